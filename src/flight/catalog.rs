@@ -1,0 +1,164 @@
+//! The graphs that a server holds, and the names by which requests refer to their parts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::error::{Examples, Quoted, RequestError};
+use crate::store::{Column, Store};
+
+/// Graphs by name.
+#[derive(Debug, Default)]
+pub struct Catalog(pub BTreeMap<String, Arc<Store>>);
+
+impl Catalog {
+    /// The graph's name and store, provided that it has the pinned digests.
+    pub(super) fn pinned(
+        &self,
+        name: &str,
+        pins: &BTreeMap<String, String>,
+    ) -> Result<(&str, &Arc<Store>), RequestError> {
+        let index = find("graph", name, self.0.keys().map(String::as_str))?;
+        let (name, store) = self.0.iter().nth(index).expect("just found");
+        match pins
+            .iter()
+            .find(|(part, pin)| digest(store, part) != Some(pin))
+        {
+            None => Ok((name, store)),
+            Some((part, _)) => Err(RequestError::Changed {
+                name: part.as_str().into(),
+            }),
+        }
+    }
+}
+
+/// An empty name stands for the only one there is.
+fn find<'a>(
+    kind: &'static str,
+    name: &str,
+    known: impl ExactSizeIterator<Item = &'a str> + Clone,
+) -> Result<usize, RequestError> {
+    let listed = || known.clone().map(Quoted::from).collect::<Examples>();
+    match known.clone().position(|other| other == name) {
+        Some(index) => Ok(index),
+        None if name.is_empty() && known.len() == 1 => Ok(0),
+        None if name.is_empty() => Err(RequestError::invalid(format!(
+            "the request does not name its {kind}; choose from {}",
+            listed()
+        ))),
+        None => Err(RequestError::Unknown {
+            kind,
+            name: name.into(),
+            known: listed(),
+        }),
+    }
+}
+
+pub(super) fn node_type(store: &Store, name: &str) -> Result<usize, RequestError> {
+    let known = store.node_types.iter().map(|nodes| nodes.name.as_str());
+    find("node type", name, known)
+}
+
+pub(super) fn edge_type(store: &Store, name: &str) -> Result<usize, RequestError> {
+    let known = store.edge_types.iter().map(|edges| edges.name.as_str());
+    find("edge type", name, known)
+}
+
+/// A column with the index and the name of the type that owns it.
+#[derive(Clone, Copy)]
+pub(super) struct OwnedColumn<'a> {
+    pub owner: usize,
+    owner_name: &'a str,
+    pub column: &'a Arc<Column>,
+}
+
+impl OwnedColumn<'_> {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.owner_name, self.column.name)
+    }
+
+    fn is_called(&self, name: &str) -> bool {
+        match name.rsplit_once('/') {
+            None => name == self.column.name,
+            Some(parts) => parts == (self.owner_name, &self.column.name),
+        }
+    }
+}
+
+/// The columns of all node types, or of all edge types.
+pub(super) struct Columns<'a> {
+    kind: &'static str,
+    pub all: Vec<OwnedColumn<'a>>,
+}
+
+impl<'a> Columns<'a> {
+    pub fn of_nodes(store: &'a Store) -> Self {
+        let types = store.node_types.iter();
+        Self::new("node column", types.map(|of| (&of.name, &of.columns)))
+    }
+
+    pub fn of_edges(store: &'a Store) -> Self {
+        let types = store.edge_types.iter();
+        Self::new("edge column", types.map(|of| (&of.name, &of.columns)))
+    }
+
+    pub fn splits(store: &'a Store) -> Self {
+        let mut all = Self::of_nodes(store).all;
+        all.retain(|owned| owned.column.split().is_some());
+        Self { kind: "split", all }
+    }
+
+    fn new(
+        kind: &'static str,
+        types: impl Iterator<Item = (&'a String, &'a Vec<Arc<Column>>)>,
+    ) -> Self {
+        let all = types.enumerate().flat_map(|(owner, (name, columns))| {
+            columns.iter().map(move |column| OwnedColumn {
+                owner,
+                owner_name: name,
+                column,
+            })
+        });
+        let all = all.collect();
+        Self { kind, all }
+    }
+
+    /// Those that any of the names matches, once each and in the store's order.
+    pub fn matching(&self, names: &[String]) -> Result<Vec<OwnedColumn<'a>>, RequestError> {
+        let is_known = |name: &str| self.all.iter().any(|owned| owned.is_called(name));
+        if let Some(name) = names.iter().find(|name| !is_known(name)) {
+            let known = self.all.iter().map(|owned| owned.full_name());
+            return Err(RequestError::Unknown {
+                kind: self.kind,
+                name: name.as_str().into(),
+                known: known.map(|name| Quoted::from(name.as_str())).collect(),
+            });
+        }
+        let is_wanted = |owned: &OwnedColumn| names.iter().any(|name| owned.is_called(name));
+        Ok(self.all.iter().copied().filter(is_wanted).collect())
+    }
+
+    pub fn only(&self, name: &str) -> Result<OwnedColumn<'a>, RequestError> {
+        match self.matching(&[name.into()])?[..] {
+            [only] => Ok(only),
+            _ => Err(RequestError::invalid(format!(
+                "several types have the {} {}; write it as TYPE/NAME",
+                self.kind,
+                Quoted::from(name)
+            ))),
+        }
+    }
+}
+
+/// The digest of a type or a column, by its full name.
+pub(super) fn digest<'a>(store: &'a Store, name: &str) -> Option<&'a String> {
+    let nodes = (store.node_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
+    let edges = (store.edge_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
+    nodes.chain(edges).find_map(|(owner, digest, columns)| {
+        let rest = name.strip_prefix(owner)?;
+        if rest.is_empty() {
+            return Some(digest);
+        }
+        let rest = rest.strip_prefix('/')?;
+        (columns.iter().find(|column| column.name == rest)).map(|column| &column.digest)
+    })
+}

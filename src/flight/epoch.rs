@@ -1,0 +1,165 @@
+//! `GetFlightInfo` and `GetSchema`: an epoch as one self-contained ticket for each batch.
+
+use std::collections::BTreeMap;
+
+use arrow_flight::flight_descriptor::DescriptorType;
+use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
+use arrow_schema::Schema;
+
+use super::catalog::{self, Catalog, Columns, OwnedColumn};
+use super::error::RequestError;
+use super::proto::{self, request::Kind};
+use super::ticket::{self, EpochPlan};
+use super::{describe, schema, to_json};
+use crate::pipeline::Output;
+use crate::sample::{DRAW_VERSION, SeedList};
+use crate::store::Store;
+
+/// A `FlightInfo` is one message, built in memory.
+const MAX_LISTED_BYTES: u64 = 64 << 20;
+
+/// A path names a graph, and stands for every column of all its nodes of the first type.
+fn request_of(
+    catalog: &Catalog,
+    descriptor: &FlightDescriptor,
+) -> Result<proto::Request, RequestError> {
+    const NODES_PER_BATCH: u64 = 1 << 20;
+    match (descriptor.r#type(), &descriptor.path[..]) {
+        (DescriptorType::Cmd, _) => ticket::parse(&descriptor.cmd),
+        (DescriptorType::Path, [graph]) => {
+            let (_, store) = catalog.pinned(graph, &BTreeMap::new())?;
+            let seeds = proto::Seeds {
+                node_type: store.node_types[0].name.clone(),
+                all: true,
+                batch_size: NODES_PER_BATCH,
+                ..Default::default()
+            };
+            Ok(proto::Request {
+                graph: graph.clone(),
+                kind: Some(Kind::Sample(proto::SampleRequest {
+                    seeds: Some(seeds),
+                    ..Default::default()
+                })),
+                ..Default::default()
+            })
+        }
+        _ => Err(RequestError::invalid(
+            "a descriptor is a request as its command, or a graph's name as its path",
+        )),
+    }
+}
+
+pub(super) fn schema_of(
+    catalog: &Catalog,
+    descriptor: &FlightDescriptor,
+) -> Result<Schema, RequestError> {
+    let request = request_of(catalog, descriptor)?;
+    let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
+    let outputs = match &request.kind {
+        // An epoch without batches still has a schema.
+        Some(Kind::Sample(sample)) => ticket::plan_epoch(store, sample)?.outputs,
+        _ => ticket::plan_request(catalog, &request)?.outputs,
+    };
+    Ok(schema::schema(store, &outputs))
+}
+
+pub(super) fn flight_info(
+    catalog: &Catalog,
+    descriptor: FlightDescriptor,
+) -> Result<FlightInfo, RequestError> {
+    let mut request = request_of(catalog, &descriptor)?;
+    let (name, store) = catalog.pinned(&request.graph, &request.digests)?;
+    request.graph = name.into();
+    let (outputs, tickets) = match request.kind.clone() {
+        Some(Kind::Sample(sample)) => {
+            let plan = ticket::plan_epoch(store, &sample)?;
+            let tickets = batch_tickets(store, &plan, request, sample)?;
+            (plan.outputs, tickets)
+        }
+        _ => {
+            let job = ticket::plan_request(catalog, &request)?;
+            (job.outputs, vec![to_json(&request)])
+        }
+    };
+    let mut info = FlightInfo::new().try_with_schema(&schema::schema(store, &outputs))?;
+    info.endpoint = (tickets.into_iter())
+        .map(|json| FlightEndpoint::new().with_ticket(Ticket::new(json)))
+        .collect();
+    if descriptor.r#type() == DescriptorType::Path {
+        info.app_metadata = to_json(&describe(name, store)).into();
+    }
+    Ok(info.with_descriptor(descriptor).with_ordered(true))
+}
+
+/// The tickets spell out their columns, digests and draw version, so each means one batch forever.
+fn batch_tickets(
+    store: &Store,
+    plan: &EpochPlan,
+    mut request: proto::Request,
+    mut sample: proto::SampleRequest,
+) -> Result<Vec<Vec<u8>>, RequestError> {
+    let node_columns = names_of_sent(Columns::of_nodes(store), plan);
+    let edge_columns = names_of_sent(Columns::of_edges(store), plan);
+    let seed_type = &store.node_types[plan.recipe.seed_type].name;
+    let split = match &plan.epoch.list {
+        SeedList::Split(column) => Some(format!("{seed_type}/{}", column.name)),
+        _ => None,
+    };
+    let used = (store.node_types.iter().map(|nodes| &nodes.name))
+        .chain(store.edge_types.iter().map(|edges| &edges.name))
+        .chain(node_columns.iter().chain(&edge_columns).chain(&split));
+    request.digests = used
+        .filter_map(|name| Some((name.clone(), catalog::digest(store, name)?.clone())))
+        .collect();
+    sample.node_columns = Some(proto::Names {
+        names: node_columns,
+    });
+    sample.edge_columns = Some(proto::Names {
+        names: edge_columns,
+    });
+    sample.draw_version = DRAW_VERSION;
+
+    let is_inline = matches!(plan.epoch.list, SeedList::Listed(_));
+    if is_inline {
+        sample.seeds = None;
+    }
+    let ticket = |index: u64| {
+        let mut sample = sample.clone();
+        sample.batch_index = index;
+        if is_inline {
+            let seeds = (plan.epoch).seeds(plan.epoch.places(index).unwrap_or_default());
+            sample.seeds = Some(proto::Seeds {
+                node_type: seed_type.clone(),
+                ids: seeds.into_iter().map(i64::from).collect(),
+                ..Default::default()
+            });
+        }
+        to_json(&proto::Request {
+            graph: request.graph.clone(),
+            digests: request.digests.clone(),
+            kind: Some(Kind::Sample(sample)),
+        })
+    };
+    let batches = plan.epoch.num_batches();
+    let remedy = "use larger batches, or write the tickets yourself with `batch_index`";
+    let bytes = batches.saturating_mul(ticket(0).len() as u64);
+    ticket::at_most("bytes of tickets", bytes, MAX_LISTED_BYTES, remedy)?;
+    Ok((0..batches).map(ticket).collect())
+}
+
+fn names_of_sent(columns: Columns, plan: &EpochPlan) -> Vec<String> {
+    let is_sent = |owned: &&OwnedColumn| {
+        plan.outputs.iter().any(|output| match output {
+            Output::NodeColumn(_, column) | Output::EdgeColumn(_, column) => {
+                std::sync::Arc::ptr_eq(column, owned.column)
+            }
+            _ => false,
+        })
+    };
+    (columns
+        .all
+        .iter()
+        .filter(is_sent)
+        .map(OwnedColumn::full_name))
+    .collect()
+}

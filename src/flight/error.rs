@@ -1,0 +1,172 @@
+//! Why a request is refused, and the one place where an error becomes a gRPC status.
+
+use std::fmt::{self, Debug, Display};
+
+use tonic::{Code, Status};
+
+use crate::pipeline::PipelineError;
+use crate::sample::SampleError;
+
+/// A status travels percent-encoded in a header, and clients cap their headers.
+const MAX_STATUS_BYTES: usize = 900;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("the request is not the JSON that proto/hopfeed/v1/request.proto describes: {cause}")]
+    Malformed { cause: serde_json::Error },
+
+    #[error("{problem}")]
+    Invalid { problem: String },
+
+    #[error("there is no {kind} {name}; choose from {known}")]
+    Unknown {
+        kind: &'static str,
+        name: Quoted,
+        known: Examples,
+    },
+
+    #[error("{what} out of range: {found}; {range}")]
+    OutOfRange {
+        what: &'static str,
+        found: Examples,
+        range: String,
+    },
+
+    #[error("unknown original ids: {found}; ids must be spelled as in the build's input")]
+    UnknownIds { found: Examples },
+
+    #[error(
+        "{name} is not what this request was made for: the server holds other data now; connect \
+         again, or serve the earlier store"
+    )]
+    Changed { name: Quoted },
+
+    #[error("{count} {what} are more than the limit of {limit}; {remedy}")]
+    TooMany {
+        what: &'static str,
+        count: u64,
+        limit: u64,
+        remedy: &'static str,
+    },
+
+    #[error(transparent)]
+    Pipeline(#[from] PipelineError),
+
+    #[error("the server could not encode its reply; report a bug: {0}")]
+    Encoding(#[from] arrow_schema::ArrowError),
+}
+
+impl RequestError {
+    pub(super) fn invalid(problem: impl Into<String>) -> Self {
+        Self::Invalid {
+            problem: problem.into(),
+        }
+    }
+
+    /// pyarrow folds several codes into one exception, so the message repeats the code by name.
+    fn code(&self) -> (Code, &'static str) {
+        use PipelineError::{Panicked, Sample};
+        match self {
+            Self::Malformed { .. } | Self::Invalid { .. } => {
+                (Code::InvalidArgument, "INVALID_ARGUMENT")
+            }
+            Self::Unknown { .. } | Self::UnknownIds { .. } => (Code::NotFound, "NOT_FOUND"),
+            Self::OutOfRange { .. } => (Code::OutOfRange, "OUT_OF_RANGE"),
+            Self::Changed { .. } => (Code::FailedPrecondition, "FAILED_PRECONDITION"),
+            Self::TooMany { .. } | Self::Pipeline(Sample(SampleError::TooManyEdges { .. })) => {
+                (Code::ResourceExhausted, "RESOURCE_EXHAUSTED")
+            }
+            Self::Pipeline(Sample(SampleError::Damaged { .. })) => (Code::DataLoss, "DATA_LOSS"),
+            Self::Pipeline(Sample(SampleError::Cancelled)) => (Code::Cancelled, "CANCELLED"),
+            Self::Pipeline(Panicked) | Self::Encoding(_) => (Code::Internal, "INTERNAL"),
+        }
+    }
+}
+
+impl From<RequestError> for Status {
+    fn from(error: RequestError) -> Self {
+        let (code, name) = error.code();
+        let message = shortened(&format!("[{name}] {error}"));
+        match code {
+            Code::Internal | Code::DataLoss => tracing::error!(error = ?message, "request failed"),
+            _ => tracing::debug!(error = ?message, "request refused"),
+        }
+        Self::new(code, message)
+    }
+}
+
+fn shortened(message: &str) -> String {
+    let mut encoded = 0;
+    for (at, letter) in message.char_indices() {
+        encoded += if letter.is_ascii_alphanumeric() {
+            1
+        } else {
+            3 * letter.len_utf8()
+        };
+        if encoded > MAX_STATUS_BYTES {
+            return format!("{}...", &message[..at]);
+        }
+    }
+    message.into()
+}
+
+/// A client's text in a message: escaped, and cut short so that the remedy after it survives.
+#[derive(Clone)]
+pub struct Quoted(String);
+
+impl From<&str> for Quoted {
+    fn from(text: &str) -> Self {
+        Self(match text.char_indices().nth(48) {
+            None => format!("{text:?}"),
+            Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        })
+    }
+}
+
+impl Display for Quoted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl Debug for Quoted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, formatter)
+    }
+}
+
+/// The first few of many things, and how many there are.
+#[derive(Debug, Default)]
+pub struct Examples {
+    first: Vec<String>,
+    count: usize,
+}
+
+impl Examples {
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+impl<T: Display> FromIterator<T> for Examples {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut examples = Self::default();
+        for item in items {
+            if examples.count < 8 {
+                examples.first.push(item.to_string());
+            }
+            examples.count += 1;
+        }
+        examples
+    }
+}
+
+impl Display for Examples {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.count > self.first.len() {
+            let first = self.first.join(", ");
+            return write!(formatter, "{} in all, starting [{first}]", self.count);
+        }
+        write!(formatter, "[{}]", self.first.join(", "))
+    }
+}

@@ -1,0 +1,6 @@
+//! The types generated from `proto/`, with their proto3 JSON.
+
+#![allow(clippy::all)]
+
+include!(concat!(env!("OUT_DIR"), "/hopfeed.v1.rs"));
+include!(concat!(env!("OUT_DIR"), "/hopfeed.v1.serde.rs"));

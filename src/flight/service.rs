@@ -1,0 +1,137 @@
+//! The Flight service. Each method hands its request to the file that knows about it.
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
+};
+use arrow_ipc::writer::IpcWriteOptions;
+use futures::stream::{self, BoxStream, StreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::error::RequestError;
+use super::raw_body::RawBody;
+use super::stream::reply_body;
+use super::{Catalog, actions, epoch, ticket};
+use crate::pipeline::Pipeline;
+
+/// A ticket up to this size is parsed in less time than a hand-over to a busy worker takes.
+const INLINE_TICKET_BYTES: usize = 64 << 10;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Items<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Debug)]
+pub struct Handlers {
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) pipeline: Arc<Pipeline>,
+}
+
+impl Handlers {
+    async fn on_worker<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Catalog) -> Result<T, RequestError> + Send + 'static,
+    ) -> Result<T, RequestError> {
+        let catalog = self.catalog.clone();
+        self.pipeline.compute(move || work(&catalog)).await?
+    }
+}
+
+fn items<T: Send + 'static>(all: Vec<T>) -> Reply<Items<T>> {
+    Ok(Response::new(stream::iter(all).map(Ok).boxed()))
+}
+
+fn not_offered<T>(method: &str) -> Reply<T> {
+    Err(Status::unimplemented(format!(
+        "[UNIMPLEMENTED] hopfeed has no {method}; ask for batches with DoGet"
+    )))
+}
+
+#[tonic::async_trait]
+impl FlightService for Handlers {
+    type HandshakeStream = Items<HandshakeResponse>;
+    type ListFlightsStream = Items<FlightInfo>;
+    type DoGetStream = Items<FlightData>;
+    type DoPutStream = Items<PutResult>;
+    type DoExchangeStream = Items<FlightData>;
+    type DoActionStream = Items<arrow_flight::Result>;
+    type ListActionsStream = Items<ActionType>;
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let json = request.into_inner().ticket;
+        let job = if json.len() <= INLINE_TICKET_BYTES {
+            ticket::plan(&self.catalog, &json)?
+        } else {
+            (self.on_worker(move |catalog| ticket::plan(catalog, &json))).await?
+        };
+        let body = reply_body(self.pipeline.clone(), job)?;
+        // Should the swap ever not happen, the call fails rather than ends short.
+        let unswapped = Status::internal("[INTERNAL] the reply's body was not attached");
+        let mut response = Response::new(stream::iter([Err(unswapped)]).boxed());
+        response.extensions_mut().insert(RawBody::new(body));
+        Ok(response)
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        let flights = self.on_worker(|catalog| {
+            (catalog.0.keys())
+                .map(|name| FlightDescriptor::new_path(vec![name.clone()]))
+                .map(|descriptor| epoch::flight_info(catalog, descriptor))
+                .collect()
+        });
+        items(flights.await?)
+    }
+
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let descriptor = request.into_inner();
+        let info = self.on_worker(|catalog| epoch::flight_info(catalog, descriptor));
+        Ok(Response::new(info.await?))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let descriptor = request.into_inner();
+        let result = self.on_worker(move |catalog| {
+            let schema = epoch::schema_of(catalog, &descriptor)?;
+            Ok(SchemaAsIpc::new(&schema, &IpcWriteOptions::default()).try_into()?)
+        });
+        Ok(Response::new(result.await?))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let Action { r#type, body } = request.into_inner();
+        let answer = self.on_worker(move |catalog| actions::act(catalog, &r#type, &body));
+        items(vec![arrow_flight::Result::new(answer.await?)])
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        let listed = actions::ACTIONS.map(|(name, description)| ActionType {
+            r#type: name.into(),
+            description: description.into(),
+        });
+        items(listed.into())
+    }
+
+    async fn handshake(
+        &self,
+        _: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
+        not_offered("Handshake")
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        not_offered("PollFlightInfo")
+    }
+
+    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        not_offered("DoPut")
+    }
+
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
+        not_offered("DoExchange")
+    }
+}

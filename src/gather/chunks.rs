@@ -1,0 +1,99 @@
+//! Cuts a reply's tensors into chunks of about equal size, and fills them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_buffer::{Buffer, MutableBuffer};
+
+use super::copy::copy_rows;
+use super::{BufferPool, Source, Tensor};
+
+/// Some consecutive bytes of one tensor, yet to be gathered.
+#[derive(Debug)]
+pub struct Slice {
+    tensor: usize,
+    bytes: Range<usize>,
+}
+
+#[derive(Debug)]
+pub struct Piece {
+    pub tensor: usize,
+    /// In values, counted row-major through the tensor.
+    pub offset: u64,
+    pub values: Buffer,
+}
+
+/// Walks through the tensors in order. Small ones share a chunk; a row is never cut.
+#[derive(Debug, Default)]
+pub struct Cutter {
+    tensor: usize,
+    byte: usize,
+}
+
+impl Cutter {
+    /// The slices of the next chunk, at most one for each tensor. Empty at the end.
+    pub fn next_chunk(&mut self, tensors: &[Tensor], chunk_bytes: usize) -> Vec<Slice> {
+        let mut slices = Vec::new();
+        let mut room = chunk_bytes;
+        while let Some(tensor) = tensors.get(self.tensor) {
+            let left = tensor.bytes() - self.byte;
+            if left > 0 {
+                let unit = tensor.unit_bytes();
+                let at_least = if slices.is_empty() { unit } else { 0 };
+                let taken = (room / unit * unit).max(at_least).min(left);
+                if taken > 0 {
+                    slices.push(Slice {
+                        tensor: self.tensor,
+                        bytes: self.byte..self.byte + taken,
+                    });
+                }
+                self.byte += taken;
+                room = room.saturating_sub(taken);
+                if taken < left {
+                    break;
+                }
+            }
+            self.tensor += 1;
+            self.byte = 0;
+        }
+        slices
+    }
+}
+
+impl Slice {
+    pub fn gather(&self, tensors: &[Tensor], pool: &Arc<BufferPool>) -> Piece {
+        let tensor = &tensors[self.tensor];
+        let len = self.bytes.len();
+        let rows = self.bytes.start / tensor.unit_bytes()..self.bytes.end / tensor.unit_bytes();
+        let values = match &tensor.source {
+            Source::Ready(buffers) => slice_of_joined(buffers, self.bytes.clone()),
+            Source::NodeRows(column, numbers) => {
+                pool.filled(len, |out| copy_rows(&column.rows, &numbers[rows], out))
+            }
+            Source::EdgeRows(column, positions) => {
+                pool.filled(len, |out| copy_rows(&column.rows, &positions[rows], out))
+            }
+        };
+        Piece {
+            tensor: self.tensor,
+            offset: (self.bytes.start / tensor.dtype.size()) as u64,
+            values,
+        }
+    }
+}
+
+/// Copies only where the range crosses from one buffer into the next.
+fn slice_of_joined(buffers: &[Buffer], range: Range<usize>) -> Buffer {
+    let mut joined = MutableBuffer::new(0);
+    let mut start = 0;
+    for buffer in buffers {
+        let [from, to] =
+            [range.start, range.end].map(|byte| byte.saturating_sub(start).min(buffer.len()));
+        if to - from == range.len() {
+            return buffer.slice_with_length(from, to - from);
+        }
+        joined.extend_from_slice(&buffer[from..to]);
+        start += buffer.len();
+    }
+    joined.into()
+}

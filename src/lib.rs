@@ -1,0 +1,19 @@
+//! hopfeed samples neighbourhoods of a memory-mapped graph and streams them over Arrow Flight.
+//!
+//! Each module uses only those listed after it: [`cli`], [`server`], [`flight`], [`pipeline`],
+//! [`gather`], [`build`], [`sample`], [`store`]. Everything from [`gather`] on is synchronous.
+//! `docs/architecture.md` follows a request through them.
+
+#![deny(unsafe_code)]
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("stores are mapped as they lie on disk, which needs a 64-bit little-endian machine");
+
+pub mod build;
+pub mod cli;
+pub mod flight;
+pub mod gather;
+pub mod pipeline;
+pub mod sample;
+pub mod server;
+pub mod store;

@@ -1,0 +1,64 @@
+//! Keyed randomness: a draw is a hash of what it is for, so nothing depends on the order of work.
+//!
+//! This file, `permutation.rs` and `pick.rs` define version 1 of the draws, which
+//! `docs/sampling.md` spells out. Changing what they compute changes every user's batches.
+
+/// The version of the draws that this release makes.
+pub const DRAW_VERSION: u32 = 1;
+
+/// Keeps the draws of different jobs apart.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    Shuffle = 1,
+    Neighbours = 2,
+    Demo = 3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key(u64);
+
+impl Key {
+    pub fn new(purpose: Purpose) -> Self {
+        Self(0).with(purpose as u64)
+    }
+
+    /// A key for one more coordinate: output `word` of the SplitMix64 stream that this key seeds.
+    #[inline(always)]
+    pub fn with(self, word: u64) -> Self {
+        let step = word.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut state = self.0.wrapping_add(step);
+        state = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        state = (state ^ (state >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        Self(state ^ (state >> 31))
+    }
+
+    /// The length goes in first, so that lists cannot run into what follows them.
+    pub fn with_list<T: Copy + Into<u64>>(self, words: &[T]) -> Self {
+        (words.iter()).fold(self.with(words.len() as u64), |key, &word| {
+            key.with(word.into())
+        })
+    }
+
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// A number in `0..bound`. Using all 64 bits keeps the bias under `bound / 2^64`.
+    #[inline(always)]
+    pub fn below(self, bound: u64) -> u64 {
+        ((u128::from(self.0) * u128::from(bound)) >> 64) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn is_splitmix64() {
+        // The generator's first outputs from a state of zero.
+        assert_eq!(Key(0).with(0).bits(), 0xe220_a839_7b1d_cdaf);
+        assert_eq!(Key(0).with(1).bits(), 0x6e78_9e6a_a1b9_65f4);
+    }
+}

@@ -1,0 +1,91 @@
+//! Chooses which of a node's in-edges to follow. Picks are ranks in `0..degree`.
+//!
+//! A pick depends on nothing but the node's key and degree, and any part of a node's picks can be
+//! made alone, so the work can be cut anywhere, even inside a hub.
+
+use std::ops::Range;
+
+use super::{Key, Permutation};
+
+/// Floyd's algorithm is quadratic in the fan-out and cannot be cut. Above this, a keyed
+/// permutation takes over.
+const MAX_FLOYD: u64 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fanout {
+    All,
+    /// This many different edges, or all where there are no more.
+    Distinct(u64),
+    /// This many independent draws, unless the node has no in-edges.
+    WithReplacement(u64),
+}
+
+impl Fanout {
+    #[inline(always)]
+    pub fn count(self, degree: u64) -> u64 {
+        match self {
+            Self::All => degree,
+            Self::Distinct(most) => most.min(degree),
+            Self::WithReplacement(_) if degree == 0 => 0,
+            Self::WithReplacement(draws) => draws,
+        }
+    }
+}
+
+pub struct Picker {
+    fanout: Fanout,
+    chosen: [u64; MAX_FLOYD as usize],
+}
+
+impl Picker {
+    pub fn new(fanout: Fanout) -> Self {
+        Self {
+            fanout,
+            chosen: [0; MAX_FLOYD as usize],
+        }
+    }
+
+    /// Writes the picks numbered `first..first + ranks.len()`, out of the node's
+    /// [`Fanout::count`].
+    #[inline(always)]
+    pub fn pick(&mut self, key: Key, degree: u64, first: u64, ranks: &mut [u64]) {
+        let part = first..first + ranks.len() as u64;
+        match self.fanout {
+            Fanout::WithReplacement(_) => fill(ranks, part, |draw| key.with(draw).below(degree)),
+            Fanout::Distinct(count) if count < degree && count <= MAX_FLOYD => {
+                if ranks.len() as u64 == count {
+                    floyd(key, degree, ranks);
+                } else {
+                    floyd(key, degree, &mut self.chosen[..count as usize]);
+                    fill(ranks, part, |draw| self.chosen[draw as usize]);
+                }
+            }
+            Fanout::Distinct(count) if count < degree => {
+                let order = Permutation::new(key, degree);
+                fill(ranks, part, |draw| order.at(draw));
+            }
+            Fanout::All | Fanout::Distinct(_) => fill(ranks, part, |rank| rank),
+        }
+    }
+}
+
+#[inline(always)]
+fn fill(ranks: &mut [u64], part: Range<u64>, rank_of: impl Fn(u64) -> u64) {
+    for (rank, draw) in ranks.iter_mut().zip(part) {
+        *rank = rank_of(draw);
+    }
+}
+
+/// Robert Floyd's uniform subset: each draw takes a random rank up to a rising ceiling, or the
+/// ceiling itself if that rank is taken.
+#[inline(always)]
+fn floyd(key: Key, degree: u64, chosen: &mut [u64]) {
+    let first_ceiling = degree - chosen.len() as u64;
+    for draw in 0..chosen.len() {
+        let ceiling = first_ceiling + draw as u64;
+        let rank = key.with(draw as u64).below(ceiling + 1);
+        // No early exit: a repeat is too rare to predict.
+        let taken = (chosen[..draw].iter()).fold(false, |taken, &other| taken | (other == rank));
+        chosen[draw] = if taken { ceiling } else { rank };
+    }
+}

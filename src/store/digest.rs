@@ -1,0 +1,36 @@
+//! Checksums of files, and digests of content that partitioning does not change.
+//!
+//! A digest adds up one hash for each node, of the bytes that the node owns and seeded by its
+//! number. A sum can be taken in any order and in any number of pieces.
+
+use rayon::prelude::*;
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+
+use super::Dtype;
+
+pub fn checksum(bytes: &[u8]) -> String {
+    format!("{:032x}", xxh3_128(bytes))
+}
+
+/// Covers the count of nodes and their original ids.
+pub(super) fn of_node_type(count: u32, id_checksums: &[&str]) -> String {
+    checksum(format!("nodes {count} {}", id_checksums.join(" ")).as_bytes())
+}
+
+/// A node owns its row of a node column, and the rows of its in-edges in an edge column.
+pub fn of_column(dtype: Dtype, row_shape: &[u64], sum: u128) -> String {
+    let dims: Vec<String> = row_shape.iter().map(u64::to_string).collect();
+    checksum(format!("column {dtype} [{}] {sum:032x}", dims.join(",")).as_bytes())
+}
+
+/// A node owns the records of its in-edges.
+pub fn of_edge_type(num_ids: u64, undirected: bool, sum: u128) -> String {
+    checksum(format!("edges {num_ids} {undirected} {sum:032x}").as_bytes())
+}
+
+pub fn sum_over_nodes<'a>(count: u32, owned: impl Fn(u32) -> &'a [u8] + Sync) -> u128 {
+    (0..count)
+        .into_par_iter()
+        .map(|node| xxh3_128_with_seed(owned(node), node.into()))
+        .reduce(|| 0, u128::wrapping_add)
+}

@@ -1,0 +1,47 @@
+//! Why a store does not open or does not verify.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::manifest::FORMAT_VERSION;
+
+const RESTORE: &str = "copy the store again, or rebuild it";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{folder:?} is not a store: it has no manifest.json; make one with `hopfeed build`")]
+    NotAStore { folder: PathBuf },
+
+    #[error(
+        "{path:?} is of store format {found}, and this hopfeed reads up to {FORMAT_VERSION}; \
+         upgrade hopfeed"
+    )]
+    NewerFormat { path: PathBuf, found: u64 },
+
+    #[error("the store's manifest is damaged: {problem}; {RESTORE}")]
+    BadManifest { problem: String },
+
+    #[error("{path:?} is listed in the manifest but missing; {RESTORE}")]
+    MissingFile { path: PathBuf },
+
+    #[error("{path:?} has {found} bytes, not {expected}: it is truncated or replaced; {RESTORE}")]
+    WrongSize {
+        path: PathBuf,
+        expected: u64,
+        found: u64,
+    },
+
+    #[error("{what} is damaged: {problem}; {RESTORE}")]
+    Damaged { what: String, problem: String },
+
+    #[error("cannot read {path:?}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+/// Fails with [`StoreError::BadManifest`] unless the condition holds.
+pub(super) fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), StoreError> {
+    if holds {
+        return Ok(());
+    }
+    Err(StoreError::BadManifest { problem: problem() })
+}

@@ -1,0 +1,134 @@
+//! `manifest.json`: the list of a store's types, columns and files. See `docs/store-format.md`.
+
+use std::path::Path;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dtype, StoreError};
+
+pub const MANIFEST_FILE: &str = "manifest.json";
+/// The newest format that this release reads, and the one that it writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub num_partitions: usize,
+    pub node_types: Vec<NodeTypeEntry>,
+    pub edge_types: Vec<EdgeTypeEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeTypeEntry {
+    pub name: String,
+    /// Partition `p` holds the nodes `bounds[p]..bounds[p + 1]`.
+    pub bounds: Vec<u64>,
+    pub columns: Vec<ColumnEntry>,
+    /// Absent where a node's id is its number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_ids: Option<OriginalIdsEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EdgeTypeEntry {
+    pub source: String,
+    pub relation: String,
+    pub target: String,
+    /// Partition `p` holds the edge positions `bounds[p]..bounds[p + 1]`.
+    pub bounds: Vec<u64>,
+    /// Every edge but a loop is stored in both directions, under one id.
+    pub undirected: bool,
+    pub num_ids: u64,
+    pub id_dtype: Dtype,
+    pub digest: String,
+    /// For each partition: where each node's in-edges start, and the end of the last, as `u64`.
+    pub offsets: Vec<FileEntry>,
+    /// For each partition: a `u32` source and an id for each edge.
+    pub edges: Vec<FileEntry>,
+    pub columns: Vec<ColumnEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ColumnEntry {
+    pub name: String,
+    pub dtype: Dtype,
+    pub row_shape: Vec<u64>,
+    pub digest: String,
+    pub parts: Vec<FileEntry>,
+    /// For a node column of one boolean a row: the ascending `u32` numbers of the true rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<FileEntry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub num_classes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OriginalIdsEntry {
+    /// False if every id is an integer, written in decimal.
+    pub is_text: bool,
+    /// The ids in UTF-8, one after another, by node number.
+    pub text: FileEntry,
+    /// Where each id starts in `text`, and the end of the last, as `u64`.
+    pub offsets: FileEntry,
+    /// The `u32` node numbers in the byte order of their ids.
+    pub order: FileEntry,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileEntry {
+    /// Relative to the store, with `/` between its parts.
+    pub path: String,
+    pub bytes: u64,
+    pub checksum: String,
+}
+
+impl Manifest {
+    pub fn read(folder: &Path) -> Result<Self, StoreError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format_version: u64,
+        }
+
+        let path = folder.join(MANIFEST_FILE);
+        let json = fs::read(&path).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => StoreError::NotAStore {
+                folder: folder.to_owned(),
+            },
+            _ => StoreError::Io {
+                path: path.clone(),
+                cause,
+            },
+        })?;
+        let damaged = |error| StoreError::BadManifest {
+            problem: format!("{path:?}: {error}"),
+        };
+        // The version is read alone, because a newer format may differ in everything else.
+        let found = serde_json::from_slice::<Versioned>(&json)
+            .map_err(damaged)?
+            .format_version;
+        if found > u64::from(FORMAT_VERSION) {
+            return Err(StoreError::NewerFormat { path, found });
+        }
+        serde_json::from_slice(&json).map_err(damaged)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
+        let of_nodes = self.node_types.iter().flat_map(|nodes| {
+            let ids = nodes.original_ids.iter();
+            ids.flat_map(|ids| [&ids.text, &ids.offsets, &ids.order])
+                .chain(nodes.columns.iter().flat_map(ColumnEntry::files))
+        });
+        let of_edges = self.edge_types.iter().flat_map(|edges| {
+            let columns = edges.columns.iter().flat_map(ColumnEntry::files);
+            edges.offsets.iter().chain(&edges.edges).chain(columns)
+        });
+        of_nodes.chain(of_edges)
+    }
+}
+
+impl ColumnEntry {
+    fn files(&self) -> impl Iterator<Item = &FileEntry> {
+        self.parts.iter().chain(&self.split)
+    }
+}

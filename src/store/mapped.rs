@@ -1,0 +1,70 @@
+//! Memory mapping and prefetching: all of the crate's `unsafe`.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::path::{Component, Path};
+
+use memmap2::Mmap;
+
+use super::StoreError;
+use super::error::require;
+use super::manifest::FileEntry;
+
+/// Maps a whole file read-only.
+pub fn map_file(path: &Path) -> io::Result<Mmap> {
+    let file = File::open(path)?;
+    // SAFETY: a mapping is sound while nobody changes the file. A store's files are never
+    // rewritten once published, and a build's inputs must be left alone while it runs.
+    unsafe { Mmap::map(&file) }
+}
+
+/// Maps one file of the store in `folder`, for random access.
+pub(super) fn map_entry(folder: &Path, entry: &FileEntry) -> Result<Mmap, StoreError> {
+    let mut parts = Path::new(&entry.path).components();
+    require(
+        parts.all(|part| matches!(part, Component::Normal(_))),
+        || format!("the path {:?} leaves the store", entry.path),
+    )?;
+    let path = folder.join(&entry.path);
+    let map = match map_file(&path) {
+        Ok(map) => map,
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            return Err(StoreError::MissingFile { path });
+        }
+        Err(cause) => return Err(StoreError::Io { path, cause }),
+    };
+    if map.len() as u64 != entry.bytes {
+        return Err(StoreError::WrongSize {
+            path,
+            expected: entry.bytes,
+            found: map.len() as u64,
+        });
+    }
+    // With small pages nearly every random read misses the TLB. A kernel may decline the advice.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Ok(map)
+}
+
+/// Starts loading the cache line of `value`, so that many misses are in flight at once.
+#[inline(always)]
+pub fn prefetch<T>(value: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that cannot fault, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(value.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint that cannot fault and changes no state.
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl1keep, [{0}]",
+            in(reg) value,
+            options(nostack, readonly, preserves_flags)
+        );
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = value;
+}

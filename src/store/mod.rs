@@ -1,0 +1,180 @@
+//! An immutable, partitioned, heterogeneous graph in memory-mapped files.
+//!
+//! Opening checks the manifest and every file's size but reads no data, so it is instant at any
+//! size. [`verify`] reads everything.
+
+mod adjacency;
+mod column;
+pub mod digest;
+mod dtype;
+mod error;
+pub mod manifest;
+mod mapped;
+mod original_ids;
+mod rows;
+mod verify;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+
+pub use adjacency::{Adjacency, Edge, Span};
+pub use column::{Column, row_bytes};
+pub use dtype::Dtype;
+pub use error::StoreError;
+use error::require;
+use manifest::{EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
+pub use mapped::{map_file, prefetch};
+pub use original_ids::OriginalIds;
+pub use rows::{Bounds, Rows};
+pub use verify::verify;
+
+/// Node numbers are 32 bits, and the largest value is kept free to mean "none".
+pub const MAX_NODES: u64 = u32::MAX as u64;
+/// A row is never cut in two on the wire, so it has to fit a message with ease.
+pub const MAX_ROW_BYTES: usize = 64 << 20;
+
+/// Supplies the bytes of a file that the manifest lists.
+pub(crate) type OpenFile<'a> = dyn FnMut(&FileEntry) -> Result<Mmap, StoreError> + 'a;
+
+#[derive(Debug)]
+pub struct Store {
+    pub manifest: Manifest,
+    pub node_types: Vec<NodeType>,
+    pub edge_types: Vec<EdgeType>,
+}
+
+#[derive(Debug)]
+pub struct NodeType {
+    pub name: String,
+    pub count: u32,
+    pub digest: String,
+    pub columns: Vec<Arc<Column>>,
+    pub original_ids: OriginalIds,
+    bounds: Bounds,
+}
+
+#[derive(Debug)]
+pub struct EdgeType {
+    /// `source/relation/target`.
+    pub name: String,
+    /// Indices into [`Store::node_types`].
+    pub source: usize,
+    pub target: usize,
+    /// Every edge but a loop is stored in both directions, under one id.
+    pub undirected: bool,
+    pub num_ids: u64,
+    pub digest: String,
+    pub adjacency: Adjacency,
+    pub columns: Vec<Arc<Column>>,
+}
+
+impl Store {
+    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        Self::assemble(Manifest::read(folder)?, &mut |file| {
+            mapped::map_entry(folder, file)
+        })
+    }
+
+    pub(crate) fn assemble(manifest: Manifest, open: &mut OpenFile) -> Result<Self, StoreError> {
+        require(!manifest.node_types.is_empty(), || "no node types".into())?;
+        require_names(manifest.node_types.iter().map(|nodes| nodes.name.as_str()))?;
+        let node_types = (manifest.node_types.iter())
+            .map(|entry| NodeType::open(entry, manifest.num_partitions, open))
+            .collect::<Result<Vec<_>, _>>()?;
+        let edge_types = (manifest.edge_types.iter())
+            .map(|entry| EdgeType::open(entry, &node_types, open))
+            .collect::<Result<Vec<_>, _>>()?;
+        let names: HashSet<_> = edge_types.iter().map(|edges| &edges.name).collect();
+        require(names.len() == edge_types.len(), || {
+            "an edge type is listed twice".into()
+        })?;
+        Ok(Self {
+            manifest,
+            node_types,
+            edge_types,
+        })
+    }
+
+    /// Whether the graph has one node type and one edge type, so that names need no prefix.
+    pub fn is_plain(&self) -> bool {
+        self.node_types.len() == 1 && self.edge_types.len() == 1
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.manifest.files().map(|file| file.bytes).sum()
+    }
+}
+
+impl NodeType {
+    fn open(
+        entry: &NodeTypeEntry,
+        partitions: usize,
+        open: &mut OpenFile,
+    ) -> Result<Self, StoreError> {
+        let bounds = Bounds::new(&entry.bounds, partitions)?;
+        require(bounds.total() <= MAX_NODES, || {
+            format!("{:?} has more than {MAX_NODES} nodes", entry.name)
+        })?;
+        let count = bounds.total() as u32;
+        let id_checksums: Vec<&str> = (entry.original_ids.iter())
+            .flat_map(|ids| [ids.text.checksum.as_str(), ids.offsets.checksum.as_str()])
+            .collect();
+        Ok(Self {
+            name: entry.name.clone(),
+            count,
+            digest: digest::of_node_type(count, &id_checksums),
+            columns: Column::open_all(&entry.columns, &bounds, open)?,
+            original_ids: OriginalIds::open(entry.original_ids.as_ref(), count, open)?,
+            bounds,
+        })
+    }
+}
+
+impl EdgeType {
+    fn open(
+        entry: &EdgeTypeEntry,
+        node_types: &[NodeType],
+        open: &mut OpenFile,
+    ) -> Result<Self, StoreError> {
+        let find = |name: &str| {
+            let index = node_types.iter().position(|nodes| nodes.name == name);
+            index.ok_or_else(|| StoreError::BadManifest {
+                problem: format!("an edge type ends at the unknown node type {name:?}"),
+            })
+        };
+        require_names([entry.relation.as_str()])?;
+        let (source, target) = (find(&entry.source)?, find(&entry.target)?);
+        let adjacency = Adjacency::open(entry, &node_types[target].bounds, open)?;
+        Ok(Self {
+            name: format!("{}/{}/{}", entry.source, entry.relation, entry.target),
+            source,
+            target,
+            undirected: entry.undirected,
+            num_ids: entry.num_ids,
+            digest: entry.digest.clone(),
+            columns: Column::open_all(&entry.columns, adjacency.records().bounds(), open)?,
+            adjacency,
+        })
+    }
+}
+
+/// The longest name of a type, a relation or a column.
+pub const MAX_NAME_BYTES: usize = 100;
+
+/// A name holds no `/`, which joins names, and nothing that could disturb a terminal.
+pub fn is_valid_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !name.contains(|letter: char| letter == '/' || letter.is_control())
+}
+
+fn require_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<(), StoreError> {
+    let mut seen = HashSet::new();
+    names.into_iter().try_for_each(|name| {
+        require(is_valid_name(name) && seen.insert(name), || {
+            format!("the name {name:?} is invalid or listed twice")
+        })
+    })
+}

@@ -1,0 +1,129 @@
+//! A table of equal-sized rows, cut into one mapped file a partition.
+
+use memmap2::Mmap;
+
+use super::error::require;
+use super::manifest::FileEntry;
+use super::{OpenFile, StoreError};
+
+/// Where each partition starts, and where the last one ends.
+#[derive(Clone, Debug)]
+pub struct Bounds(Vec<u64>);
+
+impl Bounds {
+    pub(super) fn new(bounds: &[u64], partitions: usize) -> Result<Self, StoreError> {
+        require(bounds.len() > 1 && bounds.len() - 1 == partitions, || {
+            format!("{} bounds for {partitions} partitions", bounds.len())
+        })?;
+        require(bounds[0] == 0 && bounds.is_sorted(), || {
+            "partition bounds do not ascend from 0".into()
+        })?;
+        Ok(Self(bounds.to_vec()))
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0[self.0.len() - 1]
+    }
+
+    #[inline(always)]
+    pub fn start(&self, partition: usize) -> u64 {
+        self.0[partition]
+    }
+
+    pub fn sizes(&self) -> impl ExactSizeIterator<Item = u64> {
+        self.0.windows(2).map(|pair| pair[1] - pair[0])
+    }
+
+    /// The partition that holds `index`, and the index within it.
+    #[inline(always)]
+    pub fn locate(&self, index: u64) -> (usize, usize) {
+        if self.0.len() == 2 {
+            return (0, index as usize);
+        }
+        let partition = self.0[1..].partition_point(|&end| end <= index);
+        (partition, (index - self.0[partition]) as usize)
+    }
+}
+
+#[derive(Debug)]
+pub struct Rows {
+    row_bytes: usize,
+    bounds: Bounds,
+    parts: Vec<Mmap>,
+}
+
+impl Rows {
+    pub(super) fn open(
+        files: &[FileEntry],
+        bounds: &Bounds,
+        row_bytes: usize,
+        open: &mut OpenFile,
+    ) -> Result<Self, StoreError> {
+        Ok(Self {
+            row_bytes,
+            bounds: bounds.clone(),
+            parts: open_parts(files, bounds.sizes(), row_bytes, open)?,
+        })
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.row_bytes
+    }
+
+    pub fn count(&self) -> u64 {
+        self.bounds.total()
+    }
+
+    pub fn bounds(&self) -> &Bounds {
+        &self.bounds
+    }
+
+    /// All rows of a partition.
+    #[inline(always)]
+    pub fn part(&self, partition: usize) -> &[u8] {
+        &self.parts[partition]
+    }
+
+    #[inline(always)]
+    pub fn row(&self, index: u64) -> &[u8] {
+        self.run(index, 1)
+    }
+
+    /// `count` consecutive rows of one partition.
+    #[inline(always)]
+    pub fn run(&self, first: u64, count: u64) -> &[u8] {
+        if count == 0 {
+            return &[];
+        }
+        let (partition, local) = self.bounds.locate(first);
+        &self.parts[partition][local * self.row_bytes..][..count as usize * self.row_bytes]
+    }
+}
+
+/// Opens one file a partition, each of which must hold its count of items.
+pub(super) fn open_parts(
+    files: &[FileEntry],
+    counts: impl ExactSizeIterator<Item = u64>,
+    item_bytes: usize,
+    open: &mut OpenFile,
+) -> Result<Vec<Mmap>, StoreError> {
+    require(files.len() == counts.len(), || {
+        format!("{} files for {} partitions", files.len(), counts.len())
+    })?;
+    (files.iter().zip(counts))
+        .map(|(file, count)| open_sized(file, count, item_bytes, open))
+        .collect()
+}
+
+pub(super) fn open_sized(
+    file: &FileEntry,
+    count: u64,
+    item_bytes: usize,
+    open: &mut OpenFile,
+) -> Result<Mmap, StoreError> {
+    require(
+        count.checked_mul(item_bytes as u64) == Some(file.bytes),
+        || format!("{:?} is not {count} items of {item_bytes} bytes", file.path),
+    )?;
+    open(file)
+}

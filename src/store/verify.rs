@@ -1,0 +1,78 @@
+//! The full check of a store: checksums, then structure, then digests. It reads every byte.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use super::{Column, EdgeType, NodeType, Rows, Store, StoreError, digest, mapped};
+
+pub fn verify(folder: &Path) -> Result<Store, StoreError> {
+    let store = Store::open(folder)?;
+    let files: Vec<_> = store.manifest.files().collect();
+    files.par_iter().try_for_each(|file| {
+        let found = digest::checksum(&mapped::map_entry(folder, file)?);
+        let path = format!("{:?}", folder.join(&file.path));
+        check(found == file.checksum, &path, "its checksum is wrong")
+    })?;
+    store.node_types.iter().try_for_each(verify_nodes)?;
+    for edges in &store.edge_types {
+        verify_edges(edges, store.node_types[edges.source].count)?;
+    }
+    Ok(store)
+}
+
+fn check(holds: bool, what: &str, problem: &str) -> Result<(), StoreError> {
+    if holds {
+        return Ok(());
+    }
+    Err(StoreError::Damaged {
+        what: what.into(),
+        problem: problem.into(),
+    })
+}
+
+fn check_digest(column: &Column, sum: u128) -> Result<(), StoreError> {
+    let found = digest::of_column(column.dtype, &column.row_shape, sum);
+    let what = format!("the column {:?}", column.name);
+    check(found == column.digest, &what, "its digest is wrong")
+}
+
+fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
+    for column in &nodes.columns {
+        let sum = digest::sum_over_nodes(nodes.count, |node| column.rows.row(node.into()));
+        check_digest(column, sum)?;
+        if let Some(split) = column.split() {
+            let marked = (0..nodes.count).filter(|&node| column.rows.row(node.into()) != [0]);
+            let what = format!("the split {:?}", column.name);
+            let agrees = marked.eq(split.iter().copied());
+            check(agrees, &what, "its list differs from its mask")?;
+        }
+    }
+    Ok(())
+}
+
+fn verify_edges(edges: &EdgeType, num_sources: u32) -> Result<(), StoreError> {
+    let what = format!("the edge type {:?}", edges.name);
+    let adjacency = &edges.adjacency;
+    for (partition, size) in adjacency.records().bounds().sizes().enumerate() {
+        let offsets = adjacency.offsets(partition);
+        let covers = offsets[0] == 0 && offsets.last() == Some(&size) && offsets.is_sorted();
+        check(covers, &what, "its offsets do not cover its edges")?;
+    }
+    let well_formed = (0..adjacency.num_targets()).into_par_iter().all(|target| {
+        adjacency.in_edges(target).is_sorted()
+            && (adjacency.in_edges(target))
+                .all(|edge| edge.source < num_sources && edge.id < edges.num_ids)
+    });
+    check(well_formed, &what, "edges are out of order or of range")?;
+
+    let sum = |rows: &Rows| {
+        digest::sum_over_nodes(adjacency.num_targets(), |node| {
+            let span = adjacency.span(node);
+            rows.run(span.first, span.degree)
+        })
+    };
+    let found = digest::of_edge_type(edges.num_ids, edges.undirected, sum(adjacency.records()));
+    check(found == edges.digest, &what, "its digest is wrong")?;
+    (edges.columns.iter()).try_for_each(|column| check_digest(column, sum(&column.rows)))
+}
