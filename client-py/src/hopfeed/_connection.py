@@ -1,0 +1,128 @@
+"""The channels to one server, and the two kinds of call that are made on them."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.flight as flight
+
+from ._call import Call, Progress
+from ._errors import ArgumentError, LimitError, UnavailableError, from_flight
+from ._pool import BufferPool
+from ._reply import Reply, read_reply
+
+T = TypeVar("T")
+
+_DEFAULT_PORT = 8815
+_MAX_REQUEST_BYTES = 127 << 20
+_MOST_IDLE_CHANNELS = 16
+
+
+def _normalised(uri: str) -> str:
+    try:
+        parts = urlsplit(uri.strip() if "://" in uri else f"grpc://{uri.strip()}")
+        port = "" if parts.port else f":{_DEFAULT_PORT}"
+        if parts.scheme in ("grpc", "grpc+tcp") and parts.hostname and parts.path in ("", "/"):
+            return f"grpc://{parts.netloc}{port}"
+    except ValueError:
+        pass
+    raise ArgumentError(
+        f"{uri!r} is not of the form grpc://HOST:PORT; for a store's folder, use hopfeed.serve"
+    )
+
+
+def _encoded(request: dict[str, Any]) -> bytes:
+    encoded = json.dumps(request, separators=(",", ":")).encode()
+    if len(encoded) > _MAX_REQUEST_BYTES:
+        raise LimitError(
+            f"the request is {len(encoded)} bytes, over the limit of {_MAX_REQUEST_BYTES}; "
+            "use a smaller batch_size"
+        )
+    return encoded
+
+
+class Connection:
+    """Pickles as its address. Copies of a view share it."""
+
+    def __init__(self, uri: str, timeout: float) -> None:
+        self.uri, self.timeout = _normalised(uri), timeout
+        # Stops the server, where this process started it.
+        self.stop_server: Callable[[], object] | None = None
+        self._idle: deque[flight.FlightClient] = deque(maxlen=_MOST_IDLE_CHANNELS)
+        self._is_closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self.uri, self.timeout)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Connection":
+        return self
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._idle.clear()
+        if self.stop_server:
+            self.stop_server()
+
+    def action(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        def act(_: Progress) -> dict[str, Any]:
+            with self._channel() as channel:
+                [answer] = channel.do_action(flight.Action(name, _encoded(request)))
+            return dict(json.loads(answer.body.to_pybytes()))
+
+        return self._call(act).result()
+
+    def stream(
+        self, request: dict[str, Any], pool: BufferPool, finish: Callable[[Reply], T]
+    ) -> Call[T]:
+        """Starts a DoGet. `finish` runs on the call's thread."""
+
+        def get(progress: Progress) -> T:
+            started = time.perf_counter()
+            with self._channel() as channel:
+                reader = channel.do_get(flight.Ticket(_encoded(request)))
+                progress.interrupt_with(reader.cancel)
+                try:
+                    reply = read_reply(reader, pool, progress, started)
+                except BaseException:
+                    # Otherwise pyarrow reads the rest of the stream before it lets go of it.
+                    reader.cancel()
+                    raise
+                finally:
+                    progress.interrupt_with(None)
+            return finish(reply)
+
+        return self._call(get)
+
+    def _call(self, work: Callable[[Progress], T]) -> Call[T]:
+        if self._is_closed:
+            raise UnavailableError(f"the connection to {self.uri} is closed; connect again")
+        return Call(work, self.uri, self.timeout)
+
+    @contextmanager
+    def _channel(self) -> Iterator[flight.FlightClient]:
+        """Lends a TCP connection to one call. After a failure it is not used again."""
+        try:
+            try:
+                channel = self._idle.pop()
+            except IndexError:
+                channel = flight.FlightClient(self.uri, generic_options=self._options())
+            yield channel
+        except (pa.ArrowException, OSError) as error:
+            raise from_flight(error, self.uri) from None
+        self._idle.append(channel)
+
+    def _options(self) -> list[tuple[str, int]]:
+        # A call that is abandoned before the server's first word has no handle to cancel it by.
+        # Unanswered pings end it, after the deadline has had its say.
+        milliseconds = int(min(self.timeout + 1, 3600) * 1000)
+        return [
+            ("grpc.keepalive_time_ms", milliseconds),
+            ("grpc.keepalive_timeout_ms", milliseconds),
+            # Clusters set http_proxy for the internet, and gRPC would send batches through it.
+            ("grpc.enable_http_proxy", 0),
+        ]

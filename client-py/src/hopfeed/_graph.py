@@ -1,0 +1,140 @@
+"""A served graph as it was described at connection time, and reads of its columns."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._connection import Connection
+from ._errors import ArgumentError, LimitError
+from ._pool import BufferPool
+from ._reply import numpy_dtype
+
+Kind = Literal["node_column", "edge_column", "edge_index", "split"]
+
+# Rows in one call. A range is cheap to send, and each read of edges costs the server a scan.
+_LISTED_ROWS = 1 << 20
+_RANGE_ROWS = 1 << 23
+
+
+class Graph:
+    def __init__(self, connection: Connection, name: str | None, fetch_limit: int) -> None:
+        info = connection.action("describe", {"graph": name or ""})
+        if len(info["node_types"]) != 1 or len(info.get("edge_types", ())) != 1:
+            raise ArgumentError(
+                f"{info['name']!r} is heterogeneous, and this client reads graphs of one node "
+                "type and one edge type; use Flight tickets directly"
+            )
+        [nodes], [edges] = info["node_types"], info["edge_types"]
+        self.connection, self.fetch_limit = connection, fetch_limit
+        self.name: str = info["name"]
+        self.node_type: str = nodes["name"]
+        self.edge_type: str = edges["name"]
+        self.num_nodes = int(nodes.get("num_nodes", 0))
+        self.num_edges = int(edges.get("num_edges", 0))
+        self.num_edge_ids = int(edges.get("num_ids", 0))
+        self.has_text_ids: bool = nodes.get("text_ids", False)
+        self.digests: dict[str, str] = {owner["name"]: owner["digest"] for owner in (nodes, edges)}
+        self.columns: dict[str, Column] = {
+            "edge_index": Column(self, "edge_index", self.edge_type, "int64", (2, self.num_edges))
+        }
+        self._add_columns("node_column", nodes, self.num_nodes)
+        self._add_columns("edge_column", edges, self.num_edges)
+
+    def _add_columns(self, kind: Kind, owner: dict[str, Any], rows: int) -> None:
+        for info in owner.get("columns", ()):
+            path = f"{owner['name']}/{info['name']}"
+            shape = (rows, *map(int, info.get("row_shape", ())))
+            column = Column(self, kind, path, info["dtype"], shape)
+            if "split_size" in info:
+                column.split = Column(self, "split", path, "int64", (int(info["split_size"]),))
+            if "num_classes" in info:
+                column.num_classes = int(info["num_classes"])
+            self.columns[info["name"]] = column
+            self.digests[path] = info["digest"]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
+        return self
+
+    def request(self, uses: list[str]) -> dict[str, Any]:
+        """The start of a request that fails if the types or these columns have changed."""
+        names = [self.node_type, self.edge_type, *uses]
+        return {"graph": self.name, "digests": {name: self.digests[name] for name in names}}
+
+    def translate(self, action: str, given: str, values: list[Any], wanted: str) -> list[Any]:
+        answers = []
+        for start in range(0, len(values), _LISTED_ROWS):
+            request = self.request([]) | {given: values[start : start + _LISTED_ROWS]}
+            answers += self.connection.action(action, request)[wanted]
+        return answers
+
+
+@dataclass(eq=False)
+class Column:
+    """Something on the server whose rows can be read."""
+
+    graph: Graph
+    kind: Kind
+    path: str
+    dtype: str
+    shape: tuple[int, ...]
+    # For a mask: the list of its true rows.
+    split: "Column | None" = None
+    num_classes: int | None = None
+    _whole: NDArray[Any] | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_whole": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Column":
+        return self
+
+    @property
+    def name(self) -> str:
+        return "edge_index" if self.kind == "edge_index" else self.path.rpartition("/")[2]
+
+    @property
+    def row_axis(self) -> int:
+        return int(self.kind == "edge_index")
+
+    @property
+    def num_rows(self) -> int:
+        return self.shape[self.row_axis]
+
+    def whole(self) -> NDArray[Any]:
+        """A new copy of all rows, which are fetched only once."""
+        if self._whole is None:
+            self._whole = self.take(range(self.num_rows))
+        return self._whole.copy()
+
+    def take(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        shape = list(self.shape)
+        shape[self.row_axis] = len(rows)
+        dtype = numpy_dtype(self.dtype)
+        if (size := math.prod(shape) * dtype.itemsize) > self.graph.fetch_limit:
+            raise LimitError(
+                f"these rows of {self.name!r} are {size:,} bytes, over the fetch_limit of "
+                f"{self.graph.fetch_limit:,}; index fewer rows, or connect with a higher limit"
+            )
+        if isinstance(rows, range) and (rows.step != 1 or self._whole is not None):
+            rows = np.arange(rows.start, rows.stop, rows.step)
+        if self._whole is not None:
+            return self._whole.take(rows, self.row_axis)
+        step = _RANGE_ROWS if isinstance(rows, range) else _LISTED_ROWS
+        parts = [self._read(rows[start : start + step]) for start in range(0, len(rows), step)]
+        if not parts:
+            return np.empty(shape, dtype)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, self.row_axis)
+
+    def _read(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        read: dict[str, Any] = {self.kind: self.path}
+        if isinstance(rows, range):
+            read["range"] = {"start": rows.start, "stop": rows.stop}
+        else:
+            read["ids"] = rows.tolist()
+        request = self.graph.request([self.path]) | {"read": read}
+        call = self.graph.connection.stream(request, BufferPool(0), lambda reply: reply.arrays)
+        [array] = call.result().values()
+        return array

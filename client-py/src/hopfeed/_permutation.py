@@ -1,0 +1,39 @@
+"""The server's shuffle, for seeds that the client holds. See `src/sample/permutation.rs`."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+DRAW_VERSION = 1
+
+_SHUFFLE = 1
+_ROUNDS = 8
+_MIN_SIDE = 8
+_U = np.uint64
+
+
+def _with(key: NDArray[np.uint64], word: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    state = key + (word + _U(1)) * _U(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> _U(30))) * _U(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> _U(27))) * _U(0x94D049BB133111EB)
+    return state ^ (state >> _U(31))
+
+
+def shuffled(places: range, length: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    """The positions in a list of `length` that an epoch visits at these places."""
+    key = np.zeros(1, _U)
+    for word in (_SHUFFLE, seed, epoch):
+        key = _with(key, np.array([word], _U))
+    side = _U(max(math.isqrt(max(length - 1, 0)) + 1, _MIN_SIDE))
+
+    cells = np.arange(places.start, places.stop, dtype=_U)
+    walking = np.arange(len(cells))
+    while len(walking):
+        left, right = np.divmod(cells[walking], side)
+        for step in range(_ROUNDS):
+            hashed = _with(key, right * _U(_ROUNDS) + _U(step)) >> _U(32)
+            left, right = right, (left + ((hashed * side) >> _U(32))) % side
+        cells[walking] = left * side + right
+        walking = walking[cells[walking] >= length]
+    return cells.astype(np.int64)

@@ -1,0 +1,93 @@
+"""A loader's `input_nodes`: a list that the server holds, or one that travels batch by batch."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import ArgumentError, NotFoundError
+from ._formats import to_numpy
+from ._graph import Graph
+from ._lazy import check_range, column_of
+from ._permutation import shuffled
+
+# Positions shuffled at once: few enough not to delay a batch, and enough to amortise numpy's calls.
+_BLOCK = 1 << 14
+
+
+@dataclass(frozen=True)
+class Seeds:
+    count: int
+    # As in PyG: node numbers for a mask, and positions for a list.
+    input_id_is_position: bool
+    # One of these, or neither for all nodes.
+    split: str | None = None
+    ids: NDArray[np.int64] | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if self.ids is not None:
+            return hashlib.sha256(self.ids.tobytes()).hexdigest()
+        return self.split or "all"
+
+
+def parse_seeds(graph: Graph, input_nodes: Any) -> Seeds:
+    if isinstance(input_nodes, str):
+        input_nodes = (input_nodes, None)
+    is_pair = isinstance(input_nodes, tuple | list) and len(input_nodes) == 2
+    if is_pair and isinstance(input_nodes[0], str):
+        node_type, input_nodes = input_nodes
+        if node_type != graph.node_type:
+            raise NotFoundError(
+                f"input_nodes names the node type {node_type!r}, and the graph has only "
+                f"{graph.node_type!r}; for a split pass data.train_mask, and for original ids "
+                "data.lookup(ids)"
+            )
+    if input_nodes is None:
+        return Seeds(graph.num_nodes, input_id_is_position=False)
+
+    column = column_of(input_nodes)
+    if column and column.graph.digests.get(column.path) == graph.digests.get(column.path):
+        if column.split:
+            return Seeds(column.split.num_rows, input_id_is_position=False, split=column.path)
+        if column.kind == "split":
+            return Seeds(column.num_rows, input_id_is_position=True, split=column.path)
+
+    given = to_numpy(input_nodes)
+    if given.dtype == bool:
+        if given.shape != (graph.num_nodes,):
+            raise ArgumentError(
+                f"input_nodes is a mask of shape {list(given.shape)}, and the graph has "
+                f"{graph.num_nodes} nodes; give one boolean a node"
+            )
+        ids = np.flatnonzero(given)
+        return Seeds(len(ids), input_id_is_position=False, ids=ids)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise ArgumentError(
+            f"input_nodes is {given.dtype} of shape {list(given.shape)}; give a mask or a flat "
+            "list of node numbers (data.lookup turns original ids into numbers)"
+        )
+    check_range("input_nodes", given, 0, graph.num_nodes)
+    return Seeds(len(given), input_id_is_position=True, ids=given.astype(np.int64))
+
+
+def epoch_order(
+    count: int, shuffle: bool, seed: int, epoch: int
+) -> Callable[[range], NDArray[np.int64]]:
+    """Maps places in an epoch to positions in the list, without holding the whole order."""
+    block, positions = range(0), np.empty(0, np.int64)
+
+    def order(places: range) -> NDArray[np.int64]:
+        nonlocal block, positions
+        if not shuffle:
+            return np.arange(places.start, places.stop)
+        if places.start < block.start or places.stop > block.stop:
+            block = range(places.start, min(max(places.stop, places.start + _BLOCK), count))
+            positions = shuffled(block, count, seed, epoch)
+        return positions[places.start - block.start : places.stop - block.start].copy()
+
+    return order

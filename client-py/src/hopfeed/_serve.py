@@ -1,0 +1,74 @@
+"""Runs a server for the life of a script."""
+
+import os
+import subprocess
+import sys
+import threading
+import weakref
+from typing import IO, Any
+
+from ._arguments import whole_number
+from ._binary import find_binary
+from ._data import RemoteData, connect
+from ._errors import ServerError
+
+
+def serve(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    demo: bool = False,
+    threads: int | None = None,
+    **options: Any,
+) -> RemoteData:
+    """Starts a server for one store on a free loopback port, and connects to it.
+
+    The server stops at the end of a ``with`` block, on ``close()``, or when the view, its copies
+    and its loaders are gone. `options` are those of `connect`.
+    """
+    command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--stop-with-stdin"]
+    if threads is not None:
+        command.append(f"--threads={whole_number('threads', threads, 1)}")
+    command += ["--demo"] * demo + ([] if path is None else ["--", os.fspath(path)])
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={"HOPFEED_LOG": "warn"} | dict(os.environ),
+        # Ctrl-C in a terminal or a notebook is meant for the script.
+        start_new_session=True,
+    )
+    assert process.stdout
+    assert process.stderr
+    try:
+        with process.stdout:
+            uri = process.stdout.readline().strip()
+        if not uri:
+            with process.stderr:
+                cause = process.stderr.read().strip().removeprefix("error: ")
+            raise ServerError(f"the server did not start: {cause}")
+        threading.Thread(target=_relay, args=(process.stderr,), daemon=True).start()
+        data = connect(uri, **options)
+    except BaseException:
+        _stop(process, os.getpid())
+        raise
+    connection = data._graph.connection
+    connection.stop_server = weakref.finalize(connection, _stop, process, os.getpid())
+    return data
+
+
+def _relay(log: IO[str]) -> None:
+    with log:
+        for line in log:
+            sys.stderr.write(line)
+
+
+def _stop(process: subprocess.Popen[str], parent: int) -> None:
+    # A forked child inherits this duty, but not the server.
+    if os.getpid() == parent:
+        # The server has nothing to save, and nobody is left to drain for.
+        process.kill()
+        process.wait()
+        assert process.stdin
+        process.stdin.close()

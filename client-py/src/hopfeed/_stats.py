@@ -1,0 +1,54 @@
+"""Where a loader's time went."""
+
+from dataclasses import dataclass
+
+from ._reply import Reply
+
+
+@dataclass
+class Stats:
+    """Totals over the batches that the trainer has received.
+
+    Batches overlap, so only `waiting_seconds` is time that training lost.
+    """
+
+    batches: int = 0
+    nodes: int = 0
+    edges: int = 0
+    bytes: int = 0
+    # On the server: waiting for a worker, sampling, and gathering (summed over workers).
+    queue_seconds: float = 0.0
+    sampling_seconds: float = 0.0
+    gathering_seconds: float = 0.0
+    # The rest of each call, up to its last byte in place. Gathering runs alongside it.
+    network_seconds: float = 0.0
+    # The trainer, blocked in `next`.
+    waiting_seconds: float = 0.0
+
+    def _add(self, reply: Reply, waited: float) -> None:
+        queue = reply.footer.get("queue_seconds", 0.0)
+        sampling = reply.footer.get("sample_seconds", 0.0)
+        self.batches += 1
+        self.nodes += len(reply.arrays["n_id"])
+        self.edges += reply.arrays["edge_index"].shape[1]
+        self.bytes += reply.bytes
+        self.queue_seconds += queue
+        self.sampling_seconds += sampling
+        self.gathering_seconds += reply.footer.get("gather_seconds", 0.0)
+        self.network_seconds += max(reply.seconds - queue - sampling, 0.0)
+        self.waiting_seconds += waited
+
+    def __str__(self) -> str:
+        batches = max(self.batches, 1)
+        stages = {
+            "queue": self.queue_seconds,
+            "sampling": self.sampling_seconds,
+            "gathering": self.gathering_seconds,
+            "network": self.network_seconds,
+            "trainer waiting": self.waiting_seconds,
+        }
+        times = ", ".join(f"{name} {1e3 * total / batches:.1f}" for name, total in stages.items())
+        return (
+            f"{self.batches} batches of {self.nodes // batches:,} nodes and "
+            f"{self.bytes / batches / 1e6:.1f} MB; ms a batch: {times}"
+        )
