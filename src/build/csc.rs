@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::Edges;
-use crate::store::{Dtype, prefetch};
+use crate::store::{Dtype, Edge, prefetch};
 
 pub struct Csc {
     /// Where each target's in-edges start, and the end of the last.
@@ -69,7 +69,7 @@ impl Csc {
     /// The id at each position.
     pub fn ids(&self) -> impl IndexedParallelIterator<Item = u64> {
         (self.words.par_chunks_exact(self.words_per_record()))
-            .map(|record| u64::from(record[1]) | u64::from(*record.get(2).unwrap_or(&0)) << 32)
+            .map(|record| Edge::from_record(record).id)
     }
 
     /// How many edges run between the same two nodes as an earlier one.

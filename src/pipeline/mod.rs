@@ -34,7 +34,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
-            chunk_bytes: 1 << 20,
+            chunk_bytes: 2 << 20,
             max_batch_edges: 100_000_000,
         }
     }

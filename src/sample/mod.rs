@@ -17,7 +17,7 @@ use expand::Expansion;
 pub use key::{DRAW_VERSION, Key, Purpose};
 pub use permutation::Permutation;
 pub use pick::Fanout;
-use relabel::{Relabeller, SpareTables};
+use relabel::{NoSuchNode, Relabeller, SpareTables};
 pub use seeds::{Epoch, SeedList};
 
 use crate::store::Store;
@@ -137,20 +137,17 @@ impl Sampler {
 
                 // Keyed by name, so that adding an edge type leaves the others' draws alone.
                 let hop_key = key.with(hop as u64).with_list(edge_type.name.as_bytes());
-                let known = drawn.sources.len();
-                expansion.draw(hop_key, rows.start as u32, drawn, cancelled);
-                if cancelled.load(Ordering::Relaxed) {
-                    return Err(SampleError::Cancelled);
-                }
-
-                let sources = &mut drawn.sources[known..];
-                let num_sources = store.node_types[edge_type.source].count;
-                if (sources.iter()).fold(false, |bad, &node| bad | (node >= num_sources)) {
-                    let edge_type = edge_type.name.clone();
-                    return Err(SampleError::Damaged { edge_type });
-                }
-                reached[edge_type.source].relabel(sources);
-                drawn.per_hop.push(sources.len() as u32);
+                let relabeller = &mut reached[edge_type.source];
+                relabeller.reserve(expansion.num_edges());
+                expansion.draw(hop_key, rows.start as u32, drawn, |sources| {
+                    if cancelled.load(Ordering::Relaxed) {
+                        return Err(SampleError::Cancelled);
+                    }
+                    relabeller.relabel(sources).map_err(|NoSuchNode| SampleError::Damaged {
+                        edge_type: edge_type.name.clone(),
+                    })
+                })?;
+                drawn.per_hop.push(expansion.num_edges() as u32);
             }
             layers.close_hop(&reached);
         }

@@ -45,34 +45,24 @@ impl Picker {
         }
     }
 
-    /// Writes the picks numbered `first..first + ranks.len()`, out of the node's
-    /// [`Fanout::count`].
+    /// Hands `take` the ranks of these `draws`, out of the node's [`Fanout::count`].
     #[inline(always)]
-    pub fn pick(&mut self, key: Key, degree: u64, first: u64, ranks: &mut [u64]) {
-        let part = first..first + ranks.len() as u64;
+    pub fn pick(&mut self, key: Key, degree: u64, draws: Range<u64>, take: impl FnMut(u64)) {
         match self.fanout {
-            Fanout::WithReplacement(_) => fill(ranks, part, |draw| key.with(draw).below(degree)),
+            Fanout::WithReplacement(_) => {
+                draws.map(|draw| key.with(draw).below(degree)).for_each(take);
+            }
             Fanout::Distinct(count) if count < degree && count <= MAX_FLOYD => {
-                if ranks.len() as u64 == count {
-                    floyd(key, degree, ranks);
-                } else {
-                    floyd(key, degree, &mut self.chosen[..count as usize]);
-                    fill(ranks, part, |draw| self.chosen[draw as usize]);
-                }
+                let chosen = &mut self.chosen[..count as usize];
+                floyd(key, degree, chosen);
+                draws.map(|draw| chosen[draw as usize]).for_each(take);
             }
             Fanout::Distinct(count) if count < degree => {
                 let order = Permutation::new(key, degree);
-                fill(ranks, part, |draw| order.at(draw));
+                draws.map(|draw| order.at(draw)).for_each(take);
             }
-            Fanout::All | Fanout::Distinct(_) => fill(ranks, part, |rank| rank),
+            Fanout::All | Fanout::Distinct(_) => draws.for_each(take),
         }
-    }
-}
-
-#[inline(always)]
-fn fill(ranks: &mut [u64], part: Range<u64>, rank_of: impl Fn(u64) -> u64) {
-    for (rank, draw) in ranks.iter_mut().zip(part) {
-        *rank = rank_of(draw);
     }
 }
 
@@ -81,11 +71,15 @@ fn fill(ranks: &mut [u64], part: Range<u64>, rank_of: impl Fn(u64) -> u64) {
 #[inline(always)]
 fn floyd(key: Key, degree: u64, chosen: &mut [u64]) {
     let first_ceiling = degree - chosen.len() as u64;
+    // One bit for each rank modulo 64 spares most draws the search.
+    let mut seen = 0u64;
     for draw in 0..chosen.len() {
         let ceiling = first_ceiling + draw as u64;
-        let rank = key.with(draw as u64).below(ceiling + 1);
-        // No early exit: a repeat is too rare to predict.
-        let taken = (chosen[..draw].iter()).fold(false, |taken, &other| taken | (other == rank));
-        chosen[draw] = if taken { ceiling } else { rank };
+        let mut rank = key.with(draw as u64).below(ceiling + 1);
+        if seen & 1 << (rank % 64) != 0 && chosen[..draw].contains(&rank) {
+            rank = ceiling;
+        }
+        seen |= 1 << (rank % 64);
+        chosen[draw] = rank;
     }
 }

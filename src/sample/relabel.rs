@@ -3,23 +3,25 @@
 //! A table with a slot for every node is fastest, and is used while it is in proportion to the
 //! batch. Otherwise a flat hash table keeps memory to the size of the batch. Both give the same rows.
 
+use std::hint::black_box;
 use std::sync::Mutex;
-
-use crate::store::prefetch;
 
 /// At 4 bytes a slot, a dense table of this many slots for each expected node costs what the
 /// hash table would.
 const DENSE_SLOTS_PER_NODE: u64 = 8;
-/// Nodes relabelled between checks for room.
-const BLOCK: usize = 8192;
-const LOOKAHEAD: usize = 24;
+/// Nodes relabelled at a time: their slots stay in the first-level cache and TLB.
+const BLOCK: usize = 256;
 
 /// Dense tables at rest. There are never more than the most batches sampled at once have used.
 #[derive(Debug, Default)]
 pub struct SpareTables(Mutex<Vec<DenseTable>>);
 
+#[derive(Debug)]
+pub struct NoSuchNode;
+
 /// The nodes of one type that a batch has reached.
 pub struct Relabeller {
+    num_nodes: u32,
     nodes: Vec<u32>,
     table: Table,
 }
@@ -38,6 +40,7 @@ impl Relabeller {
             Table::Hashed(HashTable::default())
         };
         Self {
+            num_nodes,
             nodes: Vec::new(),
             table,
         }
@@ -62,8 +65,20 @@ impl Relabeller {
         }
     }
 
+    /// Most drawn nodes are new, so growing once for a hop beats growing step by step.
+    pub fn reserve(&mut self, edges: u64) {
+        let likely = edges.min(self.num_nodes.into()) as usize;
+        self.nodes.reserve(likely + BLOCK);
+        if let Table::Hashed(table) = &mut self.table {
+            table.make_room(&self.nodes, likely + BLOCK);
+        }
+    }
+
     /// Replaces node numbers by rows, adding the nodes that are new.
-    pub fn relabel(&mut self, numbers: &mut [u32]) {
+    pub fn relabel(&mut self, numbers: &mut [u32]) -> Result<(), NoSuchNode> {
+        if (numbers.iter()).fold(false, |bad, &node| bad | (node >= self.num_nodes)) {
+            return Err(NoSuchNode);
+        }
         for block in numbers.chunks_mut(BLOCK) {
             match &mut self.table {
                 Table::Dense(table) => relabel_block(table, block, &mut self.nodes),
@@ -73,6 +88,7 @@ impl Relabeller {
                 }
             }
         }
+        Ok(())
     }
 
     pub fn finish(self, spare: &SpareTables) -> Vec<u32> {
@@ -85,7 +101,8 @@ impl Relabeller {
 }
 
 trait RowTable {
-    fn prefetch(&self, node: u32);
+    /// Reads the slot where a search for the node starts.
+    fn touch(&self, node: u32) -> u32;
     /// The node's row, which becomes `fresh` if it had none.
     fn row_or(&mut self, node: u32, fresh: u32) -> u32;
 }
@@ -93,13 +110,12 @@ trait RowTable {
 fn relabel_block(table: &mut impl RowTable, block: &mut [u32], nodes: &mut Vec<u32>) {
     let mut count = nodes.len();
     nodes.resize(count + block.len(), 0);
-    for index in 0..block.len() {
-        if let Some(&later) = block.get(index + LOOKAHEAD) {
-            table.prefetch(later);
-        }
-        let node = block[index];
+    // Below, each step waits for the one before. Here the cache misses overlap.
+    black_box(block.iter().fold(0, |bits, &node| bits ^ table.touch(node)));
+    for number in block {
+        let node = *number;
         let row = table.row_or(node, count as u32);
-        block[index] = row;
+        *number = row;
         // Whether a node is new is a coin toss, so write always and advance without a branch.
         nodes[count] = node;
         count += usize::from(row == count as u32);
@@ -127,8 +143,8 @@ impl DenseTable {
 
 impl RowTable for DenseTable {
     #[inline(always)]
-    fn prefetch(&self, node: u32) {
-        prefetch(self.slots.as_ptr().wrapping_add(node as usize));
+    fn touch(&self, node: u32) -> u32 {
+        self.slots[node as usize]
     }
 
     #[inline(always)]
@@ -156,8 +172,7 @@ impl HashTable {
         if needed <= self.slots.len() {
             return;
         }
-        // Growing fourfold keeps the rehashing a small part of the work.
-        let capacity = needed.max(4 * self.slots.len()).next_power_of_two();
+        let capacity = needed.next_power_of_two();
         self.slots = vec![Self::EMPTY; capacity];
         self.shift = 64 - capacity.trailing_zeros();
         for (row, &node) in nodes.iter().enumerate() {
@@ -173,8 +188,8 @@ impl HashTable {
 
 impl RowTable for HashTable {
     #[inline(always)]
-    fn prefetch(&self, node: u32) {
-        prefetch(self.slots.as_ptr().wrapping_add(self.home(node)));
+    fn touch(&self, node: u32) -> u32 {
+        self.slots[self.home(node)].0
     }
 
     #[inline(always)]
@@ -200,7 +215,7 @@ mod tests {
     fn rows_of(spare: &SpareTables, numbers: &[u32]) -> Vec<u32> {
         let mut relabeller = Relabeller::new(10, 10, spare);
         let mut rows = numbers.to_vec();
-        relabeller.relabel(&mut rows);
+        relabeller.relabel(&mut rows).unwrap();
         relabeller.finish(spare);
         rows
     }

@@ -8,7 +8,7 @@ use memmap2::Mmap;
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
 use super::rows::open_parts;
-use super::{Bounds, Dtype, OpenFile, Rows, StoreError, prefetch};
+use super::{Bounds, Dtype, OpenFile, Rows, StoreError, read_scattered};
 
 /// The positions of one node's in-edges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,36 +74,62 @@ impl Adjacency {
         bytemuck::cast_slice(&self.offsets[partition])
     }
 
+    /// The first position of a node's partition, and the node's two offsets from there.
     #[inline(always)]
-    pub fn span(&self, target: u32) -> Span {
+    fn locate(&self, target: u32) -> (u64, &[u64; 2]) {
         let (partition, local) = self.targets.locate(target.into());
-        let offsets = self.offsets(partition);
-        let (start, end) = (offsets[local], offsets[local + 1]);
-        Span {
-            first: self.records.bounds().start(partition) + start,
-            degree: end.checked_sub(start).expect("edge offsets ascend"),
+        let offsets = self.offsets(partition)[local..].first_chunk();
+        let base = self.records.bounds().start(partition);
+        (base, offsets.expect("the node exists"))
+    }
+
+    pub fn span(&self, target: u32) -> Span {
+        let (base, offsets) = self.locate(target);
+        Span::between(base, offsets)
+    }
+
+    /// [`Adjacency::span`] for many nodes, with their cache misses overlapped.
+    pub fn find_spans(&self, targets: &[u32], spans: &mut [Span]) {
+        let mut offsets = Vec::with_capacity(targets.len());
+        for (span, &target) in spans.iter_mut().zip(targets) {
+            let (base, pair) = self.locate(target);
+            span.first = base;
+            offsets.push(pair);
+        }
+        read_scattered(&offsets, spans, |pair, span| *span = Span::between(span.first, pair));
+    }
+
+    /// A node's records as 32-bit words: the source, then the id with its low word first.
+    #[inline(always)]
+    pub fn record_words(&self, span: Span) -> &[u32] {
+        match self.records.run(span.first, span.degree) {
+            [] => &[],
+            bytes => bytemuck::cast_slice(bytes),
         }
     }
 
-    #[inline(always)]
-    pub fn prefetch_span(&self, target: u32) {
-        let (partition, local) = self.targets.locate(target.into());
-        prefetch(self.offsets(partition).as_ptr().wrapping_add(local));
-    }
-
     pub fn in_edges(&self, target: u32) -> impl Iterator<Item = Edge> {
-        let Span { first, degree } = self.span(target);
-        let records = self.records.run(first, degree);
-        records
-            .chunks_exact(self.records.row_bytes())
-            .map(|record| {
-                let word = |index: usize| {
-                    (record.as_chunks().0.get(index)).map_or(0, |&bytes| u32::from_le_bytes(bytes))
-                };
-                Edge {
-                    source: word(0),
-                    id: u64::from(word(1)) | u64::from(word(2)) << 32,
-                }
-            })
+        let words = self.record_words(self.span(target));
+        (words.chunks_exact(self.records.row_bytes() / 4)).map(Edge::from_record)
+    }
+}
+
+impl Span {
+    #[inline(always)]
+    fn between(base: u64, &[start, end]: &[u64; 2]) -> Self {
+        Self {
+            first: base + start,
+            degree: end.checked_sub(start).expect("edge offsets ascend"),
+        }
+    }
+}
+
+impl Edge {
+    #[inline]
+    pub fn from_record(words: &[u32]) -> Self {
+        Self {
+            source: words[0],
+            id: u64::from(words[1]) | u64::from(*words.get(2).unwrap_or(&0)) << 32,
+        }
     }
 }

@@ -48,6 +48,26 @@ pub(super) fn map_entry(folder: &Path, entry: &FileEntry) -> Result<Mmap, StoreE
     Ok(map)
 }
 
+/// Hands `read` each scattered item with its place in `out`, prefetching those to come.
+///
+/// A read that misses the TLB fills the processor's window until its page walk ends, so the fewer
+/// instructions lie between reads, the more of them overlap. Hence the addresses are worked out
+/// beforehand, and `read` should do little but copy.
+#[inline(always)]
+pub fn read_scattered<T: ?Sized, Place>(
+    items: &[&T],
+    out: impl IntoIterator<Item = Place>,
+    mut read: impl FnMut(&T, Place),
+) {
+    const LOOKAHEAD: usize = 16;
+    for (index, (item, place)) in items.iter().zip(out).enumerate() {
+        if let Some(&later) = items.get(index + LOOKAHEAD) {
+            prefetch(std::ptr::from_ref(later).cast::<u8>());
+        }
+        read(item, place);
+    }
+}
+
 /// Starts loading the cache line of `value`, so that many misses are in flight at once.
 #[inline(always)]
 pub fn prefetch<T>(value: *const T) {

@@ -26,7 +26,7 @@ pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;
 use manifest::{EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
-pub use mapped::{map_file, prefetch};
+pub use mapped::{map_file, prefetch, read_scattered};
 pub use original_ids::OriginalIds;
 pub use rows::{Bounds, Rows};
 pub use verify::verify;

@@ -21,6 +21,7 @@ T = TypeVar("T")
 _DEFAULT_PORT = 8815
 _MAX_REQUEST_BYTES = 127 << 20
 _MOST_IDLE_CHANNELS = 16
+_WINDOW_BYTES = 4 << 20
 
 
 def _normalised(uri: str) -> str:
@@ -123,6 +124,10 @@ class Connection:
         return [
             ("grpc.keepalive_time_ms", milliseconds),
             ("grpc.keepalive_timeout_ms", milliseconds),
+            # Left to grow, the window piles chunks up in gRPC until they fall out of the cache.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+            ("grpc.http2.max_frame_size", _WINDOW_BYTES),
             # Clusters set http_proxy for the internet, and gRPC would send batches through it.
             ("grpc.enable_http_proxy", 0),
         ]

@@ -1,0 +1,146 @@
+"""One loader under test, in a process of its own so that each can have its own torch.
+
+Usage: `contestant.py pyg|dgl|graphbolt GRAPH_FOLDER` or `contestant.py hopfeed URI`. It reads a
+trial as a line of JSON, runs it, and answers with a line of JSON. Between trials it is idle.
+"""
+
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+FANOUT = [15, 10, 5]
+# Makes batches that are finished tensors. Takes a batch size and one of the contestant's settings.
+Batches = Callable[[int, dict[str, Any]], Iterator[Any]]
+
+
+def load(folder: str) -> list[torch.Tensor]:
+    names = ("edge_index", "x", "y", "train")
+    return [torch.from_numpy(np.load(Path(folder, f"{name}.npy"))) for name in names]
+
+
+def pyg(folder: str) -> Batches:
+    from torch_geometric.data import Data
+    from torch_geometric.loader import NeighborLoader
+    from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
+    from torch_geometric.typing import WITH_PYG_LIB
+
+    assert WITH_PYG_LIB, "the comparison is with PyG's compiled sampler"
+    edge_index, x, y, train = load(folder)
+    data = Data(x=x, y=y, edge_index=edge_index)
+    sampler = NeighborSampler(data, FANOUT)
+
+    def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
+        if setting.get("sample_only"):
+            for seeds in train[torch.randperm(len(train))].split(batch_size):
+                yield sampler.sample_from_nodes(NodeSamplerInput(None, seeds))
+            return
+        loader = NeighborLoader(
+            data,
+            FANOUT,
+            train,
+            neighbor_sampler=sampler,
+            batch_size=batch_size,
+            shuffle=True,
+            num_workers=setting["workers"],
+        )
+        yield from ((batch.x, batch.y) for batch in loader)
+
+    return batches
+
+
+def dgl_graph(edge_index: torch.Tensor, num_nodes: int) -> Any:
+    import dgl
+
+    graph = dgl.graph(tuple(edge_index), num_nodes=num_nodes).formats("csc")
+    graph.create_formats_()
+    return graph
+
+
+def dgl(folder: str) -> Batches:
+    from dgl.dataloading import DataLoader, NeighborSampler
+
+    edge_index, x, y, train = load(folder)
+    graph = dgl_graph(edge_index, len(x))
+    graph.ndata.update(x=x, y=y)
+    sampler = NeighborSampler(FANOUT[::-1], prefetch_node_feats=["x"], prefetch_labels=["y"])
+
+    def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
+        options = {"batch_size": batch_size, "shuffle": True, "num_workers": setting["workers"]}
+        for _, _, blocks in DataLoader(graph, train, sampler, **options):
+            yield blocks[0].srcdata["x"], blocks[-1].dstdata["y"]
+
+    return batches
+
+
+def graphbolt(folder: str) -> Batches:
+    import dgl.graphbolt as gb
+
+    edge_index, x, y, train = load(folder)
+    graph = gb.from_dglgraph(dgl_graph(edge_index, len(x)), is_homogeneous=True)
+    features = gb.BasicFeatureStore({("node", None, "x"): gb.TorchBasedFeature(x)})
+    items = gb.ItemSet((train, y[train]), names=("seeds", "labels"))
+
+    def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
+        pipe = gb.ItemSampler(items, batch_size=batch_size, shuffle=True)
+        pipe = pipe.sample_neighbor(graph, FANOUT[::-1])
+        pipe = pipe.fetch_feature(features, node_feature_keys=["x"])
+        for batch in gb.DataLoader(pipe, num_workers=setting["workers"]):
+            yield batch.node_features["x"], batch.labels
+
+    return batches
+
+
+def hopfeed(uri: str) -> Batches:
+    from hopfeed import NeighborLoader, connect
+
+    def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
+        data = connect(setting.get("uri", uri), format="pyg")
+        options = {"batch_size": batch_size, "shuffle": True, "node_columns": ["x", "y"]}
+        loader = NeighborLoader(data, FANOUT, data.train_mask, **options)
+        yield from ((batch.x, batch.y) for batch in loader)
+
+    return batches
+
+
+def memory_mb(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    name, place = sys.argv[1:]
+    modules = {"pyg": ["torch_geometric"], "hopfeed": ["torch_geometric", "hopfeed"]}
+    for module in modules.get(name, ["dgl"]):
+        __import__(module)
+    after_imports, started = memory_mb("VmRSS"), time.perf_counter()
+    batches = {"pyg": pyg, "dgl": dgl, "graphbolt": graphbolt, "hopfeed": hopfeed}[name](place)
+    print(json.dumps({"setup_seconds": time.perf_counter() - started}), flush=True)
+
+    for line in sys.stdin:
+        trial = json.loads(line)
+        torch.set_num_threads(trial["setting"].get("threads", 1))
+        stream = batches(trial["batch_size"], trial["setting"])
+        # The loader is in full flow both when the clock starts and when it stops.
+        marks = []
+        for count in (trial["warm_up"], trial["batches"]):
+            assert sum(1 for _ in islice(stream, count)) == count, "the epoch is too short"
+            marks.append(time.perf_counter())
+        del stream
+        answer = {
+            "ms": 1e3 * (marks[1] - marks[0]) / trial["batches"],
+            "peak_mb_above_imports": memory_mb("VmHWM") - after_imports,
+        }
+        print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""The processes that a benchmark drives: contestants, servers and the in-process bench."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+BENCHES = Path(__file__).parent
+BINARY = BENCHES.parent / "target/release/hopfeed"
+
+
+class Contestant:
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self._process = process
+        self.setup_seconds = self.receive()["setup_seconds"]
+
+    def send(self, batch_size: int, setting: dict[str, Any], warm_up: int, batches: int) -> None:
+        trial = {"batch_size": batch_size, "setting": setting}
+        trial |= {"warm_up": warm_up, "batches": batches}
+        print(json.dumps(trial), file=self._process.stdin, flush=True)
+
+    def receive(self) -> dict[str, float]:
+        assert self._process.stdout
+        # DGL greets on standard output.
+        for line in self._process.stdout:
+            if line.startswith("{"):
+                return dict(json.loads(line))
+        raise RuntimeError(f"{self._process.args!r} ended early")
+
+    def ms(self, batch_size: int, setting: dict[str, Any], warm_up: int, batches: int) -> float:
+        self.send(batch_size, setting, warm_up, batches)
+        return self.receive()["ms"]
+
+
+@contextmanager
+def _running(command: list[str | Path]) -> Iterator[subprocess.Popen[str]]:
+    environment = os.environ | {"HOPFEED_LOG": "warn", "DGLBACKEND": "pytorch"}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def contestant(name: str, place: str | Path, peers: Path) -> Iterator[Contestant]:
+    environment = "pyg" if name == "pyg" else "dgl"
+    python = sys.executable if name == "hopfeed" else peers / environment / "bin/python"
+    with _running([python, BENCHES / "contestant.py", name, place]) as process:
+        yield Contestant(process)
+
+
+@contextmanager
+def server(store: Path) -> Iterator[tuple[str, int]]:
+    """Yields its URI and its process id."""
+    with _running([BINARY, "serve", store, "--listen=127.0.0.1:0"]) as process:
+        assert process.stdout
+        yield process.stdout.readline().strip(), process.pid
+
+
+def in_process(store: Path, batch_size: int, threads: int, batches: int) -> dict[str, float]:
+    command = ["cargo", "bench", "--quiet", "--locked", "--bench=in_process", "--"]
+    arguments = map(str, (store.absolute(), batch_size, threads, batches))
+    return dict(json.loads(subprocess.check_output([*command, *arguments], cwd=BENCHES.parent)))

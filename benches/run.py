@@ -1,0 +1,140 @@
+"""Runs hopfeed beside PyG, DGL and GraphBolt on synthetic graphs. See `docs/benchmarks.md`.
+
+A shared machine's speed drifts by the minute, so the contestants take turns in short rounds, and
+every figure is a median over the rounds.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from processes import BENCHES, BINARY, Contestant, contestant, in_process, server
+from report import draw_chart, tables
+
+PEERS = ("pyg", "dgl", "graphbolt")
+CORES = len(os.sched_getaffinity(0))
+# By batch size: batches to warm up with, and batches to time.
+COUNTS = {1024: (6, 18), 32: (24, 144)}
+TRAINERS = 4
+
+
+def prepare(shape: str, folder: Path) -> Path:
+    """The store is built anew, so that it is of today's format and in the page cache."""
+    if not (folder / "train.npy").exists():
+        subprocess.run([sys.executable, BENCHES / "make_graph.py", shape, folder], check=True)
+    columns = ["--node-column=x=x.npy", "--node-column=y=y.npy", "--split=train=train.npy"]
+    command: list[str | Path] = [BINARY, "build", "store", "--overwrite", "--edges=edge_index.npy"]
+    subprocess.run(command + columns, cwd=folder, check=True, stdout=sys.stderr)
+    return folder / "store"
+
+
+def fastest_setting(peer: Contestant, batch_size: int) -> dict[str, int]:
+    workers = sorted({1, max(CORES // 2, 1), CORES, CORES + 1})
+    settings = [{"workers": 0, "threads": threads} for threads in sorted({1, CORES})]
+    settings += [{"workers": count, "threads": 1} for count in workers]
+    settings += [{"workers": count, "threads": CORES} for count in sorted({1, CORES})]
+    warm_up, batches = COUNTS[batch_size]
+
+    def trial(setting: dict[str, int]) -> float:
+        return peer.ms(batch_size, setting, warm_up, batches * 2 // 3)
+
+    finalists = sorted(settings, key=trial)[:3]
+    return min(finalists, key=trial)
+
+
+def race(
+    store: Path, contestants: dict[str, Contestant], batch_size: int, rounds: int
+) -> dict[str, Any]:
+    settings = {name: fastest_setting(contestants[name], batch_size) for name in PEERS}
+    counts = COUNTS[batch_size]
+    ms = defaultdict(list)
+    for _ in range(rounds):
+        for name, each in contestants.items():
+            ms[name].append(each.ms(batch_size, settings.get(name, {}), *counts))
+        ms["pyg_sampler"].append(contestants["pyg"].ms(batch_size, {"sample_only": True}, *counts))
+        one, two = (in_process(store, batch_size, threads, counts[1]) for threads in (1, 2))
+        ms["hopfeed_sampler"].append(one["sample_ms"])
+        ms["one_thread"].append(one["sample_and_gather_ms"])
+        ms["two_threads"].append(two["sample_and_gather_ms"])
+    medians = {name: median(each) for name, each in ms.items()}
+    return {"settings": settings, "ms": medians, "rounds": ms}
+
+
+def seconds_to_first_batch(store: Path, trainer: Contestant) -> float:
+    started = time.perf_counter()
+    with server(store) as (uri, _):
+        trainer.ms(1024, {"uri": uri}, 0, 1)
+        return time.perf_counter() - started
+
+
+def anonymous_mb(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) * 1024 / 1e6
+
+
+def footprint(store: Path, peers: Path) -> dict[str, float]:
+    with ExitStack() as stack:
+        uri, pid = stack.enter_context(server(store))
+        trainers = [stack.enter_context(contestant("hopfeed", uri, peers)) for _ in range(TRAINERS)]
+        for trainer in trainers:
+            trainer.send(1024, {}, 0, 40)
+        heap = 0.0
+        with ThreadPoolExecutor() as pool:
+            answers = [pool.submit(trainer.receive) for trainer in trainers]
+            while not all(answer.done() for answer in answers):
+                heap = max(heap, anonymous_mb(pid))
+                time.sleep(0.01)
+        return {
+            "server_heap_mb": heap,
+            "trainer_mb": max(answer.result()["peak_mb_above_imports"] for answer in answers),
+            "start_seconds": median(seconds_to_first_batch(store, trainers[0]) for _ in range(5)),
+        }
+
+
+def measure(shape: str, data: Path, peers: Path, rounds: int) -> dict[str, Any]:
+    store = prepare(shape, data / shape)
+    result: dict[str, Any] = {"footprint": footprint(store, peers), "races": {}}
+    with ExitStack() as stack:
+        uri, _ = stack.enter_context(server(store))
+        places = {"hopfeed": uri} | {name: str(data / shape) for name in PEERS}
+        contestants = {
+            name: stack.enter_context(contestant(name, place, peers))
+            for name, place in places.items()
+        }
+        pyg = contestants["pyg"]
+        pyg.send(1024, {"workers": 0, "threads": CORES}, 0, 1)
+        first = pyg.receive()
+        result["footprint"]["pyg_start_seconds"] = pyg.setup_seconds + first["ms"] / 1e3
+        result["footprint"]["pyg_mb"] = first["peak_mb_above_imports"]
+        for batch_size in COUNTS:
+            print(f"{shape}-shaped graph, batch {batch_size}", file=sys.stderr)
+            result["races"][str(batch_size)] = race(store, contestants, batch_size, rounds)
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="a folder for the graphs (5 GB)")
+    parser.add_argument("--peers", type=Path, required=True, help="holds the pyg and dgl prefixes")
+    parser.add_argument("--chart", type=Path, required=True, help="the SVG file to draw")
+    parser.add_argument("--shapes", nargs="+", default=["products", "arxiv"])
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+
+    results = {shape: measure(shape, args.data, args.peers, args.rounds) for shape in args.shapes}
+    (args.data / "results.json").write_text(json.dumps(results, indent=1))
+    print(tables(results))
+    draw_chart(args.shapes[0], results[args.shapes[0]]["races"]["1024"]["ms"], CORES, args.chart)
+
+
+if __name__ == "__main__":
+    main()
