@@ -39,7 +39,7 @@ def pyg(folder: str) -> Batches:
 
     def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
         if setting.get("sample_only"):
-            for seeds in train[torch.randperm(len(train))].split(batch_size):
+            for seeds in torch.split(train[torch.randperm(len(train))], batch_size):
                 yield sampler.sample_from_nodes(NodeSamplerInput(None, seeds))
             return
         loader = NeighborLoader(
@@ -84,9 +84,11 @@ def graphbolt(folder: str) -> Batches:
     import dgl.graphbolt as gb
 
     edge_index, x, y, train = load(folder)
-    graph = gb.from_dglgraph(dgl_graph(edge_index, len(x)), is_homogeneous=True)
+    # With 32-bit ids, as GraphBolt's own data sets have them.
+    offsets, sources, _ = dgl_graph(edge_index, len(x)).adj_tensors("csc")
+    graph = gb.fused_csc_sampling_graph(offsets.int(), sources.int())
     features = gb.BasicFeatureStore({("node", None, "x"): gb.TorchBasedFeature(x)})
-    items = gb.ItemSet((train, y[train]), names=("seeds", "labels"))
+    items = gb.ItemSet((train.int(), y[train]), names=("seeds", "labels"))
 
     def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
         pipe = gb.ItemSampler(items, batch_size=batch_size, shuffle=True)
@@ -103,8 +105,14 @@ def hopfeed(uri: str) -> Batches:
 
     def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
         data = connect(setting.get("uri", uri), format="pyg")
-        options = {"batch_size": batch_size, "shuffle": True, "node_columns": ["x", "y"]}
-        loader = NeighborLoader(data, FANOUT, data.train_mask, **options)
+        loader = NeighborLoader(
+            data,
+            FANOUT,
+            data.train_mask,
+            batch_size=batch_size,
+            shuffle=True,
+            node_columns=["x", "y"],
+        )
         yield from ((batch.x, batch.y) for batch in loader)
 
     return batches

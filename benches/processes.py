@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,16 @@ def server(store: Path) -> Iterator[tuple[str, int]]:
         yield process.stdout.readline().strip(), process.pid
 
 
+@cache
+def in_process_program() -> str:
+    """Builds it if need be, so call this before anything is timed."""
+    command = ["cargo", "bench", "--locked", "--bench=in_process", "--no-run"]
+    output = subprocess.check_output([*command, "--message-format=json"], cwd=BENCHES.parent)
+    built = [json.loads(line) for line in output.splitlines()]
+    is_bench = [each for each in built if each.get("target", {}).get("kind") == ["bench"]]
+    return str(is_bench[-1]["executable"])
+
+
 def in_process(store: Path, batch_size: int, threads: int, batches: int) -> dict[str, float]:
-    command = ["cargo", "bench", "--quiet", "--locked", "--bench=in_process", "--"]
-    arguments = map(str, (store.absolute(), batch_size, threads, batches))
-    return dict(json.loads(subprocess.check_output([*command, *arguments], cwd=BENCHES.parent)))
+    arguments = map(str, (store, batch_size, threads, batches))
+    return dict(json.loads(subprocess.check_output([in_process_program(), *arguments])))

@@ -36,7 +36,9 @@ def tables(results: dict[str, Any]) -> str:
         footprints.append(
             [
                 f"{shape}-shaped",
-                "{start_seconds:.2f} s (PyG {pyg_start_seconds:.1f} s)".format(**result["footprint"]),
+                "{start_seconds:.2f} s (PyG {pyg_start_seconds:.1f} s)".format(
+                    **result["footprint"]
+                ),
                 "{server_heap_mb:.0f} MB".format(**result["footprint"]),
                 "{trainer_mb:.0f} MB (PyG {pyg_mb:.0f} MB)".format(**result["footprint"]),
             ]

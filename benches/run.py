@@ -17,7 +17,15 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from processes import BENCHES, BINARY, Contestant, contestant, in_process, server
+from processes import (
+    BENCHES,
+    BINARY,
+    Contestant,
+    contestant,
+    in_process,
+    in_process_program,
+    server,
+)
 from report import draw_chart, tables
 
 PEERS = ("pyg", "dgl", "graphbolt")
@@ -130,6 +138,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
+    in_process_program()
     results = {shape: measure(shape, args.data, args.peers, args.rounds) for shape in args.shapes}
     (args.data / "results.json").write_text(json.dumps(results, indent=1))
     print(tables(results))

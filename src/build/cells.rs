@@ -27,7 +27,7 @@ pub fn array(table: &Table, columns: &[usize], dtype: Option<Dtype>) -> Result<A
             let problem = match cell {
                 "" => format!("column {name} is empty; fill it in, with nan if need be"),
                 _ => format!(
-                    "{cell:?} in column {name} is not a {dtype}; write plain numbers with a \
+                    "{cell:?} in column {name} is not a valid {dtype}; write plain numbers with a \
                      decimal point, or choose a wider type with --dtype"
                 ),
             };

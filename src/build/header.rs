@@ -90,14 +90,19 @@ fn has_header(table: &Table, hints: &Hints) -> Result<bool, BuildError> {
         .map(|(position, (_, chosen))| chosen.map_or(Ok(position), |name| table.column(name)))
         .collect::<Result<Vec<_>, _>>()?;
     let ids: Vec<&str> = (id_columns.iter().map(|&column| table.cell(0, column))).collect();
-    if ids.iter().any(|id| is_number(id)) && !ids.contains(&"") {
+    let tops_numbers = |column: usize| {
+        table.num_rows() > 1 && (1..table.num_rows()).all(|row| is_number(table.cell(row, column)))
+    };
+    // pandas leaves the name of its index blank, and may name the other columns with numbers.
+    if table.cell(0, 0).is_empty() && tops_numbers(0) {
+        return Ok(true);
+    }
+    if ids.iter().any(|id| is_number(id)) {
         return Ok(false);
     }
     let names_numbers = |column: usize| {
-        table.cell(0, column).parse::<f64>().is_err()
-            && (!table.cell(0, column).is_empty() || column == 0)
-            && table.num_rows() > 1
-            && (1..table.num_rows()).all(|row| is_number(table.cell(row, column)))
+        let top = table.cell(0, column);
+        !top.is_empty() && top.parse::<f64>().is_err() && tops_numbers(column)
     };
     let is_usual = |(role, _): &(Role, _)| table.row(0).any(|cell| role.is_usual(cell));
     if hints.roles.iter().all(is_usual) || (0..table.width()).any(names_numbers) {
@@ -121,7 +126,7 @@ fn default_column(table: &Table, role: &Role, position: usize) -> Result<usize, 
             names[position]
         ),
         None if names[position].is_empty() => format!(
-            "column {position} has no name, like an index saved by pandas; choose with {flag}"
+            "column {position} starts blank, like an index saved by pandas; choose with {flag}"
         ),
         None => return Ok(position),
     };

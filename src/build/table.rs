@@ -1,6 +1,7 @@
 //! Reads delimited text into a grid of cells that remembers the line of each row.
 
 use std::fs;
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use super::BuildError;
@@ -27,12 +28,16 @@ impl Table {
             BuildError::file(path, problem)
         })?;
         let content = content.trim_start_matches('\u{feff}');
+        if content.starts_with("%%MatrixMarket") {
+            let problem = "Matrix Market is not read yet; remove its banner and its line of sizes";
+            return Err(BuildError::file(path, problem));
+        }
         let delimiter = delimiter_of(content);
         let mut reader = csv::ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
             .delimiter(delimiter)
-            .from_reader(content.as_bytes());
+            .from_reader(Cursor::new(content));
 
         let mut table = Self {
             path: path.to_owned(),
@@ -45,11 +50,23 @@ impl Table {
         let mut lines = LineCounter::default();
         let mut record = csv::StringRecord::new();
         let unreadable = |cause: csv::Error| BuildError::file(path, cause.to_string());
-        while reader.read_record(&mut record).map_err(unreadable)? {
-            // A record's position is that of the blank lines before it.
-            let from = record.position().map_or(0, |at| at.byte() as usize);
-            let raw = content[from..reader.position().byte() as usize].trim_start();
-            let line = lines.up_to(content, reader.position().byte() as usize - raw.len());
+        loop {
+            let rest = content[reader.position().byte() as usize..].trim_start();
+            let start = content.len() - rest.len();
+            // Skipped before parsing, since a quote in a comment opens nothing.
+            if is_clearly_comment(rest) {
+                let mut after = csv::Position::new();
+                after.set_byte((start + rest.find(['\n', '\r']).unwrap_or(rest.len())) as u64);
+                reader.seek(after).map_err(unreadable)?;
+                continue;
+            }
+            if !reader.read_record(&mut record).map_err(unreadable)? {
+                break;
+            }
+            let raw = content
+                .get(start..reader.position().byte() as usize)
+                .unwrap_or_default();
+            let line = lines.up_to(content, start);
             let cells: Vec<&str> = (record.iter().map(str::trim))
                 .filter(|cell| delimiter != b' ' || !cell.is_empty())
                 .collect();
@@ -66,9 +83,7 @@ impl Table {
             return Err("a quote opens here and swallows the lines after it; close it".into());
         }
         if raw.starts_with(COMMENT_MARKS) {
-            let could_be_a_row =
-                !is_clearly_comment(raw) && (self.width == 0 || cells.len() == self.width);
-            if could_be_a_row && cells.len() > 1 || raw.contains('\n') {
+            if self.width == 0 && cells.len() > 1 || cells.len() == self.width {
                 return Err(format!(
                     "{:?} could be a comment or a row; put a space after the mark of a comment, \
                      and quotes around an id that starts with one",

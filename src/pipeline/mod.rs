@@ -109,6 +109,9 @@ impl Pipeline {
                 let _turn = turn;
                 let queue = asked.elapsed();
                 let reply = job.run(&sampler, &cancelled);
+                if matches!(reply, Err(SampleError::Cancelled)) {
+                    tracing::debug!("sampling abandoned");
+                }
                 let timings = Timings {
                     queue,
                     sample: asked.elapsed() - queue,
@@ -125,6 +128,7 @@ impl Pipeline {
             timings,
             chunks_taken: 0,
         };
+        tracing::debug!("stream started");
         delivery.gather_ahead();
         Ok(delivery)
     }

@@ -73,17 +73,18 @@ impl<'a> Expansion<'a> {
         let mut id_words = grow(edges.id_words.as_mut(), count * words_per_id)
             .chunks_mut(EDGES_PER_TASK * words_per_id);
         let mut positions = grow(edges.positions.as_mut(), count).chunks_mut(EDGES_PER_TASK);
-        let mut tasks: Vec<Task> = (grow(Some(&mut edges.sources), count).chunks_mut(EDGES_PER_TASK))
-            .zip(grow(Some(&mut edges.targets), count).chunks_mut(EDGES_PER_TASK))
-            .enumerate()
-            .map(|(index, (sources, targets))| Task {
-                first_edge: (index * EDGES_PER_TASK) as u64,
-                sources,
-                targets,
-                id_words: id_words.next().unwrap_or_default(),
-                positions: positions.next().unwrap_or_default(),
-            })
-            .collect();
+        let mut tasks: Vec<Task> = (grow(Some(&mut edges.sources), count)
+            .chunks_mut(EDGES_PER_TASK))
+        .zip(grow(Some(&mut edges.targets), count).chunks_mut(EDGES_PER_TASK))
+        .enumerate()
+        .map(|(index, (sources, targets))| Task {
+            first_edge: (index * EDGES_PER_TASK) as u64,
+            sources,
+            targets,
+            id_words: id_words.next().unwrap_or_default(),
+            positions: positions.next().unwrap_or_default(),
+        })
+        .collect();
         let run = |task: &mut Task| match words_per_id {
             1 => self.run::<2>(key, first_row, task),
             _ => self.run::<3>(key, first_row, task),
@@ -100,7 +101,8 @@ impl<'a> Expansion<'a> {
 
     /// `WORDS` is the size of an edge's record in 32-bit words.
     fn run<const WORDS: usize>(&self, key: Key, first_row: u32, task: &mut Task) {
-        let (len, targets, positions) = (task.sources.len(), &mut *task.targets, &mut *task.positions);
+        let (len, targets, positions) =
+            (task.sources.len(), &mut *task.targets, &mut *task.positions);
         let mut records: Vec<&[u32; WORDS]> = Vec::with_capacity(len);
         let mut picker = Picker::new(self.fanout);
         let mut node = self.ends.partition_point(|&end| end <= task.first_edge);
@@ -122,9 +124,14 @@ impl<'a> Expansion<'a> {
         }
 
         if task.id_words.is_empty() {
-            read_scattered(&records, &mut *task.sources, |record, source| *source = record[0]);
+            read_scattered(&records, &mut *task.sources, |record, source| {
+                *source = record[0]
+            });
         } else {
-            let out = task.sources.iter_mut().zip(task.id_words.chunks_exact_mut(WORDS - 1));
+            let out = task
+                .sources
+                .iter_mut()
+                .zip(task.id_words.chunks_exact_mut(WORDS - 1));
             read_scattered(&records, out, |record, (source, id)| {
                 *source = record[0];
                 id.copy_from_slice(&record[1..]);

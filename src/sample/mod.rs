@@ -143,9 +143,11 @@ impl Sampler {
                     if cancelled.load(Ordering::Relaxed) {
                         return Err(SampleError::Cancelled);
                     }
-                    relabeller.relabel(sources).map_err(|NoSuchNode| SampleError::Damaged {
-                        edge_type: edge_type.name.clone(),
-                    })
+                    relabeller
+                        .relabel(sources)
+                        .map_err(|NoSuchNode| SampleError::Damaged {
+                            edge_type: edge_type.name.clone(),
+                        })
                 })?;
                 drawn.per_hop.push(expansion.num_edges() as u32);
             }

@@ -50,7 +50,9 @@ impl Picker {
     pub fn pick(&mut self, key: Key, degree: u64, draws: Range<u64>, take: impl FnMut(u64)) {
         match self.fanout {
             Fanout::WithReplacement(_) => {
-                draws.map(|draw| key.with(draw).below(degree)).for_each(take);
+                draws
+                    .map(|draw| key.with(draw).below(degree))
+                    .for_each(take);
             }
             Fanout::Distinct(count) if count < degree && count <= MAX_FLOYD => {
                 let chosen = &mut self.chosen[..count as usize];

@@ -96,7 +96,9 @@ impl Adjacency {
             span.first = base;
             offsets.push(pair);
         }
-        read_scattered(&offsets, spans, |pair, span| *span = Span::between(span.first, pair));
+        read_scattered(&offsets, spans, |pair, span| {
+            *span = Span::between(span.first, pair)
+        });
     }
 
     /// A node's records as 32-bit words: the source, then the id with its low word first.

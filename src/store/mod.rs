@@ -79,6 +79,7 @@ impl Store {
     }
 
     pub(crate) fn assemble(manifest: Manifest, open: &mut OpenFile) -> Result<Self, StoreError> {
+        require(manifest.format_version > 0, || "format 0".into())?;
         require(!manifest.node_types.is_empty(), || "no node types".into())?;
         require_names(manifest.node_types.iter().map(|nodes| nodes.name.as_str()))?;
         let node_types = (manifest.node_types.iter())

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.flight as flight
 
@@ -47,6 +48,15 @@ def _encoded(request: dict[str, Any]) -> bytes:
     return encoded
 
 
+def _keep_freed_chunks() -> None:
+    """Stops glibc from handing gRPC's buffers back to the kernel between one chunk and the next.
+
+    Freeing one large block raises its trim threshold to twice that size (mallopt(3)). Without
+    this, faulting the buffers in again takes a third of the client's time.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 class Connection:
     """Pickles as its address. Copies of a view share it."""
 
@@ -56,6 +66,7 @@ class Connection:
         self.stop_server: Callable[[], object] | None = None
         self._idle: deque[flight.FlightClient] = deque(maxlen=_MOST_IDLE_CHANNELS)
         self._is_closed = False
+        _keep_freed_chunks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.uri, self.timeout)

@@ -47,7 +47,7 @@ class LazyTensor(torch.Tensor):
     def __init__(self, column: Column, device: torch.device | None) -> None:
         pass
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return describe(self._column)
 
     def __format__(self, format_spec: str) -> str:

@@ -1,0 +1,63 @@
+# `demo` and `test` need Rust, make and Python 3.11 or newer. `test-peers` and `bench` also need
+# micromamba, because the peers' compiled samplers are on conda-forge.
+
+PYTHON ?= python3
+MAMBA ?= micromamba
+BIN := .venv/bin
+PEERS ?= .cache/peers
+RUFF_ON := --config client-py/pyproject.toml client-py benches
+PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
+
+.PHONY: demo test lint format test-peers bench lock
+
+demo: .venv/ready
+	cargo build --locked --release
+	HOPFEED_BIN=target/release/hopfeed $(BIN)/python client-py/examples/train_sage.py --epochs 3
+
+test: lint
+	cargo test --locked
+	$(BIN)/pytest client-py
+
+lint: .venv/ready
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+	$(BIN)/ruff format --check $(RUFF_ON)
+	$(BIN)/ruff check $(RUFF_ON)
+	$(BIN)/mypy --config-file client-py/pyproject.toml client-py/src client-py/examples benches
+
+format: .venv/ready
+	cargo fmt
+	$(BIN)/ruff format $(RUFF_ON)
+	$(BIN)/ruff check --fix $(RUFF_ON)
+
+# The client's tests again: beside PyG's own loader, and on the oldest libraries it supports.
+test-peers: $(PEERS)/pyg/ready $(PEERS)/dgl/ready
+	cargo build --locked
+	PYTHONPATH=$(CURDIR)/client-py/src $(PEERS)/pyg/bin/python -m pytest client-py
+	PYTHONPATH=$(CURDIR)/client-py/src $(PEERS)/dgl/bin/python -m pytest client-py
+
+bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
+	cargo build --locked --release
+	$(BIN)/python benches/run.py --data .cache/bench --peers $(PEERS) --chart docs/benchmark.svg
+
+# Needs uv.
+lock:
+	cd client-py && uv pip compile pyproject.toml --extra pyg --group dev --universal \
+		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.txt
+
+.venv/ready: client-py/requirements.txt client-py/pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-deps --requirement client-py/requirements.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable client-py
+	touch $@
+
+$(PEERS)/pyg/ready:
+	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
+		"pyg-lib=0.4" "pytorch_geometric=2.7" scipy
+	touch $@
+
+$(PEERS)/dgl/ready:
+	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
+		"dgl=2.3.0=py311*" pydantic pyyaml
+	$(@D)/bin/python -m pip install --quiet --no-deps torchdata==0.7.1
+	touch $@

@@ -1,0 +1,99 @@
+"""Trains GraphSAGE on batches from a hopfeed server, and prints the test accuracy.
+
+    train_sage.py                    # starts a server for the synthetic demo graph
+    train_sage.py path/to/store      # starts a server for a store
+    train_sage.py grpc://host:8815   # uses a running server
+
+The graph needs `x`, `y`, `train_mask` and `test_mask`. Only `data` and the loaders differ from a
+plain PyG script.
+"""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any
+
+import hopfeed
+import torch
+from torch.nn.functional import cross_entropy
+from torch_geometric.nn import GraphSAGE
+from tqdm import tqdm
+
+
+def seed_outputs(model: torch.nn.Module, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """The predictions and labels of the seeds, which are a batch's first nodes."""
+    logits = model(batch.x.float(), batch.edge_index)
+    return logits[: batch.batch_size], batch.y[: batch.batch_size].view(-1).long()
+
+
+def train(model: torch.nn.Module, loader: Any, epochs: int, learning_rate: float) -> None:
+    optimizer = torch.optim.Adam(model.parameters(), lr=learning_rate)
+    model.train()
+    with tqdm(total=epochs * len(loader), unit="batch") as progress:
+        for epoch in range(1, epochs + 1):
+            for batch in loader:
+                optimizer.zero_grad()
+                loss = cross_entropy(*seed_outputs(model, batch))
+                torch.autograd.backward(loss)
+                optimizer.step()
+                progress.set_postfix(epoch=epoch, loss=f"{loss.item():.3f}", refresh=False)
+                progress.update()
+
+
+def accuracy(model: torch.nn.Module, loader: Iterable[Any]) -> float:
+    model.eval()
+    correct = total = 0
+    with torch.no_grad():
+        for batch in loader:
+            logits, labels = seed_outputs(model, batch)
+            correct += int((logits.argmax(dim=-1) == labels).sum())
+            total += len(labels)
+    return correct / total
+
+
+def run(data: Any, loader_class: Any, args: argparse.Namespace) -> tuple[float, Any]:
+    """Returns the test accuracy and the training loader."""
+    torch.manual_seed(args.seed)
+    data = data.to(args.device)
+    options = {"num_neighbors": args.fanout, "batch_size": args.batch_size}
+    train_loader = loader_class(data, input_nodes=data.train_mask, shuffle=True, **options)
+    test_loader = loader_class(data, input_nodes=data.test_mask, **options)
+    sizes = (data.num_features, args.hidden, len(args.fanout), data.num_classes)
+    model = GraphSAGE(*sizes, dropout=args.dropout).to(args.device)
+    train(model, train_loader, args.epochs, args.learning_rate)
+    return accuracy(model, test_loader), train_loader
+
+
+def arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("source", nargs="?", help="a URI or a store; by default the demo graph")
+    parser.add_argument("--graph", help="its name, where the server holds several")
+    parser.add_argument("--fanout", type=int, nargs="+", default=[10, 10])
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--hidden", type=int, default=64)
+    parser.add_argument("--dropout", type=float, default=0.5)
+    parser.add_argument("--learning-rate", type=float, default=0.01)
+    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    return parser
+
+
+def main() -> None:
+    args = arguments().parse_args()
+    try:
+        if args.source and "://" in args.source:
+            data = hopfeed.connect(args.source, graph=args.graph)
+        else:
+            data = hopfeed.serve(args.source, demo=args.source is None)
+        with data:
+            test_accuracy, loader = run(data, hopfeed.NeighborLoader, args)
+    except hopfeed.Error as error:
+        raise SystemExit(f"error: {error}") from None
+    print(loader.stats)
+    print(f"test accuracy: {test_accuracy:.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+import gzip
+import os
+from pathlib import Path
+
+import hopfeed
+import pytest
+from support import Server, cli, random_graph
+
+
+@pytest.fixture(scope="session")
+def graph():
+    return random_graph()
+
+
+@pytest.fixture(scope="session")
+def store(graph, tmp_path_factory):
+    path = tmp_path_factory.mktemp("stores") / "small"
+    hopfeed.build(graph, path, partitions=3)
+    return path
+
+
+@pytest.fixture(scope="session")
+def server(store):
+    # Small chunks make even these batches take many messages.
+    with Server(store, "--chunk-bytes=2000") as server:
+        yield server
+
+
+@pytest.fixture
+def data(server):
+    with server.connect(format="torch") as data:
+        yield data
+
+
+@pytest.fixture(scope="session")
+def wide_graph():
+    """Its batches are megabytes, so they use the buffer pool and take a while to send."""
+    return random_graph(nodes=20_000, edges=200_000, width=512)
+
+
+@pytest.fixture(scope="session")
+def wide_store(wide_graph, tmp_path_factory):
+    path = tmp_path_factory.mktemp("stores") / "wide"
+    hopfeed.build(wide_graph, path)
+    return path
+
+
+@pytest.fixture
+def wide_server(wide_store):
+    with Server(wide_store, "--chunk-bytes=65536") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cora(tmp_path_factory):
+    """A store of the Planetoid Cora graph (Yang, Cohen and Salakhutdinov, 2016)."""
+    source = Path(os.environ.get("HOPFEED_TEST_DATA", ""), "cora").absolute()
+    if not (source / "edges.csv").exists():
+        pytest.skip("needs real Cora under HOPFEED_TEST_DATA; see docs/development.md")
+    folder = tmp_path_factory.mktemp("cora")
+    (folder / "x.npy").write_bytes(gzip.decompress((source / "features.npy.gz").read_bytes()))
+    tables = [f"--edges={source / 'edges.csv'}", f"--nodes={source / 'nodes.csv'}"]
+    columns = ["--node-column=x=x.npy", "--node-column=y=label", "--split=split"]
+    done = cli("build", "cora", *tables, *columns, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return folder / "cora"

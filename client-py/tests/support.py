@@ -1,0 +1,143 @@
+"""Graphs, server processes and a faulty network for the tests."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import hopfeed
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BINARY = os.environ.setdefault("HOPFEED_BIN", str(ROOT / "target/debug/hopfeed"))
+
+needs_pyg = pytest.mark.skipif(not find_spec("torch_geometric"), reason="PyG is not installed")
+needs_pyg_lib = pytest.mark.skipif(
+    not find_spec("pyg_lib"), reason="PyG's own loader needs pyg-lib: run `make test-peers`"
+)
+
+
+def random_graph(nodes=500, edges=4000, width=6, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        "edge_index": rng.integers(0, nodes, (2, edges)),
+        "x": rng.standard_normal((nodes, width), np.float32),
+        "y": rng.integers(0, 5, nodes),
+        "edge_attr": rng.standard_normal((edges, 2)),
+        "train_mask": rng.random(nodes) < 0.4,
+        "val_mask": rng.random(nodes) < 0.1,
+    }
+
+
+def check_batch(graph, batch):
+    """Every row and edge of the batch is the graph's own."""
+    n_id, e_id = np.asarray(batch.n_id), np.asarray(batch.e_id)
+    assert np.array_equal(n_id[np.asarray(batch.edge_index)], graph["edge_index"][:, e_id])
+    assert np.array_equal(batch.edge_attr, graph["edge_attr"][e_id])
+    assert np.array_equal(batch.x, graph["x"][n_id])
+    assert np.array_equal(batch.y, graph["y"][n_id])
+    assert (sum(batch.num_sampled_nodes), sum(batch.num_sampled_edges)) == (len(n_id), len(e_id))
+
+
+def contents(batches, names=("n_id", "e_id", "edge_index", "x", "input_id")):
+    return [[np.asarray(batch[name]).tobytes() for name in names] for batch in batches]
+
+
+def cli(*arguments, cwd=None):
+    return subprocess.run([BINARY, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+
+
+def python(code, *arguments):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def eventually(condition):
+    """The limit only keeps a failing test from hanging."""
+    deadline = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    """A `hopfeed serve` process, with its debug log in `lines`."""
+
+    def __init__(self, *arguments, port=0):
+        self.process = subprocess.Popen(
+            [BINARY, "serve", f"--listen=127.0.0.1:{port}", "--stop-with-stdin", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"HOPFEED_LOG": "hopfeed=debug"},
+        )
+        self.uri = self.process.stdout.readline().strip()
+        assert self.uri, self.process.stderr.read()
+        self.port = int(self.uri.rpartition(":")[2])
+        self.lines = []
+        self._reader = threading.Thread(target=self.lines.extend, args=(self.process.stderr,))
+        self._reader.start()
+
+    def connect(self, **options):
+        return hopfeed.connect(self.uri, **{"format": "numpy"} | options)
+
+    def streams_started(self):
+        return [line for line in self.lines if "stream started" in line]
+
+    def streams_ended(self):
+        return [line for line in self.lines if "stream ended" in line]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self._reader.join()
+        self.process.__exit__(*exception)
+
+
+class Relay:
+    """Forwards TCP to a server. It can cut the replies after `budget` bytes, or slow them."""
+
+    def __init__(self, port):
+        self.budget, self.delay = None, 0.0
+        self._port = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.uri = f"grpc://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                server = socket.create_connection(("127.0.0.1", self._port))
+                for ends in ((client, server, False), (server, client, True)):
+                    threading.Thread(target=self._forward, args=ends, daemon=True).start()
+
+    def _forward(self, source, target, is_reply):
+        with source, contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                if is_reply and self.budget is not None:
+                    if len(data) > self.budget:
+                        target.sendall(data[: self.budget])
+                        break
+                    self.budget -= len(data)
+                time.sleep(self.delay if is_reply else 0)
+                target.sendall(data)
+            target.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._listener.close()

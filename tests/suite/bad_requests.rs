@@ -1,0 +1,196 @@
+//! Every refusal has the right status, names its cause, fits a header and leaves the server well.
+
+use serde_json::{Value, json};
+use tonic::Code;
+
+use crate::graphs::{Random, plain, star};
+use crate::serving::Served;
+
+fn sample(fields: Value) -> Value {
+    let mut request = json!({"sample": {"seeds": {"ids": [0]}, "fanout": [2]}});
+    for (name, value) in fields.as_object().unwrap() {
+        request["sample"][name] = value.clone();
+    }
+    request
+}
+
+#[test]
+fn refusals_name_their_cause() {
+    use Code::{FailedPrecondition, InvalidArgument, NotFound, OutOfRange, ResourceExhausted};
+    let served = Served::graph(&plain(4, &[(0, 1), (1, 2), (3, 0)]));
+    let many: Vec<u32> = (4..10_004).collect();
+    let long = "\u{1f600}\n".repeat(5_000);
+    let cases = [
+        (json!([1]), InvalidArgument, "request.proto"),
+        (json!({}), InvalidArgument, "`sample` or `read`"),
+        (json!({"sample": {}}), InvalidArgument, "`seeds`"),
+        (json!({&long: 1}), InvalidArgument, "unknown field"),
+        (sample(json!({"fan_out": [1]})), InvalidArgument, "fan_out"),
+        (sample(json!({"fanout": [-2]})), InvalidArgument, "use -1"),
+        (
+            sample(json!({"fanout": vec![1; 257]})),
+            ResourceExhausted,
+            "257 hops",
+        ),
+        (
+            sample(json!({"fanout": [i64::MAX.to_string()], "replace": true})),
+            ResourceExhausted,
+            "--max-batch-edges",
+        ),
+        (
+            sample(json!({"draw_version": 2})),
+            InvalidArgument,
+            "upgrade",
+        ),
+        (sample(json!({"seeds": {"ids": [3, 4]}})), OutOfRange, "[4]"),
+        (
+            sample(json!({"seeds": {"ids": [-1, 1u64 << 32]}})),
+            OutOfRange,
+            "[-1, 4294967296]",
+        ),
+        (
+            sample(json!({"seeds": {"ids": many}})),
+            OutOfRange,
+            "10000 in all, starting [4, 5,",
+        ),
+        (
+            sample(json!({"seeds": {"ids": [0.5]}})),
+            InvalidArgument,
+            "request.proto",
+        ),
+        (
+            sample(json!({"seeds": {"ids": [0], "all": true}})),
+            InvalidArgument,
+            "only one",
+        ),
+        (
+            sample(json!({"seeds": {"split": "x"}})),
+            NotFound,
+            r#"["node/odd"]"#,
+        ),
+        (
+            sample(json!({"seeds": {"node_type": "user"}})),
+            NotFound,
+            r#"["node"]"#,
+        ),
+        (
+            sample(json!({"seeds": {"all": true, "batch_size": 2}, "batch_index": 2})),
+            OutOfRange,
+            "2 batches",
+        ),
+        (
+            sample(json!({"node_columns": {"names": ["z"]}})),
+            NotFound,
+            r#""z"; choose from ["node/x""#,
+        ),
+        (
+            sample(json!({"node_columns": {"names": [long]}})),
+            NotFound,
+            "column",
+        ),
+        (
+            sample(json!({"edge_columns": {"names": ["x"]}})),
+            NotFound,
+            "node/to/node/w",
+        ),
+        (
+            sample(json!({"edge_fanouts": {"a/b/c": {}}})),
+            NotFound,
+            "node/to/node",
+        ),
+        (json!({"graph": "../g", "read": {}}), NotFound, r#"["g"]"#),
+        (
+            json!({"digests": {"node/x": "0"}, "read": {}}),
+            FailedPrecondition,
+            "node/x",
+        ),
+        (json!({"read": {}}), InvalidArgument, "`node_column`"),
+        (
+            json!({"read": {"node_column": "x", "ids": [4]}}),
+            OutOfRange,
+            "below 4",
+        ),
+        (
+            json!({"read": {"edge_column": "w", "ids": [3]}}),
+            OutOfRange,
+            "below 3",
+        ),
+        (
+            json!({"read": {"split": "odd", "range": {"stop": 3}}}),
+            OutOfRange,
+            "end by 2",
+        ),
+        (
+            json!({"read": {"edge_index": "", "range": {"start": 2, "stop": 1}}}),
+            OutOfRange,
+            "ascend",
+        ),
+    ];
+    for (request, code, cause) in cases {
+        let status = served.get(&request).unwrap_err();
+        assert!(
+            status.code() == code && status.message().contains(cause),
+            "wanted {cause}: {status}"
+        );
+        let mut headers = http::HeaderMap::new();
+        status.add_header(&mut headers).unwrap();
+        assert!(headers["grpc-message"].len() < 1_000);
+    }
+    assert_eq!(
+        served
+            .get(&sample(json!({})))
+            .unwrap()
+            .get::<u32>("node/n_id"),
+        [0, 3]
+    );
+}
+
+#[test]
+fn the_edge_limit_counts_all_hops_and_is_exact() {
+    let mut graph = star(10);
+    graph.edge_types[0].undirected = true;
+    let settings = hopfeed::pipeline::Settings {
+        max_batch_edges: 19,
+        ..Default::default()
+    };
+    let served = Served::store(graph.to_store(1).unwrap(), settings);
+    assert!(served.get(&sample(json!({"fanout": [9, 1, 1]}))).is_ok());
+    assert!(
+        served
+            .get(&sample(json!({"fanout": [19], "replace": true})))
+            .is_ok()
+    );
+    let status = served
+        .get(&sample(json!({"fanout": [-1, -1]})))
+        .unwrap_err();
+    assert!(status.message().contains("20 edges by hop 2"), "{status}");
+}
+
+#[test]
+fn mangled_tickets_never_make_the_server_fail() {
+    let served = Served::graph(&star(20));
+    let seeds = json!({"all": true, "batch_size": 4, "shuffle": true});
+    let originals = [
+        sample(json!({"seeds": seeds, "batch_index": 3, "replace": true, "fanout": [3, -1]})),
+        json!({"read": {"edge_column": "w", "range": {"start": 1, "stop": 19}}}),
+    ];
+    let (random, mut accepted) = (&mut Random::new(0), 0);
+    for case in 0..3_000 {
+        let mut ticket = originals[case % 2].to_string().into_bytes();
+        let at = random.below(ticket.len() as u64) as usize;
+        let byte = random.choose(b"0123456789-e.,:\"[]{}\\\0\xff");
+        match random.below(3) {
+            0 => ticket[at] = byte,
+            1 => ticket.insert(at, byte),
+            _ => drop(ticket.remove(at)),
+        }
+        match served.get_raw(ticket) {
+            Ok(_) => accepted += 1,
+            Err(status) => assert!(
+                [Code::InvalidArgument, Code::NotFound, Code::OutOfRange].contains(&status.code()),
+                "{status}"
+            ),
+        }
+    }
+    assert!(accepted > 20, "{accepted}");
+}

@@ -1,0 +1,146 @@
+//! A real server on a free port, and a stock Flight client that puts its replies together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_flight::Ticket;
+use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
+use arrow_flight::error::FlightError;
+use arrow_flight::flight_service_client::FlightServiceClient;
+use futures::TryStreamExt;
+use hopfeed::build::Graph;
+use hopfeed::flight::{Catalog, proto};
+use hopfeed::pipeline::Settings;
+use hopfeed::server::Server;
+use hopfeed::store::Store;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+use tonic::Status;
+use tonic::transport::Channel;
+
+/// Dropping it stops the server.
+pub struct Served {
+    pub client: FlightServiceClient<Channel>,
+    pub runtime: Runtime,
+    uri: String,
+}
+
+/// Tensors are keyed by `TYPE/NAME`.
+#[derive(Debug, Default, PartialEq)]
+pub struct Received {
+    pub header: proto::Header,
+    pub tensors: BTreeMap<String, (Vec<u64>, Vec<u8>)>,
+}
+
+impl Received {
+    pub fn get<T: bytemuck::Pod>(&self, name: &str) -> Vec<T> {
+        let values = self.tensors[name].1.chunks_exact(size_of::<T>());
+        values.map(bytemuck::pod_read_unaligned).collect()
+    }
+
+    pub fn shape(&self, name: &str) -> &[u64] {
+        &self.tensors[name].0
+    }
+}
+
+pub fn settings(threads: usize, chunk_bytes: usize) -> Settings {
+    Settings {
+        threads: threads.try_into().unwrap(),
+        chunk_bytes,
+        ..Settings::default()
+    }
+}
+
+impl Served {
+    pub fn graph(graph: &Graph) -> Self {
+        Self::store(graph.to_store(1).unwrap(), Settings::default())
+    }
+
+    pub fn store(store: Store, settings: Settings) -> Self {
+        Self::catalog(Catalog([("g".into(), Arc::new(store))].into()), settings)
+    }
+
+    pub fn catalog(catalog: Catalog, settings: Settings) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let server = runtime
+            .block_on(Server::bind("127.0.0.1:0", catalog, settings))
+            .unwrap();
+        let uri = format!("http://{}", server.address());
+        runtime.spawn(server.run(std::future::pending()));
+        let client = connect(&runtime, &uri);
+        Self {
+            client,
+            runtime,
+            uri,
+        }
+    }
+
+    /// A client with a TCP connection of its own.
+    pub fn another_client(&self) -> FlightServiceClient<Channel> {
+        connect(&self.runtime, &self.uri)
+    }
+
+    pub fn get(&self, request: &Value) -> Result<Received, Status> {
+        self.get_raw(request.to_string().into_bytes())
+    }
+
+    pub fn get_raw(&self, ticket: Vec<u8>) -> Result<Received, Status> {
+        self.runtime.block_on(receive(self.client.clone(), ticket))
+    }
+}
+
+fn connect(runtime: &Runtime, uri: &str) -> FlightServiceClient<Channel> {
+    let endpoint = Channel::from_shared(uri.to_owned()).unwrap();
+    let channel = runtime.block_on(endpoint.connect()).unwrap();
+    FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX)
+}
+
+/// Also asserts what the protocol promises about a stream that ends well.
+pub async fn receive(
+    mut client: FlightServiceClient<Channel>,
+    ticket: Vec<u8>,
+) -> Result<Received, Status> {
+    let stream = client.do_get(Ticket::new(ticket)).await?.into_inner();
+    let mut messages = FlightDataDecoder::new(stream.map_err(FlightError::from));
+    let (mut received, mut has_ended) = (Received::default(), false);
+    let mut names = Vec::new();
+    while let Some(message) = messages.try_next().await.map_err(Status::from)? {
+        let DecodedPayload::RecordBatch(batch) = &message.payload else {
+            continue;
+        };
+        let chunk: proto::Chunk = serde_json::from_slice(&message.inner.app_metadata).unwrap();
+        assert!(!has_ended && chunk.header.is_some() == names.is_empty());
+        has_ended = chunk.footer.is_some();
+        if let Some(header) = chunk.header {
+            assert_eq!(header.shapes.len(), batch.num_columns());
+            for (field, shape) in batch.schema().fields().iter().zip(&header.shapes) {
+                let about = field.metadata();
+                let owner = about.get("node_type").or(about.get("edge_type")).unwrap();
+                let name = format!("{owner}/{}", about.get("name").unwrap());
+                (received.tensors).insert(name.clone(), (shape.dims.clone(), Vec::new()));
+                names.push(name);
+            }
+            received.header = header;
+        }
+        for (index, column) in batch.columns().iter().enumerate() {
+            let values = column.as_list::<i32>().values().to_data();
+            let width = values.data_type().primitive_width().unwrap();
+            let (shape, bytes) = received.tensors.get_mut(&names[index]).unwrap();
+            match chunk
+                .pieces
+                .iter()
+                .find(|piece| piece.tensor as usize == index)
+            {
+                Some(piece) => assert_eq!(piece.offset as usize * width, bytes.len()),
+                None => assert!(values.is_empty()),
+            }
+            bytes.extend_from_slice(&values.buffers()[0][..values.len() * width]);
+            if has_ended {
+                assert_eq!(bytes.len(), shape.iter().product::<u64>() as usize * width);
+            }
+        }
+    }
+    assert!(has_ended, "the status is OK, but there was no footer");
+    Ok(received)
+}
