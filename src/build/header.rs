@@ -100,12 +100,13 @@ fn has_header(table: &Table, hints: &Hints) -> Result<bool, BuildError> {
     if ids.iter().any(|id| is_number(id)) {
         return Ok(false);
     }
+    // Only the ids tell: in another column, text above numbers may be a missing value.
     let names_numbers = |column: usize| {
         let top = table.cell(0, column);
         !top.is_empty() && top.parse::<f64>().is_err() && tops_numbers(column)
     };
     let is_usual = |(role, _): &(Role, _)| table.row(0).any(|cell| role.is_usual(cell));
-    if hints.roles.iter().all(is_usual) || (0..table.width()).any(names_numbers) {
+    if hints.roles.iter().all(is_usual) || id_columns.into_iter().any(names_numbers) {
         return Ok(true);
     }
     let flag = hints.header_flag;

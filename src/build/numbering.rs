@@ -140,7 +140,7 @@ impl<'a> Numbering<'a> {
                     Id::Text(text) if !is_number(text) => {
                         first_word.get_or_insert((ids, row, text));
                     }
-                    Id::Text(text) if text.contains('.') => {
+                    Id::Text(text) if text.contains('.') || text.to_lowercase().contains("e+") => {
                         let problem = format!(
                             "the id {text:?} looks like a float; write integers, or pass \
                              --text-ids to take ids as they are spelled"

@@ -67,7 +67,11 @@ impl Table {
                 .get(start..reader.position().byte() as usize)
                 .unwrap_or_default();
             let line = lines.up_to(content, start);
-            let cells: Vec<&str> = (record.iter().map(str::trim))
+            if record.iter().any(|cell| swallows_lines(raw, cell)) {
+                let problem = "a quote opens here and swallows the lines after it; close it";
+                return Err(table.error_at(line, problem.into()));
+            }
+            let cells: Vec<&str> = (record.iter().map(unpadded))
                 .filter(|cell| delimiter != b' ' || !cell.is_empty())
                 .collect();
             if !cells.iter().all(|cell| cell.is_empty()) {
@@ -79,9 +83,6 @@ impl Table {
     }
 
     fn push_row(&mut self, raw: &str, cells: &[&str], line: u64) -> Result<(), String> {
-        if raw.contains(['\n', '\r']) && raw.matches('"').count() % 2 == 1 {
-            return Err("a quote opens here and swallows the lines after it; close it".into());
-        }
         if raw.starts_with(COMMENT_MARKS) {
             if self.width == 0 && cells.len() > 1 || cells.len() == self.width {
                 return Err(format!(
@@ -177,9 +178,13 @@ impl Table {
     pub fn column(&self, name: &str) -> Result<usize, BuildError> {
         let (name, names) = (name.trim(), self.names.as_deref().unwrap_or_default());
         let mut named = (0..names.len()).filter(|&column| names[column] == name);
+        // Where names are numbers, a number is always a name.
+        let has_positions = names.iter().all(|name| name.parse::<usize>().is_err());
         let problem = match (named.next(), named.next(), name.parse()) {
             (Some(column), None, _) => return Ok(column),
-            (None, _, Ok(position)) if position < self.width => return Ok(position),
+            (None, _, Ok(position)) if position < self.width && has_positions => {
+                return Ok(position);
+            }
             (Some(_), Some(_), _) => format!("several columns are named {name:?}; give a position"),
             _ if names.is_empty() => format!(
                 "no column {name:?}; without a header, give a position from 0 to below {}",
@@ -194,11 +199,22 @@ impl Table {
     }
 }
 
-/// `#tag` may be an id, but `# note` and `%%Banner` are not.
-fn is_clearly_comment(line: &str) -> bool {
-    line.strip_prefix(COMMENT_MARKS).is_some_and(|rest| {
-        (rest.chars().next()).is_none_or(|next| next.is_whitespace() || "#%".contains(next))
-    })
+/// `#tag` and `##ing` may be ids, but `# note` and `####` are not.
+fn is_clearly_comment(text: &str) -> bool {
+    let rest = text.trim_start_matches(COMMENT_MARKS);
+    rest.len() < text.len() && (rest.is_empty() || rest.starts_with([' ', '\n', '\r']))
+}
+
+/// A cell may span lines only if it is quoted properly. The parser also lets a stray quote do it.
+fn swallows_lines(raw: &str, cell: &str) -> bool {
+    cell.contains(['\n', '\r']) && !raw.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
+}
+
+/// The parser takes a quote for text when a space comes before it, as in `"a", "b"`.
+fn unpadded(cell: &str) -> &str {
+    let trimmed = cell.trim();
+    let inner = (trimmed.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
+    (inner.filter(|_| !cell.starts_with('"'))).map_or(trimmed, str::trim)
 }
 
 /// The first row decides. The comma comes late, because files that use another may hold commas.

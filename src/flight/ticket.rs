@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::catalog::{self, Catalog, Columns, OwnedColumn};
 use super::error::{Examples, RequestError};
 use super::proto::{self, read_request::What, request::Kind};
-use crate::pipeline::{Job, Output, Selection};
+use crate::pipeline::{Job, Output, RowList, Selection};
 use crate::sample::{DRAW_VERSION, EdgeRecipe, Epoch, Fanout, MAX_SEEDS, Recipe, SeedList};
 use crate::store::Store;
 
@@ -198,9 +198,8 @@ fn plan_read(
         Some(What::NodeColumn(name)) => {
             let OwnedColumn { owner, column, .. } = Columns::of_nodes(store).only(name)?;
             let rows = rows(request, column.rows.count())?;
-            let numbers = rows.into_iter().map(|row| row as u32).collect();
             let output = Output::NodeColumn(owner, column.clone());
-            (output, Selection::Nodes(numbers))
+            (output, Selection::Nodes(rows))
         }
         Some(What::Split(name)) => {
             let OwnedColumn { owner, column, .. } = Columns::splits(store).only(name)?;
@@ -224,12 +223,14 @@ fn plan_read(
     Ok((vec![output], selection))
 }
 
-fn rows(request: &proto::ReadRequest, count: u64) -> Result<Vec<u64>, RequestError> {
+fn rows(request: &proto::ReadRequest, count: u64) -> Result<RowList, RequestError> {
     let remedy = "read them in several calls";
     let Some(proto::Range { start, stop }) = request.range else {
         at_most("rows", request.ids.len() as u64, MAX_READ_ROWS, remedy)?;
         all_below("rows", &request.ids, count)?;
-        return Ok(request.ids.iter().map(|&row| row as u64).collect());
+        return Ok(RowList::Listed(
+            request.ids.iter().map(|&row| row as u64).collect(),
+        ));
     };
     if !request.ids.is_empty() {
         return Err(RequestError::invalid("give `ids` or `range`, not both"));
@@ -242,7 +243,7 @@ fn rows(request: &proto::ReadRequest, count: u64) -> Result<Vec<u64>, RequestErr
         });
     }
     at_most("rows", stop - start, MAX_READ_ROWS, remedy)?;
-    Ok((start..stop).collect())
+    Ok(RowList::Range(start..stop))
 }
 
 pub(super) fn node_numbers(

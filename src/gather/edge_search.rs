@@ -12,6 +12,8 @@ use rayon::prelude::*;
 
 use crate::store::{Edge, EdgeType};
 
+const NODES_PER_ROUND: u32 = 1 << 14;
+
 /// One entry for each row asked for.
 #[derive(Debug)]
 pub struct FoundEdges {
@@ -73,15 +75,20 @@ fn scan<T: Send>(
     select: impl Fn(u32, u64, Edge) -> Option<T> + Sync,
 ) -> Vec<T> {
     let (adjacency, select) = (&edges.adjacency, &select);
-    (0..adjacency.num_targets())
-        .into_par_iter()
-        .take_any_while(|_| !cancelled.load(Ordering::Relaxed))
-        .flat_map_iter(|target| {
+    let (count, mut selected) = (adjacency.num_targets(), Vec::new());
+    // Workers take up other streams' chunks only when they run dry, which they do between rounds.
+    for first in (0..count).step_by(NODES_PER_ROUND as usize) {
+        if cancelled.load(Ordering::Relaxed) {
+            break;
+        }
+        let round = first..first.saturating_add(NODES_PER_ROUND).min(count);
+        selected.par_extend(round.into_par_iter().flat_map_iter(|target| {
             (adjacency.span(target).first..)
                 .zip(adjacency.in_edges(target))
                 .filter_map(move |(position, edge)| select(target, position, edge))
-        })
-        .collect()
+        }));
+    }
+    selected
 }
 
 /// Sorted keys, with a table of equal-width buckets that makes a search about one step.

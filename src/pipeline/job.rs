@@ -36,11 +36,27 @@ pub enum Selection {
         places: Range<u64>,
         recipe: Recipe,
     },
-    Nodes(Vec<u32>),
+    Nodes(RowList),
     /// These places in the column's split.
-    Split(Arc<Column>, Vec<u64>),
+    Split(Arc<Column>, RowList),
     /// These rows of an edge type's `edge_index`.
-    Edges(usize, Vec<u64>),
+    Edges(usize, RowList),
+}
+
+/// A range is spelled out only once its job has a turn, since that may take a hundred megabytes.
+#[derive(Debug)]
+pub enum RowList {
+    Listed(Vec<u64>),
+    Range(Range<u64>),
+}
+
+impl RowList {
+    fn map<T, List: FromIterator<T>>(self, convert: impl Fn(u64) -> T) -> List {
+        match self {
+            Self::Listed(rows) => rows.into_iter().map(convert).collect(),
+            Self::Range(rows) => rows.map(convert).collect(),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -90,13 +106,16 @@ impl Job {
                     edges_per_hop.push(sampled.per_hop);
                 }
             }
-            Selection::Nodes(numbers) => nodes.resize(store.node_types.len(), numbers.into()),
+            Selection::Nodes(rows) => {
+                nodes.resize(store.node_types.len(), rows.map(|row| row as u32))
+            }
             Selection::Split(column, places) => {
                 let split = column.split().unwrap_or_default();
-                let numbers = places.iter().map(|&place| split[place as usize]).collect();
+                let numbers = places.map(|place| split[place as usize]);
                 nodes.resize(store.node_types.len(), numbers);
             }
             Selection::Edges(edge_type, rows) => {
+                let rows: Vec<u64> = rows.map(|row| row);
                 let found = read_edges(store, edge_type, &rows, cancelled)?;
                 edges.resize(store.edge_types.len(), found);
             }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
 
-pub use job::{Job, Output, Reply, Selection};
+pub use job::{Job, Output, Reply, RowList, Selection};
 
 use crate::gather::{BufferPool, Cutter, Piece};
 use crate::sample::{SampleError, Sampler};
