@@ -4,6 +4,7 @@ Usage: `contestant.py pyg|dgl|graphbolt GRAPH_FOLDER` or `contestant.py hopfeed 
 trial as a line of JSON, runs it, and answers with a line of JSON. Between trials it is idle.
 """
 
+import gc
 import json
 import sys
 import time
@@ -142,7 +143,9 @@ def main() -> None:
         for count in (trial["warm_up"], trial["batches"]):
             assert sum(1 for _ in islice(stream, count)) == count, "the epoch is too short"
             marks.append(time.perf_counter())
+        # DGL's iterators are in cycles, and keep their workers until they are collected.
         del stream
+        gc.collect()
         answer = {
             "ms": 1e3 * (marks[1] - marks[0]) / trial["batches"],
             "peak_mb_above_imports": memory_mb("VmHWM") - after_imports,

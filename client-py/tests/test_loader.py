@@ -236,6 +236,7 @@ def test_arguments_of_an_in_process_loader_are_accepted(data):
         ({"input_nodes": [0.0, 1.0]}, ValueError, "float64"),
         ({"input_nodes": [[0], [1]]}, ValueError, "flat"),
         ({"input_nodes": [True, False]}, ValueError, "one boolean a node"),
+        ({"input_nodes": np.arange(500) % 2}, ValueError, r"\.bool\(\)"),
         ({"input_nodes": "train"}, KeyError, "data.train_mask"),
         ({"node_columns": ["z"]}, KeyError, r"\['z'\].*\['x',"),
         ({"edge_columns": ["x"]}, KeyError, "edge_attr"),

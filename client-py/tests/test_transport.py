@@ -44,8 +44,9 @@ def test_kept_batches_and_views_keep_their_values(wide_server, wide_graph):
 
 
 def test_buffers_are_reused_even_while_other_tensors_are_kept(wide_server):
-    loader = wide_loader(wide_server.connect(), input_nodes=range(6000), prefetch=2)
-    kept = [(batch.x.ctypes.data, batch.y) for batch in loader]
+    data = wide_server.connect()
+    loaders = [wide_loader(data, prefetch=2) for _ in range(5)]
+    kept = [(batch.x.ctypes.data, batch.y) for loader in loaders for batch in loader]
     addresses = {address for address, _ in kept}
     assert len(addresses) <= 5
     assert all(address % 64 == 0 for address in addresses)
@@ -152,9 +153,9 @@ def test_a_slow_link_that_makes_progress_has_no_deadline(wide_server, wide_graph
 
 def test_a_paused_server_is_an_error_by_the_deadline_and_the_epoch_can_go_on(wide_server):
     expected = contents(wide_loader(wide_server.connect()))
-    batches = iter(wide_loader(wide_server.connect(timeout=1), prefetch=0))
+    batches = iter(wide_loader(wide_server.connect(), timeout=2, prefetch=0))
     wide_server.process.send_signal(signal.SIGSTOP)
-    with pytest.raises(hopfeed.DeadlineError, match="nothing for 1 seconds"):
+    with pytest.raises(hopfeed.DeadlineError, match="nothing for 2 seconds"):
         next(batches)
     with pytest.raises(TimeoutError):
         wide_server.connect(timeout=0.3)

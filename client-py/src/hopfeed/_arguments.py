@@ -17,7 +17,6 @@ _ACCEPTED = frozenset(
         "pin_memory",
         "pin_memory_device",
         "prefetch_factor",
-        "timeout",
         "worker_init_fn",
     }
 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._data import Local, RemoteData
+from ._data import Local, RemoteData, joined_by
 from ._errors import ArgumentError, NotFoundError
 from ._formats import Format, checked_device, from_numpy, is_tensor, to_numpy
 from ._graph import Column
@@ -33,16 +33,10 @@ class Batch(SimpleNamespace):
         return self
 
 
-def _owner(value: Column | Local) -> str | None:
-    if isinstance(value, Local):
-        return value.joined_by
-    return {"node_column": "n_id", "edge_column": "e_id"}.get(value.kind)
-
-
 def _chosen(
     data: RemoteData, ids: str, names: Sequence[str] | None, argument: str
 ) -> dict[str, Column | Local]:
-    known = {name: value for name, value in data._values.items() if _owner(value) == ids}
+    known = {name: value for name, value in data._values.items() if joined_by(value) == ids}
     if names is None:
         return known
     if isinstance(names, str):

@@ -65,6 +65,8 @@ class Connection:
         # Stops the server, where this process started it.
         self.stop_server: Callable[[], object] | None = None
         self._idle: deque[flight.FlightClient] = deque(maxlen=_MOST_IDLE_CHANNELS)
+        # Shared, so that the loaders of a script's other splits hold no memory while they rest.
+        self.batch_pool = BufferPool(most_idle=0)
         self._is_closed = False
         _keep_freed_chunks()
 
@@ -77,6 +79,7 @@ class Connection:
     def close(self) -> None:
         self._is_closed = True
         self._idle.clear()
+        self.batch_pool = BufferPool(most_idle=0)
         if self.stop_server:
             self.stop_server()
 
@@ -89,7 +92,11 @@ class Connection:
         return self._call(act).result()
 
     def stream(
-        self, request: dict[str, Any], pool: BufferPool, finish: Callable[[Reply], T]
+        self,
+        request: dict[str, Any],
+        pool: BufferPool,
+        finish: Callable[[Reply], T],
+        timeout: float = 0,
     ) -> Call[T]:
         """Starts a DoGet. `finish` runs on the call's thread."""
 
@@ -108,12 +115,12 @@ class Connection:
                     progress.interrupt_with(None)
             return finish(reply)
 
-        return self._call(get)
+        return self._call(get, timeout)
 
-    def _call(self, work: Callable[[Progress], T]) -> Call[T]:
+    def _call(self, work: Callable[[Progress], T], timeout: float = 0) -> Call[T]:
         if self._is_closed:
             raise UnavailableError(f"the connection to {self.uri} is closed; connect again")
-        return Call(work, self.uri, self.timeout)
+        return Call(work, self.uri, timeout or self.timeout)
 
     @contextmanager
     def _channel(self) -> Iterator[flight.FlightClient]:

@@ -25,6 +25,12 @@ class Local:
     joined_by: Literal["n_id", "e_id"] | None
 
 
+def joined_by(value: Column | Local) -> str | None:
+    if isinstance(value, Local):
+        return value.joined_by
+    return {"node_column": "n_id", "edge_column": "e_id"}.get(value.kind)
+
+
 class _Splits(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name == "val":
@@ -108,6 +114,8 @@ class RemoteData:
     @property
     def num_classes(self) -> int:
         """The largest label in `y` plus one, or the width of `y` where it has several columns."""
+        if "num_classes" in self:
+            return int(self["num_classes"])
         labels = self._values.get("y")
         if labels is None or self._width("y") > 1:
             return self._width("y")
@@ -187,8 +195,39 @@ class RemoteData:
     def __contains__(self, name: str) -> bool:
         return name in self._values
 
+    def items(self, *names: str) -> list[tuple[str, Any]]:
+        return [(name, self[name]) for name in names or self.keys() if name in self]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self.items())
+
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        return ((name, self[name]) for name in self.keys())
+        return iter(self.items())
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def size(self, dim: int | None = None) -> int | tuple[int, int]:
+        return (self.num_nodes, self.num_nodes) if dim is None else self.num_nodes
+
+    def is_node_attr(self, name: str) -> bool:
+        return joined_by(self._values[name]) == "n_id"
+
+    def is_edge_attr(self, name: str) -> bool:
+        return joined_by(self._values[name]) == "e_id"
+
+    @property
+    def stores(self) -> list[Self]:
+        """What PyG's transforms walk through."""
+        return [self]
+
+    node_stores = edge_stores = stores
+
+    def contiguous(self, *names: str) -> Self:
+        """Does nothing, like `pin_memory` and `share_memory_`: the columns are on the server."""
+        return self
+
+    pin_memory = share_memory_ = contiguous
 
     def __getitem__(self, name: str | tuple[str, ...]) -> Any:
         if isinstance(name, str) and name in self:
@@ -207,7 +246,10 @@ class RemoteData:
             return self[name]
         if name in _OPTIONAL:
             return None
-        raise AttributeError(f"the graph has no {name!r}; its columns are {self.keys()}")
+        raise AttributeError(
+            f"the graph has no {name!r}; its columns are {self.keys()}, and work on the whole "
+            "graph belongs in PyG, before hopfeed.build"
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("num_nodes", "num_edges") and value == getattr(self, name):
@@ -227,20 +269,24 @@ class RemoteData:
         else:
             value = value[:] if column else value
             self._values[name] = Local(value, self._joined_by(name, value))
+            if stored := self._graph.columns.get(name):
+                stored.forget()
 
     __setitem__ = __setattr__
 
     def _joined_by(self, name: str, value: Any) -> Literal["n_id", "e_id"] | None:
         shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
         graph, rows = self._graph, next(iter(shape), None)
-        # With as many nodes as edges, the stored column decides, and then PyG's rule.
-        stored = graph.columns.get(name)
-        is_of_edges = stored.kind == "edge_column" if stored else "edge" in name
-        if rows == graph.num_edge_ids and (is_of_edges or rows != graph.num_nodes):
+        is_of_nodes, is_of_edges = rows == graph.num_nodes, rows == graph.num_edge_ids
+        if stored := graph.columns.get(name):
+            is_of_nodes &= stored.kind == "node_column"
+            is_of_edges &= stored.kind == "edge_column"
+        # With as many nodes as edges, PyG goes by the name.
+        if is_of_edges and ("edge" in name or not is_of_nodes):
             return "e_id"
-        if rows == graph.num_nodes:
+        if is_of_nodes:
             return "n_id"
-        if rows == graph.num_edges:
+        if rows == graph.num_edges != graph.num_edge_ids:
             raise ArgumentError(
                 f"both directions of an edge share an id in this store, so {name!r} needs one row "
                 f"for each of its {graph.num_edge_ids} ids: assign value[:{graph.num_edge_ids}]"

@@ -17,6 +17,8 @@ Kind = Literal["node_column", "edge_column", "edge_index", "split"]
 # Rows in one call. A range is cheap to send, and each read of edges costs the server a scan.
 _LISTED_ROWS = 1 << 20
 _RANGE_ROWS = 1 << 23
+# A column up to this size that is indexed again is fetched whole: it is probably read in a loop.
+_SMALL_BYTES = 16 << 20
 
 
 class Graph:
@@ -84,6 +86,7 @@ class Column:
     split: "Column | None" = None
     num_classes: int | None = None
     _whole: NDArray[Any] | None = field(default=None, repr=False)
+    _was_read: bool = field(default=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_whole": None}
@@ -106,10 +109,23 @@ class Column:
     def whole(self) -> NDArray[Any]:
         """A new copy of all rows, which are fetched only once."""
         if self._whole is None:
-            self._whole = self.take(range(self.num_rows))
+            self._whole = self._fetch(range(self.num_rows))
         return self._whole.copy()
 
+    def forget(self) -> None:
+        self._whole = None
+
     def take(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        size = math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
+        is_small = size <= min(_SMALL_BYTES, self.graph.fetch_limit)
+        if self._whole is None and self._was_read and is_small:
+            self._whole = self._fetch(range(self.num_rows))
+        self._was_read = True
+        if isinstance(rows, range) and (rows.step != 1 or self._whole is not None):
+            rows = np.arange(rows.start, rows.stop, rows.step)
+        return self._fetch(rows) if self._whole is None else self._whole.take(rows, self.row_axis)
+
+    def _fetch(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
         shape = list(self.shape)
         shape[self.row_axis] = len(rows)
         dtype = numpy_dtype(self.dtype)
@@ -118,10 +134,6 @@ class Column:
                 f"these rows of {self.name!r} are {size:,} bytes, over the fetch_limit of "
                 f"{self.graph.fetch_limit:,}; index fewer rows, or connect with a higher limit"
             )
-        if isinstance(rows, range) and (rows.step != 1 or self._whole is not None):
-            rows = np.arange(rows.start, rows.stop, rows.step)
-        if self._whole is not None:
-            return self._whole.take(rows, self.row_axis)
         step = _RANGE_ROWS if isinstance(rows, range) else _LISTED_ROWS
         parts = [self._read(rows[start : start + step]) for start in range(0, len(rows), step)]
         if not parts:

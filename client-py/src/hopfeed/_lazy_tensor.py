@@ -31,6 +31,14 @@ _METADATA = {
     torch.is_floating_point,
     torch.numel,
 }
+_IDENTITIES = {torch.Tensor.contiguous, torch.Tensor.data.__get__}  # type: ignore[attr-defined]
+_CASTS: dict[Any, torch.dtype] = {
+    torch.Tensor.bool: torch.bool,
+    torch.Tensor.long: torch.int64,
+    torch.Tensor.half: torch.float16,
+    torch.Tensor.float: torch.float32,
+}
+_ROW_READS = {torch.index_select, torch.Tensor.index_select}
 
 
 class LazyTensor(torch.Tensor):
@@ -82,6 +90,14 @@ class LazyTensor(torch.Tensor):
         if func in _METADATA:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **(kwargs or {}))
+        if args and isinstance(column := args[0], LazyTensor):
+            if getattr(func, "__name__", "") in ("__set__", "requires_grad_"):
+                refuse_edit(column._column)
+            # As in torch, these give the tensor itself: `data.x = data.x.float()` stays lazy.
+            if func in _IDENTITIES or _CASTS.get(func) == column.dtype:
+                return column
+            if func in _ROW_READS and args[1:2] == (column._column.row_axis,) and len(args) == 3:
+                return column[(slice(None),) * args[1] + (args[2],)]
         return _on_copies(func, args, kwargs)
 
     @classmethod

@@ -13,7 +13,6 @@ from ._data import RemoteData
 from ._errors import ArgumentError, GraphChangedError
 from ._formats import Format, choose_format
 from ._permutation import DRAW_VERSION
-from ._pool import BufferPool
 from ._prefetch import Prefetcher
 from ._reply import Reply
 from ._seeds import epoch_order, parse_seeds
@@ -42,6 +41,7 @@ class NeighborLoader:
             generator (numpy's, for numpy batches) at the first iteration.
         device: Where batches are delivered; by default as set by `data.to`.
         prefetch: Batches to have ready or on their way, besides the trainer's own.
+        timeout: Seconds without progress after which a batch fails; 0 for the connection's.
         node_columns: The node columns to deliver; by default all. Likewise `edge_columns`.
         edge_ids: Whether to deliver `e_id`.
         format: ``"pyg"``, ``"torch"`` or ``"numpy"``; by default the connection's.
@@ -65,6 +65,7 @@ class NeighborLoader:
         seed: int | None = None,
         device: Any = None,
         prefetch: int = 3,
+        timeout: float = 0,
         node_columns: Sequence[str] | None = None,
         edge_columns: Sequence[str] | None = None,
         edge_ids: bool = True,
@@ -88,8 +89,9 @@ class NeighborLoader:
         self._prefetch = whole_number("prefetch", prefetch, 0, 10)
         self._format = choose_format(format or data._format)
         self._contents = (node_columns, edge_columns, bool(edge_ids), self._format, device)
-        # The trainer holds its last batch while it is handed the next.
-        self._pool = BufferPool(most_idle=self._prefetch + 2)
+        if not timeout >= 0:
+            raise ArgumentError(f"timeout is a number of seconds, not {timeout!r}")
+        self._timeout = timeout
         self._position = _Position(epoch=0)
         self._maker()
 
@@ -203,16 +205,21 @@ class NeighborLoader:
             "draw_version": DRAW_VERSION,
         }
 
+        connection = self.data._graph.connection
+        # The trainer holds its last batch while it is handed the next.
+        connection.batch_pool.keep_at_least(self._prefetch + 2)
+
         def start(index: int) -> Call[Received]:
             places = range(index * size, min((index + 1) * size, seeds.count))
             own: dict[str, Any] = {"batch_index": index}
             if seeds.ids is not None:
                 own["seeds"] = {"ids": seeds.ids[order(places)].tolist()}
             input_id = order(places) if seeds.input_id_is_position else None
-            return self.data._graph.connection.stream(
+            return connection.stream(
                 request | {"sample": sample | own},
-                self._pool,
+                connection.batch_pool,
                 lambda reply: (reply, maker.convert(reply, input_id)),
+                self._timeout,
             )
 
         return start

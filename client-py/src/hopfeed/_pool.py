@@ -36,8 +36,9 @@ class BufferPool:
         self._most_idle = most_idle
         self._idle: dict[str, deque[NDArray[np.uint8]]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, (self._most_idle,)
+    def keep_at_least(self, most_idle: int) -> None:
+        if most_idle > self._most_idle:
+            self._most_idle, self._idle = most_idle, {}
 
     def empty(self, tensor: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -66,6 +66,11 @@ def parse_seeds(graph: Graph, input_nodes: Any) -> Seeds:
             )
         ids = np.flatnonzero(given)
         return Seeds(len(ids), input_id_is_position=False, ids=ids)
+    if given.shape == (graph.num_nodes,) and given.size > 2 and np.isin(given, (0, 1)).all():
+        raise ArgumentError(
+            f"input_nodes has a 0 or 1 for each node, but as {given.dtype}, so it would be a list "
+            "of the nodes 0 and 1; for a mask use .bool(), or build with --dtype NAME=bool"
+        )
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise ArgumentError(
             f"input_nodes is {given.dtype} of shape {list(given.shape)}; give a mask or a flat "
