@@ -8,8 +8,10 @@ mod error;
 mod folder;
 mod header;
 mod inputs;
+mod limits;
 mod npy;
 mod numbering;
+mod partition;
 mod table;
 mod write;
 
@@ -18,7 +20,7 @@ pub use demo::demo_graph;
 pub use error::BuildError;
 pub use folder::Folder;
 pub use inputs::{EdgeLayout, Inputs};
-pub use write::MAX_PARTITIONS;
+pub use limits::MAX_PARTITIONS;
 
 #[derive(Clone, Debug, Default)]
 pub struct Graph {

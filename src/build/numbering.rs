@@ -120,7 +120,14 @@ impl<'a> Numbering<'a> {
                 return Err(ids.error(row, problem));
             }
         }
-        let by_number = (0..ids.len()).map(|row| ids.get(row)).collect();
+        let by_number: Vec<Id> = (0..ids.len()).map(|row| ids.get(row)).collect();
+        let mut words = (0..ids.len()).filter(|&row| !is_number(table.cell(row, column)));
+        if let (Some(row), None, 2..) = (words.next(), words.next(), count) {
+            let id = table.cell(row, column);
+            let doubt =
+                format!("only the id {id:?} is text; if it is a total or a note, remove it");
+            tracing::warn!("{}", ids.error(row, doubt));
+        }
         let known_as = format!("in the node table {:?}; add it there", table.path);
         Ok(Self::listing(count, by_number, numbers, known_as))
     }

@@ -1,6 +1,6 @@
-//! Cuts a graph into partitions, and turns it into files and the manifest that lists them.
+//! Turns a graph into files, and the manifest that lists them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use memmap2::{Mmap, MmapMut};
 use rayon::prelude::*;
@@ -11,24 +11,9 @@ use crate::store::manifest::{
     ColumnEntry, EdgeTypeEntry, FORMAT_VERSION, FileEntry, Manifest, NodeTypeEntry,
     OriginalIdsEntry,
 };
-use crate::store::{MAX_NAME_BYTES, MAX_ROW_BYTES, Store, digest, is_valid_name};
+use crate::store::{Store, digest};
 
-/// Every file of every partition is a mapping, and Linux allows a process 65,530 by default.
-pub const MAX_PARTITIONS: usize = 1024;
 pub(super) const EXTENSION: &str = "hop";
-
-/// What a batch carries besides its columns.
-const RESERVED_NAMES: [&str; 9] = [
-    "n_id",
-    "e_id",
-    "edge_index",
-    "input_id",
-    "batch",
-    "batch_size",
-    "num_nodes",
-    "num_sampled_nodes",
-    "num_sampled_edges",
-];
 
 type Save<'a> = dyn FnMut(&str, &[u8]) -> Result<(), BuildError> + 'a;
 
@@ -76,74 +61,6 @@ impl Graph {
             node_types,
             edge_types,
         })
-    }
-
-    fn check(&self, partitions: usize) -> Result<(), BuildError> {
-        let require = |holds: bool, problem: String| match holds {
-            true => Ok(()),
-            false => Err(BuildError::invalid(problem)),
-        };
-        require(
-            (1..=MAX_PARTITIONS).contains(&partitions),
-            format!("a store has 1 to {MAX_PARTITIONS} partitions, not {partitions}"),
-        )?;
-        let of_nodes = self.node_types.iter().map(|nodes| &nodes.columns);
-        let of_edges = self.edge_types.iter().map(|edges| &edges.columns);
-        let is_plain = self.node_types.len() == 1 && self.edge_types.len() == 1;
-        let mut taken = HashSet::new();
-        for columns in of_nodes.chain(of_edges) {
-            // A plain graph's batch has node and edge columns side by side.
-            if !is_plain {
-                taken.clear();
-            }
-            for (name, array) in columns {
-                require(
-                    is_valid_name(name),
-                    format!("{name:?} is no column name; use 1 to {MAX_NAME_BYTES} bytes and no /"),
-                )?;
-                require(
-                    !RESERVED_NAMES.contains(&name.as_str()) && taken.insert(name),
-                    format!("a batch has something called {name:?} already; rename the column"),
-                )?;
-                require(
-                    array.row_bytes() <= MAX_ROW_BYTES,
-                    format!("a row of {name:?} is over the limit of {MAX_ROW_BYTES} bytes"),
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Cuts a node type so that its columns and in-edges weigh the same in each partition.
-    fn balanced_bounds(&self, node_type: usize, sorted: &[Csc], partitions: usize) -> Vec<u64> {
-        let width = |columns: &[(String, Array)]| -> u128 {
-            (columns.iter().map(|(_, array)| array.row_bytes() as u128)).sum()
-        };
-        let nodes = &self.node_types[node_type];
-        let bytes_before = |node: u64| {
-            let incoming = (self.edge_types.iter().zip(sorted))
-                .filter(|(edges, _)| edges.target_type == node_type)
-                .map(|(edges, csc)| {
-                    let edge_bytes = csc.record_bytes() as u128 + width(&edges.columns);
-                    u128::from(csc.offsets[node as usize]) * edge_bytes
-                });
-            u128::from(node) * (8 + width(&nodes.columns)) + incoming.sum::<u128>()
-        };
-        let total = bytes_before(nodes.count.into());
-        let bound = |partition: usize| {
-            let share = total * partition as u128 / partitions as u128;
-            let (mut low, mut high) = (0, u64::from(nodes.count));
-            while low < high {
-                let middle = low.midpoint(high);
-                if bytes_before(middle) < share {
-                    low = middle + 1;
-                } else {
-                    high = middle;
-                }
-            }
-            low
-        };
-        (0..=partitions).map(bound).collect()
     }
 }
 

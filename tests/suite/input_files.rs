@@ -120,6 +120,18 @@ fn undirected_edges_share_an_id_and_a_loop_is_not_doubled() {
 }
 
 #[test]
+fn a_lone_text_id_in_the_node_table_is_pointed_out() {
+    let workspace = Workspace::with(&[("e.csv", b"1,2\n"), ("n.csv", b"id\n1\n2\nTotal\n")]);
+    let printed = workspace
+        .run("build g --edges e.csv --nodes n.csv")
+        .unwrap();
+    assert!(
+        printed.contains("line 4: only the id \"Total\""),
+        "{printed}"
+    );
+}
+
+#[test]
 fn columns_and_splits_come_from_the_table() {
     let nodes = "id,a,b,c,label,seen,split\n5,1,2.5,-inf,3,True,train\n4,4,.5,1e3,0,false,Valid\n";
     let columns = "--node-column x=a..c --node-column y=label --node-column s=seen";

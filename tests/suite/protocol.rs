@@ -141,6 +141,13 @@ fn digests_do_not_depend_on_partitions() {
 }
 
 #[test]
+fn partitions_are_balanced_by_bytes_not_by_nodes() {
+    // Node 0 has every edge, 16,000 bytes of the 37,021; each node's own share is 21.
+    let store = star(1_000).to_store(2).unwrap();
+    assert_eq!(store.manifest.node_types[0].bounds, [0, 120, 1_001]);
+}
+
+#[test]
 fn several_graphs_are_listed_and_chosen_by_name() {
     let stores = [("a", 5), ("b", 7)]
         .map(|(name, count)| (name.into(), Arc::new(ring(count).to_store(1).unwrap())));
