@@ -6,7 +6,7 @@ use super::table::Table;
 use super::{Array, BuildError};
 use crate::store::Dtype;
 
-/// From here on float32 no longer holds every whole number.
+/// float32 holds every whole number up to this, and only some above it.
 const FLOAT32_EXACT: f64 = (1 << 24) as f64;
 
 /// One column gives the shape `[rows]`, several give `[rows, columns]`.

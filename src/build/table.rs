@@ -113,7 +113,7 @@ impl Table {
         Ok(())
     }
 
-    /// From here on, the first row names the columns and is no longer a row.
+    /// Makes the first row the columns' names. Row 0 is then the one below it.
     pub fn take_header(&mut self) {
         if self.num_rows() > 0 {
             self.names = Some(self.row(0).map(str::to_owned).collect());

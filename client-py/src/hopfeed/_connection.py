@@ -73,9 +73,6 @@ class Connection:
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.uri, self.timeout)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Connection":
-        return self
-
     def close(self) -> None:
         self._is_closed = True
         self._idle.clear()

@@ -212,9 +212,11 @@ class NeighborLoader:
         def start(index: int) -> Call[Received]:
             places = range(index * size, min((index + 1) * size, seeds.count))
             own: dict[str, Any] = {"batch_index": index}
+            needs_positions = seeds.ids is not None or seeds.input_id_is_position
+            positions = order(places) if needs_positions else None
             if seeds.ids is not None:
-                own["seeds"] = {"ids": seeds.ids[order(places)].tolist()}
-            input_id = order(places) if seeds.input_id_is_position else None
+                own["seeds"] = {"ids": seeds.ids[positions].tolist()}
+            input_id = positions if seeds.input_id_is_position else None
             return connection.stream(
                 request | {"sample": sample | own},
                 connection.batch_pool,
