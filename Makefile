@@ -1,4 +1,4 @@
-# `demo` and `test` need Rust, make and Python 3.11 or newer. `test-peers` and `bench` also need
+# `demo` and `test` need Rust, make and Python 3.11 or newer. `test-peers` and `bench*` also need
 # micromamba, because the peers' compiled samplers are on conda-forge.
 
 PYTHON ?= python3
@@ -8,7 +8,7 @@ PEERS ?= .cache/peers
 RUFF_ON := --config client-py/pyproject.toml client-py benches
 PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
 
-.PHONY: demo test lint format test-peers bench lock
+.PHONY: demo test lint format test-peers bench bench-build lock
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -39,6 +39,11 @@ test-peers: $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	cargo build --locked --release
 	$(BIN)/python benches/run.py --data .cache/bench --peers $(PEERS) --chart docs/benchmark.svg
+
+# Keeps 27 GB of generated input, and needs room beside it to build a billion edges.
+bench-build: .venv/ready $(PEERS)/pyg/ready
+	cargo build --locked --release
+	$(BIN)/python benches/build.py --data .cache/bench --peers $(PEERS)
 
 # Needs uv.
 lock:

@@ -1,9 +1,11 @@
-"""The processes that a benchmark drives: contestants, servers and the in-process bench."""
+"""The processes that a benchmark drives: builds, contestants, servers and the in-process bench."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +14,49 @@ from typing import Any
 
 BENCHES = Path(__file__).parent
 BINARY = BENCHES.parent / "target/release/hopfeed"
+
+POLL_SECONDS = 0.01
+
+
+def memory_bytes(pid: int, field: str) -> int:
+    """Zero once the process has ended."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
+
+
+def shaped_graph_flags(shape: str, folder: Path) -> list[str]:
+    """The flags that build one of `make_graph.py`'s graphs, which is written if need be."""
+    if not (folder / "train.npy").exists():
+        subprocess.run([sys.executable, BENCHES / "make_graph.py", shape, folder], check=True)
+    flags = [f"--edges={folder / 'edge_index.npy'}", f"--split=train={folder / 'train.npy'}"]
+    return flags + [f"--node-column={name}={folder / name}.npy" for name in ("x", "y")]
+
+
+def measured_build(store: Path, flags: list[str]) -> dict[str, float]:
+    """Disk use is the fall in free space, so it counts whatever else writes to that disk."""
+    free_before = least_free = shutil.disk_usage(store.parent).free
+    heap = resident = 0
+    started = time.perf_counter()
+    with subprocess.Popen([BINARY, "build", store, *flags], stdout=sys.stderr) as process:
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            heap = max(heap, memory_bytes(process.pid, "RssAnon"))
+            # Not ru_maxrss, which starts at the size of the parent.
+            resident = max(resident, memory_bytes(process.pid, "VmHWM"))
+            least_free = min(least_free, shutil.disk_usage(store.parent).free)
+            time.sleep(POLL_SECONDS)
+        wall_seconds = time.perf_counter() - started
+        _, status, usage = ended
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return {
+        "wall_seconds": wall_seconds,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "system_seconds": usage.ru_stime,
+        "peak_heap_bytes": heap,
+        "peak_rss_bytes": resident,
+        "peak_disk_bytes": free_before - least_free,
+    }
 
 
 class Contestant:

@@ -18,13 +18,15 @@ from statistics import median
 from typing import Any
 
 from processes import (
-    BENCHES,
     BINARY,
+    POLL_SECONDS,
     Contestant,
     contestant,
     in_process,
     in_process_program,
+    memory_bytes,
     server,
+    shaped_graph_flags,
 )
 from report import draw_chart, tables
 
@@ -37,11 +39,8 @@ TRAINERS = 4
 
 def prepare(shape: str, folder: Path) -> Path:
     """The store is built anew, so that it is of today's format and in the page cache."""
-    if not (folder / "train.npy").exists():
-        subprocess.run([sys.executable, BENCHES / "make_graph.py", shape, folder], check=True)
-    columns = ["--node-column=x=x.npy", "--node-column=y=y.npy", "--split=train=train.npy"]
-    command: list[str | Path] = [BINARY, "build", "store", "--overwrite", "--edges=edge_index.npy"]
-    subprocess.run(command + columns, cwd=folder, check=True, stdout=sys.stderr)
+    flags = ["--overwrite", *shaped_graph_flags(shape, folder)]
+    subprocess.run([BINARY, "build", folder / "store", *flags], check=True, stdout=sys.stderr)
     return folder / "store"
 
 
@@ -84,11 +83,6 @@ def seconds_to_first_batch(store: Path, trainer: Contestant) -> float:
         return time.perf_counter() - started
 
 
-def anonymous_mb(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) * 1024 / 1e6
-
-
 def footprint(store: Path, peers: Path) -> dict[str, float]:
     with ExitStack() as stack:
         uri, pid = stack.enter_context(server(store))
@@ -99,8 +93,8 @@ def footprint(store: Path, peers: Path) -> dict[str, float]:
         with ThreadPoolExecutor() as pool:
             answers = [pool.submit(trainer.receive) for trainer in trainers]
             while not all(answer.done() for answer in answers):
-                heap = max(heap, anonymous_mb(pid))
-                time.sleep(0.01)
+                heap = max(heap, memory_bytes(pid, "RssAnon") / 1e6)
+                time.sleep(POLL_SECONDS)
         return {
             "server_heap_mb": heap,
             "trainer_mb": max(answer.result()["peak_mb_above_imports"] for answer in answers),
