@@ -1,9 +1,15 @@
 //! A small synthetic graph in which a node's class shows faintly in its own features and clearly
 //! in its neighbours', so a model that uses the edges does far better than one that does not.
 
-use super::{Array, Edges, Graph, Nodes, PLAIN_NODE_TYPE, PLAIN_RELATION};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use npyz::WriterBuilder;
+
+use super::spec::{ColumnSpec, EdgeSpec, Files, NodeSpec, PLAIN_EDGES, PLAIN_NODES, Spec};
+use super::{BuildError, Options, Result};
 use crate::sample::{Key, Purpose};
-use crate::store::Dtype;
+use crate::store::Store;
 
 const NODES: u64 = 20_000;
 const PAIRS: u64 = 120_000;
@@ -13,13 +19,42 @@ const PERCENT_WITHIN_CLASS: u64 = 80;
 /// The size of a class's mark on each feature, against noise of variance one.
 const SIGNAL: f32 = 0.2;
 
+/// The store is built in a temporary folder, whose files live on in their mappings.
+pub fn demo_store() -> Result<Store> {
+    let folder = tempfile::tempdir().map_err(BuildError::writing(&std::env::temp_dir()))?;
+    let spec = write_inputs(folder.path())?;
+    let store = folder.path().join("store");
+    let quiet = tracing::subscriber::NoSubscriber::new();
+    tracing::subscriber::with_default(quiet, || super::build(&spec, &store, &Options::default()))?;
+    Ok(Store::open(&store)?)
+}
+
+fn save<T: npyz::AutoSerialize>(
+    path: &Path,
+    shape: &[u64],
+    values: impl Iterator<Item = T>,
+) -> Result<ColumnSpec> {
+    let write = || {
+        let file = std::io::BufWriter::new(std::fs::File::create(path)?);
+        let mut array = npyz::WriteOptions::new()
+            .default_dtype()
+            .shape(shape)
+            .writer(file)
+            .begin_nd()?;
+        array.extend(values)?;
+        array.finish()
+    };
+    write().map_err(BuildError::writing(path))?;
+    Ok(ColumnSpec::of_file(path))
+}
+
 /// The same graph on every machine: it is made with integers and exactly rounded arithmetic.
-pub fn demo_graph() -> Graph {
+fn write_inputs(folder: &Path) -> Result<Spec> {
     let [edge_key, centre_key, noise_key, split_key] =
         [0, 1, 2, 3].map(|part| Key::new(Purpose::Demo).with(part));
     let class = |node: u64| node % CLASSES;
 
-    let (sources, targets) = (0..PAIRS)
+    let pairs: BTreeSet<[u32; 2]> = (0..PAIRS)
         .map(|pair| {
             let draw = |index: u64, bound: u64| edge_key.with(pair).with(index).below(bound);
             // The smaller of two draws skews the degrees, as in real graphs.
@@ -28,52 +63,51 @@ pub fn demo_graph() -> Graph {
                 ..PERCENT_WITHIN_CLASS => draw(3, NODES / CLASSES) * CLASSES + class(source),
                 _ => draw(3, NODES),
             };
-            (source.min(target) as u32, source.max(target) as u32)
-        })
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .unzip();
-
-    let features: Vec<f32> = (0..NODES * FEATURES)
-        .map(|cell| {
-            let centre = centre_key
-                .with(class(cell / FEATURES))
-                .with(cell % FEATURES);
-            SIGNAL * roughly_normal(centre) + roughly_normal(noise_key.with(cell))
+            [source.min(target) as u32, source.max(target) as u32]
         })
         .collect();
-    let labels: Vec<u64> = (0..NODES).map(class).collect();
-    let mask = |tenths: std::ops::Range<u64>| {
-        let members: Vec<bool> = (0..NODES)
-            .map(|node| tenths.contains(&split_key.with(node).below(10)))
-            .collect();
-        Array::new(Dtype::Bool, &[NODES], &members)
-    };
-    let columns = [
-        (
-            "x",
-            Array::new(Dtype::Float32, &[NODES, FEATURES], &features),
-        ),
-        ("y", Array::new(Dtype::Int64, &[NODES], &labels)),
-        ("train_mask", mask(0..6)),
-        ("val_mask", mask(6..8)),
-        ("test_mask", mask(8..10)),
-    ];
-    Graph {
-        node_types: vec![Nodes {
-            name: PLAIN_NODE_TYPE.into(),
-            count: NODES as u32,
-            columns: columns.map(|(name, array)| (name.into(), array)).into(),
-            original_ids: None,
-        }],
-        edge_types: vec![Edges {
-            relation: PLAIN_RELATION.into(),
-            sources,
-            targets,
-            undirected: true,
-            ..Edges::default()
-        }],
+    let edges = folder.join("edges");
+    save(
+        &edges,
+        &[pairs.len() as u64, 2],
+        pairs.into_iter().flatten(),
+    )?;
+
+    let features = (0..NODES * FEATURES).map(|cell| {
+        let centre = centre_key
+            .with(class(cell / FEATURES))
+            .with(cell % FEATURES);
+        SIGNAL * roughly_normal(centre) + roughly_normal(noise_key.with(cell))
+    });
+    let labels = (0..NODES).map(|node| class(node) as i64);
+    let mut nodes = NodeSpec::default();
+    nodes.columns.insert(
+        "x".into(),
+        save(&folder.join("x"), &[NODES, FEATURES], features)?,
+    );
+    nodes
+        .columns
+        .insert("y".into(), save(&folder.join("y"), &[NODES], labels)?);
+    for (name, tenths) in [
+        ("train_mask", 0..6),
+        ("val_mask", 6..8),
+        ("test_mask", 8..10),
+    ] {
+        let members = (0..NODES).map(|node| tenths.contains(&split_key.with(node).below(10)));
+        nodes
+            .columns
+            .insert(name.into(), save(&folder.join(name), &[NODES], members)?);
     }
+    let edges = EdgeSpec {
+        file: Some(Files::One(edges)),
+        undirected: true,
+        ..EdgeSpec::default()
+    };
+    Ok(Spec {
+        nodes: [(PLAIN_NODES.into(), nodes)].into(),
+        edges: [(PLAIN_EDGES.into(), edges)].into(),
+        ..Spec::default()
+    })
 }
 
 /// Three uniform draws from -1 to 1 add up to a bell of variance one.

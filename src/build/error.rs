@@ -3,7 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use bytesize::Display;
+
 use crate::store::StoreError;
+
+pub(super) type Result<T> = std::result::Result<T, BuildError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
@@ -16,7 +20,7 @@ pub enum BuildError {
     #[error("{path:?}: {problem}")]
     File { path: PathBuf, problem: String },
 
-    /// `place` is a line of a text file or an index of an array.
+    /// `place` is a line of a text file, or an index of any other.
     #[error("{path:?}, {place}: {problem}")]
     Row {
         path: PathBuf,
@@ -31,10 +35,27 @@ pub enum BuildError {
     Exists { folder: PathBuf },
 
     #[error("{folder:?} is not a store and holds {entry:?}; build into a new or empty folder")]
-    Foreign { folder: PathBuf, entry: PathBuf },
+    Foreign { folder: PathBuf, entry: String },
 
     #[error("another build is writing to {folder:?}; wait for it to end")]
     Busy { folder: PathBuf },
+
+    #[error(
+        "the build needs about {needed} in {folder:?}, where {free} are free; make room, move the \
+         scratch files with --scratch, or pass --skip-disk-check"
+    )]
+    NoSpace {
+        folder: PathBuf,
+        needed: Display,
+        free: Display,
+    },
+
+    #[error("the build's scratch files were changed or removed while it ran; run it again")]
+    ScratchLost,
+
+    /// Never reported: the failure of the earlier task is.
+    #[error("an earlier task failed")]
+    Abandoned,
 
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -44,6 +65,14 @@ impl BuildError {
     pub(super) fn file(path: &Path, problem: impl Into<String>) -> Self {
         Self::File {
             path: path.to_owned(),
+            problem: problem.into(),
+        }
+    }
+
+    pub(super) fn line(path: &Path, line: u64, problem: impl Into<String>) -> Self {
+        Self::Row {
+            path: path.to_owned(),
+            place: format!("line {line}"),
             problem: problem.into(),
         }
     }
@@ -66,5 +95,13 @@ impl BuildError {
             path: path.to_owned(),
             cause,
         }
+    }
+}
+
+/// A user's text for a message: escaped, and cut if it is long.
+pub(super) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
     }
 }

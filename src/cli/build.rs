@@ -1,43 +1,25 @@
 //! `hopfeed build`.
 
-use std::fmt::Display;
-use std::path::PathBuf;
-use std::str::FromStr;
+use std::path::{Path, PathBuf};
 
-use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use super::Outcome;
+use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
+use crate::build::spec::{ColumnSpec, EdgeLayout, PLAIN_EDGES, PLAIN_NODES, SelfLoops, Spec};
+use crate::build::{self, MAX_PARTITIONS, Options};
 
-use super::{Outcome, graph_name, info};
-use crate::build::{EdgeLayout, Folder, Inputs, MAX_PARTITIONS};
-use crate::flight::describe;
-use crate::store::{Dtype, Store};
-
-/// Build a store from .npy files and delimited text
+/// Build a store from Parquet, Arrow, text, .npy or Matrix Market files, in bounded memory
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "A SOURCE is a .npy file, or columns of the table by name or by position \
-                        from 0: `label`, `f1,f2` or `f1..f64`."
-)]
+#[command(after_help = SOURCE_HELP)]
+#[command(group = clap::ArgGroup::new("input").args(["edges", "spec", "from"]).required(true))]
 pub struct Build {
     /// The folder to write
     store: PathBuf,
-    /// A table with a row for each edge, or a .npy array of shape [2, E] or [E, 2]
+    /// A TOML file that describes any number of node and edge types
     #[arg(long, value_name = "FILE")]
-    edges: PathBuf,
-    /// A table with a row for each node
-    #[arg(long, value_name = "FILE")]
-    nodes: Option<PathBuf>,
-    /// A column with a row for each node, such as x=features.npy or y=label
-    #[arg(long, value_name = "NAME=SOURCE", value_parser = named::<String>)]
-    node_column: Vec<(String, String)>,
-    /// A column with a row for each edge
-    #[arg(long, value_name = "NAME=SOURCE", value_parser = named::<String>)]
-    edge_column: Vec<(String, String)>,
-    /// A column of the node table that says train, val or test; or NAME=ids.npy for NAME_mask
-    #[arg(long, value_name = "SOURCE")]
-    split: Vec<String>,
-    /// Also store each edge in reverse, under the same id
-    #[arg(long)]
-    undirected: bool,
+    spec: Option<PathBuf>,
+    /// An OGB folder or a GraphBolt OnDiskDataset; --split chooses among its splits or tasks
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["nodes", "node_column", "edge_column", "edge_split", "reading"])]
+    from: Option<PathBuf>,
     /// How many ranges of nodes to cut the store into; batches do not depend on it
     #[arg(long, value_name = "N", default_value_t = 1,
           value_parser = clap::value_parser!(u16).range(1..=MAX_PARTITIONS as i64))]
@@ -45,71 +27,127 @@ pub struct Build {
     /// Replace the store that the folder holds
     #[arg(long)]
     overwrite: bool,
+    #[command(flatten)]
+    tables: Tables,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    changes: Changes,
+    #[command(flatten)]
+    resources: Resources,
+}
 
-    /// The type of a column read from text [default: int64, bool or float32]
-    #[arg(long, value_name = "NAME=DTYPE", value_parser = named::<Dtype>)]
-    dtype: Vec<(String, Dtype)>,
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Ids and times")]
+#[group(id = "reading", conflicts_with = "spec")]
+struct Reading {
     /// Ids are row numbers below this, whether or not they have edges
     #[arg(long, value_name = "N", conflicts_with = "nodes")]
     num_nodes: Option<u64>,
-    /// The column of --nodes with the ids [default: the first]
-    #[arg(long, value_name = "COLUMN", requires = "nodes")]
-    id_column: Option<String>,
     /// The column of --edges that messages come from [default: the first]
     #[arg(long, value_name = "COLUMN")]
     source_column: Option<String>,
     /// The column of --edges that messages go to [default: the second]
     #[arg(long, value_name = "COLUMN")]
     target_column: Option<String>,
-    /// Whether the first row of --edges is a header, where its cells do not tell
-    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new())]
-    edges_header: Option<bool>,
-    /// Whether the first row of --nodes is a header, where its cells do not tell
-    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), requires = "nodes")]
-    nodes_header: Option<bool>,
     /// Whether the edges of a .npy array are its columns or its rows, where its shape does not tell
-    #[arg(long, value_name = "LAYOUT", value_parser = layout_parser())]
+    #[arg(long, value_name = "LAYOUT")]
     edges_layout: Option<EdgeLayout>,
     /// Without --nodes, accept ids that look like floats, or that mix text and numbers
     #[arg(long)]
     text_ids: bool,
+    /// The edge column, or else the column of --edges, by which to order each node's in-edges
+    #[arg(long, value_name = "NAME")]
+    edge_time: Option<String>,
+    /// The same for nodes: in-edges are ordered by the time of their sources
+    #[arg(long, value_name = "NAME")]
+    node_time: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Changes to the edges of every type")]
+struct Changes {
+    /// Also store each edge in reverse, under the same id; between two types, as rev_RELATION
+    #[arg(long)]
+    undirected: bool,
+    /// Merge the edges that have the same source and target
+    #[arg(long)]
+    coalesce: bool,
+    /// Add or remove loops, within one node type
+    #[arg(long, value_name = "WHAT")]
+    self_loops: Option<SelfLoops>,
+    /// Drop and count the edges with an end that is no node
+    #[arg(long)]
+    drop_unknown: bool,
 }
 
 impl Build {
     pub fn run(self) -> Outcome {
-        let folder = Folder::claim(&self.store, self.overwrite)?;
-        let inputs = Inputs {
-            edges: self.edges,
-            edges_header: self.edges_header,
-            edges_layout: self.edges_layout,
-            source_column: self.source_column,
-            target_column: self.target_column,
-            undirected: self.undirected,
-            nodes: self.nodes,
-            nodes_header: self.nodes_header,
-            id_column: self.id_column,
-            num_nodes: self.num_nodes,
-            text_ids: self.text_ids,
-            node_columns: self.node_column,
-            edge_columns: self.edge_column,
-            splits: self.split,
-            dtypes: self.dtype,
+        let mut spec = match (&self.spec, &self.from) {
+            (Some(path), _) => Spec::read(path)?,
+            (_, Some(folder)) => self.imported(folder)?,
+            _ => self.plain()?,
         };
-        inputs.read()?.write(folder, self.partitions.into())?;
-        let store = Store::open(&self.store)?;
-        info::print(&describe(&graph_name(&self.store), &store))
+        self.changes.apply(&mut spec);
+        let options = Options {
+            partitions: self.partitions.into(),
+            ..self.resources.options(self.overwrite)
+        };
+        report(&self.store, || build::build(&spec, &self.store, &options))
+    }
+
+    fn imported(&self, folder: &Path) -> Outcome<Spec> {
+        if self.tables.split.len() > 1 {
+            return Err("with --from, --split names one of the folder's splits or tasks".into());
+        }
+        let mut spec = build::import(folder, self.tables.split.first().map(String::as_str))?;
+        if build::lists_one_direction(folder) && !self.changes.undirected {
+            tracing::warn!(
+                "OGB's own loader adds the reverse of each of these edges; --undirected does the same"
+            );
+        }
+        let nodes = spec.nodes.values_mut().map(|nodes| &mut nodes.columns);
+        self.tables
+            .refine(nodes.chain(spec.edges.values_mut().map(|edges| &mut edges.columns)))?;
+        Ok(spec)
+    }
+
+    fn plain(&self) -> Outcome<Spec> {
+        let ((mut nodes, mut edges), reading) = (self.tables.specs()?, &self.reading);
+        (nodes.count, nodes.text_ids) = (reading.num_nodes, reading.text_ids);
+        (nodes.time, edges.time) = (reading.node_time.clone(), reading.edge_time.clone());
+        edges.source = reading.source_column.as_deref().map(Into::into);
+        edges.target = reading.target_column.as_deref().map(Into::into);
+        edges.layout = reading.edges_layout;
+        for (columns, time) in [
+            (&mut nodes.columns, &nodes.time),
+            (&mut edges.columns, &edges.time),
+        ] {
+            if let Some(time) = time {
+                columns
+                    .entry(time.clone())
+                    .or_insert_with(|| ColumnSpec::of_source(time));
+            }
+        }
+        self.tables
+            .refine([&mut nodes.columns, &mut edges.columns].into_iter())?;
+        Ok(Spec {
+            nodes: [(PLAIN_NODES.into(), nodes)].into(),
+            edges: [(PLAIN_EDGES.into(), edges)].into(),
+            ..Spec::default()
+        })
     }
 }
 
-fn named<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
-    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-    let value = value.parse().map_err(|error: T::Err| error.to_string())?;
-    Ok((name.into(), value))
-}
-
-fn layout_parser() -> impl TypedValueParser<Value = EdgeLayout> {
-    PossibleValuesParser::new(["columns", "rows"]).map(|layout| match layout.as_str() {
-        "columns" => EdgeLayout::Columns,
-        _ => EdgeLayout::Rows,
-    })
+impl Changes {
+    fn apply(&self, spec: &mut Spec) {
+        for (name, edges) in &mut spec.edges {
+            let is_one_type = name.split('/').next() == name.rsplit('/').next();
+            edges.undirected |= self.undirected && is_one_type;
+            edges.reverse |= self.undirected && !is_one_type;
+            edges.coalesce |= self.coalesce;
+            edges.drop_unknown |= self.drop_unknown;
+            edges.self_loops = self.self_loops.filter(|_| is_one_type).or(edges.self_loops);
+        }
+    }
 }

@@ -1,10 +1,13 @@
 //! The command line, one file for each subcommand.
 
+mod add;
 mod build;
+mod build_flags;
 mod health;
 mod info;
 mod remote;
 mod serve;
+mod summary;
 mod verify;
 
 use std::io::{self, IsTerminal};
@@ -22,6 +25,7 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 #[command(name = "hopfeed", version)]
 enum Command {
     Build(Box<build::Build>),
+    Add(Box<add::Add>),
     Info(info::Info),
     Verify(verify::Verify),
     Serve(serve::Serve),
@@ -43,6 +47,7 @@ pub fn main() -> ExitCode {
 
     let outcome = match command {
         Command::Build(build) => build.run(),
+        Command::Add(add) => add.run(),
         Command::Info(info) => info.run(),
         Command::Verify(verify) => verify.run(),
         Command::Serve(serve) => serve.run(),

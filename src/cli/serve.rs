@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::{Outcome, graph_name};
-use crate::build::demo_graph;
+use crate::build::demo_store;
 use crate::flight::Catalog;
 use crate::pipeline::Settings;
 use crate::sample::MAX_EDGE_LIMIT;
@@ -77,7 +77,7 @@ impl Serve {
             graphs.push((graph_name(folder), Store::open(folder)?));
         }
         if self.demo {
-            graphs.push(("demo".into(), demo_graph().to_store(1)?));
+            graphs.push(("demo".into(), demo_store()?));
         }
         let mut catalog = Catalog::default();
         for (name, store) in graphs {

@@ -1,12 +1,12 @@
 //! The Flight actions: what a graph holds, and the translation of original ids.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::catalog::{self, Catalog};
 use super::error::{Examples, Quoted, RequestError};
 use super::{proto, ticket, to_json};
-use crate::store::{Column, Store};
+use crate::store::Store;
+use crate::store::manifest::ColumnEntry;
 
 /// The name and the description of each action.
 pub(super) const ACTIONS: [(&str, &str); 3] = [
@@ -59,14 +59,17 @@ fn lookup(ids: &[String], number: impl Fn(&str) -> Option<u32>) -> Result<Vec<i6
 
 /// What `hopfeed info` prints and the action "describe" answers.
 pub fn describe(name: &str, store: &Store) -> proto::GraphInfo {
-    let columns = |columns: &[Arc<Column>]| {
-        let describe = |column: &Arc<Column>| proto::ColumnInfo {
+    let columns = |columns: &[ColumnEntry]| {
+        let describe = |column: &ColumnEntry| proto::ColumnInfo {
             name: column.name.clone(),
             dtype: column.dtype.to_string(),
             row_shape: column.row_shape.clone(),
             digest: column.digest.clone(),
-            split_size: column.split().map(|split| split.len() as u64),
+            split_size: column.split.as_ref().map(|split| split.bytes / 4),
             num_classes: column.num_classes,
+            class_names: column.class_names.clone(),
+            is_timestamp: column.is_timestamp,
+            num_unreached: column.num_unreached,
         };
         columns.iter().map(describe).collect()
     };
@@ -75,22 +78,28 @@ pub fn describe(name: &str, store: &Store) -> proto::GraphInfo {
         format_version: store.manifest.format_version,
         num_partitions: store.manifest.num_partitions as u32,
         bytes: store.bytes(),
-        node_types: (store.node_types.iter())
-            .map(|nodes| proto::NodeTypeInfo {
+        node_types: (store.node_types.iter().zip(&store.manifest.node_types))
+            .map(|(nodes, entry)| proto::NodeTypeInfo {
                 name: nodes.name.clone(),
                 num_nodes: nodes.count.into(),
                 digest: nodes.digest.clone(),
-                columns: columns(&nodes.columns),
+                columns: columns(&entry.columns),
+                time_column: entry.time.clone().unwrap_or_default(),
                 text_ids: nodes.original_ids.is_text(),
             })
             .collect(),
-        edge_types: (store.edge_types.iter())
-            .map(|edges| proto::EdgeTypeInfo {
+        edge_types: (store.edge_types.iter().zip(&store.manifest.edge_types))
+            .map(|(edges, entry)| proto::EdgeTypeInfo {
                 name: edges.name.clone(),
                 num_edges: edges.adjacency.num_edges(),
                 num_ids: edges.num_ids,
                 digest: edges.digest.clone(),
-                columns: columns(&edges.columns),
+                columns: columns(&entry.columns),
+                undirected: entry.undirected,
+                has_gaps: entry.has_gaps,
+                time_column: entry.time.clone().unwrap_or_default(),
+                degree_histogram: entry.degree_histogram.clone(),
+                max_degree: entry.max_degree,
             })
             .collect(),
     }

@@ -71,7 +71,9 @@ impl RequestError {
                 (Code::InvalidArgument, "INVALID_ARGUMENT")
             }
             Self::Unknown { .. } | Self::UnknownIds { .. } => (Code::NotFound, "NOT_FOUND"),
-            Self::OutOfRange { .. } => (Code::OutOfRange, "OUT_OF_RANGE"),
+            Self::OutOfRange { .. } | Self::Pipeline(Sample(SampleError::UnusedId { .. })) => {
+                (Code::OutOfRange, "OUT_OF_RANGE")
+            }
             Self::Changed { .. } => (Code::FailedPrecondition, "FAILED_PRECONDITION"),
             Self::TooMany { .. } | Self::Pipeline(Sample(SampleError::TooManyEdges { .. })) => {
                 (Code::ResourceExhausted, "RESOURCE_EXHAUSTED")

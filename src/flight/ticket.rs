@@ -191,7 +191,11 @@ fn plan_read(
     request: &proto::ReadRequest,
 ) -> Result<(Vec<Output>, Selection), RequestError> {
     let edge_rows = |edge_type: usize| {
-        let count = store.edge_types[edge_type].adjacency.num_edges();
+        let edges = &store.edge_types[edge_type];
+        let count = match edges.has_gaps && request.range.is_none() {
+            true => edges.num_ids,
+            false => edges.adjacency.num_edges(),
+        };
         rows(request, count).map(|rows| Selection::Edges(edge_type, rows))
     };
     let (output, selection) = match &request.what {

@@ -5,8 +5,10 @@
 //!
 //! Row `r` is the edge with id `r`. In an undirected type that is the direction whose source is
 //! not above its target, and the opposite directions follow after the last id, in order of id.
+//! Where ids have gaps, listed rows are still ids, and a range counts the edges in that order.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rayon::prelude::*;
 
@@ -22,9 +24,24 @@ pub struct FoundEdges {
     pub positions: Vec<u64>,
 }
 
-/// Every row must be below the number of edges. `None` if cancelled, or if the store lacks an id.
+/// `None` if cancelled, or if no edge has one of the ids.
 pub fn find_edges(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Option<FoundEdges> {
-    let keys = keys_of_rows(edges, rows, cancelled);
+    find_keys(edges, keys_of_rows(edges, rows, cancelled), cancelled)
+}
+
+/// The range must end by the number of edges.
+pub fn find_edge_range(
+    edges: &EdgeType,
+    rows: Range<u64>,
+    cancelled: &AtomicBool,
+) -> Option<FoundEdges> {
+    match edges.has_gaps {
+        true => find_keys(edges, keys_past_gaps(edges, rows, cancelled)?, cancelled),
+        false => find_edges(edges, &rows.collect::<Vec<_>>(), cancelled),
+    }
+}
+
+fn find_keys(edges: &EdgeType, keys: Vec<u64>, cancelled: &AtomicBool) -> Option<FoundEdges> {
     let wanted = KeySet::new(&keys);
     let mut hits = scan(edges, cancelled, |target, position, edge| {
         let opposite = edges.undirected && edge.source > target;
@@ -67,6 +84,42 @@ fn keys_of_rows(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Vec<u
         }
     };
     rows.iter().map(|&row| key_of(row)).collect()
+}
+
+/// One scan counts the edges in each block of ids, and a second lists those of the blocks in range.
+fn keys_past_gaps(edges: &EdgeType, rows: Range<u64>, cancelled: &AtomicBool) -> Option<Vec<u64>> {
+    const BLOCK: u64 = 1 << 14;
+    let place = |target: u32, edge: Edge| {
+        edge.id + edges.num_ids * u64::from(edges.undirected && edge.source > target)
+    };
+    let counts: Vec<AtomicU32> = (0..=2 * edges.num_ids / BLOCK)
+        .map(|_| AtomicU32::new(0))
+        .collect();
+    scan(edges, cancelled, |target, _, edge| {
+        counts
+            .get((place(target, edge) / BLOCK) as usize)?
+            .fetch_add(1, Ordering::Relaxed);
+        None::<()>
+    });
+    let (mut blocks, mut skipped, mut end) = (0..0, 0, 0);
+    for (block, count) in (1..).zip(counts) {
+        blocks.end = if end < rows.end { block } else { blocks.end };
+        end += u64::from(count.into_inner());
+        if end <= rows.start {
+            (blocks.start, skipped) = (block, end);
+        }
+    }
+    let mut places = scan(edges, cancelled, |target, _, edge| {
+        Some(place(target, edge)).filter(|place| blocks.contains(&(place / BLOCK)))
+    });
+    places.par_sort_unstable();
+    let wanted = places.get((rows.start - skipped) as usize..(rows.end - skipped) as usize)?;
+    Some(
+        (wanted
+            .iter()
+            .map(|place| key(place % edges.num_ids, *place >= edges.num_ids)))
+        .collect(),
+    )
 }
 
 fn scan<T: Send>(

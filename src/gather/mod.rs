@@ -14,7 +14,7 @@ use arrow_buffer::{Buffer, ScalarBuffer};
 
 pub use buffers::BufferPool;
 pub use chunks::{Cutter, Piece, Slice};
-pub use edge_search::{FoundEdges, find_edges};
+pub use edge_search::{FoundEdges, find_edge_range, find_edges};
 
 use crate::store::{Column, Dtype};
 

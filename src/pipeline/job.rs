@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_buffer::{Buffer, ScalarBuffer};
 
-use crate::gather::{Tensor, find_edges};
+use crate::gather::{Tensor, find_edge_range, find_edges};
 use crate::sample::{Epoch, Recipe, SampleError, Sampler};
 use crate::store::{Column, Dtype, Store};
 
@@ -115,7 +115,6 @@ impl Job {
                 nodes.resize(store.node_types.len(), numbers);
             }
             Selection::Edges(edge_type, rows) => {
-                let rows: Vec<u64> = rows.map(|row| row);
                 let found = read_edges(store, edge_type, &rows, cancelled)?;
                 edges.resize(store.edge_types.len(), found);
             }
@@ -134,11 +133,15 @@ impl Job {
 fn read_edges(
     store: &Store,
     edge_type: usize,
-    rows: &[u64],
+    rows: &RowList,
     cancelled: &AtomicBool,
 ) -> Result<Edges, SampleError> {
     let edge_type = &store.edge_types[edge_type];
-    match find_edges(edge_type, rows, cancelled) {
+    let found = match rows {
+        RowList::Listed(rows) => find_edges(edge_type, rows, cancelled),
+        RowList::Range(rows) => find_edge_range(edge_type, rows.clone(), cancelled),
+    };
+    match found {
         Some(found) => Ok(Edges {
             sources: found.sources.into(),
             targets: found.targets.into(),
@@ -146,6 +149,11 @@ fn read_edges(
             positions: found.positions.into(),
         }),
         None if cancelled.load(Ordering::Relaxed) => Err(SampleError::Cancelled),
+        None if edge_type.has_gaps && matches!(rows, RowList::Listed(_)) => {
+            Err(SampleError::UnusedId {
+                edge_type: edge_type.name.clone(),
+            })
+        }
         None => Err(SampleError::Damaged {
             edge_type: edge_type.name.clone(),
         }),

@@ -12,6 +12,7 @@ pub enum Purpose {
     Shuffle = 1,
     Neighbours = 2,
     Demo = 3,
+    Split = 4,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! The in-edges of one edge type, in compressed sparse columns.
 //!
-//! An edge's **position** counts through all edges by (target, source, id), across partitions.
-//! Its source and id lie side by side, so a drawn edge costs one cache miss rather than two.
+//! An edge's **position** counts through all edges by (target, time if any, source, id), across
+//! partitions. Its source and id lie side by side, so a drawn edge costs one cache miss, not two.
 
 use memmap2::Mmap;
 

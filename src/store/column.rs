@@ -16,7 +16,6 @@ pub struct Column {
     pub dtype: Dtype,
     pub row_shape: Vec<u64>,
     pub digest: String,
-    pub num_classes: Option<u64>,
     pub rows: Rows,
     split: Option<Mmap>,
 }
@@ -46,7 +45,6 @@ impl Column {
             dtype: entry.dtype,
             row_shape: entry.row_shape.clone(),
             digest: entry.digest.clone(),
-            num_classes: entry.num_classes,
             rows: Rows::open(&entry.parts, bounds, row_bytes, open)?,
             split,
         })

@@ -7,14 +7,26 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::Dtype;
+use super::manifest::NodeTypeEntry;
 
 pub fn checksum(bytes: &[u8]) -> String {
-    format!("{:032x}", xxh3_128(bytes))
+    in_hex(xxh3_128(bytes))
+}
+
+pub fn in_hex(hash: u128) -> String {
+    format!("{hash:032x}")
 }
 
 /// Covers the count of nodes and their original ids.
-pub(super) fn of_node_type(count: u32, id_checksums: &[&str]) -> String {
-    checksum(format!("nodes {count} {}", id_checksums.join(" ")).as_bytes())
+pub(super) fn of_node_type(count: u32, entry: &NodeTypeEntry) -> String {
+    let ids = match &entry.original_ids {
+        None => entry.first_id.to_string(),
+        Some(ids) => {
+            let offsets = ids.offsets.as_ref().map_or("", |file| &file.checksum);
+            format!("{:?} {} {offsets}", ids.kind, ids.keys.checksum).to_lowercase()
+        }
+    };
+    checksum(format!("nodes {count} {}", ids.trim_end()).as_bytes())
 }
 
 /// A node owns its row of a node column, and the rows of its in-edges in an edge column.
@@ -28,7 +40,7 @@ pub fn of_edge_type(num_ids: u64, undirected: bool, sum: u128) -> String {
     checksum(format!("edges {num_ids} {undirected} {sum:032x}").as_bytes())
 }
 
-pub fn sum_over_nodes<'a>(count: u32, owned: impl Fn(u32) -> &'a [u8] + Sync) -> u128 {
+pub(super) fn sum_over_nodes<'a>(count: u32, owned: impl Fn(u32) -> &'a [u8] + Sync) -> u128 {
     (0..count)
         .into_par_iter()
         .map(|node| xxh3_128_with_seed(owned(node), node.into()))

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// Named as in numpy and torch. Values are little-endian, and a `Bool` is one byte, 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dtype {
     Bool,
@@ -33,6 +33,11 @@ impl Dtype {
             Self::Int32 | Self::Uint32 | Self::Float32 => 4,
             Self::Int64 | Self::Uint64 | Self::Float64 => 8,
         }
+    }
+
+    pub fn is_float(self) -> bool {
+        use Dtype::{Bfloat16, Float16, Float32, Float64};
+        matches!(self, Float16 | Bfloat16 | Float32 | Float64)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dtype, StoreError};
+use super::{Dtype, IdKind, StoreError};
 
 pub const MANIFEST_FILE: &str = "manifest.json";
 /// The newest format that this release reads, and the one that it writes.
@@ -25,9 +25,14 @@ pub struct NodeTypeEntry {
     /// Partition `p` holds the nodes `bounds[p]..bounds[p + 1]`.
     pub bounds: Vec<u64>,
     pub columns: Vec<ColumnEntry>,
-    /// Absent where a node's id is its number.
+    /// Absent where a node's id is its number plus `first_id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original_ids: Option<OriginalIdsEntry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_id: i64,
+    /// The column of times, which orders the edges from these nodes unless they have their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +45,18 @@ pub struct EdgeTypeEntry {
     /// Every edge but a loop is stored in both directions, under one id.
     pub undirected: bool,
     pub num_ids: u64,
+    /// Some ids have no edge, because it was dropped or merged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_gaps: bool,
     pub id_dtype: Dtype,
+    /// The column of times, which orders each node's in-edges.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
+    /// Entry `b` counts the targets whose in-degree has `b` bits: 0, 1, 2 to 3, 4 to 7 and so on.
+    #[serde(default)]
+    pub degree_histogram: Vec<u64>,
+    #[serde(default)]
+    pub max_degree: u64,
     pub digest: String,
     /// For each partition: where each node's in-edges start, and the end of the last, as `u64`.
     pub offsets: Vec<FileEntry>,
@@ -59,19 +75,28 @@ pub struct ColumnEntry {
     /// For a node column of one boolean a row: the ascending `u32` numbers of the true rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<FileEntry>,
+    /// With `split`: how many of its nodes have no in-edge of any type.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub num_unreached: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub num_classes: Option<u64>,
+    /// What each value stands for, where the input had labels.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub class_names: Vec<String>,
+    /// The values are nanoseconds since 1970, in UTC.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_timestamp: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OriginalIdsEntry {
-    /// False if every id is an integer, written in decimal.
-    pub is_text: bool,
-    /// The ids in UTF-8, one after another, by node number.
-    pub text: FileEntry,
-    /// Where each id starts in `text`, and the end of the last, as `u64`.
-    pub offsets: FileEntry,
-    /// The `u32` node numbers in the byte order of their ids.
+    pub kind: IdKind,
+    /// The ids one after another, by node number.
+    pub keys: FileEntry,
+    /// Where each id starts, and the end of the last, as `u64`. Absent for ids of eight bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offsets: Option<FileEntry>,
+    /// The `u32` node numbers, by the hash of their ids and then by the ids' bytes.
     pub order: FileEntry,
 }
 
@@ -81,6 +106,10 @@ pub struct FileEntry {
     pub path: String,
     pub bytes: u64,
     pub checksum: String,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Manifest {
@@ -116,7 +145,7 @@ impl Manifest {
     pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
         let of_nodes = self.node_types.iter().flat_map(|nodes| {
             let ids = nodes.original_ids.iter();
-            ids.flat_map(|ids| [&ids.text, &ids.offsets, &ids.order])
+            ids.flat_map(|ids| [&ids.keys, &ids.order].into_iter().chain(&ids.offsets))
                 .chain(nodes.columns.iter().flat_map(ColumnEntry::files))
         });
         let of_edges = self.edge_types.iter().flat_map(|edges| {
@@ -124,6 +153,12 @@ impl Manifest {
             edges.offsets.iter().chain(&edges.edges).chain(columns)
         });
         of_nodes.chain(of_edges)
+    }
+}
+
+impl EdgeTypeEntry {
+    pub fn name(&self) -> String {
+        format!("{}/{}/{}", self.source, self.relation, self.target)
     }
 }
 

@@ -10,6 +10,7 @@ mod dtype;
 mod error;
 pub mod manifest;
 mod mapped;
+mod number;
 mod original_ids;
 mod rows;
 mod verify;
@@ -27,7 +28,8 @@ pub use error::StoreError;
 use error::require;
 use manifest::{EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
 pub use mapped::{map_file, prefetch, read_scattered};
-pub use original_ids::OriginalIds;
+pub use number::Number;
+pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
 pub use rows::{Bounds, Rows};
 pub use verify::verify;
 
@@ -37,7 +39,7 @@ pub const MAX_NODES: u64 = u32::MAX as u64;
 pub const MAX_ROW_BYTES: usize = 64 << 20;
 
 /// Supplies the bytes of a file that the manifest lists.
-pub(crate) type OpenFile<'a> = dyn FnMut(&FileEntry) -> Result<Mmap, StoreError> + 'a;
+type OpenFile<'a> = dyn FnMut(&FileEntry) -> Result<Mmap, StoreError> + 'a;
 
 #[derive(Debug)]
 pub struct Store {
@@ -52,6 +54,7 @@ pub struct NodeType {
     pub count: u32,
     pub digest: String,
     pub columns: Vec<Arc<Column>>,
+    pub time: Option<Arc<Column>>,
     pub original_ids: OriginalIds,
     bounds: Bounds,
 }
@@ -66,19 +69,19 @@ pub struct EdgeType {
     /// Every edge but a loop is stored in both directions, under one id.
     pub undirected: bool,
     pub num_ids: u64,
+    /// Some ids have no edge.
+    pub has_gaps: bool,
     pub digest: String,
     pub adjacency: Adjacency,
     pub columns: Vec<Arc<Column>>,
+    /// Orders each node's in-edges. Without it, the time of the source type does, if it has one.
+    pub time: Option<Arc<Column>>,
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
-        Self::assemble(Manifest::read(folder)?, &mut |file| {
-            mapped::map_entry(folder, file)
-        })
-    }
-
-    pub(crate) fn assemble(manifest: Manifest, open: &mut OpenFile) -> Result<Self, StoreError> {
+        let manifest = Manifest::read(folder)?;
+        let open = &mut |file: &FileEntry| mapped::map_entry(folder, file);
         require(manifest.format_version > 0, || "format 0".into())?;
         require(!manifest.node_types.is_empty(), || "no node types".into())?;
         require_names(manifest.node_types.iter().map(|nodes| nodes.name.as_str()))?;
@@ -120,15 +123,14 @@ impl NodeType {
             format!("{:?} has more than {MAX_NODES} nodes", entry.name)
         })?;
         let count = bounds.total() as u32;
-        let id_checksums: Vec<&str> = (entry.original_ids.iter())
-            .flat_map(|ids| [ids.text.checksum.as_str(), ids.offsets.checksum.as_str()])
-            .collect();
+        let columns = Column::open_all(&entry.columns, &bounds, open)?;
         Ok(Self {
             name: entry.name.clone(),
             count,
-            digest: digest::of_node_type(count, &id_checksums),
-            columns: Column::open_all(&entry.columns, &bounds, open)?,
-            original_ids: OriginalIds::open(entry.original_ids.as_ref(), count, open)?,
+            digest: digest::of_node_type(count, entry),
+            time: time_column(entry.time.as_deref(), &columns)?,
+            columns,
+            original_ids: OriginalIds::open(entry, count, open)?,
             bounds,
         })
     }
@@ -149,17 +151,32 @@ impl EdgeType {
         require_names([entry.relation.as_str()])?;
         let (source, target) = (find(&entry.source)?, find(&entry.target)?);
         let adjacency = Adjacency::open(entry, &node_types[target].bounds, open)?;
+        let columns = Column::open_all(&entry.columns, adjacency.records().bounds(), open)?;
         Ok(Self {
-            name: format!("{}/{}/{}", entry.source, entry.relation, entry.target),
+            name: entry.name(),
             source,
             target,
             undirected: entry.undirected,
             num_ids: entry.num_ids,
+            has_gaps: entry.has_gaps,
             digest: entry.digest.clone(),
-            columns: Column::open_all(&entry.columns, adjacency.records().bounds(), open)?,
+            time: time_column(entry.time.as_deref(), &columns)?,
+            columns,
             adjacency,
         })
     }
+}
+
+fn time_column(
+    name: Option<&str>,
+    columns: &[Arc<Column>],
+) -> Result<Option<Arc<Column>>, StoreError> {
+    let is_scalar = |column: &Column| column.rows.row_bytes() == column.dtype.size();
+    let found = (columns.iter()).find(|column| Some(&*column.name) == name && is_scalar(column));
+    require(found.is_some() == name.is_some(), || {
+        format!("{name:?} is no column of times")
+    })?;
+    Ok(found.cloned())
 }
 
 /// The longest name of a type, a relation or a column.

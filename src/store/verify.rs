@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::{Column, EdgeType, NodeType, Rows, Store, StoreError, digest, mapped};
+use super::{Column, Edge, EdgeType, NodeType, Rows, Store, StoreError, digest, mapped};
 
 pub fn verify(folder: &Path) -> Result<Store, StoreError> {
     let store = Store::open(folder)?;
@@ -16,7 +16,7 @@ pub fn verify(folder: &Path) -> Result<Store, StoreError> {
     })?;
     store.node_types.iter().try_for_each(verify_nodes)?;
     for edges in &store.edge_types {
-        verify_edges(edges, store.node_types[edges.source].count)?;
+        verify_edges(edges, &store.node_types[edges.source])?;
     }
     Ok(store)
 }
@@ -38,6 +38,8 @@ fn check_digest(column: &Column, sum: u128) -> Result<(), StoreError> {
 }
 
 fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
+    let what = format!("the index of the ids of {:?}", nodes.name);
+    check(nodes.original_ids.is_indexed(), &what, "it is out of order")?;
     for column in &nodes.columns {
         let sum = digest::sum_over_nodes(nodes.count, |node| column.rows.row(node.into()));
         check_digest(column, sum)?;
@@ -51,7 +53,7 @@ fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
     Ok(())
 }
 
-fn verify_edges(edges: &EdgeType, num_sources: u32) -> Result<(), StoreError> {
+fn verify_edges(edges: &EdgeType, sources: &NodeType) -> Result<(), StoreError> {
     let what = format!("the edge type {:?}", edges.name);
     let adjacency = &edges.adjacency;
     for (partition, size) in adjacency.records().bounds().sizes().enumerate() {
@@ -59,10 +61,17 @@ fn verify_edges(edges: &EdgeType, num_sources: u32) -> Result<(), StoreError> {
         let covers = offsets[0] == 0 && offsets.last() == Some(&size) && offsets.is_sorted();
         check(covers, &what, "its offsets do not cover its edges")?;
     }
+    let time = |position: u64, edge: Edge| match (&edges.time, &sources.time) {
+        (Some(own), _) => own.dtype.order_key(own.rows.row(position)),
+        (None, Some(time)) => time.dtype.order_key(time.rows.row(edge.source.into())),
+        (None, None) => 0,
+    };
     let well_formed = (0..adjacency.num_targets()).into_par_iter().all(|target| {
-        adjacency.in_edges(target).is_sorted()
-            && (adjacency.in_edges(target))
-                .all(|edge| edge.source < num_sources && edge.id < edges.num_ids)
+        (adjacency.in_edges(target))
+            .all(|edge| edge.source < sources.count && edge.id < edges.num_ids)
+            && ((adjacency.span(target).first..).zip(adjacency.in_edges(target)))
+                .map(|(position, edge)| (time(position, edge), edge))
+                .is_sorted()
     });
     check(well_formed, &what, "edges are out of order or of range")?;
 

@@ -125,6 +125,13 @@ class RemoteData:
             raise ArgumentError("y holds fractions, not classes, so there is no num_classes")
         return labels.num_classes
 
+    def class_names(self, column: str = "y") -> list[str]:
+        """What each value of a column stands for, where the build numbered its labels."""
+        labels = self._values.get(column)
+        if not isinstance(labels, Column) or labels.class_names is None:
+            raise ArgumentError(f"{column!r} is no column that was built from text labels")
+        return list(labels.class_names)
+
     @property
     def node_types(self) -> list[str]:
         return [self._graph.node_type]
@@ -281,6 +288,12 @@ class RemoteData:
         if stored := graph.columns.get(name):
             is_of_nodes &= stored.kind == "node_column"
             is_of_edges &= stored.kind == "edge_column"
+        could_be_nodes = is_of_nodes and "edge" not in name
+        if graph.has_edge_gaps and rows == graph.num_edges and not could_be_nodes:
+            raise ArgumentError(
+                f"the build dropped or merged edges, so the rows of {name!r} cannot be told apart "
+                "by e_id; store the column with `hopfeed add`, a row for each row of the input"
+            )
         # With as many nodes as edges, PyG goes by the name.
         if is_of_edges and ("edge" in name or not is_of_nodes):
             return "e_id"

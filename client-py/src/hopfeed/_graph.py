@@ -37,6 +37,7 @@ class Graph:
         self.num_nodes = int(nodes.get("num_nodes", 0))
         self.num_edges = int(edges.get("num_edges", 0))
         self.num_edge_ids = int(edges.get("num_ids", 0))
+        self.has_edge_gaps: bool = edges.get("has_gaps", False)
         self.has_text_ids: bool = nodes.get("text_ids", False)
         self.digests: dict[str, str] = {owner["name"]: owner["digest"] for owner in (nodes, edges)}
         self.columns: dict[str, Column] = {
@@ -54,6 +55,7 @@ class Graph:
                 column.split = Column(self, "split", path, "int64", (int(info["split_size"]),))
             if "num_classes" in info:
                 column.num_classes = int(info["num_classes"])
+            column.class_names = info.get("class_names")
             self.columns[info["name"]] = column
             self.digests[path] = info["digest"]
 
@@ -85,6 +87,7 @@ class Column:
     # For a mask: the list of its true rows.
     split: "Column | None" = None
     num_classes: int | None = None
+    class_names: list[str] | None = None
     _whole: NDArray[Any] | None = field(default=None, repr=False)
     _was_read: bool = field(default=False, repr=False)
 
@@ -106,6 +109,11 @@ class Column:
     def num_rows(self) -> int:
         return self.shape[self.row_axis]
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether its rows are not at their ids, since the build dropped or merged edges."""
+        return self.graph.has_edge_gaps and self.kind in ("edge_column", "edge_index")
+
     def whole(self) -> NDArray[Any]:
         """A new copy of all rows, which are fetched only once."""
         if self._whole is None:
@@ -116,6 +124,11 @@ class Column:
         self._whole = None
 
     def take(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        if self.has_gaps:
+            # Listed rows are edge ids, and only the server knows where those are.
+            if isinstance(rows, range) and rows.step != 1:
+                return self.whole().take(rows, self.row_axis)
+            return self._fetch(rows)
         size = math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
         is_small = size <= min(_SMALL_BYTES, self.graph.fetch_limit)
         if self._whole is None and self._was_read and is_small:

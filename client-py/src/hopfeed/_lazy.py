@@ -61,6 +61,12 @@ def fetch_for(column: Column, key: Any) -> tuple[NDArray[Any], tuple[Any, ...]]:
         return column.whole(), tuple(keys)
 
     rows = to_numpy(index)
+    if column.has_gaps:
+        # Ids and positions differ. A mask can only mean positions, and a list is taken for `e_id`.
+        if rows.dtype == bool or rows.ndim == 0:
+            return column.whole(), tuple(keys)
+        count = column.graph.num_edge_ids
+        check_range(f"edge ids for {column.name!r}", rows.reshape(-1), 0, count)
     if rows.dtype == bool and rows.shape == (count,):
         rows = np.flatnonzero(rows)
     # torch reads a uint8 index as a mask, so that is left to it.

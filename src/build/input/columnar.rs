@@ -1,0 +1,215 @@
+//! Reads Parquet and Arrow IPC files, whose columns are found by name in each.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatch;
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::{FileDecoder, StreamDecoder, read_footer_length};
+use arrow_schema::{ArrowError, SchemaRef};
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::arrow_values;
+use super::block::{Block, BlockReader};
+use super::files::Part;
+use crate::build::error::quoted;
+use crate::build::{BuildError, Result};
+use crate::store::map_file;
+
+/// Writers cut pages and dictionaries at 1 MiB. A reader holds both, and a compressed page.
+const PARQUET_COLUMN_BYTES: i64 = 3 << 20;
+const IPC_MAGIC: &[u8] = b"ARROW1";
+const IPC_TRAILER_BYTES: usize = 10;
+const IPC_END_OF_STREAM: &[u8] = b"\xff\xff\xff\xff\0\0\0\0";
+
+type Batches = Box<dyn Iterator<Item = std::result::Result<RecordBatch, ArrowError>>>;
+type Unreadable = Box<dyn std::error::Error>;
+
+pub struct ColumnarReader {
+    path: PathBuf,
+    pub schema: SchemaRef,
+    /// Parquet states its rows.
+    pub rows: Option<u64>,
+    /// Roughly what the decoder holds.
+    pub held_bytes: u64,
+    names: Vec<String>,
+    batches: Batches,
+    pending: Option<RecordBatch>,
+    next_row: u64,
+}
+
+fn damaged(path: &Path, cause: impl Display) -> BuildError {
+    BuildError::file(
+        path,
+        format!("is damaged or cut short ({cause}); write it again"),
+    )
+}
+
+/// The decoders panic on some damage.
+fn guarded<T>(
+    path: &Path,
+    decode: impl FnOnce() -> std::result::Result<T, Unreadable>,
+) -> Result<T> {
+    let decoded = catch_unwind(AssertUnwindSafe(decode));
+    (decoded.unwrap_or_else(|_| Err("its decoder failed".into()))).map_err(|why| damaged(path, why))
+}
+
+impl ColumnarReader {
+    pub fn parquet(part: &Part, names: &[String], first_row: u64, block: usize) -> Result<Self> {
+        let file = File::open(&part.source).map_err(BuildError::reading(&part.path))?;
+        let builder = guarded(&part.path, || {
+            Ok(ParquetRecordBatchReaderBuilder::try_new(file)?)
+        })?;
+        let (schema, metadata) = (builder.schema().clone(), builder.metadata().clone());
+        let roots = find(&part.path, &schema, names)?;
+        let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
+        let (mut groups, mut skip, mut rows, mut held_bytes) = (Vec::new(), first_row, 0, 0);
+        for (index, group) in metadata.row_groups().iter().enumerate() {
+            rows += group.num_rows().max(0) as u64;
+            match rows > first_row {
+                true => groups.push(index),
+                false => skip = first_row - rows,
+            }
+            let held = (group.columns().iter().enumerate())
+                .filter(|(leaf, _)| mask.leaf_included(*leaf))
+                .map(|(_, chunk)| chunk.uncompressed_size().clamp(0, PARQUET_COLUMN_BYTES) as u64);
+            held_bytes = held_bytes.max(held.sum());
+        }
+        let builder =
+            (builder.with_projection(mask).with_row_groups(groups)).with_batch_size(block);
+        let batches = guarded(&part.path, || match skip {
+            0 => Ok(builder.build()?),
+            _ => Ok(builder.with_offset(skip as usize).build()?),
+        })?;
+        Ok(Self {
+            rows: Some(rows),
+            held_bytes,
+            next_row: first_row,
+            ..Self::new(part, schema, names, Box::new(batches))
+        })
+    }
+
+    /// The file is mapped, so a record batch takes no memory unless it is compressed.
+    pub fn ipc(part: &Part, names: &[String]) -> Result<Self> {
+        let map = map_file(&part.source).map_err(BuildError::reading(&part.path))?;
+        let content = Buffer::from(Bytes::from_owner(map));
+        let (schema, batches) = guarded(&part.path, || match content.starts_with(IPC_MAGIC) {
+            true => ipc_file(content),
+            false => ipc_stream(content),
+        })?;
+        find(&part.path, &schema, names)?;
+        Ok(Self::new(part, schema, names, batches))
+    }
+
+    fn new(part: &Part, schema: SchemaRef, names: &[String], batches: Batches) -> Self {
+        Self {
+            path: part.path.clone(),
+            schema,
+            rows: None,
+            held_bytes: 0,
+            names: names.to_vec(),
+            batches,
+            pending: None,
+            next_row: 0,
+        }
+    }
+}
+
+fn find(path: &Path, schema: &SchemaRef, names: &[String]) -> Result<Vec<usize>> {
+    let position = |name: &String| {
+        let mut named = (0..schema.fields().len()).filter(|&at| schema.field(at).name() == name);
+        match (named.next(), named.next()) {
+            (Some(position), None) => Ok(position),
+            (None, _) => Err(format!(
+                "lacks the column {} of the first file",
+                quoted(name)
+            )),
+            _ => Err(format!("has several columns named {}", quoted(name))),
+        }
+    };
+    let positions = names.iter().map(position);
+    (positions.collect::<std::result::Result<_, _>>()).map_err(|why| BuildError::file(path, why))
+}
+
+fn ipc_file(content: Buffer) -> std::result::Result<(SchemaRef, Batches), Unreadable> {
+    let (body, trailer) = (content.split_last_chunk::<IPC_TRAILER_BYTES>()).ok_or("no footer")?;
+    let start = (body.len().checked_sub(read_footer_length(*trailer)?)).ok_or("no footer")?;
+    let footer = arrow_ipc::root_as_footer(&body[start..]).map_err(|cause| cause.to_string())?;
+    let schema = arrow_ipc::convert::try_fb_to_schema(footer.schema().ok_or("no schema")?)?;
+    let mut decoder = FileDecoder::new(schema.clone().into(), footer.version());
+    let whole = content.clone();
+    let message = move |block: &arrow_ipc::Block| {
+        let length = (block.bodyLength()).saturating_add(block.metaDataLength().into()) as usize;
+        let start = block.offset() as usize;
+        let is_inside = start
+            .checked_add(length)
+            .is_some_and(|end| end <= whole.len());
+        (is_inside.then(|| whole.slice_with_length(start, length)))
+            .ok_or_else(|| ArrowError::IpcError("a message lies outside the file".into()))
+    };
+    for block in footer.dictionaries().iter().flatten() {
+        decoder.read_dictionary(block, &message(block)?)?;
+    }
+    let blocks: Vec<arrow_ipc::Block> = footer.recordBatches().iter().flatten().copied().collect();
+    let batches = blocks.into_iter().filter_map(move |block| {
+        (message(&block).and_then(|bytes| decoder.read_record_batch(&block, &bytes))).transpose()
+    });
+    Ok((schema.into(), Box::new(batches)))
+}
+
+fn ipc_stream(mut content: Buffer) -> std::result::Result<(SchemaRef, Batches), Unreadable> {
+    // The format lets a stream just stop, but then one cut between batches would pass for whole.
+    if !content.ends_with(IPC_END_OF_STREAM) {
+        return Err("the stream was not closed".into());
+    }
+    let mut decoder = StreamDecoder::new();
+    let first = decoder.decode(&mut content)?;
+    let schema = decoder.schema().ok_or("no schema")?;
+    let rest = std::iter::from_fn(move || match decoder.decode(&mut content) {
+        Ok(None) => decoder.finish().err().map(Err),
+        batch => batch.transpose(),
+    });
+    Ok((schema, Box::new(first.map(Ok).into_iter().chain(rest))))
+}
+
+impl BlockReader for ColumnarReader {
+    fn read(&mut self, most: usize) -> Result<Option<Block>> {
+        let batch = loop {
+            match self.pending.take() {
+                Some(batch) if batch.num_rows() > 0 => break batch,
+                _ => self.pending = guarded(&self.path, || Ok(self.batches.next().transpose()?))?,
+            }
+            if self.pending.is_none() {
+                return Ok(None);
+            }
+        };
+        let rows = most.min(batch.num_rows());
+        self.pending =
+            (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
+        let schema = batch.schema();
+        let by_name: foldhash::HashMap<&String, _> = (schema
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .zip(batch.columns()))
+        .collect();
+        let column = |name: &String| {
+            arrow_values::values(&by_name[name].slice(0, rows)).map_err(|misfit| BuildError::Row {
+                path: self.path.clone(),
+                place: format!("index {}", self.next_row + misfit.row as u64),
+                problem: format!("column {} {}", quoted(name), misfit.problem),
+            })
+        };
+        let columns = self.names.iter().map(column).collect::<Result<_>>()?;
+        self.next_row += rows as u64;
+        Ok(Some(Block {
+            rows,
+            columns,
+            ..Block::default()
+        }))
+    }
+}

@@ -1,0 +1,244 @@
+//! What the first file of a table says about all of them, and a reader for any one.
+
+use serde::{Deserialize, Serialize};
+
+use super::block::{Block, BlockReader, Texts, Values};
+use super::columnar::ColumnarReader;
+use super::fields::Fields;
+use super::files::Part;
+use super::header::{self, Header, Role};
+use super::npy::{NpyFormat, NpyReader};
+use super::signature::{self, Signature};
+use super::text::{Mark, Preview, TextFormat, TextReader};
+use super::{Request, matrix_market};
+use crate::build::{BuildError, Result};
+
+/// What a text reader holds: its buffers, and a decompressor's.
+const TEXT_READER_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Format {
+    Text(TextFormat),
+    Npy(NpyFormat),
+    Parquet,
+    Arrow,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layout {
+    pub format: Format,
+    pub fields: Fields,
+    /// The field of each of the request's roles, and the fields of each of its columns.
+    pub ids: Vec<usize>,
+    pub columns: Vec<Vec<usize>>,
+    /// The line of a header that is one only if the ids below it are numbers.
+    pub presumed_header: Option<u64>,
+}
+
+impl Layout {
+    pub fn read(parts: &[Part], signature: Signature, request: &Request) -> Result<Self> {
+        let first = &parts[0];
+        let is_edges = request.ids.iter().any(|(role, _)| *role == Role::Source);
+        if request.layout.is_some() && signature != Signature::Npy {
+            return Err(BuildError::file(
+                &first.path,
+                "--edges-layout is for a .npy file",
+            ));
+        }
+        let mut fields = Fields {
+            path: first.path.clone(),
+            width: 0,
+            names: Vec::new(),
+            constants: first
+                .constants
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
+        };
+        let mut presumed_header = None;
+        let format = match signature {
+            Signature::Npy => {
+                fields.width = 1 + usize::from(is_edges);
+                Format::Npy(NpyFormat {
+                    is_edges,
+                    layout: request.layout,
+                    raw_is_bfloat16: request.raw_is_bfloat16,
+                })
+            }
+            Signature::Parquet | Signature::Arrow => {
+                let (format, reader) = match signature {
+                    Signature::Parquet => {
+                        (Format::Parquet, ColumnarReader::parquet(first, &[], 0, 1))
+                    }
+                    _ => (Format::Arrow, ColumnarReader::ipc(first, &[])),
+                };
+                let schema = reader?.schema;
+                fields.names = schema
+                    .fields()
+                    .iter()
+                    .map(|field| field.name().clone())
+                    .collect();
+                fields.width = fields.names.len();
+                format
+            }
+            Signature::MatrixMarket if !is_edges || parts.len() > 1 => {
+                let problem = "a Matrix Market file can only be all the edges of a type";
+                return Err(BuildError::file(&first.path, problem));
+            }
+            Signature::MatrixMarket => {
+                let format = matrix_market::read_format(&first.path)?;
+                fields.names = format
+                    .matrix
+                    .iter()
+                    .flat_map(|matrix| matrix.column_names())
+                    .collect();
+                fields.width = fields.names.len();
+                Format::Text(format)
+            }
+            _ => {
+                let mut preview = first_preview(parts, &mut fields)?;
+                let header = header::detect(&preview, &fields, request)?;
+                presumed_header = (header == Header::AboveNumbers).then_some(preview.first_line);
+                let header = (header != Header::Absent).then(|| preview.rows.swap_remove(0));
+                fields.names = header.clone().unwrap_or_default();
+                Format::Text(TextFormat {
+                    dialect: preview.dialect,
+                    header,
+                    matrix: None,
+                })
+            }
+        };
+        let ids = header::id_fields(&fields, request)?;
+        let columns = (request.columns.iter()).map(|column| match &column.selection {
+            Some(selection) => fields.select(selection),
+            None => header::other_fields(&fields, &ids),
+        });
+        Ok(Self {
+            columns: columns.collect::<Result<_>>()?,
+            format,
+            fields,
+            ids,
+            presumed_header,
+        })
+    }
+
+    /// Reads `fields`, which ascend. It starts at `row`, or at `mark` or the top if it must.
+    pub fn open(
+        &self,
+        part: &Part,
+        fields: &[usize],
+        (row, mark): (u64, Option<Mark>),
+        block_rows: usize,
+    ) -> Result<PartReader> {
+        let (own, constant) = fields.split_at(fields.partition_point(|&at| at < self.fields.width));
+        let names = || -> Vec<String> {
+            own.iter()
+                .map(|&at| self.fields.names[at].clone())
+                .collect()
+        };
+        let constants = constant.iter().map(|&field| {
+            let name = &self.fields.constants[field - self.fields.width];
+            let found = part.constants.iter().find(|constant| constant.0 == *name);
+            found.map(|constant| constant.1.clone()).ok_or_else(|| {
+                BuildError::file(
+                    &part.path,
+                    format!("is in no folder that gives {name:?} a value"),
+                )
+            })
+        });
+        let constants = constants.collect::<Result<_>>()?;
+        let (inner, next_row, rows, held_bytes): (Box<dyn BlockReader>, _, _, _) =
+            match &self.format {
+                Format::Text(format) => {
+                    let reader = TextReader::open(&part.path, format, own, mark)?;
+                    (
+                        Box::new(reader),
+                        mark.map_or(0, |mark| mark.row),
+                        None,
+                        TEXT_READER_BYTES,
+                    )
+                }
+                Format::Npy(format) => {
+                    let reader = NpyReader::open(part, *format, own, row)?;
+                    let rows = reader.rows;
+                    (Box::new(reader), row, Some(rows), 0)
+                }
+                Format::Parquet => {
+                    let reader = ColumnarReader::parquet(part, &names(), row, block_rows)?;
+                    let (rows, held_bytes) = (reader.rows, reader.held_bytes);
+                    (Box::new(reader), row, rows, held_bytes)
+                }
+                Format::Arrow => (Box::new(ColumnarReader::ipc(part, &names())?), 0, None, 0),
+            };
+        Ok(PartReader {
+            inner,
+            own_fields: own.len(),
+            constants,
+            next_row,
+            rows,
+            held_bytes,
+        })
+    }
+}
+
+/// The first file that has rows. Spark leaves empty parts.
+fn first_preview(parts: &[Part], fields: &mut Fields) -> Result<Preview> {
+    for part in parts {
+        let preview = Preview::read(&part.path)?;
+        if !preview.rows.is_empty() {
+            (fields.path, fields.width) = (part.path.clone(), preview.dialect.width);
+            return Ok(preview);
+        }
+    }
+    Err(BuildError::file(&fields.path, "the file has no rows"))
+}
+
+/// The one format of all parts.
+pub fn common_signature(parts: &[Part]) -> Result<Signature> {
+    let first = signature::format_of(&parts[0].path)?;
+    for part in &parts[1..] {
+        if signature::format_of(&part.path)? != first {
+            let problem = format!(
+                "is not of the format of {:?}; move it, or choose the files with a glob",
+                parts[0].path
+            );
+            return Err(BuildError::file(&part.path, problem));
+        }
+    }
+    Ok(first)
+}
+
+pub struct PartReader {
+    inner: Box<dyn BlockReader>,
+    own_fields: usize,
+    constants: Vec<String>,
+    pub next_row: u64,
+    /// Known beforehand in some formats.
+    pub rows: Option<u64>,
+    pub held_bytes: u64,
+}
+
+impl PartReader {
+    pub fn read(&mut self, most: usize) -> Result<Option<Block>> {
+        let Some(mut block) = self.inner.read(most)? else {
+            return Ok(None);
+        };
+        block.columns.truncate(self.own_fields);
+        let constants = self.constants.iter().map(|cell| Texts::constant(cell));
+        block.columns.extend(constants.map(Values::Text));
+        self.next_row += block.rows as u64;
+        Ok(Some(block))
+    }
+}
+
+/// An error about a row of a block that ends at the row `end` of its file.
+pub fn row_error(part: &Part, block: &Block, end: u64, row: usize, problem: String) -> BuildError {
+    BuildError::Row {
+        path: part.path.clone(),
+        place: match block.lines.get(row) {
+            Some(line) => format!("line {line}"),
+            None => format!("index {}", end - block.rows as u64 + row as u64),
+        },
+        problem,
+    }
+}

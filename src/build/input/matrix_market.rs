@@ -1,0 +1,88 @@
+//! The banner and the sizes of a Matrix Market file. Its entries are a table of text.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::records::{Dialect, Marked, Records};
+use super::signature;
+use super::text::TextFormat;
+use crate::build::error::quoted;
+use crate::build::{BuildError, Result};
+
+pub const VALUE_COLUMN: &str = "value";
+/// The format's own limit.
+const MAX_BANNER_BYTES: u64 = 1024;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Matrix {
+    /// The rows, which are the sources, and the columns.
+    pub shape: [u64; 2],
+    pub entries: u64,
+    /// Only one of each two mirrored entries is listed.
+    pub is_symmetric: bool,
+    pub has_values: bool,
+}
+
+impl Matrix {
+    pub fn column_names(&self) -> Vec<String> {
+        let names = &["source", "target", VALUE_COLUMN][..2 + usize::from(self.has_values)];
+        names.iter().map(|&name| name.into()).collect()
+    }
+}
+
+pub fn read_format(path: &Path) -> Result<TextFormat> {
+    let mut banner = Vec::new();
+    let mut start = BufReader::new(signature::open(path, 0)?.take(MAX_BANNER_BYTES));
+    (start.read_until(b'\n', &mut banner)).map_err(BuildError::reading(path))?;
+    let banner = String::from_utf8_lossy(&banner).to_lowercase();
+    let words: Vec<&str> = banner.split_whitespace().skip(1).take(4).collect();
+    let [
+        "matrix",
+        "coordinate",
+        field @ ("real" | "double" | "integer" | "unsigned-integer" | "pattern"),
+        symmetry @ ("general" | "symmetric"),
+    ] = words[..]
+    else {
+        let problem = format!(
+            "{} is no graph; save a coordinate matrix that is real, integer or pattern, and \
+             general or symmetric",
+            quoted(&words.join(" "))
+        );
+        return Err(BuildError::line(path, 1, problem));
+    };
+
+    let mut records = Records::exploring(path, signature::open(path, 0)?);
+    let sizes: Option<Vec<u64>> = match records.advance()? {
+        true => records.cells().map(|cell| cell.parse().ok()).collect(),
+        false => None,
+    };
+    let Some(&[rows, columns, entries]) = sizes.as_deref() else {
+        return Err(records.error("expected the counts of rows, columns and entries"));
+    };
+    let has_values = field != "pattern";
+    let mut delimiter = records.dialect.delimiter;
+    records.dialect.delimiter = 0;
+    if records.advance()? {
+        delimiter = records.dialect.delimiter;
+    }
+    Ok(TextFormat {
+        dialect: Dialect {
+            delimiter,
+            width: 2 + usize::from(has_values),
+            marked: Marked::Comment,
+        },
+        header: None,
+        matrix: Some(Matrix {
+            shape: [rows, columns],
+            entries,
+            is_symmetric: symmetry == "symmetric",
+            has_values,
+        }),
+    })
+}
+
+pub fn has_values(path: &Path) -> Result<bool> {
+    Ok((read_format(path)?.matrix).is_some_and(|matrix| matrix.has_values))
+}

@@ -1,0 +1,158 @@
+//! A surveyed table: rows that run on through its files.
+
+use std::path::Path;
+
+use super::block::{Block, Misfit};
+use super::facts::{IdFacts, ValueFacts};
+use super::files::Part;
+use super::layout::{Format, Layout, PartReader, row_error};
+use super::matrix_market::Matrix;
+use super::text::Mark;
+use crate::build::error::quoted;
+use crate::build::work::Work;
+use crate::build::{BuildError, Result};
+
+pub struct Table {
+    pub(super) parts: Vec<Part>,
+    pub layout: Layout,
+    /// The first row of each part, and the end of the last.
+    pub(super) starts: Vec<u64>,
+    pub(super) marks: Vec<Vec<Mark>>,
+    /// Roughly what a reader holds.
+    pub held_bytes: u64,
+    /// About each of the layout's ids, and each of its columns.
+    pub id_facts: Vec<IdFacts>,
+    pub value_facts: Vec<ValueFacts>,
+}
+
+impl Table {
+    pub fn rows(&self) -> u64 {
+        self.starts[self.parts.len()]
+    }
+
+    pub fn path(&self) -> &Path {
+        match self.parts.len() {
+            1 => &self.parts[0].path,
+            _ => self.parts[0].path.parent().unwrap_or(&self.parts[0].path),
+        }
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.layout.format, Format::Text(_))
+    }
+
+    pub fn matrix(&self) -> Option<Matrix> {
+        match &self.layout.format {
+            Format::Text(format) => format.matrix,
+            _ => None,
+        }
+    }
+
+    /// The part that holds a row, the row within it, and the last mark before that.
+    fn locate(&self, row: u64) -> (usize, u64, Option<Mark>) {
+        let part = self.starts.partition_point(|&start| start <= row) - 1;
+        let (local, marks) = (row - self.starts[part], &self.marks[part]);
+        let before = &marks[..marks.partition_point(|mark| mark.row <= local)];
+        (part, local, before.last().copied())
+    }
+
+    /// The last row up to `row` at which a reader can start without reading what comes before.
+    pub fn easy_start(&self, row: u64) -> u64 {
+        let (part, _, mark) = self.locate(row);
+        match self.layout.format {
+            Format::Npy(_) | Format::Parquet => row,
+            Format::Text(_) | Format::Arrow => self.starts[part] + mark.map_or(0, |mark| mark.row),
+        }
+    }
+
+    /// Reads `fields`, which ascend, from a row on.
+    pub(super) fn reader(
+        &self,
+        fields: Vec<usize>,
+        row: u64,
+        block_rows: usize,
+    ) -> TableReader<'_> {
+        TableReader {
+            table: self,
+            fields,
+            block_rows,
+            next_row: row,
+            current: None,
+        }
+    }
+
+    /// An error about a cell, which is read again for its place and its value.
+    pub fn explain(&self, row: u64, field: usize, problem: impl Fn(&str) -> String) -> BuildError {
+        let mut reader = self.reader(vec![field], row, 1024);
+        match reader.read(1) {
+            Err(error) => error,
+            Ok(block) => {
+                let problem = match &*block.columns[0].spell(0) {
+                    "" => super::BLANK_ID.into(),
+                    cell => problem(&quoted(cell)),
+                };
+                reader.error(&block, Misfit { row: 0, problem })
+            }
+        }
+    }
+
+    /// Where a row is, for a message about the row `other`.
+    pub fn place(&self, row: u64, field: usize, other: u64) -> String {
+        match self.explain(row, field, |_| String::new()) {
+            BuildError::Row { place, .. } if self.locate(row).0 == self.locate(other).0 => place,
+            BuildError::Row { path, place, .. } => format!("{place} of {path:?}"),
+            _ => format!("row {row}"),
+        }
+    }
+
+    /// Deletes the unpacked copies.
+    pub fn release(&self, work: &Work) -> Result<()> {
+        let mut copies = self.parts.iter().filter(|part| part.source != part.path);
+        copies.try_for_each(|part| work.disk.remove(&part.source))
+    }
+}
+
+pub(super) struct TableReader<'a> {
+    pub table: &'a Table,
+    pub fields: Vec<usize>,
+    block_rows: usize,
+    next_row: u64,
+    current: Option<(usize, PartReader)>,
+}
+
+impl TableReader<'_> {
+    /// From one to `most` rows, which the table must have.
+    pub fn read(&mut self, most: usize) -> Result<Block> {
+        let (index, row, mark) = self.table.locate(self.next_row);
+        let part = &self.table.parts[index];
+        let reader = match &mut self.current {
+            Some((open, reader)) if *open == index => reader,
+            current => {
+                *current = None;
+                let layout = &self.table.layout;
+                let reader = layout.open(part, &self.fields, (row, mark), self.block_rows)?;
+                &mut current.insert((index, reader)).1
+            }
+        };
+        loop {
+            let to_skip = (row - reader.next_row).min(self.block_rows as u64) as usize;
+            let left = (self.table.starts[index + 1] - self.next_row) as usize;
+            let block = reader.read(if to_skip > 0 { to_skip } else { most.min(left) })?;
+            match block.filter(|block| block.rows > 0) {
+                None => return Err(BuildError::file(&part.path, "it changed during the build")),
+                Some(_) if to_skip > 0 => {}
+                Some(block) => {
+                    self.next_row += block.rows as u64;
+                    return Ok(block);
+                }
+            }
+        }
+    }
+
+    /// An error about the block that was read last.
+    pub fn error(&self, block: &Block, misfit: Misfit) -> BuildError {
+        let (index, reader) = self.current.as_ref().expect("a block was read");
+        let part = &self.table.parts[*index];
+        row_error(part, block, reader.next_row, misfit.row, misfit.problem)
+    }
+}

@@ -1,0 +1,290 @@
+//! Spells a spec out as the tables to survey and the columns to take from each.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::Draw;
+use crate::build::input::{
+    self, ColumnRequest, Part, Request, Role, SPLIT_COLUMN, SPLITS, Signature, VALUE_COLUMN,
+};
+use crate::build::spec::{Classes, ColumnSpec, Files, Selection, Spec, Split};
+use crate::build::{BuildError, Result};
+use crate::store::Dtype;
+
+/// Whether the spec describes a whole graph, or columns for a store that exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Build,
+    Add,
+}
+
+#[derive(Default)]
+pub struct Draft {
+    /// One of each for a table.
+    pub requests: Vec<Request>,
+    pub parts: Vec<Vec<Part>>,
+    /// In the order of the spec.
+    pub(super) nodes: Vec<TypeDraft>,
+    pub(super) edges: Vec<TypeDraft>,
+}
+
+pub(super) struct TypeDraft {
+    pub table: Option<usize>,
+    pub columns: Vec<ColumnDraft>,
+}
+
+pub(super) struct ColumnDraft {
+    pub name: String,
+    pub spec: ColumnSpec,
+    pub source: Source,
+    pub is_time: bool,
+}
+
+pub(super) enum Source {
+    /// One of a table's requested columns. `ids` is the table that says whose each row is.
+    Column {
+        table: usize,
+        column: usize,
+        ids: Option<usize>,
+    },
+    /// A table of booleans, or of the ids that are true.
+    Members(usize),
+    Drawn(Draw),
+}
+
+/// What node types and edge types have in common.
+struct Owner<'a> {
+    file: Option<&'a Files>,
+    request: Request,
+    columns: &'a IndexMap<String, ColumnSpec>,
+    split: &'a Split,
+    time: Option<&'a String>,
+    /// The table's rows may be in any order.
+    is_keyed: bool,
+    flag: &'static str,
+}
+
+impl Draft {
+    pub fn new(spec: &Spec, goal: Goal) -> Result<Self> {
+        let mut draft = Self::default();
+        for (name, nodes) in &spec.nodes {
+            if nodes.file.is_some() && nodes.count.is_some()
+                || nodes.file.is_none() && nodes.id.is_some()
+            {
+                let problem =
+                    format!("give the nodes {name:?} a `file` and its `id`, or a `count`");
+                return Err(BuildError::invalid(problem));
+            }
+            let owner = Owner {
+                file: nodes.file.as_ref(),
+                request: Request {
+                    header: nodes.header,
+                    header_flag: Some("--nodes-header"),
+                    ids: vec![(Role::Id, nodes.id.clone())],
+                    ..Request::default()
+                },
+                columns: &nodes.columns,
+                split: &nodes.split,
+                time: nodes.time.as_ref(),
+                is_keyed: goal == Goal::Add,
+                flag: "--nodes",
+            };
+            let drafted = draft.add_type(&spec.folder, owner)?;
+            draft.nodes.push(drafted);
+        }
+        for (name, edges) in &spec.edges {
+            let mut request = Request {
+                header: edges.header,
+                header_flag: Some("--edges-header"),
+                layout: edges.layout,
+                drops_blanks: edges.drop_unknown,
+                ..Request::default()
+            };
+            let mut columns = edges.columns.clone();
+            if goal == Goal::Build {
+                let files = edges.file.as_ref().ok_or_else(|| {
+                    BuildError::invalid(format!("the edges {name:?} have no `file`"))
+                })?;
+                request.ids = vec![
+                    (Role::Source, edges.source.clone()),
+                    (Role::Target, edges.target.clone()),
+                ];
+                let first = input::list(&spec.folder, files)?.remove(0).path;
+                if columns.is_empty()
+                    && input::format_of(&first)? == Signature::MatrixMarket
+                    && input::has_values(&first)?
+                {
+                    columns.insert("edge_weight".into(), ColumnSpec::of_source(VALUE_COLUMN));
+                }
+            }
+            if let Some(column) =
+                (columns.iter()).find(|(_, spec)| spec.id.is_some() || spec.id_file.is_some())
+            {
+                let problem = format!(
+                    "the edge column {:?} cannot have an `id`; give a row for each edge, in order",
+                    column.0
+                );
+                return Err(BuildError::invalid(problem));
+            }
+            let owner = Owner {
+                file: edges.file.as_ref(),
+                request,
+                columns: &columns,
+                split: &edges.split,
+                time: edges.time.as_ref(),
+                is_keyed: false,
+                flag: "--edges",
+            };
+            let drafted = draft.add_type(&spec.folder, owner)?;
+            draft.edges.push(drafted);
+        }
+        Ok(draft)
+    }
+
+    fn add_table(&mut self, folder: &Path, files: &Files, request: Request) -> Result<usize> {
+        self.parts.push(input::list(folder, files)?);
+        self.requests.push(request);
+        Ok(self.parts.len() - 1)
+    }
+
+    fn add_id_table(&mut self, folder: &Path, files: &Files) -> Result<usize> {
+        let ids = vec![(Role::Id, None)];
+        self.add_table(
+            folder,
+            files,
+            Request {
+                ids,
+                ..Request::default()
+            },
+        )
+    }
+
+    fn add_type(&mut self, folder: &Path, owner: Owner) -> Result<TypeDraft> {
+        let own = (owner.file).map(|files| self.add_table(folder, files, owner.request.clone()));
+        let own = own.transpose()?;
+        let mut wanted: Vec<(String, ColumnSpec)> = owner.columns.clone().into_iter().collect();
+        if let Some(time) = owner.time.filter(|time| !owner.columns.contains_key(*time)) {
+            wanted.push((time.clone(), ColumnSpec::of_source(time)));
+        }
+        let by_file = matches!(owner.file, Some(Files::BySplit(_))).then(|| SPLIT_COLUMN.into());
+        for selection in owner.split.column.iter().chain(&by_file) {
+            wanted.extend(SPLITS.map(|split| (format!("{split}_mask"), mask_of(selection, split))));
+        }
+
+        let mut columns = Vec::new();
+        for (name, spec) in wanted {
+            let (table, ids) = match (&spec.file, own) {
+                (Some(files), _) => self.add_side_table(folder, files, &spec)?,
+                (None, Some(own))
+                    if spec.column.is_some() && spec.id.is_none() && spec.id_file.is_none() =>
+                {
+                    (own, owner.is_keyed.then_some(own))
+                }
+                (None, Some(_)) => {
+                    let problem = format!("{name:?} needs a `file`, or a `column` and no `id`");
+                    return Err(BuildError::invalid(problem));
+                }
+                (None, None) => {
+                    return Err(BuildError::invalid(format!(
+                        "{name:?} does not come from a .npy file, and there is no table in {} \
+                         (`file` in a spec) to take it from",
+                        owner.flag
+                    )));
+                }
+            };
+            let requested = &mut self.requests[table].columns;
+            requested.push(ColumnRequest {
+                selection: spec.column.clone(),
+                are_labels: matches!(spec.classes, Some(Classes::Wanted(true))),
+            });
+            let column = requested.len() - 1;
+            columns.push(ColumnDraft {
+                is_time: owner.time == Some(&name),
+                name,
+                spec,
+                source: Source::Column { table, column, ids },
+            });
+        }
+        for (split, path) in &owner.split.files {
+            let table = self.add_id_table(folder, &Files::One(path.clone()))?;
+            columns.push(mask(split, Source::Members(table)));
+        }
+        columns.extend(drawn_masks(owner.split)?);
+        Ok(TypeDraft {
+            table: own,
+            columns,
+        })
+    }
+
+    /// Returns the table, and that of its ids if it has them.
+    fn add_side_table(
+        &mut self,
+        folder: &Path,
+        files: &Files,
+        spec: &ColumnSpec,
+    ) -> Result<(usize, Option<usize>)> {
+        let request = Request {
+            header: spec.header,
+            raw_is_bfloat16: spec.dtype == Some(Dtype::Bfloat16),
+            ids: spec
+                .id
+                .iter()
+                .map(|id| (Role::Id, Some(id.clone())))
+                .collect(),
+            ..Request::default()
+        };
+        let table = self.add_table(folder, files, request)?;
+        match (&spec.id, &spec.id_file) {
+            (None, Some(ids)) => Ok((table, Some(self.add_id_table(folder, ids)?))),
+            (Some(_), Some(_)) => Err(BuildError::invalid(
+                "give a column `id` or `id_file`, not both",
+            )),
+            (id, None) => Ok((table, id.is_some().then_some(table))),
+        }
+    }
+}
+
+fn mask_of(selection: &Selection, split: &str) -> ColumnSpec {
+    ColumnSpec {
+        column: Some(selection.clone()),
+        split: Some(split.into()),
+        ..ColumnSpec::default()
+    }
+}
+
+fn mask(split: &str, source: Source) -> ColumnDraft {
+    let split = split.strip_suffix("_mask").unwrap_or(split);
+    let usual = input::split_index(split).ok().flatten();
+    ColumnDraft {
+        name: format!("{}_mask", usual.map_or(split, |index| SPLITS[index])),
+        spec: ColumnSpec::default(),
+        source,
+        is_time: false,
+    }
+}
+
+/// The shares follow one another by name, so that their order in a spec changes nothing.
+fn drawn_masks(split: &Split) -> Result<Vec<ColumnDraft>> {
+    const ROUNDING: f64 = 1e-9;
+    let shares = &split.shares;
+    if !shares.values().all(|share| *share >= 0.0) || shares.values().sum::<f64>() > 1.0 + ROUNDING
+    {
+        let problem = format!("the shares {shares:?} must be from 0 to 1, and add up to at most 1");
+        return Err(BuildError::invalid(problem));
+    }
+    let mut by_name = shares.clone();
+    by_name.sort_keys();
+    let before = |index: usize| match by_name.values().take(index).sum::<f64>() {
+        sum if sum > 1.0 - ROUNDING => 1.0,
+        sum => sum,
+    };
+    let draw = |name: &String| {
+        let index = by_name.get_index_of(name).expect("the same names");
+        Source::Drawn(Draw {
+            seed: split.seed,
+            share: before(index)..before(index + 1),
+        })
+    };
+    Ok(shares.keys().map(|name| mask(name, draw(name))).collect())
+}

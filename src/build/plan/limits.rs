@@ -1,0 +1,96 @@
+//! What names and rows must satisfy before anything is written.
+
+use std::collections::HashSet;
+
+use super::Plan;
+use crate::build::{BuildError, Result};
+use crate::store::{MAX_NAME_BYTES, MAX_ROW_BYTES, is_valid_name};
+
+/// Every file of every partition is a mapping, and Linux allows a process 65,530 by default.
+pub const MAX_PARTITIONS: usize = 1024;
+const MAX_FILES: usize = 60_000;
+
+/// What a batch carries besides its columns.
+const RESERVED_NAMES: [&str; 9] = [
+    "n_id",
+    "e_id",
+    "edge_index",
+    "input_id",
+    "batch",
+    "batch_size",
+    "num_nodes",
+    "num_sampled_nodes",
+    "num_sampled_edges",
+];
+
+pub fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
+    match holds {
+        true => Ok(()),
+        false => Err(BuildError::invalid(problem())),
+    }
+}
+
+pub fn check_name(name: &str, kind: &str) -> Result<()> {
+    require(is_valid_name(name), || {
+        format!("{name:?} is no {kind} name; use 1 to {MAX_NAME_BYTES} bytes and no /")
+    })
+}
+
+/// `names` has the columns of each node type and each edge type.
+pub fn check_column_names(names: &[Vec<&str>], is_plain: bool) -> Result<()> {
+    let mut taken = HashSet::new();
+    for of_type in names {
+        // A plain graph's batch has node and edge columns side by side.
+        if !is_plain {
+            taken.clear();
+        }
+        for &name in of_type {
+            check_name(name, "column")?;
+            require(
+                !RESERVED_NAMES.contains(&name) && taken.insert(name),
+                || format!("a batch has something called {name:?} already; rename the column"),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+impl Plan {
+    pub(super) fn check_limits(&self, partitions: usize) -> Result<()> {
+        require((1..=MAX_PARTITIONS).contains(&partitions), || {
+            format!("a store has 1 to {MAX_PARTITIONS} partitions, not {partitions}")
+        })?;
+        let of_edges = self
+            .edges
+            .iter()
+            .map(|edges| &self.inputs[edges.input].columns);
+        let of_types: Vec<_> = self
+            .nodes
+            .iter()
+            .map(|nodes| &nodes.columns)
+            .chain(of_edges)
+            .collect();
+        for column in of_types.iter().copied().flatten() {
+            require(column.row_bytes() <= MAX_ROW_BYTES, || {
+                format!(
+                    "a row of {:?} is over the limit of {MAX_ROW_BYTES} bytes",
+                    column.name
+                )
+            })?;
+        }
+        let files =
+            of_types.iter().map(|columns| columns.len()).sum::<usize>() + 2 * self.edges.len();
+        require(files * partitions <= MAX_FILES, || {
+            format!(
+                "{partitions} partitions of {files} files are over the limit of {MAX_FILES} files; use fewer"
+            )
+        })?;
+        let names = of_types
+            .iter()
+            .map(|columns| columns.iter().map(|column| &*column.name).collect());
+        check_column_names(
+            &names.collect::<Vec<_>>(),
+            self.nodes.len() == 1 && self.edges.len() == 1,
+        )
+    }
+}

@@ -1,0 +1,299 @@
+//! Turns a spec and a survey of its files into all that the stages need to know.
+
+mod addition;
+mod column;
+mod draft;
+mod draw;
+mod limits;
+mod node_ids;
+mod pass;
+
+pub use addition::Addition;
+pub use column::{ColumnPlan, Origin};
+pub use draft::{Draft, Goal};
+pub use draw::Draw;
+pub use limits::MAX_PARTITIONS;
+pub use node_ids::{IdFiles, NodeIds, node_count};
+pub use pass::{Mention, Pass};
+
+use column::Planner;
+use draft::TypeDraft;
+use limits::{check_name, require};
+
+use super::input::Table;
+use super::spec::{EdgeSpec, SelfLoops, Spec};
+use super::work::Budget;
+use super::{BuildError, Result};
+
+pub struct Plan {
+    pub tables: Vec<Table>,
+    pub nodes: Vec<NodePlan>,
+    pub inputs: Vec<EdgeInput>,
+    pub edges: Vec<EdgePlan>,
+}
+
+pub struct NodePlan {
+    pub name: String,
+    pub ids: NodeIds,
+    /// Completes "the id is not ...".
+    pub known_as: String,
+    pub columns: Vec<ColumnPlan>,
+}
+
+/// A table of edges, which gives one edge type, and a second if it is also reversed.
+pub struct EdgeInput {
+    pub name: String,
+    /// Mentions the sources and the targets.
+    pub pass: Pass,
+    pub rows: u64,
+    pub columns: Vec<ColumnPlan>,
+    pub undirected: bool,
+    pub coalesce: bool,
+    pub self_loops: Option<SelfLoops>,
+    pub drop_unknown: bool,
+}
+
+pub struct EdgePlan {
+    pub input: usize,
+    pub is_reversed: bool,
+    pub source: usize,
+    pub relation: String,
+    pub target: usize,
+}
+
+impl Plan {
+    pub fn new(
+        spec: &Spec,
+        draft: &Draft,
+        tables: Vec<Table>,
+        budget: Budget,
+        partitions: usize,
+    ) -> Result<Self> {
+        let (mut inputs, mut edges) = (Vec::new(), Vec::<EdgePlan>::new());
+        for ((name, given), drafted) in spec.edges.iter().zip(&draft.edges) {
+            let (ends, relation) = split_name(spec, name)?;
+            let mut directions = vec![(false, ends, relation.to_owned())];
+            directions.extend(
+                given
+                    .reverse
+                    .then(|| (true, [ends[1], ends[0]], reverse_of(relation))),
+            );
+            for (is_reversed, [source, target], relation) in directions {
+                check_name(&relation, "relation")?;
+                let is_same = |other: &EdgePlan| {
+                    (other.source, &other.relation, other.target) == (source, &relation, target)
+                };
+                require(!edges.iter().any(is_same), || {
+                    format!(
+                        "the relation {relation:?} is both listed and made by `reverse`; drop one"
+                    )
+                })?;
+                edges.push(EdgePlan {
+                    input: inputs.len(),
+                    is_reversed,
+                    source,
+                    relation,
+                    target,
+                });
+            }
+            inputs.push(EdgeInput::new(
+                (name, given),
+                drafted,
+                ends,
+                &tables,
+                budget,
+            )?);
+        }
+
+        let mut nodes = Vec::new();
+        for (index, ((name, given), drafted)) in spec.nodes.iter().zip(&draft.nodes).enumerate() {
+            let columns = plan_columns(drafted, Some(index), &tables, budget)?;
+            let passes = inputs.iter().map(|input| &input.pass);
+            let (ids, known_as) =
+                node_ids::choose(&tables, (index, given), drafted.table, &columns, passes)?;
+            nodes.push(NodePlan {
+                name: name.clone(),
+                ids,
+                known_as,
+                columns,
+            });
+        }
+        let plan = Self {
+            tables,
+            nodes,
+            inputs,
+            edges,
+        };
+        plan.check_limits(partitions)?;
+        for nodes in &plan.nodes {
+            (plan.known_count(nodes)).map_or(Ok(()), |count| plan.check_node_rows(nodes, count))?;
+        }
+        Ok(plan)
+    }
+
+    /// What can be refused before any file is read.
+    pub fn check_spec(spec: &Spec) -> Result<()> {
+        require(!spec.nodes.is_empty(), || {
+            "the spec has no [nodes.NAME]".into()
+        })?;
+        (spec.nodes.keys()).try_for_each(|name| check_name(name, "node type"))?;
+        (spec.edges.keys()).try_for_each(|name| split_name(spec, name).map(drop))
+    }
+
+    pub fn known_count(&self, nodes: &NodePlan) -> Option<u64> {
+        match nodes.ids {
+            NodeIds::Counted { count, .. } | NodeIds::Stored { count, .. } => Some(count.into()),
+            NodeIds::Listed { table, .. } => Some(self.tables[table].rows()),
+            NodeIds::Occurring { .. } => None,
+        }
+    }
+
+    pub fn check_node_rows(&self, nodes: &NodePlan, count: u64) -> Result<()> {
+        check_all_rows(&self.tables, &nodes.columns, count, "nodes")
+    }
+
+    /// Every pass that mentions nodes, with a name for its scratch files. The edges come first.
+    pub fn passes(&self) -> impl Iterator<Item = (String, &Pass)> {
+        let of_edges = (self.inputs.iter().enumerate())
+            .map(|(index, input)| (edge_pass_name(index), &input.pass));
+        let of_columns = self.nodes.iter().enumerate().flat_map(|(index, nodes)| {
+            (nodes.columns.iter().enumerate()).filter_map(move |(column, plan)| {
+                match &plan.origin {
+                    Origin::Keyed { pass, .. } => Some((column_pass_name(index, column), pass)),
+                    _ => None,
+                }
+            })
+        });
+        of_edges.chain(of_columns)
+    }
+}
+
+pub fn edge_pass_name(input: usize) -> String {
+    format!("input{input}")
+}
+
+pub fn column_pass_name(nodes: usize, column: usize) -> String {
+    format!("keyed{nodes}.{column}")
+}
+
+pub fn time_column(columns: &[ColumnPlan]) -> Option<usize> {
+    columns.iter().position(|column| column.is_time)
+}
+
+fn reverse_of(relation: &str) -> String {
+    format!("rev_{relation}")
+}
+
+fn split_name<'a>(spec: &Spec, name: &'a str) -> Result<([usize; 2], &'a str)> {
+    let [source, relation, target] = name.split('/').collect::<Vec<_>>()[..] else {
+        return Err(BuildError::invalid(format!(
+            "name the edges {name:?} as \"SOURCE/RELATION/TARGET\""
+        )));
+    };
+    let find = |end: &str| {
+        spec.nodes.get_index_of(end).ok_or_else(|| {
+            BuildError::invalid(format!(
+                "the edges {name:?} end at {end:?}, which is no node type; add [nodes.{end:?}]"
+            ))
+        })
+    };
+    Ok(([find(source)?, find(target)?], relation))
+}
+
+fn plan_columns(
+    drafted: &TypeDraft,
+    nodes: Option<usize>,
+    tables: &[Table],
+    budget: Budget,
+) -> Result<Vec<ColumnPlan>> {
+    let id_name = drafted.table.and_then(|table| {
+        let layout = &tables[table].layout;
+        layout.fields.names.get(*layout.ids.first()?)
+    });
+    let planner = Planner {
+        tables,
+        budget,
+        nodes,
+        id_name,
+    };
+    drafted
+        .columns
+        .iter()
+        .map(|column| planner.plan(column))
+        .collect()
+}
+
+impl EdgeInput {
+    fn new(
+        (name, spec): (&String, &EdgeSpec),
+        drafted: &TypeDraft,
+        ends: [usize; 2],
+        tables: &[Table],
+        budget: Budget,
+    ) -> Result<Self> {
+        let table = drafted.table.expect("the draft requires a file");
+        let (file, columns) = (&tables[table], plan_columns(drafted, None, tables, budget)?);
+        check_rows(file, name, spec.count.unwrap_or(file.rows()), "edges")?;
+        check_all_rows(tables, &columns, file.rows(), "edges")?;
+        let undirected = spec.undirected || file.matrix().is_some_and(|matrix| matrix.is_symmetric);
+        require(
+            ends[0] == ends[1] || !undirected && spec.self_loops.is_none(),
+            || {
+                format!(
+                    "the edges {name:?} join two types, so they cannot be undirected or have loops; `reverse` adds the other direction"
+                )
+            },
+        )?;
+        let mention = |end: usize| Mention {
+            table,
+            field: file.layout.ids[end],
+            nodes: ends[end],
+        };
+        let others: Vec<usize> = (columns
+            .iter()
+            .filter_map(ColumnPlan::extract)
+            .map(|extract| extract.table))
+        .collect();
+        let value_bytes = columns.iter().map(ColumnPlan::row_bytes).sum();
+        Ok(Self {
+            name: name.clone(),
+            pass: Pass::new(
+                budget,
+                tables,
+                vec![mention(0), mention(1)],
+                &others,
+                value_bytes,
+            ),
+            rows: file.rows(),
+            columns,
+            undirected,
+            coalesce: spec.coalesce,
+            self_loops: spec.self_loops,
+            drop_unknown: spec.drop_unknown,
+        })
+    }
+}
+
+fn check_all_rows(
+    tables: &[Table],
+    columns: &[ColumnPlan],
+    expected: u64,
+    owners: &str,
+) -> Result<()> {
+    columns
+        .iter()
+        .try_for_each(|column| match column.extract() {
+            Some(extract) => check_rows(&tables[extract.table], &column.name, expected, owners),
+            None => Ok(()),
+        })
+}
+
+fn check_rows(table: &Table, name: &str, expected: u64, owners: &str) -> Result<()> {
+    match table.rows() {
+        rows if rows == expected => Ok(()),
+        rows => Err(BuildError::file(
+            table.path(),
+            format!("{rows} rows for {expected} {owners}; {name:?} needs one each"),
+        )),
+    }
+}

@@ -1,0 +1,63 @@
+//! One reading of some tables side by side, cut into the pieces that tasks take.
+
+use std::ops::Range;
+
+use crate::build::input::Table;
+use crate::build::work::Budget;
+
+/// What a reader takes for an id, and for a value before it is converted, at a guess.
+const BYTES_FOR_ID: usize = 16;
+
+/// A column of a table that holds ids of a node type.
+#[derive(Clone, Copy, Debug)]
+pub struct Mention {
+    pub table: usize,
+    pub field: usize,
+    pub nodes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pass {
+    pub mentions: Vec<Mention>,
+    pub pieces: Vec<Range<u64>>,
+    pub block_rows: usize,
+}
+
+impl Pass {
+    /// The tables of `mentions` and `others` have equally many rows.
+    pub fn new(
+        budget: Budget,
+        tables: &[Table],
+        mentions: Vec<Mention>,
+        others: &[usize],
+        value_bytes: usize,
+    ) -> Self {
+        let read = mentions.iter().map(|mention| &mention.table).chain(others);
+        let read: Vec<&Table> = read.map(|&table| &tables[table]).collect();
+        let rows = read.iter().map(|table| table.rows()).min().unwrap_or(0);
+        let row_bytes = value_bytes + BYTES_FOR_ID * mentions.len();
+        let even = budget.pieces(rows, rows.saturating_mul(row_bytes as u64));
+        let easy_start =
+            |piece: &Range<u64>| read.iter().map(|table| table.easy_start(piece.start)).min();
+        let mut cuts: Vec<u64> = even.iter().filter_map(easy_start).chain([rows]).collect();
+        cuts.dedup();
+        Self {
+            mentions,
+            pieces: cuts.windows(2).map(|cut| cut[0]..cut[1]).collect(),
+            block_rows: budget.block_rows(row_bytes),
+        }
+    }
+
+    pub fn blocks(&self, piece: usize) -> impl Iterator<Item = Range<u64>> + use<> {
+        let (Range { start, end }, step) = (self.pieces[piece].clone(), self.block_rows);
+        (start..end)
+            .step_by(step)
+            .map(move |first| first..end.min(first + step as u64))
+    }
+
+    /// A job for each piece, with its rows.
+    pub fn jobs<Job>(&self, job: impl Fn(usize) -> Job) -> impl Iterator<Item = (Job, u64)> {
+        (self.pieces.iter().enumerate())
+            .map(move |(piece, rows)| (job(piece), rows.end - rows.start))
+    }
+}

@@ -1,0 +1,163 @@
+//! An edge type on its way into the store: records in buckets, each for a range of targets.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::numbering::Numbering;
+use crate::build::Result;
+use crate::build::plan::{EdgeInput, EdgePlan, Plan, time_column};
+use crate::build::spec::SelfLoops;
+use crate::build::work::{Budget, Ranges, Sink, Task};
+use crate::store::Dtype;
+
+/// What sorting holds for an edge besides its record, and for a target.
+const BYTES_FOR_KEY: u64 = 8;
+const BYTES_FOR_TARGET: u64 = 32;
+
+/// An edge in a bucket: the `u32` target and source, the id, and then its row of each column.
+/// From the source to the id, it is as the store keeps it.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub id_dtype: Dtype,
+    pub columns: Vec<Range<usize>>,
+    pub width: usize,
+}
+
+impl Record {
+    pub fn new(input: &EdgeInput, num_ids: u64) -> Self {
+        let id_dtype = if u32::try_from(num_ids).is_ok() {
+            Dtype::Uint32
+        } else {
+            Dtype::Uint64
+        };
+        Self::with(
+            id_dtype,
+            input.columns.iter().map(|column| column.row_bytes()),
+        )
+    }
+
+    pub fn with(id_dtype: Dtype, column_bytes: impl Iterator<Item = usize>) -> Self {
+        let mut width = 8 + id_dtype.size();
+        let place = |bytes: usize| {
+            width += bytes;
+            width - bytes..width
+        };
+        let columns = column_bytes.map(place).collect();
+        Self {
+            id_dtype,
+            columns,
+            width,
+        }
+    }
+
+    /// Where the columns start.
+    #[inline(always)]
+    pub fn head(&self) -> usize {
+        8 + self.id_dtype.size()
+    }
+
+    #[inline(always)]
+    pub fn write(
+        &self,
+        sink: &mut Sink,
+        (source, target): (u32, u32),
+        id: u64,
+        values: &[u8],
+    ) -> Result<()> {
+        let head: [u32; 4] = [target, source, id as u32, (id >> 32) as u32];
+        match self.id_dtype {
+            Dtype::Uint32 => sink.write(&bytemuck::bytes_of(&head)[..12])?,
+            _ => sink.write(bytemuck::bytes_of(&head))?,
+        }
+        if values.is_empty() {
+            Ok(())
+        } else {
+            sink.write(values)
+        }
+    }
+}
+
+#[inline(always)]
+pub fn target_of(record: &[u8]) -> u32 {
+    bytemuck::pod_read_unaligned(&record[..4])
+}
+
+#[inline(always)]
+pub fn source_of(record: &[u8]) -> u32 {
+    bytemuck::pod_read_unaligned(&record[4..8])
+}
+
+pub struct Buckets<'a> {
+    pub index: usize,
+    pub edges: &'a EdgePlan,
+    pub input: &'a EdgeInput,
+    pub num_ids: u64,
+    pub record: Record,
+    pub targets: Ranges,
+    /// The buckets of each task, so that tasks write long runs of the store.
+    pub groups: Vec<Range<usize>>,
+}
+
+impl<'a> Buckets<'a> {
+    pub fn new(
+        budget: Budget,
+        plan: &'a Plan,
+        numberings: &[Numbering],
+        index: usize,
+    ) -> Result<Self> {
+        let edges = &plan.edges[index];
+        let (input, nodes) = (&plan.inputs[edges.input], numberings[edges.target].count());
+        let loops = if input.self_loops == Some(SelfLoops::Add) {
+            nodes
+        } else {
+            0
+        };
+        let record = Record::new(input, input.rows + loops);
+        let is_timed = time_column(&input.columns)
+            .or(time_column(&plan.nodes[edges.source].columns))
+            .is_some();
+        let held = record.width as u64 + BYTES_FOR_KEY * if is_timed { 3 } else { 1 };
+        let bytes = (input.rows * (1 + u64::from(input.undirected)) + loops) * held
+            + nodes * BYTES_FOR_TARGET;
+        let targets = Ranges::new(budget, nodes, bytes)?;
+        let groups = budget.pieces(targets.count as u64, bytes).into_iter();
+        Ok(Self {
+            index,
+            edges,
+            input,
+            num_ids: input.rows + loops,
+            record,
+            targets,
+            groups: groups
+                .map(|group| group.start as usize..group.end as usize)
+                .collect(),
+        })
+    }
+
+    pub fn name(&self, bucket: usize, part: impl std::fmt::Display) -> String {
+        format!("edges{}-{bucket}-{part}", self.index)
+    }
+
+    /// A bucket's files as they were scattered. Their records are in order of id.
+    pub fn scattered(&self, task: &Task, bucket: usize) -> Vec<PathBuf> {
+        let pieces = 0..self.input.pass.pieces.len();
+        pieces
+            .map(|piece| task.scratch(&self.name(bucket, piece)))
+            .collect()
+    }
+
+    /// A bucket's files once it is counted.
+    pub fn counted(&self, task: &Task, bucket: usize) -> Vec<PathBuf> {
+        let mut files = match self.input.coalesce {
+            true => vec![task.scratch(&self.name(bucket, "merged"))],
+            false => self.scattered(task, bucket),
+        };
+        files.push(task.scratch(&self.name(bucket, "loops")));
+        files
+    }
+
+    /// The file that says how many of a group's edges come before each of its targets.
+    pub fn starts(&self, task: &Task, group: usize) -> PathBuf {
+        task.scratch(&format!("edges{}-starts{group}", self.index))
+    }
+}

@@ -1,0 +1,84 @@
+//! The stages of a build, in order. `docs/architecture.md` follows an edge through them.
+
+mod add;
+mod buckets;
+mod coalesce;
+mod count;
+mod id_files;
+mod id_map;
+mod keyed;
+mod numbered;
+mod numbering;
+mod occurring;
+mod partition;
+mod row_lookup;
+mod scatter;
+mod seal;
+mod sorter;
+mod space;
+mod splits;
+mod whole;
+mod write_columns;
+mod write_edges;
+
+pub use add::{add_columns, space_to_add};
+pub use space::Space;
+pub use whole::build_graph;
+
+use numbering::Numbering;
+use seal::{Sealed, Sealing};
+use splits::{NodeColumn, SplitList};
+
+use super::Result;
+use super::plan::Plan;
+use super::work::{RowFiles, Work};
+use crate::store::manifest::ColumnEntry;
+
+/// The node columns of a plan, with the files of each.
+struct NodeColumns<'a> {
+    plan: &'a Plan,
+    files: &'a [Vec<RowFiles>],
+}
+
+impl NodeColumns<'_> {
+    fn write(&self, work: &Work, numberings: &[Numbering]) -> Result<()> {
+        let plans = self.plan.nodes.iter().flat_map(|nodes| &nodes.columns);
+        write_columns::write_in_order(
+            work,
+            &self.plan.tables,
+            plans.zip(self.files.iter().flatten()),
+        )?;
+        keyed::write_keyed(work, self.plan, numberings, self.files)
+    }
+
+    /// Lists the splits and seals all files. `offsets` has the targets and files of each edge type.
+    fn seal(
+        &self,
+        work: &Work,
+        offsets: &[(usize, &RowFiles)],
+        mut sealing: Sealing,
+    ) -> Result<(Vec<Vec<ColumnEntry>>, Sealed)> {
+        let mut columns = Vec::new();
+        for (index, (nodes, files)) in self.plan.nodes.iter().zip(self.files).enumerate() {
+            let incoming =
+                || (offsets.iter().filter(|(target, _)| *target == index)).map(|(_, files)| *files);
+            let column = |(plan, files)| NodeColumn {
+                plan,
+                files,
+                incoming: incoming().collect(),
+            };
+            columns.extend(nodes.columns.iter().zip(files).map(column));
+        }
+        let splits = splits::list_splits(work, &columns)?;
+        (columns.iter()).for_each(|column| sealing.add_node_column(column.plan, column.files));
+        for SplitList { path, members, .. } in splits.iter().flatten() {
+            sealing.add_file(path, 4 * members);
+        }
+        let sealed = sealing.run(work)?;
+        let mut entries = (columns.iter().zip(&splits))
+            .map(|(column, split)| sealed.column(column.plan, column.files, split.as_ref()));
+        let of_types =
+            (self.files.iter()).map(|files| entries.by_ref().take(files.len()).collect());
+        Ok((of_types.collect(), sealed))
+    }
+}

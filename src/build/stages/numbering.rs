@@ -1,0 +1,387 @@
+//! Gives nodes their numbers, and finds the number of every id that the input mentions.
+//!
+//! Ids and mentions are both dealt out by hash, so each shard meets all mentions of its ids.
+
+use std::ops::Range;
+
+use super::id_files::{IdWriter, Listing, converted_keys, write_key};
+use super::id_map::{self, IdMap, shard_of};
+use super::occurring;
+use crate::build::Result;
+use crate::build::input::{Conversion, Extract, RowReader};
+use crate::build::plan::{IdFiles, NodeIds, Pass, Plan, node_count};
+use crate::build::work::{Cursor, Exchange, Sink, Task, Work, written_bytes};
+
+/// One node type's numbers.
+#[derive(Default)]
+pub struct Numbering {
+    pub listing: Listing,
+    /// Absent where the plan knows that ids count up.
+    pub files: Option<IdFiles>,
+    /// Holds the numbers of the mentions, unless they follow from `listing.counts_from`.
+    pub exchange: Option<Exchange>,
+}
+
+impl Numbering {
+    pub fn count(&self) -> u64 {
+        self.listing.count
+    }
+
+    /// The ids that the store has to keep.
+    pub fn kept_ids(&self) -> Option<&IdFiles> {
+        self.files
+            .as_ref()
+            .filter(|_| self.listing.counts_from.is_none())
+    }
+
+    pub fn spell(&self, task: &Task, number: u64) -> Result<String> {
+        let first = i128::from(self.listing.counts_from.unwrap_or(0));
+        let counted = || Ok(format!("\"{}\"", first + i128::from(number)));
+        self.kept_ids()
+            .map_or_else(counted, |files| files.spell(task, number))
+    }
+}
+
+pub fn asker_name(pass: &str, mention: usize, piece: usize) -> String {
+    format!("{pass}.{mention}.{piece}")
+}
+
+pub fn order_stem(nodes: usize) -> String {
+    format!("nodes{nodes}-id-order")
+}
+
+pub fn number_nodes(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
+    let mut all = list_tables(work, plan)?;
+    for (index, numbering) in all.iter_mut().enumerate() {
+        let Listing {
+            count,
+            bytes,
+            counts_from,
+        } = numbering.listing;
+        let held = match plan.nodes[index].ids {
+            NodeIds::Occurring {
+                kind,
+                mentions,
+                bytes,
+            } => {
+                // How many are distinct is not known yet, so there is room for the worst.
+                mentions.min(u32::MAX.into()) * occurring::bytes_for_id(kind) + bytes
+            }
+            NodeIds::Stored { .. } if askers(plan.passes(), index).is_empty() => continue,
+            _ if counts_from.is_some() => continue,
+            _ => count * id_map::BYTES_FOR_ID + bytes,
+        };
+        numbering.exchange = Some(Exchange {
+            name: format!("ids{index}"),
+            shards: work.budget.check_parts(work.budget.parts(held))?,
+        });
+    }
+    ask(work, plan, &all)?;
+    list_occurring(work, plan, &mut all)?;
+    for (nodes, numbering) in plan.nodes.iter().zip(&all) {
+        plan.check_node_rows(nodes, numbering.count())?;
+    }
+    answer(work, plan, &all)?;
+    for files in all
+        .iter()
+        .filter(|one| one.kept_ids().is_none())
+        .flat_map(|one| &one.files)
+    {
+        work.disk.remove(&files.keys)?;
+    }
+    Ok(all)
+}
+
+fn askers<'a>(passes: impl Iterator<Item = (String, &'a Pass)>, nodes: usize) -> Vec<String> {
+    let mut names = Vec::new();
+    for (name, pass) in passes {
+        for mention in (0..pass.mentions.len()).filter(|&at| pass.mentions[at].nodes == nodes) {
+            names.extend((0..pass.pieces.len()).map(|piece| asker_name(&name, mention, piece)));
+        }
+    }
+    names
+}
+
+fn list_tables(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
+    let (mut all, mut jobs) = (Vec::new(), Vec::new());
+    for (index, nodes) in plan.nodes.iter().enumerate() {
+        let mut numbering = Numbering::default();
+        match nodes.ids {
+            NodeIds::Counted { first, count } => {
+                (numbering.listing.count, numbering.listing.counts_from) =
+                    (count.into(), Some(first));
+            }
+            NodeIds::Stored { ref files, count } => {
+                (numbering.listing.count, numbering.listing.bytes) =
+                    (count.into(), written_bytes(&files.keys)?);
+                numbering.files = Some(files.clone());
+            }
+            NodeIds::Listed { kind, .. } | NodeIds::Occurring { kind, .. } => {
+                let draft = |part: &str| work.drafts.join(format!("nodes{index}-id-{part}"));
+                numbering.files = Some(IdFiles {
+                    kind,
+                    keys: draft("keys"),
+                    offsets: draft("offsets"),
+                });
+            }
+        }
+        if let (NodeIds::Listed { table, .. }, Some(files)) = (&nodes.ids, &numbering.files) {
+            jobs.push(((index, *table, files.clone()), plan.tables[*table].rows()));
+        }
+        all.push(numbering);
+    }
+    let listings = work.stage(
+        ("listing nodes", "nodes"),
+        &jobs,
+        |task, (_, table, files)| list_table(task, plan, *table, files),
+    )?;
+    for (((index, ..), _), listing) in jobs.iter().zip(listings) {
+        all[*index].listing = listing;
+    }
+    Ok(all)
+}
+
+fn list_table(task: &Task, plan: &Plan, table: usize, files: &IdFiles) -> Result<Listing> {
+    let (file, block_rows) = (&plan.tables[table], task.budget.block_rows(32));
+    let (field, conversion) = (file.layout.ids[0], Conversion::Keys(files.kind));
+    let extract = Extract {
+        table,
+        fields: vec![field],
+        conversion,
+    };
+    let mut reader = RowReader::new(&plan.tables, vec![extract], 0, block_rows);
+    let mut ids = IdWriter::new(task, files)?;
+    for first in (0..file.rows()).step_by(block_rows) {
+        let rows = (file.rows() - first).min(block_rows as u64);
+        reader.read(rows as usize)?;
+        for (row, (_, key)) in (first..).zip(converted_keys(&reader.outputs[0])) {
+            if key.is_empty() {
+                return Err(file.explain(row, field, |id| {
+                    format!("the id {id} is not like the others")
+                }));
+            }
+            ids.push(key)?;
+        }
+        task.advance(rows)?;
+    }
+    ids.finish()
+}
+
+fn ask(work: &Work, plan: &Plan, all: &[Numbering]) -> Result<()> {
+    let mapped = |nodes: usize| all[nodes].exchange.as_ref().zip(all[nodes].files.as_ref());
+    let passes: Vec<(String, &Pass)> = (plan.passes())
+        .filter(|(_, pass)| {
+            pass.mentions
+                .iter()
+                .any(|mention| mapped(mention.nodes).is_some())
+        })
+        .collect();
+    let jobs: Vec<_> = (passes.iter())
+        .flat_map(|(name, pass)| pass.jobs(move |piece| (name, *pass, piece)))
+        .collect();
+    work.stage(
+        ("dealing out ids", "rows"),
+        &jobs,
+        |task, &(name, pass, piece)| {
+            let (mut extracts, mut askers) = (Vec::new(), Vec::new());
+            for (index, mention) in pass.mentions.iter().enumerate() {
+                if let Some((exchange, files)) = mapped(mention.nodes) {
+                    let (fields, conversion) = (vec![mention.field], Conversion::Keys(files.kind));
+                    extracts.push(Extract {
+                        table: mention.table,
+                        fields,
+                        conversion,
+                    });
+                    let asker = exchange.asker(task, &asker_name(name, index, piece));
+                    askers.push((asker, exchange.shards, files.kind.is_fixed()));
+                }
+            }
+            let mut reader = RowReader::new(
+                &plan.tables,
+                extracts,
+                pass.pieces[piece].start,
+                pass.block_rows,
+            );
+            for rows in pass.blocks(piece) {
+                reader.read((rows.end - rows.start) as usize)?;
+                for ((asker, shards, is_fixed), keys) in askers.iter_mut().zip(&reader.outputs) {
+                    converted_keys(keys).try_for_each(
+                        |(framed, key)| match <&[u8; 8]>::try_from(key) {
+                            Ok(key) if *is_fixed => asker.ask(shard_of(key, *shards), key),
+                            _ if key.is_empty() => asker.skip(),
+                            _ => asker.ask(shard_of(key, *shards), framed),
+                        },
+                    )?;
+                }
+                task.advance(rows.end - rows.start)?;
+            }
+            askers
+                .into_iter()
+                .try_for_each(|(asker, ..)| asker.finish())
+        },
+    )?;
+    Ok(())
+}
+
+fn list_occurring(work: &Work, plan: &Plan, all: &mut [Numbering]) -> Result<()> {
+    let mut types = Vec::new();
+    for (index, (nodes, numbering)) in plan.nodes.iter().zip(&*all).enumerate() {
+        if let (NodeIds::Occurring { mentions, .. }, Some(files), Some(exchange)) =
+            (&nodes.ids, &numbering.files, &numbering.exchange)
+        {
+            let of_edges = askers(plan.passes().take(plan.inputs.len()), index);
+            types.push((index, files.clone(), exchange.clone(), of_edges, *mentions));
+        }
+    }
+    let shards = types
+        .iter()
+        .flat_map(|(_, files, exchange, askers, mentions)| {
+            let size = mentions / exchange.shards as u64;
+            (0..exchange.shards).map(move |shard| ((files.kind, exchange, shard, askers), size))
+        });
+    let counts = work.stage(
+        ("finding the nodes", "ids"),
+        &shards.collect::<Vec<_>>(),
+        |task, &(kind, exchange, shard, askers)| {
+            occurring::sort_shard(task, kind, exchange, shard, askers)
+        },
+    )?;
+    let (mut counts, mut jobs) = (counts.into_iter(), Vec::new());
+    for (_, files, exchange, ..) in &types {
+        let count = node_count(counts.by_ref().take(exchange.shards).sum())?;
+        jobs.push(((files, exchange), count.into()));
+    }
+    let listings = work.stage(
+        ("numbering the nodes", "nodes"),
+        &jobs,
+        |task, (files, exchange)| occurring::merge(task, files, exchange),
+    )?;
+    for ((index, ..), listing) in types.iter().zip(listings) {
+        all[*index].listing = listing;
+    }
+    Ok(())
+}
+
+/// A node type whose mentions wait for their numbers.
+struct Mapped<'a> {
+    index: usize,
+    files: &'a IdFiles,
+    exchange: &'a Exchange,
+    pieces: Vec<Range<u64>>,
+    askers: Vec<String>,
+    has_index: bool,
+}
+
+impl Mapped<'_> {
+    fn dealt(&self, shard: usize, piece: usize) -> String {
+        format!("{}-map{shard}-{piece}", self.exchange.name)
+    }
+
+    /// Returns how many ids each shard got.
+    fn deal(&self, task: &Task, piece: usize) -> Result<Vec<u32>> {
+        let shards = self.exchange.shards;
+        let (mut sinks, mut counts) = (
+            task.sinks(shards, 1, |shard| self.dealt(shard, piece)),
+            vec![0; shards],
+        );
+        self.files
+            .each_key(task, self.pieces[piece].clone(), |number, key| {
+                let shard = shard_of(key, shards);
+                counts[shard] += 1;
+                sinks[shard].write(&number.to_le_bytes())?;
+                write_key(&mut sinks[shard], self.files.kind, key)
+            })?;
+        sinks.into_iter().try_for_each(Sink::finish)?;
+        Ok(counts)
+    }
+
+    /// `ranks` are the places of the shard's ids in the store's index.
+    fn answer(&self, task: &Task, plan: &Plan, shard: usize, ranks: &Range<u64>) -> Result<()> {
+        let open = |path| Cursor::whole(task.consume(path), task.budget.scratch_buffer(2));
+        let dealt =
+            (0..self.pieces.len()).map(|piece| open(task.scratch(&self.dealt(shard, piece))));
+        let count = (ranks.end - ranks.start) as usize;
+        let map = IdMap::load(
+            self.files.kind,
+            self.exchange.shards,
+            count,
+            dealt.collect::<Result<_>>()?,
+        )?;
+        if let (Some((row, first)), NodeIds::Listed { table, .. }) =
+            (map.first_repeat(), &plan.nodes[self.index].ids)
+        {
+            let (file, row) = (&plan.tables[*table], u64::from(row));
+            let place = file.place(first.into(), file.layout.ids[0], row);
+            return Err(file.explain(row, file.layout.ids[0], |id| {
+                format!("the id {id} is on {place} too; list each node once")
+            }));
+        }
+        if self.has_index {
+            let path = task.work.drafts.join(order_stem(self.index));
+            let mut order = task.sink(path, 4 * ranks.start, task.budget.store_buffer(1));
+            map.numbers()
+                .try_for_each(|number| order.write(&number.to_le_bytes()))?;
+            order.finish()?;
+        }
+        for asker in &self.askers {
+            let mut answers = self.exchange.answers(task, asker, shard);
+            map.answer(
+                open(self.exchange.questions(task, asker, shard))?,
+                &mut answers,
+            )?;
+            answers.finish()?;
+            task.advance(0)?;
+        }
+        Ok(())
+    }
+}
+
+fn answer(work: &Work, plan: &Plan, all: &[Numbering]) -> Result<()> {
+    let mapped = all.iter().enumerate().filter_map(|(index, numbering)| {
+        Some(Mapped {
+            index,
+            files: numbering.files.as_ref()?,
+            exchange: numbering.exchange.as_ref()?,
+            pieces: work
+                .budget
+                .pieces(numbering.count(), numbering.listing.bytes),
+            askers: askers(plan.passes(), index),
+            has_index: numbering.kept_ids().is_some()
+                && !matches!(plan.nodes[index].ids, NodeIds::Stored { .. }),
+        })
+    });
+    let mapped: Vec<Mapped> = mapped.collect();
+    let pieces = mapped.iter().flat_map(|ids| {
+        (ids.pieces.iter().enumerate())
+            .map(move |(piece, numbers)| ((ids, piece), numbers.end - numbers.start))
+    });
+    let counts = work.stage(
+        ("indexing nodes", "nodes"),
+        &pieces.collect::<Vec<_>>(),
+        |task, (ids, piece)| ids.deal(task, *piece),
+    )?;
+
+    let (mut counts, mut jobs) = (&counts[..], Vec::new());
+    for ids in &mapped {
+        let (own, mut rank) = (counts.split_off(..ids.pieces.len()).unwrap_or_default(), 0);
+        let mentions = plan.passes().flat_map(|(_, pass)| {
+            let rows = pass.pieces.last().map_or(0, |piece| piece.end);
+            pass.mentions
+                .iter()
+                .filter(|mention| mention.nodes == ids.index)
+                .map(move |_| rows)
+        });
+        let size = mentions.sum::<u64>() / ids.exchange.shards as u64;
+        for shard in 0..ids.exchange.shards {
+            let count: u64 = own.iter().map(|piece| u64::from(piece[shard])).sum();
+            jobs.push(((ids, shard, rank..rank + count), size));
+            rank += count;
+        }
+    }
+    work.stage(
+        ("looking up ids", "ids"),
+        &jobs,
+        |task, (ids, shard, ranks)| ids.answer(task, plan, *shard, ranks),
+    )?;
+    Ok(())
+}

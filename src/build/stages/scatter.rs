@@ -1,0 +1,154 @@
+//! Reads the edges, and deals them out to the buckets of their targets.
+
+use serde::{Deserialize, Serialize};
+
+use super::buckets::Buckets;
+use super::numbered::{NumberedRows, unknown_id};
+use super::numbering::Numbering;
+use crate::build::Result;
+use crate::build::input::{NO_NODE, interleave};
+use crate::build::plan::{EdgeInput, Origin, Plan, edge_pass_name};
+use crate::build::spec::SelfLoops;
+use crate::build::work::{Sink, Task, Work};
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Scattered {
+    /// For each edge type that the input gives.
+    records: u64,
+    unknown: u64,
+    removed_loops: u64,
+}
+
+/// Returns how many records each input has given to each of its edge types.
+pub fn scatter(
+    work: &Work,
+    plan: &Plan,
+    numberings: &[Numbering],
+    all: &[Buckets],
+) -> Result<Vec<u64>> {
+    let inputs = plan.inputs.iter().enumerate();
+    let jobs: Vec<_> = inputs
+        .flat_map(|(index, input)| input.pass.jobs(move |piece| (index, piece)))
+        .collect();
+    let receipts = work.stage(
+        ("dealing out edges", "edges"),
+        &jobs,
+        |task, &(input, piece)| {
+            let outputs: Vec<&Buckets> = all
+                .iter()
+                .filter(|buckets| buckets.edges.input == input)
+                .collect();
+            scatter_piece(task, (plan, numberings), &outputs, piece)
+        },
+    )?;
+
+    let mut totals = vec![Scattered::default(); plan.inputs.len()];
+    for (((input, _), _), receipt) in jobs.iter().zip(receipts) {
+        totals[*input].records += receipt.records;
+        totals[*input].unknown += receipt.unknown;
+        totals[*input].removed_loops += receipt.removed_loops;
+    }
+    for (EdgeInput { name, rows, .. }, total) in plan.inputs.iter().zip(&totals) {
+        if total.unknown > 0 {
+            tracing::warn!(
+                "{name}: dropped {} of {rows} edges, for an end that is no node",
+                total.unknown
+            );
+        }
+        if total.removed_loops > 0 {
+            tracing::info!("{name}: removed {} loops", total.removed_loops);
+        }
+    }
+    Ok(totals.iter().map(|total| total.records).collect())
+}
+
+fn scatter_piece(
+    task: &Task,
+    graph: (&Plan, &[Numbering]),
+    outputs: &[&Buckets],
+    piece: usize,
+) -> Result<Scattered> {
+    let (input, record) = (outputs[0].input, &outputs[0].record);
+    let extracts = input
+        .columns
+        .iter()
+        .filter_map(|column| column.extract().cloned())
+        .collect();
+    let name = edge_pass_name(outputs[0].edges.input);
+    let mut reader = NumberedRows::open(task, graph, (&name, &input.pass), piece, extracts)?;
+    let mut sinks: Vec<Vec<Sink>> = (outputs.iter())
+        .map(|buckets| {
+            task.sinks(buckets.targets.count, outputs.len(), |bucket| {
+                buckets.name(bucket, piece)
+            })
+        })
+        .collect();
+    let (mut done, mut values, mut kept) = (Scattered::default(), Vec::new(), Vec::new());
+    let value_bytes = record.width - record.head();
+
+    for rows in input.pass.blocks(piece) {
+        reader.read(&rows)?;
+        gather_values(outputs[0], &reader, &mut values);
+        // Each kept direction as (source, target, row of the block).
+        kept.clear();
+        for (row, (&source, &target)) in
+            (0u32..).zip(reader.numbers[0].iter().zip(&reader.numbers[1]))
+        {
+            if source == NO_NODE || target == NO_NODE {
+                if !input.drop_unknown {
+                    let mention = input.pass.mentions[usize::from(source != NO_NODE)];
+                    let remedy =
+                        ", or drop such edges with --drop-unknown (`drop_unknown` in a spec)";
+                    return Err(unknown_id(
+                        graph.0,
+                        mention,
+                        rows.start + u64::from(row),
+                        remedy,
+                    ));
+                }
+                done.unknown += 1;
+            } else if source == target && input.self_loops == Some(SelfLoops::Remove) {
+                done.removed_loops += 1;
+            } else {
+                kept.push((source, target, row));
+                // PyG's `to_undirected` doubles a loop before it merges, which doubles a sum.
+                if input.undirected && (source != target || input.coalesce) {
+                    kept.push((target, source, row));
+                }
+            }
+        }
+        done.records += kept.len() as u64;
+        for (buckets, sinks) in outputs.iter().zip(&mut sinks) {
+            let (targets, is_reversed) = (buckets.targets, buckets.edges.is_reversed);
+            for &(from, to, row) in &kept {
+                let ends = if is_reversed { (to, from) } else { (from, to) };
+                let sink = &mut sinks[targets.index_of(ends.1.into())];
+                let values = &values[row as usize * value_bytes..][..value_bytes];
+                record.write(sink, ends, rows.start + u64::from(row), values)?;
+            }
+        }
+        task.advance(rows.end - rows.start)?;
+    }
+    sinks.into_iter().flatten().try_for_each(Sink::finish)?;
+    Ok(done)
+}
+
+/// Lays each edge's rows of all columns side by side.
+fn gather_values(buckets: &Buckets, reader: &NumberedRows, values: &mut Vec<u8>) {
+    let (record, [sources, targets]) = (&buckets.record, [0, 1].map(|end| &reader.numbers[end]));
+    let (stride, mut extract) = (record.width - record.head(), 0);
+    values.resize(sources.len() * stride, 0);
+    for (column, place) in buckets.input.columns.iter().zip(&record.columns) {
+        let out = &mut values[place.start - record.head()..];
+        if let Origin::Drawn(draw) = &column.origin {
+            let is_drawn = draw.of_edges([0, 1].map(|end| buckets.input.pass.mentions[end].nodes));
+            for (row, (&source, &target)) in out.chunks_mut(stride).zip(sources.iter().zip(targets))
+            {
+                row[0] = is_drawn(source, target).into();
+            }
+        } else {
+            interleave(reader.values(extract), place.len(), out, stride);
+            extract += 1;
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Reads each finished file once, for its checksum and its share of a digest, and syncs it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
+
+use super::splits::SplitList;
+use crate::build::plan::ColumnPlan;
+use crate::build::work::{Cursor, RowFiles, Task, Work, published_name, written_bytes};
+use crate::build::{BuildError, Result};
+use crate::store::manifest::{ColumnEntry, FileEntry};
+use crate::store::{Dtype, digest};
+
+/// Which of a file's bytes each node owns.
+enum Owned {
+    /// The file is in no digest.
+    Nothing,
+    /// One row each, from this node on. Rows of one value of a dtype may be classes.
+    Rows {
+        first: u64,
+        row_bytes: usize,
+        scalar: Option<Dtype>,
+    },
+    /// The rows of their in-edges, which this file of offsets delimits.
+    Edges {
+        first: u64,
+        row_bytes: usize,
+        offsets: PathBuf,
+    },
+}
+
+struct Job {
+    path: PathBuf,
+    bytes: u64,
+    nodes: u64,
+    owned: Owned,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    entry: FileEntry,
+    sum: u128,
+    /// The largest value plus one, if all are whole or NaN.
+    classes: Option<u64>,
+}
+
+/// The files to seal.
+#[derive(Default)]
+pub struct Sealing(Vec<(Job, u64)>);
+
+impl Sealing {
+    fn add(&mut self, path: &Path, bytes: u64, nodes: u64, owned: Owned) {
+        self.0.push((
+            Job {
+                path: path.to_owned(),
+                bytes,
+                nodes,
+                owned,
+            },
+            bytes,
+        ));
+    }
+
+    pub fn add_file(&mut self, path: &Path, bytes: u64) {
+        self.add(path, bytes, 0, Owned::Nothing);
+    }
+
+    pub fn add_node_column(&mut self, column: &ColumnPlan, files: &RowFiles) {
+        let row_bytes = files.row_bytes;
+        for (partition, path) in files.paths.iter().enumerate() {
+            let (rows, scalar) = (
+                files.rows_of(partition),
+                (row_bytes == column.dtype.size()).then_some(column.dtype),
+            );
+            let nodes = rows.end - rows.start;
+            self.add(
+                path,
+                nodes * row_bytes as u64,
+                nodes,
+                Owned::Rows {
+                    first: rows.start,
+                    row_bytes,
+                    scalar,
+                },
+            );
+        }
+    }
+
+    pub fn add_edge_rows(&mut self, files: &RowFiles, offsets: &RowFiles) {
+        let row_bytes = files.row_bytes;
+        for (partition, path) in files.paths.iter().enumerate() {
+            let (rows, nodes) = (files.rows_of(partition), offsets.rows_of(partition));
+            let owned = Owned::Edges {
+                first: nodes.start,
+                row_bytes,
+                offsets: offsets.paths[partition].clone(),
+            };
+            self.add(
+                path,
+                (rows.end - rows.start) * row_bytes as u64,
+                nodes.end - nodes.start,
+                owned,
+            );
+        }
+    }
+
+    pub fn run(mut self, work: &Work) -> Result<Sealed> {
+        // The largest go first, so that none is left to run alone at the end.
+        self.0.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+        let receipts = work.stage(("checksumming", "bytes"), &self.0, seal)?;
+        Ok(Sealed(
+            self.0
+                .into_iter()
+                .map(|(job, _)| job.path)
+                .zip(receipts)
+                .collect(),
+        ))
+    }
+}
+
+fn seal(task: &Task, job: &Job) -> Result<Receipt> {
+    if written_bytes(&job.path)? != job.bytes {
+        return Err(BuildError::ScratchLost);
+    }
+    let capacity = task.budget.scratch_buffer(2);
+    let mut content = Content {
+        task,
+        cursor: Cursor::new(job.path.clone(), 0..job.bytes, capacity),
+        capacity,
+        unread: 0,
+        checksum: Xxh3::new(),
+    };
+    let (mut sum, mut classes) = (0u128, None);
+    match &job.owned {
+        Owned::Nothing => _ = content.hash(job.bytes, 0)?,
+        &Owned::Rows {
+            first,
+            row_bytes,
+            scalar,
+        } => {
+            classes = scalar.map(|_| 0);
+            for node in first..first + job.nodes {
+                sum = sum.wrapping_add(content.hash(row_bytes as u64, node)?);
+                if let (Some(dtype), Some(count)) = (scalar, classes) {
+                    // NaN marks a node without a label.
+                    let label =
+                        Some(dtype.read(content.last(row_bytes))).filter(|label| !label.is_nan());
+                    let after =
+                        |label: i128| u64::try_from(label.saturating_add(1).max(count.into())).ok();
+                    classes = label.map_or(classes, |label| label.whole().and_then(after));
+                }
+            }
+        }
+        Owned::Edges {
+            first,
+            row_bytes,
+            offsets,
+        } => {
+            let mut offsets = Cursor::whole(offsets.clone(), capacity)?;
+            let mut start: u64 = offsets.value()?;
+            for node in *first..first + job.nodes {
+                let end: u64 = offsets.value()?;
+                let degree = end - std::mem::replace(&mut start, end);
+                sum = sum.wrapping_add(content.hash(degree * *row_bytes as u64, node)?);
+            }
+        }
+    }
+    // A file without bytes has not been made yet.
+    task.work.disk.write_at(&job.path, 0, &[])?;
+    task.work.disk.sync(&job.path)?;
+    let (checksum, stem) = (
+        digest::in_hex(content.checksum.digest128()),
+        job.path.file_name().unwrap_or_default(),
+    );
+    let path = published_name(&stem.to_string_lossy(), &checksum);
+    Ok(Receipt {
+        entry: FileEntry {
+            path,
+            bytes: job.bytes,
+            checksum,
+        },
+        sum,
+        classes,
+    })
+}
+
+/// A file read a buffer at a time, each of which goes into the checksum.
+struct Content<'a> {
+    task: &'a Task<'a>,
+    cursor: Cursor,
+    capacity: usize,
+    /// What is left of the current buffer.
+    unread: usize,
+    checksum: Xxh3,
+}
+
+impl Content<'_> {
+    /// The last bytes that were hashed. A value never spans buffers, whose size is a power of two.
+    fn last(&self, count: usize) -> &[u8] {
+        &self.cursor.last(self.unread + count)[..count]
+    }
+
+    /// The hash of the next bytes, as [`digest`] defines it for a node that owns them.
+    #[inline]
+    fn hash(&mut self, mut count: u64, node: u64) -> Result<u128> {
+        if count <= self.unread as u64 {
+            self.unread -= count as usize;
+            return Ok(xxh3_128_with_seed(self.last(count as usize), node));
+        }
+        let mut hasher = Xxh3::with_seed(node);
+        while count > 0 {
+            if self.unread == 0 {
+                self.unread = self.cursor.remaining().clamp(1, self.capacity as u64) as usize;
+                self.checksum.update(self.cursor.take(self.unread)?);
+                self.task.advance(self.unread as u64)?;
+            }
+            let taken = count.min(self.unread as u64) as usize;
+            (self.unread, count) = (self.unread - taken, count - taken as u64);
+            hasher.update(self.last(taken));
+        }
+        Ok(hasher.digest128())
+    }
+}
+
+pub struct Sealed(HashMap<PathBuf, Receipt>);
+
+impl Sealed {
+    pub fn file(&self, path: &Path) -> FileEntry {
+        self.0[path].entry.clone()
+    }
+
+    pub fn parts(&self, files: &RowFiles) -> Vec<FileEntry> {
+        files.paths.iter().map(|path| self.file(path)).collect()
+    }
+
+    pub fn sum(&self, files: &RowFiles) -> u128 {
+        (files.paths.iter()).fold(0, |sum, path| sum.wrapping_add(self.0[path].sum))
+    }
+
+    pub fn column(
+        &self,
+        column: &ColumnPlan,
+        files: &RowFiles,
+        split: Option<&SplitList>,
+    ) -> ColumnEntry {
+        let mut largest = files.paths.iter().map(|path| self.0[path].classes);
+        let num_classes = match column.class_names.len() as u64 {
+            0 if column.is_timestamp || column.is_time => None,
+            0 => largest.try_fold(0, |most, classes| Some(classes?.max(most))),
+            named => Some(named),
+        };
+        ColumnEntry {
+            name: column.name.clone(),
+            dtype: column.dtype,
+            row_shape: column.row_shape.clone(),
+            digest: digest::of_column(column.dtype, &column.row_shape, self.sum(files)),
+            parts: self.parts(files),
+            split: split.map(|split| self.file(&split.path)),
+            num_unreached: split.map_or(0, |split| split.unreached),
+            num_classes,
+            class_names: column.class_names.clone(),
+            is_timestamp: column.is_timestamp,
+        }
+    }
+}

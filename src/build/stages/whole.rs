@@ -1,0 +1,136 @@
+//! Builds a whole graph: numbers the nodes, sorts the edges, and describes the files.
+
+use super::NodeColumns;
+use super::buckets::Buckets;
+use super::count::{Degrees, count};
+use super::numbering::{Numbering, number_nodes, order_stem};
+use super::partition::{EdgeFiles, partition};
+use super::scatter::scatter;
+use super::seal::{Sealed, Sealing};
+use super::write_edges::write_edges;
+use crate::build::Result;
+use crate::build::plan::{ColumnPlan, Plan, time_column};
+use crate::build::work::Work;
+use crate::store::digest;
+use crate::store::manifest::{
+    EdgeTypeEntry, FORMAT_VERSION, Manifest, NodeTypeEntry, OriginalIdsEntry,
+};
+
+pub fn build_graph(work: &Work, plan: &Plan, num_partitions: usize) -> Result<Manifest> {
+    let numberings = number_nodes(work, plan)?;
+    let buckets =
+        (0..plan.edges.len()).map(|index| Buckets::new(work.budget, plan, &numberings, index));
+    let buckets: Vec<Buckets> = buckets.collect::<Result<_>>()?;
+    let scattered = scatter(work, plan, &numberings, &buckets)?;
+    (plan.inputs.iter())
+        .try_for_each(|input| plan.tables[input.pass.mentions[0].table].release(work))?;
+    let degrees = count(work, &buckets, &scattered)?;
+    let edges: Vec<(&Buckets, &Degrees)> = buckets.iter().zip(&degrees).collect();
+    let partitions = partition(work, plan, &numberings, &edges, num_partitions)?;
+    let node_columns = NodeColumns {
+        plan,
+        files: &partitions.node_columns,
+    };
+    node_columns.write(work, &numberings)?;
+    plan.tables
+        .iter()
+        .try_for_each(|table| table.release(work))?;
+    write_edges(work, plan, &edges, &partitions)?;
+
+    let mut sealing = Sealing::default();
+    (numberings.iter().enumerate())
+        .for_each(|(index, ids)| add_id_files(work, index, ids, &mut sealing));
+    partitions
+        .edges
+        .iter()
+        .for_each(|files| add_edge_files(files, &mut sealing));
+    let offsets: Vec<_> = (plan.edges.iter().zip(&partitions.edges))
+        .map(|(edges, files)| (edges.target, &files.offsets))
+        .collect();
+    let (columns, sealed) = node_columns.seal(work, &offsets, sealing)?;
+
+    let node_type = |(index, columns): (usize, _)| {
+        let numbering: &Numbering = &numberings[index];
+        NodeTypeEntry {
+            name: plan.nodes[index].name.clone(),
+            bounds: partitions.node_bounds[index].clone(),
+            columns,
+            original_ids: numbering.kept_ids().map(|files| OriginalIdsEntry {
+                kind: files.kind,
+                keys: sealed.file(&files.keys),
+                offsets: (!files.kind.is_fixed()).then(|| sealed.file(&files.offsets)),
+                order: sealed.file(&work.drafts.join(order_stem(index))),
+            }),
+            first_id: numbering.listing.counts_from.unwrap_or(0),
+            time: time_name(&plan.nodes[index].columns),
+        }
+    };
+    Ok(Manifest {
+        format_version: FORMAT_VERSION,
+        num_partitions,
+        node_types: columns.into_iter().enumerate().map(node_type).collect(),
+        edge_types: (edges.iter().zip(&partitions.edges))
+            .map(|(&edges, files)| edge_type(plan, edges, files, &sealed))
+            .collect(),
+    })
+}
+
+fn time_name(columns: &[ColumnPlan]) -> Option<String> {
+    time_column(columns).map(|time| columns[time].name.clone())
+}
+
+fn add_id_files(work: &Work, index: usize, numbering: &Numbering, sealing: &mut Sealing) {
+    if let Some(files) = numbering.kept_ids() {
+        sealing.add_file(&files.keys, numbering.listing.bytes);
+        sealing.add_file(&work.drafts.join(order_stem(index)), 4 * numbering.count());
+        if !files.kind.is_fixed() {
+            sealing.add_file(&files.offsets, 8 * (numbering.count() + 1));
+        }
+    }
+}
+
+fn add_edge_files(files: &EdgeFiles, sealing: &mut Sealing) {
+    for (path, nodes) in files
+        .offsets
+        .paths
+        .iter()
+        .zip(files.offsets.bounds.windows(2))
+    {
+        sealing.add_file(path, 8 * (nodes[1] - nodes[0] + 1));
+    }
+    (files.columns.iter().chain([&files.records]))
+        .for_each(|rows| sealing.add_edge_rows(rows, &files.offsets));
+}
+
+fn edge_type(
+    plan: &Plan,
+    (buckets, degrees): (&Buckets, &Degrees),
+    files: &EdgeFiles,
+    sealed: &Sealed,
+) -> EdgeTypeEntry {
+    let (input, counts, num_ids) = (buckets.input, &degrees.total, buckets.num_ids);
+    let used_ids = if input.undirected {
+        counts.edges.midpoint(counts.loops)
+    } else {
+        counts.edges
+    };
+    EdgeTypeEntry {
+        source: plan.nodes[buckets.edges.source].name.clone(),
+        relation: buckets.edges.relation.clone(),
+        target: plan.nodes[buckets.edges.target].name.clone(),
+        bounds: files.records.bounds.clone(),
+        undirected: input.undirected,
+        num_ids,
+        has_gaps: used_ids < num_ids,
+        id_dtype: buckets.record.id_dtype,
+        time: time_name(&input.columns),
+        degree_histogram: counts.histogram.clone(),
+        max_degree: counts.max_degree,
+        digest: digest::of_edge_type(num_ids, input.undirected, sealed.sum(&files.records)),
+        offsets: sealed.parts(&files.offsets),
+        edges: sealed.parts(&files.records),
+        columns: (input.columns.iter().zip(&files.columns))
+            .map(|(column, files)| sealed.column(column, files, None))
+            .collect(),
+    }
+}

@@ -1,0 +1,84 @@
+//! Writes the columns whose rows come in order, straight from the input to their files.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::build::Result;
+use crate::build::input::{Extract, RowReader, Table};
+use crate::build::plan::{ColumnPlan, Draw, Origin, Pass};
+use crate::build::work::{RowFiles, RowWriter, Task, Work};
+
+/// The columns that come from one table, which is parsed once for all of them.
+#[derive(Default)]
+struct FromTable<'a> {
+    extracts: Vec<Extract>,
+    files: Vec<&'a RowFiles>,
+}
+
+enum Job<'a> {
+    Copy(&'a FromTable<'a>, &'a Pass, usize),
+    Draw(&'a Draw, &'a RowFiles, Range<u64>),
+}
+
+/// Passes over the columns that are keyed by id.
+pub fn write_in_order<'a>(
+    work: &Work,
+    tables: &[Table],
+    columns: impl Iterator<Item = (&'a ColumnPlan, &'a RowFiles)>,
+) -> Result<()> {
+    let (mut by_table, mut jobs) = (BTreeMap::<usize, FromTable>::new(), Vec::new());
+    for (column, files) in columns {
+        match &column.origin {
+            Origin::Rows(extract) => {
+                let group = by_table.entry(extract.table).or_default();
+                group.extracts.push(extract.clone());
+                group.files.push(files);
+            }
+            Origin::Drawn(draw) => {
+                let pieces = work.budget.pieces(files.count(), 8 * files.count());
+                jobs.extend(
+                    pieces
+                        .into_iter()
+                        .map(|rows| (Job::Draw(draw, files, rows.clone()), rows.end - rows.start)),
+                );
+            }
+            Origin::Keyed { .. } => {}
+        }
+    }
+    let pass = |(&table, group): (&usize, &FromTable)| {
+        let row_bytes = group.files.iter().map(|files| files.row_bytes).sum();
+        Pass::new(work.budget, tables, Vec::new(), &[table], row_bytes)
+    };
+    let passes: Vec<Pass> = by_table.iter().map(pass).collect();
+    for (group, pass) in by_table.values().zip(&passes) {
+        jobs.extend(pass.jobs(|piece| Job::Copy(group, pass, piece)));
+    }
+    work.stage(("writing columns", "rows"), &jobs, |task, job| match job {
+        Job::Copy(group, pass, piece) => copy(task, tables, group, pass, *piece),
+        Job::Draw(draw, files, rows) => {
+            let (is_drawn, mut writer) = (
+                draw.of_nodes(files.count()),
+                files.writer(task, rows.start, 1),
+            );
+            rows.clone()
+                .try_for_each(|node| writer.write(&[is_drawn(node).into()]))?;
+            writer.finish()
+        }
+    })?;
+    Ok(())
+}
+
+fn copy(task: &Task, tables: &[Table], group: &FromTable, pass: &Pass, piece: usize) -> Result<()> {
+    let first = pass.pieces[piece].start;
+    let mut reader = RowReader::new(tables, group.extracts.clone(), first, pass.block_rows);
+    let mut writers: Vec<RowWriter> = (group.files.iter())
+        .map(|files| files.writer(task, first, group.files.len()))
+        .collect();
+    for rows in pass.blocks(piece) {
+        reader.read((rows.end - rows.start) as usize)?;
+        (writers.iter_mut().zip(&reader.outputs))
+            .try_for_each(|(writer, rows)| writer.write(rows))?;
+        task.advance(rows.end - rows.start)?;
+    }
+    writers.into_iter().try_for_each(RowWriter::finish)
+}

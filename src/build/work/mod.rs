@@ -1,0 +1,177 @@
+//! Runs stages of independent tasks over a scratch folder.
+//!
+//! A task reads files that earlier stages wrote, writes files or ranges of its own, and leaves a
+//! **receipt** with its small result. Only then is what it consumed deleted. Tasks share no memory
+//! and write the same bytes whenever they run, so one may run again, or on another machine. The
+//! code between stages depends on receipts alone, so a build resumes by running from the top.
+
+mod budget;
+mod disk;
+mod exchange;
+mod folder;
+mod progress;
+mod row_files;
+mod streams;
+
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use budget::{Budget, Ranges, SMALLEST_HELD_MEMORY};
+pub use disk::{Disk, Fault};
+pub use exchange::{Asker, Exchange, Replies};
+pub use folder::{Folder, Permission, published_name};
+use progress::Progress;
+pub use row_files::{RowFiles, RowWriter};
+pub use streams::{Cursor, Sink, read_at, written_bytes};
+
+use super::{BuildError, Result};
+
+pub struct Work {
+    pub disk: Disk,
+    pub budget: Budget,
+    pub scratch: PathBuf,
+    /// Holds the files of the store until they are published.
+    pub drafts: PathBuf,
+    stages_begun: AtomicUsize,
+}
+
+/// What a stage does, and what its tasks' sizes count.
+pub type Title = (&'static str, &'static str);
+
+impl Work {
+    pub fn new(folder: &Folder, budget: Budget) -> Self {
+        Self {
+            disk: folder.disk.clone(),
+            budget,
+            scratch: folder.scratch.clone(),
+            drafts: folder.drafts(),
+            stages_begun: AtomicUsize::new(0),
+        }
+    }
+
+    /// Runs each task that has no receipt yet. Each comes with its size, for showing progress.
+    pub fn stage<Job: Sync, Receipt: Serialize + DeserializeOwned + Send>(
+        &self,
+        (title, unit): Title,
+        jobs: &[(Job, u64)],
+        run: impl Fn(&Task, &Job) -> Result<Receipt> + Sync,
+    ) -> Result<Vec<Receipt>> {
+        let stage = self.stages_begun.fetch_add(1, Relaxed);
+        let path = |index: usize| self.scratch.join(format!("receipt{stage}-{index}.json"));
+        let (done, open): (Vec<usize>, Vec<usize>) =
+            (0..jobs.len()).partition(|&index| path(index).exists());
+        let mut outcomes: Vec<(usize, Result<Receipt>)> = Vec::new();
+        for index in done {
+            let json = fs::read(path(index)).map_err(BuildError::reading(&path(index)))?;
+            let receipt = serde_json::from_slice(&json).map_err(|_| BuildError::ScratchLost);
+            outcomes.push((index, receipt));
+        }
+
+        let total = open.iter().map(|&index| jobs[index].1).sum();
+        let progress = Progress::start(title, unit, total);
+        let (next, first_failed) = (AtomicUsize::new(0), AtomicUsize::new(usize::MAX));
+        let attempt = |index: usize| {
+            let task = Task {
+                work: self,
+                budget: self.budget,
+                index,
+                progress: &progress,
+                first_failed: &first_failed,
+                unreported: Cell::new(jobs[index].1),
+                consumed: RefCell::default(),
+            };
+            task.advance(0)?;
+            let receipt = run(&task, &jobs[index].0)?;
+            let json = serde_json::to_vec(&receipt).expect("a receipt is plain data");
+            self.disk.replace(&path(index), &json)?;
+            progress.advance(task.unreported.get());
+            (task.consumed.take().iter()).try_for_each(|file| self.disk.remove(file))?;
+            Ok(receipt)
+        };
+        let worker = || {
+            let indices = std::iter::from_fn(|| open.get(next.fetch_add(1, Relaxed)));
+            let failed = |index: usize| _ = first_failed.fetch_min(index, Relaxed);
+            (indices.map(|&index| (index, attempt(index).inspect_err(|_| failed(index)))))
+                .collect::<Vec<_>>()
+        };
+        std::thread::scope(|scope| {
+            let count = self.budget.threads.min(open.len());
+            let workers: Vec<_> = (0..count).map(|_| scope.spawn(worker)).collect();
+            for worker in workers {
+                let ended = worker.join();
+                outcomes.extend(ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+        });
+
+        // The earliest failure is reported, so a bad file gives the same message on every run.
+        outcomes.sort_by_key(|(index, _)| *index);
+        let receipts = (outcomes.into_iter().map(|(_, outcome)| outcome)).collect::<Result<_>>()?;
+        if total > 0 {
+            progress.finish();
+        }
+        Ok(receipts)
+    }
+
+    /// A stage of one short task.
+    pub fn once<Receipt: Serialize + DeserializeOwned + Send>(
+        &self,
+        run: impl Fn(&Task) -> Result<Receipt> + Sync,
+    ) -> Result<Receipt> {
+        let mut receipts = self.stage(("", ""), &[((), 0)], |task, ()| run(task))?;
+        Ok(receipts.remove(0))
+    }
+}
+
+pub struct Task<'a> {
+    pub work: &'a Work,
+    pub budget: Budget,
+    index: usize,
+    progress: &'a Progress,
+    first_failed: &'a AtomicUsize,
+    unreported: Cell<u64>,
+    consumed: RefCell<Vec<PathBuf>>,
+}
+
+impl<'a> Task<'a> {
+    /// Reports progress, and fails if an earlier task of the stage has.
+    pub fn advance(&self, amount: u64) -> Result<()> {
+        let amount = amount.min(self.unreported.get());
+        self.unreported.set(self.unreported.get() - amount);
+        self.progress.advance(amount);
+        match self.first_failed.load(Relaxed) < self.index {
+            true => Err(BuildError::Abandoned),
+            false => Ok(()),
+        }
+    }
+
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.work.scratch.join(name)
+    }
+
+    pub fn sink(&self, path: PathBuf, offset: u64, capacity: usize) -> Sink<'a> {
+        Sink::new(&self.work.disk, path, offset, capacity)
+    }
+
+    /// A new scratch file for each of `count` parts. `sharers` such sets are open at once.
+    pub fn sinks(
+        &self,
+        count: usize,
+        sharers: usize,
+        name: impl Fn(usize) -> String,
+    ) -> Vec<Sink<'a>> {
+        let capacity = self.budget.scratch_buffer(count * sharers);
+        let sink = |part: usize| self.sink(self.scratch(&name(part)), 0, capacity);
+        (0..count).map(sink).collect()
+    }
+
+    /// Has a file deleted once this task has its receipt.
+    pub fn consume(&self, path: PathBuf) -> PathBuf {
+        self.consumed.borrow_mut().push(path.clone());
+        path
+    }
+}

@@ -1,0 +1,70 @@
+//! `hopfeed add`.
+
+use std::path::PathBuf;
+
+use super::Outcome;
+use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
+use crate::build;
+use crate::build::spec::Spec;
+use crate::store::Store;
+
+/// Add columns or splits to a store, without rebuilding its edges
+///
+/// The rows of --nodes may be in any order. A .npy file has a row for each node number, and it or
+/// --edges has one for each edge id. A running server sees the new columns once it is restarted.
+#[derive(Debug, clap::Args)]
+#[command(after_help = SOURCE_HELP)]
+pub struct Add {
+    /// The store's folder
+    store: PathBuf,
+    /// A TOML file with the columns of any number of types
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    /// The node type, or the edge type as SOURCE/RELATION/TARGET, where the store has several
+    #[arg(long = "type", value_name = "NAME", conflicts_with = "spec")]
+    type_name: Option<String>,
+    /// Replace the columns that the store has already
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    tables: Tables,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+impl Add {
+    pub fn run(self) -> Outcome {
+        let spec = match &self.spec {
+            Some(path) => Spec::read(path)?,
+            None => self.of_flags()?,
+        };
+        let options = self.resources.options(self.overwrite);
+        report(&self.store, || build::add(&spec, &self.store, &options))
+    }
+
+    fn of_flags(&self) -> Outcome<Spec> {
+        let (tables, store, mut spec) = (&self.tables, Store::open(&self.store)?, Spec::default());
+        let (mut nodes, mut edges) = tables.specs()?;
+        tables.refine([&mut nodes.columns, &mut edges.columns].into_iter())?;
+        if !tables.node_column.is_empty() || !tables.split.is_empty() {
+            spec.nodes.insert(
+                self.choose(store.node_types.iter().map(|nodes| &nodes.name))?,
+                nodes,
+            );
+        }
+        if !tables.edge_column.is_empty() || !tables.edge_split.is_empty() {
+            spec.edges.insert(
+                self.choose(store.edge_types.iter().map(|edges| &edges.name))?,
+                edges,
+            );
+        }
+        Ok(spec)
+    }
+
+    fn choose<'a>(&self, known: impl Iterator<Item = &'a String>) -> Outcome<String> {
+        match (&self.type_name, &known.collect::<Vec<_>>()[..]) {
+            (Some(name), _) | (None, &[name]) => Ok(name.clone()),
+            (None, known) => Err(format!("choose one of {known:?} with --type").into()),
+        }
+    }
+}

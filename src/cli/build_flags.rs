@@ -1,0 +1,219 @@
+//! The flags that `build` and `add` share: a plain graph's tables and columns, and the resources.
+
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Instant;
+
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use clap::builder::BoolishValueParser;
+use indexmap::IndexMap;
+
+use super::{Outcome, info, summary};
+use crate::build::spec::{Classes, ColumnSpec, EdgeSpec, Files, NodeSpec, Reduction, Split};
+use crate::build::{BuildError, Options};
+use crate::store::Dtype;
+
+pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob. A SOURCE is a .npy file, or columns of \
+    the table by name or by position from 0: `label`, `f1,f2` or `f1..f64`.";
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Tables and columns")]
+#[group(id = "tables", conflicts_with = "spec")]
+pub struct Tables {
+    /// A table with a row for each edge, or a .npy array of shape [2, E] or [E, 2]
+    #[arg(long, value_name = "FILE", num_args = 1)]
+    pub edges: Vec<PathBuf>,
+    /// A table with a row for each node
+    #[arg(long, value_name = "FILE", num_args = 1)]
+    pub nodes: Vec<PathBuf>,
+    /// A column with a row for each node, such as x=features.npy or y=label
+    #[arg(long, value_name = "NAME=SOURCE", value_parser = named::<String>)]
+    pub node_column: Vec<(String, String)>,
+    /// A column with a row for each edge
+    #[arg(long, value_name = "NAME=SOURCE", value_parser = named::<String>)]
+    pub edge_column: Vec<(String, String)>,
+    /// A column of the node table that says train, val or test; or NAME=FILE for NAME_mask from a
+    /// list of ids; or NAME=0.1 for a random share
+    #[arg(long, value_name = "SOURCE")]
+    pub split: Vec<String>,
+    /// The same for edges, where a FILE holds booleans
+    #[arg(long, value_name = "SOURCE")]
+    pub edge_split: Vec<String>,
+    /// The seed of random splits
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    split_seed: u64,
+    /// The type to store a column as
+    #[arg(long, value_name = "NAME=DTYPE", value_parser = named::<Dtype>)]
+    dtype: Vec<(String, Dtype)>,
+    /// The value of a column's empty cells
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named::<f64>)]
+    fill: Vec<(String, f64)>,
+    /// Number a column's distinct values and keep their names, even if they look like numbers
+    #[arg(long, value_name = "NAME")]
+    classes: Vec<String>,
+    /// How --coalesce merges a column: sum, mean, min, max, first or last
+    #[arg(long, value_name = "NAME=HOW", value_parser = named_reduction)]
+    reduce: Vec<(String, Reduction)>,
+    /// The column of --nodes with the ids [default: the first]
+    #[arg(long, value_name = "COLUMN", requires = "nodes")]
+    id_column: Option<String>,
+    /// Whether the first row of --edges is a header, where its cells do not tell
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), requires = "edges")]
+    edges_header: Option<bool>,
+    /// Whether the first row of --nodes is a header, where its cells do not tell
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), requires = "nodes")]
+    nodes_header: Option<bool>,
+}
+
+impl Tables {
+    pub fn specs(&self) -> Outcome<(NodeSpec, EdgeSpec)> {
+        let files = |paths: &[PathBuf]| (!paths.is_empty()).then(|| Files::List(paths.to_vec()));
+        let mut nodes = NodeSpec {
+            file: files(&self.nodes),
+            header: self.nodes_header,
+            id: self.id_column.as_deref().map(Into::into),
+            split: self.split_of(&self.split)?,
+            ..NodeSpec::default()
+        };
+        let mut edges = EdgeSpec {
+            file: files(&self.edges),
+            header: self.edges_header,
+            split: self.split_of(&self.edge_split)?,
+            ..EdgeSpec::default()
+        };
+        for (columns, given) in [
+            (&mut nodes.columns, &self.node_column),
+            (&mut edges.columns, &self.edge_column),
+        ] {
+            for (name, source) in given {
+                if columns
+                    .insert(name.clone(), ColumnSpec::of_source(source))
+                    .is_some()
+                {
+                    return Err(format!("the column {name:?} is given twice; rename one").into());
+                }
+            }
+        }
+        Ok((nodes, edges))
+    }
+
+    /// Applies the flags that name a column.
+    pub fn refine<'a>(
+        &self,
+        types: impl Iterator<Item = &'a mut IndexMap<String, ColumnSpec>>,
+    ) -> Outcome {
+        let mut columns: Vec<(&String, &mut ColumnSpec)> = types.flatten().collect();
+        let mut set = |flag: &str, name: &String, apply: &dyn Fn(&mut ColumnSpec)| {
+            let named = columns.iter_mut().filter(|(other, _)| *other == name);
+            match named.map(|(_, column)| apply(column)).count() {
+                0 => Err(format!(
+                    "{flag} names {name:?}, which is no node or edge column"
+                )),
+                _ => Ok(()),
+            }
+        };
+        for (name, dtype) in &self.dtype {
+            set("--dtype", name, &|column| column.dtype = Some(*dtype))?;
+        }
+        for (name, fill) in &self.fill {
+            set("--fill", name, &|column| column.fill = Some(*fill))?;
+        }
+        for name in &self.classes {
+            set("--classes", name, &|column| {
+                column.classes = Some(Classes::Wanted(true))
+            })?;
+        }
+        for (name, reduction) in &self.reduce {
+            set("--reduce", name, &|column| column.reduce = Some(*reduction))?;
+        }
+        Ok(())
+    }
+
+    fn split_of(&self, sources: &[String]) -> Outcome<Split> {
+        let mut split = Split {
+            seed: self.split_seed,
+            ..Split::default()
+        };
+        for source in sources {
+            let is_repeated = match source
+                .split_once('=')
+                .map(|(name, value)| (name.into(), value))
+            {
+                None if ColumnSpec::of_source(source).file.is_some() => {
+                    return Err(format!("name the split {source:?}, as in train={source}").into());
+                }
+                None => split.column.replace(source.as_str().into()).is_some(),
+                Some((name, value)) => match value.parse() {
+                    Ok(share) => split.shares.insert(name, share).is_some(),
+                    Err(_) => split.files.insert(name, value.into()).is_some(),
+                },
+            };
+            if is_repeated {
+                return Err(format!("the split {source:?} repeats another; give each once").into());
+            }
+        }
+        Ok(split)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Resources, which change nothing in the store")]
+pub struct Resources {
+    /// The most memory to use, such as 512MB or 8GiB
+    #[arg(long, value_name = "SIZE", default_value = "2GB", value_parser = memory)]
+    memory: u64,
+    /// Tasks that run at once [default: one a core, as far as the memory goes]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// A folder for temporary files [default: within the store]
+    #[arg(long, value_name = "FOLDER")]
+    scratch: Option<PathBuf>,
+    /// Start even if the disk seems too small
+    #[arg(long)]
+    skip_disk_check: bool,
+}
+
+impl Resources {
+    pub fn options(&self, overwrite: bool) -> Options {
+        Options {
+            memory: self.memory,
+            threads: self.threads,
+            scratch: self.scratch.clone(),
+            overwrite,
+            check_disk: !self.skip_disk_check,
+            ..Options::default()
+        }
+    }
+}
+
+/// Runs a build, and closes with what the store now holds.
+pub fn report(store: &Path, build: impl FnOnce() -> Result<(), BuildError>) -> Outcome {
+    let started = Instant::now();
+    build()?;
+    tracing::info!(
+        "wrote {store:?} in {:.1} s",
+        started.elapsed().as_secs_f64()
+    );
+    summary::print(&info::of_store(store)?)
+}
+
+fn memory(text: &str) -> Result<u64, String> {
+    match text.parse::<ByteSize>()?.as_u64() {
+        bytes if bytes < 10_000 => Err("that is under 10KB; give a unit, as in 2GB".into()),
+        bytes => Ok(bytes),
+    }
+}
+
+fn named<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    let value = value.parse().map_err(|error: T::Err| error.to_string())?;
+    Ok((name.into(), value))
+}
+
+fn named_reduction(text: &str) -> Result<(String, Reduction), String> {
+    let (name, how) = named::<String>(text)?;
+    Ok((name, Reduction::from_str(&how, true)?))
+}
