@@ -1,14 +1,20 @@
 """`hopfeed.build`."""
 
 import os
+import re
+from importlib.util import find_spec
 
 import hopfeed
 import numpy as np
 import pytest
 import torch
-from support import cli, needs_pyg
+from stored import EDGES, NODES, assert_store_holds
+from support import cli, needs_pyg, python
 
 RING = np.array([[0, 1, 2], [1, 2, 0]])
+NO_EDGES = np.zeros((2, 0), np.int64)
+
+needs_dgl = pytest.mark.skipif(not find_spec("dgl"), reason="needs DGL: run `make test-peers`")
 
 
 def test_columns_keep_their_dtype_and_shape(tmp_path):
@@ -66,3 +72,178 @@ def test_a_graph_without_nodes_builds_and_serves(tmp_path):
     hopfeed.build({"edge_index": np.zeros((2, 0), int), "x": np.zeros((0, 3))}, tmp_path / "g", 2)
     with hopfeed.serve(tmp_path / "g") as data:
         assert (data.x[:].shape, list(hopfeed.NeighborLoader(data, [2]))) == ((0, 3), [])
+
+
+def test_an_error_names_the_attribute_and_not_its_scratch_file(tmp_path):
+    with pytest.raises(hopfeed.BuildError, match=r'^edge_index, .*"2".*set num_nodes$'):
+        hopfeed.build({"edge_index": RING, "num_nodes": 2}, tmp_path / "g")
+
+
+def test_names_stay_text(tmp_path):
+    names = ["a=b", "a.b", 'say "x"', "back\\u0041", "]#", " ", "größe 🙂", "0", "a,b", "x.npy"]
+    columns = {name: np.arange(3) + position for position, name in enumerate(names)}
+    hopfeed.build({"edge_index": RING} | columns, tmp_path / "g[1]*" / "g")
+    expected = {NODES: {"num_nodes": 3} | columns, EDGES: {"edge_index": RING}}
+    assert_store_holds(tmp_path / "g[1]*" / "g", expected)
+
+
+@pytest.mark.parametrize("name", ["a/b", "a\nb", "\ud800", 7], ids=ascii)
+def test_what_is_no_name_is_refused(tmp_path, name):
+    with pytest.raises(hopfeed.ArgumentError, match=re.escape(repr(name))):
+        hopfeed.build({"edge_index": RING, name: np.arange(3)}, tmp_path / "g")
+    assert os.listdir(tmp_path) == []
+
+
+def test_memory_reaches_the_build(tmp_path):
+    for memory in ("1GB", 1 << 30):
+        hopfeed.build({"edge_index": RING}, tmp_path / "g", overwrite=True, memory=memory)
+    assert cli("verify", tmp_path / "g").returncode == 0
+    with pytest.raises(hopfeed.BuildError, match="plenty"):
+        hopfeed.build({"edge_index": RING}, tmp_path / "h", memory="plenty")
+    with pytest.raises(hopfeed.ArgumentError, match="memory"):
+        hopfeed.build({"edge_index": RING}, tmp_path / "h", memory=1.5)
+
+
+def test_a_spec_file_builds_and_its_warnings_arrive(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("in")
+    np.save("in/edges.npy", RING)
+    spec = '[nodes.a]\ncount = 2\n[edges."a/b/a"]\nfile = "edges.npy"\ndrop_unknown = true'
+    (tmp_path / "in/graph.toml").write_text(spec)
+    with pytest.warns(UserWarning, match=r"\b2\b") as warned:
+        hopfeed.build("in/graph.toml", "g")
+    assert {warning.filename for warning in warned} == {__file__}
+    with hopfeed.serve("g") as data:
+        assert (data.num_nodes, data.num_edges) == (2, 1)
+    with pytest.raises(hopfeed.BuildError, match=r"absent\.toml"):
+        hopfeed.build(tmp_path / "absent.toml", "h")
+    with pytest.raises(hopfeed.ArgumentError, match=r"no \.toml"):
+        hopfeed.build("in/edges.npy", "h")
+
+
+def test_building_from_arrays_imports_no_framework(tmp_path):
+    code = """
+import hopfeed, sys
+hopfeed.build({"edge_index": [[0], [1]]}, sys.argv[1])
+print(sorted({"dgl", "torch", "torch_geometric"} & set(sys.modules)))
+"""
+    assert python(code, tmp_path / "g").strip() == "[]"
+
+
+@needs_pyg
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_hetero_data_keeps_its_types_and_columns(tmp_path, partitions):
+    from torch_geometric.data import HeteroData
+
+    papers = {"x": torch.randn(3, 2), "y": torch.arange(3), "train_mask": torch.arange(3) > 0}
+    writes = {"edge_index": torch.tensor([[4, 0, 4], [1, 1, 2]]), "y": torch.randn(3).half()}
+    source = HeteroData(paper=papers, venue={"num_nodes": 7}, topic={"y": torch.arange(5)})
+    source["author", "writes", "paper"].update(writes)
+    source["paper", "cites", "paper"].edge_index = torch.from_numpy(RING)
+    source["paper", "in", "venue"].edge_index = torch.empty(2, 0)
+    source["paper", "in", "venue"].edge_attr = torch.empty(0, 4)
+    source["paper", "on", "topic"].edge_index = torch.tensor([[0], [1]])
+    before = source.metadata()
+    hopfeed.build(source, tmp_path / "g", partitions)
+    assert source.metadata() == before
+    expected = {
+        "paper": {"num_nodes": 3} | papers,
+        "venue": {"num_nodes": 7},
+        "topic": {"num_nodes": 5, "y": torch.arange(5)},
+        "author": {"num_nodes": 5},
+        "author/writes/paper": writes,
+        "paper/cites/paper": {"edge_index": RING},
+        "paper/in/venue": {"edge_index": NO_EDGES, "edge_attr": torch.empty(0, 4)},
+        "paper/on/topic": {"edge_index": [[0], [1]]},
+    }
+    assert_store_holds(tmp_path / "g", expected)
+
+
+@needs_pyg
+def test_hetero_data_reports_what_does_not_fit(tmp_path):
+    from torch_geometric.data import HeteroData
+
+    source = HeteroData(a={"x": torch.zeros(3, 1), "mean": torch.zeros(1)}, b={"num_nodes": 3})
+    source.title = "two types"
+    source["a", "r", "b"].edge_index = torch.from_numpy(RING)
+    with pytest.warns(UserWarning, match="leaves it out") as warned:
+        hopfeed.build(source, tmp_path / "g")
+    assert [str(each.message).split(" is ")[0] for each in warned] == ["'mean' of 'a'", "'title'"]
+    del source.title, source["a"].mean
+
+    source["b"].num_nodes = 2
+    with pytest.raises(hopfeed.BuildError, match=r"^edge_index of \('a', 'r', 'b'\)"):
+        hopfeed.build(source, tmp_path / "h")
+    source["b"].x = torch.zeros(3)
+    with pytest.raises(hopfeed.ArgumentError, match="x of 'b' has 3 rows, and there are 2 nodes"):
+        hopfeed.build(source, tmp_path / "h")
+    source["b", "s", "a"].adj_t = torch.eye(3).to_sparse()
+    with pytest.raises(hopfeed.ArgumentError, match=r"no edge_index of \('b', 's', 'a'\)"):
+        hopfeed.build(source, tmp_path / "h")
+
+
+@needs_dgl
+@pytest.mark.parametrize("id_dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("layout", ["coo", "csc", "csr"])
+def test_a_dgl_graph_keeps_its_edge_ids(tmp_path, id_dtype, layout):
+    import dgl
+
+    ends = torch.randint(9, (2, 40))
+    source = dgl.graph(tuple(ends), num_nodes=11, idtype=id_dtype)
+    x, y, attr, mask = torch.randn(11, 3), torch.arange(11), torch.randn(40), torch.rand(11) < 0.5
+    source.ndata.update(feat=x, label=y, train_mask=mask.byte(), grey=mask.byte())
+    source.edata["feat"] = attr
+    hopfeed.build(source.formats(layout), tmp_path / "g", 2)
+    expected = {
+        NODES: {"num_nodes": 11, "x": x, "y": y, "train_mask": mask, "grey": mask.byte()},
+        EDGES: {"edge_index": ends, "edge_attr": attr},
+    }
+    assert_store_holds(tmp_path / "g", expected)
+    assert set(source.ndata) == {"feat", "label", "train_mask", "grey"}
+
+
+@needs_dgl
+def test_dgls_names_give_way_to_those_that_are_taken(tmp_path):
+    import dgl
+
+    source, values = dgl.graph(tuple(torch.from_numpy(RING))), torch.arange(3)
+    source.ndata.update(x=values, feat=values + 1, time=values + 2)
+    source.edata["time"] = values + 3
+    with pytest.warns(UserWarning, match="both have 'time'.*'edge_time'"):
+        hopfeed.build(source, tmp_path / "g")
+    expected = {
+        NODES: {"num_nodes": 3, "x": values, "feat": values + 1, "time": values + 2},
+        EDGES: {"edge_index": RING, "edge_time": values + 3},
+    }
+    assert_store_holds(tmp_path / "g", expected)
+
+    source.edata["edge_time"] = values
+    with pytest.raises(hopfeed.BuildError, match=r'"time".*rename'):
+        hopfeed.build(source, tmp_path / "h")
+    with pytest.raises(hopfeed.ArgumentError, match="block"):
+        hopfeed.build(dgl.to_block(source), tmp_path / "h")
+
+
+@needs_dgl
+def test_a_heterogeneous_dgl_graph_keeps_its_types(tmp_path):
+    import dgl
+
+    edges = {
+        ("user", "rates", "film"): ([2, 0], [1, 1]),
+        ("user", "rates", "user"): ([1], [0]),
+        ("film", "has", "tag"): ([], []),
+    }
+    source = dgl.heterograph(edges, {"user": 3, "film": 2, "tag": 4})
+    x, stars = torch.randn(2, 5), torch.tensor([5, 1])
+    source.nodes["film"].data.update(feat=x, stars=-stars)
+    source.edges["user", "rates", "film"].data["stars"] = stars
+    hopfeed.build(source, tmp_path / "g")
+    expected = {
+        "user": {"num_nodes": 3},
+        "film": {"num_nodes": 2, "x": x, "stars": -stars},
+        "tag": {"num_nodes": 4},
+        "user/rates/film": {"edge_index": [[2, 0], [1, 1]], "stars": stars},
+        "user/rates/user": {"edge_index": [[1], [0]]},
+        "film/has/tag": {"edge_index": NO_EDGES},
+    }
+    assert_store_holds(tmp_path / "g", expected)
