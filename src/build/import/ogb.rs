@@ -215,12 +215,14 @@ fn add_splits(unclaimed: &mut Unclaimed, folder: &Path, spec: &mut Spec) -> Resu
         for name in flagged_types(&flags)? {
             lists_in.push((folder.join(&name), name));
         }
-    } else if spec.nodes.len() == 1 && !unclaimed.stems(folder, &TEXT_SUFFIXES).is_empty() {
-        lists_in.extend(
-            spec.nodes
-                .keys()
-                .map(|name| (folder.to_owned(), name.clone())),
-        );
+    } else {
+        for name in spec.nodes.keys() {
+            let mut places = vec![folder.join(name)];
+            places.extend((spec.nodes.len() == 1).then(|| folder.to_owned()));
+            let has_lists = |place: &PathBuf| !unclaimed.stems(place, &TEXT_SUFFIXES).is_empty();
+            let found = places.into_iter().find(has_lists);
+            lists_in.extend(found.map(|place| (place, name.clone())));
+        }
     }
     for (lists, name) in lists_in {
         let split = &mut type_named(&mut spec.nodes, &name, folder)?.split;
@@ -296,13 +298,15 @@ fn text_columns(
 }
 
 fn text_column(path: PathBuf) -> Result<ColumnSpec, BuildError> {
-    let is_narrow = read_small_table(&path)?
-        .first()
-        .is_none_or(|row| row.len() == 1);
+    let head = read_small_table(&path)?;
+    let is_narrow = head.first().is_none_or(|row| row.len() == 1);
+    let has_gaps = head.iter().flatten().any(String::is_empty);
     Ok(ColumnSpec {
         header: Some(false),
         // OGB's loader gives every text file two dimensions.
         shape: is_narrow.then(|| vec![1]),
+        // pandas writes NaN as an empty cell. Always filling would turn integers into floats.
+        fill: has_gaps.then_some(f64::NAN),
         ..ColumnSpec::of_file(path)
     })
 }

@@ -60,8 +60,9 @@ impl Unclaimed {
             match path.extension().is_some_and(|suffix| suffix == "pt") {
                 true => warn!(
                     "{path:?} is left out: it is a pickle, which can run code when opened. Save \
-                     node splits beside it as train.csv, valid.csv and test.csv; load edge splits \
-                     in the training script"
+                     node splits beside it as train.csv, valid.csv and test.csv (with several \
+                     node types, in a folder named for theirs); load edge splits in the training \
+                     script"
                 ),
                 false => warn!("{path:?} is left out: OGB's loader does not read it either"),
             }
