@@ -293,8 +293,8 @@ def test_matrix_market_that_is_no_graph_is_refused(content, cause):
 def test_matrix_market_cut_short_is_refused():
     flags = matrix_market(GENERAL * 111)
     whole = Path("m.mtx").read_bytes()
-    # From the end, so that one cut falls within the last value, which still reads as a number.
-    for length in range(len(whole) - 2, len("%%MatrixMarket"), -7):
+    # A cut within the last value cannot be told from a file typed without a final newline.
+    for length in range(whole.rindex(b" "), len("%%MatrixMarket"), -7):
         Path("m.mtx").write_bytes(whole[:length])
         assert "m.mtx" in refusal(flags), length
 

@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
+
 use super::input::{self, Table, in_archive};
 use super::plan::{Addition, Draft, Goal, Plan};
 use super::spec::Spec;
@@ -74,44 +76,25 @@ impl Options {
 /// Writes the graph of a spec to the folder `store`.
 pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<()> {
     Plan::check_spec(spec)?;
-    run(
-        spec,
-        store,
-        options,
-        Goal::Build,
-        |work, draft, tables, _| {
-            let plan = Plan::new(spec, draft, tables, work.budget, options.partitions)?;
-            options.check_space(work, Space::of(&plan))?;
-            stages::build_graph(work, &plan, options.partitions)
-        },
-    )
+    run(spec, store, options, Goal::Build, |work, draft, tables| {
+        let plan = Plan::new(spec, draft, tables, work.budget, options.partitions)?;
+        options.check_space(work, Space::of(&plan))?;
+        stages::build_graph(work, &plan, options.partitions)
+    })
 }
 
 /// Adds the columns and splits of a spec to the store in the folder `store`.
 pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<()> {
     Addition::check_spec(spec)?;
     Store::open(store)?;
-    run(
-        spec,
-        store,
-        options,
-        Goal::Add,
-        |work, draft, tables, is_resumed| {
-            let manifest = Store::open(store)?.manifest;
-            // A resumed addition may find its own columns published.
-            let may_replace = options.overwrite || is_resumed;
-            let addition = Addition::new(
-                spec,
-                draft,
-                tables,
-                work.budget,
-                (store, &manifest),
-                may_replace,
-            )?;
-            options.check_space(work, stages::space_to_add(&addition, &manifest))?;
-            stages::add_columns(work, &addition, store, &manifest)
-        },
-    )
+    run(spec, store, options, Goal::Add, |work, draft, tables| {
+        let old = Store::open(store)?;
+        let addition = Addition::new(spec, draft, tables, work.budget, (store, &old))?;
+        // Only once, since a resumed addition may find its own columns published.
+        work.once(|_| addition.check_names(&old.manifest, options.overwrite))?;
+        options.check_space(work, stages::space_to_add(&addition, &old.manifest))?;
+        stages::add_columns(work, &addition, store, &old.manifest)
+    })
 }
 
 fn run(
@@ -119,7 +102,7 @@ fn run(
     store: &Path,
     options: &Options,
     goal: Goal,
-    stages: impl FnOnce(&Work, &Draft, Vec<Table>, bool) -> Result<Manifest>,
+    stages: impl FnOnce(&Work, &Draft, Vec<Table>) -> Result<Manifest>,
 ) -> Result<()> {
     let draft = Draft::new(spec, goal)?;
     let fingerprint = fingerprint(spec, &draft, options, goal)?;
@@ -152,14 +135,19 @@ fn run(
         }
         let mut work = Work::new(&folder, options.budget(0));
         let tables = input::survey(&work, &draft.requests, &draft.parts)?;
-        work.budget = options.budget(
-            tables
-                .iter()
-                .map(|table| table.held_bytes)
-                .max()
-                .unwrap_or(0),
-        );
-        stages(&work, &draft, tables, is_resumed)
+        let held = tables
+            .iter()
+            .map(|table| table.held_bytes)
+            .max()
+            .unwrap_or(0);
+        if held > options.memory.max(SMALLEST_HELD_MEMORY) / 2 {
+            tracing::warn!(
+                "decoding the input's pages or record batches takes about {}, however small --memory is",
+                ByteSize(held).display().si()
+            );
+        }
+        work.budget = options.budget(held);
+        stages(&work, &draft, tables)
     };
     // The error that ended the build is the one to report, not a failure to tidy up.
     let manifest = attempt().inspect_err(|_| _ = folder.clear())?;

@@ -11,6 +11,7 @@ mod job;
 mod plan;
 pub mod spec;
 mod stages;
+mod strided;
 mod work;
 
 pub use demo::demo_store;

@@ -169,11 +169,14 @@ impl ColumnSpec {
         }
     }
 
-    /// An array's file, or columns of the type's table.
+    /// A file, known by its extension, or else columns of the type's table.
     pub fn of_source(source: &str) -> Self {
+        const EXTENSIONS: [&str; 8] = [
+            ".npy", ".npz", ".parquet", ".arrow", ".feather", ".csv", ".tsv", ".txt",
+        ];
         let name = source.to_lowercase();
-        let unpacked = name.trim_end_matches(".gz").trim_end_matches(".zst");
-        if unpacked.ends_with(".npy") || name.ends_with(".npz") || name.contains(".npz/") {
+        let is_file = |extension: &&str| super::input::unpacked_name(&name).ends_with(extension);
+        if EXTENSIONS.iter().any(is_file) || name.contains(".npz/") {
             return Self::of_file(source);
         }
         Self {

@@ -10,8 +10,8 @@ use crate::store::Store;
 
 /// Add columns or splits to a store, without rebuilding its edges
 ///
-/// The rows of --nodes may be in any order. A .npy file has a row for each node number, and it or
-/// --edges has one for each edge id. A running server sees the new columns once it is restarted.
+/// The rows of --nodes may be in any order. An array goes row by row with --nodes, or else with the
+/// node numbers. Edge columns have a row for each edge id. A running server sees the new columns once it is restarted.
 #[derive(Debug, clap::Args)]
 #[command(after_help = SOURCE_HELP)]
 pub struct Add {

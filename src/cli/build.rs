@@ -54,7 +54,7 @@ struct Reading {
     #[arg(long, value_name = "LAYOUT")]
     edges_layout: Option<EdgeLayout>,
     /// Without --nodes, accept ids that look like floats, or that mix text and numbers
-    #[arg(long)]
+    #[arg(long, conflicts_with = "num_nodes")]
     text_ids: bool,
     /// The edge column, or else the column of --edges, by which to order each node's in-edges
     #[arg(long, value_name = "NAME")]
@@ -88,7 +88,7 @@ impl Build {
             (_, Some(folder)) => self.imported(folder)?,
             _ => self.plain()?,
         };
-        self.changes.apply(&mut spec);
+        self.changes.apply(&mut spec)?;
         let options = Options {
             partitions: self.partitions.into(),
             ..self.resources.options(self.overwrite)
@@ -140,14 +140,19 @@ impl Build {
 }
 
 impl Changes {
-    fn apply(&self, spec: &mut Spec) {
+    fn apply(&self, spec: &mut Spec) -> Outcome {
         for (name, edges) in &mut spec.edges {
             let is_one_type = name.split('/').next() == name.rsplit('/').next();
-            edges.undirected |= self.undirected && is_one_type;
+            edges.undirected |= self.undirected && is_one_type && !edges.reverse;
             edges.reverse |= self.undirected && !is_one_type;
             edges.coalesce |= self.coalesce;
             edges.drop_unknown |= self.drop_unknown;
             edges.self_loops = self.self_loops.filter(|_| is_one_type).or(edges.self_loops);
         }
+        if self.self_loops.is_some() && spec.edges.values().all(|edges| edges.self_loops.is_none())
+        {
+            return Err("--self-loops needs edges within one node type, and there are none".into());
+        }
+        Ok(())
     }
 }

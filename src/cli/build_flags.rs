@@ -16,7 +16,7 @@ use crate::build::spec::{Classes, ColumnSpec, EdgeSpec, Files, NodeSpec, Reducti
 use crate::build::{BuildError, Options};
 use crate::store::Dtype;
 
-pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob. A SOURCE is a .npy file, or columns of \
+pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob. A SOURCE is a file, or columns of \
     the table by name or by position from 0: `label`, `f1,f2` or `f1..f64`.";
 
 #[derive(Debug, clap::Args)]

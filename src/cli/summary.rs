@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use super::Outcome;
 use crate::flight::proto::{ColumnInfo, EdgeTypeInfo, GraphInfo, NodeTypeInfo};
-use crate::store::row_bytes;
+use crate::store::{reverse_of, row_bytes};
 
 const BAR_WIDTH: u64 = 40;
 const CLASSES_SHOWN: usize = 10;
@@ -138,9 +138,10 @@ fn direction_note(graph: &GraphInfo, nodes: &NodeTypeInfo) -> Option<String> {
     };
     let is_one_way = |edges: &&EdgeTypeInfo| {
         let [source, relation, target] = ends(edges);
-        let reverse = format!("{target}/rev_{relation}/{source}");
-        let has_reverse = relation.starts_with("rev_")
-            || graph.edge_types.iter().any(|other| other.name == reverse);
+        let has_reverse = graph.edge_types.iter().map(ends).any(|[from, other, to]| {
+            let is_paired = other == reverse_of(&relation) || relation == reverse_of(&other);
+            is_paired && (from, to) == (target.clone(), source.clone())
+        });
         source == nodes.name && edges.num_edges > 0 && !edges.undirected && !has_reverse
     };
     let one_way = graph.edge_types.iter().find(is_one_way)?;

@@ -45,6 +45,9 @@ pub struct EdgeTypeEntry {
     /// Every edge but a loop is stored in both directions, under one id.
     pub undirected: bool,
     pub num_ids: u64,
+    /// Edges with the same ends were merged under the lowest of their ids.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub coalesced: bool,
     /// Some ids have no edge, because it was dropped or merged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_gaps: bool,

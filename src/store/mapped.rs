@@ -1,4 +1,4 @@
-//! Memory mapping and prefetching: all of the crate's `unsafe`.
+//! Memory mapping and prefetching: the server's only `unsafe`.
 
 #![allow(unsafe_code)]
 

@@ -179,6 +179,11 @@ fn time_column(
     Ok(found.cloned())
 }
 
+/// The name of the relation that holds another's edges in reverse.
+pub fn reverse_of(relation: &str) -> String {
+    format!("rev_{relation}")
+}
+
 /// The longest name of a type, a relation or a column.
 pub const MAX_NAME_BYTES: usize = 100;
 

@@ -35,6 +35,10 @@ impl IdKind {
         }
     }
 
+    pub fn spell(self, key: &[u8]) -> String {
+        (self.integer(key)).map_or_else(|| String::from_utf8_lossy(key).into(), |id| id.to_string())
+    }
+
     /// The id that a key stands for, unless ids are text.
     #[inline]
     pub fn integer(self, key: &[u8]) -> Option<i128> {
@@ -119,11 +123,7 @@ impl OriginalIds {
         let Some(listed) = &self.listed else {
             return (i128::from(self.first) + i128::from(number)).to_string();
         };
-        let key = listed.key(number);
-        match listed.kind.integer(key) {
-            Some(integer) => integer.to_string(),
-            None => String::from_utf8_lossy(key).into_owned(),
-        }
+        listed.kind.spell(listed.key(number))
     }
 
     pub fn number(&self, id: &str) -> Option<u32> {

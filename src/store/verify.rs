@@ -75,6 +75,22 @@ fn verify_edges(edges: &EdgeType, sources: &NodeType) -> Result<(), StoreError> 
     });
     check(well_formed, &what, "edges are out of order or of range")?;
 
+    let is_first_direction = |target: u32, edge: &Edge| !edges.undirected || edge.source <= target;
+    let used_ids: usize = (0..adjacency.num_targets())
+        .into_par_iter()
+        .map(|target| {
+            adjacency
+                .in_edges(target)
+                .filter(|edge| is_first_direction(target, edge))
+                .count()
+        })
+        .sum();
+    check(
+        edges.has_gaps == ((used_ids as u64) < edges.num_ids),
+        &what,
+        "its count of ids is wrong",
+    )?;
+
     let sum = |rows: &Rows| {
         digest::sum_over_nodes(adjacency.num_targets(), |node| {
             let span = adjacency.span(node);

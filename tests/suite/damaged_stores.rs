@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hopfeed::build::{Folder, OriginalIds};
 use hopfeed::pipeline::Settings;
 use hopfeed::store::{Store, verify};
 use serde_json::{Value, json};
@@ -16,13 +15,9 @@ use crate::serving::Served;
 fn store() -> (TempDir, Vec<PathBuf>) {
     let folder = TempDir::new().unwrap();
     let mut graph = plain(4, &[(1, 0), (2, 0), (3, 1), (0, 3), (1, 3)]);
-    graph.node_types[0].original_ids = Some(OriginalIds {
-        is_text: true,
-        by_number: ["d", "c", "b", "a"].map(String::from).into(),
-    });
-    let manifest = graph
-        .write(Folder::claim(folder.path(), false).unwrap(), 2)
-        .unwrap();
+    graph.node_types[0].ids = Some(["d", "c", "b", "a"].map(String::from).into());
+    graph.write(folder.path(), 2);
+    let manifest = Store::open(folder.path()).unwrap().manifest;
     let files = manifest
         .files()
         .map(|file| folder.path().join(&file.path))
@@ -93,7 +88,7 @@ fn a_folder_without_a_whole_manifest_is_no_store() {
 fn a_manifest_cannot_point_outside_its_store() {
     let (folder, files) = store();
     edit_manifest(folder.path(), |manifest| {
-        manifest["node_types"][0]["original_ids"]["text"]["path"] = json!(files[0]);
+        manifest["node_types"][0]["original_ids"]["keys"]["path"] = json!(files[0]);
     });
     assert!(refusal(Store::open(folder.path())).contains("leaves the store"));
 }
@@ -115,10 +110,16 @@ fn every_wrong_number_in_a_manifest_is_found() {
     let (folder, _) = store();
     let mut original = Value::Null;
     edit_manifest(folder.path(), |manifest| original = manifest.clone());
-    // `num_classes` is a note about a column, which no batch depends on.
+    // No batch depends on these.
+    let notes = [
+        "num_classes",
+        "num_unreached",
+        "degree_histogram",
+        "max_degree",
+    ];
     for pointer in numbers(&original, String::new())
         .iter()
-        .filter(|at| !at.ends_with("num_classes"))
+        .filter(|at| !notes.iter().any(|note| at.contains(note)))
     {
         let right = original.pointer(pointer).unwrap().as_u64().unwrap();
         for wrong in [0, right + 1, 1 << 61, u64::MAX]

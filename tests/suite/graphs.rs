@@ -1,8 +1,9 @@
 //! Graphs for tests: small ones to check by eye, and seeded random ones.
 
-use hopfeed::build::{Array, Edges, Graph, Nodes};
 use hopfeed::sample::{Key, Purpose};
 use hopfeed::store::Dtype;
+
+use crate::saved::{Array, Edges, Graph, Nodes};
 
 pub struct Random(Key);
 
@@ -46,7 +47,7 @@ pub fn nodes(index: usize, name: &str, count: u32) -> Nodes {
             ("x".into(), Array::new(Dtype::Int32, &[rows, FEATURES], &x)),
             ("odd".into(), Array::new(Dtype::Bool, &[rows], &odd)),
         ],
-        original_ids: None,
+        ids: None,
     }
 }
 
@@ -77,19 +78,17 @@ pub fn star(degree: u32) -> Graph {
 
 /// Has hubs, loops, parallel edges and isolated nodes, and from one to three types of each kind.
 pub fn random(random: &mut Random) -> Graph {
+    random_of_sizes(random, &[1, 9, 300, 5_000, 60_000], &[0, 20, 2_000, 40_000])
+}
+
+pub fn random_of_sizes(random: &mut Random, node_counts: &[u32], edge_counts: &[u32]) -> Graph {
     let node_types: Vec<Nodes> = (0..random.choose(&[1, 1, 2, 3]))
-        .map(|index| {
-            nodes(
-                index,
-                &format!("n{index}"),
-                random.choose(&[1, 9, 300, 5_000, 60_000]),
-            )
-        })
+        .map(|index| nodes(index, &format!("n{index}"), random.choose(node_counts)))
         .collect();
     let edge_types = (0..random.choose(&[1, 1, 2, 3]))
         .map(|index| {
             let ends = [(); 2].map(|()| random.below(node_types.len() as u64) as usize);
-            let pairs: Vec<(u32, u32)> = (0..random.choose(&[0, 20, 2_000, 40_000]))
+            let pairs: Vec<(u32, u32)> = (0..random.choose(edge_counts))
                 .map(|_| {
                     let [source, target] = ends.map(|end| {
                         let count = u64::from(node_types[end].count);
@@ -111,10 +110,4 @@ pub fn random(random: &mut Random) -> Graph {
         node_types,
         edge_types,
     }
-}
-
-pub fn edge_type_name(graph: &Graph, edges: &Edges) -> String {
-    let [source, target] =
-        [edges.source_type, edges.target_type].map(|end| &graph.node_types[end].name);
-    format!("{source}/{}/{target}", edges.relation)
 }

@@ -1,13 +1,20 @@
 //! One test program, because each takes long to link.
 
 mod bad_requests;
+mod building;
 mod command_line;
 mod damaged_stores;
+mod faults;
 mod graphs;
+#[path = "../fuzz/harness.rs"]
+mod harness;
 mod input_files;
 mod large_offsets;
+mod parsers;
 mod protocol;
 mod sampling;
+mod saved;
 mod serving;
+mod specs;
 mod uniformity;
 mod verifier;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow_flight::{Action, Criteria, FlightDescriptor, FlightInfo, Ticket};
 use arrow_schema::Schema;
 use futures::TryStreamExt;
-use hopfeed::build::{Array, OriginalIds};
 use hopfeed::flight::{Catalog, proto};
 use hopfeed::pipeline::Settings;
 use hopfeed::store::Dtype;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
-use crate::graphs::{self, Random, edge_type_name, plain, star, weight};
+use crate::graphs::{self, Random, plain, star, weight};
+use crate::saved::{Array, Graph};
 use crate::serving::{Received, Served, receive, settings};
 
 fn info(served: &Served, request: &Value) -> Result<FlightInfo, Status> {
@@ -44,7 +44,7 @@ fn act(served: &Served, name: &str, body: &Value) -> Result<Value, Status> {
     })
 }
 
-fn ring(count: u32) -> hopfeed::build::Graph {
+fn ring(count: u32) -> Graph {
     let pairs: Vec<_> = (0..count * 4)
         .map(|edge| ((edge / 4 + edge % 4) % count, edge / 4))
         .collect();
@@ -111,7 +111,7 @@ fn listed_tickets_survive_a_new_column_but_not_a_changed_one() {
     graph.node_types[0]
         .columns
         .insert(0, ("new".into(), column.clone()));
-    let extended = Served::store(graph.to_store(3).unwrap(), Settings::default());
+    let extended = Served::store(graph.to_store(3), Settings::default());
     assert_eq!(batches(&extended, &listed), batches(&first, &listed));
 
     let ticket = listed.endpoint[0].ticket.clone().unwrap().ticket;
@@ -132,7 +132,7 @@ fn digests_do_not_depend_on_partitions() {
     for case in 0..8 {
         let graph = graphs::random(&mut Random::new(case));
         let [one, five] =
-            [1, 5].map(|count| hopfeed::flight::describe("g", &graph.to_store(count).unwrap()));
+            [1, 5].map(|count| hopfeed::flight::describe("g", &graph.to_store(count)));
         assert_eq!(
             (one.node_types, one.edge_types),
             (five.node_types, five.edge_types)
@@ -143,14 +143,14 @@ fn digests_do_not_depend_on_partitions() {
 #[test]
 fn partitions_are_balanced_by_bytes_not_by_nodes() {
     // Node 0 has every edge, 16,000 bytes of the 37,021; each node's own share is 21.
-    let store = star(1_000).to_store(2).unwrap();
+    let store = star(1_000).to_store(2);
     assert_eq!(store.manifest.node_types[0].bounds, [0, 120, 1_001]);
 }
 
 #[test]
 fn several_graphs_are_listed_and_chosen_by_name() {
-    let stores = [("a", 5), ("b", 7)]
-        .map(|(name, count)| (name.into(), Arc::new(ring(count).to_store(1).unwrap())));
+    let stores =
+        [("a", 5), ("b", 7)].map(|(name, count)| (name.into(), Arc::new(ring(count).to_store(1))));
     let served = Served::catalog(Catalog(stores.into()), Settings::default());
     let (flights, schema) = served.runtime.block_on(async {
         let mut client = served.client.clone();
@@ -193,11 +193,8 @@ fn edges_are_read_by_id() {
     for case in 0..25 {
         let random = &mut Random::new(case);
         let graph = graphs::random(random);
-        let served = Served::store(graph.to_store(3).unwrap(), settings(2, 4_096));
-        let (edges, name) = (
-            &graph.edge_types[0],
-            edge_type_name(&graph, &graph.edge_types[0]),
-        );
+        let served = Served::store(graph.to_store(3), settings(2, 4_096));
+        let (edges, name) = (&graph.edge_types[0], graph.name_of(&graph.edge_types[0]));
         let mut expected: Vec<_> = (edges.sources.iter().zip(&edges.targets).zip(0..))
             .map(|((&source, &target), id)| (source, target, id))
             .collect();
@@ -240,7 +237,7 @@ fn rows_of_every_width_arrive_whole() {
         let values: Vec<u8> = (0..9 * width).map(|at| (at % 251) as u8).collect();
         let mut graph = ring(9);
         graph.node_types[0].columns[0].1 = Array::new(Dtype::Uint8, &[9, width as u64], &values);
-        let served = Served::store(graph.to_store(4).unwrap(), settings(2, 64));
+        let served = Served::store(graph.to_store(4), settings(2, 64));
         let ids = [8, 0, 3, 3, 7];
         let rows = served
             .get(&json!({"read": {"node_column": "x", "ids": ids}}))
@@ -255,10 +252,7 @@ fn rows_of_every_width_arrive_whole() {
 #[test]
 fn original_ids_translate_both_ways() {
     let mut graph = ring(3);
-    graph.node_types[0].original_ids = Some(OriginalIds {
-        is_text: true,
-        by_number: ["x", "007", "7"].map(String::from).into(),
-    });
+    graph.node_types[0].ids = Some(["x", "007", "7"].map(String::from).into());
     let served = Served::graph(&graph);
     let numbers = act(
         &served,
@@ -287,7 +281,7 @@ fn a_ticket_of_600_000_seeds_works() {
 
 #[test]
 fn readers_that_stop_reading_hold_no_worker() {
-    let served = Served::store(star(400_000).to_store(1).unwrap(), settings(1, 1 << 16));
+    let served = Served::store(star(400_000).to_store(1), settings(1, 1 << 16));
     let ticket = json!({"sample": {"seeds": {"ids": [0]}, "fanout": [-1]}}).to_string();
     let other = served.another_client();
     served.runtime.block_on(async {
@@ -311,7 +305,7 @@ fn readers_that_stop_reading_hold_no_worker() {
 
 #[test]
 fn concurrent_requests_get_their_own_batches() {
-    let served = Served::store(ring(20_000).to_store(2).unwrap(), settings(3, 8_192));
+    let served = Served::store(ring(20_000).to_store(2), settings(3, 8_192));
     let seeds = json!({"all": true, "batch_size": 1_000, "shuffle": true});
     let listed = info(
         &served,

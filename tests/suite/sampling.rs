@@ -102,7 +102,7 @@ fn types_that_are_never_reached_are_present_and_empty() {
 fn a_hub_is_the_same_however_its_edges_are_cut_into_tasks() {
     let graph = star(150_000);
     let servers =
-        [1, 3].map(|threads| Served::store(graph.to_store(2).unwrap(), settings(threads, 1 << 16)));
+        [1, 3].map(|threads| Served::store(graph.to_store(2), settings(threads, 1 << 16)));
     for (fanout, replace) in [(-1, false), (100_000, false), (200_000, true)] {
         let request = Request {
             seeds: vec![7, 0],
@@ -132,10 +132,7 @@ fn random_batches_match_the_verifier_in_any_layout() {
             ),
         ];
         let servers = layouts.map(|(partitions, threads, chunk_bytes)| {
-            Served::store(
-                graph.to_store(partitions).unwrap(),
-                settings(threads, chunk_bytes),
-            )
+            Served::store(graph.to_store(partitions), settings(threads, chunk_bytes))
         });
         for _ in 0..4 {
             let seed_type = random

@@ -9,7 +9,6 @@ use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use futures::TryStreamExt;
-use hopfeed::build::Graph;
 use hopfeed::flight::{Catalog, proto};
 use hopfeed::pipeline::Settings;
 use hopfeed::server::Server;
@@ -18,6 +17,8 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 use tonic::Status;
 use tonic::transport::Channel;
+
+use crate::saved::Graph;
 
 /// Dropping it stops the server.
 pub struct Served {
@@ -54,7 +55,7 @@ pub fn settings(threads: usize, chunk_bytes: usize) -> Settings {
 
 impl Served {
     pub fn graph(graph: &Graph) -> Self {
-        Self::store(graph.to_store(1).unwrap(), Settings::default())
+        Self::store(graph.to_store(1), Settings::default())
     }
 
     pub fn store(store: Store, settings: Settings) -> Self {

@@ -3,11 +3,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hopfeed::build::{Edges, Graph};
 use hopfeed::sample::{Key, Permutation, Purpose};
 use serde_json::{Value, json};
 
-use crate::graphs::{FEATURES, edge_type_name, feature, weight};
+use crate::graphs::{FEATURES, feature, weight};
+use crate::saved::{Edges, Graph};
 use crate::serving::Received;
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub struct Request {
 impl Request {
     pub fn ticket(&self, graph: &Graph) -> Value {
         let fanouts: HashMap<String, Value> = (graph.edge_types.iter().zip(&self.fanouts))
-            .map(|(edges, hops)| (edge_type_name(graph, edges), json!({"hops": hops})))
+            .map(|(edges, hops)| (graph.name_of(edges), json!({"hops": hops})))
             .collect();
         json!({"sample": {
             "seeds": {"node_type": graph.node_types[self.seed_type].name, "ids": self.seeds},
@@ -100,7 +100,7 @@ pub fn verify(graph: &Graph, request: &Request, batch: &Received) -> usize {
         for (index, edges) in graph.edge_types.iter().enumerate() {
             let key = key
                 .with(hop as u64)
-                .with_list(edge_type_name(graph, edges).as_bytes());
+                .with_list(graph.name_of(edges).as_bytes());
             let (from, to, before) = (edges.source_type, edges.target_type, drawn[index].len());
             for row in expanded[to]..reached[to] {
                 let list = lists[index]
@@ -144,7 +144,7 @@ pub fn verify(graph: &Graph, request: &Request, batch: &Received) -> usize {
         assert!(odd.eq(batch.get::<u8>(&name("odd"))));
     }
     for (index, (of, drawn)) in graph.edge_types.iter().zip(&drawn).enumerate() {
-        let of = edge_type_name(graph, of);
+        let of = graph.name_of(of);
         let name = |tensor: &str| format!("{of}/{tensor}");
         let field = |at: usize| drawn.iter().map(move |edge| edge[at]);
         assert_eq!(

@@ -61,6 +61,12 @@ pub fn values(array: &ArrayRef) -> Result<Values, Misfit> {
         Arrow::List(item) | Arrow::LargeList(item) | Arrow::FixedSizeList(item, _) => {
             return list(array, item);
         }
+        Arrow::Struct(_) => {
+            return Err(misfit(
+                0,
+                "is a struct; write its numbers as a list, in Spark with vector_to_array",
+            ));
+        }
         other => {
             return Err(misfit(
                 0,

@@ -12,6 +12,16 @@ use crate::store::{Dtype, Number};
 pub trait BlockReader {
     /// From one to `most` rows, or `None` at the end.
     fn read(&mut self, most: usize) -> Result<Option<Block>>;
+
+    /// The file's rows, where it states them. Such a file can be opened at any row.
+    fn stated_rows(&self) -> Option<u64> {
+        None
+    }
+
+    /// Roughly what the reader holds, however few rows are asked for.
+    fn held_bytes(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Default)]

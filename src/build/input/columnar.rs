@@ -2,16 +2,22 @@
 
 use std::fmt::Display;
 use std::fs::File;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
+use arrow_data::ArrayData;
 use arrow_ipc::reader::{FileDecoder, StreamDecoder, read_footer_length};
-use arrow_schema::{ArrowError, SchemaRef};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type as PhysicalType;
+use parquet::schema::types::TypePtr;
 
 use super::arrow_values;
 use super::block::{Block, BlockReader};
@@ -32,10 +38,10 @@ type Unreadable = Box<dyn std::error::Error>;
 pub struct ColumnarReader {
     path: PathBuf,
     pub schema: SchemaRef,
-    /// Parquet states its rows.
-    pub rows: Option<u64>,
-    /// Roughly what the decoder holds.
-    pub held_bytes: u64,
+    rows: Option<u64>,
+    held_bytes: u64,
+    /// The addresses of a mapped file. What lies elsewhere was decompressed.
+    mapped: Option<Range<usize>>,
     names: Vec<String>,
     batches: Batches,
     pending: Option<RecordBatch>,
@@ -62,7 +68,11 @@ impl ColumnarReader {
     pub fn parquet(part: &Part, names: &[String], first_row: u64, block: usize) -> Result<Self> {
         let file = File::open(&part.source).map_err(BuildError::reading(&part.path))?;
         let builder = guarded(&part.path, || {
-            Ok(ParquetRecordBatchReaderBuilder::try_new(file)?)
+            let metadata =
+                with_int96_in_microseconds(ArrowReaderMetadata::load(&file, Default::default())?)?;
+            Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(
+                file, metadata,
+            ))
         })?;
         let (schema, metadata) = (builder.schema().clone(), builder.metadata().clone());
         let roots = find(&part.path, &schema, names)?;
@@ -97,12 +107,17 @@ impl ColumnarReader {
     pub fn ipc(part: &Part, names: &[String]) -> Result<Self> {
         let map = map_file(&part.source).map_err(BuildError::reading(&part.path))?;
         let content = Buffer::from(Bytes::from_owner(map));
+        let start = content.as_ptr().addr();
+        let mapped = Some(start..start + content.len());
         let (schema, batches) = guarded(&part.path, || match content.starts_with(IPC_MAGIC) {
-            true => ipc_file(content),
+            true => ipc_file(content, names),
             false => ipc_stream(content),
         })?;
         find(&part.path, &schema, names)?;
-        Ok(Self::new(part, schema, names, batches))
+        Ok(Self {
+            mapped,
+            ..Self::new(part, schema, names, batches)
+        })
     }
 
     fn new(part: &Part, schema: SchemaRef, names: &[String], batches: Batches) -> Self {
@@ -111,12 +126,54 @@ impl ColumnarReader {
             schema,
             rows: None,
             held_bytes: 0,
+            mapped: None,
             names: names.to_vec(),
             batches,
             pending: None,
             next_row: 0,
         }
     }
+}
+
+/// As nanoseconds, the decoder lets a far date such as 9999-12-31 wrap around unnoticed.
+fn with_int96_in_microseconds(
+    found: ArrowReaderMetadata,
+) -> parquet::errors::Result<ArrowReaderMetadata> {
+    let stored = found.parquet_schema().root_schema().get_fields();
+    let field = |(field, stored): (&FieldRef, &TypePtr)| match stored.is_primitive()
+        && stored.get_physical_type() == PhysicalType::INT96
+    {
+        true => Field::new(
+            field.name(),
+            DataType::Timestamp(TimeUnit::Microsecond, None),
+            field.is_nullable(),
+        )
+        .into(),
+        false => field.clone(),
+    };
+    let fields: Fields = found
+        .schema()
+        .fields()
+        .iter()
+        .zip(stored)
+        .map(field)
+        .collect();
+    if fields == *found.schema().fields() {
+        return Ok(found);
+    }
+    let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+    ArrowReaderMetadata::try_new(found.metadata().clone(), options)
+}
+
+fn unmapped_bytes(data: &ArrayData, mapped: &Range<usize>) -> u64 {
+    let own = (data.buffers().iter()).filter(|buffer| !mapped.contains(&buffer.as_ptr().addr()));
+    let of_children = data
+        .child_data()
+        .iter()
+        .map(|child| unmapped_bytes(child, mapped));
+    own.map(|buffer| buffer.len() as u64)
+        .chain(of_children)
+        .sum()
 }
 
 fn find(path: &Path, schema: &SchemaRef, names: &[String]) -> Result<Vec<usize>> {
@@ -135,12 +192,17 @@ fn find(path: &Path, schema: &SchemaRef, names: &[String]) -> Result<Vec<usize>>
     (positions.collect::<std::result::Result<_, _>>()).map_err(|why| BuildError::file(path, why))
 }
 
-fn ipc_file(content: Buffer) -> std::result::Result<(SchemaRef, Batches), Unreadable> {
+fn ipc_file(
+    content: Buffer,
+    names: &[String],
+) -> std::result::Result<(SchemaRef, Batches), Unreadable> {
     let (body, trailer) = (content.split_last_chunk::<IPC_TRAILER_BYTES>()).ok_or("no footer")?;
     let start = (body.len().checked_sub(read_footer_length(*trailer)?)).ok_or("no footer")?;
     let footer = arrow_ipc::root_as_footer(&body[start..]).map_err(|cause| cause.to_string())?;
     let schema = arrow_ipc::convert::try_fb_to_schema(footer.schema().ok_or("no schema")?)?;
-    let mut decoder = FileDecoder::new(schema.clone().into(), footer.version());
+    let wanted = (0..schema.fields().len()).filter(|&at| names.contains(schema.field(at).name()));
+    let mut decoder =
+        FileDecoder::new(schema.clone().into(), footer.version()).with_projection(wanted.collect());
     let whole = content.clone();
     let message = move |block: &arrow_ipc::Block| {
         let length = (block.bodyLength()).saturating_add(block.metaDataLength().into()) as usize;
@@ -177,14 +239,29 @@ fn ipc_stream(mut content: Buffer) -> std::result::Result<(SchemaRef, Batches), 
 }
 
 impl BlockReader for ColumnarReader {
+    fn stated_rows(&self) -> Option<u64> {
+        self.rows
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held_bytes
+    }
+
     fn read(&mut self, most: usize) -> Result<Option<Block>> {
         let batch = loop {
             match self.pending.take() {
                 Some(batch) if batch.num_rows() > 0 => break batch,
                 _ => self.pending = guarded(&self.path, || Ok(self.batches.next().transpose()?))?,
             }
-            if self.pending.is_none() {
+            let Some(batch) = &self.pending else {
                 return Ok(None);
+            };
+            if let Some(mapped) = &self.mapped {
+                let held = batch
+                    .columns()
+                    .iter()
+                    .map(|array| unmapped_bytes(&array.to_data(), mapped));
+                self.held_bytes = self.held_bytes.max(held.sum());
             }
         };
         let rows = most.min(batch.num_rows());

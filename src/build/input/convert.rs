@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::block::{Misfit, Numbers, Values};
-use super::facts::{boolean, timestamp};
-use super::interleave;
+use super::facts::{boolean, is_null, timestamp};
 use crate::build::error::quoted;
+use crate::build::strided::put_column;
 use crate::store::{Dtype, IdKind, Number, integer_id, row_bytes};
 
 /// Stands for an id that names no node.
@@ -52,7 +52,7 @@ pub fn split_index(name: &str) -> Result<Option<usize>, String> {
         _ if is_any(&["train", "training"]) => Ok(Some(0)),
         _ if is_any(&["val", "valid", "validation"]) => Ok(Some(1)),
         _ if is_any(&["test", "testing"]) => Ok(Some(2)),
-        _ if is_any(&["", "none"]) => Ok(None),
+        _ if is_any(&["", "none"]) || is_null(name) => Ok(None),
         _ => Err(format!(
             "{} is no split; write train, val, test or none",
             quoted(name)
@@ -107,7 +107,7 @@ impl Conversion {
                     let cell = values.spell(row);
                     let class = match numbers.get(&*cell) {
                         Some(&number) => Number::Integer(number.into()),
-                        None if cell.is_empty() => *fill,
+                        None if cell.is_empty() || is_null(&cell) => *fill,
                         None => return Err(format!("{} is not among the classes", quoted(&cell))),
                     };
                     (dtype.append(class, out)).ok_or_else(|| {
@@ -186,7 +186,7 @@ impl Typed {
         for (index, size) in sizes.enumerate() {
             column.clear();
             convert(index, &mut column)?;
-            interleave(&column, size, &mut out[at..], stride);
+            put_column(&column, size, &mut out[at..], stride);
             at += size;
         }
         Ok(())
@@ -224,11 +224,11 @@ impl Typed {
                 (0..width).try_for_each(|_| self.append(None, out))
             }),
             Values::Text(cells) => each_row(rows, |row| match cells.get(row) {
-                "" => self.append(None, out),
+                cell if cell.is_empty() || is_null(cell) => self.append(None, out),
                 cell => (self
                     .parse(cell)
                     .and_then(|number| self.append(Some(number), out).ok()))
-                .ok_or_else(|| self.refusal(&quoted(cell))),
+                .ok_or_else(|| self.refusal(&quoted(cell), FOR_TEXT)),
             }),
         }
     }
@@ -240,25 +240,21 @@ impl Typed {
     #[inline(always)]
     fn append(&self, number: Option<Number>, out: &mut Vec<u8>) -> Result<(), String> {
         let number = number.or(self.fill).ok_or_else(|| {
-            format!("{COLUMN} is empty; fill it in, or give a value with --fill (`fill` in a spec)")
+            format!("{COLUMN} is empty or null; fill it in, or give a value with --fill (`fill` in a spec)")
         })?;
         match self.is_time && number.is_nan() {
             true => None,
             false => self.dtype.append(number, out),
         }
-        .ok_or_else(|| self.refusal(&number.to_string()))
+        .ok_or_else(|| self.refusal(&number.to_string(), ""))
     }
 
-    fn refusal(&self, value: &str) -> String {
-        let remedy = match self.is_time || self.reads_timestamps {
+    fn refusal(&self, value: &str, remedy: &str) -> String {
+        let wanted = match self.is_time || self.reads_timestamps {
             true => "time; write numbers, or dates as 2024-01-31 or 2024-01-31T23:59:00Z".into(),
-            false => format!(
-                "{}; write plain numbers with a decimal point, choose a wider type with --dtype, \
-                 or pass --classes for labels",
-                self.dtype
-            ),
+            false => format!("{}; {remedy}choose a wider type with --dtype", self.dtype),
         };
-        format!("in {COLUMN}, {value} is not a valid {remedy}")
+        format!("in {COLUMN}, {value} is not a valid {wanted}")
     }
 
     fn parse(&self, cell: &str) -> Option<Number> {
@@ -291,3 +287,14 @@ impl Typed {
 
 /// Stands in a message for the column's name. It comes before any text of the user's.
 const COLUMN: &str = "{column}";
+const FOR_TEXT: &str = "write plain numbers with a decimal point, pass --classes for labels, or ";
+
+/// The keys that [`Conversion::Keys`] wrote, each with its
+/// length before it and without.
+pub fn converted_keys(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let length = usize::from(u16::from_le_bytes(*bytes.first_chunk()?));
+        let framed = bytes.split_off(..2 + length)?;
+        Some((framed, &framed[2..]))
+    })
+}

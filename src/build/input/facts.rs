@@ -35,6 +35,7 @@ pub struct IdFacts {
     pub first_word: Option<u64>,
     pub first_float: Option<u64>,
     pub first_blank: Option<u64>,
+    pub first_null: Option<u64>,
 }
 
 impl IdFacts {
@@ -48,16 +49,17 @@ impl IdFacts {
         let misfit = |row: usize, problem: String| Err(Misfit { row, problem });
         match values {
             Values::Missing => Ok(true),
-            Values::Numbers(ids) if ids.dtype.is_float() || ids.width() != 1 => {
-                let (dtype, shape) = (ids.dtype, &ids.row_shape);
-                let kind = if shape.is_empty() {
-                    String::new()
-                } else {
-                    format!(" {shape:?}")
+            Values::Numbers(ids)
+                if ids.dtype.is_float() || ids.width() != 1 || ids.is_timestamp =>
+            {
+                let kind = match ids.width() {
+                    1 if ids.is_timestamp => "timestamps".into(),
+                    1 => ids.dtype.to_string(),
+                    _ => format!("of the shape {:?}", ids.row_shape),
                 };
                 misfit(
                     0,
-                    format!("the ids are {dtype}{kind}; write integers or text"),
+                    format!("the ids are {kind}; write integers or text, or choose another column"),
                 )
             }
             Values::Numbers(ids) => {
@@ -100,6 +102,7 @@ impl IdFacts {
         self.has_text = true;
         if !is_number(id) {
             self.words += 1;
+            self.first_null = self.first_null.or(is_null(id).then_some(row));
             self.first_word.get_or_insert(row);
         } else if id.contains('.') || id.contains("e+") || id.contains("E+") {
             self.first_float.get_or_insert(row);
@@ -119,6 +122,7 @@ impl IdFacts {
         self.words += later.words;
         earliest(&mut self.first_word, later.first_word, first_row);
         earliest(&mut self.first_float, later.first_float, first_row);
+        earliest(&mut self.first_null, later.first_null, first_row);
         earliest(&mut self.first_blank, later.first_blank, first_row);
     }
 }
@@ -136,11 +140,18 @@ pub enum Kind {
     Word,
     Other,
     Blank,
+    /// A word that usually stands for a missing value.
+    Null,
 }
 
 pub fn timestamp(cell: &str) -> Option<i64> {
     let is_dated = cell.as_bytes().get(4) == Some(&b'-');
     is_dated.then(|| arrow_cast::parse::string_to_timestamp_nanos(cell).ok())?
+}
+
+/// As R, databases and Python write a missing value.
+pub fn is_null(cell: &str) -> bool {
+    matches!(cell, "NA" | "N/A" | "NULL" | "null" | "None" | "\\N")
 }
 
 pub fn boolean(cell: &str) -> Option<bool> {
@@ -155,7 +166,7 @@ pub struct ValueFacts {
     pub shapes: Vec<Option<Vec<u64>>>,
     pub dtypes: BTreeSet<Dtype>,
     /// For each [`Kind`], the first row that has one.
-    first_rows: [Option<u64>; 8],
+    first_rows: [Option<u64>; 9],
     /// A cell of text whose whole part float32 would round.
     pub large: Option<String>,
     /// The distinct labels, up to one more than [`MAX_CLASSES`].
@@ -205,7 +216,7 @@ impl ValueFacts {
                 let cell = values.spell(row);
                 let kind = self.kind_of(&cell);
                 self.note(kind, row);
-                let is_word = matches!(kind, Kind::Word | Kind::Bool);
+                let is_word = matches!(kind, Kind::Word | Kind::Bool | Kind::Null);
                 if columns.len() == 1 && kind != Kind::Blank && (are_labels || is_word) {
                     self.add_label(&cell);
                 }
@@ -218,6 +229,7 @@ impl ValueFacts {
         let Ok(number) = cell.parse::<f64>() else {
             return match cell {
                 "" => Kind::Blank,
+                _ if is_null(cell) => Kind::Null,
                 _ if boolean(cell).is_some() => Kind::Bool,
                 _ if cell.starts_with(char::is_alphabetic) => Kind::Word,
                 _ if timestamp(cell).is_some() => Kind::Timestamp,

@@ -6,12 +6,15 @@
 use std::path::Path;
 
 use super::Request;
+use super::facts::boolean;
 use super::fields::Fields;
 use super::records::is_number;
 use super::text::Preview;
 use crate::build::error::quoted;
 use crate::build::spec::Selection;
 use crate::build::{BuildError, Result};
+
+const ROW_NUMBERS: [&str; 5] = ["id", "index", "edgeid", "eid", "rowid"];
 
 /// What a column of ids is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +39,17 @@ impl Role {
             Self::Source => &["src", "source", "from", "srcid", "sourceid", "fromnodeid"],
             Self::Target => &["dst", "target", "to", "dstid", "targetid", "tonodeid"],
         };
-        usual.contains(&&*name.replace(['_', ' ', '-'], "").to_lowercase())
+        usual.contains(&&*plain_name(name))
     }
+}
+
+fn plain_name(name: &str) -> String {
+    name.replace(['_', ' ', '-'], "").to_lowercase()
+}
+
+/// The names under which pandas saves an index that has none.
+fn is_index(name: &str) -> bool {
+    name.is_empty() || name.starts_with("__index_level_") || name.starts_with("Unnamed: ")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,8 +109,7 @@ pub fn detect(preview: &Preview, fields: &Fields, request: &Request) -> Result<H
         telling.extend(0..fields.width);
     }
     let cells: Vec<&String> = telling.iter().map(|&field| &top[field]).collect();
-    let is_value =
-        |cell: &str| cell.parse::<f64>().is_ok() || cell.to_lowercase().parse::<bool>().is_ok();
+    let is_value = |cell: &str| cell.parse::<f64>().is_ok() || boolean(cell).is_some();
     if (cells.iter()).any(|cell| is_number(cell) || request.ids.is_empty() && is_value(cell)) {
         return Ok(Header::Absent);
     }
@@ -115,6 +126,16 @@ pub fn detect(preview: &Preview, fields: &Fields, request: &Request) -> Result<H
 
 /// The field of each of the request's roles.
 pub fn id_fields(fields: &Fields, request: &Request) -> Result<Vec<usize>> {
+    if request.is_list {
+        let listed = other_fields(fields, &[])?;
+        let problem = format!(
+            "has {} columns; a list has one id a row, and nothing else",
+            listed.len()
+        );
+        return (listed.len() == 1)
+            .then_some(listed)
+            .ok_or(BuildError::file(&fields.path, problem));
+    }
     let field = |(position, (role, chosen)): (usize, &(Role, Option<Selection>))| match chosen {
         Some(selection) => fields.select_one(selection),
         None => default_field(fields, *role, position),
@@ -146,6 +167,17 @@ fn default_field(fields: &Fields, role: Role, position: usize) -> Result<usize> 
         (Some(name), _) if name.is_empty() => format!(
             "column {position} starts blank, like an index saved by pandas; choose with {setting}"
         ),
+        (Some(name), _)
+            if is_index(name)
+                || role == Role::Source
+                    && fields.width > 2
+                    && ROW_NUMBERS.contains(&&*plain_name(name)) =>
+        {
+            format!(
+                "ids default to column {position}, {}, which looks like a row number; choose with {setting}",
+                quoted(name)
+            )
+        }
         _ => return Ok(position),
     };
     Err(BuildError::file(&fields.path, problem))
@@ -154,7 +186,6 @@ fn default_field(fields: &Fields, role: Role, position: usize) -> Result<usize> 
 /// The fields that a column takes by default: all but the ids, and an index that pandas has saved.
 pub fn other_fields(fields: &Fields, ids: &[usize]) -> Result<Vec<usize>> {
     let name = |field: usize| fields.names.get(field).map(String::as_str);
-    let is_index = |name: &str| name.is_empty() || name.starts_with("__index_level_");
     let others: Vec<usize> = (0..fields.width)
         .filter(|field| !ids.contains(field) && !name(*field).is_some_and(is_index))
         .collect();

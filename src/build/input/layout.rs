@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, BlockReader, Texts, Values};
+use super::block::{Block, BlockReader, Misfit, Texts, Values};
 use super::columnar::ColumnarReader;
 use super::fields::Fields;
 use super::files::Part;
@@ -12,9 +12,6 @@ use super::signature::{self, Signature};
 use super::text::{Mark, Preview, TextFormat, TextReader};
 use super::{Request, matrix_market};
 use crate::build::{BuildError, Result};
-
-/// What a text reader holds: its buffers, and a decompressor's.
-const TEXT_READER_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Format {
@@ -43,6 +40,12 @@ impl Layout {
             return Err(BuildError::file(
                 &first.path,
                 "--edges-layout is for a .npy file",
+            ));
+        }
+        if request.header.is_some() && matches!(signature, Signature::Parquet | Signature::Arrow) {
+            return Err(BuildError::file(
+                &first.path,
+                "only text may or may not have a header; leave that setting out",
             ));
         }
         let mut fields = Fields {
@@ -96,10 +99,12 @@ impl Layout {
                 Format::Text(format)
             }
             _ => {
-                let mut preview = first_preview(parts, &mut fields)?;
+                let mut preview = first_preview(parts, &mut fields, request)?;
+                preview.dialect.keeps_empty_rows = request.ids.is_empty();
                 let header = header::detect(&preview, &fields, request)?;
                 presumed_header = (header == Header::AboveNumbers).then_some(preview.first_line);
-                let header = (header != Header::Absent).then(|| preview.rows.swap_remove(0));
+                let header = (header != Header::Absent && !preview.rows.is_empty())
+                    .then(|| preview.rows.swap_remove(0));
                 fields.names = header.clone().unwrap_or_default();
                 Format::Text(TextFormat {
                     dialect: preview.dialect,
@@ -147,42 +152,30 @@ impl Layout {
             })
         });
         let constants = constants.collect::<Result<_>>()?;
-        let (inner, next_row, rows, held_bytes): (Box<dyn BlockReader>, _, _, _) =
-            match &self.format {
-                Format::Text(format) => {
-                    let reader = TextReader::open(&part.path, format, own, mark)?;
-                    (
-                        Box::new(reader),
-                        mark.map_or(0, |mark| mark.row),
-                        None,
-                        TEXT_READER_BYTES,
-                    )
-                }
-                Format::Npy(format) => {
-                    let reader = NpyReader::open(part, *format, own, row)?;
-                    let rows = reader.rows;
-                    (Box::new(reader), row, Some(rows), 0)
-                }
-                Format::Parquet => {
-                    let reader = ColumnarReader::parquet(part, &names(), row, block_rows)?;
-                    let (rows, held_bytes) = (reader.rows, reader.held_bytes);
-                    (Box::new(reader), row, rows, held_bytes)
-                }
-                Format::Arrow => (Box::new(ColumnarReader::ipc(part, &names())?), 0, None, 0),
-            };
+        let (inner, next_row): (Box<dyn BlockReader>, u64) = match &self.format {
+            Format::Text(format) => {
+                let reader = TextReader::open(&part.path, format, own, mark)?;
+                (Box::new(reader), mark.map_or(0, |mark| mark.row))
+            }
+            Format::Npy(format) => (Box::new(NpyReader::open(part, *format, own, row)?), row),
+            Format::Parquet => (
+                Box::new(ColumnarReader::parquet(part, &names(), row, block_rows)?),
+                row,
+            ),
+            Format::Arrow => (Box::new(ColumnarReader::ipc(part, &names())?), 0),
+        };
         Ok(PartReader {
+            rows: inner.stated_rows(),
             inner,
             own_fields: own.len(),
             constants,
             next_row,
-            rows,
-            held_bytes,
         })
     }
 }
 
 /// The first file that has rows. Spark leaves empty parts.
-fn first_preview(parts: &[Part], fields: &mut Fields) -> Result<Preview> {
+fn first_preview(parts: &[Part], fields: &mut Fields, request: &Request) -> Result<Preview> {
     for part in parts {
         let preview = Preview::read(&part.path)?;
         if !preview.rows.is_empty() {
@@ -190,7 +183,11 @@ fn first_preview(parts: &[Part], fields: &mut Fields) -> Result<Preview> {
             return Ok(preview);
         }
     }
-    Err(BuildError::file(&fields.path, "the file has no rows"))
+    fields.width = request.ids.len();
+    match request.may_be_empty {
+        true => Preview::read(&fields.path),
+        false => Err(BuildError::file(&fields.path, "the file has no rows")),
+    }
 }
 
 /// The one format of all parts.
@@ -215,10 +212,13 @@ pub struct PartReader {
     pub next_row: u64,
     /// Known beforehand in some formats.
     pub rows: Option<u64>,
-    pub held_bytes: u64,
 }
 
 impl PartReader {
+    pub fn held_bytes(&self) -> u64 {
+        self.inner.held_bytes()
+    }
+
     pub fn read(&mut self, most: usize) -> Result<Option<Block>> {
         let Some(mut block) = self.inner.read(most)? else {
             return Ok(None);
@@ -232,7 +232,12 @@ impl PartReader {
 }
 
 /// An error about a row of a block that ends at the row `end` of its file.
-pub fn row_error(part: &Part, block: &Block, end: u64, row: usize, problem: String) -> BuildError {
+pub fn row_error(
+    part: &Part,
+    block: &Block,
+    end: u64,
+    Misfit { row, problem }: Misfit,
+) -> BuildError {
     BuildError::Row {
         path: part.path.clone(),
         place: match block.lines.get(row) {

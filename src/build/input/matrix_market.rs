@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Dialect, Marked, Records};
-use super::signature;
+use super::signature::{self, Signature};
 use super::text::TextFormat;
 use crate::build::error::quoted;
 use crate::build::{BuildError, Result};
@@ -23,6 +23,7 @@ pub struct Matrix {
     /// Only one of each two mirrored entries is listed.
     pub is_symmetric: bool,
     pub has_values: bool,
+    pub is_real: bool,
 }
 
 impl Matrix {
@@ -72,6 +73,7 @@ pub fn read_format(path: &Path) -> Result<TextFormat> {
             delimiter,
             width: 2 + usize::from(has_values),
             marked: Marked::Comment,
+            keeps_empty_rows: false,
         },
         header: None,
         matrix: Some(Matrix {
@@ -79,10 +81,15 @@ pub fn read_format(path: &Path) -> Result<TextFormat> {
             entries,
             is_symmetric: symmetry == "symmetric",
             has_values,
+            is_real: matches!(field, "real" | "double"),
         }),
     })
 }
 
-pub fn has_values(path: &Path) -> Result<bool> {
-    Ok((read_format(path)?.matrix).is_some_and(|matrix| matrix.has_values))
+/// `None` for a file of another format.
+pub fn matrix_in(path: &Path) -> Result<Option<Matrix>> {
+    match signature::format_of(path)? {
+        Signature::MatrixMarket => Ok(read_format(path)?.matrix),
+        _ => Ok(None),
+    }
 }

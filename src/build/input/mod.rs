@@ -15,16 +15,17 @@ mod records;
 mod row_reader;
 mod signature;
 mod survey;
+mod survey_part;
 mod table;
 mod text;
 
-pub use convert::{Conversion, NO_NODE, SPLITS, Typed, split_index};
-pub use facts::{IdFacts, Kind, ValueFacts};
+pub use convert::{Conversion, NO_NODE, SPLITS, Typed, converted_keys, split_index};
+pub use facts::{IdFacts, Kind, ValueFacts, is_null};
 pub use files::{Part, SPLIT_COLUMN, in_archive, list};
 pub use header::Role;
-pub use matrix_market::{VALUE_COLUMN, has_values};
+pub use matrix_market::{VALUE_COLUMN, matrix_in};
 pub use row_reader::{Extract, RowReader};
-pub use signature::{Signature, format_of};
+pub use signature::unpacked_name;
 pub use survey::survey;
 pub use table::Table;
 pub use text::read_small_table;
@@ -42,6 +43,12 @@ pub struct Request {
     pub raw_is_bfloat16: bool,
     /// Rows with a blank id are dropped later, not refused.
     pub drops_blanks: bool,
+    /// A text file without rows is otherwise taken for a mistake.
+    pub may_be_empty: bool,
+    /// The table is nothing but a list of ids.
+    pub is_list: bool,
+    /// Text above ids that are numbers may then be an id too.
+    pub expects_text_ids: bool,
     /// In the order of their default columns, each with the column chosen for it.
     pub ids: Vec<(Role, Option<Selection>)>,
     pub columns: Vec<ColumnRequest>,
@@ -64,27 +71,4 @@ impl Request {
 fn ascending(fields: impl Iterator<Item = usize>) -> Vec<usize> {
     let distinct: std::collections::BTreeSet<usize> = fields.collect();
     distinct.into_iter().collect()
-}
-
-/// Copies each item of `size` bytes to its place in `out`, where they lie `stride` apart.
-pub fn interleave(items: &[u8], size: usize, out: &mut [u8], stride: usize) {
-    fn of_size<const SIZE: usize>(items: &[u8], out: &mut [u8], stride: usize) {
-        for (item, place) in items
-            .as_chunks::<SIZE>()
-            .0
-            .iter()
-            .zip(out.chunks_mut(stride))
-        {
-            place[..SIZE].copy_from_slice(item);
-        }
-    }
-    match size {
-        0 => {}
-        1 => of_size::<1>(items, out, stride),
-        2 => of_size::<2>(items, out, stride),
-        4 => of_size::<4>(items, out, stride),
-        8 => of_size::<8>(items, out, stride),
-        _ => (items.chunks_exact(size).zip(out.chunks_mut(stride)))
-            .for_each(|(item, place)| place[..size].copy_from_slice(item)),
-    }
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::block::{Block, BlockReader, Numbers, Values};
 use super::files::Part;
 use crate::build::spec::EdgeLayout;
+use crate::build::strided::{put_column, take_column};
 use crate::build::{BuildError, Result};
 use crate::store::{Dtype, MAX_ROW_BYTES, row_bytes};
 
@@ -33,7 +34,7 @@ pub struct NpyReader {
     data_start: u64,
     dtype: Dtype,
     is_big_endian: bool,
-    pub rows: u64,
+    rows: u64,
     row_shape: Vec<u64>,
     /// Each value of a row lies in a run of its own, as in Fortran order.
     is_columnar: bool,
@@ -125,7 +126,7 @@ impl NpyReader {
         let mut bytes = vec![0; rows * width * size];
         for index in 0..width {
             let run = self.run(index, rows)?;
-            super::interleave(&run, size, &mut bytes[index * size..], width * size);
+            put_column(&run, size, &mut bytes[index * size..], width * size);
         }
         Ok(bytes)
     }
@@ -142,6 +143,10 @@ impl NpyReader {
 }
 
 impl BlockReader for NpyReader {
+    fn stated_rows(&self) -> Option<u64> {
+        Some(self.rows)
+    }
+
     /// An array without rows gives one empty block, which tells its type and shape.
     fn read(&mut self, most: usize) -> Result<Option<Block>> {
         if self.next_row >= self.rows.max(1) {
@@ -159,9 +164,8 @@ impl BlockReader for NpyReader {
             Some(ends) => {
                 let pairs = self.whole_rows(rows)?;
                 let of_end = |end: usize| {
-                    let mut bytes = Vec::with_capacity(rows * size);
-                    (pairs.chunks_exact(size).skip(end).step_by(2))
-                        .for_each(|id| bytes.extend_from_slice(id));
+                    let mut bytes = Vec::new();
+                    take_column(&pairs, 2 * size, end * size..(end + 1) * size, &mut bytes);
                     self.column(bytes, &[])
                 };
                 ends.iter().copied().map(of_end).collect()
@@ -225,6 +229,9 @@ fn edge_layout(
         ([2, 2], None) => Err("a 2 by 2 array reads both ways; choose with --edges-layout".into()),
         ([2, _], None | Some(EdgeLayout::Columns)) => Ok(EdgeLayout::Columns),
         ([_, 2], None | Some(EdgeLayout::Rows)) => Ok(EdgeLayout::Rows),
+        ([2, _] | [_, 2], Some(_)) => Err(format!(
+            "has the shape {shape:?}, which is the other layout"
+        )),
         _ => Err(format!(
             "has the shape {shape:?}; edges are columns, as [2, E], or rows, as [E, 2]"
         )),

@@ -30,6 +30,8 @@ pub struct Dialect {
     /// The cells in a row.
     pub width: usize,
     pub marked: Marked,
+    /// Spreadsheets leave rows of empty cells behind, but without ids such a row is a missing value.
+    pub keeps_empty_rows: bool,
 }
 
 pub fn is_number(cell: &str) -> bool {
@@ -81,6 +83,7 @@ impl Records {
             delimiter: 0,
             width: 0,
             marked: Marked::Comment,
+            keeps_empty_rows: false,
         };
         Self::new(path, input, dialect, 0, 1)
     }
@@ -114,14 +117,18 @@ impl Records {
             if self.dialect.delimiter == 0 {
                 self.dialect.delimiter = delimiter_of(line);
             }
-            // A quote in what may be a comment opens nothing.
-            match marks == 0 && line.contains(&b'"') {
+            // A stray quote in what may be a comment opens nothing.
+            let quotes = memchr::memchr_iter(b'"', line).count();
+            match quotes > 0 && (marks == 0 || quotes.is_multiple_of(2)) {
                 true => self.split_quoted()?,
                 false => self.split_plain(length)?,
             }
             if marks > 0 {
                 self.check_comment()?;
-            } else if self.cells.iter().any(|cell| !cell.is_empty()) {
+                continue;
+            }
+            let is_kept = self.dialect.keeps_empty_rows || quotes > 0 && self.cells.len() == 1;
+            if is_kept || self.cells.iter().any(|cell| !cell.is_empty()) {
                 if self.dialect.width == 0 {
                     self.dialect.width = self.cells.len();
                 }
@@ -223,7 +230,10 @@ impl Records {
             }
         }
         self.cells.push(start..length);
-        self.trim_cells();
+        self.cells
+            .iter_mut()
+            .for_each(|range| trim(&self.text, range));
+        self.drop_gaps();
         self.pass(length, 0);
         Ok(())
     }
@@ -257,38 +267,50 @@ impl Records {
         let raw = str::from_utf8(&self.buffer[self.at..][..length]).map_err(|_| self.not_text())?;
         let raw = raw.strip_suffix(['\n', '\r']).unwrap_or(raw);
         self.text = String::from_utf8(unquoted).map_err(|_| self.not_text())?;
+        let is_left_open = raw.matches('"').count() == 1 && !self.text.contains('"');
         for (start, &end) in std::iter::once(0).chain(ends.clone()).zip(&ends) {
             let cell = &self.text[start..end];
-            if swallows_lines(raw, cell)
-                || raw.matches('"').count() == 1 && !self.text.contains('"')
-            {
+            if is_left_open || swallows_lines(raw, cell) {
                 let problem = "a quote opens here and swallows what comes after it; close it";
                 return Err(self.error(problem));
             }
             // The parser takes a quote for text when a space comes before it, as in `"a", "b"`.
             let inner = (cell.trim().strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
-            self.cells.push(match inner {
+            let mut range = match inner {
                 Some(inner) if !cell.starts_with('"') => range_in(&self.text, inner),
                 _ => start..end,
-            });
+            };
+            // Spaces within quotes are part of the cell.
+            if range == (start..end) && cell != cell.trim() && !raw.contains(&in_quotes(cell)) {
+                trim(&self.text, &mut range);
+            }
+            self.cells.push(range);
         }
         let breaks = raw.matches('\n').count().max(raw.matches('\r').count());
         self.pass(raw.len(), breaks as u64);
-        self.trim_cells();
+        self.drop_gaps();
         Ok(())
     }
 
-    fn trim_cells(&mut self) {
-        let (text, keeps_empty) = (&self.text, self.dialect.delimiter != b' ');
-        self.cells.retain_mut(|range| {
-            let cell = &text[range.clone()];
-            let is_plain = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
-            if !is_plain(cell.as_bytes().first()) || !is_plain(cell.as_bytes().last()) {
-                *range = range_in(text, cell.trim());
-            }
-            keeps_empty || range.start < range.end
-        });
+    /// Several spaces in a row are one delimiter.
+    fn drop_gaps(&mut self) {
+        if self.dialect.delimiter == b' ' {
+            self.cells.retain(|cell| !cell.is_empty());
+        }
     }
+}
+
+#[inline]
+fn trim(text: &str, range: &mut Range<usize>) {
+    let cell = &text[range.clone()];
+    let is_plain = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+    if !is_plain(cell.as_bytes().first()) || !is_plain(cell.as_bytes().last()) {
+        *range = range_in(text, cell.trim());
+    }
+}
+
+fn in_quotes(cell: &str) -> String {
+    format!("\"{}\"", cell.replace('"', "\"\""))
 }
 
 fn range_in(text: &str, part: &str) -> Range<usize> {
@@ -302,13 +324,13 @@ fn unmarked(cell: &str) -> &str {
 
 /// A cell may span lines only if it is quoted properly. The parser also lets a stray quote do it.
 fn swallows_lines(raw: &str, cell: &str) -> bool {
-    cell.contains(['\n', '\r']) && !raw.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
+    cell.contains(['\n', '\r']) && !raw.contains(&in_quotes(cell))
 }
 
 /// The comma comes late, because files that use another delimiter may hold commas.
 fn delimiter_of(line: &[u8]) -> u8 {
     let unquoted = || line.trim_ascii().split(|&byte| byte == b'"').step_by(2);
-    (b"\t;, ".iter().copied())
+    (b"\t;,| ".iter().copied())
         .find(|delimiter| unquoted().any(|part| part.contains(delimiter)))
         .unwrap_or(b',')
 }

@@ -24,7 +24,7 @@ pub enum Signature {
     Text,
 }
 
-const SIGNATURES: [(&[u8], Signature); 10] = [
+const SIGNATURES: [(&[u8], Signature); 11] = [
     (b"\x1f\x8b", Signature::Gzip),
     (b"\x28\xb5\x2f\xfd", Signature::Zstd),
     // The skippable frame that pzstd starts with.
@@ -35,6 +35,7 @@ const SIGNATURES: [(&[u8], Signature); 10] = [
     (b"\xff\xff\xff\xff", Signature::Arrow),
     (b"\x93NUMPY", Signature::Npy),
     (b"%%MatrixMarket", Signature::MatrixMarket),
+    (b"%MatrixMarket", Signature::MatrixMarket),
     (b"\xef\xbb\xbf%%MatrixMarket", Signature::MatrixMarket),
 ];
 
@@ -78,6 +79,10 @@ pub fn open(path: &Path, start: u64) -> Result<Box<dyn Read>> {
     })
 }
 
+pub fn unpacked_name(name: &str) -> &str {
+    name.trim_end_matches(".gz").trim_end_matches(".zst")
+}
+
 /// The format of the content.
 pub fn format_of(path: &Path) -> Result<Signature> {
     if in_archive(path).is_some() || outer(path)? == Signature::Zip {
@@ -85,7 +90,7 @@ pub fn format_of(path: &Path) -> Result<Signature> {
     }
     let found = signature(path, open(path, 0)?)?;
     let name = path.to_string_lossy().to_lowercase();
-    let unpacked = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    let unpacked = unpacked_name(&name);
     let promised = (EXTENSIONS.iter()).find(|(name, _)| unpacked.ends_with(&format!(".{name}")));
     let problem = match (found, promised) {
         (Signature::Gzip | Signature::Zstd | Signature::Zip, _) => {

@@ -41,6 +41,11 @@ impl Table {
         matches!(self.layout.format, Format::Text(_))
     }
 
+    /// Whether pandas and pyarrow, which put `part.10` before `part.2`, order the files otherwise.
+    pub fn has_doubtful_order(&self) -> bool {
+        self.parts.len() > 2 && !self.parts.is_sorted_by_key(|part| part.path.as_os_str())
+    }
+
     pub fn matrix(&self) -> Option<Matrix> {
         match &self.layout.format {
             Format::Text(format) => format.matrix,
@@ -153,6 +158,6 @@ impl TableReader<'_> {
     pub fn error(&self, block: &Block, misfit: Misfit) -> BuildError {
         let (index, reader) = self.current.as_ref().expect("a block was read");
         let part = &self.table.parts[*index];
-        row_error(part, block, reader.next_row, misfit.row, misfit.problem)
+        row_error(part, block, reader.next_row, misfit)
     }
 }

@@ -107,6 +107,11 @@ impl TextReader {
 }
 
 impl BlockReader for TextReader {
+    /// Its buffers, and a decompressor's.
+    fn held_bytes(&self) -> u64 {
+        4 << 20
+    }
+
     fn read(&mut self, most: usize) -> Result<Option<Block>> {
         let (records, mut block) = (&mut self.records, Block::default());
         let mut cells = Cells::default();

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use super::limits::{check_column_names, require};
 use super::{
-    ColumnPlan, Draft, IdFiles, NodeIds, NodePlan, Plan, check_all_rows, plan_columns, reverse_of,
+    ColumnPlan, Draft, IdFiles, NodeIds, NodePlan, Plan, check_all_rows, edge_order, plan_columns,
 };
 use crate::build::input::Table;
-use crate::build::spec::Spec;
+use crate::build::spec::{Reduction, Spec};
 use crate::build::work::Budget;
 use crate::build::{BuildError, Result};
 use crate::store::manifest::{ColumnEntry, Manifest, NodeTypeEntry};
+use crate::store::{Store, reverse_of};
 
 pub struct Addition {
     /// Has every node type of the store, and no edges.
@@ -25,13 +26,14 @@ impl Addition {
         let changes_nodes =
             (spec.nodes.values()).any(|nodes| nodes.count.is_some() || nodes.time.is_some());
         let changes_edges = spec.edges.values().any(|edges| {
-            let names_ends =
-                edges.source.is_some() || edges.target.is_some() || edges.layout.is_some();
             let rewrites = edges.undirected
                 || edges.coalesce
                 || edges.self_loops.is_some()
                 || edges.drop_unknown;
-            names_ends || rewrites || edges.time.is_some() || !edges.split.shares.is_empty()
+            rewrites
+                || edges.count.is_some()
+                || edges.time.is_some()
+                || !edges.split.shares.is_empty()
         });
         require(!changes_nodes && !changes_edges, || {
             "only columns and splits can be added, and no random split of edges; for the rest, build again".into()
@@ -43,11 +45,11 @@ impl Addition {
         draft: &Draft,
         tables: Vec<Table>,
         budget: Budget,
-        (store, manifest): (&Path, &Manifest),
-        may_replace: bool,
+        (folder, store): (&Path, &Store),
     ) -> Result<Self> {
+        let manifest = &store.manifest;
         let mut nodes: Vec<NodePlan> = (manifest.node_types.iter())
-            .map(|entry| stored_nodes(store, entry))
+            .map(|entry| stored_nodes(folder, entry))
             .collect();
         for (name, drafted) in spec.nodes.keys().zip(&draft.nodes) {
             let index = find(name, nodes.iter().map(|nodes| nodes.name.clone()))?;
@@ -58,23 +60,37 @@ impl Addition {
             let names = || manifest.edge_types.iter().map(|edges| edges.name());
             let mut types = vec![find(name, names())?];
             let entry = &manifest.edge_types[types[0]];
-            if given.reverse {
-                let reverse = format!(
-                    "{}/{}/{}",
-                    entry.target,
-                    reverse_of(&entry.relation),
-                    entry.source
-                );
-                types.push(find(&reverse, names())?);
+            let reverse = [&*entry.target, &reverse_of(&entry.relation), &entry.source].join("/");
+            match find(&reverse, names()) {
+                found if given.reverse => types.push(found?),
+                Ok(_) if !spec.edges.contains_key(&reverse) => {
+                    tracing::warn!(
+                        "{reverse} does not get these columns; `reverse = true` in a spec gives it them"
+                    );
+                }
+                _ => {}
             }
             let columns = plan_columns(drafted, None, &tables, budget)?;
-            for &index in &types {
-                check_all_rows(
-                    &tables,
-                    &columns,
-                    manifest.edge_types[index].num_ids,
-                    "edge ids",
-                )?;
+            for entry in types.iter().map(|&index| &manifest.edge_types[index]) {
+                let owners =
+                    "edge ids (the input's rows, then one for each node if loops were added)";
+                check_all_rows(&tables, &columns, entry.num_ids, owners)?;
+                for column in &drafted.columns {
+                    let takes_first = column.spec.reduce == Some(Reduction::First);
+                    require(
+                        takes_first || !entry.coalesced && column.spec.reduce.is_none(),
+                        || {
+                            format!(
+                                "only a build merges edges; to give {:?} the first row of each merged edge, \
+                             pass --reduce NAME=first, and otherwise build again",
+                                column.name
+                            )
+                        },
+                    )?;
+                }
+            }
+            if let Some(table) = drafted.table {
+                edge_order::check(&tables, table, store, &store.edge_types[types[0]])?;
             }
             edge_columns.push((columns, types));
         }
@@ -88,12 +104,10 @@ impl Addition {
         for nodes in &plan.nodes {
             plan.check_node_rows(nodes, plan.known_count(nodes).unwrap_or(0))?;
         }
-        let addition = Self { plan, edge_columns };
-        addition.check_names(manifest, may_replace)?;
-        Ok(addition)
+        Ok(Self { plan, edge_columns })
     }
 
-    fn check_names(&self, manifest: &Manifest, may_replace: bool) -> Result<()> {
+    pub fn check_names(&self, manifest: &Manifest, may_replace: bool) -> Result<()> {
         let of_nodes = (manifest.node_types.iter().zip(&self.plan.nodes))
             .map(|(entry, nodes)| (&entry.columns, &entry.time, nodes.columns.iter().collect()));
         let of_edges = manifest

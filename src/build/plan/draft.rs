@@ -5,10 +5,11 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use super::Draw;
+use super::limits::require;
 use crate::build::input::{
-    self, ColumnRequest, Part, Request, Role, SPLIT_COLUMN, SPLITS, Signature, VALUE_COLUMN,
+    self, ColumnRequest, Part, Request, Role, SPLIT_COLUMN, SPLITS, VALUE_COLUMN,
 };
-use crate::build::spec::{Classes, ColumnSpec, Files, Selection, Spec, Split};
+use crate::build::spec::{Classes, ColumnSpec, EdgeSpec, Files, Selection, Spec, Split};
 use crate::build::{BuildError, Result};
 use crate::store::Dtype;
 
@@ -94,52 +95,86 @@ impl Draft {
             draft.nodes.push(drafted);
         }
         for (name, edges) in &spec.edges {
-            let mut request = Request {
+            let drafted = draft.add_edges(spec, (name, edges), goal)?;
+            draft.edges.push(drafted);
+        }
+        // A plain graph's batch has the masks of nodes and of edges side by side.
+        if let ([nodes], [edges]) = (&draft.nodes[..], &mut draft.edges[..]) {
+            let is_taken = |name: &String| {
+                name.ends_with("_mask") && nodes.columns.iter().any(|other| other.name == *name)
+            };
+            if edges.columns.iter().any(|column| is_taken(&column.name)) {
+                let masks = edges
+                    .columns
+                    .iter_mut()
+                    .filter(|column| column.name.ends_with("_mask"));
+                masks.for_each(|column| column.name.insert_str(0, "edge_"));
+            }
+        }
+        Ok(draft)
+    }
+
+    fn add_edges(
+        &mut self,
+        spec: &Spec,
+        (name, edges): (&String, &EdgeSpec),
+        goal: Goal,
+    ) -> Result<TypeDraft> {
+        require(edges.file.is_some() || goal == Goal::Add, || {
+            format!("the edges {name:?} have no `file`")
+        })?;
+        for (column, given) in &edges.columns {
+            require(given.id.is_none() && given.id_file.is_none(), || {
+                format!(
+                    "the edge column {column:?} cannot have an `id`; give a row for each edge, in order"
+                )
+            })?;
+            require(
+                given.reduce.is_none() || edges.coalesce || goal == Goal::Add,
+                || format!("{column:?} has a reduction, but no edges are merged; pass --coalesce"),
+            )?;
+        }
+        let has_ends = goal == Goal::Build || edges.source.is_some() || edges.target.is_some();
+        let ends = [
+            (Role::Source, edges.source.clone()),
+            (Role::Target, edges.target.clone()),
+        ];
+        let mut columns = edges.columns.clone();
+        if let Some(files) = edges
+            .file
+            .as_ref()
+            .filter(|_| columns.is_empty() && goal == Goal::Build)
+            && let Some(matrix) = input::matrix_in(&input::list(&spec.folder, files)?[0].path)?
+            && matrix.has_values
+        {
+            let dtype = matrix.is_real.then_some(Dtype::Float32);
+            columns.insert(
+                "edge_weight".into(),
+                ColumnSpec {
+                    dtype,
+                    ..ColumnSpec::of_source(VALUE_COLUMN)
+                },
+            );
+        }
+        let owner = Owner {
+            file: edges.file.as_ref(),
+            request: Request {
                 header: edges.header,
                 header_flag: Some("--edges-header"),
                 layout: edges.layout,
                 drops_blanks: edges.drop_unknown,
+                may_be_empty: edges.count == Some(0),
+                expects_text_ids: spec.nodes.values().any(|nodes| nodes.text_ids),
+                ids: if has_ends { ends.into() } else { Vec::new() },
                 ..Request::default()
-            };
-            let mut columns = edges.columns.clone();
-            if goal == Goal::Build {
-                let files = edges.file.as_ref().ok_or_else(|| {
-                    BuildError::invalid(format!("the edges {name:?} have no `file`"))
-                })?;
-                request.ids = vec![
-                    (Role::Source, edges.source.clone()),
-                    (Role::Target, edges.target.clone()),
-                ];
-                let first = input::list(&spec.folder, files)?.remove(0).path;
-                if columns.is_empty()
-                    && input::format_of(&first)? == Signature::MatrixMarket
-                    && input::has_values(&first)?
-                {
-                    columns.insert("edge_weight".into(), ColumnSpec::of_source(VALUE_COLUMN));
-                }
-            }
-            if let Some(column) =
-                (columns.iter()).find(|(_, spec)| spec.id.is_some() || spec.id_file.is_some())
-            {
-                let problem = format!(
-                    "the edge column {:?} cannot have an `id`; give a row for each edge, in order",
-                    column.0
-                );
-                return Err(BuildError::invalid(problem));
-            }
-            let owner = Owner {
-                file: edges.file.as_ref(),
-                request,
-                columns: &columns,
-                split: &edges.split,
-                time: edges.time.as_ref(),
-                is_keyed: false,
-                flag: "--edges",
-            };
-            let drafted = draft.add_type(&spec.folder, owner)?;
-            draft.edges.push(drafted);
-        }
-        Ok(draft)
+            },
+            columns: &columns,
+            split: &edges.split,
+            time: edges.time.as_ref(),
+            is_keyed: false,
+            flag: "--edges",
+        };
+        self.add_type(&spec.folder, owner)
     }
 
     fn add_table(&mut self, folder: &Path, files: &Files, request: Request) -> Result<usize> {
@@ -155,6 +190,8 @@ impl Draft {
             files,
             Request {
                 ids,
+                may_be_empty: true,
+                is_list: true,
                 ..Request::default()
             },
         )
@@ -175,19 +212,26 @@ impl Draft {
         let mut columns = Vec::new();
         for (name, spec) in wanted {
             let (table, ids) = match (&spec.file, own) {
-                (Some(files), _) => self.add_side_table(folder, files, &spec)?,
+                (Some(files), _) => {
+                    let (table, ids) = self.add_side_table(folder, files, &spec)?;
+                    (table, ids.or(own.filter(|_| owner.is_keyed)))
+                }
                 (None, Some(own))
-                    if spec.column.is_some() && spec.id.is_none() && spec.id_file.is_none() =>
+                    if spec.column.is_some()
+                        && spec.id.is_none()
+                        && spec.id_file.is_none()
+                        && spec.header.is_none() =>
                 {
                     (own, owner.is_keyed.then_some(own))
                 }
                 (None, Some(_)) => {
-                    let problem = format!("{name:?} needs a `file`, or a `column` and no `id`");
+                    let problem =
+                        format!("{name:?} needs a `file`, or a `column` and no `id` or `header`");
                     return Err(BuildError::invalid(problem));
                 }
                 (None, None) => {
                     return Err(BuildError::invalid(format!(
-                        "{name:?} does not come from a .npy file, and there is no table in {} \
+                        "{name:?} does not come from a file of its own, and there is no table in {} \
                          (`file` in a spec) to take it from",
                         owner.flag
                     )));

@@ -78,6 +78,20 @@ impl Plan {
                 )
             })?;
         }
+        let times: Vec<_> = of_types
+            .iter()
+            .copied()
+            .flatten()
+            .filter(|column| column.is_time)
+            .collect();
+        require(
+            times
+                .iter()
+                .all(|time| time.is_timestamp == times[0].is_timestamp),
+            || {
+                "some times are timestamps and others numbers, so they cannot be compared; write all alike".into()
+            },
+        )?;
         let files =
             of_types.iter().map(|columns| columns.len()).sum::<usize>() + 2 * self.edges.len();
         require(files * partitions <= MAX_FILES, || {

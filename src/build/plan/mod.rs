@@ -4,12 +4,14 @@ mod addition;
 mod column;
 mod draft;
 mod draw;
+mod edge_order;
 mod limits;
 mod node_ids;
 mod pass;
+mod typing;
 
 pub use addition::Addition;
-pub use column::{ColumnPlan, Origin};
+pub use column::{ColumnPlan, Origin, total_row_bytes};
 pub use draft::{Draft, Goal};
 pub use draw::Draw;
 pub use limits::MAX_PARTITIONS;
@@ -24,6 +26,7 @@ use super::input::Table;
 use super::spec::{EdgeSpec, SelfLoops, Spec};
 use super::work::Budget;
 use super::{BuildError, Result};
+use crate::store::reverse_of;
 
 pub struct Plan {
     pub tables: Vec<Table>,
@@ -49,6 +52,8 @@ pub struct EdgeInput {
     pub columns: Vec<ColumnPlan>,
     pub undirected: bool,
     pub coalesce: bool,
+    /// PyG's `to_undirected` doubles a loop before it merges, which doubles a sum.
+    pub doubles_loops: bool,
     pub self_loops: Option<SelfLoops>,
     pub drop_unknown: bool,
 }
@@ -140,6 +145,12 @@ impl Plan {
         (spec.edges.keys()).try_for_each(|name| split_name(spec, name).map(drop))
     }
 
+    /// The column of the sources that orders an edge type, unless it has a time of its own.
+    pub fn source_time(&self, edges: &EdgePlan) -> Option<usize> {
+        let has_own = time_column(&self.inputs[edges.input].columns).is_some();
+        time_column(&self.nodes[edges.source].columns).filter(|_| !has_own)
+    }
+
     pub fn known_count(&self, nodes: &NodePlan) -> Option<u64> {
         match nodes.ids {
             NodeIds::Counted { count, .. } | NodeIds::Stored { count, .. } => Some(count.into()),
@@ -180,10 +191,6 @@ pub fn time_column(columns: &[ColumnPlan]) -> Option<usize> {
     columns.iter().position(|column| column.is_time)
 }
 
-fn reverse_of(relation: &str) -> String {
-    format!("rev_{relation}")
-}
-
 fn split_name<'a>(spec: &Spec, name: &'a str) -> Result<([usize; 2], &'a str)> {
     let [source, relation, target] = name.split('/').collect::<Vec<_>>()[..] else {
         return Err(BuildError::invalid(format!(
@@ -206,15 +213,12 @@ fn plan_columns(
     tables: &[Table],
     budget: Budget,
 ) -> Result<Vec<ColumnPlan>> {
-    let id_name = drafted.table.and_then(|table| {
-        let layout = &tables[table].layout;
-        layout.fields.names.get(*layout.ids.first()?)
-    });
+    let own = drafted.table.map(|table| &tables[table]);
     let planner = Planner {
         tables,
         budget,
         nodes,
-        id_name,
+        own,
     };
     drafted
         .columns
@@ -233,7 +237,13 @@ impl EdgeInput {
     ) -> Result<Self> {
         let table = drafted.table.expect("the draft requires a file");
         let (file, columns) = (&tables[table], plan_columns(drafted, None, tables, budget)?);
-        check_rows(file, name, spec.count.unwrap_or(file.rows()), "edges")?;
+        if let Some(count) = spec.count.filter(|&count| count != file.rows()) {
+            let problem = format!(
+                "{} rows for {count} edges; if it was cut short, copy it again",
+                file.rows()
+            );
+            return Err(BuildError::file(file.path(), problem));
+        }
         check_all_rows(tables, &columns, file.rows(), "edges")?;
         let undirected = spec.undirected || file.matrix().is_some_and(|matrix| matrix.is_symmetric);
         require(
@@ -254,7 +264,7 @@ impl EdgeInput {
             .filter_map(ColumnPlan::extract)
             .map(|extract| extract.table))
         .collect();
-        let value_bytes = columns.iter().map(ColumnPlan::row_bytes).sum();
+        let value_bytes = total_row_bytes(&columns);
         Ok(Self {
             name: name.clone(),
             pass: Pass::new(
@@ -268,6 +278,7 @@ impl EdgeInput {
             columns,
             undirected,
             coalesce: spec.coalesce,
+            doubles_loops: spec.undirected && spec.coalesce,
             self_loops: spec.self_loops,
             drop_unknown: spec.drop_unknown,
         })

@@ -112,13 +112,24 @@ pub(super) fn choose<'a>(
         ));
     }
     // A mask follows the numbers, whatever the ids are.
-    let mut aligned = columns
+    let aligned = columns
         .iter()
         .filter(|column| !column.name.ends_with("_mask"));
-    let of_column = aligned.find_map(ColumnPlan::extract).map(|extract| {
-        let file = &tables[extract.table];
-        (file.rows(), format!("rows in {:?}", file.path()))
-    });
+    let files = aligned
+        .filter_map(ColumnPlan::extract)
+        .map(|extract| &tables[extract.table]);
+    let counting = files
+        .min_by_key(|file| file.is_text())
+        .filter(|_| spec.count.is_none());
+    // A header or a blank line that is misjudged would shift every row, and nothing would show it.
+    if let Some(file) = counting.filter(|file| file.is_text()) {
+        let problem = format!(
+            "has {} rows; confirm the count of nodes with --num-nodes (`count` in a spec)",
+            file.rows()
+        );
+        return Err(BuildError::file(file.path(), problem));
+    }
+    let of_column = counting.map(|file| (file.rows(), format!("rows in {:?}", file.path())));
     if let Some((count, counted_by)) = spec
         .count
         .map(|count| (count, "nodes".into()))
@@ -166,6 +177,11 @@ fn refuse_stray_text(tables: &[Table], ends: &[(&Mention, usize)], has_number: b
         if let Some(row) = facts.first_float {
             return Err(file.explain(row, field, |id| {
                 format!("the id {id} looks like a float; write integers, or {remedy} to take ids as they are spelled")
+            }));
+        }
+        if let Some(row) = facts.first_null {
+            return Err(file.explain(row, field, |id| {
+                format!("the id {id} looks like a missing value; remove the row, or {remedy} if it is a node")
             }));
         }
         if let Some(row) = facts.first_word.filter(|_| has_number) {

@@ -114,7 +114,7 @@ impl<'a> Buckets<'a> {
         };
         let record = Record::new(input, input.rows + loops);
         let is_timed = time_column(&input.columns)
-            .or(time_column(&plan.nodes[edges.source].columns))
+            .or(plan.source_time(edges))
             .is_some();
         let held = record.width as u64 + BYTES_FOR_KEY * if is_timed { 3 } else { 1 };
         let bytes = (input.rows * (1 + u64::from(input.undirected)) + loops) * held

@@ -130,9 +130,10 @@ fn count_group(task: &Task, buckets: &Buckets, group: usize) -> Result<Counts> {
                 &files,
                 targets.clone(),
                 &buckets.name(bucket, "merging"),
-                |record| {
-                    counts.records += 1;
-                    merger.push(record, &mut emit)
+                |sorted| {
+                    counts.records += (sorted.len() / record.width) as u64;
+                    (sorted.chunks_exact(record.width))
+                        .try_for_each(|one| merger.push(one, &mut emit))
                 },
             )?;
             merger.flush(&mut emit)?;
@@ -181,7 +182,7 @@ fn loop_values(columns: &[ColumnPlan]) -> Vec<u8> {
             dtype if !column.class_names.is_empty() => {
                 Number::Integer(dtype.lowest().whole().map_or(-1, |lowest| lowest.max(-1)))
             }
-            Dtype::Bool => Number::Integer((column.name == "train_mask").into()),
+            Dtype::Bool => Number::Integer((column.name.ends_with("train_mask")).into()),
             _ => Number::Integer(1),
         };
         for _ in 0..column.row_bytes() / column.dtype.size() {

@@ -114,22 +114,11 @@ impl IdFiles {
     pub fn spell(&self, task: &Task, number: u64) -> Result<String> {
         let mut id = String::new();
         self.each_key(task, number..number + 1, |_, key| {
-            id = (self.kind.integer(key))
-                .map_or_else(|| String::from_utf8_lossy(key).into(), |id| id.to_string());
+            id = self.kind.spell(key);
             Ok(())
         })?;
         Ok(quoted(&id))
     }
-}
-
-/// The keys that [`Conversion::Keys`](crate::build::input::Conversion::Keys) wrote, each with its
-/// length before it and without.
-pub fn converted_keys(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    std::iter::from_fn(move || {
-        let length = usize::from(u16::from_le_bytes(*bytes.first_chunk()?));
-        let framed = bytes.split_off(..2 + length)?;
-        Some((framed, &framed[2..]))
-    })
 }
 
 /// In scratch files, a key has its length before it unless its kind is fixed.

@@ -1,9 +1,9 @@
 //! One shard of a node type's map from ids to numbers: a range of their hashes, in memory.
 
-use crate::build::Result;
 use crate::build::input::NO_NODE;
 use crate::build::work::{Cursor, Sink};
-use crate::store::{IdKind, id_hash};
+use crate::build::{BuildError, Result};
+use crate::store::{IdKind, id_hash, prefetch};
 
 use super::id_files::read_key;
 
@@ -64,7 +64,7 @@ impl IdMap {
             }
         }
         if entries.len() != count {
-            return Err(crate::build::BuildError::ScratchLost);
+            return Err(BuildError::ScratchLost);
         }
         let mut map = Self {
             kind,
@@ -112,7 +112,10 @@ impl IdMap {
 
     #[inline(always)]
     fn search(&self, start: u32, hash: u64, is_key: impl Fn(&Entry) -> bool) -> u32 {
-        (self.entries[start as usize..].iter())
+        // Nearly always this passes all lower entries, and without a branch to mispredict.
+        let rest = &self.entries[start as usize..];
+        let lower = |next: &[Entry; 3]| next.iter().filter(|entry| entry.hash < hash).count();
+        (rest[rest.first_chunk().map_or(0, lower)..].iter())
             .take_while(|entry| entry.hash <= hash)
             .find(|entry| entry.hash == hash && is_key(entry))
             .map_or(NO_NODE, |entry| entry.number)
@@ -134,11 +137,13 @@ impl IdMap {
                 let (hashes, found) = (&mut hashes[..keys.len()], &mut found[..keys.len()]);
                 for (hash, key) in hashes.iter_mut().zip(keys) {
                     *hash = id_hash(key);
-                    crate::store::prefetch(&self.starts[self.range_of(*hash)]);
+                    prefetch(&self.starts[self.range_of(*hash)]);
                 }
                 for (start, &hash) in found.iter_mut().zip(&*hashes) {
                     *start = self.starts[self.range_of(hash)];
-                    crate::store::prefetch(self.entries.as_ptr().wrapping_add(*start as usize));
+                    let first = self.entries.as_ptr().wrapping_add(*start as usize);
+                    prefetch(first);
+                    prefetch(first.wrapping_add(2));
                 }
                 for (number, &hash) in found.iter_mut().zip(&*hashes) {
                     *number = self.search(*number, hash, |_| true);

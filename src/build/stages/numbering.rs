@@ -4,11 +4,11 @@
 
 use std::ops::Range;
 
-use super::id_files::{IdWriter, Listing, converted_keys, write_key};
+use super::id_files::{IdWriter, Listing, write_key};
 use super::id_map::{self, IdMap, shard_of};
 use super::occurring;
 use crate::build::Result;
-use crate::build::input::{Conversion, Extract, RowReader};
+use crate::build::input::{Conversion, Extract, RowReader, converted_keys};
 use crate::build::plan::{IdFiles, NodeIds, Pass, Plan, node_count};
 use crate::build::work::{Cursor, Exchange, Sink, Task, Work, written_bytes};
 

@@ -6,7 +6,7 @@ use super::buckets::Buckets;
 use super::count::Degrees;
 use super::numbering::Numbering;
 use crate::build::Result;
-use crate::build::plan::{ColumnPlan, Plan};
+use crate::build::plan::{ColumnPlan, Plan, total_row_bytes};
 use crate::build::work::{RowFiles, Task, Work};
 
 pub struct EdgeFiles {
@@ -72,12 +72,7 @@ pub fn partition(
             let incoming: Vec<_> = (edges.iter().copied())
                 .filter(|(buckets, _)| buckets.edges.target == index)
                 .collect();
-            let node_bytes = 8 * incoming.len()
-                + nodes
-                    .columns
-                    .iter()
-                    .map(ColumnPlan::row_bytes)
-                    .sum::<usize>();
+            let node_bytes = 8 * incoming.len() + total_row_bytes(&nodes.columns);
             bounds.nodes.push(balance(
                 task,
                 (numbering.count(), node_bytes.max(1)),

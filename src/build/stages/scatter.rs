@@ -6,9 +6,10 @@ use super::buckets::Buckets;
 use super::numbered::{NumberedRows, unknown_id};
 use super::numbering::Numbering;
 use crate::build::Result;
-use crate::build::input::{NO_NODE, interleave};
+use crate::build::input::NO_NODE;
 use crate::build::plan::{EdgeInput, Origin, Plan, edge_pass_name};
 use crate::build::spec::SelfLoops;
+use crate::build::strided::put_column;
 use crate::build::work::{Sink, Task, Work};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -111,8 +112,7 @@ fn scatter_piece(
                 done.removed_loops += 1;
             } else {
                 kept.push((source, target, row));
-                // PyG's `to_undirected` doubles a loop before it merges, which doubles a sum.
-                if input.undirected && (source != target || input.coalesce) {
+                if input.undirected && source != target || input.doubles_loops {
                     kept.push((target, source, row));
                 }
             }
@@ -147,7 +147,7 @@ fn gather_values(buckets: &Buckets, reader: &NumberedRows, values: &mut Vec<u8>)
                 row[0] = is_drawn(source, target).into();
             }
         } else {
-            interleave(reader.values(extract), place.len(), out, stride);
+            put_column(reader.values(extract), place.len(), out, stride);
             extract += 1;
         }
     }

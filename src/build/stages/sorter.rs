@@ -15,6 +15,10 @@ use crate::build::work::{Cursor, Replies, Task, read_at, written_bytes};
 use crate::store::{Dtype, prefetch};
 
 const LOOKAHEAD: usize = 16;
+/// Records are handed on in chunks that stay in the first cache.
+const CHUNK_BYTES: usize = 12 << 10;
+/// A record of just a target, a source and a `u32` id.
+const BARE_WIDTH: usize = 12;
 
 /// Where a record's time is.
 pub enum Time {
@@ -72,7 +76,12 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// Hands `emit` the records of `files` in order. `name` is the stem of any runs.
+    /// The width of the records that are handed on.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Hands `emit` the records of `files` in order, some at a time. `name` is the stem of any runs.
     pub fn sort(
         &mut self,
         files: &[PathBuf],
@@ -101,7 +110,7 @@ impl<'a> Sorter<'a> {
             );
             let mut run = task.sink(path.clone(), 0, task.budget.scratch_buffer(4));
             self.load(&mut unread, count as usize)?;
-            self.sort_loaded(count as usize, &targets, |record| run.write(record))?;
+            self.sort_loaded(count as usize, &targets, |records| run.write(records))?;
             run.finish()?;
             runs.push(path);
             left -= count;
@@ -157,6 +166,14 @@ impl<'a> Sorter<'a> {
         let ends = make_room(&mut self.ends, (targets.end - targets.start) as usize);
         let key = |record: &[u8], index: u32| u64::from(source_of(record)) << 32 | u64::from(index);
         match self.time {
+            // The key is all of such a record but its target, so nothing has to be fetched again.
+            None if self.width == BARE_WIDTH => {
+                let keys = make_room(&mut self.keys, count);
+                loaded.sort(ends, keys, |record, _| {
+                    key(record, bytemuck::pod_read_unaligned(&record[8..12]))
+                });
+                loaded.emit_bare(ends, keys, emit)
+            }
             None => {
                 let keys = make_room(&mut self.keys, count);
                 loaded.sort(ends, keys, key);
@@ -190,15 +207,20 @@ impl<'a> Sorter<'a> {
             heads.push(Reverse((key(cursor.take(self.width)?), run)));
             cursors.push(cursor);
         }
+        let mut chunk = Vec::new();
         while let Some(mut head) = heads.peek_mut() {
+            if chunk.len() >= CHUNK_BYTES {
+                emit(&chunk)?;
+                chunk.clear();
+            }
             let cursor = &mut cursors[head.0.1];
-            emit(cursor.last(self.width))?;
+            chunk.extend_from_slice(cursor.last(self.width));
             match cursor.remaining() {
                 0 => _ = PeekMut::pop(head),
                 _ => head.0.0 = key(cursor.take(self.width)?),
             }
         }
-        Ok(())
+        emit(&chunk)
     }
 }
 
@@ -241,11 +263,40 @@ impl Loaded<'_> {
         mut emit: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let start = |key: Key| index(key) as usize * self.width;
+        let mut chunk = Vec::new();
         for (at, &key) in keys.iter().enumerate() {
+            if chunk.len() >= CHUNK_BYTES {
+                emit(&chunk)?;
+                chunk.clear();
+            }
             if let Some(&later) = keys.get(at + LOOKAHEAD) {
                 prefetch(self.records.as_ptr().wrapping_add(start(later)));
             }
-            emit(&self.records[start(key)..][..self.width])?;
+            chunk.extend_from_slice(&self.records[start(key)..][..self.width]);
+        }
+        emit(&chunk)
+    }
+
+    fn emit_bare(
+        &self,
+        ends: &[u32],
+        keys: &[u64],
+        mut emit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        const CHUNK: usize = CHUNK_BYTES / BARE_WIDTH;
+        let (mut chunk, mut slot) = ([[0u32; 3]; CHUNK], 0);
+        for (first, keys) in (0u32..).step_by(CHUNK).zip(keys.chunks(CHUNK)) {
+            for ((record, &key), at) in chunk.iter_mut().zip(keys).zip(first..) {
+                while ends[slot] <= at {
+                    slot += 1;
+                }
+                *record = [
+                    self.first_target + slot as u32,
+                    (key >> 32) as u32,
+                    key as u32,
+                ];
+            }
+            emit(bytemuck::cast_slice(&chunk[..keys.len()]))?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::buckets::Record;
 use crate::build::input::Table;
-use crate::build::plan::{ColumnPlan, Mention, NodeIds, NodePlan, Origin, Plan, time_column};
+use crate::build::plan::{Mention, NodeIds, NodePlan, Origin, Plan, total_row_bytes};
 use crate::build::work::Work;
 use crate::build::{BuildError, Result};
 
@@ -20,10 +20,6 @@ pub struct Space {
     /// The most scratch before the store is begun, and while it is written.
     pub early_scratch: u64,
     pub late_scratch: u64,
-}
-
-fn row_bytes(columns: &[ColumnPlan]) -> u64 {
-    columns.iter().map(|column| column.row_bytes() as u64).sum()
 }
 
 impl Space {
@@ -51,7 +47,7 @@ impl Space {
             answers += BYTES_FOR_ANSWER * plan.tables[*table].rows();
         }
         for nodes in &plan.nodes {
-            space.store += count(nodes) * row_bytes(&nodes.columns);
+            space.store += count(nodes) * total_row_bytes(&nodes.columns) as u64;
             if let NodeIds::Listed { table, .. } = nodes.ids {
                 space.store += key_bytes(&plan.tables[table]) + 4 * count(nodes);
                 questions += key_bytes(&plan.tables[table]) + 4 * count(nodes);
@@ -70,7 +66,7 @@ impl Space {
             let width = Record::new(input, input.rows).width as u64;
             buckets += records * width + 8 * targets;
             space.store += records * (width - 4) + 8 * targets;
-            if time_column(&plan.nodes[edges.source].columns).is_some() {
+            if plan.source_time(edges).is_some() {
                 space.late_scratch += records * 10;
             }
         }

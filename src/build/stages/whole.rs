@@ -121,6 +121,7 @@ fn edge_type(
         bounds: files.records.bounds.clone(),
         undirected: input.undirected,
         num_ids,
+        coalesced: input.coalesce,
         has_gaps: used_ids < num_ids,
         id_dtype: buckets.record.id_dtype,
         time: time_name(&input.columns),

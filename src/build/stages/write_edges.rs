@@ -1,19 +1,22 @@
 //! Sorts each bucket into its place in the store.
 
+use std::ops::Range;
+
 use super::buckets::{Buckets, source_of};
 use super::count::Degrees;
 use super::partition::{EdgeFiles, Partitions};
 use super::row_lookup::RowLookup;
 use super::sorter::{Sorter, Time};
 use crate::build::plan::{Plan, time_column};
-use crate::build::work::{Cursor, RowWriter, Task, Work};
+use crate::build::strided::take_column;
+use crate::build::work::{Cursor, RowFiles, Task, Work};
 use crate::build::{BuildError, Result};
 use crate::store::Dtype;
 
 struct Job<'a> {
     buckets: &'a Buckets<'a>,
     group: usize,
-    positions: std::ops::Range<u64>,
+    positions: Range<u64>,
     files: &'a EdgeFiles,
     /// The times of the sources, where those order the edges.
     source_times: Option<&'a (RowLookup, Dtype)>,
@@ -30,7 +33,7 @@ pub fn write_edges(
     for (buckets, _) in edges {
         let (source, name) = (buckets.edges.source, format!("times{}", buckets.index));
         let columns = &plan.nodes[source].columns;
-        let time = time_column(columns).filter(|_| time_column(&buckets.input.columns).is_none());
+        let time = plan.source_time(buckets.edges);
         let lookup = time.map(|time| {
             let from = partitions.node_columns[source][time].clone();
             RowLookup::new(work, name, from, buckets.groups.len())
@@ -91,7 +94,7 @@ pub fn write_edges(
 }
 
 impl Job<'_> {
-    fn bucket_range(&self) -> std::ops::Range<usize> {
+    fn bucket_range(&self) -> Range<usize> {
         self.buckets.groups[self.group].clone()
     }
 
@@ -134,7 +137,7 @@ impl Job<'_> {
         writer.finish()
     }
 
-    /// Returns how many edges have the same ends as the one before.
+    /// Returns how many edges of an undirected type have the same ends as the one before.
     fn write_records(&self, task: &Task) -> Result<u64> {
         let (buckets, record) = (self.buckets, &self.buckets.record);
         let time = match (time_column(&buckets.input.columns), self.source_times) {
@@ -148,35 +151,35 @@ impl Job<'_> {
             (None, None) => Time::None,
         };
         let mut sorter = Sorter::new(task, record.width, time);
-        let writer = |files: &crate::build::work::RowFiles| {
-            files.writer(task, self.positions.start, 1 + record.columns.len())
-        };
-        let mut records = writer(&self.files.records);
-        let mut columns: Vec<RowWriter> = self.files.columns.iter().map(writer).collect();
+        let all_files = || std::iter::once(&self.files.records).chain(&self.files.columns);
+        let writer =
+            |files: &RowFiles| files.writer(task, self.positions.start, all_files().count());
+        let places = std::iter::once(4..record.head()).chain(record.columns.iter().cloned());
+        let mut writers: Vec<_> = all_files().map(writer).zip(places).collect();
 
-        let (head, mut written, mut repeats, mut last_ends) = (record.head(), 0, 0, u64::MAX);
+        let (width, mut rows) = (sorter.width(), Vec::new());
+        let (mut written, mut repeats, mut last_ends) = (0, 0, u64::MAX);
         for bucket in self.bucket_range() {
-            let files: Vec<_> = (buckets
-                .counted(task, bucket)
-                .into_iter()
-                .map(|file| task.consume(file)))
-            .collect();
+            let files = buckets.counted(task, bucket).into_iter();
+            let files: Vec<_> = files.map(|file| task.consume(file)).collect();
             let (targets, written_before) = (buckets.targets.range(bucket), written);
-            sorter.sort(&files, targets, &buckets.name(bucket, "run"), |edge| {
-                let ends: u64 = bytemuck::pod_read_unaligned(&edge[..8]);
-                repeats += u64::from(std::mem::replace(&mut last_ends, ends) == ends);
-                written += 1;
-                for (column, place) in columns.iter_mut().zip(&record.columns) {
-                    column.write(&edge[place.clone()])?;
+            sorter.sort(&files, targets, &buckets.name(bucket, "run"), |edges| {
+                written += (edges.len() / width) as u64;
+                for edge in edges
+                    .chunks_exact(width)
+                    .filter(|_| buckets.input.undirected)
+                {
+                    let ends: u64 = bytemuck::pod_read_unaligned(&edge[..8]);
+                    repeats += u64::from(std::mem::replace(&mut last_ends, ends) == ends);
                 }
-                records.write(&edge[4..head])
+                writers.iter_mut().try_for_each(|(writer, place)| {
+                    take_column(edges, width, place.clone(), &mut rows);
+                    writer.write(&rows)
+                })
             })?;
             task.advance(written - written_before)?;
         }
-        columns
-            .into_iter()
-            .chain([records])
-            .try_for_each(RowWriter::finish)?;
+        (writers.into_iter()).try_for_each(|(writer, _)| writer.finish())?;
         match written == self.positions.end - self.positions.start {
             true => Ok(repeats),
             false => Err(BuildError::ScratchLost),

@@ -36,7 +36,7 @@ impl Budget {
     /// The buffer for each of `count` scratch files that together get a quarter of the task's share.
     pub fn scratch_buffer(self, count: usize) -> usize {
         1 << (self.task_bytes / 4 / count.max(1))
-            .clamp(64, 256 * KIB)
+            .clamp(64, 128 * KIB)
             .ilog2()
     }
 

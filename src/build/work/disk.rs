@@ -25,7 +25,15 @@ impl Disk {
         self.change(path, || {
             let mut options = File::options();
             let file = options.write(true).create(true).open(path)?;
-            file.write_all_at(bytes, offset)
+            file.write_all_at(bytes, offset)?;
+            if bytes.len() >= 1 << 20
+                && path
+                    .parent()
+                    .is_some_and(|folder| folder.ends_with(super::folder::DRAFTS))
+            {
+                start_writeback(&file, offset, bytes.len());
+            }
+            Ok(())
         })
     }
 
@@ -55,6 +63,24 @@ impl Disk {
     pub fn remove_folder(&self, path: &Path) -> Result<()> {
         self.change(path, || unless_absent(fs::remove_dir_all(path)))
     }
+}
+
+/// Lets the disk work while the build does. Otherwise the last sync is a quarter of the time.
+#[allow(unsafe_code)]
+fn start_writeback(file: &File, offset: u64, length: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes no pointer, and the descriptor is open. The later sync reports errors.
+    unsafe {
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+        libc::sync_file_range(
+            descriptor,
+            offset as _,
+            length as _,
+            libc::SYNC_FILE_RANGE_WRITE,
+        );
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = (file, offset, length);
 }
 
 fn unless_absent(removed: io::Result<()>) -> io::Result<()> {

@@ -14,6 +14,7 @@ const EXTENSION: &str = ".hop";
 const CHECKSUM_DIGITS: usize = 16;
 /// Holds all that an unfinished build has made, unless its scratch is elsewhere.
 const PARTIAL: &str = "partial.hop";
+pub(super) const DRAFTS: &str = "drafts";
 /// Says which build a folder of unfinished work belongs to.
 const OWNER: &str = "owner";
 /// The same file, renamed once the store is in place.
@@ -58,6 +59,16 @@ impl Folder {
             TryLockError::Error(cause) => failed(cause),
         })?;
         let full_path = path.canonicalize().map_err(&failed)?;
+        let is_inside = |scratch: &Path| {
+            let mut existing = scratch
+                .ancestors()
+                .filter_map(|folder| folder.canonicalize().ok());
+            existing
+                .next()
+                .is_some_and(|folder| folder.starts_with(&full_path))
+        };
+        // That is where it goes anyway, under a name that the next build knows.
+        let scratch = scratch.filter(|scratch| !is_inside(scratch));
         let store_hash = checksum(full_path.as_os_str().as_encoded_bytes());
         Ok(Self {
             disk,
@@ -76,7 +87,7 @@ impl Folder {
     }
 
     pub(super) fn drafts(&self) -> PathBuf {
-        self.partial("drafts")
+        self.partial(DRAFTS)
     }
 
     fn names(&self) -> Result<Vec<String>> {

@@ -15,8 +15,10 @@ mod streams;
 
 use std::cell::{Cell, RefCell};
 use std::fs;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Sender};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,6 +45,14 @@ pub struct Work {
 /// What a stage does, and what its tasks' sizes count.
 pub type Title = (&'static str, &'static str);
 
+type Receipts<Receipt> =
+    std::iter::Map<std::vec::IntoIter<PathBuf>, fn(PathBuf) -> Result<Receipt>>;
+
+fn read_receipt<Receipt: DeserializeOwned>(path: PathBuf) -> Result<Receipt> {
+    let json = fs::read(&path).map_err(BuildError::reading(&path))?;
+    serde_json::from_slice(&json).map_err(|_| BuildError::ScratchLost)
+}
+
 impl Work {
     pub fn new(folder: &Folder, budget: Budget) -> Self {
         Self {
@@ -55,27 +65,31 @@ impl Work {
     }
 
     /// Runs each task that has no receipt yet. Each comes with its size, for showing progress.
-    pub fn stage<Job: Sync, Receipt: Serialize + DeserializeOwned + Send>(
+    pub fn stage<Job: Sync, Receipt: Serialize + DeserializeOwned>(
+        &self,
+        title: Title,
+        jobs: &[(Job, u64)],
+        run: impl Fn(&Task, &Job) -> Result<Receipt> + Sync,
+    ) -> Result<Vec<Receipt>> {
+        self.lazy_stage(title, jobs, run)?.collect()
+    }
+
+    /// The same, but each receipt is read only when it is asked for.
+    pub fn lazy_stage<Job: Sync, Receipt: Serialize + DeserializeOwned>(
         &self,
         (title, unit): Title,
         jobs: &[(Job, u64)],
         run: impl Fn(&Task, &Job) -> Result<Receipt> + Sync,
-    ) -> Result<Vec<Receipt>> {
+    ) -> Result<Receipts<Receipt>> {
         let stage = self.stages_begun.fetch_add(1, Relaxed);
         let path = |index: usize| self.scratch.join(format!("receipt{stage}-{index}.json"));
-        let (done, open): (Vec<usize>, Vec<usize>) =
-            (0..jobs.len()).partition(|&index| path(index).exists());
-        let mut outcomes: Vec<(usize, Result<Receipt>)> = Vec::new();
-        for index in done {
-            let json = fs::read(path(index)).map_err(BuildError::reading(&path(index)))?;
-            let receipt = serde_json::from_slice(&json).map_err(|_| BuildError::ScratchLost);
-            outcomes.push((index, receipt));
-        }
-
+        let open: Vec<usize> = (0..jobs.len())
+            .filter(|&index| !path(index).exists())
+            .collect();
         let total = open.iter().map(|&index| jobs[index].1).sum();
         let progress = Progress::start(title, unit, total);
         let (next, first_failed) = (AtomicUsize::new(0), AtomicUsize::new(usize::MAX));
-        let attempt = |index: usize| {
+        let attempt = |index: usize, deleter: &Sender<PathBuf>| {
             let task = Task {
                 work: self,
                 budget: self.budget,
@@ -90,35 +104,44 @@ impl Work {
             let json = serde_json::to_vec(&receipt).expect("a receipt is plain data");
             self.disk.replace(&path(index), &json)?;
             progress.advance(task.unreported.get());
-            (task.consumed.take().iter()).try_for_each(|file| self.disk.remove(file))?;
-            Ok(receipt)
+            (task.consumed.take().into_iter()).for_each(|file| _ = deleter.send(file));
+            Ok(())
         };
-        let worker = || {
-            let indices = std::iter::from_fn(|| open.get(next.fetch_add(1, Relaxed)));
-            let failed = |index: usize| _ = first_failed.fetch_min(index, Relaxed);
-            (indices.map(|&index| (index, attempt(index).inspect_err(|_| failed(index)))))
-                .collect::<Vec<_>>()
+        let worker = |deleter: Sender<PathBuf>| {
+            let mut indices = std::iter::from_fn(|| open.get(next.fetch_add(1, Relaxed)));
+            let failure = indices.find_map(|&index| Some((index, attempt(index, &deleter).err()?)));
+            failure.inspect(|(index, _)| _ = first_failed.fetch_min(*index, Relaxed))
         };
-        std::thread::scope(|scope| {
-            let count = self.budget.threads.min(open.len());
-            let workers: Vec<_> = (0..count).map(|_| scope.spawn(worker)).collect();
-            for worker in workers {
-                let ended = worker.join();
-                outcomes.extend(ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
+        let failures: Vec<(usize, BuildError)> = std::thread::scope(|scope| {
+            let (deleter, consumed) = mpsc::channel();
+            let deleters = std::iter::repeat_n(deleter, self.budget.threads.min(open.len()));
+            let workers: Vec<_> = deleters
+                .map(|deleter| scope.spawn(|| worker(deleter)))
+                .collect();
+            // Deleting can wait for the disk, which no worker should.
+            let deleted = consumed
+                .into_iter()
+                .try_for_each(|file| self.disk.remove(&file));
+            let ended = workers.into_iter().map(|worker| worker.join());
+            let failures =
+                ended.filter_map(|ended| ended.unwrap_or_else(|panic| resume_unwind(panic)));
+            failures
+                .chain(deleted.err().map(|error| (usize::MAX, error)))
+                .collect()
         });
-
         // The earliest failure is reported, so a bad file gives the same message on every run.
-        outcomes.sort_by_key(|(index, _)| *index);
-        let receipts = (outcomes.into_iter().map(|(_, outcome)| outcome)).collect::<Result<_>>()?;
+        if let Some((_, error)) = failures.into_iter().min_by_key(|(index, _)| *index) {
+            return Err(error);
+        }
         if total > 0 {
             progress.finish();
         }
-        Ok(receipts)
+        let paths: Vec<PathBuf> = (0..jobs.len()).map(path).collect();
+        Ok(paths.into_iter().map(read_receipt))
     }
 
     /// A stage of one short task.
-    pub fn once<Receipt: Serialize + DeserializeOwned + Send>(
+    pub fn once<Receipt: Serialize + DeserializeOwned>(
         &self,
         run: impl Fn(&Task) -> Result<Receipt> + Sync,
     ) -> Result<Receipt> {

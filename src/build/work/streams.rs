@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::Disk;
 use crate::build::{BuildError, Result};
+use crate::store::prefetch;
 
 pub struct Sink<'a> {
     disk: &'a Disk,
@@ -37,6 +38,8 @@ impl<'a> Sink<'a> {
         if self.buffer.len() + bytes.len() > self.room {
             return self.spill(bytes);
         }
+        // The processor cannot follow hundreds of buffers that are filled at once.
+        prefetch(self.buffer.as_ptr().wrapping_add(self.buffer.len() + 128));
         // The usual records are copied inline, which a length known only at run time prevents.
         match bytes.len() {
             8 => self.buffer.extend_from_slice(&bytes[..8]),

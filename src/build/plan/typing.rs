@@ -1,0 +1,224 @@
+//! Chooses what a column's values are, from its spec and from what the survey found.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::draft::ColumnDraft;
+use crate::build::input::{self, Conversion, Kind, Typed, ValueFacts};
+use crate::build::spec::Classes;
+use crate::store::{Dtype, Number, integer_id, row_bytes};
+
+const NO_CLASS: Number = Number::Integer(-1);
+
+pub struct Typing {
+    pub dtype: Dtype,
+    pub row_shape: Vec<u64>,
+    pub class_names: Vec<String>,
+    pub is_timestamp: bool,
+    pub conversion: Conversion,
+}
+
+pub fn fill_of(draft: &ColumnDraft) -> Option<Number> {
+    let float = Number::Float(draft.spec.fill?);
+    Some(float.whole().map_or(float, Number::Integer))
+}
+
+impl Typing {
+    /// An error completes a sentence that starts with the column's name.
+    pub fn choose(draft: &ColumnDraft, fields: usize, facts: &ValueFacts) -> Result<Self, String> {
+        let known = |field: usize| {
+            facts
+                .shapes
+                .get(field)
+                .cloned()
+                .flatten()
+                .unwrap_or_default()
+        };
+        let shapes: Vec<Vec<u64>> = (0..fields).map(known).collect();
+        let is_scalar = matches!(&shapes[..], [shape] if shape.is_empty());
+        let mut typing = match (&draft.spec.split, class_names(draft, facts, is_scalar)?) {
+            (None, None) => Self::of_numbers(draft, facts, shapes, is_scalar)?,
+            _ if !is_scalar => return Err("must come from one column of single values".into()),
+            (None, Some(names)) => Self::of_classes(draft, names)?,
+            (Some(split), _) => {
+                let index =
+                    input::split_index(split)?.ok_or("needs the split train, val or test")?;
+                Self::scalar(Dtype::Bool, Conversion::Mask(index))
+            }
+        };
+        let (dtype, found) = (typing.dtype, &typing.row_shape);
+        if let Some(shape) = &draft.spec.shape {
+            if row_bytes(dtype, shape) != row_bytes(dtype, found) {
+                return Err(format!(
+                    "has rows of the shape {found:?}, which cannot become {shape:?}"
+                ));
+            }
+            typing.row_shape = shape.clone();
+        }
+        let is_one_number =
+            row_bytes(dtype, &typing.row_shape) == dtype.size() && typing.class_names.is_empty();
+        let fits = |fill: Number| {
+            dtype.append(fill, &mut Vec::new()).is_some() && !(draft.is_time && fill.is_nan())
+        };
+        match fill_of(draft) {
+            Some(fill) if !fits(fill) => Err(format!(
+                "cannot be filled with {fill}; choose a value of {dtype}"
+            )),
+            _ if draft.is_time && !is_one_number => {
+                Err("is no time; choose one column of numbers or timestamps".into())
+            }
+            _ => Ok(typing),
+        }
+    }
+
+    fn scalar(dtype: Dtype, conversion: Conversion) -> Self {
+        Self {
+            dtype,
+            row_shape: Vec::new(),
+            class_names: Vec::new(),
+            is_timestamp: false,
+            conversion,
+        }
+    }
+
+    fn of_classes(draft: &ColumnDraft, class_names: Vec<String>) -> Result<Self, String> {
+        let numbers: HashMap<_, _> = class_names.iter().cloned().zip(0..).collect();
+        if numbers.len() < class_names.len() {
+            return Err("lists a class twice".into());
+        }
+        let (dtype, fill) = (
+            draft.spec.dtype.unwrap_or(Dtype::Int64),
+            fill_of(draft).unwrap_or(NO_CLASS),
+        );
+        let numbers = Arc::new(numbers);
+        Ok(Self {
+            class_names,
+            ..Self::scalar(
+                dtype,
+                Conversion::Classes {
+                    dtype,
+                    numbers,
+                    fill,
+                },
+            )
+        })
+    }
+
+    fn of_numbers(
+        draft: &ColumnDraft,
+        facts: &ValueFacts,
+        shapes: Vec<Vec<u64>>,
+        is_scalar: bool,
+    ) -> Result<Self, String> {
+        let is_timestamp = is_scalar && facts.has(Kind::Timestamp);
+        if is_timestamp && facts.has(Kind::Typed) {
+            return Err(
+                "has timestamps in some files and numbers in others; write all alike".into(),
+            );
+        }
+        let natural = || {
+            if is_timestamp {
+                Dtype::Int64
+            } else {
+                natural_dtype(draft, facts, is_scalar)
+            }
+        };
+        let dtype = draft.spec.dtype.unwrap_or_else(natural);
+        let row_shape = match &shapes[..] {
+            [shape] => shape.clone(),
+            _ => vec![
+                shapes
+                    .iter()
+                    .map(|shape| row_bytes(Dtype::Uint8, shape) as u64)
+                    .sum(),
+            ],
+        };
+        let typed = Typed {
+            dtype,
+            shapes,
+            fill: fill_of(draft),
+            reads_timestamps: is_timestamp,
+            is_time: draft.is_time,
+        };
+        Ok(Self {
+            row_shape,
+            is_timestamp,
+            ..Self::scalar(dtype, Conversion::Typed(typed))
+        })
+    }
+}
+
+/// Unasked, only words become classes. Anything else may be a number that was written oddly.
+fn class_names(
+    draft: &ColumnDraft,
+    facts: &ValueFacts,
+    is_scalar: bool,
+) -> Result<Option<Vec<String>>, String> {
+    use Kind::{Float, Integer, Other, Timestamp, Typed, Word};
+    let has_only_words = facts.has(Word)
+        && ![Typed, Integer, Float, Timestamp, Other]
+            .map(|kind| facts.has(kind))
+            .contains(&true);
+    match &draft.spec.classes {
+        Some(Classes::Named(names)) => return Ok(Some(names.clone())),
+        Some(Classes::Wanted(true)) => {}
+        None if has_only_words && is_scalar && !draft.is_time && draft.spec.split.is_none() => {}
+        _ => return Ok(None),
+    }
+    facts.check_labels()?;
+    let mut names: Vec<String> = facts.labels.iter().cloned().collect();
+    // `NA` may be North America, so it is a class unless there is a value for missing labels.
+    if draft.spec.fill.is_some() {
+        names.retain(|name| !input::is_null(name));
+    } else if let Some(null) = names.iter().find(|name| input::is_null(name)) {
+        tracing::warn!(
+            "{null:?} is a class of {:?}; if it means a missing label, give --fill",
+            draft.name
+        );
+    }
+    if names.iter().all(|name| integer_id(name).is_some()) {
+        names.sort_by_key(|name| integer_id(name));
+    }
+    Ok(Some(names))
+}
+
+fn natural_dtype(draft: &ColumnDraft, facts: &ValueFacts, is_scalar: bool) -> Dtype {
+    let mut dtypes = facts.dtypes.clone();
+    let fills_with_fraction = fill_of(draft).is_some_and(|fill| fill.whole().is_none());
+    let has_floats = [Kind::Float, Kind::Word, Kind::Other]
+        .map(|kind| facts.has(kind))
+        .contains(&true);
+    if has_floats || fills_with_fraction && dtypes.is_empty() {
+        // Models want float32 features, but a lone column of large values is a time or an amount.
+        let is_wide = draft.is_time || is_scalar && facts.large.is_some();
+        dtypes.insert(if is_wide {
+            Dtype::Float64
+        } else {
+            Dtype::Float32
+        });
+    } else if facts.has(Kind::Integer) {
+        dtypes.insert(Dtype::Int64);
+    } else if facts.has(Kind::Bool) {
+        dtypes.insert(Dtype::Bool);
+    }
+    let dtype = match dtypes.last() {
+        Some(&only) if dtypes.len() == 1 => only,
+        Some(widest) if !widest.is_float() => Dtype::Int64,
+        Some(&widest) if widest == Dtype::Float64 || is_scalar => Dtype::Float64,
+        _ => Dtype::Float32,
+    };
+    let has_wide_integers =
+        (facts.dtypes.iter()).any(|dtype| !dtype.is_float() && dtype.size() >= 4);
+    let at_risk = facts
+        .large
+        .as_deref()
+        .or(has_wide_integers.then_some("its integers"));
+    if let (Dtype::Float32, Some(values)) = (dtype, at_risk) {
+        let name = &draft.name;
+        tracing::warn!(
+            "{name:?}: float32 keeps only 7 digits of {values}; --dtype {name}=float64 keeps 15"
+        );
+    }
+    dtype
+}
