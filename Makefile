@@ -5,10 +5,11 @@ PYTHON ?= python3
 MAMBA ?= micromamba
 BIN := .venv/bin
 PEERS ?= .cache/peers
+FUZZ_SECONDS ?= 300
 RUFF_ON := --config client-py/pyproject.toml client-py benches
 PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
 
-.PHONY: demo test lint format test-peers bench bench-build lock
+.PHONY: demo test lint format test-peers bench bench-build fuzz lock
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -44,6 +45,11 @@ bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 bench-build: .venv/ready $(PEERS)/pyg/ready
 	cargo build --locked --release
 	$(BIN)/python benches/build.py --data .cache/bench --peers $(PEERS)
+
+fuzz:
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh cargo build --locked --features fuzz --example fuzz
+	mkdir -p .cache/fuzz/corpus
+	cd .cache/fuzz && HOPFEED_FUZZ_CORPUS=corpus ../../target/debug/examples/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -timeout=20
 
 # Needs uv.
 lock:

@@ -1,4 +1,3 @@
-import gzip
 import os
 from pathlib import Path
 
@@ -58,9 +57,12 @@ def cora(tmp_path_factory):
     if not (source / "edges.csv").exists():
         pytest.skip("needs real Cora under HOPFEED_TEST_DATA; see docs/development.md")
     folder = tmp_path_factory.mktemp("cora")
-    (folder / "x.npy").write_bytes(gzip.decompress((source / "features.npy.gz").read_bytes()))
     tables = [f"--edges={source / 'edges.csv'}", f"--nodes={source / 'nodes.csv'}"]
-    columns = ["--node-column=x=x.npy", "--node-column=y=label", "--split=split"]
+    columns = [
+        f"--node-column=x={source / 'features.npy.gz'}",
+        "--node-column=y=label",
+        "--split=split",
+    ]
     done = cli("build", "cora", *tables, *columns, cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder / "cora"

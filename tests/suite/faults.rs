@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hopfeed::build::spec::{ColumnSpec, SelfLoops, Spec};
+use hopfeed::build::spec::{ColumnSpec, Reduction, SelfLoops, Spec};
 use hopfeed::build::{self, BuildError, Options};
 use hopfeed::store::manifest::Manifest;
 use hopfeed::store::{Dtype, StoreError, verify};
@@ -166,7 +166,10 @@ fn an_addition_survives_a_full_disk_or_a_kill_at_every_step() {
     let mut addition = Spec::default();
     let listed = [("test".into(), inputs.path().join("train.csv"))];
     addition.nodes.entry("a".into()).or_default().split.files = listed.into();
-    let column: ColumnSpec = whole.edges[1].columns["w"].clone();
+    let column = ColumnSpec {
+        reduce: Some(Reduction::First),
+        ..whole.edges[1].columns["w"].clone()
+    };
     addition.edges.entry("a/has/b".into()).or_default().columns = [("again".into(), column)].into();
     for failure in [Failure::Killed, Failure::DiskFull] {
         sweep(build::add, &addition, Some(old.path()), false, failure);

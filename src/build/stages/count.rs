@@ -7,7 +7,7 @@ use super::coalesce::Merger;
 use super::sorter::{Sorter, Time};
 use crate::build::plan::ColumnPlan;
 use crate::build::spec::SelfLoops;
-use crate::build::work::{Cursor, Task, Work, read_at};
+use crate::build::work::{Cursor, Task, Work, even_share, read_at};
 use crate::build::{BuildError, Result};
 use crate::store::{Dtype, Number};
 
@@ -57,8 +57,8 @@ impl Degrees {
 /// `scattered` has the records of each input.
 pub fn count(work: &Work, all: &[Buckets], scattered: &[u64]) -> Result<Vec<Degrees>> {
     let jobs = all.iter().flat_map(|buckets| {
-        let size = scattered[buckets.edges.input] / buckets.groups.len().max(1) as u64;
-        (0..buckets.groups.len()).map(move |group| ((buckets, group), size))
+        let (records, groups) = (scattered[buckets.edges.input], buckets.groups.len());
+        (0..groups).map(move |group| ((buckets, group), even_share(records, groups, group)))
     });
     let receipts = work.stage(
         ("counting edges", "edges"),

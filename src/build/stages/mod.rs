@@ -1,6 +1,7 @@
 //! The stages of a build, in order. `docs/architecture.md` follows an edge through them.
 
 mod add;
+mod answering;
 mod buckets;
 mod coalesce;
 mod count;

@@ -2,15 +2,14 @@
 //!
 //! Ids and mentions are both dealt out by hash, so each shard meets all mentions of its ids.
 
-use std::ops::Range;
-
-use super::id_files::{IdWriter, Listing, write_key};
-use super::id_map::{self, IdMap, shard_of};
+use super::answering::answer;
+use super::id_files::{IdWriter, Listing};
+use super::id_map::{self, shard_of};
 use super::occurring;
 use crate::build::Result;
 use crate::build::input::{Conversion, Extract, RowReader, converted_keys};
 use crate::build::plan::{IdFiles, NodeIds, Pass, Plan, node_count};
-use crate::build::work::{Cursor, Exchange, Sink, Task, Work, written_bytes};
+use crate::build::work::{Exchange, Task, Work, even_share, written_bytes};
 
 /// One node type's numbers.
 #[derive(Default)]
@@ -92,7 +91,7 @@ pub fn number_nodes(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
     Ok(all)
 }
 
-fn askers<'a>(passes: impl Iterator<Item = (String, &'a Pass)>, nodes: usize) -> Vec<String> {
+pub fn askers<'a>(passes: impl Iterator<Item = (String, &'a Pass)>, nodes: usize) -> Vec<String> {
     let mut names = Vec::new();
     for (name, pass) in passes {
         for mention in (0..pass.mentions.len()).filter(|&at| pass.mentions[at].nodes == nodes) {
@@ -236,8 +235,9 @@ fn list_occurring(work: &Work, plan: &Plan, all: &mut [Numbering]) -> Result<()>
     let shards = types
         .iter()
         .flat_map(|(_, files, exchange, askers, mentions)| {
-            let size = mentions / exchange.shards as u64;
-            (0..exchange.shards).map(move |shard| ((files.kind, exchange, shard, askers), size))
+            let size = |shard: usize| even_share(*mentions, exchange.shards, shard);
+            (0..exchange.shards)
+                .map(move |shard| ((files.kind, exchange, shard, askers), size(shard)))
         });
     let counts = work.stage(
         ("finding the nodes", "ids"),
@@ -259,129 +259,5 @@ fn list_occurring(work: &Work, plan: &Plan, all: &mut [Numbering]) -> Result<()>
     for ((index, ..), listing) in types.iter().zip(listings) {
         all[*index].listing = listing;
     }
-    Ok(())
-}
-
-/// A node type whose mentions wait for their numbers.
-struct Mapped<'a> {
-    index: usize,
-    files: &'a IdFiles,
-    exchange: &'a Exchange,
-    pieces: Vec<Range<u64>>,
-    askers: Vec<String>,
-    has_index: bool,
-}
-
-impl Mapped<'_> {
-    fn dealt(&self, shard: usize, piece: usize) -> String {
-        format!("{}-map{shard}-{piece}", self.exchange.name)
-    }
-
-    /// Returns how many ids each shard got.
-    fn deal(&self, task: &Task, piece: usize) -> Result<Vec<u32>> {
-        let shards = self.exchange.shards;
-        let (mut sinks, mut counts) = (
-            task.sinks(shards, 1, |shard| self.dealt(shard, piece)),
-            vec![0; shards],
-        );
-        self.files
-            .each_key(task, self.pieces[piece].clone(), |number, key| {
-                let shard = shard_of(key, shards);
-                counts[shard] += 1;
-                sinks[shard].write(&number.to_le_bytes())?;
-                write_key(&mut sinks[shard], self.files.kind, key)
-            })?;
-        sinks.into_iter().try_for_each(Sink::finish)?;
-        Ok(counts)
-    }
-
-    /// `ranks` are the places of the shard's ids in the store's index.
-    fn answer(&self, task: &Task, plan: &Plan, shard: usize, ranks: &Range<u64>) -> Result<()> {
-        let open = |path| Cursor::whole(task.consume(path), task.budget.scratch_buffer(2));
-        let dealt =
-            (0..self.pieces.len()).map(|piece| open(task.scratch(&self.dealt(shard, piece))));
-        let count = (ranks.end - ranks.start) as usize;
-        let map = IdMap::load(
-            self.files.kind,
-            self.exchange.shards,
-            count,
-            dealt.collect::<Result<_>>()?,
-        )?;
-        if let (Some((row, first)), NodeIds::Listed { table, .. }) =
-            (map.first_repeat(), &plan.nodes[self.index].ids)
-        {
-            let (file, row) = (&plan.tables[*table], u64::from(row));
-            let place = file.place(first.into(), file.layout.ids[0], row);
-            return Err(file.explain(row, file.layout.ids[0], |id| {
-                format!("the id {id} is on {place} too; list each node once")
-            }));
-        }
-        if self.has_index {
-            let path = task.work.drafts.join(order_stem(self.index));
-            let mut order = task.sink(path, 4 * ranks.start, task.budget.store_buffer(1));
-            map.numbers()
-                .try_for_each(|number| order.write(&number.to_le_bytes()))?;
-            order.finish()?;
-        }
-        for asker in &self.askers {
-            let mut answers = self.exchange.answers(task, asker, shard);
-            map.answer(
-                open(self.exchange.questions(task, asker, shard))?,
-                &mut answers,
-            )?;
-            answers.finish()?;
-            task.advance(0)?;
-        }
-        Ok(())
-    }
-}
-
-fn answer(work: &Work, plan: &Plan, all: &[Numbering]) -> Result<()> {
-    let mapped = all.iter().enumerate().filter_map(|(index, numbering)| {
-        Some(Mapped {
-            index,
-            files: numbering.files.as_ref()?,
-            exchange: numbering.exchange.as_ref()?,
-            pieces: work
-                .budget
-                .pieces(numbering.count(), numbering.listing.bytes),
-            askers: askers(plan.passes(), index),
-            has_index: numbering.kept_ids().is_some()
-                && !matches!(plan.nodes[index].ids, NodeIds::Stored { .. }),
-        })
-    });
-    let mapped: Vec<Mapped> = mapped.collect();
-    let pieces = mapped.iter().flat_map(|ids| {
-        (ids.pieces.iter().enumerate())
-            .map(move |(piece, numbers)| ((ids, piece), numbers.end - numbers.start))
-    });
-    let counts = work.stage(
-        ("indexing nodes", "nodes"),
-        &pieces.collect::<Vec<_>>(),
-        |task, (ids, piece)| ids.deal(task, *piece),
-    )?;
-
-    let (mut counts, mut jobs) = (&counts[..], Vec::new());
-    for ids in &mapped {
-        let (own, mut rank) = (counts.split_off(..ids.pieces.len()).unwrap_or_default(), 0);
-        let mentions = plan.passes().flat_map(|(_, pass)| {
-            let rows = pass.pieces.last().map_or(0, |piece| piece.end);
-            pass.mentions
-                .iter()
-                .filter(|mention| mention.nodes == ids.index)
-                .map(move |_| rows)
-        });
-        let size = mentions.sum::<u64>() / ids.exchange.shards as u64;
-        for shard in 0..ids.exchange.shards {
-            let count: u64 = own.iter().map(|piece| u64::from(piece[shard])).sum();
-            jobs.push(((ids, shard, rank..rank + count), size));
-            rank += count;
-        }
-    }
-    work.stage(
-        ("looking up ids", "ids"),
-        &jobs,
-        |task, (ids, shard, ranks)| ids.answer(task, plan, *shard, ranks),
-    )?;
     Ok(())
 }

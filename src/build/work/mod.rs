@@ -28,6 +28,7 @@ pub use disk::{Disk, Fault};
 pub use exchange::{Asker, Exchange, Replies};
 pub use folder::{Folder, Permission, published_name};
 use progress::Progress;
+pub use progress::even_share;
 pub use row_files::{RowFiles, RowWriter};
 pub use streams::{Cursor, Sink, read_at, written_bytes};
 

@@ -7,6 +7,11 @@ use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressS
 
 const LOG_EVERY: Duration = Duration::from_secs(30);
 
+/// The size of one of `count` tasks that share `total`, where the true sizes are unknown.
+pub fn even_share(total: u64, count: usize, index: usize) -> u64 {
+    total / count as u64 + u64::from((index as u64) < total % count as u64)
+}
+
 pub struct Progress {
     title: &'static str,
     unit: &'static str,
