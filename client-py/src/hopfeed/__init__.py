@@ -1,8 +1,9 @@
 """Loaders that look like PyG's and stream their batches from a hopfeed server."""
 
-from ._batch import Batch
+from ._batch import Batch, HeteroBatch
 from ._build import build
-from ._data import RemoteData, connect
+from ._connect import connect
+from ._data import RemoteData
 from ._errors import (
     ArgumentError,
     BuildError,
@@ -28,6 +29,7 @@ __all__ = [
     "Error",
     "ForkError",
     "GraphChangedError",
+    "HeteroBatch",
     "LimitError",
     "NeighborLoader",
     "NotFoundError",

@@ -44,7 +44,6 @@ _ONLY: dict[str, tuple[Any, ...]] = {
     "weight_attr": (),
     "world_size": (1,),
 }
-_MAX_HOPS = 256
 
 
 def check_others(arguments: dict[str, Any]) -> None:
@@ -67,13 +66,3 @@ def whole_number(name: str, value: Any, least: int, bits: int = 64) -> int:
     except TypeError:
         pass
     raise ArgumentError(f"{name} is a whole number from {least} to below 2**{bits}, not {value!r}")
-
-
-def fanouts(num_neighbors: Any, edge_type: tuple[str, ...]) -> list[int]:
-    if isinstance(num_neighbors, dict):
-        if list(num_neighbors) not in ([edge_type], [edge_type[::2]]):
-            raise ArgumentError(f"num_neighbors must name the graph's one edge type, {edge_type}")
-        [num_neighbors] = num_neighbors.values()
-    if not hasattr(num_neighbors, "__len__") or len(num_neighbors) > _MAX_HOPS:
-        raise ArgumentError(f"num_neighbors lists a fan-out for each hop, of at most {_MAX_HOPS}")
-    return [whole_number("a fan-out in num_neighbors", each, -1, 63) for each in num_neighbors]

@@ -1,17 +1,33 @@
-"""Decides what a batch holds, and makes it from a reply."""
+"""The objects that a loader yields, and their stand-ins where PyG is not wanted."""
 
-from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from ._errors import NotCollectedError
+from ._formats import Format, is_tensor
+from ._type_keys import TypeKey, find_type
 
-from ._data import Local, RemoteData, joined_by
-from ._errors import ArgumentError, NotFoundError
-from ._formats import Format, checked_device, from_numpy, is_tensor, to_numpy
-from ._graph import Column
-from ._reply import Reply
+# By type. Under None are those of the batch as a whole, which is all that a plain graph's has.
+Attributes = dict[TypeKey | None, dict[str, Any]]
+
+
+def assemble(attributes: Attributes, format: Format) -> Any:
+    own = attributes[None]
+    types = {key: values for key, values in attributes.items() if key is not None}
+    if format != "pyg":
+        stores = {key: Batch(**values) for key, values in types.items()}
+        return HeteroBatch(stores, own) if types else Batch(**own)
+    from torch_geometric.data import Data, HeteroData
+
+    if not types:
+        return Data(**own)
+    batch = HeteroData()
+    for key, values in types.items():
+        store = batch.get_node_store(key) if isinstance(key, str) else batch.get_edge_store(*key)
+        store.update(values)
+    for name, value in own.items():
+        batch[name] = value
+    return batch
 
 
 class Batch(SimpleNamespace):
@@ -33,107 +49,64 @@ class Batch(SimpleNamespace):
         return self
 
 
-def _chosen(
-    data: RemoteData, ids: str, names: Sequence[str] | None, argument: str
-) -> dict[str, Column | Local]:
-    known = {name: value for name, value in data._values.items() if joined_by(value) == ids}
-    if names is None:
-        return known
-    if isinstance(names, str):
-        raise ArgumentError(f"{argument} is a list of names: write [{names!r}]")
-    if unknown := [name for name in names if name not in known]:
-        raise NotFoundError(f"{argument} has the unknown {unknown}; choose from {list(known)}")
-    return {name: known[name] for name in names}
+class HeteroBatch:
+    """A heterogeneous batch without PyG: a `Batch` for each type, reached as in a `HeteroData`."""
 
+    def __init__(self, stores: dict[TypeKey, Batch], own: dict[str, Any]) -> None:
+        vars(self).update(own)
+        self._stores = stores
 
-class BatchMaker:
-    """Made at the start of each epoch, from the view as it is then."""
+    @property
+    def node_types(self) -> list[str]:
+        return [key for key in self._stores if isinstance(key, str)]
 
-    def __init__(
-        self,
-        data: RemoteData,
-        node_columns: Sequence[str] | None,
-        edge_columns: Sequence[str] | None,
-        edge_ids: bool,
-        format: Format,
-        device: Any,
-    ) -> None:
-        chosen = _chosen(data, "n_id", node_columns, "node_columns")
-        chosen |= _chosen(data, "e_id", edge_columns, "edge_columns")
-        self._remote = {name: each for name, each in chosen.items() if isinstance(each, Column)}
-        self._local = {
-            name: each
-            for name, each in data._values.items()
-            if isinstance(each, Local) and (name in chosen or each.joined_by is None)
-        }
-        self._graph, self._edge_ids, self._format = data._graph, edge_ids, format
-        devices = dict(data._devices) if device is None else {None: device}
-        self._devices = {name: checked_device(each, format) for name, each in devices.items()}
+    @property
+    def edge_types(self) -> list[tuple[str, ...]]:
+        return [key for key in self._stores if isinstance(key, tuple)]
 
-    def paths(self) -> list[str]:
-        return [column.path for column in self._remote.values()]
+    def metadata(self) -> tuple[list[str], list[tuple[str, ...]]]:
+        return self.node_types, self.edge_types
 
-    def request(self) -> dict[str, Any]:
-        """The fields of a sample request that say what to send."""
-        columns = self._remote.values()
-        joins_edges = any(local.joined_by == "e_id" for local in self._local.values())
-        return {
-            "node_columns": {"names": [c.path for c in columns if c.kind == "node_column"]},
-            "edge_columns": {"names": [c.path for c in columns if c.kind == "edge_column"]},
-            "edge_ids": self._edge_ids or joins_edges,
-        }
+    @property
+    def num_nodes(self) -> int:
+        return sum(self._stores[key].num_nodes for key in self.node_types)
 
-    def convert(self, reply: Reply, input_id: NDArray[np.int64] | None) -> dict[str, Any]:
-        """The attributes that come from the server. This runs ahead of the trainer."""
-        arrays, header = reply.arrays, reply.header
-        nodes = header["num_sampled_nodes"][self._graph.node_type]["hops"]
-        edges = header["num_sampled_edges"][self._graph.edge_type].get("hops", [])
-        ids = {"edge_index": arrays["edge_index"], "n_id": arrays["n_id"]}
-        if self._edge_ids:
-            ids["e_id"] = arrays["e_id"]
-        ids["input_id"] = arrays["n_id"][: nodes[0]].copy() if input_id is None else input_id
+    @property
+    def num_edges(self) -> int:
+        return sum(self._stores[key].edge_index.shape[1] for key in self.edge_types)
 
-        values = {name: self._converted(name, array, "int64") for name, array in ids.items()}
-        used = set()
-        for name, column in self._remote.items():
-            # A column under two names must not make an edit of one show in the other.
-            array = arrays[column.name].copy() if column in used else arrays[column.name]
-            values[name] = self._converted(name, array, column.dtype)
-            used.add(column)
-        values.update(num_sampled_nodes=nodes, num_sampled_edges=edges, batch_size=nodes[0])
-        # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
-        if self._format != "pyg" or "x" not in values.keys() | self._local.keys():
-            values["num_nodes"] = len(arrays["n_id"])
-        return values
+    def _own(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_stores"}
 
-    def finish(self, reply: Reply, values: dict[str, Any]) -> Any:
-        """Joins assigned values. That waits for the trainer, which may be changing them."""
-        for name, local in self._local.items():
-            if local.joined_by:
-                values[name] = self._joined(name, local.value, reply.arrays[local.joined_by])
-            else:
-                values.setdefault(name, self._moved(name, local.value))
-        if self._format != "pyg":
-            return Batch(**values)
-        from torch_geometric.data import Data
+    def keys(self) -> list[str]:
+        of_types = (name for store in self._stores.values() for name in vars(store))
+        return list(dict.fromkeys([*self._own(), *of_types]))
 
-        return Data(**values)
+    def __contains__(self, name: str) -> bool:
+        return name in self.keys()
 
-    def _device(self, name: str) -> Any:
-        return self._devices.get(name, self._devices.get(None))
+    def __getitem__(self, query: Any) -> Any:
+        if isinstance(query, str) and query in vars(self):
+            return vars(self)[query]
+        return self._stores[find_type(query, self._stores, "type")]
 
-    def _converted(self, name: str, array: NDArray[Any], dtype: str) -> Any:
-        return from_numpy(array, dtype, self._format, self._device(name))
+    def collect(self, name: str, allow_empty: bool = False) -> dict[TypeKey, Any]:
+        """An attribute of each type that has it. ``batch.x_dict`` is ``batch.collect("x")``."""
+        found = {key: store[name] for key, store in self._stores.items() if name in store}
+        if not found and not allow_empty:
+            raise NotCollectedError(f"no type has {name!r}; the batch has {self.keys()}")
+        return found
 
-    def _moved(self, name: str, value: Any) -> Any:
-        device = self._device(name)
-        return value.to(device) if is_tensor(value) and device is not None else value
+    def __getattr__(self, name: str) -> Any:
+        if not name.endswith("_dict"):
+            raise AttributeError(f"the batch has no {name!r}; for a type's, use batch[TYPE].{name}")
+        return self.collect(name.removesuffix("_dict"))
 
-    def _joined(self, name: str, value: Any, ids: NDArray[np.int64]) -> Any:
-        if isinstance(value, list | tuple):
-            return [value[each] for each in ids.tolist()]
-        if is_tensor(value) and self._format != "numpy":
-            rows = value.index_select(0, from_numpy(ids, "int64", "torch", value.device))
-            return self._moved(name, rows)
-        array = to_numpy(value)[ids]
-        return self._converted(name, array, "") if array.dtype.kind in "biuf" else array
+    def to(self, device: Any, non_blocking: bool = False) -> "HeteroBatch":
+        for store in self._stores.values():
+            store.to(device, non_blocking)
+        vars(self).update(vars(Batch(**self._own()).to(device, non_blocking)))
+        return self
+
+    def __repr__(self) -> str:
+        return f"HeteroBatch({self._own() | self._stores})"

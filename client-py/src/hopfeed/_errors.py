@@ -20,6 +20,10 @@ class NotFoundError(Error, KeyError):
     __str__ = Exception.__str__
 
 
+class NotCollectedError(NotFoundError, AttributeError):
+    """No type has what a ``*_dict`` asks for: a `KeyError` as in PyG, that `hasattr` survives."""
+
+
 class OutOfRangeError(Error, IndexError):
     """A seed or a row is not in the graph."""
 

@@ -1,6 +1,7 @@
 """A served graph as it was described at connection time, and reads of its columns."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._connection import Connection
-from ._errors import ArgumentError, LimitError
+from ._errors import LimitError
 from ._pool import BufferPool
 from ._reply import numpy_dtype
+from ._type_keys import TypeKey
 
 Kind = Literal["node_column", "edge_column", "edge_index", "split"]
 
@@ -24,54 +26,67 @@ _SMALL_BYTES = 16 << 20
 class Graph:
     def __init__(self, connection: Connection, name: str | None, fetch_limit: int) -> None:
         info = connection.action("describe", {"graph": name or ""})
-        if len(info["node_types"]) != 1 or len(info.get("edge_types", ())) != 1:
-            raise ArgumentError(
-                f"{info['name']!r} is heterogeneous, and this client reads graphs of one node "
-                "type and one edge type; use Flight tickets directly"
-            )
-        [nodes], [edges] = info["node_types"], info["edge_types"]
         self.connection, self.fetch_limit = connection, fetch_limit
         self.name: str = info["name"]
-        self.node_type: str = nodes["name"]
-        self.edge_type: str = edges["name"]
-        self.num_nodes = int(nodes.get("num_nodes", 0))
-        self.num_edges = int(edges.get("num_edges", 0))
-        self.num_edge_ids = int(edges.get("num_ids", 0))
-        self.has_edge_gaps: bool = edges.get("has_gaps", False)
-        self.has_text_ids: bool = nodes.get("text_ids", False)
-        self.digests: dict[str, str] = {owner["name"]: owner["digest"] for owner in (nodes, edges)}
-        self.columns: dict[str, Column] = {
-            "edge_index": Column(self, "edge_index", self.edge_type, "int64", (2, self.num_edges))
-        }
-        self._add_columns("node_column", nodes, self.num_nodes)
-        self._add_columns("edge_column", edges, self.num_edges)
-
-    def _add_columns(self, kind: Kind, owner: dict[str, Any], rows: int) -> None:
-        for info in owner.get("columns", ()):
-            path = f"{owner['name']}/{info['name']}"
-            shape = (rows, *map(int, info.get("row_shape", ())))
-            column = Column(self, kind, path, info["dtype"], shape)
-            if "split_size" in info:
-                column.split = Column(self, "split", path, "int64", (int(info["split_size"]),))
-            if "num_classes" in info:
-                column.num_classes = int(info["num_classes"])
-            column.class_names = info.get("class_names")
-            self.columns[info["name"]] = column
-            self.digests[path] = info["digest"]
+        nodes, edges = info["node_types"], info.get("edge_types", [])
+        self.is_plain = len(nodes) == len(edges) == 1
+        # In the store's order, node types first.
+        self.types: dict[TypeKey, GraphType] = {}
+        self.digests: dict[str, str] = {}
+        for described in (*nodes, *edges):
+            each = GraphType(self, described)
+            self.types[each.key] = each
+            self.digests[each.name] = described["digest"]
+            for column in described.get("columns", ()):
+                self.digests[each.columns[column["name"]].path] = column["digest"]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
         return self
 
-    def request(self, uses: list[str]) -> dict[str, Any]:
-        """The start of a request that fails if the types or these columns have changed."""
-        names = [self.node_type, self.edge_type, *uses]
+    def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> dict[str, Any]:
+        """The start of a request that fails if these types or columns have changed."""
+        names = [*(each.name for each in types), *paths]
         return {"graph": self.name, "digests": {name: self.digests[name] for name in names}}
+
+
+class GraphType:
+    """A node type or an edge type. `name` is what the server calls it, and `key` what PyG does."""
+
+    def __init__(self, graph: Graph, info: dict[str, Any]) -> None:
+        self.graph = graph
+        self.name: str = info["name"]
+        self.is_edge_type = "/" in self.name
+        self.key: TypeKey = tuple(self.name.split("/")) if self.is_edge_type else self.name
+        self.count = int(info.get("num_edges" if self.is_edge_type else "num_nodes", 0))
+        self.num_ids = int(info.get("num_ids", 0)) if self.is_edge_type else self.count
+        self.has_gaps: bool = info.get("has_gaps", False)
+        self.has_text_ids: bool = info.get("text_ids", False)
+        self.columns = {each["name"]: self._column(each) for each in info.get("columns", ())}
+        if self.is_edge_type:
+            ends = Column(self, "edge_index", self.name, "int64", (2, self.count))
+            self.columns["edge_index"] = ends
+
+    def _column(self, info: dict[str, Any]) -> "Column":
+        kind: Kind = "edge_column" if self.is_edge_type else "node_column"
+        path = f"{self.name}/{info['name']}"
+        shape = (self.count, *map(int, info.get("row_shape", ())))
+        column = Column(self, kind, path, info["dtype"], shape)
+        if "split_size" in info:
+            column.split = Column(self, "split", path, "int64", (int(info["split_size"]),))
+        if "num_classes" in info:
+            column.num_classes = int(info["num_classes"])
+        column.class_names = info.get("class_names")
+        return column
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GraphType":
+        return self
 
     def translate(self, action: str, given: str, values: list[Any], wanted: str) -> list[Any]:
         answers = []
+        request = self.graph.request(self.graph.types.values()) | {"node_type": self.name}
         for start in range(0, len(values), _LISTED_ROWS):
-            request = self.request([]) | {given: values[start : start + _LISTED_ROWS]}
-            answers += self.connection.action(action, request)[wanted]
+            part = {given: values[start : start + _LISTED_ROWS]}
+            answers += self.graph.connection.action(action, request | part)[wanted]
         return answers
 
 
@@ -79,7 +94,7 @@ class Graph:
 class Column:
     """Something on the server whose rows can be read."""
 
-    graph: Graph
+    owner: GraphType
     kind: Kind
     path: str
     dtype: str
@@ -98,6 +113,10 @@ class Column:
         return self
 
     @property
+    def graph(self) -> Graph:
+        return self.owner.graph
+
+    @property
     def name(self) -> str:
         return "edge_index" if self.kind == "edge_index" else self.path.rpartition("/")[2]
 
@@ -112,7 +131,7 @@ class Column:
     @property
     def has_gaps(self) -> bool:
         """Whether its rows are not at their ids, since the build dropped or merged edges."""
-        return self.graph.has_edge_gaps and self.kind in ("edge_column", "edge_index")
+        return self.owner.has_gaps
 
     def whole(self) -> NDArray[Any]:
         """A new copy of all rows, which are fetched only once."""
@@ -159,7 +178,7 @@ class Column:
             read["range"] = {"start": rows.start, "stop": rows.stop}
         else:
             read["ids"] = rows.tolist()
-        request = self.graph.request([self.path]) | {"read": read}
+        request = self.graph.request(self.graph.types.values(), [self.path]) | {"read": read}
         call = self.graph.connection.stream(request, BufferPool(0), lambda reply: reply.arrays)
         [array] = call.result().values()
         return array

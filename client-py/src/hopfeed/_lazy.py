@@ -32,9 +32,10 @@ def describe(column: Column) -> str:
 
 
 def refuse_edit(column: Column) -> NoReturn:
+    holder = "data" if column.graph.is_plain else f"data[{column.owner.key!r}]"
     raise ArgumentError(
         f"{column.name!r} is on the server and cannot be changed in place; edit a copy and assign "
-        f"that: data.{column.name} = data.{column.name}[:]"
+        f"that: {holder}.{column.name} = {holder}.{column.name}[:]"
     )
 
 
@@ -65,7 +66,7 @@ def fetch_for(column: Column, key: Any) -> tuple[NDArray[Any], tuple[Any, ...]]:
         # Ids and positions differ. A mask can only mean positions, and a list is taken for `e_id`.
         if rows.dtype == bool or rows.ndim == 0:
             return column.whole(), tuple(keys)
-        count = column.graph.num_edge_ids
+        count = column.owner.num_ids
         check_range(f"edge ids for {column.name!r}", rows.reshape(-1), 0, count)
     if rows.dtype == bool and rows.shape == (count,):
         rows = np.flatnonzero(rows)

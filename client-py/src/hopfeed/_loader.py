@@ -1,16 +1,18 @@
 """`NeighborLoader`: which batch comes next, and the request for it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ._arguments import check_others, fanouts, whole_number
-from ._batch import BatchMaker
+from ._arguments import check_others, whole_number
+from ._batch import Attributes
+from ._batch_maker import BatchMaker, ColumnChoice
 from ._call import Call, check_not_forked
 from ._data import RemoteData
 from ._errors import ArgumentError, GraphChangedError
+from ._fanouts import parse_fanouts
 from ._formats import Format, choose_format
 from ._permutation import DRAW_VERSION
 from ._prefetch import Prefetcher
@@ -18,7 +20,7 @@ from ._reply import Reply
 from ._seeds import epoch_order, parse_seeds
 from ._stats import Stats
 
-Received = tuple[Reply, dict[str, Any]]
+Received = tuple[Reply, Attributes]
 
 
 class _Position:
@@ -35,14 +37,17 @@ class NeighborLoader:
 
     Args:
         data: From `hopfeed.connect` or `hopfeed.serve`.
-        num_neighbors: In-edges to draw for each node, from the seeds outward; -1 for all.
-        input_nodes: A mask or a list of node numbers; by default all nodes.
+        num_neighbors: In-edges to draw for each node, from the seeds outward; -1 for all. One
+            list for all edge types, or a dict with a list for each.
+        input_nodes: A mask or a list of node numbers; by default all nodes. With several node
+            types, ``"paper"`` or ``("paper", mask_or_numbers)``.
         seed: Fixes every batch. By default it is drawn from `generator` or from torch's global
             generator (numpy's, for numpy batches) at the first iteration.
         device: Where batches are delivered; by default as set by `data.to`.
         prefetch: Batches to have ready or on their way, besides the trainer's own.
         timeout: Seconds without progress after which a batch fails; 0 for the connection's.
-        node_columns: The node columns to deliver; by default all. Likewise `edge_columns`.
+        node_columns: The node columns to deliver; by default all. A list of names, or a dict of
+            such lists by type. Likewise `edge_columns`.
         edge_ids: Whether to deliver `e_id`.
         format: ``"pyg"``, ``"torch"`` or ``"numpy"``; by default the connection's.
 
@@ -66,8 +71,8 @@ class NeighborLoader:
         device: Any = None,
         prefetch: int = 3,
         timeout: float = 0,
-        node_columns: Sequence[str] | None = None,
-        edge_columns: Sequence[str] | None = None,
+        node_columns: ColumnChoice = None,
+        edge_columns: ColumnChoice = None,
         edge_ids: bool = True,
         format: Format | None = None,
         **others: Any,
@@ -80,8 +85,8 @@ class NeighborLoader:
         check_others(others)
         self.data, self.transform = data, transform
         self.stats = Stats()
-        self._fanouts = fanouts(num_neighbors, data.edge_types[0])
-        self._seeds = parse_seeds(data._graph, input_nodes)
+        self._fanouts = parse_fanouts(data, num_neighbors)
+        self._seeds = parse_seeds(data, input_nodes)
         self._batch_size = whole_number("batch_size", batch_size, 1, 63)
         self._shuffle, self._drop_last, self._replace = map(bool, (shuffle, drop_last, replace))
         self._seed = None if seed is None else whole_number("seed", seed, 0)
@@ -113,7 +118,8 @@ class NeighborLoader:
         return full + (rest > 0 and not self._drop_last)
 
     def __repr__(self) -> str:
-        return f"NeighborLoader(num_neighbors={self._fanouts}, batches={len(self)})"
+        fanouts = self._fanouts.setting(self.data)
+        return f"NeighborLoader(num_neighbors={fanouts}, batches={len(self)})"
 
     def set_epoch(self, epoch: int) -> None:
         """Says which epoch the next iteration is. A restored position in that epoch is kept."""
@@ -164,7 +170,8 @@ class NeighborLoader:
 
     def _settings(self) -> dict[str, Any]:
         return {
-            "num_neighbors": list(self._fanouts),
+            "num_neighbors": self._fanouts.setting(self.data),
+            "input_type": None if self.data._graph.is_plain else self._seeds.node_type,
             "input_nodes": self._seeds.fingerprint,
             "batch_size": self._batch_size,
             "shuffle": self._shuffle,
@@ -184,21 +191,23 @@ class NeighborLoader:
         return self._seed
 
     def _maker(self) -> BatchMaker:
-        return BatchMaker(self.data, *self._contents)
+        return BatchMaker(self.data, self._seeds.node_type, *self._contents)
 
     def _request_start(self, maker: BatchMaker) -> dict[str, Any]:
         split = [self._seeds.split] if self._seeds.split else []
-        return self.data._graph.request(maker.paths() + split)
+        return self.data._graph.request(self.data._types, maker.paths() + split)
 
     def _starter(self, maker: BatchMaker, epoch: int) -> Callable[[int], Call[Received]]:
         """Returns the function that asks for one batch of the epoch."""
         seeds, size, seed = self._seeds, self._batch_size, self._fixed_seed()
         order = epoch_order(seeds.count, self._shuffle, seed, epoch)
         stored = {"split": seeds.split} if seeds.split else {"all": True}
+        of_type = {"node_type": seeds.node_type}
         request = self._request_start(maker)
-        sample = maker.request() | {
-            "seeds": stored | {"batch_size": size, "shuffle": self._shuffle},
-            "fanout": self._fanouts,
+        sample = {
+            **maker.request(),
+            **self._fanouts.request(self.data),
+            "seeds": {**of_type, **stored, "batch_size": size, "shuffle": self._shuffle},
             "replace": self._replace,
             "seed": seed,
             "epoch": epoch,
@@ -215,7 +224,7 @@ class NeighborLoader:
             needs_positions = seeds.ids is not None or seeds.input_id_is_position
             positions = order(places) if needs_positions else None
             if seeds.ids is not None:
-                own["seeds"] = {"ids": seeds.ids[positions].tolist()}
+                own["seeds"] = {**of_type, "ids": seeds.ids[positions].tolist()}
             input_id = positions if seeds.input_id_is_position else None
             return connection.stream(
                 request | {"sample": sample | own},

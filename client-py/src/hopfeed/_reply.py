@@ -20,9 +20,9 @@ _IDS = ("n_id", "e_id", "edge_index")
 
 @dataclass(frozen=True)
 class Reply:
-    """`arrays` are by field name; bfloat16 is held as its bits, in uint16."""
+    """`arrays` are by type and name; bfloat16 is held as its bits, in uint16."""
 
-    arrays: dict[str, NDArray[Any]]
+    arrays: dict[tuple[str, str], NDArray[Any]]
     header: dict[str, Any]
     footer: dict[str, float]
     bytes: int
@@ -35,8 +35,11 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 
 class _Tensor:
     def __init__(self, field: pa.Field, dims: list[str], pool: BufferPool) -> None:
-        self._sent_as = numpy_dtype(field.metadata[b"dtype"].decode())
-        dtype = np.int64 if field.metadata[b"name"].decode() in _IDS else self._sent_as
+        metadata = field.metadata
+        name = metadata[b"name"].decode()
+        self.key = ((metadata.get(b"node_type") or metadata[b"edge_type"]).decode(), name)
+        self._sent_as = numpy_dtype(metadata[b"dtype"].decode())
+        dtype = np.int64 if name in _IDS else self._sent_as
         self.array = pool.empty(field.name, tuple(map(int, dims)), dtype)
         self._flat = self.array.reshape(-1)
         self._filled = 0
@@ -88,7 +91,7 @@ def read_reply(
     if header is None or footer is None or not all(tensor.is_full for tensor in tensors):
         raise ServerError("the stream ended before its batch was complete")
     return Reply(
-        arrays={name: tensor.array for name, tensor in zip(schema.names, tensors, strict=True)},
+        arrays={tensor.key: tensor.array for tensor in tensors},
         header=header,
         footer=footer,
         bytes=sum(tensor.bytes_sent for tensor in tensors),

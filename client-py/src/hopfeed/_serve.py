@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from ._arguments import whole_number
 from ._binary import find_binary
-from ._data import RemoteData, connect
+from ._connect import connect
+from ._data import RemoteData
 from ._errors import ServerError
 
 

@@ -29,8 +29,11 @@ class Stats:
         queue = reply.footer.get("queue_seconds", 0.0)
         sampling = reply.footer.get("sample_seconds", 0.0)
         self.batches += 1
-        self.nodes += len(reply.arrays["n_id"])
-        self.edges += reply.arrays["edge_index"].shape[1]
+        for (_, name), array in reply.arrays.items():
+            if name == "n_id":
+                self.nodes += len(array)
+            elif name == "edge_index":
+                self.edges += array.shape[1]
         self.bytes += reply.bytes
         self.queue_seconds += queue
         self.sampling_seconds += sampling
