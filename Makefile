@@ -41,7 +41,7 @@ bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	cargo build --locked --release
 	$(BIN)/python benches/run.py --data .cache/bench --peers $(PEERS) --chart docs/benchmark.svg
 
-# Keeps 27 GB of generated input, and needs room beside it to build a billion edges.
+# Keeps 28 GB of generated input, and needs 30 GB beside it to build a billion edges.
 bench-build: .venv/ready $(PEERS)/pyg/ready
 	cargo build --locked --release
 	$(BIN)/python benches/build.py --data .cache/bench --peers $(PEERS)
@@ -49,7 +49,8 @@ bench-build: .venv/ready $(PEERS)/pyg/ready
 fuzz:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh cargo build --locked --features fuzz --example fuzz
 	mkdir -p .cache/fuzz/corpus
-	cd .cache/fuzz && HOPFEED_FUZZ_CORPUS=corpus ../../target/debug/examples/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -timeout=20
+	cd .cache/fuzz && TMPDIR=$(or $(wildcard /dev/shm),/tmp) HOPFEED_FUZZ_CORPUS=corpus \
+		../../target/debug/examples/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -timeout=20
 
 # Needs uv.
 lock:

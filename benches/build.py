@@ -1,7 +1,7 @@
 """Measures `hopfeed build` on synthetic graphs. See `docs/benchmarks.md`.
 
-`small` and `large` build transaction graphs under one memory budget, then serve each store and
-check what it returns against the generator. `products` takes turns with PyG on the same files.
+`small`, `narrow` and `large` build transaction graphs under one memory budget, then serve each
+store and check it against the generator. `products` takes turns with PyG on the same files.
 Inputs are generated once and kept; stores are deleted.
 """
 
@@ -31,8 +31,10 @@ from numpy.testing import assert_array_equal
 from numpy.typing import NDArray
 from processes import contestant, measured_build, server, shaped_graph_flags
 
-RUNS = ("small", "large", "products")
+RUNS = ("small", "narrow", "large", "products")
 SMALL = Transactions(nodes=10_000_000, edges=100_000_000, features=80)
+# The small graph with the features of the large, so that only the size differs.
+NARROW = Transactions(nodes=10_000_000, edges=100_000_000, features=4)
 LARGE = Transactions(nodes=100_000_000, edges=1_000_000_000, features=4)
 MEMORY_GB = 2
 # The third hop follows the merchants' in-edges, among them the hub's.
@@ -182,7 +184,8 @@ def main() -> None:
     if unknown := set(runs) - set(RUNS):
         parser.error(f"--only takes {', '.join(RUNS)}, not {', '.join(unknown)}")
 
-    graphs = {"small": SMALL, "large": Transactions(LARGE.nodes, args.large_edges, LARGE.features)}
+    large = Transactions(LARGE.nodes, args.large_edges, LARGE.features)
+    graphs = {"small": SMALL, "narrow": NARROW, "large": large}
     results: dict[str, Any] = {}
     for run in runs:
         if run in graphs:
@@ -190,9 +193,10 @@ def main() -> None:
         else:
             results[run] = measure_products(args.data / run, args.peers, args.rounds)
         (args.data / f"build-{run}.json").write_text(json.dumps(results[run], indent=1))
-    if graphs.keys() <= results.keys():
-        ratio = results["large"]["cpu_ns_per_edge"] / results["small"]["cpu_ns_per_edge"]
-        print(f"CPU time an edge, large against small: {ratio:.2f}x")
+    for run in ("small", "narrow"):
+        if {run, "large"} <= results.keys():
+            ratio = results["large"]["cpu_ns_per_edge"] / results[run]["cpu_ns_per_edge"]
+            print(f"CPU time an edge, large against {run}: {ratio:.2f}x")
 
 
 if __name__ == "__main__":

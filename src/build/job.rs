@@ -134,19 +134,15 @@ fn run(
             folder.begin(&fingerprint)?;
         }
         let mut work = Work::new(&folder, options.budget(0));
-        let tables = input::survey(&work, &draft.requests, &draft.parts)?;
-        let held = tables
-            .iter()
-            .map(|table| table.held_bytes)
-            .max()
-            .unwrap_or(0);
-        if held > options.memory.max(SMALLEST_HELD_MEMORY) / 2 {
+        let budget_for = |held: u64| options.budget(held);
+        let tables = input::survey(&mut work, &draft.requests, &draft.parts, budget_for)?;
+        let held = input::most_held(&tables);
+        if held > options.memory.max(SMALLEST_HELD_MEMORY) / 4 * 3 {
             tracing::warn!(
                 "decoding the input's pages or record batches takes about {}, however small --memory is",
                 ByteSize(held).display().si()
             );
         }
-        work.budget = options.budget(held);
         stages(&work, &draft, tables)
     };
     // The error that ended the build is the one to report, not a failure to tidy up.

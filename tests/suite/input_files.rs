@@ -360,6 +360,18 @@ fn refusals_name_the_place_and_the_way_out() {
             "--edge-time 2 --node-time f",
             "write all alike",
         ),
+        (
+            "My graph,,\nsrc,dst,w\n1,2,3\n",
+            "",
+            "",
+            "line 1: this looks like a title",
+        ),
+        (
+            "10,10\n",
+            "id\n10.0\n",
+            "",
+            "ids match only as they are spelled",
+        ),
         ("1,1\n", "", x, "no table in --nodes"),
     ] {
         let error = build(edges, nodes, flags).expect_err(edges);
@@ -440,6 +452,22 @@ fn the_splits_of_a_plain_graphs_nodes_and_edges_get_different_names() {
     let store = build("0,1\n", "", "--split train=0.5 --edge-split train=1").unwrap();
     assert_eq!(store.node_types[0].columns[0].name, "train_mask");
     assert_eq!(store.edge_types[0].columns[0].name, "edge_train_mask");
+}
+
+#[test]
+fn case_is_forgiven_in_a_header_and_pointed_out_in_labels() {
+    let workspace = Workspace::with(&[
+        ("e.csv", b"1,2\n"),
+        ("n.csv", b"ID,Label,a,A\n1,cat,3,4\n2,Cat.,5,6\n"),
+    ]);
+    let printed = workspace
+        .run("build g --edges e.csv --nodes n.csv --node-column y=label --node-column x=A");
+    assert!(
+        printed
+            .unwrap()
+            .contains(r#""Cat." and "cat" are two classes"#)
+    );
+    assert_eq!(values::<i64>(&workspace.open("g"), 1), [4, 6]);
 }
 
 #[test]

@@ -151,7 +151,10 @@ pub fn timestamp(cell: &str) -> Option<i64> {
 
 /// As R, databases and Python write a missing value.
 pub fn is_null(cell: &str) -> bool {
-    matches!(cell, "NA" | "N/A" | "NULL" | "null" | "None" | "\\N")
+    matches!(
+        cell,
+        "NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "None" | "\\N"
+    )
 }
 
 pub fn boolean(cell: &str) -> Option<bool> {

@@ -63,8 +63,11 @@ impl Fields {
 
     fn find(&self, name: &str) -> Result<usize> {
         let (name, names) = (name.trim(), &self.names);
-        let mut named = ((0..).zip(names).chain((self.width..).zip(&self.constants)))
-            .filter_map(|(field, other)| (other.trim() == name).then_some(field));
+        let all = || (0..).zip(names).chain((self.width..).zip(&self.constants));
+        // Case counts only where it has to, as in SQL.
+        let is_exact = all().any(|(_, other)| other.trim() == name);
+        let is_named = |other: &str| other == name || !is_exact && other.eq_ignore_ascii_case(name);
+        let mut named = all().filter_map(|(field, other)| is_named(other.trim()).then_some(field));
         // Where names are numbers, a number is always a name.
         let has_positions = || names.iter().all(|name| name.parse::<usize>().is_err());
         let own = named.next();

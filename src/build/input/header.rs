@@ -73,6 +73,24 @@ pub fn ambiguity(path: &Path, line: u64, cells: &[&String], request: &Request) -
     BuildError::line(path, line, problem)
 }
 
+/// A spreadsheet pads a title, or the upper row of a header, with empty cells.
+fn refuse_title(preview: &Preview, fields: &Fields) -> Result<()> {
+    let is_word = |cell: &String| !cell.is_empty() && !is_number(cell);
+    match &preview.rows[..] {
+        [top, next, third, ..]
+            if top.last().is_some_and(String::is_empty)
+                && !top.iter().any(|cell| is_number(cell))
+                && next.iter().all(is_word)
+                && third.iter().any(|cell| is_number(cell)) =>
+        {
+            let problem =
+                "this looks like a title above the header; remove it, or start it with \"# \"";
+            Err(BuildError::line(&fields.path, preview.first_line, problem))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// `fields` are those of the table if it has no header.
 pub fn detect(preview: &Preview, fields: &Fields, request: &Request) -> Result<Header> {
     if let Some(is_present) = request.header {
@@ -82,6 +100,7 @@ pub fn detect(preview: &Preview, fields: &Fields, request: &Request) -> Result<H
             Header::Absent
         });
     }
+    refuse_title(preview, fields)?;
     let is_position = |letter: char| letter.is_ascii_digit() || ",. ".contains(letter);
     let is_name =
         |text: &String| !text.chars().all(is_position) && !fields.constants.contains(text);

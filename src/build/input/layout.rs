@@ -11,6 +11,7 @@ use super::npy::{NpyFormat, NpyReader};
 use super::signature::{self, Signature};
 use super::text::{Mark, Preview, TextFormat, TextReader};
 use super::{Request, matrix_market};
+use crate::build::work::written_bytes;
 use crate::build::{BuildError, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,6 +126,24 @@ impl Layout {
             ids,
             presumed_header,
         })
+    }
+
+    /// Roughly what a reader of all chosen columns holds, judged by the largest part.
+    pub fn held_bytes(&self, parts: &[Part]) -> Result<u64> {
+        let largest = parts
+            .iter()
+            .max_by_key(|part| written_bytes(&part.source).ok());
+        let fields = self.columns.iter().flatten().chain(&self.ids).copied();
+        let mut reader = self.open(
+            largest.unwrap_or(&parts[0]),
+            &super::ascending(fields),
+            (0, None),
+            1,
+        )?;
+        if matches!(self.format, Format::Arrow) {
+            reader.read(1)?;
+        }
+        Ok(reader.held_bytes())
     }
 
     /// Reads `fields`, which ascend. It starts at `row`, or at `mark` or the top if it must.

@@ -26,7 +26,7 @@ pub use header::Role;
 pub use matrix_market::{VALUE_COLUMN, matrix_in};
 pub use row_reader::{Extract, RowReader};
 pub use signature::unpacked_name;
-pub use survey::survey;
+pub use survey::{most_held, survey};
 pub use table::Table;
 pub use text::read_small_table;
 

@@ -118,8 +118,9 @@ impl Records {
                 self.dialect.delimiter = delimiter_of(line);
             }
             // A stray quote in what may be a comment opens nothing.
-            let quotes = memchr::memchr_iter(b'"', line).count();
-            match quotes > 0 && (marks == 0 || quotes.is_multiple_of(2)) {
+            let has_quote = memchr::memchr(b'"', line).is_some();
+            let are_paired = || memchr::memchr_iter(b'"', line).count().is_multiple_of(2);
+            match has_quote && (marks == 0 || are_paired()) {
                 true => self.split_quoted()?,
                 false => self.split_plain(length)?,
             }
@@ -127,7 +128,7 @@ impl Records {
                 self.check_comment()?;
                 continue;
             }
-            let is_kept = self.dialect.keeps_empty_rows || quotes > 0 && self.cells.len() == 1;
+            let is_kept = self.dialect.keeps_empty_rows || has_quote && self.cells.len() == 1;
             if is_kept || self.cells.iter().any(|cell| !cell.is_empty()) {
                 if self.dialect.width == 0 {
                     self.dialect.width = self.cells.len();

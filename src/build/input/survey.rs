@@ -7,18 +7,27 @@ use super::layout::{Format, Layout, common_signature};
 use super::signature::{self, Signature};
 use super::survey_part::{Survey, survey_part};
 use super::{Request, Table, header};
-use crate::build::work::Work;
+use crate::build::work::{Budget, Work};
 use crate::build::{BuildError, Result};
 
-/// Gives a table for each request and its parts.
-pub fn survey(work: &Work, requests: &[Request], parts: &[Vec<Part>]) -> Result<Vec<Table>> {
+/// Gives a table for each request and its parts. `budget_for` is told what a task's readers hold,
+/// and sets the budget for the survey and for all that follows.
+pub fn survey(
+    work: &mut Work,
+    requests: &[Request],
+    parts: &[Vec<Part>],
+    budget_for: impl Fn(u64) -> Budget,
+) -> Result<Vec<Table>> {
     let signatures: Vec<Signature> =
         (parts.iter().map(|parts| common_signature(parts))).collect::<Result<_>>()?;
     let parts = unpack(work, parts.to_vec(), &signatures)?;
     let jobs: Vec<_> = (0..requests.len()).map(|table| (table, 0)).collect();
     let layouts = work.stage(("reading headers", "tables"), &jobs, |_, &table| {
-        Layout::read(&parts[table], signatures[table], &requests[table])
+        let layout = Layout::read(&parts[table], signatures[table], &requests[table])?;
+        Ok((layout.held_bytes(&parts[table])?, layout))
     })?;
+    let (held, layouts): (Vec<u64>, Vec<Layout>) = layouts.into_iter().unzip();
+    work.budget = budget_for(held.into_iter().max().unwrap_or(0));
 
     let mut jobs = Vec::new();
     for (table, parts) in parts.iter().enumerate() {
@@ -52,7 +61,12 @@ pub fn survey(work: &Work, requests: &[Request], parts: &[Vec<Part>]) -> Result<
             value_facts: total.columns,
         });
     }
+    work.budget = budget_for(most_held(&tables));
     Ok(tables)
+}
+
+pub fn most_held(tables: &[Table]) -> u64 {
+    (tables.iter().map(|table| table.held_bytes).max()).unwrap_or(0)
 }
 
 /// Compressed text is read as a stream. Other formats need seeking, so they are unpacked first.

@@ -19,7 +19,7 @@ pub struct Table {
     pub(super) starts: Vec<u64>,
     pub(super) marks: Vec<Vec<Mark>>,
     /// Roughly what a reader holds.
-    pub held_bytes: u64,
+    pub(super) held_bytes: u64,
     /// About each of the layout's ids, and each of its columns.
     pub id_facts: Vec<IdFacts>,
     pub value_facts: Vec<ValueFacts>,

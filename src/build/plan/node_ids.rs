@@ -72,6 +72,12 @@ pub(super) fn choose<'a>(
             };
             tracing::warn!("{}", file.explain(row, file.layout.ids[0], doubt));
         }
+        if let Some(row) = facts.first_float.filter(|_| facts.words == 0) {
+            let doubt = |id: &str| {
+                format!("the id {id} looks like a float; ids match only as they are spelled")
+            };
+            tracing::warn!("{}", file.explain(row, file.layout.ids[0], doubt));
+        }
         let known_as = format!("in the node table {:?}; add it there", file.path());
         return Ok((
             NodeIds::Listed {

@@ -177,6 +177,17 @@ fn class_names(
             draft.name
         );
     }
+    let mut spellings = HashMap::default();
+    for name in &names {
+        let letters = name.trim_end_matches(['.', ' ']).to_lowercase();
+        if let Some(twin) = spellings.insert(letters, name) {
+            tracing::warn!(
+                "{twin:?} and {name:?} are two classes of {:?}; if they are one, spell them alike",
+                draft.name
+            );
+            break;
+        }
+    }
     if names.iter().all(|name| integer_id(name).is_some()) {
         names.sort_by_key(|name| integer_id(name));
     }

@@ -14,6 +14,9 @@ use crate::store::Dtype;
 const BYTES_FOR_KEY: u64 = 8;
 const BYTES_FOR_TARGET: u64 = 32;
 
+/// Lowered for the test below, which cannot afford four billion edges.
+const MAX_NARROW_IDS: u64 = if cfg!(test) { 4 } else { u32::MAX as u64 };
+
 /// An edge in a bucket: the `u32` target and source, the id, and then its row of each column.
 /// From the source to the id, it is as the store keeps it.
 #[derive(Clone, Debug)]
@@ -25,7 +28,7 @@ pub struct Record {
 
 impl Record {
     pub fn new(input: &EdgeInput, num_ids: u64) -> Self {
-        let id_dtype = if u32::try_from(num_ids).is_ok() {
+        let id_dtype = if num_ids <= MAX_NARROW_IDS {
             Dtype::Uint32
         } else {
             Dtype::Uint64
@@ -159,5 +162,60 @@ impl<'a> Buckets<'a> {
     /// The file that says how many of a group's edges come before each of its targets.
     pub fn starts(&self, task: &Task, group: usize) -> PathBuf {
         task.scratch(&format!("edges{}-starts{group}", self.index))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use crate::build::spec::Spec;
+    use crate::build::{Options, add, build};
+    use crate::store::{Dtype, verify};
+
+    #[test]
+    fn wide_ids_give_the_order_and_the_columns_of_narrow_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        let spec = |edges: &str| Spec {
+            folder: folder.path().into(),
+            ..toml::from_str(&format!(
+                "nodes.n = {{}}\nedges.'n/to/n' = {{ file = 'e', {edges} }}"
+            ))
+            .unwrap()
+        };
+        fs::write(
+            folder.path().join("e"),
+            "2,0,10\n1,0,11\n1,0,12\n0,0,13\n2,1,14\n",
+        )
+        .unwrap();
+        let (store, options) = (
+            folder.path().join("g"),
+            Options {
+                partitions: 2,
+                ..Options::default()
+            },
+        );
+        build(
+            &spec("undirected = true, columns.built = 2"),
+            &store,
+            &options,
+        )
+        .unwrap();
+        add(&spec("columns.added = 2"), &store, &options).unwrap();
+
+        let edges = verify(&store).unwrap().edge_types.remove(0);
+        assert_eq!(edges.adjacency.id_dtype(), Dtype::Uint64);
+        let ids: Vec<u64> = (0..3)
+            .flat_map(|node| edges.adjacency.in_edges(node))
+            .map(|edge| edge.id)
+            .collect();
+        assert_eq!(ids, [3, 1, 2, 0, 1, 2, 4, 0, 4]);
+        for column in [&edges.columns[0], &edges.columns[1]] {
+            assert!(
+                (0..)
+                    .zip(&ids)
+                    .all(|(position, id)| column.rows.row(position) == (10 + id).to_le_bytes())
+            );
+        }
     }
 }

@@ -81,13 +81,13 @@ impl Space {
                 .map(|found| found.dev())
                 .map_err(BuildError::reading(path))
         };
-        let needs = match device(&work.scratch)? == device(&work.drafts)? {
+        let needs = match device(&work.scratch)? == device(&work.store)? {
             true => vec![(
-                &work.drafts,
+                &work.store,
                 self.early_scratch.max(self.late_scratch + self.store),
             )],
             false => vec![
-                (&work.drafts, self.store),
+                (&work.store, self.store),
                 (&work.scratch, self.early_scratch.max(self.late_scratch)),
             ],
         };

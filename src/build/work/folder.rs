@@ -29,7 +29,7 @@ pub enum Permission {
 
 pub struct Folder {
     pub(super) disk: Disk,
-    path: PathBuf,
+    pub(super) path: PathBuf,
     pub(super) scratch: PathBuf,
     is_new: bool,
     /// The folder itself, locked against other builds.

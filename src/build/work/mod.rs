@@ -37,6 +37,7 @@ use super::{BuildError, Result};
 pub struct Work {
     pub disk: Disk,
     pub budget: Budget,
+    pub store: PathBuf,
     pub scratch: PathBuf,
     /// Holds the files of the store until they are published.
     pub drafts: PathBuf,
@@ -59,6 +60,7 @@ impl Work {
         Self {
             disk: folder.disk.clone(),
             budget,
+            store: folder.path.clone(),
             scratch: folder.scratch.clone(),
             drafts: folder.drafts(),
             stages_begun: AtomicUsize::new(0),
