@@ -1,9 +1,6 @@
-import os
-from pathlib import Path
-
 import hopfeed
 import pytest
-from support import Server, cli, random_graph
+from support import Server, cli, public_graph, random_graph
 
 
 @pytest.fixture(scope="session")
@@ -53,9 +50,7 @@ def wide_server(wide_store):
 @pytest.fixture(scope="session")
 def cora(tmp_path_factory):
     """A store of the Planetoid Cora graph (Yang, Cohen and Salakhutdinov, 2016)."""
-    source = Path(os.environ.get("HOPFEED_TEST_DATA", ""), "cora").absolute()
-    if not (source / "edges.csv").exists():
-        pytest.skip("needs real Cora under HOPFEED_TEST_DATA; see docs/development.md")
+    source = public_graph("cora")
     folder = tmp_path_factory.mktemp("cora")
     tables = [f"--edges={source / 'edges.csv'}", f"--nodes={source / 'nodes.csv'}"]
     columns = [

@@ -141,3 +141,11 @@ class Relay:
 
     def __exit__(self, *exception):
         self._listener.close()
+
+
+def public_graph(name):
+    """The folder of a real graph. Skips the test without it."""
+    folder = Path(os.environ.get("HOPFEED_TEST_DATA", ""), name).absolute()
+    if not folder.is_dir():
+        pytest.skip(f"needs {name} under HOPFEED_TEST_DATA; see docs/development.md")
+    return folder

@@ -1,7 +1,6 @@
 """Runs the commands of docs/datasets.md on the real graphs."""
 
 import json
-import os
 import re
 import shlex
 from collections import Counter
@@ -11,7 +10,7 @@ import hopfeed
 import numpy as np
 import pytest
 from stored import read_store
-from support import ROOT, cli
+from support import ROOT, cli, public_graph
 
 PAGE = (ROOT / "docs/datasets.md").read_text()
 COMMANDS = {
@@ -38,9 +37,7 @@ def build(tmp_path, monkeypatch):
     """Runs a graph's command among links to its files, and returns the store's description."""
 
     def run(name, *flags):
-        source = Path(os.environ.get("HOPFEED_TEST_DATA", ""), name).absolute()
-        if not source.is_dir():
-            pytest.skip(f"needs {name} under HOPFEED_TEST_DATA; see docs/development.md")
+        source = public_graph(name)
         monkeypatch.chdir(tmp_path)
         for path in source.iterdir():
             if not Path(path.name).exists():

@@ -1,10 +1,8 @@
 """Heterogeneous batches: against their source, beside PyG's loader, and in its layers."""
 
 import json
-import os
 import re
 from itertools import islice
-from pathlib import Path
 
 import hopfeed
 import numpy as np
@@ -27,7 +25,7 @@ from hetero_support import (
     shuffled,
 )
 from hopfeed import NeighborLoader
-from support import ROOT, Server, needs_pyg, needs_pyg_lib, python
+from support import ROOT, Server, needs_pyg, needs_pyg_lib, public_graph, python
 
 
 @pytest.fixture(scope="module")
@@ -277,9 +275,7 @@ def test_full_neighbourhoods_are_pygs(server, seeds, fanouts):
 @pytest.fixture
 def acm(tmp_path):
     """A store of the ACM graph (Wang, Liu, Han and Shi, 2021), by the spec in the docs."""
-    source = Path(os.environ.get("HOPFEED_TEST_DATA", ""), "acm").absolute()
-    if not source.is_dir():
-        pytest.skip("needs real ACM under HOPFEED_TEST_DATA; see docs/development.md")
+    source = public_graph("acm")
     for path in source.iterdir():
         (tmp_path / path.name).symlink_to(path)
     spec = re.search(r"```toml\n(.*?)```", (ROOT / "docs/datasets.md").read_text(), re.S)[1]

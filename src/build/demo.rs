@@ -6,7 +6,7 @@ use std::path::Path;
 
 use npyz::WriterBuilder;
 
-use super::spec::{ColumnSpec, EdgeSpec, Files, NodeSpec, PLAIN_EDGES, PLAIN_NODES, Spec};
+use super::spec::{ColumnSpec, EdgeSpec, Files, NodeSpec, Spec};
 use super::{BuildError, Options, Result};
 use crate::sample::{Key, Purpose};
 use crate::store::Store;
@@ -103,11 +103,7 @@ fn write_inputs(folder: &Path) -> Result<Spec> {
         undirected: true,
         ..EdgeSpec::default()
     };
-    Ok(Spec {
-        nodes: [(PLAIN_NODES.into(), nodes)].into(),
-        edges: [(PLAIN_EDGES.into(), edges)].into(),
-        ..Spec::default()
-    })
+    Ok(Spec::plain(nodes, edges))
 }
 
 /// Three uniform draws from -1 to 1 add up to a bell of variance one.

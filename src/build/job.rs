@@ -10,7 +10,7 @@ use super::input::{self, Table, in_archive};
 use super::plan::{Addition, Draft, Goal, Plan};
 use super::spec::Spec;
 use super::stages::{self, Space};
-use super::work::{Budget, Disk, Fault, Folder, Permission, SMALLEST_HELD_MEMORY, Work};
+use super::work::{Budget, Disk, Fault, Folder, SMALLEST_HELD_MEMORY, Work};
 use super::{BuildError, Result};
 use crate::store::Store;
 use crate::store::digest::checksum;
@@ -91,9 +91,9 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<()> {
         let old = Store::open(store)?;
         let addition = Addition::new(spec, draft, tables, work.budget, (store, &old))?;
         // Only once, since a resumed addition may find its own columns published.
-        work.once(|_| addition.check_names(&old.manifest, options.overwrite))?;
+        work.once(|_| addition.check_names(&old, options.overwrite))?;
         options.check_space(work, stages::space_to_add(&addition, &old.manifest))?;
-        stages::add_columns(work, &addition, store, &old.manifest)
+        stages::add_columns(work, &addition, &old.manifest)
     })
 }
 
@@ -118,12 +118,7 @@ fn run(
     if is_resumed {
         tracing::info!("going on with the build that was stopped here");
     } else {
-        let may_replace = options.overwrite || goal == Goal::Add;
-        folder.check(if may_replace {
-            Permission::Replace
-        } else {
-            Permission::Create
-        })?;
+        folder.check(options.overwrite || goal == Goal::Add)?;
     }
     if options.memory < SMALLEST_HELD_MEMORY {
         tracing::warn!("the program and its readers need some 40 MB, however small --memory is");

@@ -151,6 +151,15 @@ pub enum Reduction {
 }
 
 impl Spec {
+    /// A graph of one node type and one edge type.
+    pub fn plain(nodes: NodeSpec, edges: EdgeSpec) -> Self {
+        Self {
+            nodes: [(PLAIN_NODES.into(), nodes)].into(),
+            edges: [(PLAIN_EDGES.into(), edges)].into(),
+            ..Self::default()
+        }
+    }
+
     pub fn read(path: &Path) -> Result<Self, BuildError> {
         let text = fs::read_to_string(path).map_err(BuildError::reading(path))?;
         let spec: Self =

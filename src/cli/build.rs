@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Outcome;
 use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
-use crate::build::spec::{ColumnSpec, EdgeLayout, PLAIN_EDGES, PLAIN_NODES, SelfLoops, Spec};
+use crate::build::spec::{ColumnSpec, EdgeLayout, SelfLoops, Spec};
 use crate::build::{self, MAX_PARTITIONS, Options};
 
 /// Build a store from Parquet, Arrow, text, .npy or Matrix Market files, in bounded memory
@@ -131,11 +131,7 @@ impl Build {
         }
         self.tables
             .refine([&mut nodes.columns, &mut edges.columns].into_iter())?;
-        Ok(Spec {
-            nodes: [(PLAIN_NODES.into(), nodes)].into(),
-            edges: [(PLAIN_EDGES.into(), edges)].into(),
-            ..Spec::default()
-        })
+        Ok(Spec::plain(nodes, edges))
     }
 }
 

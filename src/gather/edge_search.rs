@@ -44,7 +44,7 @@ pub fn find_edge_range(
 fn find_keys(edges: &EdgeType, keys: Vec<u64>, cancelled: &AtomicBool) -> Option<FoundEdges> {
     let wanted = KeySet::new(&keys);
     let mut hits = scan(edges, cancelled, |target, position, edge| {
-        let opposite = edges.undirected && edge.source > target;
+        let opposite = edges.is_opposite(target, edge);
         let rank = wanted.rank(key(edge.id, opposite))?;
         Some((rank, edge.source, target, position))
     });
@@ -90,7 +90,7 @@ fn keys_of_rows(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Vec<u
 fn keys_past_gaps(edges: &EdgeType, rows: Range<u64>, cancelled: &AtomicBool) -> Option<Vec<u64>> {
     const BLOCK: u64 = 1 << 14;
     let place = |target: u32, edge: Edge| {
-        edge.id + edges.num_ids * u64::from(edges.undirected && edge.source > target)
+        edge.id + edges.num_ids * u64::from(edges.is_opposite(target, edge))
     };
     let counts: Vec<AtomicU32> = (0..=2 * edges.num_ids / BLOCK)
         .map(|_| AtomicU32::new(0))

@@ -3,12 +3,14 @@
 //! An edge's **position** counts through all edges by (target, time if any, source, id), across
 //! partitions. Its source and id lie side by side, so a drawn edge costs one cache miss, not two.
 
+use std::path::Path;
+
 use memmap2::Mmap;
 
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
 use super::rows::open_parts;
-use super::{Bounds, Dtype, OpenFile, Rows, StoreError, read_scattered};
+use super::{Bounds, Dtype, Rows, StoreError, read_scattered};
 
 /// The positions of one node's in-edges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +37,7 @@ impl Adjacency {
     pub(super) fn open(
         entry: &EdgeTypeEntry,
         targets: &Bounds,
-        open: &mut OpenFile,
+        folder: &Path,
     ) -> Result<Self, StoreError> {
         let id_dtype = entry.id_dtype;
         require(matches!(id_dtype, Dtype::Uint32 | Dtype::Uint64), || {
@@ -45,8 +47,8 @@ impl Adjacency {
         let offset_counts = targets.sizes().map(|nodes| nodes + 1);
         Ok(Self {
             targets: targets.clone(),
-            offsets: open_parts(&entry.offsets, offset_counts, 8, open)?,
-            records: Rows::open(&entry.edges, &positions, 4 + id_dtype.size(), open)?,
+            offsets: open_parts(&entry.offsets, offset_counts, 8, folder)?,
+            records: Rows::open(&entry.edges, &positions, 4 + id_dtype.size(), folder)?,
             id_dtype,
         })
     }

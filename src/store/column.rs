@@ -1,5 +1,6 @@
 //! A typed column of a node type or an edge type.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use memmap2::Mmap;
@@ -7,7 +8,7 @@ use memmap2::Mmap;
 use super::error::require;
 use super::manifest::ColumnEntry;
 use super::rows::open_sized;
-use super::{Bounds, Dtype, MAX_ROW_BYTES, OpenFile, Rows, StoreError};
+use super::{Bounds, Dtype, MAX_ROW_BYTES, Rows, StoreError};
 
 /// Node columns are indexed by node number, edge columns by edge position.
 #[derive(Debug)]
@@ -24,28 +25,28 @@ impl Column {
     pub(super) fn open_all(
         entries: &[ColumnEntry],
         bounds: &Bounds,
-        open: &mut OpenFile,
+        folder: &Path,
     ) -> Result<Vec<Arc<Self>>, StoreError> {
         super::require_names(entries.iter().map(|entry| entry.name.as_str()))?;
         (entries.iter())
-            .map(|entry| Self::open(entry, bounds, open).map(Arc::new))
+            .map(|entry| Self::open(entry, bounds, folder).map(Arc::new))
             .collect()
     }
 
-    fn open(entry: &ColumnEntry, bounds: &Bounds, open: &mut OpenFile) -> Result<Self, StoreError> {
+    fn open(entry: &ColumnEntry, bounds: &Bounds, folder: &Path) -> Result<Self, StoreError> {
         let row_bytes = row_bytes(entry.dtype, &entry.row_shape);
         require(row_bytes <= MAX_ROW_BYTES, || {
             format!("the rows of {:?} are too wide", entry.name)
         })?;
         let split = (entry.split.as_ref())
-            .map(|file| open_sized(file, file.bytes / 4, 4, open))
+            .map(|file| open_sized(file, file.bytes / 4, 4, folder))
             .transpose()?;
         Ok(Self {
             name: entry.name.clone(),
             dtype: entry.dtype,
             row_shape: entry.row_shape.clone(),
             digest: entry.digest.clone(),
-            rows: Rows::open(&entry.parts, bounds, row_bytes, open)?,
+            rows: Rows::open(&entry.parts, bounds, row_bytes, folder)?,
             split,
         })
     }

@@ -19,14 +19,12 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use memmap2::Mmap;
-
 pub use adjacency::{Adjacency, Edge, Span};
 pub use column::{Column, row_bytes};
 pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;
-use manifest::{EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
+use manifest::{EdgeTypeEntry, Manifest, NodeTypeEntry};
 pub use mapped::{map_file, prefetch, read_scattered};
 pub use number::Number;
 pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
@@ -37,9 +35,6 @@ pub use verify::verify;
 pub const MAX_NODES: u64 = u32::MAX as u64;
 /// A row is never cut in two on the wire, so it has to fit a message with ease.
 pub const MAX_ROW_BYTES: usize = 64 << 20;
-
-/// Supplies the bytes of a file that the manifest lists.
-type OpenFile<'a> = dyn FnMut(&FileEntry) -> Result<Mmap, StoreError> + 'a;
 
 #[derive(Debug)]
 pub struct Store {
@@ -81,15 +76,14 @@ pub struct EdgeType {
 impl Store {
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
         let manifest = Manifest::read(folder)?;
-        let open = &mut |file: &FileEntry| mapped::map_entry(folder, file);
         require(manifest.format_version > 0, || "format 0".into())?;
         require(!manifest.node_types.is_empty(), || "no node types".into())?;
         require_names(manifest.node_types.iter().map(|nodes| nodes.name.as_str()))?;
         let node_types = (manifest.node_types.iter())
-            .map(|entry| NodeType::open(entry, manifest.num_partitions, open))
+            .map(|entry| NodeType::open(entry, manifest.num_partitions, folder))
             .collect::<Result<Vec<_>, _>>()?;
         let edge_types = (manifest.edge_types.iter())
-            .map(|entry| EdgeType::open(entry, &node_types, open))
+            .map(|entry| EdgeType::open(entry, &node_types, folder))
             .collect::<Result<Vec<_>, _>>()?;
         let names: HashSet<_> = edge_types.iter().map(|edges| &edges.name).collect();
         require(names.len() == edge_types.len(), || {
@@ -113,34 +107,36 @@ impl Store {
 }
 
 impl NodeType {
-    fn open(
-        entry: &NodeTypeEntry,
-        partitions: usize,
-        open: &mut OpenFile,
-    ) -> Result<Self, StoreError> {
+    fn open(entry: &NodeTypeEntry, partitions: usize, folder: &Path) -> Result<Self, StoreError> {
         let bounds = Bounds::new(&entry.bounds, partitions)?;
         require(bounds.total() <= MAX_NODES, || {
             format!("{:?} has more than {MAX_NODES} nodes", entry.name)
         })?;
         let count = bounds.total() as u32;
-        let columns = Column::open_all(&entry.columns, &bounds, open)?;
+        let columns = Column::open_all(&entry.columns, &bounds, folder)?;
         Ok(Self {
             name: entry.name.clone(),
             count,
             digest: digest::of_node_type(count, entry),
             time: time_column(entry.time.as_deref(), &columns)?,
             columns,
-            original_ids: OriginalIds::open(entry, count, open)?,
+            original_ids: OriginalIds::open(entry, count, folder)?,
             bounds,
         })
     }
 }
 
 impl EdgeType {
+    /// Whether this is the second direction of an undirected edge, which shares the first's id.
+    #[inline]
+    pub fn is_opposite(&self, target: u32, edge: Edge) -> bool {
+        self.undirected && edge.source > target
+    }
+
     fn open(
         entry: &EdgeTypeEntry,
         node_types: &[NodeType],
-        open: &mut OpenFile,
+        folder: &Path,
     ) -> Result<Self, StoreError> {
         let find = |name: &str| {
             let index = node_types.iter().position(|nodes| nodes.name == name);
@@ -150,8 +146,8 @@ impl EdgeType {
         };
         require_names([entry.relation.as_str()])?;
         let (source, target) = (find(&entry.source)?, find(&entry.target)?);
-        let adjacency = Adjacency::open(entry, &node_types[target].bounds, open)?;
-        let columns = Column::open_all(&entry.columns, adjacency.records().bounds(), open)?;
+        let adjacency = Adjacency::open(entry, &node_types[target].bounds, folder)?;
+        let columns = Column::open_all(&entry.columns, adjacency.records().bounds(), folder)?;
         Ok(Self {
             name: entry.name(),
             source,

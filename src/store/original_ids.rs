@@ -1,13 +1,16 @@
 //! The ids that nodes had in the input, searched in place.
 
+use std::path::Path;
+
 use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::StoreError;
 use super::error::require;
 use super::manifest::NodeTypeEntry;
+use super::mapped::map_entry;
 use super::rows::open_sized;
-use super::{OpenFile, StoreError};
 
 /// How a node type's ids are kept. An id's **key** is its bytes in that form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +89,7 @@ impl OriginalIds {
     pub(super) fn open(
         nodes: &NodeTypeEntry,
         count: u32,
-        open: &mut OpenFile,
+        folder: &Path,
     ) -> Result<Self, StoreError> {
         let mut listed = None;
         if let Some(entry) = &nodes.original_ids {
@@ -94,17 +97,17 @@ impl OriginalIds {
                 format!("the ids of {:?} do not match their kind", nodes.name)
             })?;
             let (keys, offsets) = match &entry.offsets {
-                None => (open_sized(&entry.keys, count.into(), 8, open)?, None),
+                None => (open_sized(&entry.keys, count.into(), 8, folder)?, None),
                 Some(offsets) => {
-                    let offsets = open_sized(offsets, u64::from(count) + 1, 8, open)?;
-                    (open(&entry.keys)?, Some(offsets))
+                    let offsets = open_sized(offsets, u64::from(count) + 1, 8, folder)?;
+                    (map_entry(folder, &entry.keys)?, Some(offsets))
                 }
             };
             listed = Some(Listed {
                 kind: entry.kind,
                 keys,
                 offsets,
-                order: open_sized(&entry.order, count.into(), 4, open)?,
+                order: open_sized(&entry.order, count.into(), 4, folder)?,
             });
         }
         Ok(Self {

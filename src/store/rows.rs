@@ -1,10 +1,13 @@
 //! A table of equal-sized rows, cut into one mapped file a partition.
 
+use std::path::Path;
+
 use memmap2::Mmap;
 
+use super::StoreError;
 use super::error::require;
 use super::manifest::FileEntry;
-use super::{OpenFile, StoreError};
+use super::mapped::map_entry;
 
 /// Where each partition starts, and where the last one ends.
 #[derive(Clone, Debug)]
@@ -57,12 +60,12 @@ impl Rows {
         files: &[FileEntry],
         bounds: &Bounds,
         row_bytes: usize,
-        open: &mut OpenFile,
+        folder: &Path,
     ) -> Result<Self, StoreError> {
         Ok(Self {
             row_bytes,
             bounds: bounds.clone(),
-            parts: open_parts(files, bounds.sizes(), row_bytes, open)?,
+            parts: open_parts(files, bounds.sizes(), row_bytes, folder)?,
         })
     }
 
@@ -105,13 +108,13 @@ pub(super) fn open_parts(
     files: &[FileEntry],
     counts: impl ExactSizeIterator<Item = u64>,
     item_bytes: usize,
-    open: &mut OpenFile,
+    folder: &Path,
 ) -> Result<Vec<Mmap>, StoreError> {
     require(files.len() == counts.len(), || {
         format!("{} files for {} partitions", files.len(), counts.len())
     })?;
     (files.iter().zip(counts))
-        .map(|(file, count)| open_sized(file, count, item_bytes, open))
+        .map(|(file, count)| open_sized(file, count, item_bytes, folder))
         .collect()
 }
 
@@ -119,11 +122,11 @@ pub(super) fn open_sized(
     file: &FileEntry,
     count: u64,
     item_bytes: usize,
-    open: &mut OpenFile,
+    folder: &Path,
 ) -> Result<Mmap, StoreError> {
     require(
         count.checked_mul(item_bytes as u64) == Some(file.bytes),
         || format!("{:?} is not {count} items of {item_bytes} bytes", file.path),
     )?;
-    open(file)
+    map_entry(folder, file)
 }

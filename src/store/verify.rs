@@ -75,13 +75,12 @@ fn verify_edges(edges: &EdgeType, sources: &NodeType) -> Result<(), StoreError> 
     });
     check(well_formed, &what, "edges are out of order or of range")?;
 
-    let is_first_direction = |target: u32, edge: &Edge| !edges.undirected || edge.source <= target;
     let used_ids: usize = (0..adjacency.num_targets())
         .into_par_iter()
         .map(|target| {
             adjacency
                 .in_edges(target)
-                .filter(|edge| is_first_direction(target, edge))
+                .filter(|&edge| !edges.is_opposite(target, edge))
                 .count()
         })
         .sum();

@@ -17,7 +17,7 @@ use super::unclaimed::{TEXT_SUFFIXES, Unclaimed, entries, file_name, spellings};
 use super::{add_edge_type, choose, edges_from_array, edges_from_text};
 use crate::build::BuildError;
 use crate::build::input::read_small_table;
-use crate::build::spec::{ColumnSpec, EdgeSpec, NodeSpec, PLAIN_EDGES, PLAIN_NODES, Spec};
+use crate::build::spec::{ColumnSpec, EdgeSpec, NodeSpec, Spec};
 
 type Columns = IndexMap<String, ColumnSpec>;
 type Layout = fn(&mut Unclaimed, &Path) -> Result<Spec, BuildError>;
@@ -107,7 +107,7 @@ fn plain_text(unclaimed: &mut Unclaimed, raw: &Path) -> Result<Spec, BuildError>
             nodes.columns.insert(name.into(), text_column(path)?);
         }
     }
-    Ok(plain(nodes, edges))
+    Ok(Spec::plain(nodes, edges))
 }
 
 fn typed_text(unclaimed: &mut Unclaimed, raw: &Path) -> Result<Spec, BuildError> {
@@ -168,7 +168,7 @@ fn plain_arrays(unclaimed: &mut Unclaimed, raw: &Path) -> Result<Spec, BuildErro
         let column = ColumnSpec::of_file(labels.join("node_label"));
         nodes.columns.insert("y".into(), column);
     }
-    Ok(plain(nodes, edges))
+    Ok(Spec::plain(nodes, edges))
 }
 
 fn typed_arrays(unclaimed: &mut Unclaimed, raw: &Path) -> Result<Spec, BuildError> {
@@ -233,14 +233,6 @@ fn add_splits(unclaimed: &mut Unclaimed, folder: &Path, spec: &mut Spec) -> Resu
         }
     }
     Ok(())
-}
-
-fn plain(nodes: NodeSpec, edges: EdgeSpec) -> Spec {
-    Spec {
-        nodes: [(PLAIN_NODES.into(), nodes)].into(),
-        edges: [(PLAIN_EDGES.into(), edges)].into(),
-        ..Spec::default()
-    }
 }
 
 fn counted_nodes(count: u64) -> NodeSpec {

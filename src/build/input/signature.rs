@@ -40,14 +40,7 @@ const SIGNATURES: [(&[u8], Signature); 11] = [
 ];
 
 /// What a name promises. A file cut before its signature must not be taken for text.
-const EXTENSIONS: [(&str, Signature); 6] = [
-    ("parquet", Signature::Parquet),
-    ("arrow", Signature::Arrow),
-    ("feather", Signature::Arrow),
-    ("npy", Signature::Npy),
-    ("npz", Signature::Npy),
-    ("mtx", Signature::MatrixMarket),
-];
+const EXTENSIONS: [&str; 6] = ["parquet", "arrow", "feather", "npy", "npz", "mtx"];
 
 fn signature(path: &Path, content: impl Read) -> Result<Signature> {
     let mut start = Vec::new();
@@ -91,12 +84,12 @@ pub fn format_of(path: &Path) -> Result<Signature> {
     let found = signature(path, open(path, 0)?)?;
     let name = path.to_string_lossy().to_lowercase();
     let unpacked = unpacked_name(&name);
-    let promised = (EXTENSIONS.iter()).find(|(name, _)| unpacked.ends_with(&format!(".{name}")));
+    let promised = (EXTENSIONS.iter()).find(|name| unpacked.ends_with(&format!(".{name}")));
     let problem = match (found, promised) {
         (Signature::Gzip | Signature::Zstd | Signature::Zip, _) => {
             "is compressed twice; unpack it once".into()
         }
-        (Signature::Text, Some((extension, _))) => {
+        (Signature::Text, Some(extension)) => {
             format!("not a .{extension} file, or one that was cut short; save it again")
         }
         (Signature::Text, None) if unpacked != name && !is_packed(path)? => {

@@ -10,7 +10,7 @@ use crate::build::input::Table;
 use crate::build::spec::{Reduction, Spec};
 use crate::build::work::Budget;
 use crate::build::{BuildError, Result};
-use crate::store::manifest::{ColumnEntry, Manifest, NodeTypeEntry};
+use crate::store::manifest::{ColumnEntry, NodeTypeEntry};
 use crate::store::{Store, reverse_of};
 
 pub struct Addition {
@@ -107,7 +107,8 @@ impl Addition {
         Ok(Self { plan, edge_columns })
     }
 
-    pub fn check_names(&self, manifest: &Manifest, may_replace: bool) -> Result<()> {
+    pub fn check_names(&self, store: &Store, may_replace: bool) -> Result<()> {
+        let manifest = &store.manifest;
         let of_nodes = (manifest.node_types.iter().zip(&self.plan.nodes))
             .map(|(entry, nodes)| (&entry.columns, &entry.time, nodes.columns.iter().collect()));
         let of_edges = manifest
@@ -147,10 +148,7 @@ impl Addition {
                 .map(|old| &*old.name);
             names.push(kept.chain(new.iter().map(|new| &*new.name)).collect());
         }
-        check_column_names(
-            &names,
-            manifest.node_types.len() == 1 && manifest.edge_types.len() == 1,
-        )
+        check_column_names(&names, store.is_plain())
     }
 }
 

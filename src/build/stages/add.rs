@@ -1,7 +1,6 @@
 //! Adds columns to a store. Its files are only read, and the new manifest lists them as they are.
 
 use std::ops::Range;
-use std::path::Path;
 
 use super::numbering::number_nodes;
 use super::partition::column_files;
@@ -61,15 +60,13 @@ fn put(columns: &mut Vec<ColumnEntry>, new: ColumnEntry) {
     }
 }
 
-pub fn add_columns(
-    work: &Work,
-    addition: &Addition,
-    store: &Path,
-    old: &Manifest,
-) -> Result<Manifest> {
+pub fn add_columns(work: &Work, addition: &Addition, old: &Manifest) -> Result<Manifest> {
     let plan = &addition.plan;
     let stored = |files: &[FileEntry], bounds: &[u64], row_bytes: usize| RowFiles {
-        paths: files.iter().map(|file| store.join(&file.path)).collect(),
+        paths: files
+            .iter()
+            .map(|file| work.store.join(&file.path))
+            .collect(),
         bounds: bounds.to_vec(),
         row_bytes,
     };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::numbering::Numbering;
 use crate::build::Result;
-use crate::build::plan::{EdgeInput, EdgePlan, Plan, time_column};
+use crate::build::plan::{ColumnPlan, EdgeInput, EdgePlan, Plan, time_column};
 use crate::build::spec::SelfLoops;
 use crate::build::work::{Budget, Ranges, Sink, Task};
 use crate::store::Dtype;
@@ -33,19 +33,17 @@ impl Record {
         } else {
             Dtype::Uint64
         };
-        Self::with(
-            id_dtype,
-            input.columns.iter().map(|column| column.row_bytes()),
-        )
-    }
-
-    pub fn with(id_dtype: Dtype, column_bytes: impl Iterator<Item = usize>) -> Self {
         let mut width = 8 + id_dtype.size();
         let place = |bytes: usize| {
             width += bytes;
             width - bytes..width
         };
-        let columns = column_bytes.map(place).collect();
+        let columns = input
+            .columns
+            .iter()
+            .map(ColumnPlan::row_bytes)
+            .map(place)
+            .collect();
         Self {
             id_dtype,
             columns,

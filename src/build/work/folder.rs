@@ -20,13 +20,6 @@ const OWNER: &str = "owner";
 /// The same file, renamed once the store is in place.
 const PUBLISHED: &str = "published";
 
-/// What a build may find in its folder.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Permission {
-    Create,
-    Replace,
-}
-
 pub struct Folder {
     pub(super) disk: Disk,
     pub(super) path: PathBuf,
@@ -106,13 +99,13 @@ impl Folder {
         holds(&self.partial(OWNER), fingerprint) && holds(&self.scratch.join(OWNER), fingerprint)
     }
 
-    pub fn check(&self, permission: Permission) -> Result<()> {
+    pub fn check(&self, may_replace: bool) -> Result<()> {
         let (names, folder) = (self.names()?, self.path.clone());
         let is_data = |name: &String| stem_of(name).is_some();
         if names.iter().any(is_data) && self.path.join(MANIFEST_FILE).exists() {
-            return match permission {
-                Permission::Create => Err(BuildError::Exists { folder }),
-                Permission::Replace => Ok(()),
+            return match may_replace {
+                false => Err(BuildError::Exists { folder }),
+                true => Ok(()),
             };
         }
         // Data files without a manifest are left from a killed build. A fresh volume has the last.

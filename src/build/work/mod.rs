@@ -26,7 +26,7 @@ use serde::de::DeserializeOwned;
 pub use budget::{Budget, Ranges, SMALLEST_HELD_MEMORY};
 pub use disk::{Disk, Fault};
 pub use exchange::{Asker, Exchange, Replies};
-pub use folder::{Folder, Permission, published_name};
+pub use folder::{Folder, published_name};
 use progress::Progress;
 pub use progress::even_share;
 pub use row_files::{RowFiles, RowWriter};
