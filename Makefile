@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 300
 RUFF_ON := --config client-py/pyproject.toml client-py benches
 PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
 
-.PHONY: demo test lint format test-peers bench bench-build fuzz lock
+.PHONY: demo test lint format test-peers bench bench-modes bench-build fuzz lock
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -40,6 +40,10 @@ test-peers: $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	cargo build --locked --release
 	$(BIN)/python benches/run.py --data .cache/bench --peers $(PEERS) --chart docs/benchmark.svg
+
+bench-modes: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
+	cargo build --locked --release
+	$(BIN)/python benches/modes.py --data .cache/bench --peers $(PEERS)
 
 # Keeps 28 GB of generated input, and needs 30 GB beside it to build a billion edges.
 bench-build: .venv/ready $(PEERS)/pyg/ready

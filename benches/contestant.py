@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from processes import FANOUT
 
-FANOUT = [15, 10, 5]
 # Makes batches that are finished tensors. Takes a batch size and one of the contestant's settings.
 Batches = Callable[[int, dict[str, Any]], Iterator[Any]]
 

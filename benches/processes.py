@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,8 @@ BENCHES = Path(__file__).parent
 BINARY = BENCHES.parent / "target/release/hopfeed"
 
 POLL_SECONDS = 0.01
+# From the seeds outward.
+FANOUT = [15, 10, 5]
 
 
 def memory_bytes(pid: int, field: str) -> int:
@@ -24,10 +26,15 @@ def memory_bytes(pid: int, field: str) -> int:
     return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
 
 
-def shaped_graph_flags(shape: str, folder: Path) -> list[str]:
-    """The flags that build one of `make_graph.py`'s graphs, which is written if need be."""
+def shaped_graph(shape: str, folder: Path) -> Path:
+    """The folder of one of `make_graph.py`'s graphs, which is written if need be."""
     if not (folder / "train.npy").exists():
         subprocess.run([sys.executable, BENCHES / "make_graph.py", shape, folder], check=True)
+    return folder
+
+
+def shaped_graph_flags(shape: str, folder: Path) -> list[str]:
+    shaped_graph(shape, folder)
     flags = [f"--edges={folder / 'edge_index.npy'}", f"--split=train={folder / 'train.npy'}"]
     return flags + [f"--node-column={name}={folder / name}.npy" for name in ("x", "y")]
 
@@ -59,6 +66,15 @@ def measured_build(store: Path, flags: list[str]) -> dict[str, float]:
     }
 
 
+def _answer(process: subprocess.Popen[str]) -> dict[str, float]:
+    assert process.stdout
+    # DGL greets on standard output.
+    for line in process.stdout:
+        if line.startswith("{"):
+            return dict(json.loads(line))
+    raise RuntimeError(f"{process.args!r} ended early")
+
+
 class Contestant:
     def __init__(self, process: subprocess.Popen[str]) -> None:
         self._process = process
@@ -70,12 +86,7 @@ class Contestant:
         print(json.dumps(trial), file=self._process.stdin, flush=True)
 
     def receive(self) -> dict[str, float]:
-        assert self._process.stdout
-        # DGL greets on standard output.
-        for line in self._process.stdout:
-            if line.startswith("{"):
-                return dict(json.loads(line))
-        raise RuntimeError(f"{self._process.args!r} ended early")
+        return _answer(self._process)
 
     def ms(self, batch_size: int, setting: dict[str, Any], warm_up: int, batches: int) -> float:
         self.send(batch_size, setting, warm_up, batches)
@@ -83,8 +94,8 @@ class Contestant:
 
 
 @contextmanager
-def _running(command: list[str | Path]) -> Iterator[subprocess.Popen[str]]:
-    environment = os.environ | {"HOPFEED_LOG": "warn", "DGLBACKEND": "pytorch"}
+def _running(command: list[str | Path], **variables: str) -> Iterator[subprocess.Popen[str]]:
+    environment = os.environ | {"HOPFEED_LOG": "warn", "DGLBACKEND": "pytorch"} | variables
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
         try:
@@ -93,12 +104,28 @@ def _running(command: list[str | Path]) -> Iterator[subprocess.Popen[str]]:
             process.kill()
 
 
+def _peer_python(name: str, peers: Path) -> Path:
+    return peers / ("pyg" if name == "pyg" else "dgl") / "bin/python"
+
+
 @contextmanager
 def contestant(name: str, place: str | Path, peers: Path) -> Iterator[Contestant]:
-    environment = "pyg" if name == "pyg" else "dgl"
-    python = sys.executable if name == "hopfeed" else peers / environment / "bin/python"
+    python = sys.executable if name == "hopfeed" else _peer_python(name, peers)
     with _running([python, BENCHES / "contestant.py", name, place]) as process:
         yield Contestant(process)
+
+
+@contextmanager
+def peer_sampler(name: str, peers: Path) -> Iterator[Callable[[dict[str, Any]], dict[str, float]]]:
+    """Yields a function that runs a trial of `mode_peers.py`."""
+    command: list[str | Path] = [_peer_python(name, peers), BENCHES / "mode_peers.py", name]
+    with _running(command, OMP_NUM_THREADS="1", MKL_NUM_THREADS="1") as process:
+
+        def run(trial: dict[str, Any]) -> dict[str, float]:
+            print(json.dumps(trial), file=process.stdin, flush=True)
+            return _answer(process)
+
+        yield run
 
 
 @contextmanager
@@ -110,15 +137,22 @@ def server(store: Path) -> Iterator[tuple[str, int]]:
 
 
 @cache
-def in_process_program() -> str:
+def in_process_program() -> Path:
     """Builds it if need be, so call this before anything is timed."""
     command = ["cargo", "bench", "--locked", "--bench=in_process", "--no-run"]
     output = subprocess.check_output([*command, "--message-format=json"], cwd=BENCHES.parent)
     built = [json.loads(line) for line in output.splitlines()]
     is_bench = [each for each in built if each.get("target", {}).get("kind") == ["bench"]]
-    return str(is_bench[-1]["executable"])
+    return Path(is_bench[-1]["executable"])
 
 
-def in_process(store: Path, batch_size: int, threads: int, batches: int) -> dict[str, float]:
-    arguments = map(str, (store, batch_size, threads, batches))
-    return dict(json.loads(subprocess.check_output([in_process_program(), *arguments])))
+def train_request(batch_size: int) -> dict[str, Any]:
+    seeds = {"split": "train_mask", "batch_size": batch_size, "shuffle": True}
+    return {"seeds": seeds, "fanout": FANOUT}
+
+
+def in_process(
+    program: Path, store: Path, threads: int, batches: int, request: dict[str, Any]
+) -> dict[str, float]:
+    arguments = map(str, (store, threads, batches, json.dumps(request)))
+    return dict(json.loads(subprocess.check_output([program, *arguments])))

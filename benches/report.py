@@ -55,6 +55,27 @@ def tables(results: dict[str, Any]) -> str:
     )
 
 
+def modes_table(results: list[dict[str, Any]]) -> str:
+    def cell(figures: dict[str, Any] | None) -> str:
+        if not figures:
+            return ""
+        sizes = f"{figures['nodes'] / 1e3:.0f}k, {figures['edges'] / 1e3:.0f}k"
+        return f"{_number(figures['sample_ms'])} ({sizes})"
+
+    rows = [
+        [
+            result["mode"],
+            result["layout"].lower(),
+            *(cell(result["figures"].get(name)) for name in LABELS),
+            f"**{result['ratio']:.1f}x**" if result["ratio"] else "",
+            f"{result['figures']['hopfeed']['prepare_ms']:.0f}",
+        ]
+        for result in results
+    ]
+    header = ["mode", "layout", *LABELS.values(), "against the fastest", "our indexes, once"]
+    return _table(header, rows)
+
+
 def draw_chart(shape: str, ms: dict[str, float], cores: int, path: Path) -> None:
     panels = {
         "Finished batches a second": {label: ms[name] for name, label in LABELS.items()},

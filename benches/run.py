@@ -27,6 +27,7 @@ from processes import (
     memory_bytes,
     server,
     shaped_graph_flags,
+    train_request,
 )
 from report import draw_chart, tables
 
@@ -62,13 +63,13 @@ def race(
     store: Path, contestants: dict[str, Contestant], batch_size: int, rounds: int
 ) -> dict[str, Any]:
     settings = {name: fastest_setting(contestants[name], batch_size) for name in PEERS}
-    counts = COUNTS[batch_size]
+    counts, program, request = COUNTS[batch_size], in_process_program(), train_request(batch_size)
     ms = defaultdict(list)
     for _ in range(rounds):
         for name, each in contestants.items():
             ms[name].append(each.ms(batch_size, settings.get(name, {}), *counts))
         ms["pyg_sampler"].append(contestants["pyg"].ms(batch_size, {"sample_only": True}, *counts))
-        one, two = (in_process(store, batch_size, threads, counts[1]) for threads in (1, 2))
+        one, two = (in_process(program, store, threads, counts[1], request) for threads in (1, 2))
         ms["hopfeed_sampler"].append(one["sample_ms"])
         ms["one_thread"].append(one["sample_and_gather_ms"])
         ms["two_threads"].append(two["sample_and_gather_ms"])
