@@ -1,6 +1,8 @@
+import re
+
 import hopfeed
 import pytest
-from support import Server, cli, public_graph, random_graph
+from support import ROOT, Server, cli, public_graph, random_graph
 
 
 @pytest.fixture(scope="session")
@@ -61,3 +63,15 @@ def cora(tmp_path_factory):
     done = cli("build", "cora", *tables, *columns, cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder / "cora"
+
+
+@pytest.fixture(scope="session")
+def acm(tmp_path_factory):
+    """A store of the ACM graph (Wang, Liu, Han and Shi, 2021), by the spec in the docs."""
+    source, folder = public_graph("acm"), tmp_path_factory.mktemp("acm")
+    for path in source.iterdir():
+        (folder / path.name).symlink_to(path)
+    spec = re.search(r"```toml\n(.*?)```", (ROOT / "docs/datasets.md").read_text(), re.S)[1]
+    (folder / "acm.toml").write_text(spec)
+    hopfeed.build(folder / "acm.toml", folder / "acm")
+    return folder / "acm"

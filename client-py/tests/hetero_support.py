@@ -4,7 +4,7 @@ import hopfeed
 import numpy as np
 import pytest
 from hopfeed import NeighborLoader
-from support import needs_pyg
+from support import Server, needs_pyg
 
 WRITES, WRITTEN = ("author", "writes", "paper"), ("paper", "rev_writes", "author")
 CITES, EXTENDS = ("paper", "cites", "paper"), ("paper", "extends", "paper")
@@ -51,6 +51,18 @@ def build(source, path):
     (path.parent / "graph.toml").write_text("\n".join(lines))
     hopfeed.build(path.parent / "graph.toml", path, partitions=2)
     return path
+
+
+# A module that imports these two has this graph as its `store`, `server` and `data`.
+@pytest.fixture(scope="module", name="store")
+def hetero_store(tmp_path_factory):
+    return build(SOURCE, tmp_path_factory.mktemp("hetero") / "g")
+
+
+@pytest.fixture(scope="module", name="server")
+def hetero_server(store):
+    with Server(store, "--chunk-bytes=2000") as server:
+        yield server
 
 
 def shuffled(data, input_nodes="paper", num_neighbors=(3, 2), **options):

@@ -1,7 +1,6 @@
 """Heterogeneous batches: against their source, beside PyG's loader, and in its layers."""
 
 import json
-import re
 from itertools import islice
 
 import hopfeed
@@ -22,21 +21,12 @@ from hetero_support import (
     check_batch,
     contents,
     first_batch,
+    hetero_server,  # noqa: F401
+    hetero_store,  # noqa: F401
     shuffled,
 )
 from hopfeed import NeighborLoader
-from support import ROOT, Server, needs_pyg, needs_pyg_lib, public_graph, python
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return build(SOURCE, tmp_path_factory.mktemp("hetero") / "g")
-
-
-@pytest.fixture(scope="module")
-def server(store):
-    with Server(store, "--chunk-bytes=2000") as server:
-        yield server
+from support import Server, needs_pyg, needs_pyg_lib, python
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -270,18 +260,6 @@ def test_full_neighbourhoods_are_pygs(server, seeds, fanouts):
         assert (type(ours), ours.metadata()) == (type(theirs), theirs.metadata())
         for key in SOURCE:
             assert canonical(ours, key) == canonical(theirs, key), key
-
-
-@pytest.fixture
-def acm(tmp_path):
-    """A store of the ACM graph (Wang, Liu, Han and Shi, 2021), by the spec in the docs."""
-    source = public_graph("acm")
-    for path in source.iterdir():
-        (tmp_path / path.name).symlink_to(path)
-    spec = re.search(r"```toml\n(.*?)```", (ROOT / "docs/datasets.md").read_text(), re.S)[1]
-    (tmp_path / "acm.toml").write_text(spec)
-    hopfeed.build(tmp_path / "acm.toml", tmp_path / "acm")
-    return tmp_path / "acm"
 
 
 @needs_pyg

@@ -22,22 +22,13 @@ from hetero_support import (
     check_batch,
     contents,
     first_batch,
+    hetero_server,  # noqa: F401
+    hetero_store,  # noqa: F401
     shuffled,
     without,
 )
 from hopfeed import NeighborLoader
 from support import Server, eventually
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return build(SOURCE, tmp_path_factory.mktemp("hetero") / "g")
-
-
-@pytest.fixture(scope="module")
-def server(store):
-    with Server(store, "--chunk-bytes=2000") as server:
-        yield server
 
 
 def test_the_view_describes_the_graph_without_fetching(store):

@@ -1,5 +1,8 @@
 """Loaders that look like PyG's and stream their batches from a hopfeed server."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._batch import Batch, HeteroBatch
 from ._build import build
 from ._connect import connect
@@ -17,7 +20,8 @@ from ._errors import (
     ServerError,
     UnavailableError,
 )
-from ._loader import NeighborLoader
+from ._link_loader import LinkNeighborLoader
+from ._node_loader import NeighborLoader
 from ._serve import serve
 from ._stats import Stats
 
@@ -31,6 +35,7 @@ __all__ = [
     "GraphChangedError",
     "HeteroBatch",
     "LimitError",
+    "LinkNeighborLoader",
     "NeighborLoader",
     "NotFoundError",
     "OutOfRangeError",
@@ -42,3 +47,16 @@ __all__ = [
     "connect",
     "serve",
 ]
+
+# These import PyG or Lightning, so they are loaded on use, and `import *` leaves them out.
+if TYPE_CHECKING:
+    from ._pyg_stores import FeatureStore as FeatureStore
+    from ._pyg_stores import GraphStore as GraphStore
+else:
+
+    def __getattr__(name):
+        if name in ("FeatureStore", "GraphStore"):
+            return getattr(import_module("._pyg_stores", __name__), name)
+        if name == "lightning":
+            return import_module(".lightning", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -20,43 +20,32 @@ _ACCEPTED = frozenset(
         "worker_init_fn",
     }
 )
-# Not supported yet, so only these values pass.
-_ONLY: dict[str, tuple[Any, ...]] = {
-    "aggregate": (),
-    "batch_sampler": (),
-    "cache": (),
-    "collate_fn": (),
-    "custom_cls": (),
-    "directed": (True,),
-    "disjoint": (False,),
-    "edge_mask": (),
-    "input_id": (),
-    "input_time": (),
-    "method": (),
-    "neighbor_sampler": (),
-    "rank": (0,),
-    "sampler": (),
-    "subgraph_type": ("directional",),
-    "temporal_strategy": ("uniform",),
-    "time_attr": (),
-    "transfer_dtype": (),
-    "transform_sampler_output": (),
-    "weight_attr": (),
-    "world_size": (1,),
+_NOT_YET = "is not supported yet; leave it out"
+_REFUSED = {
+    "aggregate": _NOT_YET,
+    "cache": _NOT_YET,
+    "transfer_dtype": _NOT_YET,
+    "collate_fn": "has no place, since the server makes the batch; use transform",
+    "custom_cls": "is for PyG's feature stores; convert the batch with transform",
+    "neighbor_sampler": "cannot run on the server; pass its settings as the loader's arguments",
+    "transform_sampler_output": "would have to run before the server gathers rows; use transform",
 }
 
 
 def check_others(arguments: dict[str, Any]) -> None:
-    for name, given in arguments.items():
-        if name in _ACCEPTED:
-            continue
-        if name not in _ONLY:
+    for name, value in arguments.items():
+        if name not in _ACCEPTED and name not in _REFUSED:
             raise ArgumentError(f"there is no argument {name!r}; check its spelling")
-        # PyG's enums hold the same strings.
-        value = getattr(given, "value", given)
-        if value is not None and not (isinstance(value, int | str) and value in _ONLY[name]):
-            remedy = f"pass {_ONLY[name][0]!r}" if _ONLY[name] else "leave it out"
-            raise ArgumentError(f"this value of {name} is not supported yet; {remedy}")
+        if name in _REFUSED and value is not None:
+            raise ArgumentError(f"{name} {_REFUSED[name]}")
+
+
+def one_of(name: str, given: Any, choices: tuple[str, ...]) -> str:
+    # PyG's enums hold the same strings.
+    value = getattr(given, "value", given)
+    if not (isinstance(value, str) and value in choices):
+        raise ArgumentError(f"{name} is one of {list(choices)}, not {given!r}")
+    return value
 
 
 def whole_number(name: str, value: Any, least: int, bits: int = 64) -> int:

@@ -73,7 +73,7 @@ class HeteroBatch:
 
     @property
     def num_edges(self) -> int:
-        return sum(self._stores[key].edge_index.shape[1] for key in self.edge_types)
+        return sum(ends.shape[1] for ends in self.collect("edge_index", True).values())
 
     def _own(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_stores"}

@@ -3,25 +3,25 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ._batch import Attributes, assemble
+from ._batch import Attributes
 from ._data import RemoteData
+from ._delivery import Delivery
 from ._errors import ArgumentError, NotFoundError
-from ._formats import Format, checked_device, from_numpy, is_tensor, to_numpy
+from ._formats import Format
 from ._graph import Column, GraphType
 from ._reply import Reply
+from ._sampling import Sampling
 from ._storage import Local, Storage
 from ._type_keys import TypeKey, by_type
 
 # Names for every type that has them, names by type, or None for all.
 ColumnChoice = Sequence[str] | Mapping[Any, Sequence[str]] | None
+Chosen = dict[TypeKey, Collection[str]]
 
 
 def _chosen(
     argument: str, choice: ColumnChoice, known: dict[TypeKey, list[str]], what: str
-) -> dict[TypeKey, Collection[str]]:
+) -> Chosen:
     if choice is None:
         return dict(known)
     if not isinstance(choice, Mapping):
@@ -53,30 +53,32 @@ def _columns_by_type(stores: Sequence[Storage], of_edges: bool) -> dict[TypeKey,
     }
 
 
+def choose_columns(
+    data: RemoteData, node_columns: ColumnChoice, edge_columns: ColumnChoice
+) -> Chosen:
+    of_nodes, of_edges = (_columns_by_type(data.stores, each) for each in (False, True))
+    chosen = _chosen("node_columns", node_columns, of_nodes, "node type")
+    return chosen | _chosen("edge_columns", edge_columns, of_edges, "edge type")
+
+
 class BatchMaker:
     """Made at the start of each epoch, from the view as it is then."""
 
     def __init__(
         self,
         data: RemoteData,
-        seed_type: str,
-        node_columns: ColumnChoice,
-        edge_columns: ColumnChoice,
+        chosen: Chosen,
         edge_ids: bool,
+        sampling: Sampling,
         format: Format,
         device: Any,
     ) -> None:
-        if seed_type not in data.node_types:
-            raise NotFoundError(f"input_nodes are of {seed_type!r}, which has been deleted")
-        of_nodes, of_edges = (_columns_by_type(data.stores, each) for each in (False, True))
-        chosen = _chosen("node_columns", node_columns, of_nodes, "node type")
-        chosen |= _chosen("edge_columns", edge_columns, of_edges, "edge type")
         self._parts = {
-            store._key: _Part(store, chosen, seed_type, edge_ids, format, device)
+            store._key: _Part(store, chosen, edge_ids, sampling, Delivery(store, format, device))
             for store in data.stores
         }
         self._columns = [column for part in self._parts.values() for column in part.remote.values()]
-        self._edge_ids, self._format = edge_ids, format
+        self._edge_ids = edge_ids
 
     def paths(self) -> list[str]:
         return [column.path for column in self._columns]
@@ -90,15 +92,14 @@ class BatchMaker:
             "edge_ids": self._edge_ids or any(owner and owner.is_edge_type for owner in owners),
         }
 
-    def convert(self, reply: Reply, input_id: NDArray[np.int64] | None) -> Attributes:
+    def convert(self, reply: Reply) -> Attributes:
         """The attributes that come from the server. This runs ahead of the trainer."""
-        return {key: part.convert(reply, input_id) for key, part in self._parts.items()}
+        return {key: part.convert(reply) for key, part in self._parts.items()}
 
-    def finish(self, reply: Reply, attributes: Attributes) -> Any:
-        """Joins assigned values. That waits for the trainer, which may be changing them."""
+    def join(self, reply: Reply, attributes: Attributes) -> None:
+        """Adds assigned values. That waits for the trainer, which may be changing them."""
         for key, part in self._parts.items():
             part.join(reply, attributes[key])
-        return assemble(attributes, self._format)
 
 
 class _Part:
@@ -107,88 +108,64 @@ class _Part:
     def __init__(
         self,
         store: Storage,
-        chosen: dict[TypeKey, Collection[str]],
-        seed_type: str,
+        chosen: Chosen,
         edge_ids: bool,
-        format: Format,
-        device: Any,
+        sampling: Sampling,
+        delivery: Delivery,
     ) -> None:
+        self._tensors = {owner: _tensors(owner, edge_ids, sampling) for owner in store._owners}
+        # As in PyG, a column takes the place of `n_id` or `e_id`, but not of what was drawn.
+        drawn = {name for each in self._tensors.values() for name in each} - {"n_id", "e_id"}
         values = {
             name: value
             for name, value in store._values.items()
-            if value.owner is None or name in chosen[value.owner.key]
+            if name not in drawn and (value.owner is None or name in chosen[value.owner.key])
         }
         self.remote = {name: each for name, each in values.items() if isinstance(each, Column)}
         self.local = {name: each for name, each in values.items() if isinstance(each, Local)}
-        self._owners, self._seed_type, self._format = store._owners, seed_type, format
-        self._edge_tensors = ("edge_index", "e_id") if edge_ids else ("edge_index",)
+        self._delivery, self._has_hops = delivery, sampling.has_hops
         # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
-        self._states_num_nodes = format != "pyg" or "x" not in values
-        devices = dict(store._devices) if device is None else {None: device}
-        self._devices = {name: checked_device(each, format) for name, each in devices.items()}
+        self._states_num_nodes = delivery.format != "pyg" or "x" not in values
 
-    def convert(self, reply: Reply, input_id: NDArray[np.int64] | None) -> dict[str, Any]:
+    def convert(self, reply: Reply) -> dict[str, Any]:
         values: dict[str, Any] = {}
         used = set()
         for name, column in self.remote.items():
             array = reply.arrays[column.owner.name, column.name]
             # A column under two names must not make an edit of one show in the other.
             array = array.copy() if column in used else array
-            values[name] = self._converted(name, array, column.dtype)
+            values[name] = self._delivery.converted(name, array, column.dtype)
             used.add(column)
-        for owner in self._owners:
-            if owner.is_edge_type:
-                structure = self._edge_structure(owner, reply)
-            else:
-                structure = self._node_structure(owner, reply, input_id)
-            values = structure | values
+        for owner in self._tensors:
+            values = self._structure(owner, reply) | values
         return values
 
-    def _edge_structure(self, edges: GraphType, reply: Reply) -> dict[str, Any]:
+    def _structure(self, owner: GraphType, reply: Reply) -> dict[str, Any]:
         values = {
-            name: self._converted(name, reply.arrays[edges.name, name], "int64")
-            for name in self._edge_tensors
+            name: self._delivery.converted(name, reply.arrays[owner.name, tensor])
+            for name, tensor in self._tensors[owner].items()
         }
-        values["num_sampled_edges"] = reply.header["num_sampled_edges"][edges.name].get("hops", [])
-        return values
-
-    def _node_structure(
-        self, nodes: GraphType, reply: Reply, input_id: NDArray[np.int64] | None
-    ) -> dict[str, Any]:
-        n_id = reply.arrays[nodes.name, "n_id"]
-        counts = reply.header["num_sampled_nodes"][nodes.name]["hops"]
-        values = {"n_id": self._converted("n_id", n_id, "int64"), "num_sampled_nodes": counts}
-        if nodes.name == self._seed_type:
-            input_id = n_id[: counts[0]].copy() if input_id is None else input_id
-            values["input_id"] = self._converted("input_id", input_id, "int64")
-            values["batch_size"] = counts[0]
-        if self._states_num_nodes:
-            values["num_nodes"] = len(n_id)
+        if self._has_hops:
+            counts = "num_sampled_edges" if owner.is_edge_type else "num_sampled_nodes"
+            values[counts] = reply.header[counts][owner.name].get("hops", [])
+        if self._states_num_nodes and not owner.is_edge_type:
+            values["num_nodes"] = len(values["n_id"])
         return values
 
     def join(self, reply: Reply, values: dict[str, Any]) -> None:
         for name, local in self.local.items():
             if owner := local.owner:
                 ids = reply.arrays[owner.name, "e_id" if owner.is_edge_type else "n_id"]
-                values[name] = self._joined(name, local.value, ids)
+                values[name] = self._delivery.joined(name, local.value, ids)
             else:
-                values.setdefault(name, self._moved(name, local.value))
+                values.setdefault(name, self._delivery.moved(name, local.value))
 
-    def _device(self, name: str) -> Any:
-        return self._devices.get(name, self._devices.get(None))
 
-    def _converted(self, name: str, array: NDArray[Any], dtype: str) -> Any:
-        return from_numpy(array, dtype, self._format, self._device(name))
-
-    def _moved(self, name: str, value: Any) -> Any:
-        device = self._device(name)
-        return value.to(device) if is_tensor(value) and device is not None else value
-
-    def _joined(self, name: str, value: Any, ids: NDArray[np.int64]) -> Any:
-        if isinstance(value, list | tuple):
-            return [value[each] for each in ids.tolist()]
-        if is_tensor(value) and self._format != "numpy":
-            rows = value.index_select(0, from_numpy(ids, "int64", "torch", value.device))
-            return self._moved(name, rows)
-        array = to_numpy(value)[ids]
-        return self._converted(name, array, "") if array.dtype.kind in "biuf" else array
+def _tensors(owner: GraphType, edge_ids: bool, sampling: Sampling) -> dict[str, str]:
+    """By attribute, the tensors of a reply that hold a type's structure."""
+    if not owner.is_edge_type:
+        return {"n_id": "n_id"} | ({"batch": "sampled/batch"} if sampling.disjoint else {})
+    tensors = {"edge_index": "edge_index"} | ({"e_id": "e_id"} if edge_ids else {})
+    if sampling.method == "labor" and sampling.has_hops:
+        tensors["labor_weight"] = "sampled/weight"
+    return tensors

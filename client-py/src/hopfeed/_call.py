@@ -24,6 +24,8 @@ class Progress:
     def __init__(self) -> None:
         self.steps = 0
         self.cancelled = False
+        # Set while the call does something that may take long without a sign of progress.
+        self.is_patient = False
         self._interrupt: Callable[[], None] | None = None
         self._lock = threading.Lock()
 
@@ -105,7 +107,8 @@ class Call(Generic[T]):
         # Counting polls, not reading a clock, forgives the time that this process was suspended.
         idle, steps = 0.0, self._progress.steps
         while not self._done.wait(_POLL_SECONDS):
-            idle = idle + _POLL_SECONDS if steps == self._progress.steps else 0.0
+            is_idle = steps == self._progress.steps and not self._progress.is_patient
+            idle = idle + _POLL_SECONDS if is_idle else 0.0
             steps = self._progress.steps
             if idle >= self._timeout:
                 raise DeadlineError(

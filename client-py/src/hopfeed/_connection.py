@@ -1,6 +1,7 @@
 """The channels to one server, and the two kinds of call that are made on them."""
 
 import json
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.flight as flight
 
 from ._call import Call, Progress
-from ._errors import ArgumentError, LimitError, UnavailableError, from_flight
+from ._errors import ArgumentError, DroppedError, LimitError, UnavailableError, from_flight
 from ._pool import BufferPool
 from ._reply import Reply, read_reply
 
@@ -23,6 +24,10 @@ _DEFAULT_PORT = 8815
 _MAX_REQUEST_BYTES = 127 << 20
 _MOST_IDLE_CHANNELS = 16
 _WINDOW_BYTES = 4 << 20
+_MOST_RESUPPLIES = 3
+
+# Sends again the columns that a request names, unless that was done after the given time.
+Resupply = Callable[[float], None]
 
 
 def _normalised(uri: str) -> str:
@@ -57,6 +62,34 @@ def _keep_freed_chunks() -> None:
     np.empty(30 << 20, np.uint8)
 
 
+def _resupplied(
+    work: Callable[[Progress], T], resupply: Resupply | None
+) -> Callable[[Progress], T]:
+    if resupply is None:
+        return work
+
+    def retried(progress: Progress) -> T:
+        for _ in range(_MOST_RESUPPLIES):
+            asked_at = time.perf_counter()
+            try:
+                return work(progress)
+            except DroppedError:
+                if progress.cancelled:
+                    raise
+            progress.is_patient = True
+            resupply(asked_at)
+            progress.is_patient = False
+        try:
+            return work(progress)
+        except DroppedError:
+            raise LimitError(
+                "the server keeps dropping the columns that this loader sends; give it more "
+                "--index-memory, or store them with `hopfeed add`"
+            ) from None
+
+    return retried
+
+
 class Connection:
     """Pickles as its address. Copies of a view share it."""
 
@@ -67,6 +100,8 @@ class Connection:
         self._idle: deque[flight.FlightClient] = deque(maxlen=_MOST_IDLE_CHANNELS)
         # Shared, so that the loaders of a script's other splits hold no memory while they rest.
         self.batch_pool = BufferPool(most_idle=0)
+        # What the server calls the columns sent to it, by their type and fingerprint.
+        self.supplied_names: dict[tuple[str, str], str] = {}
         self._is_closed = False
         _keep_freed_chunks()
 
@@ -81,12 +116,21 @@ class Connection:
             self.stop_server()
 
     def action(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        return self._call(self._act(name, request)).result()
+
+    def long_action(
+        self, name: str, request: dict[str, Any], resupply: Resupply | None = None
+    ) -> dict[str, Any]:
+        """Has no deadline. Unanswered pings end it if the server is gone."""
+        return self._call(_resupplied(self._act(name, request), resupply), math.inf).result()
+
+    def _act(self, name: str, request: dict[str, Any]) -> Callable[[Progress], dict[str, Any]]:
         def act(_: Progress) -> dict[str, Any]:
             with self._channel() as channel:
                 [answer] = channel.do_action(flight.Action(name, _encoded(request)))
             return dict(json.loads(answer.body.to_pybytes()))
 
-        return self._call(act).result()
+        return act
 
     def stream(
         self,
@@ -94,6 +138,7 @@ class Connection:
         pool: BufferPool,
         finish: Callable[[Reply], T],
         timeout: float = 0,
+        resupply: Resupply | None = None,
     ) -> Call[T]:
         """Starts a DoGet. `finish` runs on the call's thread."""
 
@@ -112,7 +157,7 @@ class Connection:
                     progress.interrupt_with(None)
             return finish(reply)
 
-        return self._call(get, timeout)
+        return self._call(_resupplied(get, resupply), timeout)
 
     def _call(self, work: Callable[[Progress], T], timeout: float = 0) -> Call[T]:
         if self._is_closed:
@@ -139,6 +184,8 @@ class Connection:
         return [
             ("grpc.keepalive_time_ms", milliseconds),
             ("grpc.keepalive_timeout_ms", milliseconds),
+            # By default gRPC stops pinging after two, if it has sent nothing else.
+            ("grpc.http2.max_pings_without_data", 0),
             # Left to grow, the window piles chunks up in gRPC until they fall out of the cache.
             ("grpc.http2.bdp_probe", 0),
             ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),

@@ -1,5 +1,6 @@
 """The view of a served graph, and its form that stands in for a PyG `Data`."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Self
@@ -35,6 +36,10 @@ class RemoteData(Storage, ABC):
     def _types(self) -> list[GraphType]:
         """Those that are not hidden, in the store's order."""
         return [owner for store in self.stores for owner in store._owners]
+
+    def _store_of(self, owner: GraphType) -> Storage | None:
+        """None if the type is hidden."""
+        return next((store for store in self.stores if owner in store._owners), None)
 
     @property
     def node_types(self) -> list[str]:
@@ -89,6 +94,13 @@ class PlainView(RemoteData, NodeStorage, EdgeStorage):
     @property
     def stores(self) -> list[Storage]:
         return [self]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type["PlainView"]:
+        """`isinstance` reads this, so PyG, once loaded, takes the view for a `Data`."""
+        if data := getattr(sys.modules.get("torch_geometric.data"), "Data", None):
+            data.register(PlainView)
+        return type(self)
 
     def _names_a_type(self, query: Any) -> bool:
         return query not in self and bool(matching_types(query, self._graph.types))

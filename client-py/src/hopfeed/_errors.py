@@ -48,6 +48,10 @@ class ServerError(Error):
     """The server failed to start, has a damaged store, or sent a broken reply."""
 
 
+class DroppedError(LimitError):
+    """The server no longer holds a column that the client supplied."""
+
+
 class BuildError(Error):
     """A store could not be built."""
 
@@ -61,6 +65,7 @@ _BY_CODE: dict[str, type[Error]] = {
     "NOT_FOUND": NotFoundError,
     "OUT_OF_RANGE": OutOfRangeError,
     "FAILED_PRECONDITION": GraphChangedError,
+    "ABORTED": DroppedError,
     "RESOURCE_EXHAUSTED": LimitError,
 }
 # pyarrow wraps the server's "[CODE] text" in words of its own, which differ between versions.

@@ -33,31 +33,31 @@ class Fanouts:
         return [[name, hops] for name, hops in in_use.items()]
 
 
-def parse_fanouts(data: RemoteData, num_neighbors: Any) -> Fanouts:
-    given, default = num_neighbors, None
+def parse_fanouts(data: RemoteData, given: Any, argument: str) -> Fanouts:
+    default = None
     # PyG's `NumNeighbors`.
     if hasattr(given, "values") and hasattr(given, "default"):
         given, default = given.values, given.default
     if not isinstance(given, Mapping):
-        given, default = {}, _checked(given)
-    lists = by_type("num_neighbors", given, data.edge_types, "edge type")
+        given, default = {}, _checked(argument, given)
+    lists = by_type(argument, given, data.edge_types, "edge type")
     if default is None and (missing := [key for key in data.edge_types if key not in lists]):
         raise ArgumentError(
-            f"num_neighbors lacks the edge types {missing}; give zeros to those not to follow"
+            f"{argument} lacks the edge types {missing}; give zeros to those not to follow"
         )
     checked: dict[TypeKey, list[int]] = {
-        key: _checked(lists.get(key, default)) for key in data.edge_types
+        key: _checked(argument, lists.get(key, default)) for key in data.edge_types
     }
     lengths = {len(each) for each in checked.values()}
     if len(lengths) > 1:
         raise ArgumentError(
-            f"num_neighbors has lists of the lengths {sorted(lengths)}; every edge type needs a "
+            f"{argument} has lists of the lengths {sorted(lengths)}; every edge type needs a "
             "fan-out for each hop, so pad with zeros"
         )
     return Fanouts(lengths.pop() if lengths else len(default or ()), checked)
 
 
-def _checked(fanouts: Any) -> list[int]:
+def _checked(argument: str, fanouts: Any) -> list[int]:
     if not hasattr(fanouts, "__len__") or len(fanouts) > _MAX_HOPS:
-        raise ArgumentError(f"num_neighbors lists a fan-out for each hop, of at most {_MAX_HOPS}")
-    return [whole_number("a fan-out in num_neighbors", each, -1, 63) for each in fanouts]
+        raise ArgumentError(f"{argument} lists a fan-out for each hop, of at most {_MAX_HOPS}")
+    return [whole_number(f"a fan-out in {argument}", each, -1, 63) for each in fanouts]

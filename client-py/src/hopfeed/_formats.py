@@ -53,6 +53,12 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.asarray(value.detach().cpu() if is_tensor(value) else value)
 
 
+def to_numbers(value: Any) -> NDArray[Any]:
+    """Also for bfloat16, which numpy lacks."""
+    is_bfloat16 = is_tensor(value) and str(value.dtype) == "torch.bfloat16"
+    return to_numpy(value.float() if is_bfloat16 else value)
+
+
 def from_numpy(array: NDArray[Any], dtype: str, format: Format, device: Any = None) -> Any:
     """Shares the array's memory where it can. `dtype` tells bfloat16 from the uint16 it is in."""
     if format == "numpy":

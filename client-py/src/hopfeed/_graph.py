@@ -60,6 +60,7 @@ class GraphType:
         self.count = int(info.get("num_edges" if self.is_edge_type else "num_nodes", 0))
         self.num_ids = int(info.get("num_ids", 0)) if self.is_edge_type else self.count
         self.has_gaps: bool = info.get("has_gaps", False)
+        self.is_undirected: bool = info.get("undirected", False)
         self.has_text_ids: bool = info.get("text_ids", False)
         self.columns = {each["name"]: self._column(each) for each in info.get("columns", ())}
         if self.is_edge_type:
@@ -76,6 +77,7 @@ class GraphType:
         if "num_classes" in info:
             column.num_classes = int(info["num_classes"])
         column.class_names = info.get("class_names")
+        column.is_timestamp = info.get("is_timestamp", False)
         return column
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "GraphType":
@@ -103,6 +105,7 @@ class Column:
     split: "Column | None" = None
     num_classes: int | None = None
     class_names: list[str] | None = None
+    is_timestamp: bool = False
     _whole: NDArray[Any] | None = field(default=None, repr=False)
     _was_read: bool = field(default=False, repr=False)
 

@@ -1,48 +1,69 @@
-"""`NeighborLoader`: which batch comes next, and the request for it."""
+"""What all loaders share: their arguments, their epochs and their state."""
 
+import copy
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ._arguments import check_others, whole_number
 from ._batch import Attributes
-from ._batch_maker import BatchMaker, ColumnChoice
-from ._call import Call, check_not_forked
+from ._batch_maker import Chosen, ColumnChoice
+from ._batch_seeds import SeedsByType, SeedValues
+from ._batching import Batching
+from ._call import check_not_forked
 from ._data import RemoteData
 from ._errors import ArgumentError, GraphChangedError
 from ._fanouts import parse_fanouts
 from ._formats import Format, choose_format
-from ._permutation import DRAW_VERSION
+from ._negatives import Negatives
+from ._plan import Plan, Received
 from ._prefetch import Prefetcher
-from ._reply import Reply
-from ._seeds import epoch_order, parse_seeds
+from ._samplers import Drawn
+from ._sampling import Sampling
+from ._schedule import parse_ranks
+from ._seed_values import Listed, listed
+from ._seeds import Seeds
 from ._stats import Stats
 
-Received = tuple[Reply, Attributes]
+
+def checked_view(data: Any) -> RemoteData:
+    """As in PyG, `data` may also be a feature store and a graph store."""
+    if isinstance(data, tuple) and data and hasattr(data[0], "_shared_view"):
+        data = data[0]._shared_view(*data[1:])
+    if not isinstance(data, RemoteData):
+        raise ArgumentError(
+            f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "
+            "pass what hopfeed.serve or hopfeed.connect returns"
+        )
+    return data
 
 
+@dataclass
 class _Position:
     """The next batch that the trainer would receive."""
 
-    def __init__(self, epoch: int, batch: int = 0) -> None:
-        self.epoch, self.batch = epoch, batch
-        # Whether an iteration has taken this position up.
-        self.is_started = False
+    epoch: int
+    batch: int = 0
+    drawn: Drawn | None = None
+    # Whether an iteration has taken this position up, and has moved it.
+    is_started: bool = False
+    has_moved: bool = False
+    is_repeat: bool = False
+    # The settings and digests of that iteration, which later assignments do not reach.
+    pinned: dict[str, Any] | None = None
 
 
-class NeighborLoader:
-    """PyG's `NeighborLoader`, with the sampling and gathering done by a server.
+class Loader(ABC):
+    """The arguments that all loaders have, besides PyG's.
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`.
-        num_neighbors: In-edges to draw for each node, from the seeds outward; -1 for all. One
-            list for all edge types, or a dict with a list for each.
-        input_nodes: A mask or a list of node numbers; by default all nodes. With several node
-            types, ``"paper"`` or ``("paper", mask_or_numbers)``.
         seed: Fixes every batch. By default it is drawn from `generator` or from torch's global
-            generator (numpy's, for numpy batches) at the first iteration.
+            generator (numpy's, for numpy batches) at the first iteration; with several ranks, 0.
         device: Where batches are delivered; by default as set by `data.to`.
         prefetch: Batches to have ready or on their way, besides the trainer's own.
         timeout: Seconds without progress after which a batch fails; 0 for the connection's.
@@ -50,21 +71,62 @@ class NeighborLoader:
             such lists by type. Likewise `edge_columns`.
         edge_ids: Whether to deliver `e_id`.
         format: ``"pyg"``, ``"torch"`` or ``"numpy"``; by default the connection's.
+        time_window: How much older than its seed an edge may be.
+        time_strict: Whether an edge must be older than its seed, and not just as old.
+        method: ``"labor"`` shares draws between the nodes of a hop, and with `layer_dependency`
+            between hops too. Batches then have `labor_weight`.
+        edge_mask: Only edges at which this boolean column is true carry messages.
+        mask_reverses: Whether the reverses of the other edges are held out too. By default, those
+            in the ``rev_`` relation are, and in link loaders all are.
+        reverse_edge_types: A dict from an edge type to its reverse, where names do not tell.
+        rank: Which share of each step this process takes, out of `world_size`.
+        pad: Whether ranks get equal batches in the last step. `batch.padding` marks the repeats.
+        input_weight: Draws `num_samples` seeds an epoch by these weights, with replacement.
 
-    `batch_size`, `shuffle`, `drop_last`, `replace`, `transform` and `generator` are as in PyG.
     `num_workers`, `pin_memory` and their kin are accepted and not needed.
     """
+
+    _fanout_argument: ClassVar[str] = "num_neighbors"
+    _time_argument: ClassVar[str] = "input_time"
+    # In place of the layout that `subgraph_type` would ask for.
+    _layout: ClassVar[str | None] = None
+
+    _negatives: Negatives | None = None
+    _exclude: str | None = None
 
     def __init__(
         self,
         data: RemoteData,
-        num_neighbors: Any,
-        input_nodes: Any = None,
+        fanouts: Any,
+        seeds: Seeds,
+        seed_time: Any,
+        /,
         *,
-        batch_size: int = 1,
+        batch_size: int | None = 1,
         shuffle: bool | None = False,
         drop_last: bool = False,
+        sampler: Any = None,
+        batch_sampler: Any = None,
+        input_weight: Any = None,
+        num_samples: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        pad: bool = True,
         replace: bool = False,
+        subgraph_type: Any = "directional",
+        directed: bool = True,
+        disjoint: bool = False,
+        method: str | None = "neighbor",
+        layer_dependency: bool = False,
+        weight_attr: Any = None,
+        time_attr: Any = None,
+        temporal_strategy: str = "uniform",
+        time_window: Any = None,
+        time_strict: bool = False,
+        edge_mask: Any = None,
+        mask_reverses: bool | None = None,
+        reverse_edge_types: Any = None,
+        input_id: Any = None,
         transform: Callable[[Any], Any] | None = None,
         generator: Any = None,
         seed: int | None = None,
@@ -77,82 +139,162 @@ class NeighborLoader:
         format: Format | None = None,
         **others: Any,
     ) -> None:
-        if not isinstance(data, RemoteData):
-            raise ArgumentError(
-                f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "
-                "pass what hopfeed.serve or hopfeed.connect returns"
-            )
         check_others(others)
-        self.data, self.transform = data, transform
-        self.stats = Stats()
-        self._fanouts = parse_fanouts(data, num_neighbors)
-        self._seeds = parse_seeds(data, input_nodes)
-        self._batch_size = whole_number("batch_size", batch_size, 1, 63)
-        self._shuffle, self._drop_last, self._replace = map(bool, (shuffle, drop_last, replace))
+        self.data, self.transform, self.stats = data, transform, Stats()
+        self._fanouts = parse_fanouts(data, fanouts, self._fanout_argument)
+        self._seeds, self._seed_time = seeds, seed_time
+        self._input_id = None if input_id is None else listed(seeds, "input_id", input_id)
+        self._batching = Batching(
+            seeds.count,
+            parse_ranks(rank, world_size, pad),
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            input_weight=input_weight,
+            num_samples=num_samples,
+        )
+        self._sampling = Sampling(
+            replace=replace,
+            subgraph_type=subgraph_type,
+            directed=directed,
+            disjoint=disjoint,
+            method=method or "neighbor",
+            layer_dependency=layer_dependency,
+            weight_attr=weight_attr,
+            time_attr=time_attr,
+            temporal_strategy=temporal_strategy,
+            time_window=time_window,
+            time_strict=time_strict,
+            edge_mask=edge_mask,
+            mask_reverses=mask_reverses,
+            reverse_edge_types=reverse_edge_types,
+        )
+        if self._layout and not self._sampling.has_hops:
+            raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._generator = generator
+        if self._has_ranks and seed is None:
+            # Ranks that drew their seeds would cut their shares from different orders.
+            self._seed = 0 if generator is None else int(generator.initial_seed())
         self._prefetch = whole_number("prefetch", prefetch, 0, 10)
-        self._format = choose_format(format or data._format)
-        self._contents = (node_columns, edge_columns, bool(edge_ids), self._format, device)
+        self._format, self._device = choose_format(format or data._format), device
+        self._node_columns, self._edge_columns = node_columns, edge_columns
+        self._edge_ids = bool(edge_ids)
         if not timeout >= 0:
             raise ArgumentError(f"timeout is a number of seconds, not {timeout!r}")
         self._timeout = timeout
         self._position = _Position(epoch=0)
-        self._maker()
+        self._prepared: Any = None
+        self._prepared_plan()
+
+    def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
+        """The columns to deliver for all rows, and those of the seeds' type for the seeds alone."""
+        return chosen, ()
+
+    def _seed_values(self) -> SeedValues:
+        """What `BatchSeeds.values` is to hold for each seed, besides its time."""
+        return {} if self._input_id is None else {"input_id": Listed(self._input_id)}
+
+    @abstractmethod
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        """Makes the object that the loader yields."""
 
     @property
-    def batch_size(self) -> int:
-        return self._batch_size
+    def _has_ranks(self) -> bool:
+        return self._batching.ranks.size > 1
+
+    @property
+    def batch_size(self) -> int | None:
+        """As in torch, None where there is a `batch_sampler`."""
+        return self._batching.batch_size if self.batch_sampler is None else None
 
     @property
     def drop_last(self) -> bool:
-        return self._drop_last
+        return self._batching.drop_last
 
     @property
     def dataset(self) -> range:
         """As in PyG, one index for each seed."""
         return range(self._seeds.count)
 
+    @property
+    def sampler(self) -> Any:
+        """The one that was given. Otherwise its `set_epoch` is the loader's."""
+        sampler = self._batching.sampler
+        return sampler.given if sampler and not sampler.is_of_batches else _OwnSampler(self)
+
+    @property
+    def batch_sampler(self) -> Any:
+        sampler = self._batching.sampler
+        return sampler.given if sampler and sampler.is_of_batches else None
+
     def __len__(self) -> int:
-        full, rest = divmod(self._seeds.count, self._batch_size)
-        return full + (rest > 0 and not self._drop_last)
+        return self._batching.steps()
 
     def __repr__(self) -> str:
-        fanouts = self._fanouts.setting(self.data)
-        return f"NeighborLoader(num_neighbors={fanouts}, batches={len(self)})"
+        fanouts = f"{self._fanout_argument}={self._fanouts.setting(self.data)}"
+        batches = "" if self._batching.sampler else f", batches={len(self)}"
+        return f"{type(self).__name__}({fanouts}{batches})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process may reach another server.
+        return vars(self) | {"_prepared": None, "_position": copy.copy(self._position)}
 
     def set_epoch(self, epoch: int) -> None:
         """Says which epoch the next iteration is. A restored position in that epoch is kept."""
-        epoch = whole_number("epoch", epoch, 0)
-        if self._position.is_started or epoch != self._position.epoch:
+        epoch, position = whole_number("epoch", epoch, 0), self._position
+        if position.has_moved or epoch != position.epoch:
             self._position = _Position(epoch)
+        else:
+            position.is_started = position.is_repeat = False
+        if self._batching.sampler:
+            self._batching.sampler.set_epoch(epoch)
+
+    def _next_epoch(self) -> _Position:
+        epoch = self._position.epoch
+        return _Position(epoch, is_repeat=True) if self._has_ranks else _Position(epoch + 1)
 
     def __iter__(self) -> Iterator[Any]:
-        maker = self._maker()
-        if self._position.is_started:
-            self._position = _Position(self._position.epoch + 1)
-        position = self._position
-        start = self._starter(maker, position.epoch)
-        prefetcher = Prefetcher(start, range(position.batch, len(self)), self._prefetch)
-        position.is_started = True
-        return _Epoch(self, maker, prefetcher, position)
+        plan, seed = self._prepared_plan(), self._fixed_seed()
+        position = self._next_epoch() if self._position.is_started else copy.copy(self._position)
+        if position.is_repeat:
+            warnings.warn(
+                f"epoch {position.epoch} is repeated with the same batches; with world_size > 1, "
+                "call loader.set_epoch(epoch) on every rank before each epoch",
+                stacklevel=2,
+            )
+        if self._batching.sampler and position.drawn is None:
+            position.drawn = self._batching.sampler.draw(seed, position.epoch)
+        steps = self._batching.schedule(position.drawn).steps
+        start = plan.starter(seed, position.epoch, position.drawn)
+        prefetcher = Prefetcher(start, range(position.batch, steps), self._prefetch)
+        position.is_started, position.pinned = True, _pinned(plan)
+        self._position = position
+        return _Epoch(self, plan, prefetcher, position)
+
+    def _prepared_plan(self) -> Plan:
+        plan = Plan(self)
+        if plan.indexes not in (None, self._prepared):
+            plan.prepare(self._seed or 0)
+            self._prepared = plan.indexes
+        return plan
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch received, as plain values."""
-        return {
-            "seed": self._fixed_seed(),
-            "epoch": self._position.epoch,
-            "batch": self._position.batch,
-            "settings": self._settings(),
-            "digests": self._request_start(self._maker())["digests"],
-        }
+        position, sampler = self._position, self._batching.sampler
+        state = {"seed": self._fixed_seed(), "epoch": position.epoch, "batch": position.batch}
+        drawn = {"sampler": sampler.state(position.drawn)} if sampler and position.drawn else {}
+        return state | copy.deepcopy(position.pinned or _pinned(Plan(self))) | drawn
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Makes the next iteration go on from a saved position, with the same batches."""
         if missing := {"seed", "epoch", "batch", "settings", "digests"} - state.keys():
             raise ArgumentError(f"this is not a loader's state_dict: it lacks {sorted(missing)}")
-        for name, own in self._settings().items():
-            if (saved := state["settings"].get(name)) != own:
+        settings = Plan(self).settings()
+        for name in settings | state["settings"]:
+            if (saved := state["settings"].get(name)) != (own := settings.get(name)):
                 raise ArgumentError(
                     f"the state was saved with {name}={saved!r} and this loader has {own!r}; make "
                     "them agree, or start an epoch afresh with set_epoch"
@@ -166,19 +308,10 @@ class NeighborLoader:
         seed, epoch, batch = (
             whole_number(key, state[key], 0) for key in ("seed", "epoch", "batch")
         )
-        self._seed, self._position = seed, _Position(epoch, batch)
-
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "num_neighbors": self._fanouts.setting(self.data),
-            "input_type": None if self.data._graph.is_plain else self._seeds.node_type,
-            "input_nodes": self._seeds.fingerprint,
-            "batch_size": self._batch_size,
-            "shuffle": self._shuffle,
-            "drop_last": self._drop_last,
-            "replace": self._replace,
-            "draw_version": DRAW_VERSION,
-        }
+        sampler, drawn = self._batching.sampler, None
+        if sampler and "sampler" in state:
+            drawn = sampler.restore(state["sampler"], seed, epoch)
+        self._seed, self._position = seed, _Position(epoch, batch, drawn)
 
     def _fixed_seed(self) -> int:
         if self._seed is None and self._format == "numpy" and self._generator is None:
@@ -190,61 +323,23 @@ class NeighborLoader:
             self._seed = int(drawn.random_(generator=self._generator))
         return self._seed
 
-    def _maker(self) -> BatchMaker:
-        return BatchMaker(self.data, self._seeds.node_type, *self._contents)
 
-    def _request_start(self, maker: BatchMaker) -> dict[str, Any]:
-        split = [self._seeds.split] if self._seeds.split else []
-        return self.data._graph.request(self.data._types, maker.paths() + split)
+def _pinned(plan: Plan) -> dict[str, Any]:
+    return {"settings": plan.settings(), "digests": plan.digests}
 
-    def _starter(self, maker: BatchMaker, epoch: int) -> Callable[[int], Call[Received]]:
-        """Returns the function that asks for one batch of the epoch."""
-        seeds, size, seed = self._seeds, self._batch_size, self._fixed_seed()
-        order = epoch_order(seeds.count, self._shuffle, seed, epoch)
-        stored = {"split": seeds.split} if seeds.split else {"all": True}
-        of_type = {"node_type": seeds.node_type}
-        request = self._request_start(maker)
-        sample = {
-            **maker.request(),
-            **self._fanouts.request(self.data),
-            "seeds": {**of_type, **stored, "batch_size": size, "shuffle": self._shuffle},
-            "replace": self._replace,
-            "seed": seed,
-            "epoch": epoch,
-            "draw_version": DRAW_VERSION,
-        }
 
-        connection = self.data._graph.connection
-        # The trainer holds its last batch while it is handed the next.
-        connection.batch_pool.keep_at_least(self._prefetch + 2)
+class _OwnSampler:
+    """Stands where scripts and Lightning look for `set_epoch`."""
 
-        def start(index: int) -> Call[Received]:
-            places = range(index * size, min((index + 1) * size, seeds.count))
-            own: dict[str, Any] = {"batch_index": index}
-            needs_positions = seeds.ids is not None or seeds.input_id_is_position
-            positions = order(places) if needs_positions else None
-            if seeds.ids is not None:
-                own["seeds"] = {**of_type, "ids": seeds.ids[positions].tolist()}
-            input_id = positions if seeds.input_id_is_position else None
-            return connection.stream(
-                request | {"sample": sample | own},
-                connection.batch_pool,
-                lambda reply: (reply, maker.convert(reply, input_id)),
-                self._timeout,
-            )
-
-        return start
+    def __init__(self, loader: Loader) -> None:
+        self.set_epoch = loader.set_epoch
 
 
 class _Epoch(Iterator[Any]):
     def __init__(
-        self,
-        loader: NeighborLoader,
-        maker: BatchMaker,
-        prefetcher: Prefetcher[Received],
-        position: _Position,
+        self, loader: Loader, plan: Plan, prefetcher: Prefetcher[Received], position: _Position
     ) -> None:
-        self._loader, self._maker = loader, maker
+        self._loader, self._plan = loader, plan
         self._prefetcher, self._position = prefetcher, position
 
     def __len__(self) -> int:
@@ -252,19 +347,20 @@ class _Epoch(Iterator[Any]):
 
     def __next__(self) -> Any:
         check_not_forked()
-        loader, asked = self._loader, time.perf_counter()
+        loader, position, asked = self._loader, self._position, time.perf_counter()
         if self._prefetcher.is_finished:
-            if loader._position is self._position:
-                loader._position = _Position(self._position.epoch + 1)
+            if loader._position is position:
+                loader._position = loader._next_epoch()
             raise StopIteration
 
         def finish(received: Received) -> Any:
             waited = time.perf_counter() - asked
-            batch = self._maker.finish(*received)
+            batch = self._plan.finish(received)
             batch = loader.transform(batch) if loader.transform else batch
             loader.stats._add(received[0], waited)
             return batch
 
         batch = self._prefetcher.take(finish)
-        self._position.batch = self._prefetcher.next_index
+        position.batch = self._prefetcher.next_index
+        position.is_started = position.has_moved = True
         return batch

@@ -1,4 +1,4 @@
-"""The server's shuffle, for seeds that the client holds. See `src/sample/permutation.rs`."""
+"""The orders of an epoch as the server has them, in `src/sample`, for seeds held here."""
 
 import math
 
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 DRAW_VERSION = 1
 
 _SHUFFLE = 1
+_WEIGHTED = 6
 _ROUNDS = 8
 _MIN_SIDE = 8
 _U = np.uint64
@@ -20,11 +21,24 @@ def _with(key: NDArray[np.uint64], word: NDArray[np.uint64]) -> NDArray[np.uint6
     return state ^ (state >> _U(31))
 
 
+def _key(*words: int) -> NDArray[np.uint64]:
+    key = np.zeros(1, _U)
+    for word in words:
+        key = _with(key, np.array([word], _U))
+    return key
+
+
+def weighted(places: range, sums: NDArray[np.float64], seed: int, epoch: int) -> NDArray[np.int64]:
+    """The positions that an epoch draws at these places, given the running sums of the weights."""
+    keys = _with(_key(_WEIGHTED, seed, epoch), np.arange(places.start, places.stop, dtype=_U))
+    shares, total = (keys >> _U(11)).astype(np.float64) * 2.0**-53, sums[-1]
+    points = np.minimum(shares * total, np.nextafter(total, 0))
+    return np.asarray(np.searchsorted(sums, points, side="right"), np.int64)
+
+
 def shuffled(places: range, length: int, seed: int, epoch: int) -> NDArray[np.int64]:
     """The positions in a list of `length` that an epoch visits at these places."""
-    key = np.zeros(1, _U)
-    for word in (_SHUFFLE, seed, epoch):
-        key = _with(key, np.array([word], _U))
+    key = _key(_SHUFFLE, seed, epoch)
     side = _U(max(math.isqrt(max(length - 1, 0)) + 1, _MIN_SIDE))
 
     cells = np.arange(places.start, places.stop, dtype=_U)

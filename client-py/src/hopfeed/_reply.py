@@ -15,7 +15,9 @@ from ._errors import ServerError
 from ._pool import BufferPool
 
 # Ids travel as narrow as they are stored, and PyG indexes with int64.
-_IDS = ("n_id", "e_id", "edge_index")
+_IDS = frozenset(
+    {"n_id", "e_id", "edge_index", "sampled/batch", "input/pairs", "input/position", "input/e_id"}
+)
 
 
 @dataclass(frozen=True)

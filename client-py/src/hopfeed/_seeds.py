@@ -1,7 +1,7 @@
-"""A loader's `input_nodes`: a list that the server holds, or one that travels batch by batch."""
+"""A loader's seeds: a list that the server holds, or one that travels batch by batch."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,28 +12,86 @@ from numpy.typing import NDArray
 from ._data import RemoteData
 from ._errors import ArgumentError, NotFoundError
 from ._formats import to_numpy
-from ._lazy import check_range, column_of
-from ._permutation import shuffled
-
-# Positions shuffled at once: few enough not to delay a batch, and enough to amortise numpy's calls.
-_BLOCK = 1 << 14
+from ._graph import Column, GraphType
+from ._lazy import check_range
+from ._pool import BufferPool
+from ._sources import Source, identity, stored_column
+from ._supply import Supplied
+from ._type_keys import by_type
 
 
 @dataclass(frozen=True)
 class Seeds:
-    node_type: str
+    """Nodes, or links where `owner` is an edge type."""
+
+    owner: GraphType
     count: int
-    # As in PyG: node numbers for a mask, and positions for a list.
+    # As in PyG: node numbers for a mask of nodes, and positions for any other list.
     input_id_is_position: bool
-    # One of these, or neither for all nodes.
-    split: str | None = None
+    # One of these, or neither for all of the type. The ids of links have two rows.
+    split: Source | None = None
     ids: NDArray[np.int64] | None = None
+    # For nodes of several types: how many of `ids` each type has, in turn. `owner` is the first.
+    counts: dict[GraphType, int] | None = None
+
+    @property
+    def owners(self) -> list[GraphType]:
+        return list(self.counts or [self.owner])
+
+    def type_numbers(self, positions: NDArray[np.int64]) -> NDArray[np.intp]:
+        """Which of `owners` the seed at each position is of."""
+        assert self.counts
+        return np.searchsorted(np.cumsum(list(self.counts.values())), positions, side="right")
+
+    @property
+    def argument(self) -> str:
+        return "edge_label_index" if self.owner.is_edge_type else "input_nodes"
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether one column has a value for each seed. Given links need not be edges."""
+        return not self.counts and (self.ids is None or not self.owner.is_edge_type)
 
     @cached_property
     def fingerprint(self) -> str:
         if self.ids is not None:
-            return hashlib.sha256(self.ids.tobytes()).hexdigest()
-        return self.split or "all"
+            counts = "".join(f"{each.name}:{n}," for each, n in (self.counts or {}).items())
+            return counts + hashlib.sha256(self.ids.tobytes()).hexdigest()
+        return identity(self.split) if self.split else "all"
+
+    def request(self, positions: NDArray[np.int64] | None = None) -> dict[str, Any]:
+        """The fields that name the list, or the seeds at these positions of it."""
+        fields: dict[str, Any] = {
+            "edge_type" if self.owner.is_edge_type else "node_type": self.owner.name
+        }
+        if self.ids is None:
+            fields |= {"split": self.split.name} if self.split else {"all": True}
+            if positions is not None:
+                fields["positions"] = {"values": positions.tolist()}
+        elif self.owner.is_edge_type:
+            fields["ids"], fields["target_ids"] = self.ids[:, positions].tolist()
+        else:
+            fields["ids"] = self.ids[positions].tolist()
+        if self.counts and positions is not None and len(positions):
+            names = np.array([each.name for each in self.counts])
+            return {"ids": fields["ids"], "id_types": names[self.type_numbers(positions)].tolist()}
+        return fields
+
+    def bare_request(self, fields: dict[str, Any], paths: Sequence[str] = ()) -> dict[str, Any]:
+        """Asks about a stored list, with no neighbours or columns."""
+        split = [self.split.path] if isinstance(self.split, Column) else []
+        request = self.owner.graph.request([self.owner], [*split, *paths])
+        nothing = {"node_columns": {}, "edge_columns": {}, "edge_ids": False}
+        return request | {"sample": nothing | {"seeds": self.request() | fields}}
+
+    def read(self, request: dict[str, Any], tensor: str, resupply: Any = None) -> NDArray[Any]:
+        """One tensor of the answer to a `bare_request`."""
+        if resupply is None and isinstance(self.split, Supplied):
+            resupply = self.split.send_again
+        call = self.owner.graph.connection.stream(
+            request, BufferPool(0), lambda reply: reply.arrays, resupply=resupply
+        )
+        return call.result()[self.owner.name, tensor]
 
 
 def _type_and_nodes(data: RemoteData, input_nodes: Any) -> tuple[str, Any]:
@@ -57,25 +115,41 @@ def _type_and_nodes(data: RemoteData, input_nodes: Any) -> tuple[str, Any]:
     return input_nodes[0], input_nodes[1]
 
 
-def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
-    node_type, input_nodes = _type_and_nodes(data, input_nodes)
-    graph = data._graph
-    count = graph.types[node_type].count
-    if input_nodes is None:
-        return Seeds(node_type, count, input_id_is_position=False)
+def _of_several_types(data: RemoteData, input_nodes: Mapping[Any, Any]) -> Seeds:
+    given = by_type("input_nodes", input_nodes, data.node_types, "node type")
+    parts = [parse_seeds(data, pair) for pair in given.items()]
+    if not parts:
+        raise ArgumentError("input_nodes is an empty dict; name a node type")
+    if len(parts) == 1:
+        return parts[0]
+    ids = np.concatenate([_node_numbers(part) for part in parts])
+    counts = {part.owner: part.count for part in parts}
+    return Seeds(parts[0].owner, len(ids), input_id_is_position=True, ids=ids, counts=counts)
 
-    column = column_of(input_nodes)
-    if column and column.graph.digests.get(column.path) == graph.digests.get(column.path):
-        split = column if column.kind == "split" else column.split
-        if split and split.owner.name != node_type:
+
+def _node_numbers(seeds: Seeds) -> NDArray[np.int64]:
+    if isinstance(seeds.split, Column):
+        return seeds.split.whole().astype(np.int64)
+    return np.arange(seeds.count) if seeds.ids is None else seeds.ids
+
+
+def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
+    if isinstance(input_nodes, Mapping):
+        return _of_several_types(data, input_nodes)
+    node_type, input_nodes = _type_and_nodes(data, input_nodes)
+    nodes = data._graph.types[node_type]
+    count = nodes.count
+    if input_nodes is None:
+        return Seeds(nodes, count, input_id_is_position=False)
+
+    column = stored_column(data, input_nodes)
+    if column and (split := column if column.kind == "split" else column.split):
+        if split.owner is not nodes:
             raise ArgumentError(
                 f"input_nodes names the node type {node_type!r}, and gives {split.name!r} of "
                 f"{split.owner.name!r}; take both from one type"
             )
-        if split:
-            return Seeds(
-                node_type, split.num_rows, input_id_is_position=split is column, split=split.path
-            )
+        return Seeds(nodes, split.num_rows, input_id_is_position=split is column, split=split)
 
     given = to_numpy(input_nodes)
     if given.dtype == bool:
@@ -85,7 +159,7 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
                 f"{count} nodes; give one boolean a node"
             )
         ids = np.flatnonzero(given)
-        return Seeds(node_type, len(ids), input_id_is_position=False, ids=ids)
+        return Seeds(nodes, len(ids), input_id_is_position=False, ids=ids)
     if given.shape == (count,) and given.size > 2 and np.isin(given, (0, 1)).all():
         raise ArgumentError(
             f"input_nodes has a 0 or 1 for each node, but as {given.dtype}, so it would be a list "
@@ -97,22 +171,4 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
             "list of node numbers (data.lookup turns original ids into numbers)"
         )
     check_range("input_nodes", given, 0, count)
-    return Seeds(node_type, len(given), input_id_is_position=True, ids=given.astype(np.int64))
-
-
-def epoch_order(
-    count: int, shuffle: bool, seed: int, epoch: int
-) -> Callable[[range], NDArray[np.int64]]:
-    """Maps places in an epoch to positions in the list, without holding the whole order."""
-    block, positions = range(0), np.empty(0, np.int64)
-
-    def order(places: range) -> NDArray[np.int64]:
-        nonlocal block, positions
-        if not shuffle:
-            return np.arange(places.start, places.stop)
-        if places.start < block.start or places.stop > block.stop:
-            block = range(places.start, min(max(places.stop, places.start + _BLOCK), count))
-            positions = shuffled(block, count, seed, epoch)
-        return positions[places.start - block.start : places.stop - block.start].copy()
-
-    return order
+    return Seeds(nodes, len(given), input_id_is_position=True, ids=given.astype(np.int64))

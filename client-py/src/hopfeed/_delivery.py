@@ -1,0 +1,38 @@
+"""Puts a batch's values into the loader's format, and on their devices."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._formats import Format, checked_device, from_numpy, is_tensor, to_numbers
+from ._storage import Storage
+
+
+class Delivery:
+    """For the attributes of one storage of the view. `device` overrides what `to` has set."""
+
+    def __init__(self, store: Storage, format: Format, device: Any) -> None:
+        self.format = format
+        devices = dict(store._devices) if device is None else {None: device}
+        self._devices = {name: checked_device(each, format) for name, each in devices.items()}
+
+    def _device(self, name: str) -> Any:
+        return self._devices.get(name, self._devices.get(None))
+
+    def converted(self, name: str, array: NDArray[Any], dtype: str = "") -> Any:
+        return from_numpy(array, dtype, self.format, self._device(name))
+
+    def moved(self, name: str, value: Any) -> Any:
+        device = self._device(name)
+        return value.to(device) if is_tensor(value) and device is not None else value
+
+    def joined(self, name: str, value: Any, ids: NDArray[np.int64]) -> Any:
+        """The rows `ids` of a value that this process holds."""
+        if isinstance(value, list | tuple):
+            return [value[each] for each in ids.tolist()]
+        if is_tensor(value) and self.format != "numpy":
+            rows = value.index_select(0, from_numpy(ids, "int64", "torch", value.device))
+            return self.moved(name, rows)
+        array = to_numbers(value)[ids]
+        return self.converted(name, array) if array.dtype.kind in "biuf" else array

@@ -1,0 +1,177 @@
+"""`LinkNeighborLoader`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._arguments import one_of
+from ._batch import Attributes, assemble
+from ._batch_seeds import SeedsByType, SeedValues
+from ._data import RemoteData
+from ._errors import ArgumentError
+from ._formats import from_numpy, is_tensor, to_numbers
+from ._graph import Column
+from ._links import parse_links
+from ._loader import Loader, checked_view
+from ._negatives import parse_negatives
+from ._seed_values import Listed, seed_values
+from ._seeds import Seeds
+from ._storage import Local
+
+# Links whose labels are read in one call.
+_LABEL_BLOCK = 1 << 20
+# A view may hold these for the whole graph, as `RandomLinkSplit` leaves them.
+_LINK_ATTRIBUTES = ("edge_label_index", "edge_label", "edge_label_time")
+
+
+class LinkNeighborLoader(Loader):
+    """PyG's `LinkNeighborLoader`, with the sampling and gathering done by a server.
+
+    Args:
+        data: From `hopfeed.connect` or `hopfeed.serve`.
+        num_neighbors: As for `NeighborLoader`.
+        edge_label_index: Pairs of node numbers, or a boolean edge column; by default all edges.
+            With several edge types, ``TYPE`` or ``(TYPE, pairs_or_mask)``.
+        edge_label: A row for each link, or an edge column where the links are the graph's edges.
+            Likewise `edge_label_time`.
+        exclude: ``"self"`` keeps a batch's positive links out of its edges, and ``"reverse"``
+            their reverses too.
+        strict_negatives: Whether a negative must be neither an edge nor a positive of its batch.
+        options: Those of torch's `DataLoader` and of `Loader`.
+
+    The others are as in PyG.
+    """
+
+    _time_argument = "edge_label_time"
+
+    def __init__(
+        self,
+        data: RemoteData | tuple[Any, Any],
+        num_neighbors: Any,
+        edge_label_index: Any = None,
+        edge_label: Any = None,
+        edge_label_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        neg_sampling: Any = None,
+        neg_sampling_ratio: float | None = None,
+        time_attr: Any = None,
+        weight_attr: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: None = None,
+        directed: bool = True,
+        *,
+        exclude: str | None = None,
+        strict_negatives: bool = False,
+        **options: Any,
+    ) -> None:
+        data = checked_view(data)
+        self._negatives = parse_negatives(neg_sampling, neg_sampling_ratio, strict_negatives)
+        self._exclude = None if exclude is None else one_of("exclude", exclude, ("self", "reverse"))
+        if edge_label is not None and self._negatives and self._negatives.is_triplet:
+            raise ArgumentError(
+                "triplet neg_sampling has no edge_label; leave it out, and use the batch's "
+                "src_index, dst_pos_index and dst_neg_index"
+            )
+        self._edge_label, self._shifts_labels = edge_label, False
+        # By stored column, whether its least label is 0.
+        self._starts_at_zero: dict[Column, bool] = {}
+        super().__init__(
+            data,
+            num_neighbors,
+            parse_links(data, edge_label_index),
+            edge_label_time,
+            replace=replace,
+            subgraph_type=subgraph_type,
+            disjoint=disjoint,
+            temporal_strategy=temporal_strategy,
+            time_attr=time_attr,
+            weight_attr=weight_attr,
+            transform=transform,
+            transform_sampler_output=transform_sampler_output,
+            neighbor_sampler=neighbor_sampler,
+            directed=directed,
+            **options,
+        )
+
+    def _seed_values(self) -> SeedValues:
+        if self._edge_label is None:
+            return super()._seed_values()
+        labels = seed_values(self.data, self._seeds, "edge_label", self._edge_label)
+        if not isinstance(labels, Column) and to_numbers(labels.value[:1]).dtype.kind not in "biuf":
+            raise ArgumentError("edge_label must hold numbers; number the classes")
+        if isinstance(labels, Local) and isinstance(labels.value, list | tuple):
+            labels = Local(np.asarray(labels.value), labels.owner)
+        # Blocks keep positives and negatives apart, so no label has to make room.
+        if self._negatives and not self._layout:
+            self._shifts_labels = self._is_zero_based(labels)
+        return super()._seed_values() | {"edge_label": labels}
+
+    def _is_zero_based(self, labels: Column | Local | Listed) -> bool:
+        seeds = self._seeds
+        if not seeds.count:
+            return False
+        if isinstance(labels, Column):
+            if labels not in self._starts_at_zero:
+                self._starts_at_zero[labels] = _least_label(seeds, labels) == 0
+            return self._starts_at_zero[labels]
+        if isinstance(labels, Listed) or not (seeds.split or seeds.owner.has_gaps):
+            return bool(to_numbers(labels.value).min() == 0)
+        return _least_label(seeds, labels) == 0
+
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        key = self._seeds.owner.key
+        keys = [None] * 3 if self.data._graph.is_plain else [key[0], key, key[2]]
+        sources, links, targets = (attributes.setdefault(each, {}) for each in keys)
+        for name in _LINK_ATTRIBUTES:
+            links.pop(name, None)
+        values, count = seeds[key].values, seeds[key].count
+        pairs, times = values.pop("edge_label_index"), values.pop("seed_time", None)
+        links |= values
+        if self._negatives and self._negatives.is_triplet:
+            negatives = pairs[1, count:]
+            if (amount := int(self._negatives.amount)) > 1:
+                negatives = negatives.reshape(amount, count).T.reshape(-1).reshape(count, amount)
+            sources["src_index"] = pairs[0, :count]
+            targets |= {"dst_pos_index": pairs[1, :count], "dst_neg_index": negatives}
+            if times is not None:
+                sources["seed_time"] = targets["seed_time"] = times
+            return assemble(attributes, self._format)
+
+        links["edge_label_index"] = pairs
+        if self._negatives:
+            links["edge_label"] = self._with_negatives(values.get("edge_label"), pairs, count)
+        if times is not None:
+            links["edge_label_time"] = times[np.arange(pairs.shape[1]) % max(count, 1)]
+        return assemble(attributes, self._format)
+
+    def _with_negatives(self, labels: Any, pairs: Any, count: int) -> Any:
+        """Zero marks a negative."""
+        if labels is None:
+            ones = (np.arange(pairs.shape[1]) < count).astype(np.float32)
+            return from_numpy(ones, "", self._format, pairs.device if is_tensor(pairs) else None)
+        labels = labels + 1 if self._shifts_labels else labels
+        shape = (pairs.shape[1], *labels.shape[1:])
+        padded = labels.new_zeros(shape) if is_tensor(labels) else np.zeros(shape, labels.dtype)
+        padded[:count] = labels
+        return padded
+
+
+def _least_label(seeds: Seeds, labels: Column | Local) -> float:
+    """Over a stored list, which only the server knows. It is read in parts, and not kept."""
+    least = []
+    for start in range(0, seeds.count, _LABEL_BLOCK):
+        fields = {"places": {"start": start, "stop": min(start + _LABEL_BLOCK, seeds.count)}}
+        if isinstance(labels, Column):
+            request = seeds.bare_request(fields | {"columns": [labels.name]}, [labels.path])
+            part = from_numpy(seeds.read(request, f"seed/{labels.name}"), labels.dtype, "numpy")
+        else:
+            part = to_numbers(labels.value)[seeds.read(seeds.bare_request(fields), "input/e_id")]
+        least.append(part.min())
+    return float(np.min(least))

@@ -1,0 +1,43 @@
+"""Which position in the list of seeds each place of an epoch has."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Order = Callable[[range], NDArray[np.int64]]
+
+# Places worked out at once: few enough not to delay a batch, and enough to amortise numpy's calls.
+_BLOCK = 1 << 14
+
+
+def in_list_order(places: range) -> NDArray[np.int64]:
+    return np.arange(places.start, places.stop)
+
+
+def in_blocks(order: Order, length: int) -> Order:
+    """Works ahead of the batch that asks, without holding the whole order."""
+    block, positions = range(0), np.empty(0, np.int64)
+
+    def cached(places: range) -> NDArray[np.int64]:
+        nonlocal block, positions
+        if places.start < block.start or places.stop > block.stop:
+            wanted = range(places.start, min(max(places.stop, places.start + _BLOCK), length))
+            block, positions = wanted, order(wanted)
+        return positions[places.start - block.start : places.stop - block.start]
+
+    return cached
+
+
+def wrapped(order: Order, length: int) -> Order:
+    """Past its last place, an epoch starts over."""
+
+    def positions(places: range) -> NDArray[np.int64]:
+        parts, start = [np.empty(0, np.int64)], places.start
+        while start < places.stop:
+            first = start % length
+            parts.append(order(range(first, min(first + places.stop - start, length))))
+            start += len(parts[-1])
+        return np.concatenate(parts)
+
+    return positions

@@ -1,0 +1,273 @@
+"""What the batches of one epoch share, and the request for each."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._batch import Attributes
+from ._batch_maker import BatchMaker, choose_columns
+from ._batch_seeds import Pick, SeedMaker, SeedsByType, SeedValues
+from ._call import Call
+from ._delivery import Delivery
+from ._edge_rules import EdgeRules
+from ._errors import ArgumentError, NotFoundError
+from ._graph import Column
+from ._order import Order, in_blocks, in_list_order, wrapped
+from ._permutation import DRAW_VERSION, shuffled, weighted
+from ._reply import Reply
+from ._samplers import Drawn
+from ._seed_values import Listed, is_column, listed, seed_weights
+from ._sources import Sources, find_column, flat
+from ._storage import Local
+from ._supply import Supplied, fingerprint
+from ._times import decimal, to_times
+
+if TYPE_CHECKING:
+    from ._loader import Loader
+
+Received = tuple[Reply, Pick, Attributes, SeedsByType]
+
+
+class Plan:
+    """A loader's arguments, resolved against the view as it is now."""
+
+    def __init__(self, loader: "Loader") -> None:
+        data, seeds = loader.data, loader._seeds
+        self._loader, self._seeds, self._batching = loader, seeds, loader._batching
+        ends = (
+            seeds.owner.key[::2]
+            if seeds.owner.is_edge_type
+            else [each.name for each in seeds.owners]
+        )
+        if hidden := [end for end in ends if end not in data.node_types]:
+            raise NotFoundError(f"{seeds.argument} are of {hidden[0]!r}, which has been deleted")
+        self._sources = Sources(data)
+        self._rules = EdgeRules(data, loader._sampling, self._sources, seeds.owner, loader._exclude)
+        self._sample: dict[str, Any] = {
+            **loader._fanouts.request(data),
+            **loader._sampling.request(),
+            **self._rules.request(),
+            **({"layout": loader._layout} if loader._layout else {}),
+            "draw_version": DRAW_VERSION,
+        }
+        if negatives := loader._negatives:
+            times = self._rules.times
+            self._sample["negatives"] = negatives.request(seeds.owner, self._sources, times)
+        # The fields of `seeds` that every batch has, and those that make the server's order.
+        self._seed_fields: dict[str, Any] = {}
+        self._order_fields: dict[str, Any] = {"shuffle": self._batching.shuffle}
+        # By position in the list, where the client holds them.
+        self._times: NDArray[Any] | None = None
+        self._weights: NDArray[np.float64] | None = None
+        self._take_weights()
+        self._take_contents(self._take_times() | loader._seed_values())
+
+        used = [*self._sources.all, *([seeds.split] if seeds.split else [])]
+        self._supplied = [each for each in used if isinstance(each, Supplied)]
+        stored = [each for each in used if isinstance(each, Column)] + self._seed_columns
+        types = [*data._types, seeds.owner, *self._rules.types]
+        self._start = data._graph.request(types, self._maker.paths() + [c.path for c in stored])
+
+    def _take_weights(self) -> None:
+        loader, given = self._loader, self._batching.input_weight
+        if given is None:
+            return
+        weights = seed_weights(loader.data, self._seeds, given, self._sources)
+        if isinstance(weights, np.ndarray):
+            self._weights = weights
+        elif self._seeds.count:
+            self._order_fields = {"weight": weights.name, "num_draws": self._batching.length}
+
+    def _take_times(self) -> SeedValues:
+        loader, seeds, rules = self._loader, self._seeds, self._rules
+        argument, given = loader._time_argument, loader._seed_time
+        if loader._sampling.time_attr is None:
+            if given is not None:
+                raise ArgumentError(f"{argument} needs time_attr; pass that, or leave it out")
+            return {}
+        if given is None:
+            if seeds.owner.is_edge_type or seeds.counts or seeds.owner not in rules.times:
+                raise ArgumentError(
+                    f"time_attr needs {argument}: pass a time for each seed"
+                    + (", or the name of a column that has them" if seeds.has_columns else "")
+                )
+            self._seed_fields["time_column"] = rules.times[seeds.owner].name
+            return {}
+        if not is_column(loader.data, seeds, argument, given):
+            times, are_dates = to_times(argument, listed(seeds, argument, given))
+            self._times = flat(argument, times).copy()
+            if are_dates:
+                rules.check_dates(argument)
+            return {"seed_time": Listed(self._times)}
+        column = self._sources.one(argument, given, "time", seeds.owner)
+        assert column
+        if column.is_timestamp:
+            rules.check_dates(argument)
+        self._seed_fields["time_column"] = column.name
+        is_stored = isinstance(column, Column)
+        return {"seed_time": column if is_stored else Local(column.values, seeds.owner)}  # type: ignore
+
+    def _take_contents(self, values: SeedValues) -> None:
+        loader, data, seeds = self._loader, self._loader.data, self._seeds
+        chosen = choose_columns(data, loader._node_columns, loader._edge_columns)
+        chosen, seed_names = loader._choose_columns(chosen)
+        format, device = loader._format, loader._device
+        self._maker = BatchMaker(data, chosen, loader._edge_ids, loader._sampling, format, device)
+        if seeds.owner.is_edge_type and not seeds.has_columns:
+            seed_names = ()
+        self._seed_makers = {}
+        for owner in seeds.owners:
+            columns: SeedValues = {
+                name: column for name in seed_names if (column := find_column(data, owner, name))
+            }
+            store = data._store_of(owner)
+            delivery = Delivery(data if store is None else store, format, device)
+            self._seed_makers[owner.key] = SeedMaker(
+                seeds, owner, values, columns, self._batching.ranks.is_given, delivery
+            )
+        self._seed_columns = [each for maker in self._seed_makers.values() for each in maker.stored]
+        if names := [each.path if seeds.counts else each.name for each in self._seed_columns]:
+            self._seed_fields["columns"] = names
+        self._sample |= self._maker.request()
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return dict(self._start["digests"])
+
+    def settings(self) -> dict[str, Any]:
+        """Plain values that fix the batches. One that is None is left out."""
+        loader, seeds = self._loader, self._seeds
+        settings = {
+            loader._fanout_argument: loader._fanouts.setting(loader.data),
+            "input_type": None if loader.data._graph.is_plain else seeds.owner.name,
+            seeds.argument: seeds.fingerprint,
+            **self._batching.settings(),
+            **loader._sampling.settings(),
+            **(loader._negatives.settings() if loader._negatives else {}),
+            "exclude": loader._exclude,
+            **self._sources.settings(),
+            **self._rules.settings(),
+            "draw_version": DRAW_VERSION,
+        }
+        for name, values in ((loader._time_argument, self._times), ("input_weight", self._weights)):
+            if values is not None:
+                settings[name] = fingerprint(values)
+        return {name: value for name, value in settings.items() if value is not None}
+
+    @property
+    def indexes(self) -> list[Any] | None:
+        """What the server has to prepare for, as a value to compare. None if there is nothing."""
+        is_stored_links = self._seeds.owner.is_edge_type and self._seeds.ids is None
+        needs = [self._sample.get(name) for name in ("edge_rules", "negatives")]
+        needs += [self._order_fields.get("weight"), is_stored_links]
+        return needs if any(needs) else None
+
+    def prepare(self, seed: int) -> None:
+        """Has the server build its indexes, and try the weights and the first batch's negatives."""
+        batching = self._batching
+        length = self._seeds.count if batching.sampler else batching.length
+        request, _ = self._requester(seed, 0, length, None)(
+            0, range(min(batching.batch_size, length))
+        )
+        try:
+            self._seeds.owner.graph.connection.long_action("prepare", request, self._resupply)
+        except ArgumentError as error:
+            arguments = self._sources.arguments + ["neg_sampling"] * ("negatives" in self._sample)
+            raise ArgumentError(
+                f"{error} (check {' and '.join(arguments) or 'the seeds'})"
+            ) from None
+
+    def _resupply(self, asked_at: float) -> None:
+        for column in self._supplied:
+            column.send_again(asked_at)
+
+    def order(self, seed: int, epoch: int, length: int, drawn: Drawn | None) -> Order:
+        """The positions at an epoch's places. The server is asked only about its own weights."""
+        seeds = self._seeds
+
+        def asked(places: range) -> NDArray[np.int64]:
+            fields = self._order_fields | {"places": _range(places), "send_positions": True}
+            request = seeds.bare_request(fields) | self._start
+            request["sample"] |= {"seed": seed, "epoch": epoch, "draw_version": DRAW_VERSION}
+            return seeds.read(request, "input/position", self._resupply)
+
+        if drawn:
+            return wrapped(lambda places: drawn.positions[places.start : places.stop], length)
+        order: Order = in_list_order
+        if self._weights is not None:
+            sums = np.cumsum(self._weights)
+            order = in_blocks(lambda places: weighted(places, sums, seed, epoch), length)
+        elif "weight" in self._order_fields:
+            order = in_blocks(asked, length)
+        elif self._batching.shuffle:
+            order = in_blocks(lambda places: shuffled(places, length, seed, epoch), length)
+        return wrapped(order, length)
+
+    def _requester(
+        self, seed: int, epoch: int, length: int, drawn: Drawn | None
+    ) -> Callable[[int, range], tuple[dict[str, Any], Pick]]:
+        seeds, times = self._seeds, self._times
+        sample = self._sample | {"seed": seed, "epoch": epoch}
+        order = self.order(seed, epoch, length, drawn)
+        is_ordered_here = drawn or any(
+            each is not None for each in (seeds.ids, times, self._weights)
+        )
+        stored = {} if is_ordered_here else seeds.request() | self._order_fields
+        if any(maker.needs_positions for maker in self._seed_makers.values()):
+            stored["send_positions"] = True
+
+        def request(index: int, places: range) -> tuple[dict[str, Any], Pick]:
+            positions = order(places) if is_ordered_here else None
+            if positions is None:
+                fields = stored | {"places": _range(places)}
+                size = self._batching.batch_size  # INTERIM
+                if self._batching.ranks.size == 1:  # INTERIM
+                    fields = stored | {"batch_size": size}  # INTERIM
+            else:
+                fields = seeds.request(positions)
+                if times is not None:
+                    fields["times"] = list(map(decimal, times[positions].tolist()))
+            own = {"batch_index": index, "seeds": fields | self._seed_fields}
+            pick = Pick(len(places), max(length - places.start, 0), positions)
+            return self._start | {"sample": sample | own}, pick
+
+        return request
+
+    def starter(
+        self, seed: int, epoch: int, drawn: Drawn | None
+    ) -> Callable[[int], Call[Received]]:
+        """Returns the function that asks for this rank's batch of one step."""
+        loader, ranks = self._loader, self._batching.ranks
+        schedule = self._batching.schedule(drawn)
+        request_for = self._requester(seed, epoch, schedule.length, drawn)
+        resupply = self._resupply if self._supplied else None
+        connection = loader.data._graph.connection
+        # The trainer holds its last batch while it is handed the next.
+        connection.batch_pool.keep_at_least(loader._prefetch + 2)
+
+        def start(step: int) -> Call[Received]:
+            index = step * ranks.size + ranks.rank
+            request, pick = request_for(index, schedule.places(index))
+
+            def convert(reply: Reply) -> Received:
+                seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
+                return reply, pick, self._maker.convert(reply), seeds
+
+            return connection.stream(
+                request, connection.batch_pool, convert, loader._timeout, resupply
+            )
+
+        return start
+
+    def finish(self, received: Received) -> Any:
+        reply, pick, attributes, seeds = received
+        self._maker.join(reply, attributes)
+        for key, maker in self._seed_makers.items():
+            maker.join(reply, pick, seeds[key])
+        return self._loader._assemble(attributes, seeds)
+
+
+def _range(places: range) -> dict[str, int]:
+    return {"start": places.start, "stop": places.stop}
