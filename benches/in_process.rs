@@ -1,7 +1,8 @@
 //! Times the server's own work with no socket: the sampler alone, and sampling with gathering.
 //!
-//! Usage: `in_process STORE BATCH_SIZE THREADS BATCHES`. Requests run one at a time, on the
-//! `train_mask` split at fan-out 15/10/5. Prints the mean milliseconds a batch as JSON.
+//! Usage: `in_process STORE THREADS BATCHES SAMPLE_JSON`. The `SampleRequest` runs one batch at a
+//! time, each in another epoch. Prints means for a batch as JSON, and the time of the first plan,
+//! which builds the indexes.
 
 use std::error::Error;
 use std::hint::black_box;
@@ -13,7 +14,7 @@ use hopfeed::flight::{Catalog, plan};
 use hopfeed::pipeline::{Job, Pipeline, Settings};
 use hopfeed::sample::Sampler;
 use hopfeed::store::Store;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -23,23 +24,27 @@ const WARM_UP: u32 = 5;
 fn main() -> Result<(), Box<dyn Error>> {
     // `cargo bench` adds a flag of its own.
     let arguments: Vec<String> = std::env::args().filter(|word| word != "--bench").collect();
-    let [_, store, batch_size, threads, batches] = &arguments[..] else {
-        return Err("usage: in_process STORE BATCH_SIZE THREADS BATCHES".into());
+    let [_, store, threads, batches, sample] = &arguments[..] else {
+        return Err("usage: in_process STORE THREADS BATCHES SAMPLE_JSON".into());
     };
-    let (batch_size, batches): (u64, u32) = (batch_size.parse()?, batches.parse()?);
+    let (batches, mut sample): (u32, Value) = (batches.parse()?, sample.parse()?);
     let settings = Settings {
         threads: threads.parse()?,
         ..Settings::default()
     };
     let store = Arc::new(Store::open(store.as_ref())?);
     let catalog = Catalog([("graph".into(), store)].into());
+    let pipeline = Pipeline::new(settings)?;
     let mut epoch = 0;
     let mut next_job = || {
         epoch += 1;
-        let seeds = json!({"split": "train_mask", "batch_size": batch_size, "shuffle": true});
-        let request = json!({"sample": {"seeds": seeds, "fanout": [15, 10, 5], "epoch": epoch}});
-        plan(&catalog, request.to_string().as_bytes())
+        sample["epoch"] = epoch.into();
+        let ticket = json!({"sample": sample}).to_string();
+        plan(&catalog, pipeline.indexes(), ticket.as_bytes())
     };
+    let started = Instant::now();
+    next_job()?;
+    let prepare_ms = started.elapsed().as_secs_f64() * 1e3;
     let mut mean_ms = |run: &mut dyn FnMut(Job) -> Result<(), Box<dyn Error>>| {
         let mut total = Duration::ZERO;
         for batch in 0..WARM_UP + batches {
@@ -53,12 +58,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
 
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    let pipeline = Pipeline::new(settings)?;
     let sampler = Arc::new(Sampler::new(settings.max_batch_edges));
+    let (mut nodes, mut edges) = (0, 0);
+    let total = |counts: &[Vec<u32>]| counts.iter().flatten().map(|&n| u64::from(n)).sum::<u64>();
     let sample_ms = mean_ms(&mut |job| {
         let sampler = sampler.clone();
         let sampling = pipeline.compute(move || job.run(&sampler, &AtomicBool::new(false)));
-        black_box(runtime.block_on(sampling)??);
+        let reply = runtime.block_on(sampling)??;
+        nodes += total(&reply.nodes_per_hop);
+        edges += total(&reply.edges_per_hop);
         Ok(())
     })?;
     let sample_and_gather_ms = mean_ms(&mut |job| {
@@ -70,9 +78,14 @@ fn main() -> Result<(), Box<dyn Error>> {
             Ok(())
         })
     })?;
-    println!(
-        "{}",
-        json!({"sample_ms": sample_ms, "sample_and_gather_ms": sample_and_gather_ms})
-    );
+    let runs = u64::from(WARM_UP + batches);
+    let means = json!({
+        "sample_ms": sample_ms,
+        "sample_and_gather_ms": sample_and_gather_ms,
+        "nodes": nodes / runs,
+        "edges": edges / runs,
+        "prepare_ms": prepare_ms,
+    });
+    println!("{means}");
     Ok(())
 }

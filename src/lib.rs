@@ -1,8 +1,8 @@
 //! hopfeed samples neighbourhoods of a memory-mapped graph and streams them over Arrow Flight.
 //!
 //! Each module uses only those listed after it: [`cli`], [`server`], [`flight`], [`pipeline`],
-//! [`gather`], [`build`], [`sample`], [`store`]. Everything from [`gather`] on is synchronous.
-//! `docs/architecture.md` follows a request through them.
+//! [`gather`], [`build`], [`sample`], [`index`], [`store`]. Everything from [`gather`] on is
+//! synchronous. `docs/architecture.md` follows a request through them.
 
 #![deny(unsafe_code)]
 
@@ -13,6 +13,7 @@ pub mod build;
 pub mod cli;
 pub mod flight;
 pub mod gather;
+pub mod index;
 pub mod pipeline;
 pub mod sample;
 pub mod server;

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -35,6 +36,9 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value_t = Settings::default().max_batch_edges,
           value_parser = clap::value_parser!(u64).range(..=MAX_EDGE_LIMIT))]
     max_batch_edges: u64,
+    /// For the indexes of masks, weights and stored links, and for columns that clients supply
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().index_bytes))]
+    index_memory: ByteSize,
     /// The size of a stream's messages; batches do not depend on it
     #[arg(long, value_name = "N", default_value_t = Settings::default().chunk_bytes as u32,
           value_parser = clap::value_parser!(u32).range(64..=64 << 20))]
@@ -51,6 +55,7 @@ impl Serve {
             threads: self.threads.unwrap_or(Settings::default().threads),
             chunk_bytes: self.chunk_bytes as usize,
             max_batch_edges: self.max_batch_edges,
+            index_bytes: self.index_memory.as_u64(),
         };
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(settings.threads.get())

@@ -1,18 +1,25 @@
-//! The Flight actions: what a graph holds, and the translation of original ids.
+//! The Flight actions: what a graph holds, the translation of original ids, and supplied columns.
 
 use std::collections::BTreeMap;
 
 use super::catalog::{self, Catalog};
 use super::error::{Examples, Quoted, RequestError};
+use super::proto::supply_request;
 use super::{proto, ticket, to_json};
-use crate::store::Store;
+use crate::index::{Indexes, Owner};
 use crate::store::manifest::ColumnEntry;
+use crate::store::{Dtype, Store};
 
 /// The name and the description of each action.
-pub(super) const ACTIONS: [(&str, &str); 3] = [
+pub(super) const ACTIONS: [(&str, &str); 5] = [
     ("describe", "A graph's types, columns and digests"),
     ("lookup", "Original ids to node numbers"),
     ("original_ids", "Node numbers to original ids"),
+    (
+        "prepare",
+        "Builds a request's indexes, and counts its seeds",
+    ),
+    ("supply", "Lends the server a column of the client's"),
 ];
 
 pub(super) fn act(catalog: &Catalog, name: &str, body: &[u8]) -> Result<Vec<u8>, RequestError> {
@@ -46,6 +53,36 @@ pub(super) fn act(catalog: &Catalog, name: &str, body: &[u8]) -> Result<Vec<u8>,
                 .collect(),
         }),
     }
+}
+
+pub(super) fn supply(
+    catalog: &Catalog,
+    indexes: &Indexes,
+    body: &[u8],
+) -> Result<Vec<u8>, RequestError> {
+    let request: proto::SupplyRequest = ticket::parse(body)?;
+    let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
+    let owner = match &request.owner {
+        Some(supply_request::Owner::NodeType(name)) => {
+            Owner::Nodes(&store.node_types[catalog::node_type(store, name)?])
+        }
+        Some(supply_request::Owner::EdgeType(name)) => {
+            Owner::Edges(&store.edge_types[catalog::edge_type(store, name)?])
+        }
+        None => return Err(RequestError::invalid("give `node_type` or `edge_type`")),
+    };
+    let dtype: Dtype = (request.dtype.parse()).map_err(|_| {
+        let dtype = Quoted::from(request.dtype.as_str());
+        RequestError::invalid(format!("there is no dtype {dtype}; write it as in numpy"))
+    })?;
+    let (ids, bytes) = (owner.num_ids(), request.values.len() as u64);
+    if bytes != ids * dtype.size() as u64 {
+        return Err(RequestError::invalid(format!(
+            "`values` has {bytes} bytes, which is not a {dtype} for each of the {ids} ids"
+        )));
+    }
+    let name = indexes.supply(owner, dtype, &request.values)?.name.clone();
+    Ok(to_json(&proto::Supplied { name }))
 }
 
 fn lookup(ids: &[String], number: impl Fn(&str) -> Option<u32>) -> Result<Vec<i64>, RequestError> {

@@ -11,8 +11,9 @@ use super::error::RequestError;
 use super::proto::{self, request::Kind};
 use super::ticket::{self, EpochPlan};
 use super::{describe, schema, to_json};
+use crate::index::Indexes;
 use crate::pipeline::Output;
-use crate::sample::{DRAW_VERSION, SeedList};
+use crate::sample::DRAW_VERSION;
 use crate::store::Store;
 
 /// A `FlightInfo` is one message, built in memory.
@@ -51,20 +52,22 @@ fn request_of(
 
 pub(super) fn schema_of(
     catalog: &Catalog,
+    indexes: &Indexes,
     descriptor: &FlightDescriptor,
 ) -> Result<Schema, RequestError> {
     let request = request_of(catalog, descriptor)?;
     let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
     let outputs = match &request.kind {
         // An epoch without batches still has a schema.
-        Some(Kind::Sample(sample)) => ticket::plan_epoch(store, sample)?.outputs,
-        _ => ticket::plan_request(catalog, &request)?.outputs,
+        Some(Kind::Sample(sample)) => ticket::plan_epoch(store, indexes, sample)?.outputs,
+        _ => ticket::plan_request(catalog, indexes, &request)?.outputs,
     };
     Ok(schema::schema(store, &outputs))
 }
 
 pub(super) fn flight_info(
     catalog: &Catalog,
+    indexes: &Indexes,
     descriptor: FlightDescriptor,
 ) -> Result<FlightInfo, RequestError> {
     let mut request = request_of(catalog, &descriptor)?;
@@ -72,12 +75,12 @@ pub(super) fn flight_info(
     request.graph = name.into();
     let (outputs, tickets) = match request.kind.clone() {
         Some(Kind::Sample(sample)) => {
-            let plan = ticket::plan_epoch(store, &sample)?;
+            let plan = ticket::plan_epoch(store, indexes, &sample)?;
             let tickets = batch_tickets(store, &plan, request, sample)?;
             (plan.outputs, tickets)
         }
         _ => {
-            let job = ticket::plan_request(catalog, &request)?;
+            let job = ticket::plan_request(catalog, indexes, &request)?;
             (job.outputs, vec![to_json(&request)])
         }
     };
@@ -100,14 +103,14 @@ fn batch_tickets(
 ) -> Result<Vec<Vec<u8>>, RequestError> {
     let node_columns = names_of_sent(Columns::of_nodes(store), plan);
     let edge_columns = names_of_sent(Columns::of_edges(store), plan);
-    let seed_type = &store.node_types[plan.recipe.seed_type].name;
-    let split = match &plan.epoch.list {
-        SeedList::Split(column) => Some(format!("{seed_type}/{}", column.name)),
-        _ => None,
-    };
     let used = (store.node_types.iter().map(|nodes| &nodes.name))
         .chain(store.edge_types.iter().map(|edges| &edges.name))
-        .chain(node_columns.iter().chain(&edge_columns).chain(&split));
+        .chain(
+            node_columns
+                .iter()
+                .chain(&edge_columns)
+                .chain(&plan.used_columns),
+        );
     request.digests = used
         .filter_map(|name| Some((name.clone(), catalog::digest(store, name)?.clone())))
         .collect();
@@ -119,20 +122,13 @@ fn batch_tickets(
     });
     sample.draw_version = DRAW_VERSION;
 
-    let is_inline = matches!(plan.epoch.list, SeedList::Listed(_));
-    if is_inline {
-        sample.seeds = None;
-    }
+    let epoch = &plan.batch.seeds.epoch;
+    let inline = sample.seeds.take_if(|seeds| !seeds.ids.is_empty());
     let ticket = |index: u64| {
         let mut sample = sample.clone();
         sample.batch_index = index;
-        if is_inline {
-            let seeds = (plan.epoch).seeds(plan.epoch.places(index).unwrap_or_default());
-            sample.seeds = Some(proto::Seeds {
-                node_type: seed_type.clone(),
-                ids: seeds.into_iter().map(i64::from).collect(),
-                ..Default::default()
-            });
+        if let Some(seeds) = &inline {
+            sample.seeds = Some(part_of(seeds, &epoch.positions(index)));
         }
         to_json(&proto::Request {
             graph: request.graph.clone(),
@@ -140,11 +136,38 @@ fn batch_tickets(
             kind: Some(Kind::Sample(sample)),
         })
     };
-    let batches = plan.epoch.num_batches();
+    let has_times = sample.seeds.iter().any(|seeds| !seeds.times.is_empty());
+    if has_times && epoch.num_batches() > 1 {
+        let problem = "the `times` of a stored list are those of one batch; give `time_column`";
+        return Err(RequestError::invalid(problem));
+    }
+    let batches = epoch.num_batches();
     let remedy = "use larger batches, or write the tickets yourself with `batch_index`";
     let bytes = batches.saturating_mul(ticket(0).len() as u64);
     ticket::at_most("bytes of tickets", bytes, MAX_LISTED_BYTES, remedy)?;
     Ok((0..batches).map(ticket).collect())
+}
+
+/// The seeds at these positions of a list that is given in the request.
+fn part_of(seeds: &proto::Seeds, positions: &[u64]) -> proto::Seeds {
+    fn part<T: Clone>(list: &[T], positions: &[u64]) -> Vec<T> {
+        (positions
+            .iter()
+            .filter_map(|&at| list.get(at as usize))
+            .cloned())
+        .collect()
+    }
+    proto::Seeds {
+        node_type: seeds.node_type.clone(),
+        edge_type: seeds.edge_type.clone(),
+        ids: part(&seeds.ids, positions),
+        target_ids: part(&seeds.target_ids, positions),
+        id_types: part(&seeds.id_types, positions),
+        times: part(&seeds.times, positions),
+        time_column: seeds.time_column.clone(),
+        columns: seeds.columns.clone(),
+        ..Default::default()
+    }
 }
 
 fn names_of_sent(columns: Columns, plan: &EpochPlan) -> Vec<String> {

@@ -4,6 +4,7 @@ use std::fmt::{self, Debug, Display};
 
 use tonic::{Code, Status};
 
+use crate::index::IndexError;
 use crate::pipeline::PipelineError;
 use crate::sample::SampleError;
 
@@ -49,6 +50,12 @@ pub enum RequestError {
         remedy: &'static str,
     },
 
+    #[error("this server does not hold the column {name} for {owner}; supply it again")]
+    NotSupplied { name: Quoted, owner: Quoted },
+
+    #[error(transparent)]
+    Index(#[from] IndexError),
+
     #[error(transparent)]
     Pipeline(#[from] PipelineError),
 
@@ -65,9 +72,14 @@ impl RequestError {
 
     /// pyarrow folds several codes into one exception, so the message repeats the code by name.
     fn code(&self) -> (Code, &'static str) {
+        use IndexError::{Allocation, BadWeight, NoRoom, NoWeight};
         use PipelineError::{Panicked, Sample};
+        use SampleError::{NoNegative, NoSeedTime};
         match self {
-            Self::Malformed { .. } | Self::Invalid { .. } => {
+            Self::Malformed { .. }
+            | Self::Invalid { .. }
+            | Self::Index(BadWeight { .. } | NoWeight { .. })
+            | Self::Pipeline(Sample(NoNegative { .. } | NoSeedTime { .. })) => {
                 (Code::InvalidArgument, "INVALID_ARGUMENT")
             }
             Self::Unknown { .. } | Self::UnknownIds { .. } => (Code::NotFound, "NOT_FOUND"),
@@ -75,7 +87,10 @@ impl RequestError {
                 (Code::OutOfRange, "OUT_OF_RANGE")
             }
             Self::Changed { .. } => (Code::FailedPrecondition, "FAILED_PRECONDITION"),
-            Self::TooMany { .. } | Self::Pipeline(Sample(SampleError::TooManyEdges { .. })) => {
+            Self::NotSupplied { .. } => (Code::Aborted, "ABORTED"),
+            Self::TooMany { .. }
+            | Self::Index(NoRoom { .. } | Allocation(_))
+            | Self::Pipeline(Sample(SampleError::TooManyEdges { .. })) => {
                 (Code::ResourceExhausted, "RESOURCE_EXHAUSTED")
             }
             Self::Pipeline(Sample(SampleError::Damaged { .. })) => (Code::DataLoss, "DATA_LOSS"),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow_schema::{DataType, Field, Schema};
 
-use crate::pipeline::Output;
+use crate::pipeline::{Output, SeedOwner};
 use crate::store::{Column, Dtype, Store};
 
 pub(super) fn schema(store: &Store, outputs: &[Output]) -> Schema {
@@ -19,22 +19,37 @@ fn field(store: &Store, output: &Output) -> Field {
         let dims = column.row_shape.iter().map(|&dim| dim as i64);
         [-1].into_iter().chain(dims).collect()
     };
+    let seeds = |owner: SeedOwner| match owner {
+        SeedOwner::Nodes(index) => nodes(index),
+        SeedOwner::Links(index) => edges(index),
+    };
+    // No column's name has a slash, or is one of the first three.
     let ((owner_kind, owner), name, shape) = match output {
         Output::NodeIds(of) => (nodes(*of), "n_id", vec![-1]),
         Output::EdgeIndex(of) => (edges(*of), "edge_index", vec![2, -1]),
         Output::EdgeIds(of) => (edges(*of), "e_id", vec![-1]),
         Output::NodeColumn(of, column) => (nodes(*of), column.name.as_str(), rows(column)),
         Output::EdgeColumn(of, column) => (edges(*of), column.name.as_str(), rows(column)),
+        Output::Groups(of) => (nodes(*of), "sampled/batch", vec![-1]),
+        Output::LaborWeights(of) => (edges(*of), "sampled/weight", vec![-1]),
+        Output::LinkRows(of) => (edges(*of), "input/pairs", vec![2, -1]),
+        Output::LinkIds(of) => (edges(*of), "input/e_id", vec![-1]),
+        Output::SeedPositions(of) => (seeds(*of), "input/position", vec![-1]),
+        Output::SeedColumn(of, column) => (seeds(*of), column.name.as_str(), rows(column)),
+    };
+    let name = match output {
+        Output::SeedColumn(..) => format!("seed/{name}"),
+        _ => name.to_owned(),
     };
     let dtype = output.dtype(store);
     let metadata = HashMap::from([
         (owner_kind.to_owned(), owner.clone()),
-        ("name".to_owned(), name.to_owned()),
+        ("name".to_owned(), name.clone()),
         ("dtype".to_owned(), dtype.to_string()),
         ("shape".to_owned(), format!("{shape:?}")),
     ]);
     let label = if store.is_plain() {
-        name.to_owned()
+        name
     } else {
         format!("{owner}/{name}")
     };

@@ -8,14 +8,17 @@ use arrow_flight::{
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
 };
 use arrow_ipc::writer::IpcWriteOptions;
+use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::error::RequestError;
+use super::proto::request::Kind;
 use super::raw_body::RawBody;
 use super::stream::reply_body;
-use super::{Catalog, actions, epoch, ticket};
-use crate::pipeline::Pipeline;
+use super::{Catalog, actions, epoch, proto, ticket};
+use crate::index::Indexes;
+use crate::pipeline::{Job, Pipeline};
 
 /// A ticket up to this size is parsed in less time than a hand-over to a busy worker takes.
 const INLINE_TICKET_BYTES: usize = 64 << 10;
@@ -36,6 +39,50 @@ impl Handlers {
     ) -> Result<T, RequestError> {
         let catalog = self.catalog.clone();
         self.pipeline.compute(move || work(&catalog)).await?
+    }
+
+    async fn with_indexes<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Catalog, &Indexes) -> Result<T, RequestError> + Send + 'static,
+    ) -> Result<T, RequestError> {
+        let catalog = self.catalog.clone();
+        (self
+            .pipeline
+            .with_indexes(move |indexes| work(&catalog, indexes)))
+        .await?
+    }
+
+    async fn plan(&self, json: Bytes) -> Result<Job, RequestError> {
+        let is_small = json.len() <= INLINE_TICKET_BYTES;
+        let request: proto::Request = match is_small {
+            true => ticket::parse(&json)?,
+            false => self.on_worker(move |_| ticket::parse(&json)).await?,
+        };
+        if is_small && !ticket::may_need_indexes(&request) {
+            return ticket::plan_request(&self.catalog, self.pipeline.indexes(), &request);
+        }
+        (self
+            .with_indexes(move |catalog, indexes| ticket::plan_request(catalog, indexes, &request)))
+        .await
+    }
+
+    /// Also starts on the request's batch, since only that shows whether it has negatives.
+    async fn prepare(&self, json: Bytes) -> Result<Vec<u8>, RequestError> {
+        let planning = move |catalog: &Catalog, indexes: &Indexes| {
+            let request: proto::Request = ticket::parse(&json)?;
+            let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
+            let Some(Kind::Sample(sample)) = &request.kind else {
+                return Err(RequestError::invalid("only `sample` can be prepared"));
+            };
+            Ok((
+                store.clone(),
+                ticket::plan_epoch(store, indexes, sample)?.batch,
+            ))
+        };
+        let (store, batch) = self.with_indexes(planning).await?;
+        let num_seeds = batch.seeds.epoch.list_length;
+        (self.pipeline.try_roots(store, batch)).await?;
+        Ok(super::to_json(&proto::Prepared { num_seeds }))
     }
 }
 
@@ -60,12 +107,7 @@ impl FlightService for Handlers {
     type ListActionsStream = Items<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let json = request.into_inner().ticket;
-        let job = if json.len() <= INLINE_TICKET_BYTES {
-            ticket::plan(&self.catalog, &json)?
-        } else {
-            (self.on_worker(move |catalog| ticket::plan(catalog, &json))).await?
-        };
+        let job = self.plan(request.into_inner().ticket).await?;
         let body = reply_body(self.pipeline.clone(), job)?;
         // Should the swap ever not happen, the call fails rather than ends short.
         let unswapped = Status::internal("[INTERNAL] the reply's body was not attached");
@@ -75,10 +117,10 @@ impl FlightService for Handlers {
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
-        let flights = self.on_worker(|catalog| {
+        let flights = self.with_indexes(|catalog, indexes| {
             (catalog.0.keys())
                 .map(|name| FlightDescriptor::new_path(vec![name.clone()]))
-                .map(|descriptor| epoch::flight_info(catalog, descriptor))
+                .map(|descriptor| epoch::flight_info(catalog, indexes, descriptor))
                 .collect()
         });
         items(flights.await?)
@@ -86,14 +128,15 @@ impl FlightService for Handlers {
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         let descriptor = request.into_inner();
-        let info = self.on_worker(|catalog| epoch::flight_info(catalog, descriptor));
+        let info =
+            self.with_indexes(|catalog, indexes| epoch::flight_info(catalog, indexes, descriptor));
         Ok(Response::new(info.await?))
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
         let descriptor = request.into_inner();
-        let result = self.on_worker(move |catalog| {
-            let schema = epoch::schema_of(catalog, &descriptor)?;
+        let result = self.with_indexes(move |catalog, indexes| {
+            let schema = epoch::schema_of(catalog, indexes, &descriptor)?;
             Ok(SchemaAsIpc::new(&schema, &IpcWriteOptions::default()).try_into()?)
         });
         Ok(Response::new(result.await?))
@@ -101,8 +144,16 @@ impl FlightService for Handlers {
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let Action { r#type, body } = request.into_inner();
-        let answer = self.on_worker(move |catalog| actions::act(catalog, &r#type, &body));
-        items(vec![arrow_flight::Result::new(answer.await?)])
+        let answer = match r#type.as_str() {
+            "prepare" => self.prepare(body).await,
+            "supply" => {
+                (self
+                    .with_indexes(move |catalog, indexes| actions::supply(catalog, indexes, &body)))
+                .await
+            }
+            _ => (self.on_worker(move |catalog| actions::act(catalog, &r#type, &body))).await,
+        };
+        items(vec![arrow_flight::Result::new(answer?)])
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {

@@ -14,8 +14,6 @@ use rayon::prelude::*;
 
 use crate::store::{Edge, EdgeType};
 
-const NODES_PER_ROUND: u32 = 1 << 14;
-
 /// One entry for each row asked for.
 #[derive(Debug)]
 pub struct FoundEdges {
@@ -89,9 +87,7 @@ fn keys_of_rows(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Vec<u
 /// One scan counts the edges in each block of ids, and a second lists those of the blocks in range.
 fn keys_past_gaps(edges: &EdgeType, rows: Range<u64>, cancelled: &AtomicBool) -> Option<Vec<u64>> {
     const BLOCK: u64 = 1 << 14;
-    let place = |target: u32, edge: Edge| {
-        edge.id + edges.num_ids * u64::from(edges.is_opposite(target, edge))
-    };
+    let place = |target: u32, edge: Edge| edges.sort_key(target, edge);
     let counts: Vec<AtomicU32> = (0..=2 * edges.num_ids / BLOCK)
         .map(|_| AtomicU32::new(0))
         .collect();
@@ -128,20 +124,10 @@ fn scan<T: Send>(
     select: impl Fn(u32, u64, Edge) -> Option<T> + Sync,
 ) -> Vec<T> {
     let (adjacency, select) = (&edges.adjacency, &select);
-    let (count, mut selected) = (adjacency.num_targets(), Vec::new());
-    // Workers take up other streams' chunks only when they run dry, which they do between rounds.
-    for first in (0..count).step_by(NODES_PER_ROUND as usize) {
-        if cancelled.load(Ordering::Relaxed) {
-            break;
-        }
-        let round = first..first.saturating_add(NODES_PER_ROUND).min(count);
-        selected.par_extend(round.into_par_iter().flat_map_iter(|target| {
-            (adjacency.span(target).first..)
-                .zip(adjacency.in_edges(target))
-                .filter_map(move |(position, edge)| select(target, position, edge))
-        }));
-    }
-    selected
+    adjacency.flat_map_targets(cancelled, |target, span| {
+        ((span.first..).zip(adjacency.edges(span)))
+            .filter_map(move |(position, edge)| select(target, position, edge))
+    })
 }
 
 /// Sorted keys, with a table of equal-width buckets that makes a search about one step.

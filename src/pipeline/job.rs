@@ -4,21 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow_buffer::{Buffer, ScalarBuffer};
-
+use super::output::{Edges, Material, Nodes, Output};
 use crate::gather::{Tensor, find_edge_range, find_edges};
-use crate::sample::{Epoch, Recipe, SampleError, Sampler};
-use crate::store::{Column, Dtype, Store};
-
-/// One tensor of a reply. The number is the index of its node type or edge type.
-#[derive(Clone, Debug)]
-pub enum Output {
-    NodeIds(usize),
-    EdgeIndex(usize),
-    EdgeIds(usize),
-    NodeColumn(usize, Arc<Column>),
-    EdgeColumn(usize, Arc<Column>),
-}
+use crate::sample::{Recipe, Roots, SampleError, Sampler, Seeds};
+use crate::store::{Column, Store};
 
 #[derive(Debug)]
 pub struct Job {
@@ -30,17 +19,25 @@ pub struct Job {
 /// Which nodes and edges the outputs are about. All numbers in here are in range.
 #[derive(Debug)]
 pub enum Selection {
-    Batch {
-        epoch: Epoch,
-        index: u64,
-        places: Range<u64>,
-        recipe: Recipe,
-    },
+    Batch(Box<Batch>),
     Nodes(RowList),
     /// These places in the column's split.
     Split(Arc<Column>, RowList),
     /// These rows of an edge type's `edge_index`.
     Edges(usize, RowList),
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    pub seeds: Seeds,
+    pub index: u64,
+    pub recipe: Recipe,
+}
+
+impl Batch {
+    pub fn roots(&self, store: &Store, cancelled: &AtomicBool) -> Result<Roots, SampleError> {
+        (self.seeds).roots(store, (self.index, self.recipe.scope), cancelled)
+    }
 }
 
 /// A range is spelled out only once its job has a turn, since that may take a hundred megabytes.
@@ -68,64 +65,40 @@ pub struct Reply {
     pub edges_per_hop: Vec<Vec<u32>>,
 }
 
-#[derive(Clone)]
-struct Edges {
-    sources: ScalarBuffer<u32>,
-    targets: ScalarBuffer<u32>,
-    id_words: Buffer,
-    positions: ScalarBuffer<u64>,
-}
-
 impl Job {
     pub fn run(self, sampler: &Sampler, cancelled: &AtomicBool) -> Result<Reply, SampleError> {
         let store = &self.store;
-        let mut nodes: Vec<ScalarBuffer<u32>> = Vec::new();
-        let mut edges = Vec::new();
-        let (mut nodes_per_hop, mut edges_per_hop) = (Vec::new(), Vec::new());
+        let mut material = Material::default();
         // A read has a single output, so it may stand in for every type.
+        let of_every_type = |numbers| {
+            let nodes = Nodes {
+                numbers,
+                ..Nodes::default()
+            };
+            vec![nodes; store.node_types.len()]
+        };
         match self.selection {
-            Selection::Batch {
-                epoch,
-                index,
-                places,
-                recipe,
-            } => {
-                let (seeds, key) = (epoch.seeds(places), epoch.batch_key(index));
-                let subgraph = sampler.sample(store, &recipe, &seeds, key, cancelled)?;
-                for sampled in subgraph.nodes {
-                    nodes.push(sampled.numbers.into());
-                    nodes_per_hop.push(sampled.per_hop);
-                }
-                for sampled in subgraph.edges {
-                    edges.push(Edges {
-                        sources: sampled.sources.into(),
-                        targets: sampled.targets.into(),
-                        id_words: Buffer::from_vec(sampled.id_words.unwrap_or_default()),
-                        positions: sampled.positions.unwrap_or_default().into(),
-                    });
-                    edges_per_hop.push(sampled.per_hop);
-                }
+            Selection::Batch(batch) => {
+                let roots = batch.roots(store, cancelled)?;
+                let subgraph = sampler.sample(store, &batch.recipe, &roots, cancelled)?;
+                material = Material::of_batch(roots, subgraph);
             }
-            Selection::Nodes(rows) => {
-                nodes.resize(store.node_types.len(), rows.map(|row| row as u32))
-            }
+            Selection::Nodes(rows) => material.nodes = of_every_type(rows.map(|row| row as u32)),
             Selection::Split(column, places) => {
                 let split = column.split().unwrap_or_default();
-                let numbers = places.map(|place| split[place as usize]);
-                nodes.resize(store.node_types.len(), numbers);
+                material.nodes = of_every_type(places.map(|place| split[place as usize]));
             }
             Selection::Edges(edge_type, rows) => {
                 let found = read_edges(store, edge_type, &rows, cancelled)?;
-                edges.resize(store.edge_types.len(), found);
+                material.edges = vec![found; store.edge_types.len()];
             }
         }
-        let tensors = (self.outputs.iter())
-            .map(|output| output.tensor(store, &nodes, &edges))
-            .collect();
         Ok(Reply {
-            tensors,
-            nodes_per_hop,
-            edges_per_hop,
+            tensors: (self.outputs.iter())
+                .map(|output| output.tensor(store, &material))
+                .collect(),
+            nodes_per_hop: material.nodes_per_hop,
+            edges_per_hop: material.edges_per_hop,
         })
     }
 }
@@ -145,8 +118,8 @@ fn read_edges(
         Some(found) => Ok(Edges {
             sources: found.sources.into(),
             targets: found.targets.into(),
-            id_words: Buffer::default(),
             positions: found.positions.into(),
+            ..Edges::default()
         }),
         None if cancelled.load(Ordering::Relaxed) => Err(SampleError::Cancelled),
         None if edge_type.has_gaps && matches!(rows, RowList::Listed(_)) => {
@@ -157,29 +130,5 @@ fn read_edges(
         None => Err(SampleError::Damaged {
             edge_type: edge_type.name.clone(),
         }),
-    }
-}
-
-impl Output {
-    pub fn dtype(&self, store: &Store) -> Dtype {
-        match self {
-            Self::NodeIds(_) | Self::EdgeIndex(_) => Dtype::Uint32,
-            Self::EdgeIds(edge_type) => store.edge_types[*edge_type].adjacency.id_dtype(),
-            Self::NodeColumn(_, column) | Self::EdgeColumn(_, column) => column.dtype,
-        }
-    }
-
-    fn tensor(&self, store: &Store, nodes: &[ScalarBuffer<u32>], edges: &[Edges]) -> Tensor {
-        match *self {
-            Self::NodeIds(of) => Tensor::vector(self.dtype(store), nodes[of].inner().clone()),
-            Self::EdgeIds(of) => Tensor::vector(self.dtype(store), edges[of].id_words.clone()),
-            Self::EdgeIndex(of) => {
-                Tensor::edge_index(edges[of].sources.clone(), edges[of].targets.clone())
-            }
-            Self::NodeColumn(of, ref column) => Tensor::node_rows(column, nodes[of].clone()),
-            Self::EdgeColumn(of, ref column) => {
-                Tensor::edge_rows(column, edges[of].positions.clone())
-            }
-        }
     }
 }

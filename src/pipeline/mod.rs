@@ -5,6 +5,7 @@
 //! when one has been taken. Dropping a future or a [`Delivery`] cancels its work.
 
 mod job;
+mod output;
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -15,10 +16,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
 
-pub use job::{Job, Output, Reply, RowList, Selection};
+pub use job::{Batch, Job, Reply, RowList, Selection};
+pub use output::{Output, SeedOwner};
 
 use crate::gather::{BufferPool, Cutter, Piece};
+use crate::index::Indexes;
 use crate::sample::{SampleError, Sampler};
+use crate::store::Store;
 
 /// The most chunks that one stream gathers ahead, however many workers there are.
 const MAX_WINDOW: usize = 16;
@@ -28,6 +32,7 @@ pub struct Settings {
     pub threads: NonZeroUsize,
     pub chunk_bytes: usize,
     pub max_batch_edges: u64,
+    pub index_bytes: u64,
 }
 
 impl Default for Settings {
@@ -36,6 +41,7 @@ impl Default for Settings {
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             chunk_bytes: 2 << 20,
             max_batch_edges: 100_000_000,
+            index_bytes: 2 << 30,
         }
     }
 }
@@ -62,7 +68,8 @@ pub struct Timings {
 
 #[derive(Debug)]
 pub struct Pipeline {
-    workers: rayon::ThreadPool,
+    workers: Arc<rayon::ThreadPool>,
+    indexes: Indexes,
     /// One sampling a worker: more would only take memory, and delay the chunks of older batches.
     turns: Arc<Semaphore>,
     sampler: Arc<Sampler>,
@@ -77,11 +84,13 @@ impl Pipeline {
     pub fn new(settings: Settings) -> Result<Arc<Self>, rayon::ThreadPoolBuildError> {
         let threads = settings.threads.get();
         let window = (2 * threads).min(MAX_WINDOW);
+        let workers = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .thread_name(|index| format!("worker-{index}"));
+        let workers = Arc::new(workers.build()?);
         Ok(Arc::new(Self {
-            workers: rayon::ThreadPoolBuilder::new()
-                .num_threads(threads)
-                .thread_name(|index| format!("worker-{index}"))
-                .build()?,
+            indexes: Indexes::new(settings.index_bytes, workers.clone()),
+            workers,
             turns: Arc::new(Semaphore::new(threads)),
             sampler: Arc::new(Sampler::new(settings.max_batch_edges)),
             buffers: BufferPool::new(settings.chunk_bytes, 32 + 8 * threads),
@@ -96,6 +105,30 @@ impl Pipeline {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, PipelineError> {
         received(self.spawn(work).await)
+    }
+
+    pub fn indexes(&self) -> &Indexes {
+        &self.indexes
+    }
+
+    /// Runs `work` on a thread that may wait for an index. The workers build those, so one of them
+    /// that waited could be waiting for itself.
+    pub async fn with_indexes<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Indexes) -> T + Send + 'static,
+    ) -> Result<T, PipelineError> {
+        let pipeline = self.clone();
+        let waiting = tokio::task::spawn_blocking(move || work(&pipeline.indexes));
+        waiting.await.map_err(|_| PipelineError::Panicked)
+    }
+
+    /// Finds a batch's seeds and negatives, and goes no further.
+    pub async fn try_roots(&self, store: Arc<Store>, batch: Batch) -> Result<(), PipelineError> {
+        let guard = CancelOnDrop::default();
+        let cancelled = guard.0.clone();
+        Ok((self
+            .compute(move || batch.roots(&store, &cancelled).map(drop))
+            .await?)?)
     }
 
     /// Samples, and starts gathering.

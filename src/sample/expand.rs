@@ -1,26 +1,36 @@
-//! One hop along one edge type: finds the frontier's in-edges, then draws and reads them.
+//! One hop along one edge type: draws the picks, unless they are listed, and reads their edges.
 //!
-//! Sampling waits on memory, not on arithmetic, so both passes work out their addresses
-//! first and then read them together. The second pass is cut into tasks of equally many edges.
+//! Sampling waits on memory, not on arithmetic, so a task works out its addresses first and then
+//! reads them together. Tasks have equally many edges.
+
+use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::pick::Picker;
+use super::strategy::Picks;
 use super::{Fanout, Key, SampledEdges};
-use crate::store::{Adjacency, Span, read_scattered};
+use crate::store::{Adjacency, EdgeType, Span, read_scattered};
 
 /// Tasks are large enough to dwarf a hand-over between threads, and small enough to balance.
-const NODES_PER_TASK: usize = 4096;
 const EDGES_PER_TASK: usize = 4096;
 /// Tasks are drawn in rounds, each beside the relabelling of the round before.
 const TASKS_PER_WORKER: usize = 8;
 
 pub struct Expansion<'a> {
     adjacency: &'a Adjacency,
-    fanout: Fanout,
+    /// The row of the frontier's first node.
+    first_row: u32,
     spans: Vec<Span>,
     /// For each frontier node, the picks up to and including its own.
     ends: Vec<u64>,
+    ranks: Ranks,
+    weights: Vec<f32>,
+}
+
+enum Ranks {
+    Uniform(Fanout, Key),
+    Listed(Vec<u64>),
 }
 
 /// The outputs for a run of edges. `id_words` and `positions` are empty unless wanted.
@@ -33,11 +43,13 @@ struct Task<'a> {
 }
 
 impl<'a> Expansion<'a> {
-    pub fn new(adjacency: &'a Adjacency, frontier: &[u32], fanout: Fanout) -> Self {
-        let mut spans = vec![Span::default(); frontier.len()];
-        (spans.par_chunks_mut(NODES_PER_TASK))
-            .zip(frontier.par_chunks(NODES_PER_TASK))
-            .for_each(|(spans, nodes)| adjacency.find_spans(nodes, spans));
+    pub fn uniform(
+        edges: &'a EdgeType,
+        first_row: u32,
+        spans: Vec<Span>,
+        fanout: Fanout,
+        key: Key,
+    ) -> Self {
         let mut total = 0u64;
         let ends = (spans.iter())
             .map(|span| {
@@ -46,10 +58,23 @@ impl<'a> Expansion<'a> {
             })
             .collect();
         Self {
-            adjacency,
-            fanout,
+            adjacency: &edges.adjacency,
+            first_row,
             spans,
             ends,
+            ranks: Ranks::Uniform(fanout, key),
+            weights: Vec::new(),
+        }
+    }
+
+    pub fn listed(edges: &'a EdgeType, first_row: u32, spans: Vec<Span>, picks: Picks) -> Self {
+        Self {
+            adjacency: &edges.adjacency,
+            first_row,
+            spans,
+            ends: picks.ends,
+            ranks: Ranks::Listed(picks.ranks),
+            weights: picks.weights,
         }
     }
 
@@ -57,17 +82,20 @@ impl<'a> Expansion<'a> {
         self.ends.last().copied().unwrap_or(0)
     }
 
-    /// Appends the drawn edges. The frontier starts at `first_row` of the batch.
+    pub fn rows(&self) -> Range<usize> {
+        self.first_row as usize..self.first_row as usize + self.spans.len()
+    }
+
+    /// Appends the drawn edges.
     ///
-    /// `relabel` is given all sources in order, as node numbers, while later ones are still being
-    /// drawn. Its first error ends the work.
+    /// `relabel` is given all sources in order, as node numbers and with their targets' rows, while
+    /// later ones are still being drawn. Its first error ends the work.
     pub fn draw<E: Send>(
         &self,
-        key: Key,
-        first_row: u32,
         edges: &mut SampledEdges,
-        mut relabel: impl FnMut(&mut [u32]) -> Result<(), E> + Send,
+        mut relabel: impl FnMut(&mut [u32], &[u32]) -> Result<(), E> + Send,
     ) -> Result<(), E> {
+        edges.weights.extend(&self.weights);
         let count = self.num_edges() as usize;
         let words_per_id = self.adjacency.id_dtype().size() / 4;
         let mut id_words = grow(edges.id_words.as_mut(), count * words_per_id)
@@ -86,11 +114,14 @@ impl<'a> Expansion<'a> {
         })
         .collect();
         let run = |task: &mut Task| match words_per_id {
-            1 => self.run::<2>(key, first_row, task),
-            _ => self.run::<3>(key, first_row, task),
+            1 => self.run::<2>(task),
+            _ => self.run::<3>(task),
         };
-        let mut relabel_all =
-            |tasks: &mut [Task]| tasks.iter_mut().try_for_each(|task| relabel(task.sources));
+        let mut relabel_all = |tasks: &mut [Task]| {
+            tasks
+                .iter_mut()
+                .try_for_each(|task| relabel(task.sources, task.targets))
+        };
         let mut drawn: &mut [Task] = &mut [];
         for round in tasks.chunks_mut(TASKS_PER_WORKER * rayon::current_num_threads()) {
             rayon::join(|| relabel_all(drawn), || round.par_iter_mut().for_each(run)).0?;
@@ -100,26 +131,38 @@ impl<'a> Expansion<'a> {
     }
 
     /// `WORDS` is the size of an edge's record in 32-bit words.
-    fn run<const WORDS: usize>(&self, key: Key, first_row: u32, task: &mut Task) {
+    fn run<const WORDS: usize>(&self, task: &mut Task) {
         let (len, targets, positions) =
             (task.sources.len(), &mut *task.targets, &mut *task.positions);
         let mut records: Vec<&[u32; WORDS]> = Vec::with_capacity(len);
-        let mut picker = Picker::new(self.fanout);
+        let mut picker = Picker::new(match self.ranks {
+            Ranks::Uniform(fanout, _) => fanout,
+            Ranks::Listed(_) => Fanout::All,
+        });
         let mut node = self.ends.partition_point(|&end| end <= task.first_edge);
+        let mut start = node.checked_sub(1).map_or(0, |before| self.ends[before]);
         while records.len() < len {
             let span @ Span { first, degree } = self.spans[node];
-            let (row, done) = (first_row + node as u32, records.len());
-            let count = self.fanout.count(degree);
-            let skipped = count - (self.ends[node] - task.first_edge - done as u64);
-            let draws = skipped..count.min(skipped + (len - done) as u64);
+            let row = self.first_row + node as u32;
+            let from = task.first_edge + records.len() as u64;
+            let to = self.ends[node].min(task.first_edge + len as u64);
             let in_edges = self.adjacency.record_words(span).as_chunks().0;
-            picker.pick(key.with(row.into()), degree, draws, |rank| {
+            let take = |rank: u64| {
                 targets[records.len()] = row;
                 if let Some(position) = positions.get_mut(records.len()) {
                     *position = first + rank;
                 }
                 records.push(&in_edges[rank as usize]);
-            });
+            };
+            match &self.ranks {
+                Ranks::Uniform(_, key) => {
+                    picker.pick(key.with(row.into()), degree, from - start..to - start, take)
+                }
+                Ranks::Listed(ranks) => {
+                    (ranks[from as usize..to as usize].iter().copied()).for_each(take)
+                }
+            }
+            start = self.ends[node];
             node += 1;
         }
 

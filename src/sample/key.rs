@@ -1,7 +1,7 @@
 //! Keyed randomness: a draw is a hash of what it is for, so nothing depends on the order of work.
 //!
-//! This file, `permutation.rs` and `pick.rs` define version 1 of the draws, which
-//! `docs/sampling.md` spells out. Changing what they compute changes every user's batches.
+//! `docs/draws.md` spells out version 1 of the draws. Changing what they compute changes every
+//! user's batches.
 
 /// The version of the draws that this release makes.
 pub const DRAW_VERSION: u32 = 1;
@@ -13,6 +13,8 @@ pub enum Purpose {
     Neighbours = 2,
     Demo = 3,
     Split = 4,
+    Negatives = 5,
+    Seeds = 6,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +51,18 @@ impl Key {
     #[inline(always)]
     pub fn below(self, bound: u64) -> u64 {
         ((u128::from(self.0) * u128::from(bound)) >> 64) as u64
+    }
+
+    /// A multiple of 2^-53 from 0 to below 1.
+    #[inline(always)]
+    pub fn unit(self) -> f64 {
+        (self.0 >> 11) as i64 as f64 / (1u64 << 53) as f64
+    }
+
+    /// [`Key::below`], and the [`Key::unit`] of the fraction that it leaves.
+    #[inline(always)]
+    pub fn below_and_unit(self, bound: u64) -> (u64, f64) {
+        (self.below(bound), Self(self.0.wrapping_mul(bound)).unit())
     }
 }
 

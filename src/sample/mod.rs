@@ -1,24 +1,38 @@
-//! Multi-hop neighbour sampling, with the semantics of PyG's `NeighborLoader`.
+//! Multi-hop neighbour sampling. `docs/sampling.md` has the rules.
 //!
-//! Each hop expands the nodes first seen in the hop before, one edge type after another. The work
-//! runs on the current rayon pool, and the result does not depend on the pool's size.
+//! [`Seeds`] give a batch's [`Roots`]. At each hop and edge type, a sieve says which in-edges are
+//! eligible, a strategy picks among them, and the expansion reads the picks and gives their sources
+//! rows. The work runs on the current rayon pool, and the result does not depend on the pool's size.
 
+mod complete;
+mod epoch;
 mod expand;
+mod hops;
 mod key;
+mod negatives;
 mod permutation;
 mod pick;
+mod recipe;
 mod relabel;
+mod row_tables;
 mod seeds;
+mod sieve;
+mod strategy;
+mod time;
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use expand::Expansion;
+pub use epoch::{Cut, Epoch, Order};
+use hops::Growth;
 pub use key::{DRAW_VERSION, Key, Purpose};
+pub use negatives::{Negatives, NodePool};
 pub use permutation::Permutation;
 pub use pick::Fanout;
-use relabel::{NoSuchNode, Relabeller, SpareTables};
-pub use seeds::{Epoch, SeedList};
+pub use recipe::{Completion, Direction, EdgeRecipe, Layout, Method, Recipe, Scope};
+use relabel::{Relabeller, SpareTables};
+pub use seeds::{LinkList, Links, NodeList, Roots, SeedList, SeedTimes, Seeds};
+use sieve::Sieve;
+pub use time::{Clock, TimeBounds};
 
 use crate::store::Store;
 
@@ -29,10 +43,20 @@ pub const MAX_EDGE_LIMIT: u64 = 2_000_000_000;
 #[derive(Debug, thiserror::Error)]
 pub enum SampleError {
     #[error(
-        "the batch would have {edges} edges by hop {hop}, and the limit is {limit}; lower the \
-         batch size or the fan-out, or raise the server's --max-batch-edges"
+        "the batch would have {edges} edges or more, and the limit is {limit}; lower the batch \
+         size or the fan-out, or raise the server's --max-batch-edges"
     )]
-    TooManyEdges { edges: u64, hop: usize, limit: u64 },
+    TooManyEdges { edges: u64, limit: u64 },
+
+    #[error(
+        "strict negatives are impossible: {} joined to every target that could be drawn; leave \
+         out such links, or do without strict negatives",
+        source_node.map_or("every source is".into(), |node| format!("the source {node} is"))
+    )]
+    NoNegative { source_node: Option<u32> },
+
+    #[error("a seed's time in the column {column:?} is NaN; leave out the seeds that have none")]
+    NoSeedTime { column: String },
 
     #[error("the edges of {edge_type:?} are damaged; run `hopfeed verify` on the store")]
     Damaged { edge_type: String },
@@ -47,47 +71,43 @@ pub enum SampleError {
     Cancelled,
 }
 
-/// How to sample, apart from the seeds and the key.
-#[derive(Clone, Debug)]
-pub struct Recipe {
-    pub seed_type: usize,
-    pub hops: usize,
-    /// One for each edge type of the store.
-    pub edge_types: Vec<EdgeRecipe>,
-}
-
-#[derive(Clone, Debug)]
-pub struct EdgeRecipe {
-    /// One for each hop.
-    pub fanouts: Vec<Fanout>,
-    pub keep_ids: bool,
-    /// Positions are what edge columns are gathered by.
-    pub keep_positions: bool,
+impl SampleError {
+    fn unless_cancelled(cancelled: &AtomicBool) -> Result<(), Self> {
+        match cancelled.load(Ordering::Relaxed) {
+            true => Err(Self::Cancelled),
+            false => Ok(()),
+        }
+    }
 }
 
 /// Holds every type of the store, reached or not, in the store's order.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Subgraph {
     pub nodes: Vec<SampledNodes>,
     pub edges: Vec<SampledEdges>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub struct SampledNodes {
     /// The node of each row: the seeds, then the others as they first appeared.
     pub numbers: Vec<u32>,
+    /// In a disjoint batch, the seed or the positive link that each row belongs to.
+    pub groups: Vec<u32>,
     /// The seeds, then the nodes that each hop added.
     pub per_hop: Vec<u32>,
 }
 
 /// Edges by hop and then by target. The ends are rows of [`SampledNodes::numbers`].
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub struct SampledEdges {
     pub sources: Vec<u32>,
     pub targets: Vec<u32>,
     /// The ids as stored: one word each, or two with the low one first.
     pub id_words: Option<Vec<u32>>,
     pub positions: Option<Vec<u64>>,
+    /// LABOR's.
+    pub weights: Vec<f32>,
+    /// Empty unless the edges are as drawn.
     pub per_hop: Vec<u32>,
 }
 
@@ -98,7 +118,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// A batch of more than `max_edges` edges is refused before their memory is taken.
+    /// A batch of more than `max_edges` edges is refused before more memory than theirs is taken.
     pub fn new(max_edges: u64) -> Self {
         Self {
             max_edges: max_edges.min(MAX_EDGE_LIMIT),
@@ -106,104 +126,61 @@ impl Sampler {
         }
     }
 
-    /// The seeds must exist, and be at most [`MAX_SEEDS`].
+    /// The roots must exist, and be at most [`MAX_SEEDS`].
     pub fn sample(
         &self,
         store: &Store,
         recipe: &Recipe,
-        seeds: &[u32],
-        batch_key: Key,
+        roots: &Roots,
         cancelled: &AtomicBool,
     ) -> Result<Subgraph, SampleError> {
-        let key = batch_key.with_list(seeds);
         let mut reached: Vec<Relabeller> = (store.node_types.iter())
-            .zip(expected_nodes(store, recipe, seeds.len()))
-            .map(|(nodes, expected)| Relabeller::new(nodes.count, expected, &self.spare_tables))
-            .collect();
-        reached[recipe.seed_type].add_seeds(seeds);
-        let mut layers = Layers::new(&reached);
-        let mut edges: Vec<SampledEdges> = recipe.edge_types.iter().map(no_edges).collect();
-        let mut total_edges = 0u64;
-
-        for hop in 0..recipe.hops {
-            for ((edge_type, wanted), drawn) in
-                (store.edge_types.iter().zip(&recipe.edge_types)).zip(&mut edges)
-            {
-                let rows = layers.frontier(edge_type.target);
-                let frontier = &reached[edge_type.target].nodes()[rows.clone()];
-                let expansion = Expansion::new(&edge_type.adjacency, frontier, wanted.fanouts[hop]);
-                total_edges = total_edges.saturating_add(expansion.num_edges());
-                if total_edges > self.max_edges {
-                    return Err(SampleError::TooManyEdges {
-                        edges: total_edges,
-                        hop: hop + 1,
-                        limit: self.max_edges,
-                    });
-                }
-
-                // Keyed by name, so that adding an edge type leaves the others' draws alone.
-                let hop_key = key.with(hop as u64).with_list(edge_type.name.as_bytes());
-                let relabeller = &mut reached[edge_type.source];
-                relabeller.reserve(expansion.num_edges());
-                expansion.draw(hop_key, rows.start as u32, drawn, |sources| {
-                    if cancelled.load(Ordering::Relaxed) {
-                        return Err(SampleError::Cancelled);
-                    }
-                    relabeller
-                        .relabel(sources)
-                        .map_err(|NoSuchNode| SampleError::Damaged {
-                            edge_type: edge_type.name.clone(),
-                        })
-                })?;
-                drawn.per_hop.push(expansion.num_edges() as u32);
-            }
-            layers.close_hop(&reached);
-        }
-
-        let nodes = (reached.into_iter().zip(layers.0))
-            .map(|(relabeller, ends)| SampledNodes {
-                numbers: relabeller.finish(&self.spare_tables),
-                per_hop: (ends.windows(2).map(|pair| (pair[1] - pair[0]) as u32)).collect(),
+            .zip(expected_nodes(store, recipe, roots))
+            .map(|(nodes, expected)| match recipe.scope {
+                Scope::Shared => Relabeller::shared(nodes.count, expected, &self.spare_tables),
+                Scope::Disjoint | Scope::Timed(_) => Relabeller::disjoint(nodes.count),
             })
             .collect();
+        let mut first_group = 0;
+        for (node_type, seeds) in &roots.nodes {
+            reached[*node_type].add_seeds(seeds, first_group);
+            first_group += seeds.len() as u32;
+        }
+        let sieves: Vec<Sieve> = (store.edge_types.iter().zip(&recipe.edge_types))
+            .map(|(edges, wanted)| Sieve::new(edges, wanted, recipe.scope, roots))
+            .collect();
+        let mut growth = Growth {
+            recipe,
+            sieves: &sieves,
+            reached,
+            max_edges: self.max_edges,
+            num_edges: 0,
+            cancelled,
+        };
+        let (layers, edges) = growth.grow(roots.key)?;
+
+        let nodes = (growth.reached.into_iter().zip(layers)).map(|(relabeller, ends)| {
+            let (numbers, mut groups) = relabeller.finish(&self.spare_tables);
+            if let Some(links) = &roots.links {
+                (groups.iter_mut()).for_each(|group| *group %= links.positives.len() as u32);
+            }
+            SampledNodes {
+                numbers,
+                groups,
+                per_hop: (ends.windows(2).map(|pair| (pair[1] - pair[0]) as u32)).collect(),
+            }
+        });
+        let nodes = nodes.collect();
         Ok(Subgraph { nodes, edges })
     }
 }
 
-fn no_edges(recipe: &EdgeRecipe) -> SampledEdges {
-    SampledEdges {
-        id_words: recipe.keep_ids.then(Vec::new),
-        positions: recipe.keep_positions.then(Vec::new),
-        ..SampledEdges::default()
-    }
-}
-
-/// For each node type: 0, and the number of rows after the seeds and after each finished hop.
-struct Layers(Vec<Vec<usize>>);
-
-impl Layers {
-    fn new(seeded: &[Relabeller]) -> Self {
-        let mut layers = Self(vec![vec![0]; seeded.len()]);
-        layers.close_hop(seeded);
-        layers
-    }
-
-    fn close_hop(&mut self, reached: &[Relabeller]) {
-        for (ends, relabeller) in self.0.iter_mut().zip(reached) {
-            ends.push(relabeller.nodes().len());
-        }
-    }
-
-    fn frontier(&self, node_type: usize) -> Range<usize> {
-        let ends = &self.0[node_type];
-        ends[ends.len() - 2]..ends[ends.len() - 1]
-    }
-}
-
 /// A guess at the rows of each type, from mean degrees. It steers speed, never the result.
-fn expected_nodes(store: &Store, recipe: &Recipe, seeds: usize) -> Vec<u64> {
+fn expected_nodes(store: &Store, recipe: &Recipe, roots: &Roots) -> Vec<u64> {
     let mut total = vec![0u64; store.node_types.len()];
-    total[recipe.seed_type] = seeds as u64;
+    for (node_type, seeds) in &roots.nodes {
+        total[*node_type] = seeds.len() as u64;
+    }
     let mut frontier = total.clone();
     for hop in 0..recipe.hops {
         let mut next = vec![0u64; total.len()];
@@ -215,7 +192,10 @@ fn expected_nodes(store: &Store, recipe: &Recipe, seeds: usize) -> Vec<u64> {
             next[edges.source] = next[edges.source].saturating_add(added);
             total[edges.source] = total[edges.source].saturating_add(added);
         }
-        frontier = next;
+        frontier = match recipe.layout {
+            Layout::Blocks => total.clone(),
+            _ => next,
+        };
     }
     total
 }

@@ -1,4 +1,4 @@
-//! Chooses which of a node's in-edges to follow. Picks are ranks in `0..degree`.
+//! Chooses among in-edges that are all alike. Picks are ranks in `0..degree`.
 //!
 //! A pick depends on nothing but the node's key and degree, and any part of a node's picks can be
 //! made alone, so the work can be cut anywhere, even inside a hub.
@@ -30,8 +30,27 @@ impl Fanout {
             Self::WithReplacement(draws) => draws,
         }
     }
+
+    #[inline(always)]
+    pub fn takes_all(self, degree: u64) -> bool {
+        match self {
+            Self::All => true,
+            Self::Distinct(most) => most >= degree,
+            Self::WithReplacement(_) => false,
+        }
+    }
+
+    /// What is left to draw.
+    pub fn after(self, drawn: u64) -> Self {
+        match self {
+            Self::All => Self::All,
+            Self::Distinct(most) => Self::Distinct(most - drawn),
+            Self::WithReplacement(draws) => Self::WithReplacement(draws - drawn),
+        }
+    }
 }
 
+#[derive(Clone)]
 pub struct Picker {
     fanout: Fanout,
     chosen: [u64; MAX_FLOYD as usize],

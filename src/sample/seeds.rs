@@ -1,89 +1,223 @@
-//! Cuts a list of nodes into the batches of an epoch, without ever holding the shuffled list.
+//! From a list of nodes or links to the rows that one batch starts with.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use super::{Key, Permutation, Purpose};
-use crate::store::Column;
+use super::{Epoch, Key, Negatives, Purpose, SampleError, Scope};
+use crate::index::EdgeList;
+use crate::store::{Column, Number, Store};
 
 #[derive(Debug)]
+pub struct Seeds {
+    pub list: SeedList,
+    pub times: SeedTimes,
+    pub epoch: Epoch,
+}
+
+/// The number is the index of the node type or the edge type.
+#[derive(Debug)]
 pub enum SeedList {
+    Nodes(usize, NodeList),
+    /// Each with its own type.
+    MixedNodes(Vec<(usize, u32)>),
+    Links(usize, LinkList, Option<Negatives>),
+}
+
+#[derive(Debug)]
+pub enum NodeList {
     Listed(Vec<u32>),
     /// The true rows of a column that has a [`Column::split`].
     Split(Arc<Column>),
-    /// Every node of a type with this many.
-    All(u32),
+    All,
 }
 
-impl SeedList {
-    pub fn count(&self) -> u64 {
-        match self {
-            Self::All(count) => (*count).into(),
-            _ => self.listed().len() as u64,
-        }
-    }
-
-    fn listed(&self) -> &[u32] {
-        match self {
-            Self::Listed(nodes) => nodes,
-            Self::Split(column) => column.split().unwrap_or_default(),
-            Self::All(_) => &[],
-        }
-    }
-
-    pub fn at(&self, position: u64) -> u32 {
-        match self {
-            Self::All(_) => position as u32,
-            _ => self.listed()[position as usize],
-        }
-    }
-}
-
-/// One pass over a list of seeds.
 #[derive(Debug)]
-pub struct Epoch {
-    pub list: SeedList,
-    pub seed: u64,
-    pub number: u64,
-    /// `None` makes the whole list one batch, which is the same at every index.
-    pub batch_size: Option<u64>,
-    pub shuffle: bool,
-    pub drop_last: bool,
+pub enum LinkList {
+    Listed(Vec<(u32, u32)>),
+    Stored(Arc<EdgeList>),
 }
 
-impl Epoch {
-    pub fn num_batches(&self) -> u64 {
-        match self.batch_size {
-            None => 1,
-            Some(size) if self.drop_last => self.list.count() / size,
-            Some(size) => self.list.count().div_ceil(size),
-        }
-    }
+#[derive(Debug)]
+pub enum SeedTimes {
+    None,
+    /// One for each position of the list.
+    OfList(Vec<Number>),
+    /// One for each seed of the batch.
+    OfBatch(Vec<Number>),
+    /// Of the type of the nodes, or of the stored links.
+    Column(Arc<Column>),
+}
 
-    /// The places of a batch in the epoch's order, or `None` past the last batch.
-    pub fn places(&self, batch_index: u64) -> Option<Range<u64>> {
-        let count = self.list.count();
-        let Some(size) = self.batch_size else {
-            return Some(0..count);
+/// The first rows of a batch. In a disjoint batch each starts a subgraph, and they are numbered
+/// through all of `nodes`.
+#[derive(Debug)]
+pub struct Roots {
+    /// A node type and some of its nodes. No type is listed twice.
+    pub nodes: Vec<(usize, Vec<u32>)>,
+    /// One for each root, or none.
+    pub times: Vec<Number>,
+    /// Where the seeds are in their list.
+    pub positions: Vec<u64>,
+    pub links: Option<Links>,
+    pub key: Key,
+}
+
+#[derive(Debug)]
+pub struct Links {
+    pub positives: Vec<(u32, u32)>,
+    /// Of the positives, if they are stored edges.
+    pub edge_positions: Vec<u64>,
+    /// Of the positives and then the negatives.
+    pub source_rows: Vec<u32>,
+    pub target_rows: Vec<u32>,
+}
+
+impl Seeds {
+    pub fn roots(
+        &self,
+        store: &Store,
+        (batch_index, scope): (u64, Scope),
+        cancelled: &AtomicBool,
+    ) -> Result<Roots, SampleError> {
+        let mut positions = self.epoch.positions(batch_index);
+        let key_for = |purpose| self.epoch.key(purpose).with(batch_index);
+        let (nodes, times, links) = match &self.list {
+            SeedList::Nodes(node_type, list) => {
+                let nodes: Vec<u32> = positions.iter().map(|&at| list.at(at)).collect();
+                let times = self.times(&positions, nodes.iter().map(|&node| node.into()))?;
+                (vec![(*node_type, nodes)], times, None)
+            }
+            SeedList::MixedNodes(list) => {
+                positions.sort_by_key(|&at| list[at as usize].0);
+                let seeds: Vec<_> = positions.iter().map(|&at| list[at as usize]).collect();
+                let nodes = (seeds.chunk_by(|left, right| left.0 == right.0))
+                    .map(|run| (run[0].0, run.iter().map(|seed| seed.1).collect()));
+                (
+                    nodes.collect(),
+                    self.times(&positions, [].into_iter())?,
+                    None,
+                )
+            }
+            SeedList::Links(edge_type, list, negatives) => {
+                let edges = &store.edge_types[*edge_type];
+                let mut links = list.at(&positions, |position| edges.adjacency.ends(position));
+                let times = self.times(&positions, links.edge_positions.iter().copied())?;
+                let (mut sources, mut targets): (Vec<_>, Vec<_>) =
+                    links.positives.iter().copied().unzip();
+                if let Some(negatives) = negatives {
+                    let key = (key_for(Purpose::Negatives).with_list(&sources)).with_list(&targets);
+                    let drawn =
+                        negatives.draw(edges, (&links.positives, &times), key, cancelled)?;
+                    if negatives.sources.is_some() {
+                        sources.extend(drawn.iter().map(|link| link.0));
+                    }
+                    targets.extend(drawn.iter().map(|link| link.1));
+                }
+                let of_ends = |ends: usize| times.iter().copied().cycle().take(ends);
+                let times = of_ends(sources.len())
+                    .chain(of_ends(targets.len()))
+                    .collect();
+                let ends = [(edges.source, sources), (edges.target, targets)];
+                (links.place(ends, scope), times, Some(links))
+            }
         };
-        (batch_index < self.num_batches()).then(|| {
-            let start = batch_index * size;
-            start..start.saturating_add(size).min(count)
+        let key = (nodes.iter()).fold(key_for(Purpose::Neighbours), |key, (_, list)| {
+            key.with_list(list)
+        });
+        Ok(Roots {
+            nodes,
+            times,
+            positions,
+            links,
+            key,
         })
     }
 
-    pub fn seeds(&self, places: Range<u64>) -> Vec<u32> {
-        if !self.shuffle {
-            return places.map(|place| self.list.at(place)).collect();
-        }
-        let key = Key::new(Purpose::Shuffle).with(self.seed).with(self.number);
-        let order = Permutation::new(key, self.list.count());
-        places.map(|place| self.list.at(order.at(place))).collect()
+    /// `rows` are those of the seeds in a column of their type.
+    fn times(
+        &self,
+        positions: &[u64],
+        rows: impl Iterator<Item = u64>,
+    ) -> Result<Vec<Number>, SampleError> {
+        Ok(match &self.times {
+            SeedTimes::None => Vec::new(),
+            SeedTimes::OfList(times) => positions.iter().map(|&at| times[at as usize]).collect(),
+            SeedTimes::OfBatch(times) => times.clone(),
+            SeedTimes::Column(column) => {
+                let times: Vec<Number> = rows.map(|row| column.number(row)).collect();
+                if times.iter().any(|time| time.is_nan()) {
+                    let column = column.name.clone();
+                    return Err(SampleError::NoSeedTime { column });
+                }
+                times
+            }
+        })
     }
+}
 
-    /// The key from which a batch's neighbours are drawn.
-    pub fn batch_key(&self, batch_index: u64) -> Key {
-        let key = Key::new(Purpose::Neighbours).with(self.seed);
-        key.with(self.number).with(batch_index)
+impl NodeList {
+    fn at(&self, position: u64) -> u32 {
+        match self {
+            Self::Listed(nodes) => nodes[position as usize],
+            Self::Split(column) => column.split().unwrap_or_default()[position as usize],
+            Self::All => position as u32,
+        }
+    }
+}
+
+impl LinkList {
+    fn at(&self, positions: &[u64], ends: impl Fn(u64) -> (u32, u32)) -> Links {
+        let (positives, edge_positions) = match self {
+            Self::Listed(links) => {
+                let listed = positions.iter().map(|&at| links[at as usize]);
+                (listed.collect(), Vec::new())
+            }
+            Self::Stored(list) => (positions.iter())
+                .map(|&at| list.position(at))
+                .map(|position| (ends(position), position))
+                .unzip(),
+        };
+        Links {
+            positives,
+            edge_positions,
+            source_rows: Vec::new(),
+            target_rows: Vec::new(),
+        }
+    }
+}
+
+impl Links {
+    /// Gives the ends their rows as PyG does: one each if disjoint, and else one for each node, in
+    /// ascending order. Triplets have fewer sources than targets, and use them in turn.
+    fn place(&mut self, ends: [(usize, Vec<u32>); 2], scope: Scope) -> Vec<(usize, Vec<u32>)> {
+        let [(source_type, sources), (target_type, targets)] = ends;
+        let (mut roots, targets_start) = match source_type == target_type {
+            true => (
+                vec![(source_type, [&sources[..], &targets].concat())],
+                sources.len(),
+            ),
+            false => (
+                vec![
+                    (source_type, sources.clone()),
+                    (target_type, targets.clone()),
+                ],
+                0,
+            ),
+        };
+        let is_shared = matches!(scope, Scope::Shared);
+        for (_, nodes) in roots.iter_mut().filter(|_| is_shared) {
+            nodes.sort_unstable();
+            nodes.dedup();
+        }
+        let rows = |ends: &[u32], nodes: &[u32], start: usize| -> Vec<u32> {
+            let row = |(index, end): (usize, &u32)| match is_shared {
+                true => nodes.partition_point(|node| node < end) as u32,
+                false => (start + index) as u32,
+            };
+            (ends.iter().enumerate().cycle().take(targets.len()).map(row)).collect()
+        };
+        self.source_rows = rows(&sources, &roots[0].1, 0);
+        self.target_rows = rows(&targets, &roots[roots.len() - 1].1, targets_start);
+        roots
     }
 }

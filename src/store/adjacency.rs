@@ -4,15 +4,19 @@
 //! partitions. Its source and id lie side by side, so a drawn edge costs one cache miss, not two.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use memmap2::Mmap;
+use rayon::prelude::*;
 
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
 use super::rows::open_parts;
 use super::{Bounds, Dtype, Rows, StoreError, read_scattered};
 
-/// The positions of one node's in-edges.
+const NODES_PER_ROUND: u32 = 1 << 14;
+
+/// The positions of one node's in-edges, or of a run of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub first: u64,
@@ -112,13 +116,65 @@ impl Adjacency {
         }
     }
 
-    pub fn in_edges(&self, target: u32) -> impl Iterator<Item = Edge> {
-        let words = self.record_words(self.span(target));
+    pub fn record(&self, position: u64) -> &[u32] {
+        bytemuck::cast_slice(self.records.row(position))
+    }
+
+    pub fn edge(&self, position: u64) -> Edge {
+        Edge::from_record(self.record(position))
+    }
+
+    /// The source and the target of the edge at a position.
+    pub fn ends(&self, position: u64) -> (u32, u32) {
+        let (partition, local) = self.records.bounds().locate(position);
+        let node = self.offsets(partition)[1..].partition_point(|&end| end <= local as u64);
+        let target = self.targets.start(partition) + node as u64;
+        (self.edge(position).source, target as u32)
+    }
+
+    #[inline]
+    pub fn edges(&self, span: Span) -> impl Iterator<Item = Edge> + Send {
+        let words = self.record_words(span);
         (words.chunks_exact(self.records.row_bytes() / 4)).map(Edge::from_record)
+    }
+
+    pub fn in_edges(&self, target: u32) -> impl Iterator<Item = Edge> {
+        self.edges(self.span(target))
+    }
+
+    /// Scans all targets on the current pool, until cancelled. The results are in order.
+    pub fn flat_map_targets<Items: IntoIterator<Item: Send>>(
+        &self,
+        cancelled: &AtomicBool,
+        visit: impl Fn(u32, Span) -> Items + Sync,
+    ) -> Vec<Items::Item> {
+        let (count, mut all) = (self.num_targets(), Vec::new());
+        // Workers take up other streams' chunks only when they run dry, which they do between rounds.
+        for first in (0..count).step_by(NODES_PER_ROUND as usize) {
+            if cancelled.load(Ordering::Relaxed) {
+                break;
+            }
+            let round = (first..first.saturating_add(NODES_PER_ROUND).min(count)).into_par_iter();
+            all.par_extend(round.flat_map_iter(|target| visit(target, self.span(target))));
+        }
+        all
+    }
+
+    pub fn for_each_target(&self, visit: impl Fn(u32, Span) + Sync) {
+        self.flat_map_targets(&AtomicBool::new(false), |target, span| {
+            visit(target, span);
+            None::<()>
+        });
     }
 }
 
 impl Span {
+    pub fn last(self, count: u64) -> Self {
+        let degree = count.min(self.degree);
+        let first = self.first + self.degree - degree;
+        Self { first, degree }
+    }
+
     #[inline(always)]
     fn between(base: u64, &[start, end]: &[u64; 2]) -> Self {
         Self {

@@ -8,7 +8,7 @@ use memmap2::Mmap;
 use super::error::require;
 use super::manifest::ColumnEntry;
 use super::rows::open_sized;
-use super::{Bounds, Dtype, MAX_ROW_BYTES, Rows, StoreError};
+use super::{Bounds, Dtype, MAX_ROW_BYTES, Number, Rows, StoreError};
 
 /// Node columns are indexed by node number, edge columns by edge position.
 #[derive(Debug)]
@@ -49,6 +49,38 @@ impl Column {
             rows: Rows::open(&entry.parts, bounds, row_bytes, folder)?,
             split,
         })
+    }
+
+    /// A column of one value a row that is no part of a store.
+    pub fn in_memory(name: String, dtype: Dtype, digest: String, values: Mmap) -> Self {
+        Self {
+            name,
+            dtype,
+            row_shape: Vec::new(),
+            digest,
+            rows: Rows::whole(values, dtype.size()),
+            split: None,
+        }
+    }
+
+    /// Whether a row is one value. The methods below take that for granted.
+    pub fn is_scalar(&self) -> bool {
+        self.rows.row_bytes() == self.dtype.size()
+    }
+
+    #[inline(always)]
+    pub fn number(&self, row: u64) -> Number {
+        self.dtype.read(self.rows.row(row))
+    }
+
+    #[inline(always)]
+    pub fn order_key(&self, row: u64) -> u64 {
+        self.dtype.order_key(self.rows.row(row))
+    }
+
+    pub fn count_true(&self) -> u64 {
+        let parts = (0..self.rows.bounds().sizes().len()).map(|part| self.rows.part(part));
+        (parts.map(|flags| flags.iter().filter(|&&flag| flag != 0).count() as u64)).sum()
     }
 
     /// For a node column of one boolean a row: the nodes at which it is true, ascending.

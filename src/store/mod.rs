@@ -69,8 +69,9 @@ pub struct EdgeType {
     pub digest: String,
     pub adjacency: Adjacency,
     pub columns: Vec<Arc<Column>>,
-    /// Orders each node's in-edges. Without it, the time of the source type does, if it has one.
     pub time: Option<Arc<Column>>,
+    /// What comes before the source in the order of in-edges: `time`, or else the source type's.
+    pub ordered_by: Option<Arc<Column>>,
 }
 
 impl Store {
@@ -133,6 +134,37 @@ impl EdgeType {
         self.undirected && edge.source > target
     }
 
+    /// Ascends as the columns of `edge_index` do: by id, and then the opposite directions by id.
+    #[inline]
+    pub fn sort_key(&self, target: u32, edge: Edge) -> u64 {
+        edge.id + self.num_ids * u64::from(self.is_opposite(target, edge))
+    }
+
+    /// Hands `found` an index into the ascending `sources` and a rank in `span`, for each edge from
+    /// one of them. It searches where the edges lie by source, and reads them all where by time.
+    pub fn find_sources(&self, span: Span, sources: &[u32], mut found: impl FnMut(usize, u64)) {
+        let records = self.adjacency.record_words(span);
+        let stride = self.adjacency.records().row_bytes() / 4;
+        let from =
+            |rank: u64| (rank..).zip(records[rank as usize * stride..].iter().step_by(stride));
+        if self.ordered_by.is_some() {
+            for (rank, source) in from(0) {
+                if let Ok(index) = sources.binary_search(source) {
+                    found(index, rank);
+                }
+            }
+            return;
+        }
+        for (index, wanted) in sources.iter().enumerate() {
+            let first = match stride {
+                2 => (records.as_chunks::<2>().0).partition_point(|record| record[0] < *wanted),
+                _ => (records.as_chunks::<3>().0).partition_point(|record| record[0] < *wanted),
+            };
+            let parallel = from(first as u64).take_while(|&(_, source)| source == wanted);
+            parallel.for_each(|(rank, _)| found(index, rank));
+        }
+    }
+
     fn open(
         entry: &EdgeTypeEntry,
         node_types: &[NodeType],
@@ -148,6 +180,7 @@ impl EdgeType {
         let (source, target) = (find(&entry.source)?, find(&entry.target)?);
         let adjacency = Adjacency::open(entry, &node_types[target].bounds, folder)?;
         let columns = Column::open_all(&entry.columns, adjacency.records().bounds(), folder)?;
+        let time = time_column(entry.time.as_deref(), &columns)?;
         Ok(Self {
             name: entry.name(),
             source,
@@ -156,7 +189,8 @@ impl EdgeType {
             num_ids: entry.num_ids,
             has_gaps: entry.has_gaps,
             digest: entry.digest.clone(),
-            time: time_column(entry.time.as_deref(), &columns)?,
+            ordered_by: time.clone().or(node_types[source].time.clone()),
+            time,
             columns,
             adjacency,
         })
@@ -167,8 +201,7 @@ fn time_column(
     name: Option<&str>,
     columns: &[Arc<Column>],
 ) -> Result<Option<Arc<Column>>, StoreError> {
-    let is_scalar = |column: &Column| column.rows.row_bytes() == column.dtype.size();
-    let found = (columns.iter()).find(|column| Some(&*column.name) == name && is_scalar(column));
+    let found = (columns.iter()).find(|column| Some(&*column.name) == name && column.is_scalar());
     require(found.is_some() == name.is_some(), || {
         format!("{name:?} is no column of times")
     })?;

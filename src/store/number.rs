@@ -2,11 +2,15 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::num::ParseFloatError;
+use std::str::FromStr;
 
 use bytemuck::pod_read_unaligned as load;
 use half::{bf16, f16};
 
 use super::Dtype;
+
+const SIGN: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
@@ -23,7 +27,7 @@ impl Number {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn float(self) -> f64 {
         match self {
             Self::Integer(integer) => integer as f64,
@@ -40,6 +44,14 @@ impl Number {
             (Self::Integer(left), Self::Integer(right)) => Some(left.cmp(&right)),
             _ => self.float().partial_cmp(&other.float()),
         }
+    }
+}
+
+impl FromStr for Number {
+    type Err = ParseFloatError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        (text.parse().map(Self::Integer)).or_else(|_| text.parse().map(Self::Float))
     }
 }
 
@@ -107,15 +119,49 @@ impl Dtype {
     }
 
     /// An integer that sorts as the value that `bytes` start with.
-    #[inline]
+    #[inline(always)]
     pub fn order_key(self, bytes: &[u8]) -> u64 {
-        const SIGN: u64 = 1 << 63;
         match self.read(bytes) {
             Number::Integer(integer) if self == Self::Uint64 => integer as u64,
             Number::Integer(integer) => integer as u64 ^ SIGN,
             Number::Float(float) if float < 0.0 => !float.to_bits(),
             Number::Float(float) => float.to_bits() | SIGN,
         }
+    }
+
+    /// The lowest [`Dtype::order_key`] of a value that is at least `number`, which is not NaN.
+    pub fn first_key_from(self, number: Number) -> u128 {
+        self.first_key(number, Ordering::is_ge)
+    }
+
+    /// The same for a value that is above `number`.
+    pub fn first_key_after(self, number: Number) -> u128 {
+        self.first_key(number, Ordering::is_gt)
+    }
+
+    /// Takes a key next to `number`, and steps past it if its value does not pass.
+    fn first_key(self, number: Number, passes: fn(Ordering) -> bool) -> u128 {
+        const BEYOND: i128 = 1 << 66;
+        let (key, against_number) = match (self.is_float(), number) {
+            (true, _) => {
+                let near = number.float();
+                let exact = match number {
+                    Number::Integer(integer) => (near as i128).cmp(&integer),
+                    Number::Float(_) => Ordering::Equal,
+                };
+                (Self::Float64.order_key(&near.to_le_bytes()).into(), exact)
+            }
+            (false, Number::Integer(integer)) => (integer, Ordering::Equal),
+            (false, Number::Float(float)) if float.floor() < float => {
+                (float.floor() as i128, Ordering::Less)
+            }
+            (false, Number::Float(float)) => (float as i128, Ordering::Equal),
+        };
+        let offset = match self.is_float() || self == Self::Uint64 {
+            true => 0,
+            false => SIGN.into(),
+        };
+        (key.clamp(-BEYOND, BEYOND) + offset + i128::from(!passes(against_number))).max(0) as u128
     }
 
     /// The value that no other is below.
@@ -133,6 +179,54 @@ impl Dtype {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bounds_are_exact_between_integers_and_floats() {
+        let passes = |dtype: Dtype, value: &str, bound: &str| {
+            let mut bytes = Vec::new();
+            dtype.append(value.parse().unwrap(), &mut bytes).unwrap();
+            let (key, bound) = (u128::from(dtype.order_key(&bytes)), bound.parse().unwrap());
+            [dtype.first_key_from(bound), dtype.first_key_after(bound)].map(|first| key >= first)
+        };
+        let (below, equal, above) = ([false, false], [true, false], [true, true]);
+        for (dtype, value, bound, expected) in [
+            (
+                Dtype::Int64,
+                "9007199254740993",
+                "9007199254740992.0",
+                above,
+            ),
+            (Dtype::Int64, "-3", "-2.5", below),
+            (Dtype::Int64, "-2", "-2.5", above),
+            (Dtype::Int64, "-9223372036854775808", "-inf", above),
+            (Dtype::Int64, "9223372036854775807", "1e300", below),
+            (Dtype::Int8, "5", "5.0", equal),
+            (
+                Dtype::Uint64,
+                "18446744073709551615",
+                "18446744073709551615",
+                equal,
+            ),
+            (Dtype::Uint64, "0", "-1", above),
+            (
+                Dtype::Float64,
+                "9007199254740992",
+                "9007199254740993",
+                below,
+            ),
+            (
+                Dtype::Float64,
+                "9007199254740996",
+                "9007199254740995",
+                above,
+            ),
+            (Dtype::Float64, "-0.0", "0", equal),
+            (Dtype::Float64, "inf", "inf", equal),
+            (Dtype::Float32, "0.1", "0.1", above),
+        ] {
+            assert_eq!(passes(dtype, value, bound), expected, "{value} {bound}");
+        }
+    }
 
     #[test]
     fn keys_sort_as_values() {

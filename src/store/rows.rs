@@ -69,6 +69,15 @@ impl Rows {
         })
     }
 
+    /// Rows that are in no partition.
+    pub(super) fn whole(memory: Mmap, row_bytes: usize) -> Self {
+        Self {
+            row_bytes,
+            bounds: Bounds(vec![0, (memory.len() / row_bytes) as u64]),
+            parts: vec![memory],
+        }
+    }
+
     pub fn row_bytes(&self) -> usize {
         self.row_bytes
     }

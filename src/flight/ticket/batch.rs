@@ -1,0 +1,78 @@
+//! Plans a sample request: its seeds, its recipe and the tensors to send.
+
+use super::resolver::Resolver;
+use super::{recipe, seeds};
+use crate::flight::catalog::{Columns, OwnedColumn};
+use crate::flight::error::RequestError;
+use crate::flight::proto;
+use crate::index::Indexes;
+use crate::pipeline::{Batch, Output};
+use crate::sample::{DRAW_VERSION, Method, Scope};
+use crate::store::Store;
+
+/// The batch may lie past the end of its epoch.
+pub(in crate::flight) struct EpochPlan {
+    pub batch: Batch,
+    pub outputs: Vec<Output>,
+    /// The full names of the stored columns that steer the draws, or are sent for the seeds.
+    pub used_columns: Vec<String>,
+}
+
+pub(in crate::flight) fn plan_epoch(
+    store: &Store,
+    indexes: &Indexes,
+    request: &proto::SampleRequest,
+) -> Result<EpochPlan, RequestError> {
+    if request.draw_version > DRAW_VERSION {
+        return Err(RequestError::invalid(format!(
+            "draw_version {} is newer than this server's {DRAW_VERSION}; upgrade the server",
+            request.draw_version
+        )));
+    }
+    let node_columns = chosen(Columns::of_nodes(store), request.node_columns.as_ref())?;
+    let edge_columns = chosen(Columns::of_edges(store), request.edge_columns.as_ref())?;
+    let mut resolver = Resolver {
+        store,
+        indexes,
+        used: Vec::new(),
+    };
+    let (seeds, seed_outputs) = seeds::plan(&mut resolver, request)?;
+    let mut recipe = recipe::plan(&mut resolver, request, &seeds.list)?;
+
+    let node_types = 0..store.node_types.len();
+    let mut outputs: Vec<Output> = node_types.clone().map(Output::NodeIds).collect();
+    if !matches!(recipe.scope, Scope::Shared) {
+        outputs.extend(node_types.map(Output::Groups));
+    }
+    let has_weights = recipe.method != Method::Neighbour && recipe.layout.is_as_drawn();
+    for (index, wanted) in recipe.edge_types.iter_mut().enumerate() {
+        wanted.keep_ids = request.edge_ids.unwrap_or(true);
+        wanted.keep_positions = edge_columns.iter().any(|owned| owned.owner == index);
+        outputs.push(Output::EdgeIndex(index));
+        outputs.extend(wanted.keep_ids.then_some(Output::EdgeIds(index)));
+        outputs.extend(has_weights.then_some(Output::LaborWeights(index)));
+    }
+    outputs.extend(seed_outputs);
+    outputs.extend((node_columns.iter()).map(|of| Output::NodeColumn(of.owner, of.column.clone())));
+    outputs.extend((edge_columns.iter()).map(|of| Output::EdgeColumn(of.owner, of.column.clone())));
+    let index = request.batch_index;
+    Ok(EpochPlan {
+        batch: Batch {
+            seeds,
+            index,
+            recipe,
+        },
+        outputs,
+        used_columns: resolver.used,
+    })
+}
+
+fn chosen<'a>(
+    columns: Columns<'a>,
+    names: Option<&proto::Names>,
+) -> Result<Vec<OwnedColumn<'a>>, RequestError> {
+    match names {
+        None => Ok(columns.all),
+        Some(wanted) => columns.matching(&wanted.names),
+    }
+}

@@ -1,0 +1,74 @@
+//! Plans a read of one column's rows.
+
+use super::{all_below, at_most};
+use crate::flight::catalog::{self, Columns, OwnedColumn};
+use crate::flight::error::RequestError;
+use crate::flight::proto::{self, read_request::What};
+use crate::pipeline::{Output, RowList, Selection};
+use crate::store::Store;
+
+const MAX_READ_ROWS: u64 = 1 << 24;
+
+pub(super) fn plan_read(
+    store: &Store,
+    request: &proto::ReadRequest,
+) -> Result<(Vec<Output>, Selection), RequestError> {
+    let edge_rows = |edge_type: usize| {
+        let edges = &store.edge_types[edge_type];
+        let count = match edges.has_gaps && request.range.is_none() {
+            true => edges.num_ids,
+            false => edges.adjacency.num_edges(),
+        };
+        rows(request, count).map(|rows| Selection::Edges(edge_type, rows))
+    };
+    let (output, selection) = match &request.what {
+        Some(What::NodeColumn(name)) => {
+            let OwnedColumn { owner, column, .. } = Columns::of_nodes(store).only(name)?;
+            let rows = rows(request, column.rows.count())?;
+            let output = Output::NodeColumn(owner, column.clone());
+            (output, Selection::Nodes(rows))
+        }
+        Some(What::Split(name)) => {
+            let OwnedColumn { owner, column, .. } = Columns::splits(store).only(name)?;
+            let places = rows(request, column.split().unwrap_or_default().len() as u64)?;
+            let selection = Selection::Split(column.clone(), places);
+            (Output::NodeIds(owner), selection)
+        }
+        Some(What::EdgeColumn(name)) => {
+            let OwnedColumn { owner, column, .. } = Columns::of_edges(store).only(name)?;
+            (Output::EdgeColumn(owner, column.clone()), edge_rows(owner)?)
+        }
+        Some(What::EdgeIndex(name)) => {
+            let edge_type = catalog::edge_type(store, name)?;
+            (Output::EdgeIndex(edge_type), edge_rows(edge_type)?)
+        }
+        None => {
+            let problem = "a read needs one of `node_column`, `edge_column`, `edge_index`, `split`";
+            return Err(RequestError::invalid(problem));
+        }
+    };
+    Ok((vec![output], selection))
+}
+
+fn rows(request: &proto::ReadRequest, count: u64) -> Result<RowList, RequestError> {
+    let remedy = "read them in several calls";
+    let Some(proto::Range { start, stop }) = request.range else {
+        at_most("rows", request.ids.len() as u64, MAX_READ_ROWS, remedy)?;
+        all_below("rows", &request.ids, count)?;
+        return Ok(RowList::Listed(
+            request.ids.iter().map(|&row| row as u64).collect(),
+        ));
+    };
+    if !request.ids.is_empty() {
+        return Err(RequestError::invalid("give `ids` or `range`, not both"));
+    }
+    if start > stop || stop > count {
+        return Err(RequestError::OutOfRange {
+            what: "range",
+            found: [start, stop].into_iter().collect(),
+            range: format!("it must ascend and end by {count}"),
+        });
+    }
+    at_most("rows", stop - start, MAX_READ_ROWS, remedy)?;
+    Ok(RowList::Range(start..stop))
+}

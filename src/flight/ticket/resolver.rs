@@ -1,0 +1,85 @@
+//! Finds the columns and reads the numbers that steer a sample request.
+
+use std::sync::Arc;
+
+use crate::flight::error::{Quoted, RequestError};
+use crate::index::{Indexes, Owner, SUPPLIED_PREFIX};
+use crate::store::{Column, Dtype, Number, Store};
+
+pub(super) struct Resolver<'a> {
+    pub store: &'a Store,
+    pub indexes: &'a Indexes,
+    /// The full names of the stored columns found so far.
+    pub used: Vec<String>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn nodes(&self, node_type: usize) -> Owner<'a> {
+        Owner::Nodes(&self.store.node_types[node_type])
+    }
+
+    pub fn edges(&self, edge_type: usize) -> Owner<'a> {
+        Owner::Edges(&self.store.edge_types[edge_type])
+    }
+
+    /// The name may start with its owner's.
+    pub fn column(&mut self, owner: Owner, name: &str) -> Result<Arc<Column>, RequestError> {
+        let own = (name.strip_prefix(owner.name())).and_then(|rest| rest.strip_prefix('/'));
+        let is_wanted = |column: &&Arc<Column>| column.name == own.unwrap_or(name);
+        if let Some(column) = owner.columns().iter().find(is_wanted) {
+            self.used.push(format!("{}/{}", owner.name(), column.name));
+            return Ok(column.clone());
+        }
+        if name.starts_with(SUPPLIED_PREFIX) {
+            return (self.indexes.supplied(owner, name)).ok_or_else(|| RequestError::NotSupplied {
+                name: name.into(),
+                owner: owner.name().into(),
+            });
+        }
+        let full_name = |column: &Arc<Column>| format!("{}/{}", owner.name(), column.name);
+        Err(RequestError::Unknown {
+            kind: "column",
+            name: name.into(),
+            known: (owner.columns().iter())
+                .map(|column| Quoted::from(full_name(column).as_str()))
+                .collect(),
+        })
+    }
+
+    /// A column of one value a row, unless `name` is empty. `role` says what it is wanted as.
+    pub fn scalar(
+        &mut self,
+        owner: Owner,
+        name: &str,
+        role: &str,
+    ) -> Result<Option<Arc<Column>>, RequestError> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let column = self.column(owner, name)?;
+        match column.is_scalar() {
+            true => Ok(Some(column)),
+            false => Err(RequestError::invalid(format!(
+                "{role} need one value a row, and the rows of {:?} have the shape {:?}",
+                column.name, column.row_shape
+            ))),
+        }
+    }
+
+    pub fn mask(&mut self, owner: Owner, name: &str) -> Result<Option<Arc<Column>>, RequestError> {
+        match self.scalar(owner, name, "masks")? {
+            Some(column) if column.dtype != Dtype::Bool => Err(RequestError::invalid(format!(
+                "a mask is boolean, and {:?} is {}; build it with the dtype bool",
+                column.name, column.dtype
+            ))),
+            found => Ok(found),
+        }
+    }
+}
+
+pub(super) fn number(field: &str, text: &str) -> Result<Number, RequestError> {
+    let parsed = text.parse().ok().filter(|number: &Number| !number.is_nan());
+    parsed.ok_or_else(|| {
+        RequestError::invalid(format!("{} in `{field}` is no number", Quoted::from(text)))
+    })
+}

@@ -1,0 +1,42 @@
+//! A set of numbers as one bit each, which many workers can fill at once.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Debug)]
+pub struct Bits(Vec<AtomicU64>);
+
+impl Bits {
+    pub(super) fn below(bound: u64) -> Self {
+        Self((0..bound.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    pub(super) fn insert(&self, number: u64) {
+        self.word(number).fetch_or(1 << (number % 64), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn word(&self, number: u64) -> &AtomicU64 {
+        &self.0[(number / 64) as usize]
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, number: u64) -> bool {
+        self.word(number).load(Relaxed) >> (number % 64) & 1 == 1
+    }
+
+    /// The function that counts the members below a number.
+    pub(super) fn ranks(&self) -> impl Fn(u64) -> u64 + Sync {
+        let mut total = 0;
+        let before: Vec<u64> = (self.0.iter())
+            .map(|word| {
+                let before = total;
+                total += u64::from(word.load(Relaxed).count_ones());
+                before
+            })
+            .collect();
+        move |number| {
+            let lower = self.word(number).load(Relaxed) & ((1 << (number % 64)) - 1);
+            before[(number / 64) as usize] + u64::from(lower.count_ones())
+        }
+    }
+}

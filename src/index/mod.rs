@@ -1,0 +1,157 @@
+//! Indexes that some requests need beside the store, built at first use and kept within a budget.
+//!
+//! An index follows from content alone and is found by the digests of that content, so the server
+//! may drop any that no request holds. So it may a column that a client supplied.
+
+mod bits;
+mod edge_list;
+mod edge_mask;
+mod supplied;
+mod time_order;
+mod weights;
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytesize::ByteSize;
+use indexmap::IndexMap;
+use rayon::ThreadPool;
+
+pub use bits::Bits;
+pub use edge_list::EdgeList;
+pub use edge_mask::MaskedType;
+pub use supplied::{Owner, SUPPLIED_PREFIX};
+pub use time_order::TimeOrder;
+pub use weights::{EdgeWeights, RunningSums};
+
+/// Every index counts as at least this, which bounds how many there are.
+const LEAST_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum IndexError {
+    #[error(
+        "this request needs an index of {}, and other indexes in use take {} of the limit of {}; \
+         raise the server's --index-memory",
+        ByteSize(*needed), ByteSize(*held), ByteSize(*limit)
+    )]
+    NoRoom { needed: u64, held: u64, limit: u64 },
+
+    #[error("the column {column:?} has the weight {value}; weights are from 0 to 3.4e38")]
+    BadWeight { column: String, value: f64 },
+
+    #[error("every weight in the column {column:?} that could be drawn is 0")]
+    NoWeight { column: String },
+
+    #[error("the server could not allocate a supplied column: {0}")]
+    Allocation(#[from] std::io::Error),
+}
+
+type Shared = Arc<dyn Any + Send + Sync>;
+
+#[derive(Debug, Default)]
+struct Entry {
+    /// Locked while the index is being built, so that it is built once.
+    slot: Arc<Mutex<Option<Shared>>>,
+    bytes: u64,
+}
+
+impl Entry {
+    fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.slot) > 1
+            || (locked(&self.slot).as_ref()).is_some_and(|index| Arc::strong_count(index) > 1)
+    }
+}
+
+/// Its methods may wait for the workers, so a worker must never call them.
+#[derive(Debug)]
+pub struct Indexes {
+    limit: u64,
+    workers: Arc<ThreadPool>,
+    /// The least recently used comes first.
+    entries: Mutex<IndexMap<String, Entry>>,
+}
+
+/// How a build claims its memory before it takes it.
+struct Room<'a> {
+    indexes: &'a Indexes,
+    key: &'a str,
+}
+
+impl Indexes {
+    pub fn new(limit: u64, workers: Arc<ThreadPool>) -> Self {
+        Self {
+            limit,
+            workers,
+            entries: Mutex::default(),
+        }
+    }
+
+    fn get<T: Any + Send + Sync>(
+        &self,
+        key: String,
+        build: impl FnOnce(Room) -> Result<T, IndexError> + Send,
+    ) -> Result<Arc<T>, IndexError> {
+        let slot = {
+            let mut entries = locked(&self.entries);
+            entries.retain(|_, entry| entry.bytes > 0 || entry.is_in_use());
+            let entry = entries.shift_remove(&key).unwrap_or_default();
+            let slot = entry.slot.clone();
+            entries.insert(key.clone(), entry);
+            slot
+        };
+        let mut held = locked(&slot);
+        if held.is_none() {
+            let room = Room {
+                indexes: self,
+                key: &key,
+            };
+            let built = self.workers.install(|| build(room));
+            *held = Some(Arc::new(built.inspect_err(|_| {
+                locked(&self.entries)[&key].bytes = 0;
+            })?));
+            tracing::debug!(key, "index built");
+        }
+        Ok((held.clone().and_then(|index| index.downcast().ok())).expect("a key has one type"))
+    }
+
+    fn find<T: Any + Send + Sync>(&self, key: &str) -> Option<Arc<T>> {
+        let slot = {
+            let mut entries = locked(&self.entries);
+            let (place, last) = (entries.get_index_of(key)?, entries.len() - 1);
+            entries.move_index(place, last);
+            entries[last].slot.clone()
+        };
+        locked(&slot).clone()?.downcast().ok()
+    }
+}
+
+impl Room<'_> {
+    /// Drops the indexes that were unused longest until `bytes` fit.
+    fn claim(self, bytes: u64) -> Result<(), IndexError> {
+        let (needed, limit) = (bytes.max(LEAST_BYTES), self.indexes.limit);
+        let mut entries = locked(&self.indexes.entries);
+        entries[self.key].bytes = 0;
+        let in_use = entries.values().filter(|entry| entry.is_in_use());
+        let held: u64 = in_use.map(|entry| entry.bytes).sum();
+        if held + needed > limit {
+            return Err(IndexError::NoRoom {
+                needed,
+                held,
+                limit,
+            });
+        }
+        let mut total = needed + entries.values().map(|entry| entry.bytes).sum::<u64>();
+        entries.retain(|_, entry| {
+            let stays = total <= limit || entry.is_in_use();
+            total -= if stays { 0 } else { entry.bytes };
+            stays
+        });
+        entries[self.key].bytes = needed;
+        Ok(())
+    }
+}
+
+/// A build that panics leaves its slot empty, so a poisoned lock guards nothing broken.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,157 @@
+//! What drawing by weight needs beside the weights. Building it also checks every weight.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use super::{EdgeList, IndexError, Indexes, TimeOrder};
+use crate::store::{Column, EdgeType};
+
+/// For each target, a float32 that none of its in-edges' weights is above.
+#[derive(Debug)]
+struct Ceilings(Vec<AtomicU32>);
+
+#[derive(Clone, Debug)]
+pub struct EdgeWeights {
+    pub column: Arc<Column>,
+    ceilings: Arc<Ceilings>,
+}
+
+impl EdgeWeights {
+    #[inline(always)]
+    pub fn ceiling(&self, target: u32) -> f64 {
+        f32::from_bits(self.ceilings.0[target as usize].load(Relaxed)).into()
+    }
+}
+
+/// For each item of a list, its weight added to all before it.
+#[derive(Debug, Default)]
+pub struct RunningSums(Vec<f64>);
+
+impl RunningSums {
+    pub fn of(weights: impl IntoIterator<Item = f64>) -> Self {
+        let mut total = 0.0;
+        let sums = weights.into_iter().map(|weight| {
+            total += weight;
+            total
+        });
+        Self(sums.collect())
+    }
+
+    /// The sum of the first `count` weights.
+    pub fn total(&self, count: u64) -> f64 {
+        self.0[..count as usize].last().copied().unwrap_or(0.0)
+    }
+
+    pub fn weight(&self, item: u64) -> f64 {
+        self.total(item + 1) - self.total(item)
+    }
+
+    /// The item at `share`, from 0 to below 1, of the weight of the first `count`. Where those
+    /// have none, it is the first item that has.
+    pub fn item_at(&self, share: f64, count: u64) -> u64 {
+        let total = self.total(count);
+        let point = (share * total).min(total.next_down()).max(0.0);
+        self.0.partition_point(|&sum| sum <= point) as u64
+    }
+}
+
+fn is_weight(value: f64) -> bool {
+    (0.0..=f32::MAX.into()).contains(&value)
+}
+
+fn refuse(column: &Column, value: f64) -> IndexError {
+    let column = column.name.clone();
+    IndexError::BadWeight { column, value }
+}
+
+impl Indexes {
+    pub fn edge_weights(
+        &self,
+        edges: &EdgeType,
+        column: Arc<Column>,
+    ) -> Result<EdgeWeights, IndexError> {
+        let key = format!("ceilings {} {}", edges.digest, column.digest);
+        let ceilings = self.get(key, |room| {
+            let targets = edges.adjacency.num_targets();
+            room.claim(4 * u64::from(targets))?;
+            let ceilings: Vec<_> = (0..targets).map(|_| AtomicU32::new(0)).collect();
+            let (bad, dtype) = (OnceLock::new(), column.dtype);
+            edges.adjacency.for_each_target(|target, span| {
+                let mut highest = 0f64;
+                for value in (column.rows.run(span.first, span.degree)).chunks_exact(dtype.size()) {
+                    let weight = dtype.read(value).float();
+                    if !is_weight(weight) {
+                        bad.get_or_init(|| weight);
+                    }
+                    highest = if weight > highest { weight } else { highest };
+                }
+                let rounded = highest as f32;
+                let ceiling = match f64::from(rounded) < highest {
+                    true => rounded.next_up(),
+                    false => rounded,
+                };
+                ceilings[target as usize].store(ceiling.to_bits(), Relaxed);
+            });
+            bad.get()
+                .map_or(Ok(Ceilings(ceilings)), |&value| Err(refuse(&column, value)))
+        })?;
+        Ok(EdgeWeights { column, ceilings })
+    }
+
+    /// Over the nodes of `split`, or all.
+    pub fn node_sums(
+        &self,
+        weights: &Column,
+        split: Option<&Column>,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        let Some(split) = split else {
+            return self.running_sums("all", weights, weights.rows.count(), |node| node);
+        };
+        let nodes = split.split().unwrap_or_default();
+        let node = |place| nodes[place as usize].into();
+        self.running_sums(&split.digest, weights, nodes.len() as u64, node)
+    }
+
+    pub fn sums_by_time(
+        &self,
+        weights: &Column,
+        order: &TimeOrder,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        let node = |place| order.nodes[place as usize].into();
+        self.running_sums(&order.key, weights, order.nodes.len() as u64, node)
+    }
+
+    pub fn edge_sums(
+        &self,
+        weights: &Column,
+        list: &EdgeList,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        self.running_sums(&list.key, weights, list.count(), |place| {
+            list.position(place)
+        })
+    }
+
+    fn running_sums(
+        &self,
+        list: &str,
+        weights: &Column,
+        count: u64,
+        row: impl Fn(u64) -> u64 + Sync,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        self.get(format!("sums {} {count} {list}", weights.digest), |room| {
+            room.claim(8 * count)?;
+            let mut bad = None;
+            let values = (0..count).map(|place| weights.number(row(place)).float());
+            let sums = RunningSums::of(values.inspect(|&value| {
+                bad = bad.or((!is_weight(value)).then_some(value));
+            }));
+            match bad {
+                Some(value) => Err(refuse(weights, value)),
+                None if sums.total(count) == 0.0 => Err(IndexError::NoWeight {
+                    column: weights.name.clone(),
+                }),
+                None => Ok(sums),
+            }
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! One batch as it grows: hop by hop, and within a hop one edge type after another.
+
+use std::sync::atomic::AtomicBool;
+
+use super::complete::{self, Induced};
+use super::expand::Expansion;
+use super::relabel::{NoSuchNode, Relabeller};
+use super::sieve::{Frontier, Sieve};
+use super::strategy::{self, Labor, Latest, Rejection, Strategy};
+use super::{Completion, Fanout, Key, Layout, Method, Recipe, SampleError, SampledEdges, Scope};
+use crate::store::Span;
+
+pub struct Growth<'a> {
+    pub recipe: &'a Recipe,
+    /// One for each edge type.
+    pub sieves: &'a [Sieve<'a>],
+    /// One for each node type.
+    pub reached: Vec<Relabeller>,
+    pub max_edges: u64,
+    pub num_edges: u64,
+    pub cancelled: &'a AtomicBool,
+}
+
+/// For each node type: 0, and the number of rows after the seeds and after each finished hop.
+pub type Layers = Vec<Vec<usize>>;
+
+impl<'a> Growth<'a> {
+    pub fn grow(&mut self, key: Key) -> Result<(Layers, Vec<SampledEdges>), SampleError> {
+        let recipe = self.recipe;
+        let mut layers: Layers = (self.reached.iter())
+            .map(|seeded| vec![0, seeded.nodes().len()])
+            .collect();
+        let mut edges = self.no_edges(recipe.layout);
+        for hop in 0..recipe.hops {
+            for (edge_type, drawn) in edges.iter_mut().enumerate() {
+                let sieve = &self.sieves[edge_type];
+                let ends = &layers[sieve.edges.target];
+                let first = match recipe.layout {
+                    Layout::Blocks => 0,
+                    _ => ends[hop],
+                };
+                let keyed_hop = match recipe.method {
+                    Method::LaborAcrossHops => 0,
+                    _ => hop as u64,
+                };
+                // Keyed by name, so that adding an edge type leaves the others' draws alone.
+                let key = key.with(keyed_hop).with_list(sieve.edges.name.as_bytes());
+                let frontier = self.reached[sieve.edges.target].frontier(first..ends[hop + 1]);
+                let fanout = recipe.edge_types[edge_type].fanouts[hop];
+                let expansion = self.choose(sieve, frontier, fanout, key);
+                let count = self.add(sieve, expansion, drawn)?;
+                drawn.per_hop.push(count);
+            }
+            for (ends, relabeller) in layers.iter_mut().zip(&self.reached) {
+                ends.push(relabeller.nodes().len());
+            }
+        }
+        match recipe.layout {
+            Layout::Directional | Layout::Blocks => Ok((layers, edges)),
+            Layout::Bidirectional => Ok((layers, self.with_images(&edges)?)),
+            Layout::Induced => Ok((layers, self.induced()?)),
+        }
+    }
+
+    /// Lists for what edges drawn for this layout have to keep.
+    fn no_edges(&self, layout: Layout) -> Vec<SampledEdges> {
+        let (is_final, is_mirrored) = (layout.is_as_drawn(), layout == Layout::Bidirectional);
+        (self.recipe.edge_types.iter())
+            .map(|wanted| SampledEdges {
+                id_words: (is_final && wanted.keep_ids).then(Vec::new),
+                positions: (is_mirrored || is_final && wanted.keep_positions).then(Vec::new),
+                ..SampledEdges::default()
+            })
+            .collect()
+    }
+
+    /// `Err` has a count of edges for which there is no room.
+    fn choose(
+        &self,
+        sieve: &Sieve<'a>,
+        mut frontier: Frontier,
+        fanout: Fanout,
+        key: Key,
+    ) -> Result<Expansion<'a>, u64> {
+        if let Fanout::Distinct(0) | Fanout::WithReplacement(0) = fanout {
+            frontier.nodes = &[];
+        }
+        let (mut spans, row) = (sieve.spans(frontier), frontier.first_row);
+        let wants_last = matches!(self.recipe.scope, Scope::Timed(bounds) if bounds.last);
+        let latest_by = sieve.clock().filter(|_| wants_last);
+        if self.recipe.method != Method::Neighbour {
+            let labor = Labor::new(key, fanout, sieve.edges.ordered_by.is_none());
+            self.listed(labor, sieve, (frontier, spans), fanout)
+        } else if sieve.passes_all() {
+            if latest_by.is_some() {
+                (spans.iter_mut()).for_each(|span| *span = span.last(fanout.count(span.degree)));
+            }
+            Ok(Expansion::uniform(sieve.edges, row, spans, fanout, key))
+        } else if let Some(clock) = latest_by {
+            let latest = Latest::new(key, row, fanout, clock);
+            self.listed(latest, sieve, (frontier, spans), fanout)
+        } else {
+            let rejection = Rejection::new(key, row, fanout);
+            self.listed(rejection, sieve, (frontier, spans), fanout)
+        }
+    }
+
+    fn listed(
+        &self,
+        strategy: impl Strategy,
+        sieve: &Sieve<'a>,
+        (frontier, spans): (Frontier, Vec<Span>),
+        fanout: Fanout,
+    ) -> Result<Expansion<'a>, u64> {
+        let most = (fanout, self.max_edges - self.num_edges);
+        let picks = strategy::pick_all(strategy, sieve, (frontier, &spans), most, self.cancelled)?;
+        Ok(Expansion::listed(
+            sieve.edges,
+            frontier.first_row,
+            spans,
+            picks,
+        ))
+    }
+
+    fn count(&mut self, edges: u64) -> Result<(), SampleError> {
+        self.num_edges = self.num_edges.saturating_add(edges);
+        if self.num_edges > self.max_edges {
+            let (edges, limit) = (self.num_edges, self.max_edges);
+            return Err(SampleError::TooManyEdges { edges, limit });
+        }
+        SampleError::unless_cancelled(self.cancelled)
+    }
+
+    /// Reads the chosen edges, gives their sources rows, and returns how many they are.
+    fn add(
+        &mut self,
+        sieve: &Sieve,
+        expansion: Result<Expansion, u64>,
+        drawn: &mut SampledEdges,
+    ) -> Result<u32, SampleError> {
+        self.count(
+            expansion
+                .as_ref()
+                .map_or_else(|&count| count, Expansion::num_edges),
+        )?;
+        let expansion = expansion.expect("a count without room is over the limit");
+        let (count, rows) = (expansion.num_edges(), expansion.rows());
+        // A copy, since the targets' type may be the one that grows.
+        let groups = (self.reached[sieve.edges.target]
+            .frontier(rows.clone())
+            .groups)
+            .to_vec();
+        let (relabeller, cancelled) = (&mut self.reached[sieve.edges.source], self.cancelled);
+        relabeller.reserve(count);
+        expansion.draw(drawn, |sources, targets| {
+            SampleError::unless_cancelled(cancelled)?;
+            let group_of = |edge: usize| groups[targets[edge] as usize - rows.start];
+            (relabeller.relabel(sources, group_of)).map_err(|NoSuchNode| SampleError::Damaged {
+                edge_type: sieve.edges.name.clone(),
+            })
+        })?;
+        Ok(count as u32)
+    }
+
+    fn induced(&mut self) -> Result<Vec<SampledEdges>, SampleError> {
+        let mut edges = self.no_edges(Layout::Directional);
+        self.num_edges = 0;
+        for ((sieve, wanted), found) in
+            (self.sieves.iter().zip(&self.recipe.edge_types)).zip(&mut edges)
+        {
+            let sources = &self.reached[sieve.edges.source];
+            if wanted.completion != Completion::Nothing && !sources.nodes().is_empty() {
+                let frontier = self.reached[sieve.edges.target].all();
+                let induced = Induced { frontier, sources };
+                let spans = (frontier, sieve.spans(frontier));
+                let expansion = self.listed(induced, sieve, spans, Fanout::All);
+                self.add(sieve, expansion, found)?;
+            }
+        }
+        Ok(edges)
+    }
+
+    fn with_images(&mut self, drawn: &[SampledEdges]) -> Result<Vec<SampledEdges>, SampleError> {
+        let mut all = Vec::new();
+        self.num_edges = 0;
+        for ((sieve, wanted), own) in (self.sieves.iter().zip(&self.recipe.edge_types)).zip(drawn) {
+            let sources = self.reached[sieve.edges.source].nodes();
+            let mut joints = match wanted.completion {
+                Completion::Own if sieve.edges.source == sieve.edges.target => {
+                    complete::own_images(own, sieve, sources)
+                }
+                Completion::MirrorOf(other) => {
+                    let ends = (sources, self.reached[sieve.edges.target].all());
+                    complete::stored_images((self.sieves[other].edges, &drawn[other]), sieve, ends)
+                }
+                Completion::Own | Completion::Nothing => Vec::new(),
+            };
+            joints.extend(complete::drawn(own));
+            let edges = complete::coalesced(joints, sieve.edges, wanted);
+            self.count(edges.sources.len() as u64)?;
+            all.push(edges);
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,85 @@
+//! How to sample, apart from the seeds and the key.
+
+use std::sync::Arc;
+
+use super::{Clock, Fanout, TimeBounds};
+use crate::index::{Bits, EdgeWeights};
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub hops: usize,
+    pub layout: Layout,
+    pub method: Method,
+    pub scope: Scope,
+    /// One for each edge type of the store.
+    pub edge_types: Vec<EdgeRecipe>,
+}
+
+/// Which nodes a hop expands, and which edges the batch has in the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Directional,
+    Blocks,
+    Bidirectional,
+    Induced,
+}
+
+impl Layout {
+    /// Whether the batch's edges are the drawn ones, hop by hop.
+    pub fn is_as_drawn(self) -> bool {
+        matches!(self, Self::Directional | Self::Blocks)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// Each target draws by itself.
+    Neighbour,
+    /// A hop's targets share a random number for each source.
+    Labor,
+    LaborAcrossHops,
+}
+
+/// What the seeds of a batch have in common.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope {
+    /// One subgraph, with a row for each node.
+    Shared,
+    /// Nothing: each has a subgraph of its own.
+    Disjoint,
+    /// The same, and each subgraph has its seed's time.
+    Timed(TimeBounds),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EdgeRecipe {
+    /// One for each hop.
+    pub fanouts: Vec<Fanout>,
+    pub keep_ids: bool,
+    /// Positions are what edge columns are gathered by.
+    pub keep_positions: bool,
+    pub weights: Option<EdgeWeights>,
+    /// By position.
+    pub held_out: Option<Arc<Bits>>,
+    pub clock: Option<Clock>,
+    /// The ways in which this type's edges may not join the ends of a link that is a seed.
+    pub excluded: Vec<Direction>,
+    pub completion: Completion,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Direction {
+    Along,
+    Against,
+}
+
+/// What an induced or a bidirectional batch adds to a type's edges.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Completion {
+    /// If it is bidirectional, the mirror images of its own edges, where its ends are of one type.
+    #[default]
+    Own,
+    /// If it is bidirectional, those of its edges that mirror the drawn edges of this other type.
+    MirrorOf(usize),
+    Nothing,
+}

@@ -1,0 +1,205 @@
+//! Which of a node's in-edges may be drawn in this batch, and with what weight.
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::time::Period;
+use super::{Clock, Direction, EdgeRecipe, Roots, Scope};
+use crate::index::Bits;
+use crate::store::{Dtype, EdgeType, Span, prefetch};
+
+/// Tasks are large enough to dwarf a hand-over between threads, and small enough to balance.
+const NODES_PER_TASK: usize = 4096;
+
+/// Consecutive rows of one node type, whose in-edges are wanted.
+#[derive(Clone, Copy)]
+pub struct Frontier<'a> {
+    pub first_row: u32,
+    pub nodes: &'a [u32],
+    /// The seed in whose subgraph each row is. Empty where the seeds share one.
+    pub groups: &'a [u32],
+}
+
+impl Frontier<'_> {
+    #[inline(always)]
+    pub fn group(&self, index: usize) -> u32 {
+        self.groups.get(index).copied().unwrap_or(0)
+    }
+}
+
+/// The rules of one edge type, for one batch.
+pub struct Sieve<'a> {
+    pub edges: &'a EdgeType,
+    recipe: &'a EdgeRecipe,
+    /// One for each seed, if the type has a clock.
+    periods: Vec<Period>,
+    /// By target: the ascending sources from which no edge may come.
+    excluded: HashMap<u32, Vec<u32>>,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(edges: &'a EdgeType, recipe: &'a EdgeRecipe, scope: Scope, roots: &Roots) -> Self {
+        let periods = match (&recipe.clock, scope) {
+            (Some(clock), Scope::Timed(bounds)) => (roots.times.iter())
+                .map(|&time| bounds.period(clock.dtype(), time))
+                .collect(),
+            _ => Vec::new(),
+        };
+        let mut excluded = HashMap::<u32, Vec<u32>>::default();
+        for direction in &recipe.excluded {
+            for &(source, target) in roots.links.iter().flat_map(|links| &links.positives) {
+                match direction {
+                    Direction::Along => excluded.entry(target).or_default().push(source),
+                    Direction::Against => excluded.entry(source).or_default().push(target),
+                }
+            }
+        }
+        excluded.values_mut().for_each(|list| list.sort_unstable());
+        Self {
+            edges,
+            recipe,
+            periods,
+            excluded,
+        }
+    }
+
+    pub fn clock(&self) -> Option<&Clock> {
+        self.recipe.clock.as_ref()
+    }
+
+    /// Whether all edges of every span are alike.
+    pub fn passes_all(&self) -> bool {
+        self.recipe.weights.is_none()
+            && self.recipe.held_out.is_none()
+            && self.excluded.is_empty()
+            && self.clock().is_none_or(|clock| clock.is_sorted)
+    }
+
+    pub fn excludes(&self, source: u32, target: u32) -> bool {
+        (self.excluded.get(&target)).is_some_and(|sources| sources.binary_search(&source).is_ok())
+    }
+
+    /// The in-edges of each node, without those that a search by time rules out.
+    pub fn spans(&self, frontier: Frontier) -> Vec<Span> {
+        let mut spans = vec![Span::default(); frontier.nodes.len()];
+        let tasks = spans.par_chunks_mut(NODES_PER_TASK).enumerate();
+        tasks.for_each(|(task, spans)| {
+            let indices = task * NODES_PER_TASK..task * NODES_PER_TASK + spans.len();
+            (self.edges.adjacency).find_spans(&frontier.nodes[indices.clone()], spans);
+            if let Some(clock) = self.clock().filter(|clock| clock.is_sorted) {
+                let period = |&group: &u32| &self.periods[group as usize];
+                let periods: Vec<_> = frontier.groups[indices].iter().map(period).collect();
+                clock.narrow(self.edges, spans, &periods);
+            }
+        });
+        spans
+    }
+
+    /// `span` is what [`Sieve::spans`] gave for this node of the frontier.
+    #[inline(always)]
+    pub fn in_edges(&self, frontier: Frontier, index: usize, span: Span) -> InEdges<'_> {
+        let target = frontier.nodes[index];
+        let weights = self.recipe.weights.as_ref();
+        InEdges {
+            span,
+            records: self.edges.adjacency.record_words(span),
+            stride: self.edges.adjacency.records().row_bytes() / 4,
+            weights: weights.map(|own| {
+                (
+                    own.column.dtype,
+                    own.column.rows.run(span.first, span.degree),
+                )
+            }),
+            ceiling: weights.map_or(1.0, |own| own.ceiling(target)),
+            held_out: self.recipe.held_out.as_deref(),
+            excluded: self.excluded.get(&target).map_or(&[], Vec::as_slice),
+            unsorted: (self.clock().filter(|clock| !clock.is_sorted))
+                .map(|clock| (clock, &self.periods[frontier.group(index) as usize])),
+        }
+    }
+}
+
+/// One node's span. A **rank** counts from its start.
+pub struct InEdges<'a> {
+    pub span: Span,
+    /// No weight is above this.
+    pub ceiling: f64,
+    records: &'a [u32],
+    stride: usize,
+    weights: Option<(Dtype, &'a [u8])>,
+    held_out: Option<&'a Bits>,
+    excluded: &'a [u32],
+    unsorted: Option<(&'a Clock, &'a Period)>,
+}
+
+impl InEdges<'_> {
+    #[inline(always)]
+    pub fn are_alike(&self) -> bool {
+        self.weights.is_none() && self.held_out.is_none() && !self.depends_on_source()
+    }
+
+    #[inline(always)]
+    fn depends_on_source(&self) -> bool {
+        !self.excluded.is_empty() || self.unsorted.is_some()
+    }
+
+    pub fn have_weights(&self) -> bool {
+        self.weights.is_some()
+    }
+
+    #[inline(always)]
+    pub fn source(&self, rank: u64) -> u32 {
+        self.records[rank as usize * self.stride]
+    }
+
+    #[inline(always)]
+    pub fn sources(&self) -> impl Iterator<Item = u32> {
+        self.records.iter().step_by(self.stride).copied()
+    }
+
+    /// 0 for an edge that may not be drawn.
+    #[inline(always)]
+    pub fn weight(&self, rank: u64) -> f64 {
+        let position = self.span.first + rank;
+        if self.held_out.is_some_and(|bits| bits.contains(position))
+            || (self.depends_on_source() && !self.admits(position, self.source(rank)))
+        {
+            return 0.0;
+        }
+        match self.weights {
+            None => 1.0,
+            Some((dtype, values)) => dtype.read(&values[rank as usize * dtype.size()..]).float(),
+        }
+    }
+
+    fn admits(&self, position: u64, source: u32) -> bool {
+        self.excluded.binary_search(&source).is_err()
+            && (self.unsorted)
+                .is_none_or(|(clock, period)| period.contains(&clock.key(position, source).into()))
+    }
+
+    /// The ranks that may be drawn, ascending.
+    #[inline(always)]
+    pub fn eligible(&self) -> impl DoubleEndedIterator<Item = u64> {
+        (0..self.span.degree).filter(|&rank| self.weight(rank) > 0.0)
+    }
+
+    /// Starts loading what [`InEdges::weight`] will read first.
+    #[inline(always)]
+    pub fn prefetch_weight(&self, rank: u64) {
+        if let Some((dtype, values)) = self.weights {
+            prefetch(values.as_ptr().wrapping_add(rank as usize * dtype.size()));
+        }
+        if let Some(bits) = self.held_out {
+            prefetch(bits.word(self.span.first + rank));
+        }
+        if self.depends_on_source() {
+            self.prefetch_source(rank);
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch_source(&self, rank: u64) {
+        prefetch((self.records.as_ptr()).wrapping_add(rank as usize * self.stride));
+    }
+}

@@ -1,0 +1,95 @@
+//! The ways to choose among in-edges that are not all alike, and the loop that they share.
+//!
+//! Here a node's count of picks is known only once they are made, so they are listed first.
+
+mod labor;
+mod latest;
+mod rejection;
+mod sum_tree;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use rayon::prelude::*;
+
+pub use labor::Labor;
+pub use latest::Latest;
+pub use rejection::Rejection;
+
+use super::Fanout;
+use super::sieve::{Frontier, InEdges, Sieve};
+use crate::store::Span;
+
+const NODES_PER_TASK: usize = 1024;
+/// How many nodes ahead a strategy may start its reads.
+const LOOKAHEAD: usize = 6;
+/// A task adds its picks to the batch's count when it has made this many.
+const PICKS_PER_REPORT: usize = 1 << 14;
+
+/// Each task works with a clone, so a strategy may keep scratch space.
+pub trait Strategy: Clone + Send + Sync {
+    /// Appends the picks of the frontier's node `index`.
+    fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks);
+
+    fn prefetch(&self, _index: usize, _edges: &InEdges) {}
+}
+
+#[derive(Debug, Default)]
+pub struct Picks {
+    pub ranks: Vec<u64>,
+    /// One for each rank, from a strategy that has them.
+    pub weights: Vec<f32>,
+    /// For each node, the picks up to and including its own.
+    pub ends: Vec<u64>,
+}
+
+/// `Err` has a count of picks that is above `room`. Once cancelled, the picks are incomplete.
+pub fn pick_all(
+    strategy: impl Strategy,
+    sieve: &Sieve,
+    (frontier, spans): (Frontier, &[Span]),
+    (fanout, room): (Fanout, u64),
+    cancelled: &AtomicBool,
+) -> Result<Picks, u64> {
+    let most = spans.iter().map(|span| fanout.count(span.degree)).max();
+    if let Some(most) = most.filter(|&most| most > room) {
+        return Err(most);
+    }
+    let made = AtomicU64::new(0);
+    let report = |count: usize| match made.fetch_add(count as u64, Relaxed) + count as u64 {
+        total if total > room => Err(total),
+        _ => Ok(()),
+    };
+    let run = |(task, spans): (usize, &[Span])| {
+        let (mut strategy, first) = (strategy.clone(), task * NODES_PER_TASK);
+        let nodes: Vec<InEdges> = ((first..).zip(spans))
+            .map(|(index, &span)| sieve.in_edges(frontier, index, span))
+            .collect();
+        let (mut picks, mut reported) = (Picks::default(), 0);
+        for (at, edges) in nodes.iter().enumerate() {
+            if let Some(later) = nodes.get(at + LOOKAHEAD) {
+                strategy.prefetch(first + at + LOOKAHEAD, later);
+            }
+            if !cancelled.load(Relaxed) {
+                strategy.pick(first + at, edges, &mut picks);
+            }
+            picks.ends.push(picks.ranks.len() as u64);
+            if picks.ranks.len() - reported >= PICKS_PER_REPORT || at + 1 == nodes.len() {
+                report(picks.ranks.len() - reported)?;
+                reported = picks.ranks.len();
+            }
+        }
+        Ok(picks)
+    };
+    let parts: Result<Vec<Picks>, u64> =
+        (spans.par_chunks(NODES_PER_TASK).enumerate().map(run)).collect();
+
+    let mut all = Picks::default();
+    all.ranks.reserve(made.into_inner().min(room) as usize);
+    for part in parts? {
+        let before = all.ranks.len() as u64;
+        all.ends.extend(part.ends.iter().map(|end| before + end));
+        all.ranks.extend(part.ranks);
+        all.weights.extend(part.weights);
+    }
+    Ok(all)
+}

@@ -1,0 +1,107 @@
+//! Draws by weight without reading all of a node's edges, where masked ones weigh nothing.
+//!
+//! A try takes a uniform rank and keeps it with a chance of its weight over the node's ceiling.
+//! After as many tries as there are edges, reading them all costs no more, and the rest are drawn
+//! exactly. Either way each pick is in proportion to the weights that are left.
+
+use super::sum_tree::SumTree;
+use super::{Picks, Strategy};
+use crate::sample::pick::Picker;
+use crate::sample::sieve::InEdges;
+use crate::sample::{Fanout, Key};
+
+/// Tries whose reads are started ahead: enough where half are kept, within what a core has in flight.
+const MOST_PREFETCHED: u64 = 24;
+
+#[derive(Clone)]
+pub struct Rejection {
+    key: Key,
+    first_row: u32,
+    fanout: Fanout,
+    uniform: Picker,
+    /// A bit for each rank that the node has taken. All are clear between nodes.
+    taken: Vec<u64>,
+    candidates: Vec<u64>,
+    tree: SumTree,
+}
+
+impl Rejection {
+    pub fn new(key: Key, first_row: u32, fanout: Fanout) -> Self {
+        Self {
+            key,
+            first_row,
+            fanout,
+            uniform: Picker::new(fanout),
+            taken: Vec::new(),
+            candidates: Vec::new(),
+            tree: SumTree::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn key_of(&self, index: usize) -> Key {
+        self.key.with(u64::from(self.first_row) + index as u64)
+    }
+
+    fn draw(&mut self, key: Key, edges: &InEdges, out: &mut Vec<u64>) {
+        let (degree, start) = (edges.span.degree, out.len());
+        let wanted = self.fanout.count(degree) as usize;
+        let is_distinct = u64::from(matches!(self.fanout, Fanout::Distinct(_)));
+        if self.taken.len() <= degree as usize / 64 {
+            self.taken = vec![0; (degree as usize / 64 + 1).next_power_of_two()];
+        }
+        out.resize(start + wanted, 0);
+        let (picks, mut count) = (&mut out[start..], 0);
+        for attempt in 0..degree {
+            let (rank, share) = key.with(attempt).below_and_unit(degree);
+            let word = &mut self.taken[rank as usize / 64];
+            let is_kept =
+                u64::from(share * edges.ceiling < edges.weight(rank)) & !(*word >> (rank % 64));
+            // Whether a try is kept is a coin toss, so write always and advance without a branch.
+            *word |= (is_kept & is_distinct) << (rank % 64);
+            picks[count] = rank;
+            count += is_kept as usize;
+            if count == wanted {
+                break;
+            }
+        }
+        out.truncate(start + count);
+
+        if count < wanted {
+            let is_free = |&rank: &u64| self.taken[rank as usize / 64] >> (rank % 64) & 1 == 0;
+            self.candidates.clear();
+            self.candidates.extend(edges.eligible().filter(is_free));
+            let rest = self.fanout.after(count as u64);
+            (self.tree).draw(key.with(degree), rest, (edges, &self.candidates), out);
+        }
+        for &rank in &out[start..start + count] {
+            self.taken[rank as usize / 64] = 0;
+        }
+    }
+}
+
+impl Strategy for Rejection {
+    #[inline(always)]
+    fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks) {
+        let (key, degree) = (self.key_of(index), edges.span.degree);
+        let count = self.fanout.count(degree);
+        if edges.are_alike() {
+            (self.uniform).pick(key, degree, 0..count, |rank| out.ranks.push(rank));
+        } else if self.fanout.takes_all(degree) {
+            out.ranks.extend(edges.eligible());
+        } else if count > 0 {
+            self.draw(key, edges, &mut out.ranks);
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, index: usize, edges: &InEdges) {
+        if !edges.are_alike() {
+            let (key, degree) = (self.key_of(index), edges.span.degree);
+            let tries = (2 * self.fanout.count(degree))
+                .min(degree)
+                .min(MOST_PREFETCHED);
+            (0..tries).for_each(|attempt| edges.prefetch_weight(key.with(attempt).below(degree)));
+        }
+    }
+}
