@@ -1,9 +1,10 @@
 //! Every refusal has the right status, names its cause, fits a header and leaves the server well.
 
+use hopfeed::store::Dtype;
 use serde_json::{Value, json};
 use tonic::Code;
 
-use crate::graphs::{Random, plain, star};
+use crate::graphs::{Random, column, plain, star, with_rule_columns};
 use crate::serving::Served;
 
 fn sample(fields: Value) -> Value {
@@ -12,6 +13,17 @@ fn sample(fields: Value) -> Value {
         request["sample"][name] = value.clone();
     }
     request
+}
+
+pub fn assert_refused(served: &Served, request: &Value, code: Code, cause: &str) {
+    let status = served.get(request).unwrap_err();
+    assert!(
+        status.code() == code && status.message().contains(cause),
+        "wanted {cause}: {status}"
+    );
+    let mut headers = http::HeaderMap::new();
+    status.add_header(&mut headers).unwrap();
+    assert!(headers["grpc-message"].len() < 1_000);
 }
 
 #[test]
@@ -127,14 +139,7 @@ fn refusals_name_their_cause() {
         ),
     ];
     for (request, code, cause) in cases {
-        let status = served.get(&request).unwrap_err();
-        assert!(
-            status.code() == code && status.message().contains(cause),
-            "wanted {cause}: {status}"
-        );
-        let mut headers = http::HeaderMap::new();
-        status.add_header(&mut headers).unwrap();
-        assert!(headers["grpc-message"].len() < 1_000);
+        assert_refused(&served, &request, code, cause);
     }
     assert_eq!(
         served
@@ -146,9 +151,99 @@ fn refusals_name_their_cause() {
 }
 
 #[test]
+fn options_that_contradict_are_refused_by_name() {
+    use Code::{Aborted, InvalidArgument as Invalid, NotFound, OutOfRange, ResourceExhausted};
+    let served = Served::graph(&with_rule_columns(star(5), &mut Random::new(0)));
+    let rule = |rule: Value| json!({"edge_rules": {"": rule}});
+    let seeds = |seeds: Value| json!({"seeds": seeds});
+    let timed =
+        |times: Value, time: Value| json!({"seeds": {"ids": [0], "times": times}, "time": time});
+    let link = json!({"edge_type": "", "ids": [1], "target_ids": [0]});
+    let negatives = |negatives: Value| json!({"seeds": link, "negatives": negatives});
+    for (fields, code, cause) in [
+        (
+            json!({"method": "LABOR", "disjoint": true}),
+            Invalid,
+            "LABOR",
+        ),
+        (
+            json!({"method": "LABOR", "replace": true}),
+            Invalid,
+            "LABOR",
+        ),
+        (json!({"layout": "ROUND"}), Invalid, "ROUND"),
+        (
+            rule(json!({"weight": "w"})),
+            Invalid,
+            r#""w" has the weight -"#,
+        ),
+        (rule(json!({"weight": "none"})), NotFound, "node/to/node/w"),
+        (rule(json!({"weight": "supplied/0"})), Aborted, "supply it"),
+        (rule(json!({"mask": "w"})), Invalid, "boolean"),
+        (rule(json!({"time": "when"})), Invalid, "`time`"),
+        (
+            rule(json!({"source_time": "x"})),
+            Invalid,
+            "one value a row",
+        ),
+        (rule(json!({"exclude_links": true})), Invalid, "only links"),
+        (json!({"time": {}}), Invalid, "`times`"),
+        (timed(json!(["NaN"]), json!({})), Invalid, "no number"),
+        (timed(json!(["1", "2"]), json!({})), Invalid, "each seed"),
+        (
+            timed(json!(["1"]), json!({"window": "-1"})),
+            Invalid,
+            "`window`",
+        ),
+        (timed(json!(["1"]), json!(null)), Invalid, "need `time`"),
+        (json!({"negatives": {"amount": 1}}), Invalid, "`edge_type`"),
+        (negatives(json!({"amount": 0})), Invalid, "positive"),
+        (
+            negatives(json!({"amount": 1.5, "triplet": true})),
+            Invalid,
+            "whole",
+        ),
+        (
+            negatives(json!({"amount": 1e30})),
+            ResourceExhausted,
+            "seeds",
+        ),
+        (
+            seeds(json!({"edge_type": "", "ids": [1]})),
+            Invalid,
+            "`target_ids`",
+        ),
+        (
+            seeds(json!({"edge_type": "", "ids": [1], "target_ids": [6]})),
+            OutOfRange,
+            "[6]",
+        ),
+        (
+            seeds(json!({"all": true, "positions": {"values": [6]}})),
+            OutOfRange,
+            "[6]",
+        ),
+        (seeds(json!({"places": {"stop": 1}})), Invalid, "no seeds"),
+        (
+            seeds(json!({"ids": [0], "weight": "odd"})),
+            Invalid,
+            "`split`",
+        ),
+        (
+            seeds(json!({"ids": [0, 1], "id_types": ["node"]})),
+            Invalid,
+            "`id_types`",
+        ),
+    ] {
+        assert_refused(&served, &sample(fields), code, cause);
+    }
+}
+
+#[test]
 fn the_edge_limit_counts_all_hops_and_is_exact() {
     let mut graph = star(10);
     graph.edge_types[0].undirected = true;
+    (graph.edge_types[0].columns).push(column("one", Dtype::Float32, &[1f32; 10]));
     let settings = hopfeed::pipeline::Settings {
         max_batch_edges: 19,
         ..Default::default()
@@ -160,23 +255,32 @@ fn the_edge_limit_counts_all_hops_and_is_exact() {
             .get(&sample(json!({"fanout": [19], "replace": true})))
             .is_ok()
     );
-    let status = served
-        .get(&sample(json!({"fanout": [-1, -1]})))
-        .unwrap_err();
-    assert!(status.message().contains("20 edges by hop 2"), "{status}");
+    // A weight makes the picks be listed first, and counted as they are made.
+    for rules in [json!({}), json!({"": {"weight": "one"}})] {
+        let request = |last: i64| sample(json!({"fanout": [10, last], "edge_rules": rules}));
+        assert!(served.get(&request(0)).is_ok());
+        let status = served.get(&request(-1)).unwrap_err();
+        assert!(status.message().contains("20 edges"), "{status}");
+    }
 }
 
 #[test]
 fn mangled_tickets_never_make_the_server_fail() {
-    let served = Served::graph(&star(20));
+    let served = Served::graph(&with_rule_columns(star(20), &mut Random::new(0)));
     let seeds = json!({"all": true, "batch_size": 4, "shuffle": true});
     let originals = [
         sample(json!({"seeds": seeds, "batch_index": 3, "replace": true, "fanout": [3, -1]})),
         json!({"read": {"edge_column": "w", "range": {"start": 1, "stop": 19}}}),
+        sample(json!({
+            "seeds": {"edge_type": "", "split": "kept", "places": {"start": 9, "stop": 19}, "time_column": "when"},
+            "negatives": {"amount": 2, "strict": true, "target_time": "born"},
+            "time": {"window": "10"},
+            "edge_rules": {"": {"weight": "strength", "time": "when"}},
+        })),
     ];
     let (random, mut accepted) = (&mut Random::new(0), 0);
     for case in 0..3_000 {
-        let mut ticket = originals[case % 2].to_string().into_bytes();
+        let mut ticket = originals[case % 3].to_string().into_bytes();
         let at = random.below(ticket.len() as u64) as usize;
         let byte = random.choose(b"0123456789-e.,:\"[]{}\\\0\xff");
         match random.below(3) {

@@ -17,6 +17,10 @@ impl Random {
         self.0.below(bound)
     }
 
+    pub fn one_in(&mut self, chances: u64) -> bool {
+        self.below(chances) == 0
+    }
+
     pub fn choose<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len() as u64) as usize]
     }
@@ -47,7 +51,7 @@ pub fn nodes(index: usize, name: &str, count: u32) -> Nodes {
             ("x".into(), Array::new(Dtype::Int32, &[rows, FEATURES], &x)),
             ("odd".into(), Array::new(Dtype::Bool, &[rows], &odd)),
         ],
-        ids: None,
+        ..Nodes::default()
     }
 }
 
@@ -110,4 +114,72 @@ pub fn random_of_sizes(random: &mut Random, node_counts: &[u32], edge_counts: &[
         node_types,
         edge_types,
     }
+}
+
+/// Adds the first edge type again, the other way, with the same ids or in another order.
+pub fn add_reverse(graph: &mut Graph, random: &mut Random) {
+    let (first, index) = (graph.edge_types[0].clone(), graph.edge_types.len());
+    let mut pairs: Vec<_> = first.targets.into_iter().zip(first.sources).collect();
+    if random.one_in(2) {
+        pairs.reverse();
+    }
+    graph.edge_types.push(Edges {
+        source_type: first.target_type,
+        target_type: first.source_type,
+        ..edges(index, "back", &pairs)
+    });
+}
+
+fn scrambled(column: u64, owner: usize, row: u32, bound: u64) -> u64 {
+    let key = Key::new(Purpose::Demo).with(column).with(owner as u64);
+    key.with(row.into()).below(bound)
+}
+
+/// Has zeros, and a few so large that tries are rejected until they run out.
+pub fn strength(edge_type: usize, id: u32) -> f32 {
+    match scrambled(0, edge_type, id, 200) {
+        0 => 1e12,
+        level => (level % 7) as f32 * 0.3,
+    }
+}
+
+pub fn is_kept(edge_type: usize, id: u32) -> bool {
+    scrambled(1, edge_type, id, 4) > 0
+}
+
+pub fn when(edge_type: usize, id: u32) -> i32 {
+    scrambled(2, edge_type, id, 40) as i32 - 15
+}
+
+pub fn born(node_type: usize, node: u32) -> f64 {
+    scrambled(3, node_type, node, 80) as f64 / 2.0 - 15.0
+}
+
+pub fn column<T: bytemuck::NoUninit>(name: &str, dtype: Dtype, values: &[T]) -> (String, Array) {
+    (
+        name.into(),
+        Array::new(dtype, &[values.len() as u64], values),
+    )
+}
+
+/// Adds the columns `strength`, `kept`, `when` and `born`, and declares some of the times.
+pub fn with_rule_columns(mut graph: Graph, random: &mut Random) -> Graph {
+    for (index, nodes) in graph.node_types.iter_mut().enumerate() {
+        let times: Vec<_> = (0..nodes.count).map(|node| born(index, node)).collect();
+        nodes.columns.push(column("born", Dtype::Float64, &times));
+        nodes.time = random.one_in(2).then(|| "born".into());
+    }
+    for (index, edges) in graph.edge_types.iter_mut().enumerate() {
+        let ids = || 0..edges.sources.len() as u32;
+        let weights: Vec<_> = ids().map(|id| strength(index, id)).collect();
+        let kept: Vec<_> = ids().map(|id| is_kept(index, id)).collect();
+        let times: Vec<_> = ids().map(|id| when(index, id)).collect();
+        edges.columns.extend([
+            column("strength", Dtype::Float32, &weights),
+            column("kept", Dtype::Bool, &kept),
+            column("when", Dtype::Int32, &times),
+        ]);
+        edges.time = random.one_in(2).then(|| "when".into());
+    }
+    graph
 }

@@ -62,6 +62,14 @@ fn edges_behind_a_vast_hub_and_rows_past_four_gigabytes() {
         assert_eq!(batch.get::<u8>("n/to/n/w"), [5, 6]);
         assert_eq!(batch.get::<u8>("n/x")[1_023..1_025], [42, 0]);
 
+        let rules = json!({"": {"exclude_links": true}});
+        let seeds = json!({"edge_type": "", "ids": [3], "target_ids": [NODES - 1]});
+        let negatives = json!({"amount": 1, "triplet": true, "strict": true});
+        let links = json!({"seeds": seeds, "fanout": [-1], "edge_rules": rules, "negatives": negatives, "layout": "BIDIRECTIONAL"});
+        let batch = served.get(&json!({"sample": links})).unwrap();
+        assert_eq!(batch.get::<u64>("n/to/n/e_id"), [9, 9]);
+        assert_eq!(batch.get::<u8>("n/to/n/w"), [6, 6]);
+
         assert_eq!(
             sample(NODES - 2, 3).unwrap().shape("n/to/n/edge_index"),
             [2, 3]

@@ -2,14 +2,17 @@
 
 mod bad_requests;
 mod building;
+mod combinations;
 mod command_line;
 mod damaged_stores;
 mod faults;
 mod graphs;
 #[path = "../fuzz/harness.rs"]
 mod harness;
+mod indexes;
 mod input_files;
 mod large_offsets;
+mod links;
 mod parsers;
 mod protocol;
 mod sampling;
@@ -18,3 +21,4 @@ mod serving;
 mod specs;
 mod uniformity;
 mod verifier;
+mod weights;

@@ -2,47 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow_flight::{Action, Criteria, FlightDescriptor, FlightInfo, Ticket};
+use arrow_flight::{Criteria, FlightDescriptor, Ticket};
 use arrow_schema::Schema;
 use futures::TryStreamExt;
 use hopfeed::flight::{Catalog, proto};
 use hopfeed::pipeline::Settings;
 use hopfeed::store::Dtype;
 use serde_json::{Value, json};
-use tonic::{Code, Status};
+use tonic::Code;
 
 use crate::graphs::{self, Random, plain, star, weight};
 use crate::saved::{Array, Graph};
-use crate::serving::{Received, Served, receive, settings};
-
-fn info(served: &Served, request: &Value) -> Result<FlightInfo, Status> {
-    let (mut client, descriptor) = (
-        served.client.clone(),
-        FlightDescriptor::new_cmd(request.to_string()),
-    );
-    Ok(served
-        .runtime
-        .block_on(client.get_flight_info(descriptor))?
-        .into_inner())
-}
-
-fn batches(served: &Served, info: &FlightInfo) -> Vec<Received> {
-    let tickets = info
-        .endpoint
-        .iter()
-        .map(|endpoint| endpoint.ticket.clone().unwrap());
-    tickets
-        .map(|ticket| served.get_raw(ticket.ticket.into()).unwrap())
-        .collect()
-}
-
-fn act(served: &Served, name: &str, body: &Value) -> Result<Value, Status> {
-    served.runtime.block_on(async {
-        let action = Action::new(name, body.to_string());
-        let mut answers = served.client.clone().do_action(action).await?.into_inner();
-        Ok(serde_json::from_slice(&answers.message().await?.unwrap().body).unwrap())
-    })
-}
+use crate::serving::{Served, receive, settings};
 
 fn ring(count: u32) -> Graph {
     let pairs: Vec<_> = (0..count * 4)
@@ -59,7 +30,7 @@ fn an_epoch_lists_each_seed_once_and_a_split_equals_its_ids() {
         seeds["batch_size"] = 8.into();
         seeds["shuffle"] = true.into();
         let request = json!({"sample": {"seeds": seeds, "fanout": [2, 2], "epoch": number}});
-        batches(&served, &info(&served, &request).unwrap())
+        served.batches(&served.info(&request).unwrap())
     };
     let stored = epoch(json!({"split": "odd"}), 3);
     assert_eq!(stored, epoch(json!({"ids": odd}), 3));
@@ -79,7 +50,8 @@ fn an_epoch_lists_each_seed_once_and_a_split_equals_its_ids() {
 fn short_and_empty_epochs() {
     let served = Served::graph(&ring(10));
     let count = |seeds: Value| {
-        info(&served, &json!({"sample": {"seeds": seeds}}))
+        served
+            .info(&json!({"sample": {"seeds": seeds}}))
             .unwrap()
             .endpoint
             .len()
@@ -105,14 +77,14 @@ fn listed_tickets_survive_a_new_column_but_not_a_changed_one() {
     let mut graph = ring(10);
     let request = json!({"sample": {"seeds": {"split": "odd"}, "fanout": [2]}});
     let first = Served::graph(&graph);
-    let listed = info(&first, &request).unwrap();
+    let listed = first.info(&request).unwrap();
 
     let column = Array::new(Dtype::Uint8, &[10], &[9u8; 10]);
     graph.node_types[0]
         .columns
         .insert(0, ("new".into(), column.clone()));
     let extended = Served::store(graph.to_store(3), Settings::default());
-    assert_eq!(batches(&extended, &listed), batches(&first, &listed));
+    assert_eq!(extended.batches(&listed), first.batches(&listed));
 
     let ticket = listed.endpoint[0].ticket.clone().unwrap().ticket;
     let mut other_features = graph.clone();
@@ -176,7 +148,7 @@ fn several_graphs_are_listed_and_chosen_by_name() {
         ),
         (2, "b", 7)
     );
-    assert_eq!(batches(&served, &flights[1])[0].shape("node/x"), [7, 3]);
+    assert_eq!(served.batches(&flights[1])[0].shape("node/x"), [7, 3]);
     let schema = Schema::try_from(&schema).unwrap();
     assert_eq!(schema, flights[1].clone().try_decode_schema().unwrap());
     let names = schema.fields().iter().map(|field| field.name());
@@ -254,18 +226,16 @@ fn original_ids_translate_both_ways() {
     let mut graph = ring(3);
     graph.node_types[0].ids = Some(["x", "007", "7"].map(String::from).into());
     let served = Served::graph(&graph);
-    let numbers = act(
-        &served,
-        "lookup",
-        &json!({"original_ids": ["7", "x", "007"]}),
-    );
+    let numbers = served.act("lookup", &json!({"original_ids": ["7", "x", "007"]}));
     assert_eq!(numbers.unwrap(), json!({"numbers": ["2", "0", "1"]}));
-    let ids = act(&served, "original_ids", &json!({"numbers": [1, 0]}));
+    let ids = served.act("original_ids", &json!({"numbers": [1, 0]}));
     assert_eq!(ids.unwrap(), json!({"original_ids": ["007", "x"]}));
-    let unknown = act(&served, "lookup", &json!({"original_ids": ["7", "07"]})).unwrap_err();
+    let unknown = served
+        .act("lookup", &json!({"original_ids": ["7", "07"]}))
+        .unwrap_err();
     assert!(unknown.code() == Code::NotFound && unknown.message().contains(r#"["07"]"#));
     assert_eq!(
-        act(&served, "dance", &json!({})).unwrap_err().code(),
+        served.act("dance", &json!({})).unwrap_err().code(),
         Code::NotFound
     );
 }
@@ -307,11 +277,9 @@ fn readers_that_stop_reading_hold_no_worker() {
 fn concurrent_requests_get_their_own_batches() {
     let served = Served::store(ring(20_000).to_store(2), settings(3, 8_192));
     let seeds = json!({"all": true, "batch_size": 1_000, "shuffle": true});
-    let listed = info(
-        &served,
-        &json!({"sample": {"seeds": seeds, "fanout": [3, 3]}}),
-    )
-    .unwrap();
+    let listed = served
+        .info(&json!({"sample": {"seeds": seeds, "fanout": [3, 3]}}))
+        .unwrap();
     let calls = (listed.endpoint.iter()).map(|endpoint| {
         receive(
             served.client.clone(),
@@ -321,5 +289,5 @@ fn concurrent_requests_get_their_own_batches() {
     let together = served
         .runtime
         .block_on(futures::future::try_join_all(calls));
-    assert!(together.unwrap() == batches(&served, &listed));
+    assert!(together.unwrap() == served.batches(&listed));
 }

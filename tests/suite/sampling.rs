@@ -99,6 +99,22 @@ fn types_that_are_never_reached_are_present_and_empty() {
 }
 
 #[test]
+fn seeds_of_several_types_share_one_batch() {
+    let mut graph = plain(3, &[(1, 0)]);
+    graph.node_types.push(graphs::nodes(1, "far", 3));
+    graph.edge_types.push(graphs::edges(1, "near", &[(0, 2)]));
+    graph.edge_types[1].target_type = 1;
+    let seeds =
+        json!({"ids": [2, 2, 1], "id_types": ["far", "node", "far"], "columns": ["far/odd"]});
+    let request = json!({"sample": {"seeds": seeds, "fanout": [2, 2], "disjoint": true}});
+    let batch = Served::graph(&graph).get(&request).unwrap();
+    assert_eq!(batch.get::<u32>("node/n_id"), [2, 0, 1]);
+    assert_eq!(batch.get::<u32>("node/sampled/batch"), [0, 1, 1]);
+    assert_eq!(batch.get::<u32>("far/n_id"), [2, 1]);
+    assert_eq!(batch.get::<u8>("far/seed/odd"), [0, 1]);
+}
+
+#[test]
 fn a_hub_is_the_same_however_its_edges_are_cut_into_tasks() {
     let graph = star(150_000);
     let servers =
@@ -163,6 +179,7 @@ fn random_batches_match_the_verifier_in_any_layout() {
                 seed: random.below(u64::MAX),
                 epoch: random.below(5),
                 batch_index: random.below(5),
+                ..Request::default()
             };
             let [simple, other] =
                 [0, 1].map(|at| servers[at].get(&request.ticket(&graph)).unwrap());

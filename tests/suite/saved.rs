@@ -21,6 +21,7 @@ pub struct Nodes {
     pub columns: Vec<(String, Array)>,
     /// Absent where a node's id is its number.
     pub ids: Option<Vec<String>>,
+    pub time: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +32,7 @@ pub struct Edges {
     pub sources: Vec<u32>,
     pub targets: Vec<u32>,
     pub undirected: bool,
+    pub time: Option<String>,
     pub columns: Vec<(String, Array)>,
 }
 
@@ -82,7 +84,10 @@ impl Graph {
         };
         let mut spec = Spec::default();
         for nodes in &self.node_types {
-            let mut saved = NodeSpec::default();
+            let mut saved = NodeSpec {
+                time: nodes.time.clone(),
+                ..NodeSpec::default()
+            };
             match &nodes.ids {
                 None => saved.count = Some(nodes.count.into()),
                 Some(ids) => saved.file = file(format!("id\n{}", ids.join("\n")).as_bytes()),
@@ -101,6 +106,7 @@ impl Graph {
         for edges in &self.edge_types {
             let mut saved = EdgeSpec {
                 undirected: edges.undirected,
+                time: edges.time.clone(),
                 ..EdgeSpec::default()
             };
             if [edges.source_type, edges.target_type]

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_flight::Ticket;
 use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::{Action, FlightDescriptor, FlightInfo, Ticket};
 use futures::TryStreamExt;
 use hopfeed::flight::{Catalog, proto};
 use hopfeed::pipeline::Settings;
@@ -88,6 +88,32 @@ impl Served {
 
     pub fn get_raw(&self, ticket: Vec<u8>) -> Result<Received, Status> {
         self.runtime.block_on(receive(self.client.clone(), ticket))
+    }
+
+    pub fn info(&self, request: &Value) -> Result<FlightInfo, Status> {
+        let (mut client, descriptor) = (
+            self.client.clone(),
+            FlightDescriptor::new_cmd(request.to_string()),
+        );
+        Ok(self
+            .runtime
+            .block_on(client.get_flight_info(descriptor))?
+            .into_inner())
+    }
+
+    pub fn batches(&self, info: &FlightInfo) -> Vec<Received> {
+        (info.endpoint.iter())
+            .map(|endpoint| endpoint.ticket.clone().unwrap().ticket)
+            .map(|ticket| self.get_raw(ticket.into()).unwrap())
+            .collect()
+    }
+
+    pub fn act(&self, name: &str, body: &Value) -> Result<Value, Status> {
+        self.runtime.block_on(async {
+            let action = Action::new(name, body.to_string());
+            let mut answers = self.client.clone().do_action(action).await?.into_inner();
+            Ok(serde_json::from_slice(&answers.message().await?.unwrap().body).unwrap())
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Frequency tests. A repeated seed draws afresh, so one batch holds thousands of draws.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use serde_json::json;
 
@@ -19,24 +20,32 @@ fn draw(degree: u32, fanout: usize, draws: usize, replace: bool) -> Vec<Vec<u32>
     ids.chunks(fanout).map(<[u32]>::to_vec).collect()
 }
 
-/// Pearson's test, allowing five standard deviations.
-fn assert_uniform<T: std::hash::Hash + Eq>(outcomes: impl Iterator<Item = T>, possible: usize) {
+/// Pearson's test, allowing five standard deviations. The chances need not add up to 1.
+pub fn assert_frequencies<T: Hash + Eq>(
+    outcomes: impl Iterator<Item = T>,
+    chances: impl Fn(&T) -> f64,
+    possible: usize,
+) {
     let mut counts: HashMap<T, f64> = HashMap::new();
     outcomes.for_each(|outcome| *counts.entry(outcome).or_default() += 1.0);
     assert_eq!(counts.len(), possible);
-    let expected = counts.values().sum::<f64>() / possible as f64;
-    let chi_squared: f64 = counts
-        .values()
-        .map(|count| (count - expected).powi(2) / expected)
+    let scale = counts.values().sum::<f64>() / counts.keys().map(&chances).sum::<f64>();
+    let chi_squared: f64 = (counts.iter())
+        .map(|(outcome, count)| (count, scale * chances(outcome)))
+        .map(|(count, expected)| (count - expected).powi(2) / expected)
         .sum();
     let freedom = (possible - 1) as f64;
     assert!(
-        chi_squared < freedom + 5.0 * (2.0 * freedom).sqrt(),
+        chi_squared <= freedom + 5.0 * (2.0 * freedom).sqrt(),
         "{chi_squared} at {freedom} degrees of freedom"
     );
 }
 
-fn sorted(mut ranks: Vec<u32>) -> Vec<u32> {
+pub fn assert_uniform<T: Hash + Eq>(outcomes: impl Iterator<Item = T>, possible: usize) {
+    assert_frequencies(outcomes, |_| 1.0, possible);
+}
+
+pub fn sorted(mut ranks: Vec<u32>) -> Vec<u32> {
     ranks.sort_unstable();
     ranks
 }

@@ -1,0 +1,172 @@
+//! What a request's rules make of one edge type's input.
+
+use std::collections::{HashMap, HashSet};
+
+use hopfeed::sample::Key;
+
+use super::picks::{self, Wanted};
+use super::{Method, Request, Rule};
+use crate::graphs::{born, is_kept, strength, when};
+use crate::saved::{Edges, Graph};
+
+#[derive(Clone, Copy)]
+pub struct InEdge {
+    pub source: u32,
+    pub id: u32,
+    /// 0 if it is masked or excluded.
+    weight: f64,
+    time: Option<f64>,
+}
+
+pub struct Rules<'a> {
+    request: &'a Request,
+    rule: Rule,
+    edge_type: usize,
+    /// By target, in the store's order.
+    lists: HashMap<u32, Vec<InEdge>>,
+    /// Whether the store lies by the time that the rule names.
+    is_sorted: bool,
+    has_mask: bool,
+    pub excluded: HashSet<(u32, u32)>,
+    excluded_targets: HashSet<u32>,
+}
+
+/// (source, target, id), with both directions of an undirected edge.
+fn stored(edges: &Edges) -> Vec<(u32, u32, u32)> {
+    let mut all = Vec::new();
+    for (id, (&source, &target)) in (0..).zip(edges.sources.iter().zip(&edges.targets)) {
+        all.push((source, target, id));
+        all.extend((edges.undirected && source != target).then_some((target, source, id)));
+    }
+    all
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(graph: &Graph, request: &'a Request, edge_type: usize) -> Self {
+        let (edges, rule) = (&graph.edge_types[edge_type], request.rule(edge_type));
+        let mut excluded = HashSet::new();
+        let targets = request.links.iter().flat_map(|links| &links.targets);
+        for (&source, &target) in request.seeds.iter().zip(targets) {
+            excluded.extend(rule.exclude_links.then_some((source, target)));
+            excluded.extend(rule.exclude_reversed_links.then_some((target, source)));
+        }
+        // For each masked reverse type and pair of ends there: the ids.
+        let mut reverses = Vec::new();
+        for &other in (rule.mask_reverses_of.iter()).filter(|&&other| request.rule(other).mask) {
+            let mut ids = HashMap::<_, Vec<u32>>::new();
+            for (source, target, id) in stored(&graph.edge_types[other]) {
+                ids.entry((source, target)).or_default().push(id);
+            }
+            reverses.push((other, ids));
+        }
+
+        let mut lists: HashMap<u32, Vec<InEdge>> = HashMap::new();
+        for (source, target, id) in stored(edges) {
+            let has_held_out_reverse = reverses.iter().any(|(other, ids)| {
+                let ids = ids.get(&(target, source)).map_or(&[][..], Vec::as_slice);
+                match ids.binary_search(&id) {
+                    Ok(_) => !is_kept(*other, id),
+                    Err(_) => ids.iter().any(|&id| !is_kept(*other, id)),
+                }
+            });
+            let is_out = (rule.mask && !is_kept(edge_type, id))
+                || has_held_out_reverse
+                || excluded.contains(&(source, target));
+            lists.entry(target).or_default().push(InEdge {
+                source,
+                id,
+                weight: match (is_out, rule.weight) {
+                    (true, _) => 0.0,
+                    (_, true) => strength(edge_type, id).into(),
+                    _ => 1.0,
+                },
+                time: (rule.time.then(|| when(edge_type, id).into()))
+                    .or(rule.source_time.then(|| born(edges.source_type, source))),
+            });
+        }
+        let by_source_time =
+            edges.time.is_none() && graph.node_types[edges.source_type].time.is_some();
+        for list in lists.values_mut() {
+            list.sort_by_key(|edge| (edge.source, edge.id));
+            let order = |edge: &InEdge| match edges.time {
+                Some(_) => when(edge_type, edge.id).into(),
+                None if by_source_time => born(edges.source_type, edge.source),
+                None => 0.0,
+            };
+            list.sort_by(|left, right| order(left).total_cmp(&order(right)));
+        }
+        Self {
+            request,
+            edge_type,
+            lists,
+            is_sorted: match rule.time {
+                true => edges.time.is_some(),
+                false => rule.source_time && by_source_time,
+            },
+            has_mask: rule.mask || !reverses.is_empty(),
+            excluded_targets: excluded.iter().map(|pair| pair.1).collect(),
+            excluded,
+            rule,
+        }
+    }
+
+    pub fn all(&self, target: u32) -> &[InEdge] {
+        self.lists.get(&target).map_or(&[], Vec::as_slice)
+    }
+
+    fn is_timely(&self, edge: &InEdge, now: f64) -> bool {
+        let (Some(bounds), Some(time)) = (&self.request.time, edge.time) else {
+            return true;
+        };
+        (time < now || (time == now && !bounds.strict))
+            && bounds.window.is_none_or(|window| time >= now - window)
+    }
+
+    pub fn eligible(&self, target: u32, now: f64) -> impl Iterator<Item = &InEdge> {
+        (self.all(target).iter()).filter(move |edge| edge.weight > 0.0 && self.is_timely(edge, now))
+    }
+
+    /// The edges that a row draws, with their LABOR weights.
+    pub fn draw(
+        &self,
+        key: Key,
+        (row, target, now): (usize, u32, f64),
+        fanout: i64,
+    ) -> Vec<(InEdge, f32)> {
+        let replace = self.request.replace;
+        let wanted = Wanted { fanout, replace };
+        let mut span = self.all(target).to_vec();
+        span.retain(|edge| !self.is_sorted || self.is_timely(edge, now));
+        let weights: Vec<f64> = (span.iter())
+            .map(|edge| edge.weight * f64::from(self.is_timely(edge, now)))
+            .collect();
+        if self.request.method != Method::Neighbor {
+            let sources: Vec<u32> = span.iter().map(|edge| edge.source).collect();
+            let drawn = picks::labor(key, &sources, &weights, (self.rule.weight, wanted));
+            return (drawn.into_iter().map(|(rank, weight)| (span[rank], weight))).collect();
+        }
+
+        let key = key.with(row as u64);
+        let has_time = self.rule.time || self.rule.source_time;
+        let are_alike = !(self.rule.weight || self.has_mask)
+            && !self.excluded_targets.contains(&target)
+            && (self.is_sorted || !has_time);
+        let ranks = if has_time && self.request.time.as_ref().is_some_and(|time| time.last) {
+            let times: Vec<f64> = span.iter().filter_map(|edge| edge.time).collect();
+            picks::latest(key, &weights, &times, (self.rule.weight, wanted))
+        } else if are_alike {
+            picks::uniform(key, span.len(), wanted)
+        } else {
+            let stored = self
+                .all(target)
+                .iter()
+                .map(|edge| strength(self.edge_type, edge.id));
+            let ceiling = match self.rule.weight {
+                true => stored.fold(0.0, f32::max).into(),
+                false => 1.0,
+            };
+            picks::by_rejection(key, &weights, ceiling, wanted)
+        };
+        ranks.into_iter().map(|rank| (span[rank], 1.0)).collect()
+    }
+}
