@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._batch import Batch, HeteroBatch
+from ._block import Block, PairGraph
+from ._block_link_loader import LinkBlockLoader
+from ._block_loader import BlockLoader
 from ._build import build
 from ._connect import connect
 from ._data import RemoteData
@@ -28,6 +31,8 @@ from ._stats import Stats
 __all__ = [
     "ArgumentError",
     "Batch",
+    "Block",
+    "BlockLoader",
     "BuildError",
     "DeadlineError",
     "Error",
@@ -35,10 +40,12 @@ __all__ = [
     "GraphChangedError",
     "HeteroBatch",
     "LimitError",
+    "LinkBlockLoader",
     "LinkNeighborLoader",
     "NeighborLoader",
     "NotFoundError",
     "OutOfRangeError",
+    "PairGraph",
     "RemoteData",
     "ServerError",
     "Stats",

@@ -1,0 +1,138 @@
+"""`BlockLoader`, and what it shares with `LinkBlockLoader`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
+
+from ._arguments import one_of
+from ._batch import Attributes
+from ._batch_maker import Chosen, ColumnChoice
+from ._batch_seeds import SeedsByType
+from ._block import Block, PairGraph
+from ._block_columns import for_all_rows, in_own_names, label_names, with_dgl_names
+from ._block_frames import ID
+from ._block_layers import Columns, Layers
+from ._data import RemoteData
+from ._dgl_arguments import LayerFanouts, from_the_seeds, own_options
+from ._dgl_graphs import check_possible, to_dgl
+from ._formats import Format
+from ._graph import GraphType
+from ._loader import Loader, checked_view
+from ._seeds import parse_seeds
+
+BlockFormat = Format | Literal["dgl"]
+
+
+class BlockMaking(Loader):
+    """The part of a loader that takes DGL's arguments and makes blocks."""
+
+    _layout = "BLOCKS"
+    _fanout_argument = "fanouts"
+
+    def _take_options(
+        self, data: RemoteData, seed_types: Sequence[GraphType], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Keeps what is about blocks, and returns the options for `Loader`."""
+        options = own_options(given)
+        if options["format"] is not None:
+            one_of("format", options["format"], ("dgl", "pyg", "torch", "numpy"))
+        self._is_dgl = options["format"] == "dgl"
+        if self._is_dgl:
+            check_possible(data)
+            options["format"] = "torch"
+        for argument, owners in (
+            ("node_columns", [each for each in data._types if not each.is_edge_type]),
+            ("edge_columns", [each for each in data._types if each.is_edge_type]),
+            ("label_columns", seed_types),
+        ):
+            options[argument] = in_own_names(data, argument, options.get(argument), owners)
+        self._label_columns: ColumnChoice = options.pop("label_columns")
+        # A plain graph's columns arrive side by side. An epoch may outlive one's place in the view.
+        self._column_owners: dict[str, GraphType | None] = {}
+        return options
+
+    def _show_fanouts_as_given(self) -> None:
+        self._fanouts = LayerFanouts(self._fanouts.hops, self._fanouts.by_edge_type)
+
+    def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
+        self._column_owners |= {name: value.owner for name, value in self.data._values.items()}
+        owners = self._seeds.owners
+        choice = self._edge_columns if owners[0].is_edge_type else self._node_columns
+        labels = label_names(self.data, self._label_columns, owners)
+        return for_all_rows(chosen, owners if choice is None else []), labels
+
+    def _layers(self, attributes: Attributes) -> Layers:
+        types = self.data._graph.types
+        if self.data._graph.is_plain:
+            attributes = self._by_type(attributes[None])
+        nodes, edges = {}, {}
+        for key, columns in attributes.items():
+            if isinstance(key, str):
+                nodes[key] = with_dgl_names(self.data, types[key], columns)
+            elif key is not None:
+                edges[key] = with_dgl_names(self.data, types[key], columns)
+        return Layers(nodes, edges)
+
+    def _by_type(self, values: Columns) -> Attributes:
+        nodes, edges = self.data._graph.types.values()
+        owners = self._column_owners | dict.fromkeys(("n_id", "num_sampled_nodes"), nodes)
+        owners |= dict.fromkeys(("edge_index", "e_id", "num_sampled_edges"), edges)
+        if self._sampling.disjoint:
+            owners["batch"] = nodes
+        if self._sampling.method == "labor":
+            owners["labor_weight"] = edges
+        return {
+            each.key: {name: value for name, value in values.items() if owners.get(name) is each}
+            for each in (nodes, edges)
+        }
+
+    def _blocks(self, layers: Layers) -> list[Block]:
+        return [layers.block(hop) for hop in reversed(range(self._fanouts.hops))]
+
+    def _delivered(self, graphs: Sequence[Block | PairGraph]) -> list[Any]:
+        return list(map(to_dgl, graphs) if self._is_dgl else graphs)
+
+
+class BlockLoader(BlockMaking):
+    """DGL's `DataLoader` with a `NeighborSampler`. It yields (input_nodes, output_nodes, blocks).
+
+    Args:
+        data: From `hopfeed.connect` or `hopfeed.serve`.
+        fanouts: In-edges to draw for each node, input layer first; -1 for all. Each is a number,
+            or a dict by edge type.
+        input_nodes: The seeds: a mask or a list of node numbers; by default all nodes. With
+            several node types, a dict of those by type.
+        input_time: A time for each seed, or a node column. By default the seeds' `time_attr`.
+        label_columns: Sent for the seeds alone, in the last block's `dstdata`. By default `y`.
+        format: ``"dgl"`` for DGL's own blocks. Any other gives light ones.
+        options: Those of `Loader`, and of DGL's samplers and `DataLoader`.
+    """
+
+    def __init__(
+        self,
+        data: RemoteData | tuple[Any, Any],
+        fanouts: Any,
+        input_nodes: Any = None,
+        *,
+        input_time: Any = None,
+        label_columns: ColumnChoice = None,
+        format: BlockFormat | None = None,
+        **options: Any,
+    ) -> None:
+        data = checked_view(data)
+        seeds = parse_seeds(data, input_nodes)
+        options |= {"label_columns": label_columns, "format": format}
+        options = self._take_options(data, seeds.owners, options)
+        self._outputs_by_type = isinstance(input_nodes, Mapping) or len(data.node_types) > 1
+        super().__init__(data, from_the_seeds(data, fanouts), seeds, input_time, **options)
+        self._show_fanouts_as_given()
+
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        blocks = self._blocks(self._layers(attributes))
+        outputs = {}
+        for key, own in seeds.items():
+            frame = blocks[-1].dstnodes[key].data
+            labels = with_dgl_names(self.data, self.data._graph.types[key], own.columns)
+            outputs[key] = frame[ID]
+            frame.update(labels | own.values | {ID: frame[ID]})
+        output_nodes = outputs if self._outputs_by_type else outputs[self._seeds.owner.key]
+        return blocks[0].srcdata[ID], output_nodes, self._delivered(blocks)
