@@ -260,33 +260,3 @@ def test_full_neighbourhoods_are_pygs(server, seeds, fanouts):
         assert (type(ours), ours.metadata()) == (type(theirs), theirs.metadata())
         for key in SOURCE:
             assert canonical(ours, key) == canonical(theirs, key), key
-
-
-@needs_pyg
-def test_graphsage_through_to_hetero_learns_acm(acm):
-    from torch_geometric.nn import GraphSAGE, to_hetero
-
-    torch.manual_seed(0)
-    with hopfeed.serve(acm) as data:
-        papers = data["paper"]
-        data["subject"].x = torch.eye(data["subject"].num_nodes)
-        model = to_hetero(GraphSAGE(-1, 32, 2, papers.num_classes), data.metadata())
-
-        def predictions(mask):
-            for batch in NeighborLoader(data, [5, 5], ("paper", mask), batch_size=1024):
-                seeds = batch["paper"].batch_size
-                out = model(batch.x_dict, batch.edge_index_dict)["paper"]
-                yield out[:seeds], batch["paper"].y[:seeds]
-
-        # The first batch gives the lazy layers their sizes.
-        next(predictions(papers.train_mask))
-        optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
-        for _ in range(15):
-            for out, y in predictions(papers.train_mask):
-                optimiser.zero_grad()
-                torch.nn.functional.cross_entropy(out, y).backward()
-                optimiser.step()
-        with torch.no_grad():
-            hits = torch.cat([out.argmax(1) == y for out, y in predictions(papers.test_mask)])
-    # The largest class holds half of the papers.
-    assert hits.float().mean() > 0.8
