@@ -2,7 +2,8 @@ import re
 
 import hopfeed
 import pytest
-from support import ROOT, Server, cli, public_graph, random_graph
+from sampling_support import SOURCES
+from support import ROOT, Server, build_types, cli, public_graph, random_graph
 
 
 @pytest.fixture(scope="session")
@@ -75,3 +76,21 @@ def acm(tmp_path_factory):
     (folder / "acm.toml").write_text(spec)
     hopfeed.build(folder / "acm.toml", folder / "acm")
     return folder / "acm"
+
+
+@pytest.fixture(scope="session")
+def sample_stores(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("samples")
+    return {name: build_types(source, folder / name) for name, source in SOURCES.items()}
+
+
+@pytest.fixture(scope="session")
+def sample_server(sample_stores):
+    with Server(*sample_stores.values()) as server:
+        yield server
+
+
+@pytest.fixture
+def view(sample_server):
+    """Connects to one of the graphs in `sampling_support`."""
+    return lambda name, format="numpy": sample_server.connect(graph=name, format=format)

@@ -1,10 +1,9 @@
 """A small heterogeneous graph, and checks of batches against it."""
 
-import hopfeed
 import numpy as np
 import pytest
 from hopfeed import NeighborLoader
-from support import Server, needs_pyg
+from support import Server, build_types, needs_pyg
 
 WRITES, WRITTEN = ("author", "writes", "paper"), ("paper", "rev_writes", "author")
 CITES, EXTENDS = ("paper", "cites", "paper"), ("paper", "extends", "paper")
@@ -36,21 +35,11 @@ SOURCE = random_source()
 
 
 def build(source, path):
-    """By way of a spec, which needs no PyG."""
-    path.parent.mkdir(exist_ok=True)
-    lines = []
-    for index, (key, arrays) in enumerate(source.items()):
-        if isinstance(key, str):
-            lines += [f"[nodes.{key}]", f"count = {NODE_COUNTS[key]}"]
-        else:
-            lines += [f'[edges."{"/".join(key)}"]', 'layout = "columns"']
-        for name, array in arrays.items():
-            np.save(path.parent / f"{index}{name}.npy", array)
-            setting = "file" if name == "edge_index" else f"columns.{name}"
-            lines.append(f'{setting} = "{index}{name}.npy"')
-    (path.parent / "graph.toml").write_text("\n".join(lines))
-    hopfeed.build(path.parent / "graph.toml", path, partitions=2)
-    return path
+    counted = {
+        key: arrays | ({"count": NODE_COUNTS[key]} if isinstance(key, str) else {})
+        for key, arrays in source.items()
+    }
+    return build_types(counted, path)
 
 
 # A module that imports these two has this graph as its `store`, `server` and `data`.

@@ -1,6 +1,7 @@
 """Graphs, server processes and a faulty network for the tests."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -33,6 +34,27 @@ def random_graph(nodes=500, edges=4000, width=6, seed=0):
         "train_mask": rng.random(nodes) < 0.4,
         "val_mask": rng.random(nodes) < 0.1,
     }
+
+
+def build_types(source, path):
+    """By type, its arrays and its other keys of a spec. That needs no PyG."""
+    path.parent.mkdir(exist_ok=True)
+    lines = []
+    for index, (key, values) in enumerate(source.items()):
+        if isinstance(key, str):
+            lines.append(f"[nodes.{key}]")
+        else:
+            lines += [f'[edges."{"/".join(key)}"]', 'layout = "columns"']
+        for name, value in values.items():
+            if isinstance(value, np.ndarray | list):
+                np.save(path.parent / f"{index}{name}.npy", value)
+                setting = "file" if name == "edge_index" else f"columns.{name}"
+                lines.append(f'{setting} = "{index}{name}.npy"')
+            else:
+                lines.append(f"{name} = {json.dumps(value)}")
+    (path.parent / "graph.toml").write_text("\n".join(lines))
+    hopfeed.build(path.parent / "graph.toml", path, partitions=2)
+    return path
 
 
 def check_batch(graph, batch):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from itertools import islice
 
 import hopfeed
@@ -163,28 +164,44 @@ def test_a_paused_server_is_an_error_by_the_deadline_and_the_epoch_can_go_on(wid
     assert contents(batches) == expected
 
 
-def test_ctrl_c_ends_a_wait_for_a_paused_server(wide_server):
+# With weights, the wait is for the action "prepare".
+@pytest.mark.parametrize("input_weight", ["", "y"])
+def test_ctrl_c_ends_a_wait_for_a_paused_server(wide_server, input_weight):
     code = """
-import sys, signal, hopfeed
+import sys, signal, threading, hopfeed
 signal.signal(signal.SIGINT, signal.default_int_handler)
 data = hopfeed.connect(sys.argv[1], timeout=1000, format="numpy")
 print(flush=True)
 input()
 try:
-    batches = iter(hopfeed.NeighborLoader(data, [5], batch_size=100))
-    print(flush=True)
-    next(batches)
+    threading.Timer(0.3, print, kwargs={"flush": True}).start()
+    next(iter(hopfeed.NeighborLoader(data, [5], batch_size=100, input_weight=sys.argv[2] or None)))
 except KeyboardInterrupt:
     sys.exit(42)
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code, wide_server.uri], **pipes) as trainer:
+    with subprocess.Popen(
+        [sys.executable, "-c", code, wide_server.uri, input_weight], **pipes
+    ) as trainer:
         trainer.stdout.readline()
         wide_server.process.send_signal(signal.SIGSTOP)
         os.write(trainer.stdin.fileno(), b"\n")
         trainer.stdout.readline()
         trainer.send_signal(signal.SIGINT)
         assert trainer.wait(60) == 42
+
+
+def test_preparing_has_no_deadline_and_ends_if_the_server_is_gone(wide_server):
+    def prepare():
+        return NeighborLoader(data, [5], input_weight="y")
+
+    data = wide_server.connect(timeout=0.5)
+    wide_server.process.send_signal(signal.SIGSTOP)
+    threading.Timer(0.9, wide_server.process.send_signal, [signal.SIGCONT]).start()
+    prepare()
+    wide_server.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(hopfeed.UnavailableError):
+        prepare()
 
 
 def test_leaving_the_loop_stops_the_servers_work(wide_server):

@@ -19,7 +19,7 @@ ColumnChoice = Sequence[str] | Mapping[Any, Sequence[str]] | None
 Chosen = dict[TypeKey, Collection[str]]
 
 
-def _chosen(
+def chosen_names(
     argument: str, choice: ColumnChoice, known: dict[TypeKey, list[str]], what: str
 ) -> Chosen:
     if choice is None:
@@ -57,8 +57,8 @@ def choose_columns(
     data: RemoteData, node_columns: ColumnChoice, edge_columns: ColumnChoice
 ) -> Chosen:
     of_nodes, of_edges = (_columns_by_type(data.stores, each) for each in (False, True))
-    chosen = _chosen("node_columns", node_columns, of_nodes, "node type")
-    return chosen | _chosen("edge_columns", edge_columns, of_edges, "edge type")
+    chosen = chosen_names("node_columns", node_columns, of_nodes, "node type")
+    return chosen | chosen_names("edge_columns", edge_columns, of_edges, "edge type")
 
 
 class BatchMaker:

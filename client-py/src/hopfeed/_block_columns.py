@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._batch_maker import Chosen, ColumnChoice, _chosen
+from ._batch_maker import Chosen, ColumnChoice, chosen_names
 from ._block_frames import ID
 from ._data import RemoteData
 from ._graph import GraphType
@@ -80,5 +80,5 @@ def label_names(data: RemoteData, choice: ColumnChoice, owners: Sequence[GraphTy
         known[owner.key] = [n for n in names if n != "edge_index" and find_column(data, owner, n)]
     if choice is None:
         return [name for name in LABELS if any(name in each for each in known.values())]
-    chosen = _chosen("label_columns", choice, known, "type of the seeds")
+    chosen = chosen_names("label_columns", choice, known, "type of the seeds")
     return list(dict.fromkeys(name for names in chosen.values() for name in names))

@@ -19,7 +19,7 @@ from ._dgl_arguments import from_the_seeds, take_exclusion, take_negative_sample
 from ._errors import ArgumentError
 from ._formats import to_numpy
 from ._link_loader import LinkNeighborLoader
-from ._links import _type_and_links
+from ._links import type_and_links
 from ._loader import checked_view
 from ._seed_values import Listed
 
@@ -61,7 +61,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         **options: Any,
     ) -> None:
         data = checked_view(data)
-        edges, links = _type_and_links(data, _of_one_type(edge_label_index))
+        edges, links = type_and_links(data, _of_one_type(edge_label_index))
         self._listed_edges = listed = listed_edges(edges, links)
         if listed and listed.is_whole:
             links, self._listed_edges = None, None

@@ -184,6 +184,8 @@ class Connection:
         return [
             ("grpc.keepalive_time_ms", milliseconds),
             ("grpc.keepalive_timeout_ms", milliseconds),
+            # Newer versions go by this one.
+            ("grpc.http2.ping_timeout_ms", milliseconds),
             # By default gRPC stops pinging after two, if it has sent nothing else.
             ("grpc.http2.max_pings_without_data", 0),
             # Left to grow, the window piles chunks up in gRPC until they fall out of the cache.

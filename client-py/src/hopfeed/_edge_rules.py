@@ -9,7 +9,7 @@ from ._errors import ArgumentError
 from ._graph import GraphType
 from ._reverses import Reverses
 from ._sampling import Sampling
-from ._sources import Source, Sources
+from ._sources import Sources, find_column, stored_column
 from ._times import parse_window
 
 
@@ -37,6 +37,7 @@ class EdgeRules:
             self._rules[edges]["weight"] = weight.name
         # By node type or edge type.
         self.times = sources.by_type("time_attr", sampling.time_attr, "time", data._types)
+        self._check_lone_times(data)
         self._add_times()
         self._add_masks(seed_type.is_edge_type)
         if exclude:
@@ -77,6 +78,16 @@ class EdgeRules:
                     "plain numbers; give it as numbers in their unit"
                 )
 
+    def _check_lone_times(self, data: RemoteData) -> None:
+        """One type's column would let the future in through the others, its reverse above all."""
+        if column := stored_column(data, self._sampling.time_attr):
+            others = [each for each in data._types if each is not column.owner]
+            if keys := [each.key for each in others if find_column(data, each, column.name)]:
+                raise ArgumentError(
+                    f"time_attr is the column of {column.owner.key!r}, and {keys} have one of that "
+                    f"name too; pass {column.name!r} for all of them, or a dict by type"
+                )
+
     def _add_times(self) -> None:
         for edges in self._visible:
             if own := self.times.get(edges):
@@ -90,7 +101,6 @@ class EdgeRules:
     def _add_masks(self, of_links: bool) -> None:
         sampling = self._sampling
         owners = self._visible + self._hidden
-        masks: dict[GraphType, Source]
         masks = self._sources.by_type("edge_mask", sampling.edge_mask, "mask", owners)
         reaches_all = of_links if sampling.mask_reverses is None else sampling.mask_reverses
         for edges, mask in masks.items():
@@ -98,9 +108,10 @@ class EdgeRules:
                 reverses = self._reverses.all(edges, "edge_mask")
             else:
                 reverses = self._reverses.twins(edges) if sampling.mask_reverses is None else []
-            reverses = [each for each in reverses if each in self._visible]
-            if reverses or edges in self._visible:
-                self._rules[edges]["mask"] = mask.name
+            reverses = [each for each in reverses if each in self._visible or each is edges]
+            if not any(each in self._visible for each in (edges, *reverses)):
+                continue
+            self._rules[edges]["mask"] = mask.name
             for reverse in reverses:
                 self._rules[reverse].setdefault("mask_reverses_of", []).append(edges.name)
 

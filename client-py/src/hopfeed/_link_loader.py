@@ -74,7 +74,8 @@ class LinkNeighborLoader(Loader):
         data = checked_view(data)
         self._negatives = parse_negatives(neg_sampling, neg_sampling_ratio, strict_negatives)
         self._exclude = None if exclude is None else one_of("exclude", exclude, ("self", "reverse"))
-        if edge_label is not None and self._negatives and self._negatives.is_triplet:
+        is_triplet = self._negatives and self._negatives.is_triplet
+        if edge_label is not None and is_triplet and not self._layout:
             raise ArgumentError(
                 "triplet neg_sampling has no edge_label; leave it out, and use the batch's "
                 "src_index, dst_pos_index and dst_neg_index"

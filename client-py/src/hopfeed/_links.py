@@ -19,7 +19,7 @@ _ARGUMENT = "edge_label_index"
 
 
 def parse_links(data: RemoteData, edge_label_index: Any) -> Seeds:
-    edges, given = _type_and_links(data, edge_label_index)
+    edges, given = type_and_links(data, edge_label_index)
     column = stored_column(data, given)
     if column and column.kind == "edge_index" and column.owner is not edges:
         if column.owner.key[::2] != edges.key[::2]:
@@ -48,7 +48,7 @@ def parse_links(data: RemoteData, edge_label_index: Any) -> Seeds:
     return Seeds(edges, pairs.shape[1], input_id_is_position=True, ids=pairs.astype(np.int64))
 
 
-def _type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
+def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
     """A hidden type may be named: its links are then predicted, and carry no messages."""
     known = {key: each for key, each in data._graph.types.items() if each.is_edge_type}
     query, links = None, given
@@ -83,7 +83,7 @@ def _is_type(given: Any) -> bool:
 
 
 def _masked(data: RemoteData, edges: GraphType, mask: Any) -> Seeds:
-    split = Sources(data).one(_ARGUMENT, mask, "mask", edges)
+    split = Sources(data).of(_ARGUMENT, mask, "mask", edges)
     seeds = Seeds(edges, 0, input_id_is_position=True, split=split)
     # Only the server knows which ids have an edge, and which have two.
     resupply = split.send_again if isinstance(split, Supplied) else None

@@ -1,11 +1,8 @@
 """What all loaders share: their arguments, their epochs and their state."""
 
 import copy
-import time
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,15 +12,13 @@ from ._batch import Attributes
 from ._batch_maker import Chosen, ColumnChoice
 from ._batch_seeds import SeedsByType, SeedValues
 from ._batching import Batching
-from ._call import check_not_forked
 from ._data import RemoteData
+from ._epoch import Cursor, Epoch, Position
 from ._errors import ArgumentError, GraphChangedError
 from ._fanouts import parse_fanouts
 from ._formats import Format, choose_format
 from ._negatives import Negatives
-from ._plan import Plan, Received
-from ._prefetch import Prefetcher
-from ._samplers import Drawn
+from ._plan import Plan
 from ._sampling import Sampling
 from ._schedule import parse_ranks
 from ._seed_values import Listed, listed
@@ -41,21 +36,6 @@ def checked_view(data: Any) -> RemoteData:
             "pass what hopfeed.serve or hopfeed.connect returns"
         )
     return data
-
-
-@dataclass
-class _Position:
-    """The next batch that the trainer would receive."""
-
-    epoch: int
-    batch: int = 0
-    drawn: Drawn | None = None
-    # Whether an iteration has taken this position up, and has moved it.
-    is_started: bool = False
-    has_moved: bool = False
-    is_repeat: bool = False
-    # The settings and digests of that iteration, which later assignments do not reach.
-    pinned: dict[str, Any] | None = None
 
 
 class Loader(ABC):
@@ -175,9 +155,12 @@ class Loader(ABC):
             raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._generator = generator
-        if self._has_ranks and seed is None:
+        has_ranks = self._batching.ranks.size > 1
+        if has_ranks and seed is None:
             # Ranks that drew their seeds would cut their shares from different orders.
-            self._seed = 0 if generator is None else int(generator.initial_seed())
+            if generator is not None:
+                raise ArgumentError("ranks could differ in their generator; pass seed instead")
+            self._seed = 0
         self._prefetch = whole_number("prefetch", prefetch, 0, 10)
         self._format, self._device = choose_format(format or data._format), device
         self._node_columns, self._edge_columns = node_columns, edge_columns
@@ -185,7 +168,7 @@ class Loader(ABC):
         if not timeout >= 0:
             raise ArgumentError(f"timeout is a number of seconds, not {timeout!r}")
         self._timeout = timeout
-        self._position = _Position(epoch=0)
+        self._cursor = Cursor(moves_by_itself=not has_ranks)
         self._prepared: Any = None
         self._prepared_plan()
 
@@ -200,10 +183,6 @@ class Loader(ABC):
     @abstractmethod
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
         """Makes the object that the loader yields."""
-
-    @property
-    def _has_ranks(self) -> bool:
-        return self._batching.ranks.size > 1
 
     @property
     def batch_size(self) -> int | None:
@@ -240,39 +219,17 @@ class Loader(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process may reach another server.
-        return vars(self) | {"_prepared": None, "_position": copy.copy(self._position)}
+        return vars(self) | {"_prepared": None, "_cursor": copy.deepcopy(self._cursor)}
 
     def set_epoch(self, epoch: int) -> None:
         """Says which epoch the next iteration is. A restored position in that epoch is kept."""
-        epoch, position = whole_number("epoch", epoch, 0), self._position
-        if position.has_moved or epoch != position.epoch:
-            self._position = _Position(epoch)
-        else:
-            position.is_started = position.is_repeat = False
+        epoch = whole_number("epoch", epoch, 0)
+        self._cursor.set_epoch(epoch)
         if self._batching.sampler:
             self._batching.sampler.set_epoch(epoch)
 
-    def _next_epoch(self) -> _Position:
-        epoch = self._position.epoch
-        return _Position(epoch, is_repeat=True) if self._has_ranks else _Position(epoch + 1)
-
     def __iter__(self) -> Iterator[Any]:
-        plan, seed = self._prepared_plan(), self._fixed_seed()
-        position = self._next_epoch() if self._position.is_started else copy.copy(self._position)
-        if position.is_repeat:
-            warnings.warn(
-                f"epoch {position.epoch} is repeated with the same batches; with world_size > 1, "
-                "call loader.set_epoch(epoch) on every rank before each epoch",
-                stacklevel=2,
-            )
-        if self._batching.sampler and position.drawn is None:
-            position.drawn = self._batching.sampler.draw(seed, position.epoch)
-        steps = self._batching.schedule(position.drawn).steps
-        start = plan.starter(seed, position.epoch, position.drawn)
-        prefetcher = Prefetcher(start, range(position.batch, steps), self._prefetch)
-        position.is_started, position.pinned = True, _pinned(plan)
-        self._position = position
-        return _Epoch(self, plan, prefetcher, position)
+        return Epoch(self)
 
     def _prepared_plan(self) -> Plan:
         plan = Plan(self)
@@ -283,16 +240,16 @@ class Loader(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch received, as plain values."""
-        position, sampler = self._position, self._batching.sampler
+        position, sampler = self._cursor.position, self._batching.sampler
         state = {"seed": self._fixed_seed(), "epoch": position.epoch, "batch": position.batch}
         drawn = {"sampler": sampler.state(position.drawn)} if sampler and position.drawn else {}
-        return state | copy.deepcopy(position.pinned or _pinned(Plan(self))) | drawn
+        return state | copy.deepcopy(position.pinned or Plan(self).pinned()) | drawn
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Makes the next iteration go on from a saved position, with the same batches."""
         if missing := {"seed", "epoch", "batch", "settings", "digests"} - state.keys():
             raise ArgumentError(f"this is not a loader's state_dict: it lacks {sorted(missing)}")
-        settings = Plan(self).settings()
+        settings = Plan(self).pinned()["settings"]
         for name in settings | state["settings"]:
             if (saved := state["settings"].get(name)) != (own := settings.get(name)):
                 raise ArgumentError(
@@ -311,7 +268,8 @@ class Loader(ABC):
         sampler, drawn = self._batching.sampler, None
         if sampler and "sampler" in state:
             drawn = sampler.restore(state["sampler"], seed, epoch)
-        self._seed, self._position = seed, _Position(epoch, batch, drawn)
+        self._seed = seed
+        self._cursor.move_to(Position(epoch, batch, drawn))
 
     def _fixed_seed(self) -> int:
         if self._seed is None and self._format == "numpy" and self._generator is None:
@@ -324,43 +282,13 @@ class Loader(ABC):
         return self._seed
 
 
-def _pinned(plan: Plan) -> dict[str, Any]:
-    return {"settings": plan.settings(), "digests": plan.digests}
-
-
 class _OwnSampler:
-    """Stands where scripts and Lightning look for `set_epoch`."""
+    """Stands where scripts and Lightning look for `set_epoch`, and for this rank's seed count."""
 
     def __init__(self, loader: Loader) -> None:
-        self.set_epoch = loader.set_epoch
-
-
-class _Epoch(Iterator[Any]):
-    def __init__(
-        self, loader: Loader, plan: Plan, prefetcher: Prefetcher[Received], position: _Position
-    ) -> None:
-        self._loader, self._plan = loader, plan
-        self._prefetcher, self._position = prefetcher, position
+        self.set_epoch, self._batching = loader.set_epoch, loader._batching
 
     def __len__(self) -> int:
-        return len(self._loader)
-
-    def __next__(self) -> Any:
-        check_not_forked()
-        loader, position, asked = self._loader, self._position, time.perf_counter()
-        if self._prefetcher.is_finished:
-            if loader._position is position:
-                loader._position = loader._next_epoch()
-            raise StopIteration
-
-        def finish(received: Received) -> Any:
-            waited = time.perf_counter() - asked
-            batch = self._plan.finish(received)
-            batch = loader.transform(batch) if loader.transform else batch
-            loader.stats._add(received[0], waited)
-            return batch
-
-        batch = self._prefetcher.take(finish)
-        position.batch = self._prefetcher.next_index
-        position.is_started = position.has_moved = True
-        return batch
+        schedule, ranks = self._batching.schedule(None), self._batching.ranks
+        indices = range(ranks.rank, schedule.steps * ranks.size, ranks.size)
+        return sum(len(schedule.places(index)) for index in indices)

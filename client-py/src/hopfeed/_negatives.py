@@ -31,8 +31,8 @@ class Negatives:
         ends = [("target", links.key[2], "dst_weight"), ("source", links.key[0], "src_weight")]
         for end, key, argument in ends[: 1 if self.is_triplet else 2]:
             nodes = links.graph.types[key]
-            if weight := sources.one(argument, getattr(self, argument), "weight", nodes):
-                fields[f"{end}_weight"] = weight.name
+            if (weight := getattr(self, argument)) is not None:
+                fields[f"{end}_weight"] = sources.of(argument, weight, "weight", nodes).name
             if time := times.get(nodes):
                 fields[f"{end}_time"] = time.name
         return fields

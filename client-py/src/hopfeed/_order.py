@@ -15,8 +15,10 @@ def in_list_order(places: range) -> NDArray[np.int64]:
     return np.arange(places.start, places.stop)
 
 
-def in_blocks(order: Order, length: int) -> Order:
-    """Works ahead of the batch that asks, without holding the whole order."""
+def in_blocks(order: Order, length: int, stride: int) -> Order:
+    """Works ahead, without holding the whole order. A rank's batches are `stride` places apart."""
+    if stride > _BLOCK // 4:
+        return order
     block, positions = range(0), np.empty(0, np.int64)
 
     def cached(places: range) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """What the batches of one epoch share, and the request for each."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -101,13 +102,13 @@ class Plan:
             if are_dates:
                 rules.check_dates(argument)
             return {"seed_time": Listed(self._times)}
-        column = self._sources.one(argument, given, "time", seeds.owner)
-        assert column
+        column = self._sources.of(argument, given, "time", seeds.owner)
         if column.is_timestamp:
             rules.check_dates(argument)
         self._seed_fields["time_column"] = column.name
-        is_stored = isinstance(column, Column)
-        return {"seed_time": column if is_stored else Local(column.values, seeds.owner)}  # type: ignore
+        if isinstance(column, Column):
+            return {"seed_time": column}
+        return {"seed_time": Local(column.values, seeds.owner)}
 
     def _take_contents(self, values: SeedValues) -> None:
         loader, data, seeds = self._loader, self._loader.data, self._seeds
@@ -132,12 +133,11 @@ class Plan:
             self._seed_fields["columns"] = names
         self._sample |= self._maker.request()
 
-    @property
-    def digests(self) -> dict[str, str]:
-        return dict(self._start["digests"])
+    def pinned(self) -> dict[str, Any]:
+        """Plain values that fix the batches, for a checkpoint."""
+        return {"settings": self._settings(), "digests": dict(self._start["digests"])}
 
-    def settings(self) -> dict[str, Any]:
-        """Plain values that fix the batches. One that is None is left out."""
+    def _settings(self) -> dict[str, Any]:
         loader, seeds = self._loader, self._seeds
         settings = {
             loader._fanout_argument: loader._fanouts.setting(loader.data),
@@ -174,16 +174,18 @@ class Plan:
         try:
             self._seeds.owner.graph.connection.long_action("prepare", request, self._resupply)
         except ArgumentError as error:
-            arguments = self._sources.arguments + ["neg_sampling"] * ("negatives" in self._sample)
-            raise ArgumentError(
-                f"{error} (check {' and '.join(arguments) or 'the seeds'})"
-            ) from None
+            arguments = self._sources.named_in(str(error))
+            if not arguments and "negatives" in str(error):
+                arguments = ["neg_sampling"]
+            if not arguments:
+                raise
+            raise ArgumentError(f"in {' or '.join(arguments)}, {error}") from None
 
     def _resupply(self, asked_at: float) -> None:
         for column in self._supplied:
             column.send_again(asked_at)
 
-    def order(self, seed: int, epoch: int, length: int, drawn: Drawn | None) -> Order:
+    def _order(self, seed: int, epoch: int, length: int, drawn: Drawn | None) -> Order:
         """The positions at an epoch's places. The server is asked only about its own weights."""
         seeds = self._seeds
 
@@ -195,22 +197,24 @@ class Plan:
 
         if drawn:
             return wrapped(lambda places: drawn.positions[places.start : places.stop], length)
-        order: Order = in_list_order
+        order: Order
         if self._weights is not None:
-            sums = np.cumsum(self._weights)
-            order = in_blocks(lambda places: weighted(places, sums, seed, epoch), length)
+            order = partial(weighted, sums=np.cumsum(self._weights), seed=seed, epoch=epoch)
         elif "weight" in self._order_fields:
-            order = in_blocks(asked, length)
+            order = asked
         elif self._batching.shuffle:
-            order = in_blocks(lambda places: shuffled(places, length, seed, epoch), length)
-        return wrapped(order, length)
+            order = partial(shuffled, length=length, seed=seed, epoch=epoch)
+        else:
+            return wrapped(in_list_order, length)
+        stride = self._batching.batch_size * self._batching.ranks.size
+        return wrapped(in_blocks(order, length, stride), length)
 
     def _requester(
         self, seed: int, epoch: int, length: int, drawn: Drawn | None
     ) -> Callable[[int, range], tuple[dict[str, Any], Pick]]:
         seeds, times = self._seeds, self._times
         sample = self._sample | {"seed": seed, "epoch": epoch}
-        order = self.order(seed, epoch, length, drawn)
+        order = self._order(seed, epoch, length, drawn)
         is_ordered_here = drawn or any(
             each is not None for each in (seeds.ids, times, self._weights)
         )
@@ -222,9 +226,6 @@ class Plan:
             positions = order(places) if is_ordered_here else None
             if positions is None:
                 fields = stored | {"places": _range(places)}
-                size = self._batching.batch_size  # INTERIM
-                if self._batching.ranks.size == 1:  # INTERIM
-                    fields = stored | {"batch_size": size}  # INTERIM
             else:
                 fields = seeds.request(positions)
                 if times is not None:

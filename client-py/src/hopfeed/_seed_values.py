@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._data import RemoteData
-from ._errors import ArgumentError, NotFoundError
+from ._errors import ArgumentError
 from ._formats import from_numpy, is_tensor, to_numbers
 from ._graph import Column
 from ._lazy import column_of
@@ -43,16 +43,22 @@ def is_column(data: RemoteData, seeds: Seeds, argument: str, given: Any) -> bool
     column = stored_column(data, given)
     if not (column and column.owner is seeds.owner and seeds.has_columns):
         return False
-    _check_one_reading(seeds, argument)
+    if seeds.ids is not None:
+        _check_one_reading(seeds, argument)
     return column.kind.endswith("_column")
 
 
 def _check_one_reading(seeds: Seeds, argument: str) -> None:
-    ids = seeds.ids
-    if ids is not None and len(ids) == seeds.owner.count and (ids != np.arange(len(ids))).any():
+    """Refuses where a row for each id would fit as well as one for each seed, and differ."""
+    owner, ids = seeds.owner, seeds.ids
+    if ids is None:
+        are_alike = seeds.count == owner.count and not owner.has_gaps
+    else:
+        are_alike = np.array_equal(ids, np.arange(len(ids)))
+    if seeds.count == owner.num_ids and not are_alike:
         raise ArgumentError(
-            f"{argument} could have a row for each node or for each entry of input_nodes, which "
-            "are equally many; to go by node, pass the name of a column of data"
+            f"{argument} could have a row for each id of {owner.key!r} or for each entry of "
+            f"{seeds.argument}, which are equally many; to go by id, pass the name of a column"
         )
 
 
@@ -61,20 +67,20 @@ def seed_values(
 ) -> Column | Local | Listed:
     if not is_column(data, seeds, argument, given):
         return Listed(listed(seeds, argument, given))
-    if not isinstance(given, str):
-        given = stored_column(data, given)
-    elif not (found := find_column(data, seeds.owner, given)) or given == "edge_index":
-        raise NotFoundError(no_such_column(data, argument, given, [seeds.owner]))
-    else:
-        given = found
-    assert isinstance(given, Column | Local)
-    return given
+    if column := stored_column(data, given):
+        return column
+    if given != "edge_index" and (found := find_column(data, seeds.owner, given)):
+        return found
+    raise no_such_column(data, argument, given, [seeds.owner])
 
 
 def listed(seeds: Seeds, argument: str, given: Any) -> Any:
     """A tensor or an array with a row for each seed."""
     given = given[:] if column_of(given) else given
-    value = given if is_tensor(given) else np.asarray(given)
+    try:
+        value = given if is_tensor(given) else np.asarray(given)
+    except ValueError:
+        raise ArgumentError(f"{argument} has rows of unequal length; pad them") from None
     if tuple(value.shape[:1]) != (seeds.count,):
         by_name = (
             ", or the name of a column" if seeds.has_columns and argument != "input_id" else ""
@@ -93,45 +99,27 @@ def seed_weights(
     argument, owner = "input_weight", seeds.owner
     by_id = is_column(data, seeds, argument, given)
     if not by_id and seeds.has_columns:
-        rows = np.shape(given)[:1]
-        is_whole = seeds.split is None and seeds.ids is None and seeds.count == owner.num_ids
-        by_id = rows != (seeds.count,) or (is_whole and not owner.has_gaps)
-        if rows == (owner.count,):
-            _check_one_reading(seeds, argument)
-    if by_id and seeds.ids is None:
-        source = sources.one(argument, given, "weight", owner)
-        assert source
-        return source
-
+        _check_one_reading(seeds, argument)
+        by_id = tuple(np.shape(given)[:1]) in {(owner.num_ids,), (owner.count,)} - {(seeds.count,)}
     if not by_id:
         weights = flat(argument, to_numbers(listed(seeds, argument, given)))
-    elif isinstance(values := _by_node(data, seeds, given), Column):
-        assert seeds.ids is not None
-        sources.one(argument, given, "weight", owner)
-        weights = _read(values, seeds.ids)
+    elif seeds.ids is None:
+        return sources.of(argument, given, "weight", owner)
     else:
-        weights = values[seeds.ids]
+        weights = _at_nodes(data, seeds, given, sources)
     check_weights(argument, weights)
     if len(weights) and not weights.any():
         raise ArgumentError(f"{argument} is 0 for every seed; give at least one a weight")
     return weights.astype(np.float64)
 
 
-def _by_node(data: RemoteData, seeds: Seeds, given: Any) -> Column | NDArray[Any]:
-    argument = "input_weight"
+def _at_nodes(data: RemoteData, seeds: Seeds, given: Any, sources: Sources) -> NDArray[Any]:
+    argument, ids = "input_weight", seeds.ids
+    assert ids is not None
     if is_column(data, seeds, argument, given):
         values = seed_values(data, seeds, argument, given)
         if isinstance(values, Column):
-            return values
+            sources.of(argument, given, "weight", seeds.owner)
+            return np.reshape(from_numpy(values.take(ids), values.dtype, "numpy"), -1)
         given = values.value
-    weights = flat(argument, to_numbers(given))
-    if len(weights) != seeds.owner.count:
-        raise ArgumentError(
-            f"{argument} has {len(weights)} rows; give one for each of the {seeds.count} seeds, or "
-            f"for each of the {seeds.owner.count} nodes"
-        )
-    return weights
-
-
-def _read(column: Column, ids: NDArray[np.int64]) -> NDArray[Any]:
-    return np.reshape(from_numpy(column._fetch(ids), column.dtype, "numpy"), -1)
+    return flat(argument, to_numbers(given))[ids]

@@ -38,14 +38,18 @@ def find_column(data: RemoteData, owner: GraphType, name: str) -> Column | Local
     return value if value is not None and value.owner is owner else None
 
 
-def no_such_column(data: RemoteData, argument: str, name: str, owners: Sequence[GraphType]) -> str:
+def no_such_column(
+    data: RemoteData, argument: str, name: str, owners: Sequence[GraphType]
+) -> NotFoundError:
     known = [
         each
         for each in data.keys()  # noqa: SIM118
         if each != "edge_index" and any(find_column(data, owner, each) for owner in owners)
     ]
     keys = [owner.key for owner in owners]
-    return f"{argument} names {name!r}, which is no column of {keys}; choose from {known}"
+    return NotFoundError(
+        f"{argument} names {name!r}, which is no column of {keys}; choose from {known}"
+    )
 
 
 class Sources:
@@ -64,20 +68,16 @@ class Sources:
         if isinstance(given, Mapping):
             known = {owner.key: owner for owner in owners}
             named = by_type(argument, given, known, "fitting type")
-            found = [self.one(argument, each, role, known[key]) for key, each in named.items()]
-            return {each.owner: each for each in found if each}
-        fitting = self._fitting(argument, given, owners)
-        return {
-            each: self.add(argument, self._source(argument, given, role, each)) for each in fitting
-        }
+            chosen = {known[key]: each for key, each in named.items() if each is not None}
+        else:
+            chosen = dict.fromkeys(self._fitting(argument, given, owners), given)
+        return {owner: self.of(argument, each, role, owner) for owner, each in chosen.items()}
 
-    def one(self, argument: str, given: Any, role: Role, owner: GraphType) -> Source | None:
-        if isinstance(given, Mapping):
-            raise ArgumentError(f"{argument} is a column of {owner.key!r}, not a dict")
-        return self.by_type(argument, given, role, [owner]).get(owner)
-
-    def add(self, argument: str, source: Source) -> Source:
-        self._used.setdefault(argument, {})[source.owner] = source
+    def of(self, argument: str, given: Any, role: Role, owner: GraphType) -> Source:
+        """`given` is a name, a lazy column or a tensor, for this one type."""
+        self._fitting(argument, given, [owner])
+        source = self._source(argument, given, role, owner)
+        self._used.setdefault(argument, {})[owner] = source
         return source
 
     def _fitting(self, argument: str, given: Any, owners: Sequence[GraphType]) -> list[GraphType]:
@@ -85,7 +85,7 @@ class Sources:
         if isinstance(given, str):
             if found := [owner for owner in owners if find_column(data, owner, given)]:
                 return found
-            raise NotFoundError(no_such_column(data, argument, given, owners))
+            raise no_such_column(data, argument, given, owners)
         if column := stored_column(data, given):
             if column.owner in owners:
                 return [column.owner]
@@ -123,9 +123,13 @@ class Sources:
     def all(self) -> list[Source]:
         return [source for sources in self._used.values() for source in sources.values()]
 
-    @property
-    def arguments(self) -> list[str]:
-        return list(self._used)
+    def named_in(self, message: str) -> list[str]:
+        """The arguments whose columns a message from the server is about."""
+        return [
+            argument
+            for argument, sources in self._used.items()
+            if any(f'"{source.name}"' in message for source in sources.values())
+        ]
 
     def settings(self) -> dict[str, dict[str, str]]:
         return {
