@@ -10,7 +10,7 @@ import torch
 from block_support import FORMATS, ID, check_blocks, contents, edge_list, global_ends, same
 from hetero_support import WRITES, WRITTEN
 from hopfeed import LinkBlockLoader
-from support import Server
+from support import Server, cli
 
 # 0 <-> 1, 0 <-> 2, 3 -> 2 and 4 -> 3.
 PATHS = {
@@ -88,8 +88,9 @@ def test_label_columns_may_be_stored_or_assigned(paths, links):
     same(pairs.edata["feat"], PATHS["edge_attr"][pairs.edata[ID]])
 
 
-def test_given_labels_stay_as_they_are(paths):
-    options = {"edge_label": torch.tensor([0, 2]), "neg_sampling": "binary"}
+@pytest.mark.parametrize("mode", ["binary", "triplet"])
+def test_given_labels_stay_as_they_are(paths, mode):
+    options = {"edge_label": torch.tensor([0, 2]), "neg_sampling": mode}
     _, pairs, negatives, _ = one(paths, [1], torch.tensor([[4, 1], [2, 4]]), **options)
     assert pairs.edata["edge_label"].tolist() == pairs.edata["label"].tolist() == [0, 2]
     assert (negatives.num_edges(), "label" in negatives.edata) == (2, False)
@@ -122,6 +123,14 @@ def test_excluded_edges_are_in_no_layer(paths, exclude, gone):
     _, _, (first, last) = one(paths, [-1, -1], [0], exclude=exclude)
     assert set(edge_list(last)) == set(EDGES[:3]) - set(gone)
     assert set(edge_list(first)) == set(EDGES[:5]) - set(gone)
+
+
+def test_an_id_of_an_undirected_store_is_one_link_and_excludes_both_ways(tmp_path):
+    np.save(tmp_path / "edges.npy", np.array([[0, 1], [0, 2], [1, 2]]))
+    assert cli("build", "g", "--edges=edges.npy", "--undirected", cwd=tmp_path).returncode == 0
+    with hopfeed.serve(tmp_path / "g", format="numpy") as data:
+        _, pairs, [block] = one(data, [-1], [1], exclude="reverse_id")
+    assert (edge_list(pairs), edge_list(block)) == ([(0, 2)], [(1, 0), (1, 2)])
 
 
 def test_held_out_edges_are_in_no_layer(paths):
@@ -204,6 +213,8 @@ def test_reverse_types_are_excluded_as_named(typed):
         ({"edge_label_index": {"writes": [0], "cites": [0]}}, "edge_label_index.*one loader"),
         ({"edge_label_index": {"reads": [0]}}, "edge_label_index.*'reads'"),
         ({"edge_label_index": {"writes": [150]}}, "edge_label_index.*150"),
+        ({"edge_label_index": {"writes": [0.5]}}, "edge_label_index.*whole"),
+        ({"edge_label_index": {"writes": np.arange(150) % 2}}, "edge_label_index.*bool"),
         ({"edge_label_index": [0, 1]}, "edge_label_index.*edge type"),
         ({"edge_label_index": (WRITES, [[0], [0]]), "label_columns": ["feat"]}, "edge_label"),
         ({"negative_sampler": lambda graph, ids: None}, "negative_sampler.*neg_sampling"),
