@@ -5,6 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Debug)]
 pub struct Bits(Vec<AtomicU64>);
 
+impl Clone for Bits {
+    fn clone(&self) -> Self {
+        Self((self.0.iter().map(|word| word.load(Relaxed).into())).collect())
+    }
+}
+
 impl Bits {
     pub(super) fn below(bound: u64) -> Self {
         Self((0..bound.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())

@@ -4,6 +4,7 @@
 //! may drop any that no request holds. So it may a column that a client supplied.
 
 mod bits;
+mod by_source;
 mod edge_list;
 mod edge_mask;
 mod supplied;
@@ -18,8 +19,9 @@ use indexmap::IndexMap;
 use rayon::ThreadPool;
 
 pub use bits::Bits;
+pub use by_source::BySource;
 pub use edge_list::EdgeList;
-pub use edge_mask::MaskedType;
+pub use edge_mask::HeldOut;
 pub use supplied::{Owner, SUPPLIED_PREFIX};
 pub use time_order::TimeOrder;
 pub use weights::{EdgeWeights, RunningSums};

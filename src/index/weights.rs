@@ -42,10 +42,6 @@ impl RunningSums {
         self.0[..count as usize].last().copied().unwrap_or(0.0)
     }
 
-    pub fn weight(&self, item: u64) -> f64 {
-        self.total(item + 1) - self.total(item)
-    }
-
     /// The item at `share`, from 0 to below 1, of the weight of the first `count`. Where those
     /// have none, it is the first item that has.
     pub fn item_at(&self, share: f64, count: u64) -> u64 {

@@ -8,20 +8,35 @@ use super::strategy::{Picks, Strategy};
 use super::{EdgeRecipe, SampledEdges};
 use crate::store::EdgeType;
 
+/// A search for one source costs about as much as reading this many edges.
+const EDGES_PER_SEARCH: u64 = 32;
+
 /// Takes every eligible edge whose source is in the target's subgraph.
 #[derive(Clone)]
 pub struct Induced<'a> {
+    pub sieve: &'a Sieve<'a>,
     pub frontier: Frontier<'a>,
     pub sources: &'a Relabeller,
 }
 
 impl Strategy for Induced<'_> {
     fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks) {
-        let group = self.frontier.group(index);
-        for (rank, source) in (0..).zip(edges.sources()) {
-            if self.sources.has(source, group) && edges.weight(rank) > 0.0 {
-                out.ranks.push(rank);
-            }
+        let (target, group) = (self.frontier.nodes[index], self.frontier.group(index));
+        let is_hub = edges.span.degree > EDGES_PER_SEARCH * self.sources.count_in(group);
+        let is_eligible = |&rank: &u64| edges.weight(rank) > 0.0;
+        if is_hub && self.sieve.can_search() {
+            let ranks_from = |source| self.sieve.ranks_between(source, target, edges.span);
+            let start = out.ranks.len();
+            let members = self.sources.nodes_in(group).into_iter();
+            out.ranks
+                .extend(members.flat_map(ranks_from).filter(is_eligible));
+            out.ranks[start..].sort_unstable();
+        } else {
+            let inside = (0..)
+                .zip(edges.sources())
+                .filter(|edge| self.sources.has(edge.1, group));
+            out.ranks
+                .extend(inside.map(|edge| edge.0).filter(is_eligible));
         }
     }
 }
@@ -31,16 +46,8 @@ impl Strategy for Induced<'_> {
 pub struct Joint {
     target: u32,
     source: u32,
-    origin: Origin,
+    is_image: bool,
     position: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Origin {
-    Drawn,
-    /// It has the id of the edge that it mirrors.
-    Twin,
-    Parallel,
 }
 
 pub fn drawn(edges: &SampledEdges) -> impl Iterator<Item = Joint> {
@@ -49,7 +56,7 @@ pub fn drawn(edges: &SampledEdges) -> impl Iterator<Item = Joint> {
         |((&target, &source), &position)| Joint {
             target,
             source,
-            origin: Origin::Drawn,
+            is_image: false,
             position,
         },
     )
@@ -59,7 +66,7 @@ fn flipped(edges: &SampledEdges) -> impl Iterator<Item = Joint> {
     drawn(edges).map(|joint| Joint {
         target: joint.source,
         source: joint.target,
-        origin: Origin::Twin,
+        is_image: true,
         ..joint
     })
 }
@@ -72,38 +79,31 @@ pub fn own_images(edges: &SampledEdges, sieve: &Sieve, nodes: &[u32]) -> Vec<Joi
 }
 
 /// The eligible edges of the sieve's type that run against the `originals` of another type.
+/// Of parallel ones, that with its original's id is preferred.
 pub fn stored_images(
     (original_type, originals): (&EdgeType, &SampledEdges),
     sieve: &Sieve,
     (sources, targets): (&[u32], Frontier),
 ) -> Vec<Joint> {
-    let node = |joint: &Joint| sources[joint.source as usize];
     let mut wanted: Vec<Joint> = flipped(originals).collect();
-    wanted.par_sort_unstable_by_key(|joint| (joint.target, node(joint), *joint));
+    wanted.par_sort_unstable();
     wanted.dedup_by_key(|joint| (joint.target, joint.source));
     let spans = sieve.spans(targets);
-    let find = |wanted: &[Joint]| {
-        let row = wanted[0].target as usize;
+    let image = |joint: Joint| {
+        let row = joint.target as usize;
         let edges = sieve.in_edges(targets, row, spans[row]);
-        let nodes: Vec<u32> = wanted.iter().map(node).collect();
-        let mut found = Vec::new();
-        sieve.edges.find_sources(edges.span, &nodes, |index, rank| {
-            let position = edges.span.first + rank;
-            let id = original_type.adjacency.edge(wanted[index].position).id;
-            let origin = match sieve.edges.adjacency.edge(position).id == id {
-                true => Origin::Twin,
-                false => Origin::Parallel,
-            };
-            found.extend((edges.weight(rank) > 0.0).then_some(Joint {
-                origin,
-                position,
-                ..wanted[index]
-            }));
-        });
-        found
+        let id = original_type.adjacency.edge(joint.position).id;
+        (sieve.ranks_between(
+            sources[joint.source as usize],
+            targets.nodes[row],
+            edges.span,
+        ))
+        .filter(|&rank| edges.weight(rank) > 0.0)
+        .map(|rank| edges.span.first + rank)
+        .min_by_key(|&position| sieve.edges.adjacency.edge(position).id != id)
+        .map(|position| Joint { position, ..joint })
     };
-    let by_target = wanted.par_chunk_by(|left, right| left.target == right.target);
-    by_target.flat_map_iter(find).collect()
+    wanted.into_par_iter().filter_map(image).collect()
 }
 
 /// One edge for each pair of rows, by target and then by source.

@@ -171,7 +171,11 @@ impl<'a> Growth<'a> {
             let sources = &self.reached[sieve.edges.source];
             if wanted.completion != Completion::Nothing && !sources.nodes().is_empty() {
                 let frontier = self.reached[sieve.edges.target].all();
-                let induced = Induced { frontier, sources };
+                let induced = Induced {
+                    sieve,
+                    frontier,
+                    sources,
+                };
                 let spans = (frontier, sieve.spans(frontier));
                 let expansion = self.listed(induced, sieve, spans, Fanout::All);
                 self.add(sieve, expansion, found)?;

@@ -32,6 +32,7 @@ pub use recipe::{Completion, Direction, EdgeRecipe, Layout, Method, Recipe, Scop
 use relabel::{Relabeller, SpareTables};
 pub use seeds::{LinkList, Links, NodeList, Roots, SeedList, SeedTimes, Seeds};
 use sieve::Sieve;
+use time::Periods;
 pub use time::{Clock, TimeBounds};
 
 use crate::store::Store;
@@ -146,8 +147,13 @@ impl Sampler {
             reached[*node_type].add_seeds(seeds, first_group);
             first_group += seeds.len() as u32;
         }
+        let clocks = recipe.edge_types.iter().flat_map(|wanted| &wanted.clock);
+        let periods = match recipe.scope {
+            Scope::Timed(bounds) => bounds.periods(clocks, &roots.times),
+            Scope::Shared | Scope::Disjoint => Periods::new(),
+        };
         let sieves: Vec<Sieve> = (store.edge_types.iter().zip(&recipe.edge_types))
-            .map(|(edges, wanted)| Sieve::new(edges, wanted, recipe.scope, roots))
+            .map(|(edges, wanted)| Sieve::new(edges, wanted, roots, &periods))
             .collect();
         let mut growth = Growth {
             recipe,
@@ -162,7 +168,7 @@ impl Sampler {
         let nodes = (growth.reached.into_iter().zip(layers)).map(|(relabeller, ends)| {
             let (numbers, mut groups) = relabeller.finish(&self.spare_tables);
             if let Some(links) = &roots.links {
-                (groups.iter_mut()).for_each(|group| *group %= links.positives.len() as u32);
+                (groups.iter_mut()).for_each(|group| *group = links.positive_of(*group));
             }
             SampledNodes {
                 numbers,

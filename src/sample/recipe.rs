@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Clock, Fanout, TimeBounds};
-use crate::index::{Bits, EdgeWeights};
+use crate::index::{BySource, EdgeWeights, HeldOut};
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -59,12 +59,13 @@ pub struct EdgeRecipe {
     /// Positions are what edge columns are gathered by.
     pub keep_positions: bool,
     pub weights: Option<EdgeWeights>,
-    /// By position.
-    pub held_out: Option<Arc<Bits>>,
+    pub held_out: Option<Arc<HeldOut>>,
     pub clock: Option<Clock>,
     /// The ways in which this type's edges may not join the ends of a link that is a seed.
     pub excluded: Vec<Direction>,
     pub completion: Completion,
+    /// [`Completion::MirrorOf`] needs it, and an induced batch is faster at hubs with it.
+    pub by_source: Option<BySource>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -88,6 +88,27 @@ impl Relabeller {
         }
     }
 
+    /// The rows in a group.
+    pub fn count_in(&self, group: u32) -> u64 {
+        match &self.table {
+            Table::ByGroup(tables) => tables.get(group as usize).map_or(0, HashTable::count),
+            _ => self.nodes.len() as u64,
+        }
+    }
+
+    /// Each node of a group, once.
+    pub fn nodes_in(&self, group: u32) -> Vec<u32> {
+        let mut nodes = match &self.table {
+            Table::ByGroup(tables) => tables
+                .get(group as usize)
+                .map_or(Vec::new(), HashTable::nodes),
+            _ => self.nodes.clone(),
+        };
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
+
     /// Every seed gets a row. Edges from a repeated seed will point at its first, unless each
     /// starts a group.
     pub fn add_seeds(&mut self, seeds: &[u32], first_group: u32) {

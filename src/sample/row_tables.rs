@@ -62,6 +62,15 @@ pub struct HashTable {
 impl HashTable {
     const EMPTY: (u32, u32) = (u32::MAX, u32::MAX);
 
+    pub fn count(&self) -> u64 {
+        self.len.into()
+    }
+
+    pub fn nodes(&self) -> Vec<u32> {
+        let held = self.slots.iter().filter(|&&slot| slot != Self::EMPTY);
+        held.map(|slot| slot.0).collect()
+    }
+
     #[inline]
     pub fn make_room(&mut self, extra: usize) {
         let needed = 2 * (self.len as usize + extra);

@@ -70,6 +70,7 @@ pub struct Links {
     /// Of the positives and then the negatives.
     pub source_rows: Vec<u32>,
     pub target_rows: Vec<u32>,
+    num_sources: u32,
 }
 
 impl Seeds {
@@ -182,11 +183,17 @@ impl LinkList {
             edge_positions,
             source_rows: Vec::new(),
             target_rows: Vec::new(),
+            num_sources: 0,
         }
     }
 }
 
 impl Links {
+    /// The positive that a root of a disjoint batch belongs to.
+    pub fn positive_of(&self, root: u32) -> u32 {
+        root.checked_sub(self.num_sources).unwrap_or(root) % self.positives.len() as u32
+    }
+
     /// Gives the ends their rows as PyG does: one each if disjoint, and else one for each node, in
     /// ascending order. Triplets have fewer sources than targets, and use them in turn.
     fn place(&mut self, ends: [(usize, Vec<u32>); 2], scope: Scope) -> Vec<(usize, Vec<u32>)> {
@@ -216,6 +223,7 @@ impl Links {
             };
             (ends.iter().enumerate().cycle().take(targets.len()).map(row)).collect()
         };
+        self.num_sources = sources.len() as u32;
         self.source_rows = rows(&sources, &roots[0].1, 0);
         self.target_rows = rows(&targets, &roots[roots.len() - 1].1, targets_start);
         roots

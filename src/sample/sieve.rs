@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::time::Period;
-use super::{Clock, Direction, EdgeRecipe, Roots, Scope};
+use super::time::{Period, Periods};
+use super::{Clock, Direction, EdgeRecipe, Roots};
 use crate::index::Bits;
 use crate::store::{Dtype, EdgeType, Span, prefetch};
 
@@ -32,19 +32,19 @@ pub struct Sieve<'a> {
     pub edges: &'a EdgeType,
     recipe: &'a EdgeRecipe,
     /// One for each seed, if the type has a clock.
-    periods: Vec<Period>,
+    periods: &'a [Period],
     /// By target: the ascending sources from which no edge may come.
     excluded: HashMap<u32, Vec<u32>>,
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(edges: &'a EdgeType, recipe: &'a EdgeRecipe, scope: Scope, roots: &Roots) -> Self {
-        let periods = match (&recipe.clock, scope) {
-            (Some(clock), Scope::Timed(bounds)) => (roots.times.iter())
-                .map(|&time| bounds.period(clock.dtype(), time))
-                .collect(),
-            _ => Vec::new(),
-        };
+    pub fn new(
+        edges: &'a EdgeType,
+        recipe: &'a EdgeRecipe,
+        roots: &Roots,
+        periods: &'a Periods,
+    ) -> Self {
+        let periods = (recipe.clock.as_ref()).map_or(&[][..], |clock| &periods[&clock.dtype()]);
         let mut excluded = HashMap::<u32, Vec<u32>>::default();
         for direction in &recipe.excluded {
             for &(source, target) in roots.links.iter().flat_map(|links| &links.positives) {
@@ -65,6 +65,22 @@ impl<'a> Sieve<'a> {
 
     pub fn clock(&self) -> Option<&Clock> {
         self.recipe.clock.as_ref()
+    }
+
+    /// The ranks in `span` of the edges from `source` to `target`. It needs [`Sieve::can_search`].
+    pub fn ranks_between(&self, source: u32, target: u32, span: Span) -> impl Iterator<Item = u64> {
+        let by_source = self
+            .recipe
+            .by_source
+            .as_ref()
+            .expect("the plan provides it");
+        (by_source.between(self.edges, source, target))
+            .filter_map(move |position| position.checked_sub(span.first))
+            .take_while(move |&rank| rank < span.degree)
+    }
+
+    pub fn can_search(&self) -> bool {
+        self.recipe.by_source.is_some()
     }
 
     /// Whether all edges of every span are alike.
@@ -111,7 +127,7 @@ impl<'a> Sieve<'a> {
                 )
             }),
             ceiling: weights.map_or(1.0, |own| own.ceiling(target)),
-            held_out: self.recipe.held_out.as_deref(),
+            held_out: self.recipe.held_out.as_ref().map(|own| &own.positions),
             excluded: self.excluded.get(&target).map_or(&[], Vec::as_slice),
             unsorted: (self.clock().filter(|clock| !clock.is_sorted))
                 .map(|clock| (clock, &self.periods[frontier.group(index) as usize])),

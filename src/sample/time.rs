@@ -1,5 +1,6 @@
 //! Which in-edges lie within a seed's time. Times are compared as keys of their own dtype.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -21,9 +22,29 @@ pub struct TimeBounds {
 /// The keys of the eligible times.
 pub type Period = Range<u128>;
 
+/// For each dtype that a clock has: the period of each root.
+pub type Periods = BTreeMap<Dtype, Vec<Period>>;
+
 impl TimeBounds {
-    pub fn period(&self, dtype: Dtype, time: Number) -> Period {
-        let earliest = self.window.map(|window| match (time, window.whole()) {
+    pub fn periods<'a>(
+        &self,
+        clocks: impl Iterator<Item = &'a Clock>,
+        times: &[Number],
+    ) -> Periods {
+        let mut periods: Periods = clocks.map(|clock| (clock.dtype(), Vec::new())).collect();
+        for (&dtype, own) in &mut periods {
+            own.extend(times.iter().map(|&time| self.period(dtype, time)));
+        }
+        periods
+    }
+
+    fn period(&self, dtype: Dtype, time: Number) -> Period {
+        // Floats would round large whole times, between which a window's fraction reaches none.
+        let whole = |window: Number| match window {
+            Number::Float(length) if !dtype.is_float() => Some(length.floor() as i128),
+            _ => window.whole(),
+        };
+        let earliest = self.window.map(|window| match (time, whole(window)) {
             (Number::Integer(time), Some(window)) => Number::Integer(time.saturating_sub(window)),
             _ => Number::Float(time.float() - window.float()),
         });

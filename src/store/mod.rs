@@ -140,31 +140,6 @@ impl EdgeType {
         edge.id + self.num_ids * u64::from(self.is_opposite(target, edge))
     }
 
-    /// Hands `found` an index into the ascending `sources` and a rank in `span`, for each edge from
-    /// one of them. It searches where the edges lie by source, and reads them all where by time.
-    pub fn find_sources(&self, span: Span, sources: &[u32], mut found: impl FnMut(usize, u64)) {
-        let records = self.adjacency.record_words(span);
-        let stride = self.adjacency.records().row_bytes() / 4;
-        let from =
-            |rank: u64| (rank..).zip(records[rank as usize * stride..].iter().step_by(stride));
-        if self.ordered_by.is_some() {
-            for (rank, source) in from(0) {
-                if let Ok(index) = sources.binary_search(source) {
-                    found(index, rank);
-                }
-            }
-            return;
-        }
-        for (index, wanted) in sources.iter().enumerate() {
-            let first = match stride {
-                2 => (records.as_chunks::<2>().0).partition_point(|record| record[0] < *wanted),
-                _ => (records.as_chunks::<3>().0).partition_point(|record| record[0] < *wanted),
-            };
-            let parallel = from(first as u64).take_while(|&(_, source)| source == wanted);
-            parallel.for_each(|(rank, _)| found(index, rank));
-        }
-    }
-
     fn open(
         entry: &EdgeTypeEntry,
         node_types: &[NodeType],

@@ -187,6 +187,11 @@ fn options_that_contradict_are_refused_by_name() {
             "one value a row",
         ),
         (rule(json!({"exclude_links": true})), Invalid, "only links"),
+        (
+            json!({"edge_rules": {"": {}, "node/to/node": {}}}),
+            Invalid,
+            "both",
+        ),
         (json!({"time": {}}), Invalid, "`times`"),
         (timed(json!(["NaN"]), json!({})), Invalid, "no number"),
         (timed(json!(["1", "2"]), json!({})), Invalid, "each seed"),
@@ -255,6 +260,8 @@ fn the_edge_limit_counts_all_hops_and_is_exact() {
             .get(&sample(json!({"fanout": [19], "replace": true})))
             .is_ok()
     );
+    let hub = Served::store(star(30).to_store(1), settings);
+    assert!(hub.get(&sample(json!({"layout": "INDUCED"}))).is_ok());
     // A weight makes the picks be listed first, and counted as they are made.
     for rules in [json!({}), json!({"": {"weight": "one"}})] {
         let request = |last: i64| sample(json!({"fanout": [10, last], "edge_rules": rules}));

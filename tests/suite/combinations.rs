@@ -23,11 +23,12 @@ fn random_request(graph: &Graph, random: &mut Random) -> Request {
     };
     let (from, to) = (types[link_type].source_type, types[link_type].target_type);
     let (sources, targets) = (nodes_of(from), nodes_of(to));
+    let negatives = random.choose(&[0.0, 0.3, 1.0, 2.0]);
     let links = random.one_in(2).then(|| Links {
         edge_type: link_type,
         targets: targets.clone(),
-        negatives: random.choose(&[0, 1, 2]),
-        triplet: random.one_in(2),
+        negatives,
+        triplet: negatives >= 1.0 && random.one_in(2),
     });
 
     let method = random.choose(&[Method::Labor, Method::LaborAcrossHops]);
@@ -97,7 +98,7 @@ fn random_request(graph: &Graph, random: &mut Random) -> Request {
 #[test]
 fn every_mix_of_options_matches_the_verifier_in_any_layout() {
     let mut edges_checked = BTreeMap::new();
-    for case in 0..40 {
+    for case in 0..60 {
         let random = &mut Random::new(1_000 + case);
         let mut graph =
             graphs::random_of_sizes(random, &[2, 30, 300, 3_000], &[0, 300, 1_500, 3_000]);

@@ -204,6 +204,32 @@ fn negatives_are_nodes_that_exist_at_the_seeds_time() {
 }
 
 #[test]
+fn later_nodes_stand_in_where_all_of_a_time_are_joined() {
+    let mut graph = shop(1, 9, &[(0, 0), (0, 1), (0, 2)]);
+    let times: Vec<i64> = (0..9).collect();
+    (graph.node_types[1].columns).push(column("listed", Dtype::Int64, &times));
+    let served = Served::graph(&graph);
+    for triplet in [false, true] {
+        let wanted =
+            json!({"amount": 5, "target_time": "listed", "strict": true, "triplet": triplet});
+        let mut request = for_one_link((0, 0), wanted);
+        request["sample"]["time"] = json!({});
+        request["sample"]["seeds"]["times"] = json!(["0"]);
+        assert!(negatives(&served, &request).all(|link| link == (0, 3)));
+    }
+}
+
+#[test]
+fn a_huge_weight_does_not_hide_the_free_targets() {
+    let mut graph = shop(1, 3, &[(0, 0)]);
+    (graph.node_types[1].columns).push(column("sales", Dtype::Float64, &[1e17, 1.0, 2.0]));
+    let wanted =
+        json!({"amount": 3_000, "target_weight": "sales", "strict": true, "triplet": true});
+    let drawn = negatives(&Served::graph(&graph), &for_one_link((0, 0), wanted));
+    assert_frequencies(drawn, |link| link.1.into(), 2);
+}
+
+#[test]
 fn places_past_the_end_wrap_around() {
     let served = Served::graph(&plain(4, &[(0, 1), (1, 2), (2, 3)]));
     let seeds = json!({"edge_type": "", "all": true, "places": {"start": 2, "stop": 4}});

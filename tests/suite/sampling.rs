@@ -1,5 +1,6 @@
 //! Batches through a real socket: cases to check by eye, then random ones against the verifier.
 
+use hopfeed::store::Dtype;
 use serde_json::json;
 
 use crate::graphs::{self, Random, feature, plain, star, weight};
@@ -112,6 +113,22 @@ fn seeds_of_several_types_share_one_batch() {
     assert_eq!(batch.get::<u32>("node/sampled/batch"), [0, 1, 1]);
     assert_eq!(batch.get::<u32>("far/n_id"), [2, 1]);
     assert_eq!(batch.get::<u8>("far/seed/odd"), [0, 1]);
+}
+
+#[test]
+fn a_window_is_exact_at_times_that_floats_would_round() {
+    const NOW: i64 = 1_700_000_000_000_000_129;
+    let mut graph = star(4);
+    let times = [NOW - 101, NOW - 100, NOW, NOW + 1];
+    (graph.edge_types[0].columns).push(graphs::column("when", Dtype::Int64, &times));
+    let served = Served::graph(&graph);
+    for (window, ids) in [("0.5", &[2][..]), ("100.5", &[1, 2]), ("inf", &[0, 1, 2])] {
+        let request = json!({"sample": {
+            "seeds": {"ids": [0], "times": [NOW.to_string()]}, "fanout": [-1],
+            "time": {"window": window}, "edge_rules": {"": {"time": "when"}},
+        }});
+        assert_eq!(served.get(&request).unwrap().get::<u32>(E_ID), ids);
+    }
 }
 
 #[test]

@@ -35,6 +35,7 @@ pub(super) fn may_need_indexes(request: &proto::Request) -> bool {
         return false;
     };
     !sample.edge_rules.is_empty()
+        || sample.layout() == proto::Layout::Induced
         || (sample.seeds.iter()).any(|seeds| {
             let names_a_column = !seeds.weight.is_empty()
                 || !seeds.time_column.is_empty()

@@ -1,13 +1,13 @@
 //! Plans how a request samples: its fan-outs, its method and the rules of each edge type.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::resolver::{Resolver, number};
 use super::{at_most, require};
 use crate::flight::error::RequestError;
 use crate::flight::{catalog, proto};
-use crate::index::{Bits, MaskedType};
+use crate::index::{BySource, HeldOut};
 use crate::sample::{
     Clock, Completion, Direction, EdgeRecipe, Fanout, Layout, Method, Recipe, Scope, SeedList,
     TimeBounds,
@@ -47,10 +47,9 @@ pub(super) fn plan(
     )?;
 
     let no_rule = proto::EdgeRule::default();
-    let mut rules = vec![&no_rule; store.edge_types.len()];
-    for (name, rule) in &request.edge_rules {
-        rules[catalog::edge_type(store, name)?] = rule;
-    }
+    let rules: Vec<_> = (by_edge_type(store, &request.edge_rules)?.into_iter())
+        .map(|rule| rule.unwrap_or(&no_rule))
+        .collect();
     for (edge_type, fanouts) in fanouts.into_iter().enumerate() {
         let (rule, edges) = (rules[edge_type], &store.edge_types[edge_type]);
         let mut wanted = EdgeRecipe {
@@ -68,9 +67,35 @@ pub(super) fn plan(
             wanted.weights = Some(resolver.indexes.edge_weights(edges, column)?);
         }
         wanted.held_out = held_out(resolver, edge_type, &rules)?;
+        // A shared subgraph reads a hub once, but disjoint ones would each.
+        let searches = match (recipe.layout, wanted.completion) {
+            (_, Completion::Nothing) => false,
+            (Layout::Induced, _) => !matches!(recipe.scope, Scope::Shared),
+            (Layout::Bidirectional, Completion::MirrorOf(_)) => true,
+            _ => false,
+        };
+        wanted.by_source = match searches {
+            true => Some(resolver.indexes.by_source(edges)?),
+            false => BySource::as_stored(edges),
+        };
         recipe.edge_types.push(wanted);
     }
     Ok(recipe)
+}
+
+fn by_edge_type<'a, T>(
+    store: &Store,
+    named: &'a BTreeMap<String, T>,
+) -> Result<Vec<Option<&'a T>>, RequestError> {
+    let mut values = vec![None; store.edge_types.len()];
+    for (name, value) in named {
+        let earlier = values[catalog::edge_type(store, name)?].replace(value);
+        require(
+            earlier.is_none(),
+            "an edge type is named both in full and as \"\"",
+        )?;
+    }
+    Ok(values)
 }
 
 /// For each edge type, the fan-out of each hop.
@@ -78,10 +103,9 @@ fn fanouts(
     store: &Store,
     request: &proto::SampleRequest,
 ) -> Result<Vec<Vec<Fanout>>, RequestError> {
-    let mut lists = vec![&request.fanout; store.edge_types.len()];
-    for (name, own) in &request.edge_fanouts {
-        lists[catalog::edge_type(store, name)?] = &own.hops;
-    }
+    let lists: Vec<_> = (by_edge_type(store, &request.edge_fanouts)?.into_iter())
+        .map(|own| own.map_or(&request.fanout, |own| &own.hops))
+        .collect();
     let hops = lists
         .first()
         .map_or(request.fanout.len(), |list| list.len());
@@ -182,33 +206,55 @@ fn held_out(
     resolver: &mut Resolver,
     edge_type: usize,
     rules: &[&proto::EdgeRule],
-) -> Result<Option<Arc<Bits>>, RequestError> {
-    let store = resolver.store;
-    let (edges, rule) = (&store.edge_types[edge_type], rules[edge_type]);
-    let own = resolver.mask(resolver.edges(edge_type), &rule.mask)?;
-    let mut others = BTreeMap::new();
-    for name in &rule.mask_reverses_of {
-        let other = catalog::edge_type(store, name)?;
-        require_opposed(edges, &store.edge_types[other])?;
-        let mask = resolver.mask(resolver.edges(other), &rules[other].mask)?;
-        // Both directions of an undirected edge share their row of the mask already.
-        let mask = mask.filter(|_| !(other == edge_type && edges.undirected));
-        others.extend(mask.map(|mask| (other, mask)));
+) -> Result<Option<Arc<HeldOut>>, RequestError> {
+    let (store, edges) = (resolver.store, &resolver.store.edge_types[edge_type]);
+    let mut held_out = held_out_within(resolver, edge_type, rules[edge_type])?;
+    for other in reverse_types(store, edges, rules[edge_type])? {
+        if other != edge_type
+            && let Some(theirs) = held_out_within(resolver, other, rules[other])?
+        {
+            let (own, theirs) = (
+                (edges, held_out.as_deref()),
+                (&store.edge_types[other], &*theirs),
+            );
+            held_out = Some(resolver.indexes.with_reverses(own, theirs)?);
+        }
     }
-    if own.is_none() && others.is_empty() {
+    Ok(held_out)
+}
+
+/// What a type's mask holds out of the type itself.
+fn held_out_within(
+    resolver: &mut Resolver,
+    edge_type: usize,
+    rule: &proto::EdgeRule,
+) -> Result<Option<Arc<HeldOut>>, RequestError> {
+    let (store, edges) = (resolver.store, &resolver.store.edge_types[edge_type]);
+    let Some(mask) = resolver.mask(resolver.edges(edge_type), &rule.mask)? else {
         return Ok(None);
+    };
+    let masked = resolver.indexes.masked(edges, &mask)?;
+    // Without parallel edges, the only reverse of an undirected edge shares its row of the mask.
+    let is_symmetric = edges.undirected && store.manifest.edge_types[edge_type].coalesced;
+    if is_symmetric || !reverse_types(store, edges, rule)?.contains(&edge_type) {
+        return Ok(Some(masked));
     }
-    let reverses: Vec<MaskedType> = (others.iter())
-        .map(|(&other, mask)| MaskedType {
-            edges: &store.edge_types[other],
-            mask,
-        })
-        .collect();
-    Ok(Some(resolver.indexes.held_out(
-        edges,
-        own.as_deref(),
-        &reverses,
-    )?))
+    let closed = resolver
+        .indexes
+        .with_reverses((edges, Some(&masked)), (edges, &masked));
+    Ok(Some(closed?))
+}
+
+fn reverse_types(
+    store: &Store,
+    edges: &EdgeType,
+    rule: &proto::EdgeRule,
+) -> Result<BTreeSet<usize>, RequestError> {
+    let find = |name: &String| {
+        let other = catalog::edge_type(store, name)?;
+        require_opposed(edges, &store.edge_types[other]).map(|()| other)
+    };
+    rule.mask_reverses_of.iter().map(find).collect()
 }
 
 fn require_opposed(edges: &EdgeType, other: &EdgeType) -> Result<(), RequestError> {

@@ -13,7 +13,7 @@ use crate::sample::{
     Cut, Epoch, LinkList, MAX_SEEDS, Negatives, NodeList, NodePool, Order, SeedList, SeedTimes,
     Seeds,
 };
-use crate::store::Store;
+use crate::store::{EdgeType, Store};
 
 /// Also returns the tensors that are about the seeds.
 pub(super) fn plan(
@@ -126,7 +126,7 @@ fn links(
         "links need as many `target_ids` as `ids`",
     )?;
     let negatives = (request.negatives.as_ref())
-        .map(|wanted| negatives(resolver, [edges.source, edges.target], wanted))
+        .map(|wanted| negatives(resolver, edges, wanted))
         .transpose()?;
     let list = if is_stored(given) {
         let split = resolver.mask(resolver.edges(edge_type), &given.split)?;
@@ -141,7 +141,7 @@ fn links(
 
 fn negatives(
     resolver: &mut Resolver,
-    [source_type, target_type]: [usize; 2],
+    edges: &EdgeType,
     wanted: &proto::Negatives,
 ) -> Result<Negatives, RequestError> {
     let amount = wanted.amount;
@@ -156,9 +156,12 @@ fn negatives(
             Some(times) => Some((times.clone(), indexes.time_order(&times)?)),
             None => None,
         };
-        let weights = (resolver.scalar(nodes, weight, "weights")?).map(|weights| match &by_time {
-            Some((_, order)) => indexes.sums_by_time(&weights, order),
-            None => indexes.node_sums(&weights, None),
+        let weights = (resolver.scalar(nodes, weight, "weights")?).map(|weights| {
+            let sums = match &by_time {
+                Some((_, order)) => indexes.sums_by_time(&weights, order),
+                None => indexes.node_sums(&weights, None),
+            };
+            sums.map(|sums| (weights, sums))
         });
         Ok::<_, RequestError>(NodePool {
             count: nodes.num_ids() as u32,
@@ -167,12 +170,12 @@ fn negatives(
         })
     };
     let sources =
-        (!wanted.triplet).then(|| pool(source_type, &wanted.source_weight, &wanted.source_time));
+        (!wanted.triplet).then(|| pool(edges.source, &wanted.source_weight, &wanted.source_time));
     Ok(Negatives {
         amount,
         sources: sources.transpose()?,
-        targets: pool(target_type, &wanted.target_weight, &wanted.target_time)?,
-        strict: wanted.strict,
+        targets: pool(edges.target, &wanted.target_weight, &wanted.target_time)?,
+        strict: (wanted.strict.then(|| resolver.indexes.by_source(edges))).transpose()?,
     })
 }
 

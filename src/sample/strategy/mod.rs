@@ -50,9 +50,12 @@ pub fn pick_all(
     (fanout, room): (Fanout, u64),
     cancelled: &AtomicBool,
 ) -> Result<Picks, u64> {
-    let most = spans.iter().map(|span| fanout.count(span.degree)).max();
-    if let Some(most) = most.filter(|&most| most > room) {
-        return Err(most);
+    // Any other count is at most a degree.
+    if let Fanout::WithReplacement(draws) = fanout
+        && draws > room
+        && spans.iter().any(|span| span.degree > 0)
+    {
+        return Err(draws);
     }
     let made = AtomicU64::new(0);
     let report = |count: usize| match made.fetch_add(count as u64, Relaxed) + count as u64 {

@@ -45,6 +45,7 @@ struct Twin<'a> {
     nodes: Vec<Reached>,
     /// By root.
     times: Vec<f64>,
+    seeds_of_roots: Vec<u32>,
     edges: Vec<Vec<Drawn>>,
     edges_per_hop: Vec<Vec<u32>>,
 }
@@ -59,6 +60,7 @@ pub fn verify(graph: &Graph, request: &Request, batch: &Received) -> usize {
         rules: ((0..edge_types).map(|index| Rules::new(graph, request, index))).collect(),
         nodes: vec![Reached::default(); graph.node_types.len()],
         times: Vec::new(),
+        seeds_of_roots: Vec::new(),
         edges: vec![Vec::new(); edge_types],
         edges_per_hop: vec![Vec::new(); edge_types],
     };
@@ -89,6 +91,7 @@ impl Twin<'_> {
         };
         for (_, list) in &lists {
             self.times.extend(times.iter().cycle().take(list.len()));
+            (self.seeds_of_roots).extend((0..times.len() as u32).cycle().take(list.len()));
         }
         if lists.len() == 2 && lists[0].0 == lists[1].0 {
             let (_, targets) = lists.remove(1);
@@ -120,7 +123,8 @@ impl Twin<'_> {
     fn ends_of(&self, links: &Links, batch: &Received) -> Vec<(usize, Vec<u32>)> {
         let (edges, positives) = (&self.graph.edge_types[links.edge_type], links.targets.len());
         let rows = batch.get::<u32>(&format!("{}/input/pairs", self.graph.name_of(edges)));
-        assert_eq!(rows.len(), 2 * positives * (1 + links.negatives));
+        let negatives = (positives as f64 * links.negatives).ceil() as usize;
+        assert_eq!(rows.len(), 2 * (positives + negatives));
         let (source_rows, target_rows) = rows.split_at(rows.len() / 2);
         let nodes_at = |node_type: usize, rows: &[u32]| -> Vec<u32> {
             let nodes =
@@ -133,7 +137,7 @@ impl Twin<'_> {
         if links.triplet {
             assert_eq!(
                 source_rows,
-                source_rows[..positives].repeat(1 + links.negatives)
+                source_rows[..positives].repeat(1 + links.negatives as usize)
             );
             sources.truncate(positives);
         }
@@ -278,8 +282,7 @@ impl Twin<'_> {
             let odd = numbers().map(|node| (node % 2) as u8);
             assert!(odd.eq(batch.get::<u8>(&name("odd"))));
             if request.is_disjoint() {
-                let groups =
-                    (reached.rows.iter()).map(|row| (row.group % request.seeds.len()) as u32);
+                let groups = (reached.rows.iter()).map(|row| self.seeds_of_roots[row.group]);
                 assert!(groups.eq(batch.get::<u32>(&name("sampled/batch"))));
             }
         }

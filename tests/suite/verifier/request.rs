@@ -48,7 +48,7 @@ pub struct Links {
     pub edge_type: usize,
     pub targets: Vec<u32>,
     /// For each positive.
-    pub negatives: usize,
+    pub negatives: f64,
     pub triplet: bool,
 }
 
@@ -123,7 +123,7 @@ impl Request {
             Some(links) => {
                 sample["seeds"]["edge_type"] = json!(name(links.edge_type));
                 sample["seeds"]["target_ids"] = json!(links.targets);
-                if links.negatives > 0 {
+                if links.negatives > 0.0 {
                     sample["negatives"] =
                         json!({"amount": links.negatives, "triplet": links.triplet});
                 }

@@ -41,6 +41,32 @@ fn stored(edges: &Edges) -> Vec<(u32, u32, u32)> {
     all
 }
 
+/// By ends and then by id: whether the type's own mask holds an edge out.
+fn held_out_within(
+    graph: &Graph,
+    request: &Request,
+    edge_type: usize,
+) -> HashMap<(u32, u32), HashMap<u32, bool>> {
+    let (edges, rule) = (
+        stored(&graph.edge_types[edge_type]),
+        request.rule(edge_type),
+    );
+    let is_masked = |id: u32| rule.mask && !is_kept(edge_type, id);
+    let reversed: HashSet<_> = (edges.iter())
+        .filter(|edge| is_masked(edge.2) && rule.mask_reverses_of.contains(&edge_type))
+        .map(|&(source, target, _)| (target, source))
+        .collect();
+    let mut flags = HashMap::<_, HashMap<_, _>>::new();
+    for (source, target, id) in edges {
+        let is_out = is_masked(id) || reversed.contains(&(source, target));
+        flags
+            .entry((source, target))
+            .or_default()
+            .insert(id, is_out);
+    }
+    flags
+}
+
 impl<'a> Rules<'a> {
     pub fn new(graph: &Graph, request: &'a Request, edge_type: usize) -> Self {
         let (edges, rule) = (&graph.edge_types[edge_type], request.rule(edge_type));
@@ -50,27 +76,24 @@ impl<'a> Rules<'a> {
             excluded.extend(rule.exclude_links.then_some((source, target)));
             excluded.extend(rule.exclude_reversed_links.then_some((target, source)));
         }
-        // For each masked reverse type and pair of ends there: the ids.
-        let mut reverses = Vec::new();
-        for &other in (rule.mask_reverses_of.iter()).filter(|&&other| request.rule(other).mask) {
-            let mut ids = HashMap::<_, Vec<u32>>::new();
-            for (source, target, id) in stored(&graph.edge_types[other]) {
-                ids.entry((source, target)).or_default().push(id);
-            }
-            reverses.push((other, ids));
-        }
+        let own = held_out_within(graph, request, edge_type);
+        let others = (rule.mask_reverses_of.iter()).filter(|&&other| other != edge_type);
+        let reverses: Vec<_> = (others.filter(|&&other| request.rule(other).mask))
+            .map(|&other| held_out_within(graph, request, other))
+            .collect();
 
         let mut lists: HashMap<u32, Vec<InEdge>> = HashMap::new();
         for (source, target, id) in stored(edges) {
-            let has_held_out_reverse = reverses.iter().any(|(other, ids)| {
-                let ids = ids.get(&(target, source)).map_or(&[][..], Vec::as_slice);
-                match ids.binary_search(&id) {
-                    Ok(_) => !is_kept(*other, id),
-                    Err(_) => ids.iter().any(|&id| !is_kept(*other, id)),
-                }
-            });
-            let is_out = (rule.mask && !is_kept(edge_type, id))
-                || has_held_out_reverse
+            let mut opposite = reverses
+                .iter()
+                .filter_map(|flags| flags.get(&(target, source)));
+            let is_out = own[&(source, target)][&id]
+                || opposite.any(|flags| {
+                    flags
+                        .get(&id)
+                        .copied()
+                        .unwrap_or(flags.values().any(|&out| out))
+                })
                 || excluded.contains(&(source, target));
             lists.entry(target).or_default().push(InEdge {
                 source,
