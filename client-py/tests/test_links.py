@@ -172,6 +172,7 @@ def test_negatives_exist_at_the_time_of_their_positive(view):
         )
         born = NODES["born"][batch.n_id[batch.edge_label_index]]
         assert (born <= batch.edge_label_time)[:, count:].all()
+        assert (batch.batch[batch.edge_label_index] == np.arange(born.shape[1]) % count).all()
 
 
 def test_a_link_and_its_reverse_are_excluded_at_every_hop(view):

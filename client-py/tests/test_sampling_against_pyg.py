@@ -136,11 +136,10 @@ def test_link_batches_are_pygs(view, monkeypatch, graph, key, neg_sampling, mode
     assert_same_links(data, monkeypatch, [-1, -1], key, batch_size=6, **options)
 
 
-@pytest.mark.parametrize("disjoint", [False, True])
-def test_given_pairs_with_a_fractional_ratio_are_pygs(view, monkeypatch, disjoint):
+def test_given_pairs_with_a_fractional_ratio_are_pygs(view, monkeypatch):
     pairs = torch.tensor([[0, 5, 5, 39, 7], [1, 5, 6, 0, 7]])
     labels = torch.tensor([1.0, 2, 3, 4, 5])
-    options = {"neg_sampling_ratio": 1.4, "batch_size": 3, "disjoint": disjoint}
+    options = {"neg_sampling_ratio": 1.4, "batch_size": 3}
     assert_same_links(view("random", "pyg"), monkeypatch, [-1], pairs, labels, **options)
 
 

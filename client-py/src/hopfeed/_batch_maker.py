@@ -136,21 +136,16 @@ class _Part:
             array = array.copy() if column in used else array
             values[name] = self._delivery.converted(name, array, column.dtype)
             used.add(column)
-        for owner in self._tensors:
-            values = self._structure(owner, reply) | values
-        return values
-
-    def _structure(self, owner: GraphType, reply: Reply) -> dict[str, Any]:
-        values = {
-            name: self._delivery.converted(name, reply.arrays[owner.name, tensor])
-            for name, tensor in self._tensors[owner].items()
-        }
-        if self._has_hops:
-            counts = "num_sampled_edges" if owner.is_edge_type else "num_sampled_nodes"
-            values[counts] = reply.header[counts][owner.name].get("hops", [])
-        if self._states_num_nodes and not owner.is_edge_type:
-            values["num_nodes"] = len(values["n_id"])
-        return values
+        structure: dict[str, Any] = {}
+        for owner, tensors in self._tensors.items():
+            for name, tensor in tensors.items():
+                structure[name] = self._delivery.converted(name, reply.arrays[owner.name, tensor])
+            if self._has_hops:
+                counts = "num_sampled_edges" if owner.is_edge_type else "num_sampled_nodes"
+                structure[counts] = reply.header[counts][owner.name].get("hops", [])
+            if self._states_num_nodes and not owner.is_edge_type:
+                structure["num_nodes"] = len(reply.arrays[owner.name, "n_id"])
+        return structure | values
 
     def join(self, reply: Reply, values: dict[str, Any]) -> None:
         for name, local in self.local.items():

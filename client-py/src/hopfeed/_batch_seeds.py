@@ -17,7 +17,7 @@ from ._type_keys import TypeKey
 SeedValues = dict[str, Column | Local | Listed]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class BatchSeeds:
     # Of the seeds, or the positive links.
     count: int
@@ -32,7 +32,7 @@ class BatchSeeds:
 SeedsByType = dict[TypeKey, BatchSeeds]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Pick:
     """The seeds of one batch, as far as the client knows them before the reply."""
 
@@ -64,6 +64,7 @@ class SeedMaker:
         self._marks_padding, self._delivery = marks_padding, delivery
         wanted = [*values.values(), *columns.values()]
         self.stored = list(dict.fromkeys(each for each in wanted if isinstance(each, Column)))
+        self._has_local = not all(isinstance(each, Column) for each in wanted)
         is_listed = any(isinstance(each, Listed) for each in wanted)
         self.needs_positions = seeds.input_id_is_position or is_listed
 
@@ -82,6 +83,8 @@ class SeedMaker:
             if seeds.ids is None:
                 arrays["edge_label_id"] = self._ids(reply, pick)
         values = {name: self._delivery.converted(name, each) for name, each in arrays.items()}
+        if not self.stored:
+            return BatchSeeds(pick.count, values, {})
         values |= self._received(reply, self._values)
         return BatchSeeds(pick.count, values, self._received(reply, self._columns))
 
@@ -97,6 +100,8 @@ class SeedMaker:
 
     def join(self, reply: Reply, pick: Pick, batch: BatchSeeds) -> None:
         """Adds the values that this process holds."""
+        if not self._has_local:
+            return
         pick = pick.of_type(self._seeds, self._owner)
         for wanted, values in ((self._values, batch.values), (self._columns, batch.columns)):
             for name, each in wanted.items():

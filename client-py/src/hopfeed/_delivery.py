@@ -16,15 +16,13 @@ class Delivery:
         self.format = format
         devices = dict(store._devices) if device is None else {None: device}
         self._devices = {name: checked_device(each, format) for name, each in devices.items()}
-
-    def _device(self, name: str) -> Any:
-        return self._devices.get(name, self._devices.get(None))
+        self._default = self._devices.get(None)
 
     def converted(self, name: str, array: NDArray[Any], dtype: str = "") -> Any:
-        return from_numpy(array, dtype, self.format, self._device(name))
+        return from_numpy(array, dtype, self.format, self._devices.get(name, self._default))
 
     def moved(self, name: str, value: Any) -> Any:
-        device = self._device(name)
+        device = self._devices.get(name, self._default)
         return value.to(device) if is_tensor(value) and device is not None else value
 
     def joined(self, name: str, value: Any, ids: NDArray[np.int64]) -> Any:

@@ -35,6 +35,8 @@ def wrapped(order: Order, length: int) -> Order:
     """Past its last place, an epoch starts over."""
 
     def positions(places: range) -> NDArray[np.int64]:
+        if places and places.stop <= length:
+            return order(places)
         parts, start = [np.empty(0, np.int64)], places.start
         while start < places.stop:
             first = start % length

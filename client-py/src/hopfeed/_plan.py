@@ -168,9 +168,8 @@ class Plan:
         """Has the server build its indexes, and try the weights and the first batch's negatives."""
         batching = self._batching
         length = self._seeds.count if batching.sampler else batching.length
-        request, _ = self._requester(seed, 0, length, None)(
-            0, range(min(batching.batch_size, length))
-        )
+        places = range(min(batching.batch_size, length))
+        request, _ = self._requester(seed, 0, length, None)(0, places)
         try:
             self._seeds.owner.graph.connection.long_action("prepare", request, self._resupply)
         except ArgumentError as error:
