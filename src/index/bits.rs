@@ -29,20 +29,4 @@ impl Bits {
     pub fn contains(&self, number: u64) -> bool {
         self.word(number).load(Relaxed) >> (number % 64) & 1 == 1
     }
-
-    /// The function that counts the members below a number.
-    pub(super) fn ranks(&self) -> impl Fn(u64) -> u64 + Sync {
-        let mut total = 0;
-        let before: Vec<u64> = (self.0.iter())
-            .map(|word| {
-                let before = total;
-                total += u64::from(word.load(Relaxed).count_ones());
-                before
-            })
-            .collect();
-        move |number| {
-            let lower = self.word(number).load(Relaxed) & ((1 << (number % 64)) - 1);
-            before[(number / 64) as usize] + u64::from(lower.count_ones())
-        }
-    }
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{Bits, IndexError, Indexes};
+use super::{IndexError, Indexes};
 use crate::store::{Column, EdgeType};
 
-/// The position of each listed edge. There are high words only where positions need them.
+/// Slots beyond the list's own while it is built. With more, it takes fewer scans.
+const SPARE_SLOTS: u64 = 1 << 26;
+
+/// A slot holds an edge's position plus one. There are high words only where those need them.
 #[derive(Debug)]
 pub struct EdgeList {
     pub(super) key: String,
@@ -20,8 +23,51 @@ impl EdgeList {
     }
 
     pub fn position(&self, place: u64) -> u64 {
-        let high = (self.high.get(place as usize)).map_or(0, |word| word.load(Relaxed));
-        u64::from(self.low[place as usize].load(Relaxed)) | u64::from(high) << 32
+        self.get(place) - 1
+    }
+
+    #[inline(always)]
+    fn get(&self, slot: u64) -> u64 {
+        let high = (self.high.get(slot as usize)).map_or(0, |word| word.load(Relaxed));
+        u64::from(self.low[slot as usize].load(Relaxed)) | u64::from(high) << 32
+    }
+
+    #[inline(always)]
+    fn set(&self, slot: u64, value: u64) {
+        self.low[slot as usize].store(value as u32, Relaxed);
+        if let Some(high) = self.high.get(slot as usize) {
+            high.store((value >> 32) as u32, Relaxed);
+        }
+    }
+
+    /// Each scan drops a range of sort keys into the free slots, and the gaps are then closed.
+    /// That is several times faster than looking up each edge's place, since no write waits.
+    fn fill(&mut self, edges: &EdgeType, split: Option<&Column>, count: u64) {
+        let (slots, mut filled, mut first_key) = (self.count(), 0, 0);
+        while filled < count && first_key < edges.num_sort_keys() {
+            let keys = first_key..first_key + slots - filled;
+            edges.adjacency.for_each_target(|target, span| {
+                let flags = split.map(|column| column.rows.run(span.first, span.degree));
+                for (rank, edge) in edges.adjacency.edges(span).enumerate() {
+                    let key = edges.sort_key(target, edge);
+                    if keys.contains(&key) && flags.is_none_or(|flags| flags[rank] != 0) {
+                        self.set(filled + key - first_key, span.first + rank as u64 + 1);
+                    }
+                }
+            });
+            for slot in filled..slots {
+                let value = self.get(slot);
+                self.set(slot, 0);
+                self.set(filled, value);
+                filled += u64::from(value > 0);
+            }
+            first_key = keys.end;
+        }
+        assert_eq!(filled, count, "each edge has a sort key of its own");
+        for words in [&mut self.low, &mut self.high] {
+            words.truncate(count as usize);
+            words.shrink_to_fit();
+        }
     }
 }
 
@@ -39,34 +85,45 @@ impl Indexes {
             let count = split.map_or(total, Column::count_true);
             let is_wide = total > u32::MAX.into();
             room.claim(count * if is_wide { 8 } else { 4 })?;
+            let slots = (count + SPARE_SLOTS).min(edges.num_sort_keys());
             let zeros = |count: u64| (0..count).map(|_| AtomicU32::new(0)).collect();
-            let list = EdgeList {
+            let mut list = EdgeList {
                 key,
-                low: zeros(count),
-                high: zeros(if is_wide { count } else { 0 }),
+                low: zeros(slots),
+                high: zeros(if is_wide { slots } else { 0 }),
             };
-
-            let for_each_chosen = |visit: &(dyn Fn(u64, u64) + Sync)| {
-                edges.adjacency.for_each_target(|target, span| {
-                    let flags = split.map(|column| column.rows.run(span.first, span.degree));
-                    for (rank, edge) in edges.adjacency.edges(span).enumerate() {
-                        if flags.is_none_or(|flags| flags[rank] != 0) {
-                            visit(edges.sort_key(target, edge), span.first + rank as u64);
-                        }
-                    }
-                });
-            };
-            let members = Bits::below(edges.num_ids << u8::from(edges.undirected));
-            for_each_chosen(&|sort_key, _| members.insert(sort_key));
-            let place_of = members.ranks();
-            for_each_chosen(&|sort_key, position| {
-                let place = place_of(sort_key) as usize;
-                list.low[place].store(position as u32, Relaxed);
-                if let Some(high) = list.high.get(place) {
-                    high.store((position >> 32) as u32, Relaxed);
-                }
-            });
+            list.fill(edges, split, count);
             Ok(list)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::build::demo_store;
+
+    #[test]
+    fn a_list_is_the_same_in_many_scans_and_with_high_words() {
+        let store = demo_store().unwrap();
+        let edges = &store.edge_types[0];
+        let count = edges.adjacency.num_edges();
+        let zeros = || (0..count).map(|_| AtomicU32::new(0)).collect();
+        let mut list = EdgeList {
+            key: String::new(),
+            low: zeros(),
+            high: zeros(),
+        };
+        assert!(count < edges.num_sort_keys(), "loops leave gaps");
+        list.fill(edges, None, count);
+        let keys = (0..count)
+            .map(|place| list.position(place))
+            .map(|position| {
+                edges.sort_key(
+                    edges.adjacency.ends(position).1,
+                    edges.adjacency.edge(position),
+                )
+            });
+        assert!(keys.is_sorted_by(|earlier, later| earlier < later));
     }
 }

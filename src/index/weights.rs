@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::{EdgeList, IndexError, Indexes, TimeOrder};
-use crate::store::{Column, EdgeType};
+use crate::store::{Column, EdgeType, prefetch};
 
 /// For each target, a float32 that none of its in-edges' weights is above.
 #[derive(Debug)]
@@ -17,6 +17,11 @@ pub struct EdgeWeights {
 }
 
 impl EdgeWeights {
+    #[inline(always)]
+    pub fn prefetch_ceiling(&self, target: u32) {
+        prefetch(&self.ceilings.0[target as usize]);
+    }
+
     #[inline(always)]
     pub fn ceiling(&self, target: u32) -> f64 {
         f32::from_bits(self.ceilings.0[target as usize].load(Relaxed)).into()

@@ -33,7 +33,7 @@ impl Strategy for Induced<'_> {
             out.ranks[start..].sort_unstable();
         } else {
             let inside = (0..)
-                .zip(edges.sources())
+                .zip(edges.sources(0..edges.span.degree))
                 .filter(|edge| self.sources.has(edge.1, group));
             out.ranks
                 .extend(inside.map(|edge| edge.0).filter(is_eligible));

@@ -1,5 +1,7 @@
 //! Which of a node's in-edges may be drawn in this batch, and with what weight.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use rayon::prelude::*;
 
@@ -116,6 +118,9 @@ impl<'a> Sieve<'a> {
     pub fn in_edges(&self, frontier: Frontier, index: usize, span: Span) -> InEdges<'_> {
         let target = frontier.nodes[index];
         let weights = self.recipe.weights.as_ref();
+        if let (Some(weights), Some(&later)) = (weights, frontier.nodes.get(index + 16)) {
+            weights.prefetch_ceiling(later);
+        }
         InEdges {
             span,
             records: self.edges.adjacency.record_words(span),
@@ -169,8 +174,9 @@ impl InEdges<'_> {
     }
 
     #[inline(always)]
-    pub fn sources(&self) -> impl Iterator<Item = u32> {
-        self.records.iter().step_by(self.stride).copied()
+    pub fn sources(&self, ranks: Range<u64>) -> impl Iterator<Item = u32> {
+        let words = ranks.start as usize * self.stride..ranks.end as usize * self.stride;
+        (self.records[words].chunks_exact(self.stride)).map(|record| record[0])
     }
 
     /// 0 for an edge that may not be drawn.

@@ -134,6 +134,10 @@ impl EdgeType {
         self.undirected && edge.source > target
     }
 
+    pub fn num_sort_keys(&self) -> u64 {
+        self.num_ids << u8::from(self.undirected)
+    }
+
     /// Ascends as the columns of `edge_index` do: by id, and then the opposite directions by id.
     #[inline]
     pub fn sort_key(&self, target: u32, edge: Edge) -> u64 {

@@ -68,10 +68,13 @@ impl<'a> Resolver<'a> {
 
     pub fn mask(&mut self, owner: Owner, name: &str) -> Result<Option<Arc<Column>>, RequestError> {
         match self.scalar(owner, name, "masks")? {
-            Some(column) if column.dtype != Dtype::Bool => Err(RequestError::invalid(format!(
-                "a mask is boolean, and {:?} is {}; build it with the dtype bool",
-                column.name, column.dtype
-            ))),
+            // The build cannot tell the dtype of a column without rows.
+            Some(column) if column.dtype != Dtype::Bool && column.rows.count() > 0 => {
+                Err(RequestError::invalid(format!(
+                    "a mask is boolean, and {:?} is {}; build it with the dtype bool",
+                    column.name, column.dtype
+                )))
+            }
             found => Ok(found),
         }
     }

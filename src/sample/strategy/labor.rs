@@ -22,7 +22,7 @@ pub struct Labor {
     /// (priority, rank), by rank. The bits of a positive float sort as it does.
     candidates: Vec<(u64, u64)>,
     order: Vec<(u64, u64)>,
-    block: Vec<(u64, u64)>,
+    block: Box<[(u64, u64); BLOCK]>,
     copies: HashMap<u32, u64>,
 }
 
@@ -34,7 +34,7 @@ impl Labor {
             parallels_are_adjacent,
             candidates: Vec::new(),
             order: Vec::new(),
-            block: vec![(0, 0); BLOCK],
+            block: Box::new([(0, 0); BLOCK]),
             copies: HashMap::default(),
         }
     }
@@ -42,53 +42,40 @@ impl Labor {
     /// Lists the eligible edges whose hashes are at most `limit`.
     ///
     /// Parallel edges are told apart by their count so far, or they would never be split.
-    #[inline(always)]
     fn list(&mut self, edges: &InEdges, limit: u64) {
+        let (key, degree) = (self.key, edges.span.degree);
         self.candidates.clear();
-        if self.parallels_are_adjacent {
-            let (mut previous, mut copy) = (u32::MAX, 0);
-            self.list_with(edges, limit, |source| {
-                copy = (copy + 1) * u64::from(source == previous);
-                previous = source;
-                copy
-            });
-        } else {
-            let mut copies = std::mem::take(&mut self.copies);
-            copies.clear();
-            copies.shrink_to(2 * edges.span.degree as usize);
-            self.list_with(edges, limit, |source| {
-                *copies.entry(source).and_modify(|n| *n += 1).or_insert(0)
-            });
-            self.copies = copies;
-        }
-    }
-
-    #[inline(always)]
-    fn list_with(&mut self, edges: &InEdges, limit: u64, mut copy: impl FnMut(u32) -> u64) {
-        let (key, mut sources) = (self.key, (0..).zip(edges.sources()));
-        let block: &mut [_; BLOCK] = (&mut self.block[..]).try_into().expect("made so");
-        for _ in 0..edges.span.degree.div_ceil(BLOCK as u64) {
-            let mut count = 0;
-            for (rank, source) in sources.by_ref().take(BLOCK) {
-                let hash = key.with(copy(source) << 32 | u64::from(source)).bits();
-                block[count % BLOCK] = (hash, rank);
-                count += usize::from(hash <= limit);
+        self.copies.clear();
+        self.copies.shrink_to(2 * degree as usize);
+        let mut last_word = u64::from(u32::MAX);
+        for start in (0..degree).step_by(BLOCK) {
+            let ranks = start..degree.min(start + BLOCK as u64);
+            let (sources, mut count) = (edges.sources(ranks), 0);
+            if self.parallels_are_adjacent {
+                count = hash_adjacent((key, limit), sources, &mut last_word, &mut self.block);
+            } else {
+                for (place, source) in (0..).zip(sources) {
+                    let copy = self.copies.entry(source).and_modify(|copy| *copy += 1);
+                    let hash = key
+                        .with(*copy.or_insert(0) << 32 | u64::from(source))
+                        .bits();
+                    self.block[count] = (hash, place);
+                    count += usize::from(hash <= limit);
+                }
             }
+            let found = (self.block[..count].iter()).map(|&(hash, place)| (hash, start + place));
             if edges.are_alike() {
-                self.candidates.extend(&block[..count]);
+                self.candidates.extend(found);
                 continue;
             }
-            self.candidates
-                .extend(block[..count].iter().filter_map(|&(hash, rank)| {
-                    let weight = edges.weight(rank);
-                    let priority = match edges.have_weights() {
-                        true => {
-                            (((hash >> 11) + 1) as f64 / (1u64 << 53) as f64 / weight).to_bits()
-                        }
-                        false => hash,
-                    };
-                    (weight > 0.0).then_some((priority, rank))
-                }));
+            self.candidates.extend(found.filter_map(|(hash, rank)| {
+                let weight = edges.weight(rank);
+                let priority = match edges.have_weights() {
+                    true => (((hash >> 11) + 1) as f64 / (1u64 << 53) as f64 / weight).to_bits(),
+                    false => hash,
+                };
+                (weight > 0.0).then_some((priority, rank))
+            }));
         }
     }
 
@@ -99,9 +86,38 @@ impl Labor {
         }
         self.order.clone_from(&self.candidates);
         let next = *self.order.select_nth_unstable(count).1;
-        self.candidates.retain(|candidate| *candidate < next);
+        let mut kept = 0;
+        // Which are kept is a coin toss, so write always and advance without a branch.
+        for at in 0..self.candidates.len() {
+            let candidate = self.candidates[at];
+            self.candidates[kept] = candidate;
+            kept += usize::from(candidate < next);
+        }
+        self.candidates.truncate(kept);
         Some(next.0)
     }
+}
+
+/// The loop in which LABOR spends half its time. By itself, it keeps its state in registers.
+#[inline(never)]
+fn hash_adjacent(
+    (key, limit): (Key, u64),
+    sources: impl Iterator<Item = u32>,
+    last_word: &mut u64,
+    block: &mut [(u64, u64); BLOCK],
+) -> usize {
+    let (mut word, mut count) = (*last_word, 0);
+    for (place, source) in (0..).zip(sources) {
+        word = match word as u32 == source {
+            true => word + (1 << 32),
+            false => source.into(),
+        };
+        let hash = key.with(word).bits();
+        block[count % BLOCK] = (hash, place);
+        count += usize::from(hash <= limit);
+    }
+    *last_word = word;
+    count
 }
 
 impl Strategy for Labor {
