@@ -5,7 +5,7 @@
     train_sage.py grpc://host:8815   # uses a running server
 
 The graph needs `x`, `y`, `train_mask` and `test_mask`. Only `data` and the loaders differ from a
-plain PyG script.
+plain PyG script, and for --aggregate the model, which is PyG's with the further argument `x_agg`.
 """
 
 import argparse
@@ -14,14 +14,14 @@ from typing import Any
 
 import hopfeed
 import torch
+from hopfeed.nn import GraphSAGE
 from torch.nn.functional import cross_entropy
-from torch_geometric.nn import GraphSAGE
 from tqdm import tqdm
 
 
 def seed_outputs(model: torch.nn.Module, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
     """The predictions and labels of the seeds, which are a batch's first nodes."""
-    logits = model(batch.x.float(), batch.edge_index)
+    logits = model(batch.x.float(), batch.edge_index, x_agg=getattr(batch, "x_agg", None))
     return logits[: batch.batch_size], batch.y[: batch.batch_size].view(-1).long()
 
 
@@ -55,12 +55,19 @@ def run(data: Any, loader_class: Any, args: argparse.Namespace) -> tuple[float, 
     torch.manual_seed(args.seed)
     data = data.to(args.device)
     options = {"num_neighbors": args.fanout, "batch_size": args.batch_size}
+    for name in ("aggregate", "transfer_dtype", "cache"):
+        if value := getattr(args, name):
+            options[name] = value
     train_loader = loader_class(data, input_nodes=data.train_mask, shuffle=True, **options)
     test_loader = loader_class(data, input_nodes=data.test_mask, **options)
     sizes = (data.num_features, args.hidden, len(args.fanout), data.num_classes)
-    model = GraphSAGE(*sizes, dropout=args.dropout).to(args.device)
+    model = GraphSAGE(*sizes, dropout=args.dropout, aggr=args.aggregate or "mean").to(args.device)
     train(model, train_loader, args.epochs, args.learning_rate)
     return accuracy(model, test_loader), train_loader
+
+
+def size_or_share(text: str) -> str | float:
+    return text if text[-1:].isalpha() else float(text)
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -77,6 +84,10 @@ def arguments() -> argparse.ArgumentParser:
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    fewer = parser.add_argument_group("fewer bytes a batch")
+    fewer.add_argument("--aggregate", choices=["mean", "sum"], help="reduce the last hop remotely")
+    fewer.add_argument("--transfer-dtype", choices=["float16", "bfloat16", "int8"])
+    fewer.add_argument("--cache", type=size_or_share, help="rows to keep here, as 2GB or 0.2")
     return parser
 
 
