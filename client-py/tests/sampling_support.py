@@ -10,6 +10,7 @@ NODE, EDGE = "node", ("node", "to", "node")
 RATES, RATED = ("user", "rates", "item"), ("item", "rev_rates", "user")
 FOLLOWS = ("user", "follows", "user")
 SELLS, SOLD = ("shop", "sells", "item"), ("item", "sold_by", "shop")
+CITES, CITED = ("paper", "cites", "paper"), ("paper", "cited_by", "paper")
 
 once = pytest.mark.skipif(
     bool(find_spec("pyg_lib") or find_spec("dgl")),
@@ -78,6 +79,17 @@ def _sources():
         "three_in": plain(4, [[1, 2, 3], [0, 0, 0]], w=[0.0, 1.0, 0.0], bad=[1.0, -1.0, 1.0]),
         "two_in": plain(4, [[1, 2], [0, 0]], at=[3, 9], late=[2**62 + 1, 2**62 + 2], f=[0.1, 0.2]),
         "star": plain(3, [[0, 1, 0, 2], [1, 0, 2, 0]]),
+        "cited": {
+            "paper": {"count": 4},
+            CITES: {"edge_index": [[0, 1, 2], [1, 2, 3]], "train": [True, False, True]},
+            CITED: {"edge_index": [[1, 2, 3], [0, 1, 2]]},
+        },
+        "rated_and_bought": {
+            "user": {"count": 2},
+            "item": {"count": 2},
+            RATES: {"edge_index": [[0, 1], [0, 1]], "train": [True, False]},
+            ("user", "buys", "item"): {"edge_index": [[0, 1], [0, 1]], "reverse": True},
+        },
         "bought": {
             "user": {"count": 5},
             "item": {"count": 2},

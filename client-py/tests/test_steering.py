@@ -195,7 +195,7 @@ def test_dates_and_durations(tmp_path):
 def test_an_edge_type_has_its_own_time_or_else_its_sources(view):
     data = view("market")
     data[RATES].when, data["item"].when = data[RATES].at, data["item"].born
-    options = {"time_attr": "when", "batch_size": 20}
+    options = {"time_attr": {RATES: "when", RATED: None, "item": "when"}, "batch_size": 20}
     [batch] = loader(data, "item", [-1, -1], **options)
     now = MARKET["item"]["born"]
     assert (batch[RATES].at <= now[batch["item"].batch[batch[RATES].edge_index[1]]]).all()
@@ -337,6 +337,10 @@ def test_a_state_resumes_and_is_refused_for_other_settings(view, saved, other):
         ("weight_attr=-np.arange(200)", ValueError, "weight_attr is -1 in row 1"),
         ("weight_attr=np.full(200, np.nan)", ValueError, "weight_attr is nan"),
         ("weight_attr={'nope': 'w'}", ValueError, "in weight_attr"),
+        ("weight_attr={}", ValueError, "weight_attr gives no type"),
+        ("edge_mask={EDGE: None}", ValueError, "edge_mask gives no type"),
+        ("time_attr={}, input_time='born'", ValueError, "time_attr gives no type"),
+        ("edge_mask='stars'", ValueError, r"edge_mask is int64.*\.bool\(\), or store it"),
         ("edge_mask='w'", ValueError, "edge_mask is float32"),
         ("edge_mask=np.ones(200, int)", ValueError, r"edge_mask.*\.bool\(\)"),
         ("mask_reverses=True", ValueError, "mask_reverses needs edge_mask"),

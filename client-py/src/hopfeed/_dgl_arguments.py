@@ -50,7 +50,8 @@ def own_options(given: Mapping[str, Any]) -> dict[str, Any]:
     for name, own in _RENAMED.items():
         value = options.pop(name, None)
         # In DGL an empty list fetches nothing ahead, and leaves every column within reach.
-        if value is not None and not (isinstance(value, list | dict) and not value):
+        is_empty = name.startswith("prefetch_") and isinstance(value, list | dict) and not value
+        if value is not None and not is_empty:
             _set_once(options, own, value, name)
     # DGL's sampler writes there, and its loader then moves the batch to `device`.
     output_device = options.pop("output_device", None)

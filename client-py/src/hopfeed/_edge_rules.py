@@ -2,15 +2,17 @@
 
 import warnings
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from ._data import RemoteData
 from ._errors import ArgumentError
-from ._graph import GraphType
+from ._graph import Column, GraphType
 from ._reverses import Reverses
 from ._sampling import Sampling
-from ._sources import Sources, find_column, stored_column
+from ._sources import Source, Sources, find_column, stored_column
 from ._times import parse_window
+from ._type_keys import by_type
 
 
 class EdgeRules:
@@ -34,10 +36,12 @@ class EdgeRules:
         self._rules: dict[GraphType, dict[str, Any]] = defaultdict(dict)
         weights = sources.by_type("weight_attr", sampling.weight_attr, "weight", self._visible)
         for edges, weight in weights.items():
+            self._check_one_origin("weight_attr", weights, edges, self._reverses.twins(edges))
             self._rules[edges]["weight"] = weight.name
         # By node type or edge type.
         self.times = sources.by_type("time_attr", sampling.time_attr, "time", data._types)
         self._check_lone_times(data)
+        self._check_times_of_reverses(seed_type)
         self._add_times()
         self._add_masks(seed_type.is_edge_type)
         if exclude:
@@ -88,6 +92,46 @@ class EdgeRules:
                     f"name too; pass {column.name!r} for all of them, or a dict by type"
                 )
 
+    def _check_times_of_reverses(self, seed_type: GraphType) -> None:
+        """A reverse without an edge's time shows that edge before it has happened."""
+        given = self._sampling.time_attr
+        named = (
+            by_type("time_attr", given, self._types, "type") if isinstance(given, Mapping) else {}
+        )
+        settled = [each for each in self._visible if each in self.times or each.key in named]
+        for edges in (each for each in self._visible if each in self.times):
+            twins = self._reverses.twins(edges)
+            self._check_one_origin("time_attr", self.times, edges, twins)
+            if keys := [t.key for t in twins if t in self._visible and t not in settled]:
+                raise ArgumentError(
+                    f"time_attr has times for {edges.key} and none for its reverse {keys[0]}, "
+                    "which would let the future in; give that type its times too, or None in a "
+                    "dict by type"
+                )
+            if edges is seed_type:
+                self._reverses.warn_of_unreached(edges, "time_attr", settled)
+
+    def _check_one_origin(
+        self,
+        argument: str,
+        sources: Mapping[GraphType, Source],
+        edges: GraphType,
+        reverses: list[GraphType],
+    ) -> None:
+        """An assignment to one of two twins leaves the other with values that are out of date."""
+        is_one_name = isinstance(getattr(self._sampling, argument), str)
+
+        def origin(source: Source) -> str | bool:
+            return isinstance(source, Column) and (source.name if is_one_name else True)
+
+        for reverse in reverses:
+            if reverse in sources and origin(sources[reverse]) != origin(sources[edges]):
+                or_one = ", or name just one in a dict by type" if argument == "edge_mask" else ""
+                raise ArgumentError(
+                    f"{argument} is assigned for one of {edges.key} and its reverse {reverse.key}, "
+                    f"and stored for the other, so they may disagree; assign both{or_one}"
+                )
+
     def _add_times(self) -> None:
         for edges in self._visible:
             if own := self.times.get(edges):
@@ -106,9 +150,12 @@ class EdgeRules:
         for edges, mask in masks.items():
             if reaches_all:
                 reverses = self._reverses.all(edges, "edge_mask")
+                self._reverses.warn_of_unreached(edges, "edge_mask", [*reverses, *masks])
             else:
                 reverses = self._reverses.twins(edges) if sampling.mask_reverses is None else []
             reverses = [each for each in reverses if each in self._visible or each is edges]
+            twins = [each for each in self._reverses.twins(edges) if each in self._visible]
+            self._check_one_origin("edge_mask", masks, edges, reverses + twins)
             if not any(each in self._visible for each in (edges, *reverses)):
                 continue
             self._rules[edges]["mask"] = mask.name
@@ -116,7 +163,10 @@ class EdgeRules:
                 self._rules[reverse].setdefault("mask_reverses_of", []).append(edges.name)
 
     def _add_exclusion(self, links: GraphType, exclude: str) -> None:
-        reverses = self._reverses.all(links, "exclude") if exclude == "reverse" else []
+        reverses = []
+        if exclude == "reverse":
+            reverses = self._reverses.all(links, "exclude")
+            self._reverses.warn_of_unreached(links, "exclude", reverses)
         # Where a type holds its own reverses, its twin holds a copy of each of those too.
         for edges in reverses if links in reverses else [links]:
             if edges in self._visible:

@@ -1,6 +1,7 @@
 """Which edge types hold the reverses of a type's edges."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ._data import RemoteData
@@ -56,7 +57,7 @@ class Reverses:
             return list(dict.fromkeys([*found, edges]))
         if found or not is_open:
             return found
-        found = [each for each in self._visible if _run_opposite(edges, each)]
+        found = self.candidates(edges)
         if len(found) > 1:
             raise ArgumentError(
                 f"{argument} needs the reverse of {edges.key}, which could be any of "
@@ -64,6 +65,27 @@ class Reverses:
                 "with None if it has no reverse"
             )
         return found
+
+    def candidates(self, edges: GraphType) -> list[GraphType]:
+        """The other types that could be its reverse, where nothing says so of either."""
+        if self._is_settled(edges):
+            return []
+        opposite = [each for each in self._visible if _run_opposite(edges, each)]
+        return [each for each in opposite if each is not edges and not self._is_settled(each)]
+
+    def _is_settled(self, edges: GraphType) -> bool:
+        return edges in self._declared or edges.is_undirected or bool(self.twins(edges))
+
+    def warn_of_unreached(
+        self, edges: GraphType, argument: str, reached: Collection[GraphType]
+    ) -> None:
+        """Nothing tells whether `cited_by` is the reverse of `cites`, or another relation."""
+        if keys := [each.key for each in self.candidates(edges) if each not in reached]:
+            warnings.warn(
+                f"{argument} covers {edges.key} and not {keys}, which could hold its reverses; "
+                f"pass reverse_edge_types={{{edges.key}: TYPE}} with the type that does, or None",
+                stacklevel=2,
+            )
 
 
 def _run_opposite(one: GraphType, other: GraphType) -> bool:

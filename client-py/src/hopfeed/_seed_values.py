@@ -1,5 +1,7 @@
 """The arguments that have a value for each seed: times, labels, ids and weights."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +24,7 @@ from ._sources import (
     stored_column,
 )
 from ._storage import Local
+from ._supply import fingerprint
 
 
 @dataclass(frozen=True)
@@ -123,3 +126,22 @@ def _at_nodes(data: RemoteData, seeds: Seeds, given: Any, sources: Sources) -> N
             return np.reshape(from_numpy(values.take(ids), values.dtype, "numpy"), -1)
         given = values.value
     return flat(argument, to_numbers(given))[ids]
+
+
+def copied(given: Any) -> Any:
+    """Seeds are copied when a loader is made, so values that go by their position must be too."""
+    if column_of(given):
+        return given
+    return given.clone() if is_tensor(given) else copy.copy(given)
+
+
+def value_settings(values: Mapping[str, Column | Local | Listed]) -> dict[str, str]:
+    """Tells the seeds' labels and ids apart in a checkpoint."""
+    settings = {}
+    for name in sorted(values.keys() & {"edge_label", "edge_label_id", "input_id"}):
+        each = values[name]
+        if isinstance(each, Column):
+            settings[name] = each.path
+        elif (array := to_numbers(each.value)).dtype.kind in "biufSU":
+            settings[name] = fingerprint(np.ascontiguousarray(array))
+    return settings

@@ -163,7 +163,7 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
     if given.shape == (count,) and given.size > 2 and np.isin(given, (0, 1)).all():
         raise ArgumentError(
             f"input_nodes has a 0 or 1 for each node, but as {given.dtype}, so it would be a list "
-            "of the nodes 0 and 1; for a mask use .bool(), or build with --dtype NAME=bool"
+            "of the nodes 0 and 1; for a mask use .bool(), or store the column as booleans"
         )
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise ArgumentError(

@@ -69,6 +69,8 @@ class Sources:
             known = {owner.key: owner for owner in owners}
             named = by_type(argument, given, known, "fitting type")
             chosen = {known[key]: each for key, each in named.items() if each is not None}
+            if not chosen:
+                raise ArgumentError(f"{argument} gives no type a column; name one, or leave it out")
         else:
             chosen = dict.fromkeys(self._fitting(argument, given, owners), given)
         return {owner: self.of(argument, each, role, owner) for owner, each in chosen.items()}
@@ -174,8 +176,8 @@ def check_weights(argument: str, weights: NDArray[Any]) -> None:
 def _check_dtype(argument: str, dtype: str, role: Role) -> None:
     if role == "mask" and dtype != "bool":
         raise ArgumentError(
-            f"{argument} is {dtype}, and a mask is boolean; use .bool(), or build with "
-            "--dtype NAME=bool"
+            f"{argument} is {dtype}, and a mask is boolean; pass the column's values with .bool(), "
+            "or store it as booleans"
         )
     if role == "time" and dtype == "bool":
         raise ArgumentError(f"{argument} is boolean, and times are numbers")
