@@ -79,6 +79,14 @@ def _sources():
         "three_in": plain(4, [[1, 2, 3], [0, 0, 0]], w=[0.0, 1.0, 0.0], bad=[1.0, -1.0, 1.0]),
         "two_in": plain(4, [[1, 2], [0, 0]], at=[3, 9], late=[2**62 + 1, 2**62 + 2], f=[0.1, 0.2]),
         "star": plain(3, [[0, 1, 0, 2], [1, 0, 2, 0]]),
+        # Both directions of half of the edges are as many as the ids.
+        "halved": plain(
+            8,
+            [[0, 1, 2, 3], [4, 5, 6, 7]],
+            undirected=True,
+            test=[False, True] * 2,
+            stars=[10, 11, 12, 13],
+        ),
         "cited": {
             "paper": {"count": 4},
             CITES: {"edge_index": [[0, 1, 2], [1, 2, 3]], "train": [True, False, True]},

@@ -309,6 +309,7 @@ def test_an_empty_list_gives_no_batches(view):
     [
         {"links": "test"},
         {"exclude": "self"},
+        {"edge_label": "stars"},
         {"neg_sampling": "triplet"},
         {"strict_negatives": True},
         {"neg_sampling": {"mode": "binary", "dst_weight": "fame"}},
@@ -375,3 +376,22 @@ def test_a_mask_whose_rows_cannot_be_matched_to_ids_is_refused(view):
     data = view("undirected")
     lopsided = np.arange(data.num_edges) < 5
     assert_refused(lambda: loader(data, edge_mask=lopsided), ValueError, "share an id")
+
+
+@pytest.mark.parametrize("argument", ["edge_label", "edge_label_time", "input_weight"])
+def test_a_tensor_that_fits_both_the_ids_and_the_list_is_refused(view, argument):
+    data = view("halved")
+    options = {"time_attr": "stars"} if argument == "edge_label_time" else {}
+    given = {argument: np.arange(10, 14)}
+    assert_refused(lambda: loader(data, "test", **given, **options), ValueError, "equally many")
+    [batch] = loader(data, "test", **options | {argument: "stars", "edge_label": "stars"})
+    assert np.array_equal(batch.edge_label, batch.edge_label_id + 10)
+
+
+@pytest.mark.parametrize("labels", [("stars", "at"), (EDGES["stars"], EDGES["at"]), ("a", "b")])
+def test_a_state_is_refused_for_other_labels(view, labels):
+    data = view("random")
+    data.a, data.b = EDGES["stars"], EDGES["at"]
+    saved, other = (loader(data, edge_label=each) for each in labels)
+    loader(data, edge_label=labels[0]).load_state_dict(saved.state_dict())
+    assert_refused(lambda: other.load_state_dict(saved.state_dict()), ValueError, "edge_label=")

@@ -1,15 +1,18 @@
 """Links given by edge id, as in DGL. The server takes them as pairs, so they are read once."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._data import RemoteData
-from ._errors import ArgumentError, NotFoundError
+from ._delivery import Delivery
+from ._errors import ArgumentError
 from ._formats import Format, from_numpy, is_tensor, to_numpy
 from ._graph import Column, GraphType
 from ._lazy import check_range, column_of
+from ._seed_values import Deferred
 from ._sources import find_column, no_such_column, stored_column
 
 
@@ -33,21 +36,23 @@ class ListedEdges:
     def ends(self) -> NDArray[Any]:
         return self._edges.columns["edge_index"].take(self.ids)
 
+    def deferred(self, data: RemoteData, argument: str, given: Any) -> Any:
+        """A column that is named or lazy is read at these edges. Any other value stays as it is."""
+        column = stored_column(data, given)
+        if isinstance(given, str) or (column and column.owner is self._edges):
+            return Deferred(partial(self.rows, data, argument, given, data._format))
+        return given
+
     def rows(self, data: RemoteData, argument: str, given: Any, format: Format) -> Any:
-        """These edges' rows of a column that is named or lazy. Any other value stays as it is."""
-        if isinstance(given, str):
-            column = find_column(data, self._edges, given)
-            if not column or given == "edge_index":
-                raise NotFoundError(no_such_column(data, argument, given, [self._edges]))
-        elif not (column := stored_column(data, given)) or column.owner is not self._edges:
-            return given
-        if isinstance(column, Column):
-            if column not in self._fetched:
-                self._fetched[column] = column.take(self.ids)
-            return from_numpy(self._fetched[column], column.dtype, format)
-        if isinstance(column.value, list | tuple):
-            return [column.value[each] for each in self.ids.tolist()]
-        return column.value[self.ids]
+        """These edges' rows of a column that is named or lazy."""
+        column = stored_column(data, given) or find_column(data, self._edges, given)
+        if not column or (isinstance(column, Column) and column.kind == "edge_index"):
+            raise no_such_column(data, argument, given, [self._edges])
+        if not isinstance(column, Column):
+            return Delivery(data, format, "cpu").joined(argument, column.value, self.ids)
+        if column not in self._fetched:
+            self._fetched[column] = column.take(self.ids)
+        return from_numpy(self._fetched[column], column.dtype, format)
 
 
 def listed_edges(edges: GraphType, links: Any) -> ListedEdges | None:

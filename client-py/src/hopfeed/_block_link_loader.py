@@ -1,5 +1,6 @@
 """`LinkBlockLoader`."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ from ._link_loader import LinkNeighborLoader
 from ._links import type_and_links
 from ._loader import checked_view
 from ._seed_values import Listed
+from ._seeds import origin_of
 
 # Arguments that may name an edge column.
 _FOR_EACH_LINK = {"edge_label", "edge_label_time", "input_weight"}
@@ -46,6 +48,9 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         options: Those of `LinkNeighborLoader`, and of DGL's samplers and `DataLoader`.
     """
 
+    # The negatives have a graph of their own.
+    _labels_negatives = False
+
     def __init__(
         self,
         data: RemoteData | tuple[Any, Any],
@@ -66,15 +71,17 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         if listed and listed.is_whole:
             links, self._listed_edges = None, None
         elif listed:
-            links = listed.ends()
+            origins, links = origin_of(links, listed.ids), listed.ends()
             for name in options.keys() & _FOR_EACH_LINK:
-                options[name] = listed.rows(data, name, options[name], "numpy")
+                options[name] = listed.deferred(data, name, options[name])
         self._negative_filter = take_negative_sampler(options, negative_sampler)
         take_exclusion(options, exclude, reverse_etypes)
         options |= {"label_columns": label_columns, "format": format}
         options = self._take_options(data, [edges], options)
         super().__init__(data, from_the_seeds(data, fanouts), (edges.key, links), **options)
         self._show_fanouts_as_given()
+        if self._listed_edges:
+            self._seeds = dataclasses.replace(self._seeds, origins=origins)
 
     def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
         if self._label_columns and not self._seeds.has_columns and not self._listed_edges:

@@ -1,7 +1,7 @@
 """`LinkNeighborLoader`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,15 +12,14 @@ from ._data import RemoteData
 from ._errors import ArgumentError
 from ._formats import from_numpy, is_tensor, to_numbers
 from ._graph import Column
-from ._links import parse_links
+from ._links import MaskWatch, parse_links
 from ._loader import Loader, checked_view
 from ._negatives import parse_negatives
-from ._seed_values import Listed, seed_values
+from ._plan import Plan
+from ._seed_values import Listed, copied, seed_values
 from ._seeds import Seeds
 from ._storage import Local
 
-# Links whose labels are read in one call.
-_LABEL_BLOCK = 1 << 20
 # A view may hold these for the whole graph, as `RandomLinkSplit` leaves them.
 _LINK_ATTRIBUTES = ("edge_label_index", "edge_label", "edge_label_time")
 
@@ -44,6 +43,8 @@ class LinkNeighborLoader(Loader):
     """
 
     _time_argument = "edge_label_time"
+    # Whether a batch's `edge_label` covers the negatives too, as in PyG.
+    _labels_negatives: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -75,18 +76,20 @@ class LinkNeighborLoader(Loader):
         self._negatives = parse_negatives(neg_sampling, neg_sampling_ratio, strict_negatives)
         self._exclude = None if exclude is None else one_of("exclude", exclude, ("self", "reverse"))
         is_triplet = self._negatives and self._negatives.is_triplet
-        if edge_label is not None and is_triplet and not self._layout:
+        if edge_label is not None and is_triplet and self._labels_negatives:
             raise ArgumentError(
                 "triplet neg_sampling has no edge_label; leave it out, and use the batch's "
                 "src_index, dst_pos_index and dst_neg_index"
             )
-        self._edge_label, self._shifts_labels = edge_label, False
+        self._edge_label, self._shifts_labels = copied(edge_label), False
         # By stored column, whether its least label is 0.
         self._starts_at_zero: dict[Column, bool] = {}
+        seeds = parse_links(data, edge_label_index)
+        self._mask_watch = MaskWatch(data, seeds, edge_label_index, options.get("edge_mask"))
         super().__init__(
             data,
             num_neighbors,
-            parse_links(data, edge_label_index),
+            seeds,
             edge_label_time,
             replace=replace,
             subgraph_type=subgraph_type,
@@ -101,6 +104,10 @@ class LinkNeighborLoader(Loader):
             **options,
         )
 
+    def _prepared_plan(self) -> Plan:
+        self._mask_watch.check(self.data)
+        return super()._prepared_plan()
+
     def _seed_values(self) -> SeedValues:
         if self._edge_label is None:
             return super()._seed_values()
@@ -109,8 +116,7 @@ class LinkNeighborLoader(Loader):
             raise ArgumentError("edge_label must hold numbers; number the classes")
         if isinstance(labels, Local) and isinstance(labels.value, list | tuple):
             labels = Local(np.asarray(labels.value), labels.owner)
-        # Blocks keep positives and negatives apart, so no label has to make room.
-        if self._negatives and not self._layout:
+        if self._negatives and self._labels_negatives:
             self._shifts_labels = self._is_zero_based(labels)
         return super()._seed_values() | {"edge_label": labels}
 
@@ -166,13 +172,7 @@ class LinkNeighborLoader(Loader):
 
 def _least_label(seeds: Seeds, labels: Column | Local) -> float:
     """Over a stored list, which only the server knows. It is read in parts, and not kept."""
-    least = []
-    for start in range(0, seeds.count, _LABEL_BLOCK):
-        fields = {"places": {"start": start, "stop": min(start + _LABEL_BLOCK, seeds.count)}}
-        if isinstance(labels, Column):
-            request = seeds.bare_request(fields | {"columns": [labels.name]}, [labels.path])
-            part = from_numpy(seeds.read(request, f"seed/{labels.name}"), labels.dtype, "numpy")
-        else:
-            part = to_numbers(labels.value)[seeds.read(seeds.bare_request(fields), "input/e_id")]
-        least.append(part.min())
-    return float(np.min(least))
+    if isinstance(labels, Column):
+        return float(np.min([part.min() for part in seeds.parts(labels)]))
+    values = to_numbers(labels.value)
+    return float(np.min([values[ids].min() for ids in seeds.parts()]))

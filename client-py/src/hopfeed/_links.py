@@ -1,6 +1,7 @@
 """A link loader's `edge_label_index`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from ._errors import ArgumentError, NotFoundError
 from ._formats import to_numpy
 from ._graph import GraphType
 from ._lazy import check_range
-from ._seeds import Seeds
-from ._sources import Sources, stored_column
+from ._seeds import Seeds, origin_of
+from ._sources import Sources, find_column, identity, stored_column
+from ._storage import Local
 from ._supply import Supplied
 from ._type_keys import by_type, matching_types
 
@@ -45,7 +47,10 @@ def parse_links(data: RemoteData, edge_label_index: Any) -> Seeds:
         )
     for ends, key, end in zip(pairs, edges.key[::2], ("sources", "targets"), strict=True):
         check_range(f"the {end} in {_ARGUMENT}", ends, 0, data._graph.types[key].count)
-    return Seeds(edges, pairs.shape[1], input_id_is_position=True, ids=pairs.astype(np.int64))
+    ids = pairs.astype(np.int64)
+    return Seeds(
+        edges, ids.shape[1], input_id_is_position=True, ids=ids, origins=origin_of(given, ids)
+    )
 
 
 def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
@@ -90,3 +95,37 @@ def _masked(data: RemoteData, edges: GraphType, mask: Any) -> Seeds:
     request = seeds.bare_request({"batch_size": 1})
     answer = data._graph.connection.long_action("prepare", request, resupply)
     return dataclasses.replace(seeds, count=int(answer.get("num_seeds", 0)))
+
+
+class MaskWatch:
+    """The links are fixed, while `edge_mask` is read anew each epoch.
+
+    After a new split, the links to predict would be among the edges that carry messages.
+    """
+
+    def __init__(
+        self, data: RemoteData, seeds: Seeds, edge_label_index: Any, edge_mask: Any
+    ) -> None:
+        self._seeds = seeds
+        given = type_and_links(data, edge_label_index)[1]
+        # Names, or values that can be edited in place.
+        self._masks = [given] if seeds.split else []
+        edge_masks = edge_mask.values() if isinstance(edge_mask, Mapping) else [edge_mask]
+        if seeds.split and any(isinstance(each, str) for each in edge_masks):
+            # Beside a name, `data.train_mask` is easily taken to follow assignments too.
+            for name in data.keys():  # noqa: SIM118
+                column = find_column(data, seeds.owner, name)
+                if column is seeds.split or (isinstance(column, Local) and column.value is given):
+                    self._masks.append(name)
+
+    def check(self, data: RemoteData) -> None:
+        edges, split = self._seeds.owner, self._seeds.split
+        for mask in self._masks:
+            is_name = isinstance(mask, str)
+            if not split or (is_name and not find_column(data, edges, mask)):
+                continue
+            if identity(Sources(data).of(_ARGUMENT, mask, "mask", edges)) != identity(split):
+                raise ArgumentError(
+                    f"{_ARGUMENT} is {repr(mask) if is_name else 'a mask'}, which has changed "
+                    "since the loader took its links from it; make a new loader"
+                )

@@ -13,6 +13,7 @@ from ._formats import is_tensor, to_numpy
 from ._graph import Column, GraphType
 from ._lazy import check_range
 from ._lazy_tensor import LazyTensor
+from ._loader import checked_view
 from ._storage import Local, Storage, refuse_change
 from ._type_keys import find_type, matching_types
 
@@ -35,14 +36,6 @@ class _PlainTensorAttr(_TensorAttr):
 class _PlainEdgeAttr(pyg.EdgeAttr):  # type: ignore[misc]
     def __init__(self, edge_type: Any = None, *others: Any, **named: Any) -> None:
         super().__init__(edge_type, *others, **named)
-
-
-def _checked(data: Any) -> RemoteData:
-    if not isinstance(data, RemoteData):
-        raise ArgumentError(
-            f"data is a {type(data).__name__}; pass what hopfeed.serve or hopfeed.connect returns"
-        )
-    return data
 
 
 def _is_numeric(value: Any) -> bool:
@@ -68,7 +61,7 @@ class FeatureStore(pyg.FeatureStore):  # type: ignore[misc]
     """
 
     def __init__(self, data: RemoteData) -> None:
-        self.data = _checked(data)
+        self.data = data = checked_view(data)
         super().__init__(_PlainTensorAttr if data._graph.is_plain else _TensorAttr)
 
     def _shared_view(self, *others: Any) -> RemoteData:
@@ -186,7 +179,7 @@ class GraphStore(pyg.GraphStore):  # type: ignore[misc]
     """
 
     def __init__(self, data: RemoteData) -> None:
-        self.data = _checked(data)
+        self.data = data = checked_view(data)
         super().__init__(_PlainEdgeAttr if data._graph.is_plain else None)
 
     def _find(self, edge_type: Any) -> GraphType | None:

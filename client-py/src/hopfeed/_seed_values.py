@@ -1,7 +1,7 @@
 """The arguments that have a value for each seed: times, labels, ids and weights."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,13 @@ class Listed:
     value: Any
 
 
+@dataclass(frozen=True)
+class Deferred:
+    """An argument whose rows, one for each position, are read anew for each epoch."""
+
+    read: Callable[[], Any]
+
+
 def is_column(data: RemoteData, seeds: Seeds, argument: str, given: Any) -> bool:
     """Whether `given` is to be read at the seeds' ids, and not at their positions."""
     if isinstance(given, str):
@@ -45,6 +52,8 @@ def is_column(data: RemoteData, seeds: Seeds, argument: str, given: Any) -> bool
         return True
     column = stored_column(data, given)
     if not (column and column.owner is seeds.owner and seeds.has_columns):
+        if seeds.ids is None:
+            _check_one_reading(seeds, argument)
         return False
     if seeds.ids is not None:
         _check_one_reading(seeds, argument)
@@ -59,9 +68,11 @@ def _check_one_reading(seeds: Seeds, argument: str) -> None:
     else:
         are_alike = np.array_equal(ids, np.arange(len(ids)))
     if seeds.count == owner.num_ids and not are_alike:
+        or_pairs = ", and to go by entry, give the links as pairs" * owner.is_edge_type
         raise ArgumentError(
             f"{argument} could have a row for each id of {owner.key!r} or for each entry of "
             f"{seeds.argument}, which are equally many; to go by id, pass the name of a column"
+            + or_pairs
         )
 
 
@@ -79,6 +90,7 @@ def seed_values(
 
 def listed(seeds: Seeds, argument: str, given: Any) -> Any:
     """A tensor or an array with a row for each seed."""
+    given = given.read() if isinstance(given, Deferred) else given
     given = given[:] if column_of(given) else given
     try:
         value = given if is_tensor(given) else np.asarray(given)
@@ -105,6 +117,12 @@ def seed_weights(
         _check_one_reading(seeds, argument)
         by_id = tuple(np.shape(given)[:1]) in {(owner.num_ids,), (owner.count,)} - {(seeds.count,)}
     if not by_id:
+        # Unlike labels, weights may be edited between epochs, so they are not copied.
+        if not isinstance(given, Deferred) and seeds.was_edited:
+            raise ArgumentError(
+                f"{seeds.argument} has been edited since the loader copied it, so {argument} may "
+                "no longer line up with the copy; make a new loader"
+            )
         weights = flat(argument, to_numbers(listed(seeds, argument, given)))
     elif seeds.ids is None:
         return sources.of(argument, given, "weight", owner)
@@ -123,7 +141,9 @@ def _at_nodes(data: RemoteData, seeds: Seeds, given: Any, sources: Sources) -> N
         values = seed_values(data, seeds, argument, given)
         if isinstance(values, Column):
             sources.of(argument, given, "weight", seeds.owner)
-            return np.reshape(from_numpy(values.take(ids), values.dtype, "numpy"), -1)
+            if values not in seeds.fetched:
+                seeds.fetched[values] = values.take(ids)
+            return np.reshape(from_numpy(seeds.fetched[values], values.dtype, "numpy"), -1)
         given = values.value
     return flat(argument, to_numbers(given))[ids]
 

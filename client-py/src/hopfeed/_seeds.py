@@ -1,8 +1,8 @@
 """A loader's seeds: a list that the server holds, or one that travels batch by batch."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from ._data import RemoteData
 from ._errors import ArgumentError, NotFoundError
-from ._formats import to_numpy
+from ._formats import from_numpy, to_numpy
 from ._graph import Column, GraphType
-from ._lazy import check_range
+from ._lazy import check_range, column_of
 from ._pool import BufferPool
 from ._sources import Source, identity, stored_column
 from ._supply import Supplied
 from ._type_keys import by_type
+
+# Entries of a stored list that are read in one call.
+_PART = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,14 @@ class Seeds:
     ids: NDArray[np.int64] | None = None
     # For nodes of several types: how many of `ids` each type has, in turn. `owner` is the first.
     counts: dict[GraphType, int] | None = None
+    # What the caller gave for `ids`, each with a copy of it as it was.
+    origins: tuple[tuple[Any, NDArray[Any]], ...] = ()
+    # The rows at `ids` of the stored columns that every epoch needs.
+    fetched: dict[Column, NDArray[Any]] = field(default_factory=dict)
+
+    @property
+    def was_edited(self) -> bool:
+        return not all(np.array_equal(to_numpy(given), old) for given, old in self.origins)
 
     @property
     def owners(self) -> list[GraphType]:
@@ -93,6 +104,21 @@ class Seeds:
         )
         return call.result()[self.owner.name, tensor]
 
+    def parts(self, column: Column | None = None) -> Iterator[NDArray[Any]]:
+        """A column along a stored list of links, or else their ids. Only the server knows them."""
+        for start in range(0, self.count, _PART):
+            fields = {"places": {"start": start, "stop": min(start + _PART, self.count)}}
+            if column is None:
+                yield self.read(self.bare_request(fields), "input/e_id")
+            else:
+                request = self.bare_request(fields | {"columns": [column.name]}, [column.path])
+                yield from_numpy(self.read(request, f"seed/{column.name}"), column.dtype, "numpy")
+
+
+def origin_of(given: Any, copy: NDArray[Any]) -> tuple[tuple[Any, NDArray[Any]], ...]:
+    """For `Seeds.origins`. A range or a lazy column cannot be edited."""
+    return () if isinstance(given, range) or column_of(given) else ((given, copy),)
+
 
 def _type_and_nodes(data: RemoteData, input_nodes: Any) -> tuple[str, Any]:
     if isinstance(input_nodes, str):
@@ -124,7 +150,10 @@ def _of_several_types(data: RemoteData, input_nodes: Mapping[Any, Any]) -> Seeds
         return parts[0]
     ids = np.concatenate([_node_numbers(part) for part in parts])
     counts = {part.owner: part.count for part in parts}
-    return Seeds(parts[0].owner, len(ids), input_id_is_position=True, ids=ids, counts=counts)
+    origins = tuple(origin for part in parts for origin in part.origins)
+    return Seeds(
+        parts[0].owner, len(ids), input_id_is_position=True, ids=ids, counts=counts, origins=origins
+    )
 
 
 def _node_numbers(seeds: Seeds) -> NDArray[np.int64]:
@@ -159,7 +188,8 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
                 f"{count} nodes; give one boolean a node"
             )
         ids = np.flatnonzero(given)
-        return Seeds(nodes, len(ids), input_id_is_position=False, ids=ids)
+        origins = origin_of(input_nodes, given.copy())
+        return Seeds(nodes, len(ids), input_id_is_position=False, ids=ids, origins=origins)
     if given.shape == (count,) and given.size > 2 and np.isin(given, (0, 1)).all():
         raise ArgumentError(
             f"input_nodes has a 0 or 1 for each node, but as {given.dtype}, so it would be a list "
@@ -171,4 +201,7 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
             "list of node numbers (data.lookup turns original ids into numbers)"
         )
     check_range("input_nodes", given, 0, count)
-    return Seeds(nodes, len(given), input_id_is_position=True, ids=given.astype(np.int64))
+    ids = given.astype(np.int64)
+    return Seeds(
+        nodes, len(ids), input_id_is_position=True, ids=ids, origins=origin_of(input_nodes, ids)
+    )
