@@ -162,6 +162,39 @@ def test_the_state_of_one_rank_resumes_every_rank(view, order):
         restored(saved, loader(view("random"), batch_size=3, **order))
 
 
+@pytest.mark.parametrize("order", [{"shuffle": True}, {"sampler": RandomSampler(range(40))}])
+@pytest.mark.parametrize("calls_set_epoch", [False, True])
+def test_a_ranks_state_after_an_epoch_resumes_at_its_end(view, order, calls_set_epoch):
+    saved, fresh = on_ranks(2, loader, view("random"), batch_size=3, **order)
+    fresh.set_epoch(2)
+    expected = epoch(fresh)
+    saved.set_epoch(2)
+    list(saved)
+    restored(saved, fresh)
+    if calls_set_epoch:
+        fresh.set_epoch(2)
+    assert list(fresh) == []
+    with pytest.warns(UserWarning, match="epoch 2 is repeated"):
+        assert epoch(fresh) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "other"),
+    [
+        ("seed", 1, 2),
+        ("input_id", np.arange(40), np.arange(40)[::-1]),
+        ("batch_sampler", BatchSampler(range(40), 2, False), BatchSampler(range(40), 5, False)),
+        ("batch_sampler", BatchSampler(range(40), 3, False), BatchSampler(range(40), 3, True)),
+        ("sampler", *(DistributedSampler(range(40), 2, 0, seed=seed) for seed in (0, 1))),
+    ],
+)
+def test_a_state_is_refused_for_another_order(view, name, saved, other):
+    stopped, same, changed = (loader(view("random"), **{name: v}) for v in (saved, saved, other))
+    next(iter(stopped))
+    assert len(list(restored(stopped, same))) == len(same) - 1
+    assert_refused(lambda: restored(stopped, changed), ValueError, f"saved with {name}=")
+
+
 def _take_share(rank, ranks, folder):
     (folder / str(rank)).write_bytes(pickle.dumps(epoch(ranks[rank])))
 
@@ -282,6 +315,8 @@ def test_weighted_links_keep_their_own_labels_and_times(view):
         ({"rank": 2, "world_size": 2}, "rank is 2"),
         ({"rank": 0, "world_size": 0}, "world_size"),
         ({"rank": 0, "world_size": 2, "generator": torch.Generator()}, "pass seed"),
+        ({"seed": 1, "generator": torch.Generator()}, "generator.*keep one"),
+        ({"timeout": None}, "timeout is a number"),
         ({"sampler": [0], "shuffle": True}, "sampler cannot.*shuffle"),
         ({"sampler": [0], "input_weight": "fame"}, "sampler cannot.*input_weight"),
         ({"sampler": 3}, "sampler is an iterable"),

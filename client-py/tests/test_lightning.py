@@ -127,6 +127,23 @@ def test_settings_may_change_only_between_epochs(data, graph, tmp_path):
     )
 
 
+def test_another_seed_is_refused_within_an_epoch_and_a_generator_gives_way(data, tmp_path):
+    def module(seed):
+        drawn = {"seed": None, "generator": torch.Generator().manual_seed(seed)}
+        return LightningNodeData(data, **OPTIONS | drawn)
+
+    whole = fit(module(1), max_epochs=1, callbacks=saver(tmp_path, every_n_train_steps=1))
+    resumed = fit(module(2), tmp_path / "step=1.ckpt", max_epochs=1)
+    assert resumed.trained_on() == whole.trained_on()[1:] != []
+    with pytest.raises(hopfeed.ArgumentError, match="saved with seed="):
+        fit(LightningNodeData(data, **OPTIONS), tmp_path / "step=1.ckpt")
+
+
+@pytest.mark.parametrize("kind", [LightningNodeData, LightningLinkData])
+def test_a_module_can_be_printed(data, kind):
+    assert str(kind(data, **OPTIONS)).startswith(f"{kind.__name__}(data={data}, shuffle=True, num")
+
+
 def test_seed_everything_chooses_the_shuffle(data):
     pl.seed_everything(5)
     unseeded, seeded = (LightningNodeData(data, **OPTIONS | {"seed": s}) for s in (None, 5))

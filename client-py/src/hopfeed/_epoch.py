@@ -24,6 +24,8 @@ class Position:
     batch: int = 0
     drawn: Drawn | None = None
     is_repeat: bool = False
+    # With several ranks, a position stays at the end of its epoch, for a checkpoint to save.
+    is_over: bool = False
     # Whether an iteration has yielded from here.
     has_moved: bool = False
     # The settings and digests of that iteration, which later assignments do not reach.
@@ -44,8 +46,9 @@ class Cursor:
         self.position, self._is_taken, self.was_set = position, False, True
 
     def set_epoch(self, epoch: int) -> None:
-        is_kept = epoch == self.position.epoch and not self.position.has_moved
-        self.move_to(self.position if is_kept else Position(epoch))
+        position = self.position
+        is_kept = epoch == position.epoch and not (position.has_moved or position.is_over)
+        self.move_to(position if is_kept else Position(epoch))
         self.position.is_repeat = False
 
     def end_epoch(self) -> None:
@@ -53,11 +56,13 @@ class Cursor:
         if self._moves_by_itself:
             self.position = Position(position.epoch + 1)
         else:
-            self.position = Position(position.epoch, is_repeat=True)
+            self.position = Position(position.epoch, position.batch, position.drawn, is_over=True)
 
     def take(self) -> Position:
         if self._is_taken and (self._moves_by_itself or self.position.has_moved):
             self.end_epoch()
+        if self.position.is_over:
+            self.position = Position(self.position.epoch, is_repeat=True)
         self.position = copy.copy(self.position)
         self.iterations += 1
         self._is_taken, self.was_set = True, False

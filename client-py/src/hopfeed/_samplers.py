@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, chain, islice
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,13 @@ class Sampler:
                 return
 
     def settings(self) -> dict[str, Any]:
-        described: list[Any] = [type(self._inner).__name__]
-        if self.rank is not None:
-            described.append(int(self._inner.num_replicas))
+        described: dict[str, Any] = {"class": type(self._inner).__name__}
+        sizes = ["batch_size", "drop_last"] if self.is_of_batches else []
+        # Another rank draws its own share of a saved epoch again, from these.
+        shares = [] if self.rank is None else ["num_replicas", "seed", "shuffle"]
+        for sampler, names in ((self.given, sizes), (self._inner, shares)):
+            values = {name: getattr(sampler, name, None) for name in names}
+            described |= {n: int(each) for n, each in values.items() if isinstance(each, Integral)}
         return {self.argument: described}
 
     def draw(self, seed: int, epoch: int) -> Drawn:

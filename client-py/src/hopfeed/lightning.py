@@ -122,6 +122,13 @@ class _DataModule(LightningDataModule):
                 )
         super().__setattr__(name, value)
 
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.loader_kwargs.items())
+        return f"{type(self).__name__}(data={self.data!r}{options})"
+
+    # Lightning's own makes every loader, and takes only torch's.
+    __str__ = __repr__
+
     def _loader(self, split: str) -> Any:
         options = self.loader_kwargs if split == "train" else self.eval_loader_kwargs
         options = {"rank": 0, "world_size": 1} | options | self._inputs[split]
@@ -129,8 +136,8 @@ class _DataModule(LightningDataModule):
             options |= {"rank": trainer.global_rank, "world_size": trainer.world_size}
             if trainer.strategy.root_device.type == "cuda":
                 options.setdefault("device", trainer.strategy.root_device)
-        if options.get("seed") is None:
-            options["seed"] = self._seed
+        if options.get("seed") is None and self._seed is not None:
+            options |= {"seed": self._seed, "generator": None}
         return self._loader_class(self.data, **options)
 
     def _seeded_loader(self, split: str) -> Any:
