@@ -87,6 +87,10 @@ def _sources():
             test=[False, True] * 2,
             stars=[10, 11, 12, 13],
         ),
+        "looped": {NODE: nodes, EDGE: edges | {"undirected": True}},
+        "looped_gaps": {NODE: nodes, EDGE: edges | {"undirected": True, "self_loops": "remove"}},
+        # It has as many edges as ids, though half of the ids are gaps.
+        "merged": plain(3, [[0, 1, 0, 2], [1, 0, 2, 0]], undirected=True, coalesce=True),
         "cited": {
             "paper": {"count": 4},
             CITES: {"edge_index": [[0, 1, 2], [1, 2, 3]], "train": [True, False, True]},

@@ -266,7 +266,7 @@ def test_an_undirected_store_joins_by_the_shared_id(tmp_path):
     with hopfeed.serve(tmp_path / "g") as data:
         assert data.edge_index.tolist() == [[1, 0, 0, 2, 1], [2, 0, 1, 1, 0]]
         with pytest.raises(hopfeed.ArgumentError, match="share an id"):
-            data.edge_weight = torch.ones(5)
+            data.edge_weight = torch.arange(5)
         data.edge_weight = torch.tensor([10, 20, 30])
         batch = first_batch(data)
         assert torch.equal(batch.edge_weight, 10 * (batch.e_id + 1))

@@ -209,10 +209,8 @@ def test_ids_labels_and_edge_ids_are_each_types_own(tmp_path):
         assert data["user"].class_names() == ["ant", "cat"]
         with pytest.raises(hopfeed.NotFoundError, match='"al"'):
             data["item"].lookup(["al"])
-        with pytest.raises(hopfeed.ArgumentError, match="dropped or merged"):
-            data["buys"].weight = np.ones(2)
         with pytest.raises(hopfeed.ArgumentError, match="share an id"):
-            data["knows"].weight = np.ones(2)
+            data["knows"].weight = np.arange(2)
         data["rev_buys"].weight, data["knows"].weight = np.array([5, 6, 7]), np.array([9])
         [batch] = NeighborLoader(data, [-1], "user", batch_size=2)
         assert batch["rev_buys"].e_id.tolist() == [2, 0]

@@ -370,14 +370,6 @@ def test_bad_arguments_fail_when_the_loader_is_made(view, options, error, cause)
     assert_refused(lambda: loader(data, **options), error, cause)
 
 
-def test_a_mask_whose_rows_cannot_be_matched_to_ids_is_refused(view):
-    data = view("gaps")
-    assert_refused(lambda: loader(data, edge_mask=~data.test), ValueError, "dropped or merged")
-    data = view("undirected")
-    lopsided = np.arange(data.num_edges) < 5
-    assert_refused(lambda: loader(data, edge_mask=lopsided), ValueError, "share an id")
-
-
 @pytest.mark.parametrize("argument", ["edge_label", "edge_label_time", "input_weight"])
 def test_a_tensor_that_fits_both_the_ids_and_the_list_is_refused(view, argument):
     data = view("halved")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ._errors import ArgumentError, OutOfRangeError, first_few
 from ._formats import Format, from_numpy, is_tensor, to_numpy
 from ._graph import Column
+from ._positions import array_function, refuse_positions
 from ._reply import numpy_dtype
 
 
@@ -111,6 +112,8 @@ class LazyArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self._widened(self._column.whole()), dtype)
 
+    __array_function__ = array_function
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         written = inputs[:1] if method == "at" else options.get("out", ())
         if any(isinstance(target, LazyArray) for target in written):
@@ -124,4 +127,12 @@ class LazyArray(np.lib.mixins.NDArrayOperatorsMixin):
         array = np.asarray(self)
         # So that `fill` and `sort` fail, rather than change a copy that nobody sees.
         array.flags.writeable = False
-        return getattr(array, name)
+        attribute = getattr(array, name)
+        if not callable(attribute):
+            return attribute
+
+        def method(*arguments: Any, **named: Any) -> Any:
+            refuse_positions(name, (self, *arguments), named)
+            return attribute(*arguments, **named)
+
+        return method

@@ -11,6 +11,7 @@ from ._errors import ArgumentError, NotFoundError
 from ._formats import to_numbers
 from ._graph import Column, GraphType
 from ._lazy import column_of
+from ._rows_by_id import rows_by_id
 from ._storage import Local
 from ._supply import Supplied
 from ._times import to_times
@@ -153,7 +154,7 @@ def supplied(argument: str, value: Any, role: Role, owner: GraphType) -> Supplie
     _check_dtype(argument, values.dtype.name, role)
     if role == "weight":
         check_weights(argument, values)
-    return Supplied(argument, owner, _by_id(argument, values, owner), is_timestamp)
+    return Supplied(argument, owner, rows_by_id(argument, values, owner), is_timestamp)
 
 
 def flat(argument: str, values: NDArray[Any]) -> NDArray[Any]:
@@ -181,25 +182,3 @@ def _check_dtype(argument: str, dtype: str, role: Role) -> None:
         )
     if role == "time" and dtype == "bool":
         raise ArgumentError(f"{argument} is boolean, and times are numbers")
-
-
-def _by_id(argument: str, values: NDArray[Any], owner: GraphType) -> NDArray[Any]:
-    rows, ids = len(values), owner.num_ids
-    if owner.has_gaps and rows == owner.count:
-        raise ArgumentError(
-            f"the build dropped or merged edges, so the rows of {argument} cannot be matched to "
-            "edge ids; store the column with `hopfeed add`, a row for each row of the input"
-        )
-    if rows == ids:
-        return values
-    if rows != owner.count:
-        raise ArgumentError(
-            f"{argument} has {rows} rows; give {ids}, one for each of {owner.key!r}"
-        )
-    # So `~data.test_mask` works on an undirected store. Loops would shift the second half.
-    if rows == 2 * ids and np.array_equal(values[:ids], values[ids:]):
-        return values[:ids]
-    raise ArgumentError(
-        f"both directions of an edge share an id in this store, so {argument} needs one row for "
-        f"each of its {ids} ids: pass value[:{ids}]"
-    )

@@ -9,6 +9,7 @@ from ._errors import ArgumentError, NotFoundError
 from ._formats import Format, checked_device, is_tensor
 from ._graph import Column, Graph, GraphType
 from ._lazy import column_of, lazy
+from ._rows_by_id import rows_by_id
 from ._type_keys import TypeKey
 
 # Whole in every batch, these would give a model the rows of other nodes or edges.
@@ -149,7 +150,9 @@ class Storage:
         else:
             value = value[:] if column else value
             stored = self._stored().get(name)
-            self._values[name] = Local(value, _owner_of(name, value, self._owners, stored))
+            owner = _owner_of(name, value, self._owners, stored)
+            value = rows_by_id(repr(name), value, owner) if owner else value
+            self._values[name] = Local(value, owner)
             if stored:
                 stored.forget()
 
@@ -183,29 +186,15 @@ class Storage:
 def _owner_of(
     name: str, value: Any, owners: tuple[GraphType, ...], stored: Column | None
 ) -> GraphType | None:
-    """The type that an assigned value has a row for each id of. `stored` is what it replaces."""
+    """The type that an assigned value has the rows of. `stored` is what it replaces."""
     shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
     rows = next(iter(shape), None)
     candidates = (stored.owner,) if stored else owners
-    fitting = [owner for owner in candidates if owner.num_ids == rows]
+    fitting = [owner for owner in candidates if rows in (owner.num_ids, owner.count)]
     # With as many nodes as edges, PyG goes by the name.
     fitting.sort(key=lambda owner: owner.is_edge_type != ("edge" in name))
-    if fitting and not fitting[0].is_edge_type and "edge" not in name:
-        return fitting[0]
-
-    edges = next((each for each in owners if each.is_edge_type and each.count == rows), None)
-    if edges and edges.has_gaps:
-        raise ArgumentError(
-            f"the build dropped or merged edges, so the rows of {name!r} cannot be told apart "
-            "by e_id; store the column with `hopfeed add`, a row for each row of the input"
-        )
     if fitting:
         return fitting[0]
-    if edges and edges.count != edges.num_ids:
-        raise ArgumentError(
-            f"both directions of an edge share an id in this store, so {name!r} needs one row "
-            f"for each of its {edges.num_ids} ids: assign value[:{edges.num_ids}]"
-        )
     if stored:
         raise ArgumentError(f"{name!r} needs {stored.owner.num_ids} rows, as in the store")
     if owners and name in _ALWAYS_JOINED:
