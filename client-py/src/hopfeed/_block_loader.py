@@ -123,6 +123,9 @@ class BlockLoader(BlockMaking):
         options |= {"label_columns": label_columns, "format": format}
         options = self._take_options(data, seeds.owners, options)
         self._outputs_by_type = isinstance(input_nodes, Mapping) or len(data.node_types) > 1
+        # As in DGL, a plain graph's seeds come back under the name that they were given by.
+        has_dgl_name = isinstance(input_nodes, Mapping) and "_N" in input_nodes
+        self._output_names = {"node": "_N"} if has_dgl_name and data._graph.is_plain else {}
         super().__init__(data, from_the_seeds(data, fanouts), seeds, input_time, **options)
         self._show_fanouts_as_given()
 
@@ -134,5 +137,6 @@ class BlockLoader(BlockMaking):
             labels = with_dgl_names(self.data, self.data._graph.types[key], own.columns)
             outputs[key] = frame[ID]
             frame.update(labels | own.values | {ID: frame[ID]})
-        output_nodes = outputs if self._outputs_by_type else outputs[self._seeds.owner.key]
+        by_name = {self._output_names.get(str(key), key): ids for key, ids in outputs.items()}
+        output_nodes = by_name if self._outputs_by_type else outputs[self._seeds.owner.key]
         return blocks[0].srcdata[ID], output_nodes, self._delivered(blocks)

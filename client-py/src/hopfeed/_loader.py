@@ -1,6 +1,8 @@
 """What all loaders share: their arguments, their epochs and their state."""
 
+import contextlib
 import copy
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
@@ -21,7 +23,7 @@ from ._negatives import Negatives
 from ._plan import Plan
 from ._sampling import Sampling
 from ._schedule import parse_ranks
-from ._seed_values import Listed, listed
+from ._seed_values import Listed, copied, listed
 from ._seeds import Seeds
 from ._stats import Stats
 
@@ -122,8 +124,8 @@ class Loader(ABC):
         check_others(others)
         self.data, self.transform, self.stats = data, transform, Stats()
         self._fanouts = parse_fanouts(data, fanouts, self._fanout_argument)
-        self._seeds, self._seed_time = seeds, seed_time
-        self._input_id = None if input_id is None else listed(seeds, "input_id", input_id)
+        self._seeds, self._seed_time = seeds, copied(seed_time)
+        self._input_id = None if input_id is None else listed(seeds, "input_id", copied(input_id))
         self._batching = Batching(
             seeds.count,
             parse_ranks(rank, world_size, pad),
@@ -154,7 +156,9 @@ class Loader(ABC):
         if self._layout and not self._sampling.has_hops:
             raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
         self._seed = None if seed is None else whole_number("seed", seed, 0)
-        self._generator = generator
+        self._generator, self._is_seed_given = generator, seed is not None
+        if seed is not None and generator is not None:
+            raise ArgumentError("generator only serves to draw a seed, and seed is given; keep one")
         has_ranks = self._batching.ranks.size > 1
         if has_ranks and seed is None:
             # Ranks that drew their seeds would cut their shares from different orders.
@@ -165,8 +169,10 @@ class Loader(ABC):
         self._format, self._device = choose_format(format or data._format), device
         self._node_columns, self._edge_columns = node_columns, edge_columns
         self._edge_ids = bool(edge_ids)
-        if not timeout >= 0:
-            raise ArgumentError(f"timeout is a number of seconds, not {timeout!r}")
+        if not (isinstance(timeout, float | numbers.Real) and float(timeout) >= 0):
+            raise ArgumentError(
+                f"timeout is a number of seconds, or 0 for the connection's, not {timeout!r}"
+            )
         self._timeout = timeout
         self._cursor = Cursor(moves_by_itself=not has_ranks)
         self._prepared: Any = None
@@ -228,6 +234,10 @@ class Loader(ABC):
         if self._batching.sampler:
             self._batching.sampler.set_epoch(epoch)
 
+    def enable_cpu_affinity(self, *cores: Any, **named: Any) -> contextlib.nullcontext[None]:
+        """Does nothing: PyG and DGL pin their worker processes with it, and here there are none."""
+        return contextlib.nullcontext()
+
     def __iter__(self) -> Iterator[Any]:
         return Epoch(self)
 
@@ -265,6 +275,11 @@ class Loader(ABC):
         seed, epoch, batch = (
             whole_number(key, state[key], 0) for key in ("seed", "epoch", "batch")
         )
+        if self._is_seed_given and seed != self._seed:
+            raise ArgumentError(
+                f"the state was saved with seed={seed} and this loader has {self._seed}; make them "
+                "agree, or leave seed out to take the state's"
+            )
         sampler, drawn = self._batching.sampler, None
         if sampler and "sampler" in state:
             drawn = sampler.restore(state["sampler"], seed, epoch)

@@ -19,7 +19,7 @@ from ._order import Order, in_blocks, in_list_order, wrapped
 from ._permutation import DRAW_VERSION, shuffled, weighted
 from ._reply import Reply
 from ._samplers import Drawn
-from ._seed_values import Listed, is_column, listed, seed_weights
+from ._seed_values import Listed, is_column, listed, seed_weights, value_settings
 from ._sources import Sources, find_column, flat
 from ._storage import Local
 from ._supply import Supplied, fingerprint
@@ -63,7 +63,8 @@ class Plan:
         self._times: NDArray[Any] | None = None
         self._weights: NDArray[np.float64] | None = None
         self._take_weights()
-        self._take_contents(self._take_times() | loader._seed_values())
+        self._values = loader._seed_values()
+        self._take_contents(self._take_times() | self._values)
 
         used = [*self._sources.all, *([seeds.split] if seeds.split else [])]
         self._supplied = [each for each in used if isinstance(each, Supplied)]
@@ -149,6 +150,7 @@ class Plan:
             "exclude": loader._exclude,
             **self._sources.settings(),
             **self._rules.settings(),
+            **value_settings(self._values),
             "draw_version": DRAW_VERSION,
         }
         for name, values in ((loader._time_argument, self._times), ("input_weight", self._weights)):
