@@ -22,7 +22,6 @@ _ACCEPTED = frozenset(
 )
 _NOT_YET = "is not supported yet; leave it out"
 _REFUSED = {
-    "aggregate": _NOT_YET,
     "cache": _NOT_YET,
     "transfer_dtype": _NOT_YET,
     "collate_fn": "has no place, since the server makes the batch; use transform",

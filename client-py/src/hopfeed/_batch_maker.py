@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from ._aggregate import X_AGG, Aggregated
 from ._batch import Attributes
 from ._data import RemoteData
 from ._delivery import Delivery
@@ -68,20 +69,22 @@ class BatchMaker:
         self,
         data: RemoteData,
         chosen: Chosen,
+        aggregated: Aggregated,
         edge_ids: bool,
         sampling: Sampling,
         format: Format,
         device: Any,
     ) -> None:
+        tensors = {each: _tensors(each, edge_ids, sampling, aggregated) for each in data._types}
         self._parts = {
-            store._key: _Part(store, chosen, edge_ids, sampling, Delivery(store, format, device))
+            store._key: _Part(store, chosen, tensors, sampling, Delivery(store, format, device))
             for store in data.stores
         }
         self._columns = [column for part in self._parts.values() for column in part.remote.values()]
-        self._edge_ids = edge_ids
+        self._edge_ids, self._aggregated = edge_ids, aggregated
 
     def paths(self) -> list[str]:
-        return [column.path for column in self._columns]
+        return [column.path for column in (*self._columns, *self._aggregated.columns.values())]
 
     def request(self) -> dict[str, Any]:
         """The fields of a sample request that say what to send."""
@@ -90,11 +93,15 @@ class BatchMaker:
             "node_columns": {"names": [c.path for c in self._columns if c.kind == "node_column"]},
             "edge_columns": {"names": [c.path for c in self._columns if c.kind == "edge_column"]},
             "edge_ids": self._edge_ids or any(owner and owner.is_edge_type for owner in owners),
+            **self._aggregated.request(),
         }
 
     def convert(self, reply: Reply) -> Attributes:
         """The attributes that come from the server. This runs ahead of the trainer."""
-        return {key: part.convert(reply) for key, part in self._parts.items()}
+        attributes = {key: part.convert(reply) for key, part in self._parts.items()}
+        for values in attributes.values():
+            self._aggregated.mark(values)
+        return attributes
 
     def join(self, reply: Reply, attributes: Attributes) -> None:
         """Adds assigned values. That waits for the trainer, which may be changing them."""
@@ -109,11 +116,11 @@ class _Part:
         self,
         store: Storage,
         chosen: Chosen,
-        edge_ids: bool,
+        tensors: dict[GraphType, dict[str, str]],
         sampling: Sampling,
         delivery: Delivery,
     ) -> None:
-        self._tensors = {owner: _tensors(owner, edge_ids, sampling) for owner in store._owners}
+        self._tensors = {owner: tensors[owner] for owner in store._owners}
         # As in PyG, a column takes the place of `n_id` or `e_id`, but not of what was drawn.
         drawn = {name for each in self._tensors.values() for name in each} - {"n_id", "e_id"}
         values = {
@@ -156,11 +163,15 @@ class _Part:
                 values.setdefault(name, self._delivery.moved(name, local.value))
 
 
-def _tensors(owner: GraphType, edge_ids: bool, sampling: Sampling) -> dict[str, str]:
-    """By attribute, the tensors of a reply that hold a type's structure."""
+def _tensors(
+    owner: GraphType, edge_ids: bool, sampling: Sampling, aggregated: Aggregated
+) -> dict[str, str]:
+    """By attribute, a type's tensors in a reply that follow from the draws and are no columns."""
     if not owner.is_edge_type:
         return {"n_id": "n_id"} | ({"batch": "sampled/batch"} if sampling.disjoint else {})
     tensors = {"edge_index": "edge_index"} | ({"e_id": "e_id"} if edge_ids else {})
     if sampling.method == "labor" and sampling.has_hops:
         tensors["labor_weight"] = "sampled/weight"
+    if column := aggregated.columns.get(owner):
+        tensors[X_AGG] = f"aggregate/{column.name}"
     return tensors

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping, MutableMapping
 from typing import Any, Self
 
+from ._aggregate import X_AGG, block_key
 from ._block_frames import Frame, FramesByType, data_view
 from ._errors import ArgumentError
 from ._formats import is_tensor
@@ -152,6 +153,16 @@ class Block(_Edges):
     @property
     def size_dict(self) -> dict[EdgeType, tuple[int, int]]:
         return {key: self[key].size for key in self._edge_frames}
+
+    @property
+    def x_agg_dict(self) -> dict[EdgeType, Any]:
+        """With `aggregate`, the first block's `x_agg` by edge type, as a `HeteroData` has it."""
+        return {
+            key: self._sources[key[2]][name]
+            for key in self._edge_frames
+            for name in (X_AGG, block_key(key))
+            if name in self._sources.get(key[2], ())
+        }
 
     def bipartite(self, x: Any) -> Any:
         """The sources' rows as the pair that PyG's layers take: those, and the destinations'.

@@ -13,7 +13,14 @@ Columns = dict[str, Any]
 class Layers:
     """Hop `h` has the next edges of each type. They lead to the nodes of the hops before it."""
 
-    def __init__(self, nodes: Mapping[str, Columns], edges: Mapping[EdgeType, Columns]) -> None:
+    def __init__(
+        self,
+        nodes: Mapping[str, Columns],
+        edges: Mapping[EdgeType, Columns],
+        aggregates: Mapping[tuple[str, str], Any],
+    ) -> None:
+        """`aggregates` are by node type and name."""
+        self._aggregates = aggregates
         # DGL sorts its types.
         self._nodes = {key: dict(nodes[key]) for key in sorted(nodes)}
         self._edges = {key: dict(edges[key]) for key in sorted(edges)}
@@ -40,7 +47,19 @@ class Layers:
             for key, columns in self._nodes.items()
         }
 
-    def block(self, hop: int) -> Block:
+    def blocks(self, hops: int) -> list[Block]:
+        """Input layer first. Where no hop is left, a block without edges carries the columns."""
+        blocks = [self._block(hop) for hop in reversed(range(hops))] or [self._seeds_alone()]
+        for (key, name), rows in self._aggregates.items():
+            blocks[0].srcnodes[key].data[name] = rows
+        return blocks
+
+    def _seeds_alone(self) -> Block:
+        ends = {key: each[:, :0] for key, each in self._ends.items()}
+        frames = {key: _rows(columns, 0, 0) for key, columns in self._edges.items()}
+        return Block(self.nodes(0), self.nodes(0), ends, frames)
+
+    def _block(self, hop: int) -> Block:
         ends, frames = {}, {}
         for key, columns in self._edges.items():
             start, stop = self._edge_starts[key][hop : hop + 2]

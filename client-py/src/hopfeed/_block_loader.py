@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
+from ._aggregate import X_AGG, block_key
 from ._arguments import one_of
 from ._batch import Attributes
 from ._batch_maker import Chosen, ColumnChoice
@@ -61,7 +62,7 @@ class BlockMaking(Loader):
         return for_all_rows(chosen, owners if choice is None else []), labels
 
     def _layers(self, attributes: Attributes) -> Layers:
-        types = self.data._graph.types
+        types, aggregates = self.data._graph.types, self._take_aggregates(attributes)
         if self.data._graph.is_plain:
             attributes = self._by_type(attributes[None])
         nodes, edges = {}, {}
@@ -70,7 +71,19 @@ class BlockMaking(Loader):
                 nodes[key] = with_dgl_names(self.data, types[key], columns)
             elif key is not None:
                 edges[key] = with_dgl_names(self.data, types[key], columns)
-        return Layers(nodes, edges)
+        return Layers(nodes, edges, aggregates)
+
+    def _take_aggregates(self, attributes: Attributes) -> dict[tuple[str, str], Any]:
+        """They have a row for each node, so they must not be cut up with the edges' columns."""
+        if not self._aggregate:
+            return {}
+        if self.data._graph.is_plain:
+            return {(self.data.node_types[0], X_AGG): attributes[None].pop(X_AGG)}
+        return {
+            (key[2], block_key(key)): columns.pop(X_AGG)
+            for key, columns in attributes.items()
+            if isinstance(key, tuple) and X_AGG in columns
+        }
 
     def _by_type(self, values: Columns) -> Attributes:
         nodes, edges = self.data._graph.types.values()
@@ -86,7 +99,7 @@ class BlockMaking(Loader):
         }
 
     def _blocks(self, layers: Layers) -> list[Block]:
-        return [layers.block(hop) for hop in reversed(range(self._fanouts.hops))]
+        return layers.blocks(self._fanouts.hops - bool(self._aggregate))
 
     def _delivered(self, graphs: Sequence[Block | PairGraph]) -> list[Any]:
         return list(map(to_dgl, graphs) if self._is_dgl else graphs)

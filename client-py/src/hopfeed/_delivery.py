@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._aggregate import X_AGG
 from ._formats import Format, checked_device, from_numpy, is_tensor, to_numbers
 from ._storage import Storage
 
@@ -17,6 +18,8 @@ class Delivery:
         devices = dict(store._devices) if device is None else {None: device}
         self._devices = {name: checked_device(each, format) for name, each in devices.items()}
         self._default = self._devices.get(None)
+        if "x" in self._devices:
+            self._devices.setdefault(X_AGG, self._devices["x"])
 
     def converted(self, name: str, array: NDArray[Any], dtype: str = "") -> Any:
         return from_numpy(array, dtype, self.format, self._devices.get(name, self._default))

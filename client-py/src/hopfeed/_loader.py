@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ._aggregate import parse_aggregate
 from ._arguments import check_others, whole_number
 from ._batch import Attributes
 from ._batch_maker import Chosen, ColumnChoice
@@ -64,6 +65,8 @@ class Loader(ABC):
         rank: Which share of each step this process takes, out of `world_size`.
         pad: Whether ranks get equal batches in the last step. `batch.padding` marks the repeats.
         input_weight: Draws `num_samples` seeds an epoch by these weights, with replacement.
+        aggregate: ``"mean"`` or ``"sum"``. The last hop is left out, and `x_agg` holds that
+            reduction of `x` over each node's drawn neighbours.
 
     `num_workers`, `pin_memory` and their kin are accepted and not needed.
     """
@@ -119,6 +122,7 @@ class Loader(ABC):
         edge_columns: ColumnChoice = None,
         edge_ids: bool = True,
         format: Format | None = None,
+        aggregate: str | None = None,
         **others: Any,
     ) -> None:
         check_others(others)
@@ -155,6 +159,7 @@ class Loader(ABC):
         )
         if self._layout and not self._sampling.has_hops:
             raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
+        self._aggregate = parse_aggregate(aggregate, self._sampling, self._fanouts.hops)
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._generator, self._is_seed_given = generator, seed is not None
         if seed is not None and generator is not None:

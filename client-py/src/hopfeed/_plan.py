@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._aggregate import find_aggregated
 from ._batch import Attributes
 from ._batch_maker import BatchMaker, choose_columns
 from ._batch_seeds import Pick, SeedMaker, SeedsByType, SeedValues
@@ -116,7 +117,10 @@ class Plan:
         chosen = choose_columns(data, loader._node_columns, loader._edge_columns)
         chosen, seed_names = loader._choose_columns(chosen)
         format, device = loader._format, loader._device
-        self._maker = BatchMaker(data, chosen, loader._edge_ids, loader._sampling, format, device)
+        aggregated = find_aggregated(data, loader._aggregate)
+        self._maker = BatchMaker(
+            data, chosen, aggregated, loader._edge_ids, loader._sampling, format, device
+        )
         if seeds.owner.is_edge_type and not seeds.has_columns:
             seed_names = ()
         self._seed_makers = {}
@@ -148,6 +152,7 @@ class Plan:
             **loader._sampling.settings(),
             **(loader._negatives.settings() if loader._negatives else {}),
             "exclude": loader._exclude,
+            "aggregate": loader._aggregate,
             **self._sources.settings(),
             **self._rules.settings(),
             **value_settings(self._values),
