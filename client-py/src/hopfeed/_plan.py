@@ -1,7 +1,6 @@
 """What the batches of one epoch share, and the request for each."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,15 +15,15 @@ from ._delivery import Delivery
 from ._edge_rules import EdgeRules
 from ._errors import ArgumentError, NotFoundError
 from ._graph import Column
-from ._order import Order, in_blocks, in_list_order, wrapped
-from ._permutation import DRAW_VERSION, shuffled, weighted
+from ._permutation import DRAW_VERSION
 from ._reply import Reply
 from ._samplers import Drawn
+from ._seed_requests import SeedRequests
 from ._seed_values import Listed, is_column, listed, seed_weights, value_settings
 from ._sources import Sources, find_column, flat
 from ._storage import Local
 from ._supply import Supplied, fingerprint
-from ._times import decimal, to_times
+from ._times import to_times
 
 if TYPE_CHECKING:
     from ._loader import Loader
@@ -57,12 +56,7 @@ class Plan:
         if negatives := loader._negatives:
             times = self._rules.times
             self._sample["negatives"] = negatives.request(seeds.owner, self._sources, times)
-        # The fields of `seeds` that every batch has, and those that make the server's order.
-        self._seed_fields: dict[str, Any] = {}
-        self._order_fields: dict[str, Any] = {"shuffle": self._batching.shuffle}
-        # By position in the list, where the client holds them.
-        self._times: NDArray[Any] | None = None
-        self._weights: NDArray[np.float64] | None = None
+        self._requests = SeedRequests(seeds, self._batching, {"shuffle": self._batching.shuffle})
         self._take_weights()
         self._values = loader._seed_values()
         self._take_contents(self._take_times() | self._values)
@@ -79,9 +73,12 @@ class Plan:
             return
         weights = seed_weights(loader.data, self._seeds, given, self._sources)
         if isinstance(weights, np.ndarray):
-            self._weights = weights
+            self._requests.weights = weights
         elif self._seeds.count:
-            self._order_fields = {"weight": weights.name, "num_draws": self._batching.length}
+            self._requests.order_fields = {
+                "weight": weights.name,
+                "num_draws": self._batching.length,
+            }
 
     def _take_times(self) -> SeedValues:
         loader, seeds, rules = self._loader, self._seeds, self._rules
@@ -96,18 +93,18 @@ class Plan:
                     f"time_attr needs {argument}: pass a time for each seed"
                     + (", or the name of a column that has them" if seeds.has_columns else "")
                 )
-            self._seed_fields["time_column"] = rules.times[seeds.owner].name
+            self._requests.fields["time_column"] = rules.times[seeds.owner].name
             return {}
         if not is_column(loader.data, seeds, argument, given):
             times, are_dates = to_times(argument, listed(seeds, argument, given))
-            self._times = flat(argument, times).copy()
+            self._requests.times = flat(argument, times).copy()
             if are_dates:
                 rules.check_dates(argument)
-            return {"seed_time": Listed(self._times)}
+            return {"seed_time": Listed(self._requests.times)}
         column = self._sources.of(argument, given, "time", seeds.owner)
         if column.is_timestamp:
             rules.check_dates(argument)
-        self._seed_fields["time_column"] = column.name
+        self._requests.fields["time_column"] = column.name
         if isinstance(column, Column):
             return {"seed_time": column}
         return {"seed_time": Local(column.values, seeds.owner)}
@@ -133,9 +130,11 @@ class Plan:
             self._seed_makers[owner.key] = SeedMaker(
                 seeds, owner, values, columns, self._batching.ranks.is_given, delivery
             )
-        self._seed_columns = [each for maker in self._seed_makers.values() for each in maker.stored]
+        makers = self._seed_makers.values()
+        self._requests.needs_positions = any(maker.needs_positions for maker in makers)
+        self._seed_columns = [each for maker in makers for each in maker.stored]
         if names := [each.path if seeds.counts else each.name for each in self._seed_columns]:
-            self._seed_fields["columns"] = names
+            self._requests.fields["columns"] = names
         self._sample |= self._maker.request()
 
     def pinned(self) -> dict[str, Any]:
@@ -158,7 +157,8 @@ class Plan:
             **value_settings(self._values),
             "draw_version": DRAW_VERSION,
         }
-        for name, values in ((loader._time_argument, self._times), ("input_weight", self._weights)):
+        times, weights = self._requests.times, self._requests.weights
+        for name, values in ((loader._time_argument, times), ("input_weight", weights)):
             if values is not None:
                 settings[name] = fingerprint(values)
         return {name: value for name, value in settings.items() if value is not None}
@@ -168,7 +168,7 @@ class Plan:
         """What the server has to prepare for, as a value to compare. None if there is nothing."""
         is_stored_links = self._seeds.owner.is_edge_type and self._seeds.ids is None
         needs = [self._sample.get(name) for name in ("edge_rules", "negatives")]
-        needs += [self._order_fields.get("weight"), is_stored_links]
+        needs += [self._requests.order_fields.get("weight"), is_stored_links]
         return needs if any(needs) else None
 
     def prepare(self, seed: int) -> None:
@@ -191,54 +191,18 @@ class Plan:
         for column in self._supplied:
             column.send_again(asked_at)
 
-    def _order(self, seed: int, epoch: int, length: int, drawn: Drawn | None) -> Order:
-        """The positions at an epoch's places. The server is asked only about its own weights."""
-        seeds = self._seeds
-
-        def asked(places: range) -> NDArray[np.int64]:
-            fields = self._order_fields | {"places": _range(places), "send_positions": True}
-            request = seeds.bare_request(fields) | self._start
-            request["sample"] |= {"seed": seed, "epoch": epoch, "draw_version": DRAW_VERSION}
-            return seeds.read(request, "input/position", self._resupply)
-
-        if drawn:
-            return wrapped(lambda places: drawn.positions[places.start : places.stop], length)
-        order: Order
-        if self._weights is not None:
-            order = partial(weighted, sums=np.cumsum(self._weights), seed=seed, epoch=epoch)
-        elif "weight" in self._order_fields:
-            order = asked
-        elif self._batching.shuffle:
-            order = partial(shuffled, length=length, seed=seed, epoch=epoch)
-        else:
-            return wrapped(in_list_order, length)
-        stride = self._batching.batch_size * self._batching.ranks.size
-        return wrapped(in_blocks(order, length, stride), length)
+    def _ask_positions(self, request: dict[str, Any]) -> NDArray[np.int64]:
+        return self._seeds.read(request | self._start, "input/position", self._resupply)
 
     def _requester(
         self, seed: int, epoch: int, length: int, drawn: Drawn | None
     ) -> Callable[[int, range], tuple[dict[str, Any], Pick]]:
-        seeds, times = self._seeds, self._times
         sample = self._sample | {"seed": seed, "epoch": epoch}
-        order = self._order(seed, epoch, length, drawn)
-        is_ordered_here = drawn or any(
-            each is not None for each in (seeds.ids, times, self._weights)
-        )
-        stored = {} if is_ordered_here else seeds.request() | self._order_fields
-        if any(maker.needs_positions for maker in self._seed_makers.values()):
-            stored["send_positions"] = True
+        seeds_at = self._requests.of_epoch(seed, epoch, length, drawn, self._ask_positions)
 
         def request(index: int, places: range) -> tuple[dict[str, Any], Pick]:
-            positions = order(places) if is_ordered_here else None
-            if positions is None:
-                fields = stored | {"places": _range(places)}
-            else:
-                fields = seeds.request(positions)
-                if times is not None:
-                    fields["times"] = list(map(decimal, times[positions].tolist()))
-            own = {"batch_index": index, "seeds": fields | self._seed_fields}
-            pick = Pick(len(places), max(length - places.start, 0), positions)
-            return self._start | {"sample": sample | own}, pick
+            seeds, pick = seeds_at(places)
+            return self._start | {"sample": sample | {"batch_index": index, "seeds": seeds}}, pick
 
         return request
 
@@ -274,7 +238,3 @@ class Plan:
         for key, maker in self._seed_makers.items():
             maker.join(reply, pick, seeds[key])
         return self._loader._assemble(attributes, seeds)
-
-
-def _range(places: range) -> dict[str, int]:
-    return {"start": places.start, "stop": places.stop}

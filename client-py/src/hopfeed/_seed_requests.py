@@ -1,0 +1,87 @@
+"""The `seeds` of each batch's request: places for the server to look up, or the seeds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._batch_seeds import Pick
+from ._batching import Batching
+from ._order import Order, in_blocks, in_list_order, wrapped
+from ._permutation import DRAW_VERSION, shuffled, weighted
+from ._samplers import Drawn
+from ._seeds import Seeds
+from ._times import decimal
+
+# Sends a request about the list of seeds, and returns the positions in its answer.
+AskPositions = Callable[[dict[str, Any]], NDArray[np.int64]]
+
+
+@dataclass
+class SeedRequests:
+    seeds: Seeds
+    batching: Batching
+    # The fields that make the server's order, and those that every batch has.
+    order_fields: dict[str, Any]
+    fields: dict[str, Any] = field(default_factory=dict)
+    # By position in the list, where the client holds them.
+    times: NDArray[Any] | None = None
+    weights: NDArray[np.float64] | None = None
+    needs_positions: bool = False
+
+    def of_epoch(
+        self, seed: int, epoch: int, length: int, drawn: Drawn | None, ask: AskPositions
+    ) -> Callable[[range], tuple[dict[str, Any], Pick]]:
+        """Returns the function from a batch's places to its `seeds`."""
+        seeds, times = self.seeds, self.times
+        order = self._order(seed, epoch, length, drawn, ask)
+        is_ordered_here = drawn or any(
+            each is not None for each in (seeds.ids, times, self.weights)
+        )
+        stored = {} if is_ordered_here else seeds.request() | self.order_fields
+        if self.needs_positions:
+            stored["send_positions"] = True
+
+        def request(places: range) -> tuple[dict[str, Any], Pick]:
+            positions = order(places) if is_ordered_here else None
+            if positions is None:
+                fields = stored | {"places": _range(places)}
+            else:
+                fields = seeds.request(positions)
+                if times is not None:
+                    fields["times"] = list(map(decimal, times[positions].tolist()))
+            return fields | self.fields, Pick(len(places), max(length - places.start, 0), positions)
+
+        return request
+
+    def _order(
+        self, seed: int, epoch: int, length: int, drawn: Drawn | None, ask: AskPositions
+    ) -> Order:
+        """The positions at an epoch's places. The server is asked only about its own weights."""
+
+        def asked(places: range) -> NDArray[np.int64]:
+            fields = self.order_fields | {"places": _range(places), "send_positions": True}
+            request = self.seeds.bare_request(fields)
+            request["sample"] |= {"seed": seed, "epoch": epoch, "draw_version": DRAW_VERSION}
+            return ask(request)
+
+        if drawn:
+            return wrapped(lambda places: drawn.positions[places.start : places.stop], length)
+        order: Order
+        if self.weights is not None:
+            order = partial(weighted, sums=np.cumsum(self.weights), seed=seed, epoch=epoch)
+        elif "weight" in self.order_fields:
+            order = asked
+        elif self.batching.shuffle:
+            order = partial(shuffled, length=length, seed=seed, epoch=epoch)
+        else:
+            return wrapped(in_list_order, length)
+        stride = self.batching.batch_size * self.batching.ranks.size
+        return wrapped(in_blocks(order, length, stride), length)
+
+
+def _range(places: range) -> dict[str, int]:
+    return {"start": places.start, "stop": places.stop}
