@@ -4,6 +4,7 @@ import hopfeed
 import pytest
 from sampling_support import SOURCES
 from support import ROOT, Server, build_types, cli, public_graph, random_graph
+from transfer_support import connect, transfer_server, transfer_stores  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,6 @@ _ACCEPTED = frozenset(
 _NOT_YET = "is not supported yet; leave it out"
 _REFUSED = {
     "cache": _NOT_YET,
-    "transfer_dtype": _NOT_YET,
     "collate_fn": "has no place, since the server makes the batch; use transform",
     "custom_cls": "is for PyG's feature stores; convert the batch with transform",
     "neighbor_sampler": "cannot run on the server; pass its settings as the loader's arguments",

@@ -83,8 +83,9 @@ class BatchMaker:
         self._columns = [column for part in self._parts.values() for column in part.remote.values()]
         self._edge_ids, self._aggregated = edge_ids, aggregated
 
-    def paths(self) -> list[str]:
-        return [column.path for column in (*self._columns, *self._aggregated.columns.values())]
+    def used(self) -> list[Column]:
+        """Those that are delivered or aggregated."""
+        return [*self._columns, *self._aggregated.columns.values()]
 
     def request(self) -> dict[str, Any]:
         """The fields of a sample request that say what to send."""

@@ -50,6 +50,13 @@ def in_own_names(
     return None if choice is None else _own_names(data, choice, owners)
 
 
+def by_own_names(data: RemoteData, given: Any) -> Any:
+    """For an argument that may be a dict by column."""
+    if not isinstance(given, Mapping):
+        return given
+    return {own: given[name] for name in given for own in _own_names(data, [name], data._types)}
+
+
 def _own_names(data: RemoteData, names: Sequence[str], owners: Sequence[GraphType]) -> Any:
     def meanings(name: str) -> list[str]:
         return [

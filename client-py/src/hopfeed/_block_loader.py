@@ -9,7 +9,7 @@ from ._batch import Attributes
 from ._batch_maker import Chosen, ColumnChoice
 from ._batch_seeds import SeedsByType
 from ._block import Block, PairGraph
-from ._block_columns import for_all_rows, in_own_names, label_names, with_dgl_names
+from ._block_columns import by_own_names, for_all_rows, in_own_names, label_names, with_dgl_names
 from ._block_frames import ID
 from ._block_layers import Columns, Layers
 from ._data import RemoteData
@@ -46,6 +46,7 @@ class BlockMaking(Loader):
             ("label_columns", seed_types),
         ):
             options[argument] = in_own_names(data, argument, options.get(argument), owners)
+        options["transfer_dtype"] = by_own_names(data, options.get("transfer_dtype"))
         self._label_columns: ColumnChoice = options.pop("label_columns")
         # A plain graph's columns arrive side by side. An epoch may outlive one's place in the view.
         self._column_owners: dict[str, GraphType | None] = {}

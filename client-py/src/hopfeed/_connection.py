@@ -16,7 +16,7 @@ import pyarrow.flight as flight
 from ._call import Call, Progress
 from ._errors import ArgumentError, DroppedError, LimitError, UnavailableError, from_flight
 from ._pool import BufferPool
-from ._reply import Reply, read_reply
+from ._reply import Land, Landing, Reply, read_reply
 
 T = TypeVar("T")
 
@@ -139,6 +139,7 @@ class Connection:
         finish: Callable[[Reply], T],
         timeout: float = 0,
         resupply: Resupply | None = None,
+        land: Land = Landing,
     ) -> Call[T]:
         """Starts a DoGet. `finish` runs on the call's thread."""
 
@@ -148,7 +149,7 @@ class Connection:
                 reader = channel.do_get(flight.Ticket(_encoded(request)))
                 progress.interrupt_with(reader.cancel)
                 try:
-                    reply = read_reply(reader, pool, progress, started)
+                    reply = read_reply(reader, pool, land, progress, started)
                 except BaseException:
                     # Otherwise pyarrow reads the rest of the stream before it lets go of it.
                     reader.cancel()

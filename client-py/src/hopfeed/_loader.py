@@ -20,6 +20,7 @@ from ._epoch import Cursor, Epoch, Position
 from ._errors import ArgumentError, GraphChangedError
 from ._fanouts import parse_fanouts
 from ._formats import Format, choose_format
+from ._narrowing import parse_transfer_dtype
 from ._negatives import Negatives
 from ._plan import Plan
 from ._sampling import Sampling
@@ -67,6 +68,8 @@ class Loader(ABC):
         input_weight: Draws `num_samples` seeds an epoch by these weights, with replacement.
         aggregate: ``"mean"`` or ``"sum"``. The last hop is left out, and `x_agg` holds that
             reduction of `x` over each node's drawn neighbours.
+        transfer_dtype: ``"float16"``, ``"bfloat16"`` or ``"int8"``, in which the features travel;
+            or a dict of those by column. They are delivered in their stored dtype.
 
     `num_workers`, `pin_memory` and their kin are accepted and not needed.
     """
@@ -123,6 +126,7 @@ class Loader(ABC):
         edge_ids: bool = True,
         format: Format | None = None,
         aggregate: str | None = None,
+        transfer_dtype: Any = None,
         **others: Any,
     ) -> None:
         check_others(others)
@@ -160,6 +164,7 @@ class Loader(ABC):
         if self._layout and not self._sampling.has_hops:
             raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
         self._aggregate = parse_aggregate(aggregate, self._sampling, self._fanouts.hops)
+        self._transfer_dtype = parse_transfer_dtype(transfer_dtype)
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._generator, self._is_seed_given = generator, seed is not None
         if seed is not None and generator is not None:

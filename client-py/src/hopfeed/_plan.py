@@ -1,6 +1,7 @@
 """What the batches of one epoch share, and the request for each."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from ._aggregate import find_aggregated
 from ._batch import Attributes
+from ._batch_landing import BatchLanding
 from ._batch_maker import BatchMaker, choose_columns
 from ._batch_seeds import Pick, SeedMaker, SeedsByType, SeedValues
 from ._call import Call
@@ -15,6 +17,7 @@ from ._delivery import Delivery
 from ._edge_rules import EdgeRules
 from ._errors import ArgumentError, NotFoundError
 from ._graph import Column
+from ._narrowing import narrowed_columns
 from ._permutation import DRAW_VERSION
 from ._reply import Reply
 from ._samplers import Drawn
@@ -65,7 +68,7 @@ class Plan:
         self._supplied = [each for each in used if isinstance(each, Supplied)]
         stored = [each for each in used if isinstance(each, Column)] + self._seed_columns
         types = [*data._types, seeds.owner, *self._rules.types]
-        self._start = data._graph.request(types, self._maker.paths() + [c.path for c in stored])
+        self._start = data._graph.request(types, [c.path for c in self._maker.used() + stored])
 
     def _take_weights(self) -> None:
         loader, given = self._loader, self._batching.input_weight
@@ -136,6 +139,9 @@ class Plan:
         if names := [each.path if seeds.counts else each.name for each in self._seed_columns]:
             self._requests.fields["columns"] = names
         self._sample |= self._maker.request()
+        self._narrowed = narrowed_columns(data, loader._transfer_dtype, self._maker.used())
+        if dtypes := {column.path: dtype for column, dtype in self._narrowed.items()}:
+            self._sample["transfer_dtypes"] = dtypes
 
     def pinned(self) -> dict[str, Any]:
         """Plain values that fix the batches, for a checkpoint."""
@@ -152,6 +158,7 @@ class Plan:
             **(loader._negatives.settings() if loader._negatives else {}),
             "exclude": loader._exclude,
             "aggregate": loader._aggregate,
+            "transfer_dtype": loader._transfer_dtype,
             **self._sources.settings(),
             **self._rules.settings(),
             **value_settings(self._values),
@@ -217,6 +224,7 @@ class Plan:
         connection = loader.data._graph.connection
         # The trainer holds its last batch while it is handed the next.
         connection.batch_pool.keep_at_least(loader._prefetch + 2)
+        land = partial(BatchLanding, format=loader._format)
 
         def start(step: int) -> Call[Received]:
             index = step * ranks.size + ranks.rank
@@ -227,7 +235,7 @@ class Plan:
                 return reply, pick, self._maker.convert(reply), seeds
 
             return connection.stream(
-                request, connection.batch_pool, convert, loader._timeout, resupply
+                request, connection.batch_pool, convert, loader._timeout, resupply, land
             )
 
         return start

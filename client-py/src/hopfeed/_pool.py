@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,13 @@ class BufferPool:
 
     def __init__(self, most_idle: int) -> None:
         self._most_idle = most_idle
-        self._idle: dict[str, deque[NDArray[np.uint8]]] = {}
+        self._idle: dict[Hashable, deque[NDArray[np.uint8]]] = {}
 
     def keep_at_least(self, most_idle: int) -> None:
         if most_idle > self._most_idle:
             self._most_idle, self._idle = most_idle, {}
 
-    def empty(self, tensor: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def empty(self, tensor: Hashable, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _SMALLEST_POOLED:
             return np.empty(shape, dtype)

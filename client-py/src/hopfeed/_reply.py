@@ -1,7 +1,9 @@
 """Reads a DoGet stream chunk by chunk into the arrays where it will stay."""
 
 import json
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,64 +17,128 @@ from ._errors import ServerError
 from ._pool import BufferPool
 
 # Ids travel as narrow as they are stored, and PyG indexes with int64.
-_IDS = frozenset(
+IDS = frozenset(
     {"n_id", "e_id", "edge_index", "sampled/batch", "input/pairs", "input/position", "input/e_id"}
 )
 
-
-@dataclass(frozen=True)
-class Reply:
-    """`arrays` are by type and name; bfloat16 is held as its bits, in uint16."""
-
-    arrays: dict[tuple[str, str], NDArray[Any]]
-    header: dict[str, Any]
-    footer: dict[str, float]
-    bytes: int
-    seconds: float
+# A tensor's type and name.
+Key = tuple[str, str]
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype("uint16" if dtype == "bfloat16" else dtype)
 
 
-class _Tensor:
-    def __init__(self, field: pa.Field, dims: list[str], pool: BufferPool) -> None:
-        metadata = field.metadata
-        name = metadata[b"name"].decode()
-        self.key = ((metadata.get(b"node_type") or metadata[b"edge_type"]).decode(), name)
-        self._sent_as = numpy_dtype(metadata[b"dtype"].decode())
-        dtype = np.int64 if name in _IDS else self._sent_as
-        self.array = pool.empty(field.name, tuple(map(int, dims)), dtype)
-        self._flat = self.array.reshape(-1)
-        self._filled = 0
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A tensor as it travels. `wide_dtype` is what it was before it was narrowed."""
 
-    def append(self, values: pa.Array, offset: int) -> None:
-        count = len(values)
-        if offset != self._filled or offset + count > self._flat.size:
+    key: Key
+    dtype: str
+    wide_dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self.dtype != self.wide_dtype
+
+    @property
+    def scales(self) -> Key | None:
+        is_scaled = self.is_narrowed and self.dtype == "int8"
+        return (self.key[0], f"scale/{self.key[1]}") if is_scaled else None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape[1:])
+
+
+@dataclass(frozen=True)
+class Reply:
+    """bfloat16 is held as its bits, in uint16."""
+
+    arrays: dict[Key, NDArray[Any]]
+    fields: dict[Key, Field]
+    header: dict[str, Any]
+    footer: dict[str, float]
+    bytes: int
+    seconds: float
+
+
+# A tensor's values from an offset on. They lie in gRPC's memory, which is soon reused.
+Piece = tuple[Field, int, NDArray[Any]]
+
+
+class Landing:
+    """Where the tensors of one reply go: here, each into an array as it comes."""
+
+    def __init__(self, fields: list[Field], pool: BufferPool) -> None:
+        self.fields, self._pool = {field.key: field for field in fields}, pool
+        self.arrays: dict[Key, NDArray[Any]] = {}
+        # Values so far, with those of the message in hand.
+        self.received = dict.fromkeys(self.fields, 0)
+        for field in fields:
+            self._make_room(field)
+
+    def _make_room(self, field: Field) -> None:
+        dtype = np.int64 if field.key[1] in IDS else numpy_dtype(field.dtype)
+        self.arrays[field.key] = self._pool.empty(field.key, field.shape, dtype)
+
+    def take(self, pieces: list[Piece]) -> None:
+        """Those of one message."""
+        for field, offset, values in pieces:
+            # numpy lets go of the GIL for the copy, and takes a misaligned source in its stride.
+            self.arrays[field.key].reshape(-1)[offset : offset + len(values)] = values
+
+    def is_full(self, key: Key) -> bool:
+        return self.received[key] == math.prod(self.fields[key].shape)
+
+    def complete(self) -> None:
+        """Runs once everything has come."""
+
+    def reply(self, header: dict[str, Any], footer: dict[str, float], started: float) -> Reply:
+        sizes = (numpy_dtype(field.dtype).itemsize for field in self.fields.values())
+        sent = sum(size * count for size, count in zip(sizes, self.received.values(), strict=True))
+        return Reply(self.arrays, self.fields, header, footer, sent, time.perf_counter() - started)
+
+
+Land = Callable[[list[Field], BufferPool], Landing]
+
+
+def _field(field: pa.Field, dims: list[str]) -> Field:
+    metadata = field.metadata
+    owner, dtype = metadata.get(b"node_type") or metadata[b"edge_type"], metadata[b"dtype"]
+    key = (owner.decode(), metadata[b"name"].decode())
+    wide_dtype = metadata.get(b"wide_dtype", dtype)
+    return Field(key, dtype.decode(), wide_dtype.decode(), tuple(map(int, dims)))
+
+
+def _pieces(
+    batch: pa.RecordBatch, listed: list[dict[str, Any]], fields: list[Field], landing: Landing
+) -> list[Piece]:
+    pieces = []
+    for piece in listed:
+        index, offset = piece.get("tensor", 0), int(piece.get("offset", 0))
+        field, values = fields[index], batch.column(index).values
+        count, dtype = len(values), numpy_dtype(field.dtype)
+        if offset != landing.received[field.key] or offset + count > math.prod(field.shape):
             raise ServerError("the server sent a chunk that does not fit its batch")
-        start = values.offset * self._sent_as.itemsize
-        self._filled += count
-        # numpy lets go of the GIL for the copy, and takes a misaligned source in its stride.
-        self._flat[offset : self._filled] = np.frombuffer(
-            values.buffers()[1], self._sent_as, count, start
-        )
-
-    @property
-    def is_full(self) -> bool:
-        return self._filled == self._flat.size
-
-    @property
-    def bytes_sent(self) -> int:
-        return self._filled * self._sent_as.itemsize
+        landing.received[field.key] += count
+        start = values.offset * dtype.itemsize
+        pieces.append((field, offset, np.frombuffer(values.buffers()[1], dtype, count, start)))
+    return pieces
 
 
 def read_reply(
-    reader: flight.FlightStreamReader, pool: BufferPool, progress: Progress, started: float
+    reader: flight.FlightStreamReader,
+    pool: BufferPool,
+    land: Land,
+    progress: Progress,
+    started: float,
 ) -> Reply:
     """Returns only a reply that is whole: every value, the footer and an OK status."""
     schema = reader.schema
-    tensors: list[_Tensor] = []
-    header = footer = None
+    header: dict[str, Any] = {}
+    landing = footer = None
     while not progress.cancelled:
         try:
             chunk = reader.read_chunk()
@@ -80,22 +146,18 @@ def read_reply(
             break
         progress.steps += 1
         metadata = json.loads(chunk.app_metadata.to_pybytes())
-        if header is None:
+        if landing is None:
             header = metadata["header"]
             shapes = zip(schema, header["shapes"], strict=True)
-            tensors = [_Tensor(field, shape["dims"], pool) for field, shape in shapes]
-        for piece in metadata.get("pieces", ()):
-            index = piece.get("tensor", 0)
-            tensors[index].append(chunk.data.column(index).values, int(piece.get("offset", 0)))
+            fields = [_field(field, shape["dims"]) for field, shape in shapes]
+            landing = land(fields, pool)
+        landing.take(_pieces(chunk.data, metadata.get("pieces", []), fields, landing))
         footer = metadata.get("footer")
         # Freed before the next read, the chunk's memory is reused while it is still in cache.
         del chunk
-    if header is None or footer is None or not all(tensor.is_full for tensor in tensors):
+    if landing is None or footer is None or not all(map(landing.is_full, landing.fields)):
         raise ServerError("the stream ended before its batch was complete")
-    return Reply(
-        arrays={tensor.key: tensor.array for tensor in tensors},
-        header=header,
-        footer=footer,
-        bytes=sum(tensor.bytes_sent for tensor in tensors),
-        seconds=time.perf_counter() - started,
-    )
+    # What is left is this process's own work.
+    progress.is_patient = True
+    landing.complete()
+    return landing.reply(header, footer, started)

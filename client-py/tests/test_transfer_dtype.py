@@ -1,0 +1,92 @@
+import hopfeed
+import numpy as np
+import pytest
+import torch
+from hopfeed import _host_rows
+from support import python
+from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader, narrowed
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_every_float_column_arrives_rounded_and_in_its_stored_dtype(connect, dtype, monkeypatch):
+    monkeypatch.setattr(_host_rows, "_STEP_BYTES", 700)
+    options = {"transfer_dtype": dict.fromkeys(FLOATS, dtype)}
+    both = zip(
+        loader(connect(), **options), loader(connect(format="numpy"), **options), strict=True
+    )
+    for batch, arrays in both:
+        for name in FLOATS:
+            rows = GRAPH[name][batch.e_id if name == "edge_attr" else batch.n_id]
+            assert bits(batch[name]) == bits(narrowed(rows, dtype)), name
+            assert bits(arrays[name]) == bits(
+                batch[name].float() if name == "brain" else batch[name]
+            )
+
+
+def test_one_dtype_narrows_the_features_and_their_aggregates(connect):
+    exact, narrow = (
+        loader(connect(), aggregate="mean", transfer_dtype=each) for each in (None, torch.int8)
+    )
+    for whole, batch in zip(exact, narrow, strict=True):
+        rounded = {name: narrowed(whole[name], "int8") for name in ("x", "x_agg", "edge_attr")}
+        assert bits(batch) == bits(vars(whole) | rounded)
+    saved = exact.stats.nodes * 2 * (37 * 3 - 4) + exact.stats.edges * (8 * 3 - 4)
+    assert narrow.stats.bytes == exact.stats.bytes - saved
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_numpy_and_torch_give_the_same_bits_in_every_loader(connect, kind):
+    def batches(format, **options):
+        data = connect(LOADERS[kind][0], format)
+        return bits(loader(data, kind, node_columns=["x"], aggregate="sum", **options))
+
+    assert batches("numpy", transfer_dtype="int8") == batches("torch", transfer_dtype="int8")
+    assert batches("torch") != batches("torch", transfer_dtype="int8")
+
+
+def test_blocks_take_dgl_s_name(connect):
+    _, _, [block, _] = next(iter(loader(connect(), "blocks", transfer_dtype={"feat": "int8"})))
+    assert torch.equal(block.srcdata["x"], narrowed(GRAPH["x"][block.srcdata["_ID"]], "int8"))
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("float16", 1e5), ("int8", np.nan)])
+def test_a_value_that_does_not_fit_is_an_error(tmp_path, dtype, value):
+    x = np.ones((3, 8), np.float32)
+    x[2, 1] = value
+    hopfeed.build({"edge_index": np.array([[0], [1]]), "x": x}, tmp_path / "g")
+    with hopfeed.serve(tmp_path / "g") as data:
+        batches = iter(hopfeed.NeighborLoader(data, [1], batch_size=2, transfer_dtype=dtype))
+        assert next(batches).x.sum() == 16
+        with pytest.raises(hopfeed.OutOfRangeError, match=f'"x".*{dtype}'):
+            next(batches)
+
+
+def test_it_is_a_setting(connect):
+    state = loader(connect(), transfer_dtype=torch.float16).state_dict()
+    loader(connect(), transfer_dtype="float16").load_state_dict(state)
+    with pytest.raises(hopfeed.ArgumentError, match="transfer_dtype='float16'"):
+        loader(connect()).load_state_dict(state)
+
+
+def test_numpy_batches_need_no_torch_and_torch_starts_no_threads(transfer_server):
+    code = """if True:
+        import sys, warnings, hopfeed
+        from hopfeed import _widening
+        warnings.simplefilter("error", UserWarning)
+
+        def run(format):
+            data = hopfeed.connect(sys.argv[1], graph="plain", format=format)
+            for dtype in ("float16", "bfloat16", "int8"):
+                list(hopfeed.NeighborLoader(data, [2], [1, 2], transfer_dtype=dtype))
+
+        run("numpy")
+        assert "torch" not in sys.modules
+
+        import torch
+        torch.set_num_threads(2)
+        seen, widen = set(), _widening.widen_tensors
+        _widening.widen_tensors = lambda *rows: (seen.add(torch.get_num_threads()), widen(*rows))
+        run("torch")
+        print(seen, torch.get_num_threads())
+    """
+    assert python(code, transfer_server.uri) == "{1} 2\n"

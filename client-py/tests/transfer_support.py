@@ -1,0 +1,94 @@
+"""Graphs with columns of every float dtype, and batches as plain bytes."""
+
+from collections.abc import Mapping
+
+import hopfeed
+import numpy as np
+import pytest
+import torch
+from hetero_support import CITES, NODE_COUNTS, SOURCE, build
+from support import Server, random_graph
+
+NARROW = ["float16", "bfloat16", "int8"]
+GRAPH = {name: torch.from_numpy(each) for name, each in random_graph(width=37).items()}
+# Rows of very different sizes, down to those that float16 has only as subnormals, and zero.
+GRAPH["x"] *= torch.logspace(-7, 3, 500)[:, None]
+GRAPH["x"][::50] = 0
+GRAPH["edge_attr"] = GRAPH["edge_attr"].float().repeat(1, 4)
+GRAPH |= {
+    "double": GRAPH["x"].double() / 3,
+    "half": GRAPH["x"].half(),
+    "brain": GRAPH["x"].bfloat16(),
+    "cube": GRAPH["x"][:, :24].reshape(-1, 2, 3, 4).contiguous(),
+    "flags": GRAPH["x"].repeat(1, 2) > 0,
+}
+FLOATS = ["x", "double", "half", "brain", "cube", "edge_attr"]
+TYPED = SOURCE | {
+    key: SOURCE[key] | {"x": np.tile(SOURCE[key]["x"], 5)} for key in NODE_COUNTS if key != "venue"
+}
+LOADERS = {
+    "nodes": ("plain", hopfeed.NeighborLoader, {"input_nodes": range(40)}),
+    "disjoint": ("plain", hopfeed.NeighborLoader, {"input_nodes": [1, 1, 2], "disjoint": True}),
+    "links": (
+        "plain",
+        hopfeed.LinkNeighborLoader,
+        {"edge_label_index": GRAPH["edge_index"][:, :40], "neg_sampling": "binary"},
+    ),
+    "blocks": ("plain", hopfeed.BlockLoader, {"input_nodes": range(40), "method": "labor"}),
+    "typed nodes": ("typed", hopfeed.NeighborLoader, {"input_nodes": "paper"}),
+    "typed blocks": ("typed", hopfeed.BlockLoader, {"input_nodes": {"tag": [0], "paper": [1]}}),
+    "typed link blocks": ("typed", hopfeed.LinkBlockLoader, {"edge_label_index": CITES}),
+}
+
+
+@pytest.fixture(scope="session")
+def transfer_stores(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("transfer")
+    hopfeed.build(GRAPH, folder / "plain", partitions=2)
+    return folder / "plain", build(TYPED, folder / "typed")
+
+
+@pytest.fixture(scope="session")
+def transfer_server(transfer_stores):
+    with Server(*transfer_stores, "--chunk-bytes=2000") as server:
+        yield server
+
+
+@pytest.fixture
+def connect(transfer_server):
+    return lambda graph="plain", format="torch": transfer_server.connect(graph=graph, format=format)
+
+
+def loader(data, kind="nodes", **options):
+    _, make, own = LOADERS[kind]
+    return make(data, [3, 2], **{"batch_size": 24, "shuffle": True, "seed": 1} | own | options)
+
+
+def narrowed(rows, dtype):
+    """What arrives of these rows, worked out apart from the server and the loader."""
+    if rows.element_size() <= getattr(torch, dtype).itemsize:
+        return rows
+    if dtype != "int8":
+        return rows.float().to(getattr(torch, dtype)).to(rows.dtype)
+    flat = rows.float().flatten(1)
+    scales = flat.abs().amax(1, keepdim=True) / 127
+    steps = (flat / scales).nan_to_num().round().to(torch.int8)
+    return (steps * scales).to(rows.dtype).view(rows.shape)
+
+
+def bits(value):
+    """Anything that a loader yields, as plain values."""
+    if isinstance(value, torch.Tensor):
+        flat = value.cpu().contiguous().reshape(-1)
+        return str(value.dtype), value.shape, len(flat) and flat.view(torch.uint8).numpy().tobytes()
+    if isinstance(value, np.ndarray):
+        return bits(torch.from_numpy(value))
+    if isinstance(value, Mapping):
+        return {key: bits(each) for key, each in value.items()}
+    if isinstance(value, hopfeed.Block):
+        return bits([value.edge_index_dict, value.srcdata, value.dstdata, value.edata])
+    if isinstance(value, hopfeed.PairGraph):
+        return bits([value.edge_index_dict, value.ndata, value.edata])
+    if isinstance(value, hopfeed.Batch | hopfeed.HeteroBatch):
+        return bits(vars(value))
+    return value if isinstance(value, int) else [bits(each) for each in value]
