@@ -252,7 +252,12 @@ def test_arguments_of_an_in_process_loader_are_accepted(data):
         ({"aggregate": "max"}, ValueError, "aggregate is one of"),
         ({"aggregate": "sum", "directed": False}, ValueError, "aggregate.*induced"),
         ({"aggregate": "sum", "num_neighbors": []}, ValueError, "aggregate.*fan-out"),
-        ({"cache": 0.5}, ValueError, "cache"),
+        *(
+            ({"cache": size}, ValueError, "cache is a whole number")
+            for size in (1.5, 2e9, -1, True, "lots", "0.2", float("nan"))
+        ),
+        ({"cache": 1}, ValueError, "less than a row"),
+        ({"cache": 0.5, "node_columns": ["y"]}, ValueError, "sent none"),
         ({"transfer_dtype": "int4"}, ValueError, "transfer_dtype is one of"),
         ({"transfer_dtype": {"x": "float32"}}, ValueError, r"transfer_dtype\['x'\] is one of"),
         ({"transfer_dtype": {"y": "int8"}}, ValueError, "'y'.*floats"),

@@ -20,9 +20,7 @@ _ACCEPTED = frozenset(
         "worker_init_fn",
     }
 )
-_NOT_YET = "is not supported yet; leave it out"
 _REFUSED = {
-    "cache": _NOT_YET,
     "collate_fn": "has no place, since the server makes the batch; use transform",
     "custom_cls": "is for PyG's feature stores; convert the batch with transform",
     "neighbor_sampler": "cannot run on the server; pass its settings as the loader's arguments",

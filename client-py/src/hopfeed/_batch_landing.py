@@ -1,25 +1,34 @@
-"""Where the tensors of a batch go. Narrow rows are widened on their way."""
+"""Where the tensors of a batch go. On their way, rows are widened and joined with the cache's."""
 
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
+from ._caching import Caches
 from ._errors import ServerError
 from ._formats import Format
-from ._host_rows import HostRows
+from ._host_rows import CachedHostRows, HostRows
+from ._node_set import Lookup, NodeSet, all_found
 from ._pool import BufferPool
 from ._reply import Field, Key, Landing, Piece, numpy_dtype
+from ._row_cache import RowCache, row_bytes
 
 
 class BatchLanding(Landing):
-    def __init__(self, fields: list[Field], pool: BufferPool, format: Format) -> None:
-        self._format = format
+    def __init__(
+        self, fields: list[Field], pool: BufferPool, format: Format, caches: Caches
+    ) -> None:
+        self._format, self._caches = format, caches
+        self._lookups: dict[NodeSet, Lookup] = {}
         # The tensors that are made here from what is sent, each begun with its first rows.
         self._made: dict[Key, HostRows | None] = {}
-        super().__init__(fields, pool)
+        # Of a column that is cached whole, no rows are sent.
+        unsent = [each.field for each in caches.values() if each.nodes is None]
+        super().__init__(fields + unsent, pool)
 
     def _make_room(self, field: Field) -> None:
-        if field.is_narrowed:
+        if field.is_narrowed or field.key in self._caches:
             self._made[field.key] = None
         else:
             super()._make_room(field)
@@ -43,10 +52,33 @@ class BatchLanding(Landing):
         return rows
 
     def _begin(self, field: Field) -> HostRows:
-        array = self._pool.empty(field.key, field.shape, numpy_dtype(field.wide_dtype))
-        self.arrays[field.key] = array
-        return HostRows(field, array, self._format)
+        dtype, cache = numpy_dtype(field.wide_dtype), self._caches.get(field.key)
+        if cache is None:
+            array = self.arrays[field.key] = self._pool.empty(field.key, field.shape, dtype)
+            return HostRows(field, array, self._format)
+        lookup = self._look_up(field, cache)
+        shape = (len(lookup.slots), *field.shape[1:])
+        array = self.arrays[field.key] = self._pool.empty(field.key, shape, dtype)
+        return CachedHostRows(field, array, self._format, cache, lookup)
+
+    def _look_up(self, field: Field, cache: RowCache) -> Lookup:
+        """Once for each column. It fails unless the server left out just what the cache has."""
+        ids = (field.key[0], "n_id")
+        if not self.is_full(ids):
+            raise ServerError("the server sent a cached column before its n_id")
+        if cache.nodes and cache.nodes not in self._lookups:
+            self._lookups[cache.nodes] = cache.nodes.find(self.arrays[ids])
+        lookup = self._lookups[cache.nodes] if cache.nodes else all_found(self.arrays[ids])
+        lacking = replace(cache.field, shape=(len(lookup.missing), *cache.field.shape[1:]))
+        if field != lacking:
+            raise ServerError(
+                f"the server sent {field.key[1]!r} as {field.dtype} {list(field.shape)}, and the "
+                f"cache lacks {lacking.dtype} {list(lacking.shape)}"
+            )
+        self.hit_bytes += (len(lookup.slots) - len(lookup.missing)) * row_bytes(field)
+        self.missed_bytes += len(lookup.missing) * row_bytes(field)
+        return lookup
 
     def complete(self) -> None:
         for key in self._made:
-            self._rows(self.fields[key])
+            self._rows(self.fields[key]).complete()

@@ -1,6 +1,7 @@
 """Decides what a batch holds, and makes it from a reply."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ._aggregate import X_AGG, Aggregated
@@ -18,6 +19,17 @@ from ._type_keys import TypeKey, by_type
 # Names for every type that has them, names by type, or None for all.
 ColumnChoice = Sequence[str] | Mapping[Any, Sequence[str]] | None
 Chosen = dict[TypeKey, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """A stored column of a batch, under one of its names."""
+
+    name: str
+    column: Column
+    device: Any
+    # Whether `data.to` named it.
+    is_named: bool
 
 
 def chosen_names(
@@ -80,19 +92,21 @@ class BatchMaker:
             store._key: _Part(store, chosen, tensors, sampling, Delivery(store, format, device))
             for store in data.stores
         }
-        self._columns = [column for part in self._parts.values() for column in part.remote.values()]
+        self.delivered = [each for part in self._parts.values() for each in part.delivered()]
+        self._columns = [each.column for each in self.delivered]
         self._edge_ids, self._aggregated = edge_ids, aggregated
 
     def used(self) -> list[Column]:
         """Those that are delivered or aggregated."""
         return [*self._columns, *self._aggregated.columns.values()]
 
-    def request(self) -> dict[str, Any]:
-        """The fields of a sample request that say what to send."""
+    def request(self, held: Collection[Column] = ()) -> dict[str, Any]:
+        """The fields of a sample request that say what to send. `held` are cached whole."""
+        sent = [column for column in self._columns if column not in held]
         owners = (each.owner for part in self._parts.values() for each in part.local.values())
         return {
-            "node_columns": {"names": [c.path for c in self._columns if c.kind == "node_column"]},
-            "edge_columns": {"names": [c.path for c in self._columns if c.kind == "edge_column"]},
+            "node_columns": {"names": [c.path for c in sent if c.kind == "node_column"]},
+            "edge_columns": {"names": [c.path for c in sent if c.kind == "edge_column"]},
             "edge_ids": self._edge_ids or any(owner and owner.is_edge_type for owner in owners),
             **self._aggregated.request(),
         }
@@ -134,6 +148,15 @@ class _Part:
         self._delivery, self._has_hops = delivery, sampling.has_hops
         # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
         self._states_num_nodes = delivery.format != "pyg" or "x" not in values
+
+    def delivered(self) -> list[Delivered]:
+        found: dict[Column, Delivered] = {}
+        for name, column in self.remote.items():
+            # After `data.x = data.feat`, it is known as `x`.
+            if column not in found or name == "x":
+                is_named = name in self._delivery.named
+                found[column] = Delivered(name, column, self._delivery.device(name), is_named)
+        return list(found.values())
 
     def convert(self, reply: Reply) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -100,8 +100,10 @@ class Connection:
         self._idle: deque[flight.FlightClient] = deque(maxlen=_MOST_IDLE_CHANNELS)
         # Shared, so that the loaders of a script's other splits hold no memory while they rest.
         self.batch_pool = BufferPool(most_idle=0)
-        # What the server calls the columns sent to it, by their type and fingerprint.
-        self.supplied_names: dict[tuple[str, str], str] = {}
+        # What the server calls the columns sent to it, by their type, dtype and fingerprint.
+        self.supplied_names: dict[tuple[str, str, str], str] = {}
+        # The caches of the columns that `data.to` has named.
+        self.whole_columns: dict[Any, Any] = {}
         self._is_closed = False
         _keep_freed_chunks()
 
@@ -111,6 +113,7 @@ class Connection:
     def close(self) -> None:
         self._is_closed = True
         self._idle.clear()
+        self.whole_columns.clear()
         self.batch_pool = BufferPool(most_idle=0)
         if self.stop_server:
             self.stop_server()

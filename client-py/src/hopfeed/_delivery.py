@@ -18,14 +18,19 @@ class Delivery:
         devices = dict(store._devices) if device is None else {None: device}
         self._devices = {name: checked_device(each, format) for name, each in devices.items()}
         self._default = self._devices.get(None)
+        # The attributes that `to` was given by name.
+        self.named = store._devices.keys() - {None}
         if "x" in self._devices:
             self._devices.setdefault(X_AGG, self._devices["x"])
 
+    def device(self, name: str) -> Any:
+        return self._devices.get(name, self._default)
+
     def converted(self, name: str, array: NDArray[Any], dtype: str = "") -> Any:
-        return from_numpy(array, dtype, self.format, self._devices.get(name, self._default))
+        return from_numpy(array, dtype, self.format, self.device(name))
 
     def moved(self, name: str, value: Any) -> Any:
-        device = self._devices.get(name, self._default)
+        device = self.device(name)
         return value.to(device) if is_tensor(value) and device is not None else value
 
     def joined(self, name: str, value: Any, ids: NDArray[np.int64]) -> Any:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ._connection import Connection
 from ._errors import LimitError
 from ._pool import BufferPool
-from ._reply import numpy_dtype
+from ._reply import Reply, numpy_dtype
 from ._type_keys import TypeKey
 
 Kind = Literal["node_column", "edge_column", "edge_index", "split"]
@@ -176,12 +176,23 @@ class Column:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, self.row_axis)
 
     def _read(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        [array] = self.read(rows, BufferPool(0)).arrays.values()
+        return array
+
+    def read(
+        self,
+        rows: range | NDArray[np.int64],
+        pool: BufferPool,
+        transfer_dtype: str | None = None,
+        timeout: float = 0,
+    ) -> Reply:
+        """In one call, and as the rows travel."""
         read: dict[str, Any] = {self.kind: self.path}
+        if transfer_dtype:
+            read["transfer_dtype"] = transfer_dtype
         if isinstance(rows, range):
             read["range"] = {"start": rows.start, "stop": rows.stop}
         else:
             read["ids"] = rows.tolist()
         request = self.graph.request(self.graph.types.values(), [self.path]) | {"read": read}
-        call = self.graph.connection.stream(request, BufferPool(0), lambda reply: reply.arrays)
-        [array] = call.result().values()
-        return array
+        return self.graph.connection.stream(request, pool, lambda reply: reply, timeout).result()

@@ -15,6 +15,7 @@ from ._batch import Attributes
 from ._batch_maker import Chosen, ColumnChoice
 from ._batch_seeds import SeedsByType, SeedValues
 from ._batching import Batching
+from ._caching import Caching
 from ._data import RemoteData
 from ._epoch import Cursor, Epoch, Position
 from ._errors import ArgumentError, GraphChangedError
@@ -70,6 +71,9 @@ class Loader(ABC):
             reduction of `x` over each node's drawn neighbours.
         transfer_dtype: ``"float16"``, ``"bfloat16"`` or ``"int8"``, in which the features travel;
             or a dict of those by column. They are delivered in their stored dtype.
+        cache: How much to keep on the device of the rows most likely to be drawn: bytes, a size
+            such as ``"2GB"``, or a float share of the rows. 0 also turns off the caching of the
+            columns named in `data.to`. It never changes a batch.
 
     `num_workers`, `pin_memory` and their kin are accepted and not needed.
     """
@@ -127,6 +131,7 @@ class Loader(ABC):
         format: Format | None = None,
         aggregate: str | None = None,
         transfer_dtype: Any = None,
+        cache: float | str | None = None,
         **others: Any,
     ) -> None:
         check_others(others)
@@ -165,6 +170,7 @@ class Loader(ABC):
             raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
         self._aggregate = parse_aggregate(aggregate, self._sampling, self._fanouts.hops)
         self._transfer_dtype = parse_transfer_dtype(transfer_dtype)
+        self._caching = Caching(cache, self._batching.ranks.size)
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._generator, self._is_seed_given = generator, seed is not None
         if seed is not None and generator is not None:
@@ -186,7 +192,7 @@ class Loader(ABC):
         self._timeout = timeout
         self._cursor = Cursor(moves_by_itself=not has_ranks)
         self._prepared: Any = None
-        self._prepared_plan()
+        self._checked_plan()
 
     def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
         """The columns to deliver for all rows, and those of the seeds' type for the seeds alone."""
@@ -252,6 +258,11 @@ class Loader(ABC):
         return Epoch(self)
 
     def _prepared_plan(self) -> Plan:
+        plan = self._checked_plan()
+        plan.use_caches()
+        return plan
+
+    def _checked_plan(self) -> Plan:
         plan = Plan(self)
         if plan.indexes not in (None, self._prepared):
             plan.prepare(self._seed or 0)

@@ -1,5 +1,6 @@
 """What the batches of one epoch share, and the request for each."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from ._batch import Attributes
 from ._batch_landing import BatchLanding
 from ._batch_maker import BatchMaker, choose_columns
 from ._batch_seeds import Pick, SeedMaker, SeedsByType, SeedValues
+from ._caching import Caches
 from ._call import Call
 from ._delivery import Delivery
 from ._edge_rules import EdgeRules
@@ -19,6 +21,7 @@ from ._errors import ArgumentError, NotFoundError
 from ._graph import Column
 from ._narrowing import narrowed_columns
 from ._permutation import DRAW_VERSION
+from ._pool import BufferPool
 from ._reply import Reply
 from ._samplers import Drawn
 from ._seed_requests import SeedRequests
@@ -142,6 +145,35 @@ class Plan:
         self._narrowed = narrowed_columns(data, loader._transfer_dtype, self._maker.used())
         if dtypes := {column.path: dtype for column, dtype in self._narrowed.items()}:
             self._sample["transfer_dtypes"] = dtypes
+        self._caches: Caches = {}
+        # So that a cache with nothing to keep fails when the loader is made.
+        loader._caching.choose(self._maker.delivered)
+
+    def use_caches(self) -> None:
+        """Fills the loader's caches if they are not yet, and leaves their rows out of requests."""
+        loader = self._loader
+        if not self._seeds.count:
+            return
+        self._caches = loader._caching.filled(
+            self._maker.delivered, self._narrowed, self._ask_hottest, loader.stats, loader._timeout
+        )
+        sets = {each.source.column: each.nodes for each in self._caches.values()}
+        self._sample |= self._maker.request([column for column in sets if not sets[column]])
+        if supplied := {column.path: nodes.supplied for column, nodes in sets.items() if nodes}:
+            self._sample["cached"] = {path: each.name for path, each in supplied.items()}
+            self._supplied += dict.fromkeys(supplied.values())
+
+    def _ask_hottest(self, row_bytes: dict[str, int], budget: int) -> dict[str, NDArray[np.int64]]:
+        """It can take a scan of the edges for each hop, so it has no deadline."""
+        sample = self._sample | {"seeds": self._requests.whole_list()}
+        hottest = {"sample": sample, "row_bytes": row_bytes, "budget": budget}
+        return self._seeds.owner.graph.connection.stream(
+            self._start | {"hottest": hottest},
+            BufferPool(0),
+            lambda reply: {name: reply.arrays[name, "n_id"] for name in row_bytes},
+            math.inf,
+            self._resupply,
+        ).result()
 
     def pinned(self) -> dict[str, Any]:
         """Plain values that fix the batches, for a checkpoint."""
@@ -224,7 +256,7 @@ class Plan:
         connection = loader.data._graph.connection
         # The trainer holds its last batch while it is handed the next.
         connection.batch_pool.keep_at_least(loader._prefetch + 2)
-        land = partial(BatchLanding, format=loader._format)
+        land = partial(BatchLanding, format=loader._format, caches=self._caches)
 
         def start(step: int) -> Call[Received]:
             index = step * ranks.size + ranks.rank

@@ -62,6 +62,9 @@ class Reply:
     footer: dict[str, float]
     bytes: int
     seconds: float
+    # Of the cached columns, as they would travel: what the cache had, and what it lacked.
+    hit_bytes: int
+    missed_bytes: int
 
 
 # A tensor's values from an offset on. They lie in gRPC's memory, which is soon reused.
@@ -76,6 +79,7 @@ class Landing:
         self.arrays: dict[Key, NDArray[Any]] = {}
         # Values so far, with those of the message in hand.
         self.received = dict.fromkeys(self.fields, 0)
+        self.hit_bytes = self.missed_bytes = 0
         for field in fields:
             self._make_room(field)
 
@@ -98,7 +102,8 @@ class Landing:
     def reply(self, header: dict[str, Any], footer: dict[str, float], started: float) -> Reply:
         sizes = (numpy_dtype(field.dtype).itemsize for field in self.fields.values())
         sent = sum(size * count for size, count in zip(sizes, self.received.values(), strict=True))
-        return Reply(self.arrays, self.fields, header, footer, sent, time.perf_counter() - started)
+        seconds, cached = time.perf_counter() - started, (self.hit_bytes, self.missed_bytes)
+        return Reply(self.arrays, self.fields, header, footer, sent, seconds, *cached)
 
 
 Land = Callable[[list[Field], BufferPool], Landing]

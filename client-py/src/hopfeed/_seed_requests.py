@@ -16,6 +16,10 @@ from ._samplers import Drawn
 from ._seeds import Seeds
 from ._times import decimal
 
+# Of a longer list that the client holds, an even sample stands for the whole.
+_MOST_RANKED = 1 << 21
+_USUAL_BATCH_SIZE = 1024
+
 # Sends a request about the list of seeds, and returns the positions in its answer.
 AskPositions = Callable[[dict[str, Any]], NDArray[np.int64]]
 
@@ -56,6 +60,18 @@ class SeedRequests:
             return fields | self.fields, Pick(len(places), max(length - places.start, 0), positions)
 
         return request
+
+    def whole_list(self) -> dict[str, Any]:
+        """The `seeds` by which the server ranks nodes. It knows nothing of a sampler's choices."""
+        seeds, batching, positions = self.seeds, self.batching, None
+        if seeds.ids is not None:
+            positions = np.arange(0, seeds.count, -(-seeds.count // _MOST_RANKED))
+            if self.weights is not None:
+                positions = weighted(range(len(positions)), np.cumsum(self.weights), 0, 0)
+        size = batching.batch_size
+        if batching.sampler and batching.sampler.is_of_batches:
+            size = getattr(batching.sampler.given, "batch_size", None) or _USUAL_BATCH_SIZE
+        return seeds.request(positions) | self.order_fields | {"batch_size": size}
 
     def _order(
         self, seed: int, epoch: int, length: int, drawn: Drawn | None, ask: AskPositions

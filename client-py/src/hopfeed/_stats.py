@@ -24,6 +24,17 @@ class Stats:
     network_seconds: float = 0.0
     # The trainer, blocked in `next`.
     waiting_seconds: float = 0.0
+    # Of the cached columns' rows, as they would travel: those found, and those that were sent.
+    hit_bytes: int = 0
+    missed_bytes: int = 0
+    # Ranking and reading the cache's rows, which is in none of the above.
+    fill_bytes: int = 0
+    fill_seconds: float = 0.0
+
+    @property
+    def hit_rate(self) -> float:
+        """With one cached column, the share of the batches' rows that the cache had."""
+        return self.hit_bytes / max(self.hit_bytes + self.missed_bytes, 1)
 
     def _add(self, reply: Reply, waited: float) -> None:
         queue = reply.footer.get("queue_seconds", 0.0)
@@ -35,6 +46,8 @@ class Stats:
             elif name == "edge_index":
                 self.edges += array.shape[1]
         self.bytes += reply.bytes
+        self.hit_bytes += reply.hit_bytes
+        self.missed_bytes += reply.missed_bytes
         self.queue_seconds += queue
         self.sampling_seconds += sampling
         self.gathering_seconds += reply.footer.get("gather_seconds", 0.0)
@@ -51,7 +64,11 @@ class Stats:
             "trainer waiting": self.waiting_seconds,
         }
         times = ", ".join(f"{name} {1e3 * total / batches:.1f}" for name, total in stages.items())
+        cache = (
+            f"; cache hits {self.hit_rate:.0%}, after a fill of {self.fill_bytes / 1e6:.1f} MB in "
+            f"{self.fill_seconds:.1f} s"
+        )
         return (
             f"{self.batches} batches of {self.nodes // batches:,} nodes and "
             f"{self.bytes / batches / 1e6:.1f} MB; ms a batch: {times}"
-        )
+        ) + (cache if self.hit_bytes or self.missed_bytes else "")

@@ -1,0 +1,173 @@
+import pickle
+
+import hopfeed
+import numpy as np
+import pytest
+import torch
+from hopfeed import _caching, _host_rows, _row_cache
+from hopfeed._memory import free_bytes, parse_size
+from hopfeed._node_set import NodeSet
+from support import Server
+from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader
+
+ROW = 37 * 4
+
+
+@pytest.fixture(autouse=True)
+def small_steps(monkeypatch):
+    monkeypatch.setattr(_host_rows, "_STEP_BYTES", 1500)
+    monkeypatch.setattr(_row_cache, "_READ_ROWS", 90)
+
+
+def of_x(data, **options):
+    return loader(data, **{"node_columns": ["x"], "edge_columns": []} | options)
+
+
+@pytest.mark.parametrize("dtype", [None, *NARROW])
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_cache_changes_no_bit(connect, kind, dtype):
+    graph = LOADERS[kind][0]
+    dtypes = dict.fromkeys(FLOATS if graph == "plain" else ["x"], dtype)
+    expected = bits(plain := loader(connect(graph), kind, transfer_dtype=dtypes))
+    assert (
+        bits(cached := loader(connect(graph), kind, transfer_dtype=dtypes, cache=0.1)) == expected
+    )
+    assert cached.stats.bytes == plain.stats.bytes - cached.stats.hit_bytes < plain.stats.bytes
+    named = connect(graph).to("cpu", "x", "y", "brain")
+    assert bits(loader(named, kind, transfer_dtype=dtypes, cache=0.3)) == expected
+
+
+@pytest.mark.parametrize("dtype", [None, "int8"])
+@pytest.mark.parametrize("size", [ROW, 0.001, 0.5, 1.0, "1GB"])
+def test_any_size_will_do_for_numpy_and_with_aggregates(connect, size, dtype):
+    data, options = connect(format="numpy"), {"transfer_dtype": dtype, "aggregate": "mean"}
+    cached = of_x(data, cache=size, **options)
+    assert bits(cached) == bits(of_x(data, **options))
+    assert (cached.stats.hit_rate == 1) == (size in (1.0, "1GB"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"time_attr": "y"},
+        {"weight_attr": "w", "edge_mask": GRAPH["edge_attr"][:, 0] > 0},
+        {"input_weight": torch.arange(40.0)},
+        {"input_nodes": "mask", "input_weight": "y", "num_samples": 50},
+        {"input_nodes": None, "batch_size": 200, "rank": 1, "world_size": 2},
+        {"batch_sampler": [[3, 1], [2]], "batch_size": 1, "shuffle": False},
+        {"subgraph_type": "induced"},
+        {"input_nodes": []},
+        {"kind": "links", "time_attr": "y", "edge_label_time": torch.full((40,), 4)},
+        {"kind": "links", "exclude": "self", "strict_negatives": True},
+    ],
+    ids=lambda options: " ".join(options),
+)
+def test_it_combines_with_the_ways_to_sample(connect, options):
+    data = connect()
+    data.w = GRAPH["edge_attr"][:, 1].abs()
+    if options.get("input_nodes") == "mask":
+        options = options | {"input_nodes": data.train_mask}
+    assert bits(of_x(data, cache=0.2, **options)) == bits(of_x(data, **options))
+
+
+def test_the_fill_is_within_the_size_counted_apart_and_done_once(connect):
+    cached = of_x(connect(), cache=0.2, transfer_dtype="int8")
+    assert cached.stats.fill_bytes == 0
+    for _ in range(2):
+        # An edit of one batch must not reach the next.
+        for batch in cached:
+            assert batch.x.isfinite().all()
+            batch.x.fill_(torch.inf)
+        assert cached.stats.fill_bytes == 100 * (37 + 4)
+    assert cached.stats.hit_bytes + cached.stats.missed_bytes == cached.stats.nodes * (37 + 4)
+    assert cached.stats.hit_rate > 0.3
+    assert cached.stats.fill_seconds > 0
+    assert f"cache hits {cached.stats.hit_rate:.0%}" in str(cached.stats)
+    sized = of_x(connect(), cache="10kB")
+    next(iter(sized))
+    assert sized.stats.fill_bytes == 10_000 // ROW * ROW
+
+
+def test_it_follows_the_view(connect):
+    data = connect()
+    cached = of_x(data, cache=0.2)
+    list(cached)
+    data.x = data.double
+    for batch in cached:
+        assert torch.equal(batch.x, GRAPH["double"][batch.n_id])
+
+
+def test_named_columns_are_kept_whole_once_for_a_connection(connect):
+    data = connect().to("cpu", "x", "y")
+    first, second = (of_x(data, node_columns=["x", "y"], seed=seed) for seed in (1, 2))
+    for batch in (*first, *second):
+        assert torch.equal(batch.x, GRAPH["x"][batch.n_id])
+        assert torch.equal(batch.y, GRAPH["y"][batch.n_id])
+    assert (first.stats.fill_bytes, second.stats.fill_bytes) == (500 * (ROW + 8), 0)
+    assert second.stats.bytes == 4 * second.stats.nodes + 12 * second.stats.edges
+    # Rows of another dtype are other rows.
+    options = {"transfer_dtype": "int8", "aggregate": "sum"}
+    assert bits(of_x(data, **options)) == bits(of_x(connect(), **options))
+    list(without := of_x(data, cache=0))
+    assert without.stats.hit_bytes == 0
+
+
+@pytest.mark.parametrize(("free", "ranks", "filled"), [(4, 1, 500), (3.9, 1, 50), (4, 2, 50)])
+def test_a_named_column_that_does_not_fit_is_left_to_the_cache(
+    connect, monkeypatch, free, ranks, filled
+):
+    assert free_bytes(None) > 0
+    monkeypatch.setattr(_caching, "free_bytes", lambda device: free * 500 * ROW)
+    cached = of_x(connect().to("cpu", "x"), cache=0.1, rank=0, world_size=ranks)
+    next(iter(cached))
+    assert cached.stats.fill_bytes == filled * ROW
+
+
+def test_neither_a_pickle_nor_a_state_holds_it(connect):
+    cached = of_x(connect().to("cpu", "y"), node_columns=["x", "y"], cache=1.0)
+    next(iter(cached))
+    state, pickled = cached.state_dict(), pickle.dumps(cached)
+    assert len(pickled) < cached.stats.fill_bytes / 4
+    plain, copy = of_x(connect(), node_columns=["x", "y"]), pickle.loads(pickled)
+    for each in (plain, copy):
+        each.load_state_dict(state)
+    assert bits(copy) == bits(plain)
+    assert copy.stats.missed_bytes == 0
+
+
+def test_a_restarted_server_is_told_the_set_again(transfer_stores):
+    with Server(transfer_stores[0]) as first:
+        cached = of_x(first.connect(), cache=0.2)
+        expected = bits(cached)
+    filled = cached.stats.fill_bytes
+    # An older gRPC finds out that an idle channel is dead only by failing a call on it.
+    cached.data._graph.connection._idle.clear()
+    with Server(transfer_stores[0], port=first.port):
+        cached.set_epoch(0)
+        assert bits(cached) == expected
+    assert cached.stats.fill_bytes == filled
+
+
+def test_a_server_that_leaves_out_other_rows_is_an_error(connect, monkeypatch):
+    data = connect()
+    nothing = NodeSet(data._graph.types[data.node_types[0]], np.empty(0, np.int64), 0)
+    monkeypatch.setattr(NodeSet, "find", lambda _, ids, find=NodeSet.find: find(nothing, ids))
+    with pytest.raises(hopfeed.ServerError, match="the cache lacks"):
+        list(of_x(data, cache=0.2))
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
+@pytest.mark.parametrize("dtype", [np.int64, np.uint32])
+def test_both_ways_to_find_a_slot_agree_with_a_search(connect, cache_bytes, dtype):
+    data, rng = connect(), np.random.default_rng(0)
+    nodes = np.union1d(np.flatnonzero(rng.random(500) < 0.6), [0, *range(16, 32), 499])
+    ids = rng.permutation(500).astype(dtype)
+    found = NodeSet(data._graph.types[data.node_types[0]], nodes, cache_bytes).find(ids)
+    has = np.isin(ids, nodes)
+    assert np.array_equal(found.missing, np.flatnonzero(~has))
+    assert np.array_equal(nodes[found.slots[has]], ids[has])
+
+
+def test_sizes():
+    sizes = ["2GB", "1.5 GiB", "512mb", "64k", "100", "GB", "2iB"]
+    assert list(map(parse_size, sizes)) == [2e9, 3 << 29, 512e6, 64e3, 100, None, None]
