@@ -1,34 +1,55 @@
 """Where the tensors of a batch go. On their way, rows are widened and joined with the cache's."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ._caching import Caches
+from ._cuda import SideStreams, is_cuda
 from ._errors import ServerError
 from ._formats import Format
 from ._host_rows import CachedHostRows, HostRows
 from ._node_set import Lookup, NodeSet, all_found
 from ._pool import BufferPool
-from ._reply import Field, Key, Landing, Piece, numpy_dtype
+from ._reply import IDS, Field, Key, Landing, Piece, numpy_dtype
 from ._row_cache import RowCache, row_bytes
+from ._staging import upload
+
+
+@dataclass(frozen=True)
+class Route:
+    """What the landings of one epoch share."""
+
+    format: Format
+    caches: Caches
+    # The tensors that are finished on another device.
+    devices: dict[Key, Any]
+    streams: SideStreams
+    pinned_pool: BufferPool
 
 
 class BatchLanding(Landing):
-    def __init__(
-        self, fields: list[Field], pool: BufferPool, format: Format, caches: Caches
-    ) -> None:
-        self._format, self._caches = format, caches
+    def __init__(self, fields: list[Field], pool: BufferPool, route: Route) -> None:
+        route.streams.enter()
+        self._route, self._format, self._caches = route, route.format, route.caches
+        self._staged = route.devices | {
+            field.scales: route.devices[field.key]
+            for field in fields
+            if field.scales and field.key in route.devices
+        }
         self._lookups: dict[NodeSet, Lookup] = {}
         # The tensors that are made here from what is sent, each begun with its first rows.
         self._made: dict[Key, HostRows | None] = {}
         # Of a column that is cached whole, no rows are sent.
-        unsent = [each.field for each in caches.values() if each.nodes is None]
+        unsent = [each.field for each in self._caches.values() if each.nodes is None]
         super().__init__(fields + unsent, pool)
 
     def _make_room(self, field: Field) -> None:
-        if field.is_narrowed or field.key in self._caches:
+        if device := self._staged.get(field.key):
+            pool = self._route.pinned_pool if is_cuda(device) else self._pool
+            self.arrays[field.key] = pool.empty(field.key, field.shape, numpy_dtype(field.dtype))
+        elif field.is_narrowed or field.key in self._caches:
             self._made[field.key] = None
         else:
             super()._make_room(field)
@@ -82,3 +103,18 @@ class BatchLanding(Landing):
     def complete(self) -> None:
         for key in self._made:
             self._rows(self.fields[key]).complete()
+        try:
+            for key, device in self._route.devices.items():
+                self.on_device[key] = self._upload(self.fields[key], device)
+        finally:
+            # Until then, copies read the arrays and kernels the caches.
+            self._route.streams.synchronize()
+        for key in self._staged:
+            if key[1] not in IDS:
+                del self.arrays[key]
+
+    def _upload(self, field: Field, device: Any) -> Any:
+        cache = self._caches.get(field.key)
+        cached = (cache, self._look_up(field, cache)) if cache else None
+        scales = self.arrays.get(field.scales) if field.scales else None
+        return upload(field, self.arrays[field.key], scales, cached, device)

@@ -11,7 +11,7 @@ from ._delivery import Delivery
 from ._errors import ArgumentError, NotFoundError
 from ._formats import Format
 from ._graph import Column, GraphType
-from ._reply import Reply
+from ._reply import Key, Reply
 from ._sampling import Sampling
 from ._storage import Local, Storage
 from ._type_keys import TypeKey, by_type
@@ -27,6 +27,7 @@ class Delivered:
 
     name: str
     column: Column
+    # Where it is finished. None for this process's own memory.
     device: Any
     # Whether `data.to` named it.
     is_named: bool
@@ -96,6 +97,16 @@ class BatchMaker:
         self._columns = [each.column for each in self.delivered]
         self._edge_ids, self._aggregated = edge_ids, aggregated
 
+    def staged(self) -> dict[Key, Any]:
+        """The tensors of a reply that are finished on another device, with that device."""
+        devices = {key: each for part in self._parts.values() for key, each in part.structure()}
+        devices |= {_key(each.column): each.device for each in self.delivered}
+        return {key: device for key, device in devices.items() if device}
+
+    @property
+    def all_devices(self) -> list[Any]:
+        return [device for part in self._parts.values() for device in part.all_devices]
+
     def used(self) -> list[Column]:
         """Those that are delivered or aggregated."""
         return [*self._columns, *self._aggregated.columns.values()]
@@ -146,31 +157,39 @@ class _Part:
         self.remote = {name: each for name, each in values.items() if isinstance(each, Column)}
         self.local = {name: each for name, each in values.items() if isinstance(each, Local)}
         self._delivery, self._has_hops = delivery, sampling.has_hops
+        self.all_devices = delivery.all_devices
         # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
         self._states_num_nodes = delivery.format != "pyg" or "x" not in values
+
+    def structure(self) -> list[tuple[Key, Any]]:
+        """Its tensors that are no columns, and where each is finished."""
+        return [
+            ((owner.name, tensor), self._delivery.staging_device(name))
+            for owner, tensors in self._tensors.items()
+            for name, tensor in tensors.items()
+        ]
 
     def delivered(self) -> list[Delivered]:
         found: dict[Column, Delivered] = {}
         for name, column in self.remote.items():
             # After `data.x = data.feat`, it is known as `x`.
             if column not in found or name == "x":
-                is_named = name in self._delivery.named
-                found[column] = Delivered(name, column, self._delivery.device(name), is_named)
+                device = self._delivery.staging_device(name)
+                found[column] = Delivered(name, column, device, name in self._delivery.named)
         return list(found.values())
 
     def convert(self, reply: Reply) -> dict[str, Any]:
         values: dict[str, Any] = {}
         used = set()
         for name, column in self.remote.items():
-            array = reply.arrays[column.owner.name, column.name]
             # A column under two names must not make an edit of one show in the other.
-            array = array.copy() if column in used else array
-            values[name] = self._delivery.converted(name, array, column.dtype)
+            copy = column in used
+            values[name] = self._delivery.received(name, reply, _key(column), column.dtype, copy)
             used.add(column)
         structure: dict[str, Any] = {}
         for owner, tensors in self._tensors.items():
             for name, tensor in tensors.items():
-                structure[name] = self._delivery.converted(name, reply.arrays[owner.name, tensor])
+                structure[name] = self._delivery.received(name, reply, (owner.name, tensor))
             if self._has_hops:
                 counts = "num_sampled_edges" if owner.is_edge_type else "num_sampled_nodes"
                 structure[counts] = reply.header[counts][owner.name].get("hops", [])
@@ -181,10 +200,15 @@ class _Part:
     def join(self, reply: Reply, values: dict[str, Any]) -> None:
         for name, local in self.local.items():
             if owner := local.owner:
-                ids = reply.arrays[owner.name, "e_id" if owner.is_edge_type else "n_id"]
-                values[name] = self._delivery.joined(name, local.value, ids)
+                key = (owner.name, "e_id" if owner.is_edge_type else "n_id")
+                ids = (reply.arrays[key], reply.on_device.get(key))
+                values[name] = self._delivery.joined(name, local.value, *ids)
             else:
                 values.setdefault(name, self._delivery.moved(name, local.value))
+
+
+def _key(column: Column) -> Key:
+    return column.owner.name, column.name
 
 
 def _tensors(

@@ -62,6 +62,7 @@ class SeedMaker:
     ) -> None:
         self._seeds, self._owner, self._values, self._columns = seeds, owner, values, columns
         self._marks_padding, self._delivery = marks_padding, delivery
+        self.all_devices = delivery.all_devices
         wanted = [*values.values(), *columns.values()]
         self.stored = list(dict.fromkeys(each for each in wanted if isinstance(each, Column)))
         self._has_local = not all(isinstance(each, Column) for each in wanted)
@@ -117,4 +118,4 @@ class SeedMaker:
     def _ids(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
         owner = self._owner
         ids = reply.arrays[owner.name, "input/e_id" if owner.is_edge_type else "n_id"]
-        return ids[: pick.count]
+        return ids[: pick.count].astype(np.int64, copy=False)

@@ -17,6 +17,7 @@ from ._memory import free_bytes, parse_size
 from ._node_set import NodeSet
 from ._reply import Field, Key, numpy_dtype
 from ._row_cache import Cacheable, RowCache, row_bytes
+from ._staging import DeviceRowCache
 from ._stats import Stats
 
 # A shorter row costs more to look up than to receive.
@@ -52,12 +53,16 @@ def _stored_row_bytes(column: Column) -> int:
     return math.prod(column.shape[1:]) * numpy_dtype(column.dtype).itemsize
 
 
+def _empty(source: Cacheable, field: Field, nodes: NodeSet | None, count: int) -> RowCache:
+    return (DeviceRowCache if source.device else RowCache)(source, field, nodes, count)
+
+
 class Caching:
     """What one loader keeps. It is filled for the first epoch, and again if the columns change."""
 
     def __init__(self, given: Any, processes: int) -> None:
         self._size, self._processes = _parse(given), processes
-        self._filled_for: tuple[dict[Cacheable, Any], ...] | None = None
+        self._filled_for: tuple[list[Cacheable], ...] | None = None
         self._caches: Caches = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,7 +105,7 @@ class Caching:
         timeout: float,
     ) -> Caches:
         named, wide = (
-            {Cacheable(each.column, narrowed.get(each.column)): each.device for each in group}
+            [Cacheable(each.column, narrowed.get(each.column), each.device) for each in group]
             for group in self.choose(delivered)
         )
         if (named, wide) == self._filled_for:
@@ -108,7 +113,7 @@ class Caching:
         # Let go first, so that the old rows and the new are not held together.
         self._filled_for, self._caches = None, {}
         started = time.perf_counter()
-        wholes = (self._whole(each, device, stats, timeout) for each, device in named.items())
+        wholes = (self._whole(each, stats, timeout) for each in named)
         caches = {cache.source: cache for cache in wholes if cache}
         if fields := {each: each.field(timeout) for each in wide if each not in caches}:
             caches |= self._hottest(fields, ask, stats, timeout)
@@ -118,18 +123,15 @@ class Caching:
         self._filled_for = (named, wide)
         return self._caches
 
-    def _whole(
-        self, source: Cacheable, device: Any, stats: Stats, timeout: float
-    ) -> RowCache | None:
+    def _whole(self, source: Cacheable, stats: Stats, timeout: float) -> RowCache | None:
         kept, count = source.column.graph.connection.whole_columns, source.column.num_rows
         if source not in kept:
             field = source.field(timeout)
-            room = _SHARE_OF_FREE * free_bytes(device)
+            room = _SHARE_OF_FREE * free_bytes(source.device)
             # Ranks may be on one machine, and then all find the same memory free.
-            is_on_host = device is None or device.type == "cpu"
-            if count * row_bytes(field) > room / (self._processes if is_on_host else 1):
+            if count * row_bytes(field) > room / (1 if source.device else self._processes):
                 return None
-            cache = RowCache(source, field, None, count)
+            cache = _empty(source, field, None, count)
             cache.fill(range(count), stats, timeout)
             kept[source] = cache
         found: RowCache = kept[source]
@@ -152,6 +154,6 @@ class Caching:
         caches = {}
         for source, field in fields.items():
             nodes = hottest[source.column.owner.name]
-            caches[source] = RowCache(source, field, sets[source.column.owner], len(nodes))
+            caches[source] = _empty(source, field, sets[source.column.owner], len(nodes))
             caches[source].fill(nodes, stats, timeout)
         return caches

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.flight as flight
 
 from ._call import Call, Progress
+from ._cuda import pinned_bytes
 from ._errors import ArgumentError, DroppedError, LimitError, UnavailableError, from_flight
 from ._pool import BufferPool
 from ._reply import Land, Landing, Reply, read_reply
@@ -98,14 +99,18 @@ class Connection:
         # Stops the server, where this process started it.
         self.stop_server: Callable[[], object] | None = None
         self._idle: deque[flight.FlightClient] = deque(maxlen=_MOST_IDLE_CHANNELS)
-        # Shared, so that the loaders of a script's other splits hold no memory while they rest.
-        self.batch_pool = BufferPool(most_idle=0)
+        self._make_pools()
         # What the server calls the columns sent to it, by their type, dtype and fingerprint.
         self.supplied_names: dict[tuple[str, str, str], str] = {}
         # The caches of the columns that `data.to` has named.
         self.whole_columns: dict[Any, Any] = {}
         self._is_closed = False
         _keep_freed_chunks()
+
+    def _make_pools(self) -> None:
+        # Shared, so that the loaders of a script's other splits hold no memory while they rest.
+        self.batch_pool = BufferPool(most_idle=0)
+        self.pinned_pool = BufferPool(most_idle=0, allocate=pinned_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.uri, self.timeout)
@@ -114,7 +119,7 @@ class Connection:
         self._is_closed = True
         self._idle.clear()
         self.whole_columns.clear()
-        self.batch_pool = BufferPool(most_idle=0)
+        self._make_pools()
         if self.stop_server:
             self.stop_server()
 

@@ -7,7 +7,12 @@ from numpy.typing import NDArray
 
 from ._aggregate import X_AGG
 from ._formats import Format, checked_device, from_numpy, is_tensor, to_numbers
+from ._reply import Key, Reply
 from ._storage import Storage
+
+
+def _is_staged(device: Any) -> bool:
+    return device is not None and device.type != "cpu"
 
 
 class Delivery:
@@ -26,6 +31,21 @@ class Delivery:
     def device(self, name: str) -> Any:
         return self._devices.get(name, self._default)
 
+    def staging_device(self, name: str) -> Any:
+        """Where a tensor is widened and assembled. None for this process's own memory."""
+        return device if _is_staged(device := self.device(name)) else None
+
+    @property
+    def all_devices(self) -> list[Any]:
+        return list(self._devices.values())
+
+    def received(
+        self, name: str, reply: Reply, key: Key, dtype: str = "", copy: bool = False
+    ) -> Any:
+        if key in reply.on_device:
+            return reply.on_device[key].to(self.device(name) or "cpu", copy=copy)
+        return self.converted(name, reply.arrays[key].copy() if copy else reply.arrays[key], dtype)
+
     def converted(self, name: str, array: NDArray[Any], dtype: str = "") -> Any:
         return from_numpy(array, dtype, self.format, self.device(name))
 
@@ -33,12 +53,14 @@ class Delivery:
         device = self.device(name)
         return value.to(device) if is_tensor(value) and device is not None else value
 
-    def joined(self, name: str, value: Any, ids: NDArray[np.int64]) -> Any:
-        """The rows `ids` of a value that this process holds."""
+    def joined(self, name: str, value: Any, ids: NDArray[Any], on_device: Any = None) -> Any:
+        """The rows `ids` of a value that this process holds. `on_device` are the same ids."""
         if isinstance(value, list | tuple):
             return [value[each] for each in ids.tolist()]
         if is_tensor(value) and self.format != "numpy":
-            rows = value.index_select(0, from_numpy(ids, "int64", "torch", value.device))
-            return self.moved(name, rows)
+            if on_device is None or on_device.device != value.device:
+                wide = ids.astype(np.int64, copy=False)
+                on_device = from_numpy(wide, "int64", "torch", value.device)
+            return self.moved(name, value.index_select(0, on_device))
         array = to_numbers(value)[ids]
         return self.converted(name, array) if array.dtype.kind in "biuf" else array

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ._cuda import free_on_gpu, is_cuda
+
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.I)
 
 
@@ -19,6 +21,8 @@ def parse_size(text: str) -> int | None:
 
 def free_bytes(device: Any) -> int:
     """0 where it cannot be told."""
+    if is_cuda(device):
+        return free_on_gpu(device)
     return _free_on_host() if device is None or device.type == "cpu" else 0
 
 

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from ._aggregate import find_aggregated
 from ._batch import Attributes
-from ._batch_landing import BatchLanding
+from ._batch_landing import BatchLanding, Route
 from ._batch_maker import BatchMaker, choose_columns
 from ._batch_seeds import Pick, SeedMaker, SeedsByType, SeedValues
 from ._caching import Caches
 from ._call import Call
+from ._cuda import SideStreams, hand_over
 from ._delivery import Delivery
 from ._edge_rules import EdgeRules
 from ._errors import ArgumentError, NotFoundError
@@ -34,7 +35,8 @@ from ._times import to_times
 if TYPE_CHECKING:
     from ._loader import Loader
 
-Received = tuple[Reply, Pick, Attributes, SeedsByType]
+# The last is by GPU: the event after which the batch is ready.
+Received = tuple[Reply, Pick, Attributes, SeedsByType, dict[Any, Any]]
 
 
 class Plan:
@@ -256,7 +258,13 @@ class Plan:
         connection = loader.data._graph.connection
         # The trainer holds its last batch while it is handed the next.
         connection.batch_pool.keep_at_least(loader._prefetch + 2)
-        land = partial(BatchLanding, format=loader._format, caches=self._caches)
+        # A pinned buffer is free again once its batch is on the GPU, apart from those of ids.
+        connection.pinned_pool.keep_at_least(loader._prefetch + 1)
+        of_seeds = (device for each in self._seed_makers.values() for device in each.all_devices)
+        streams = SideStreams([*self._maker.all_devices, *of_seeds])
+        staged = self._maker.staged()
+        route = Route(loader._format, self._caches, staged, streams, connection.pinned_pool)
+        land = partial(BatchLanding, route=route)
 
         def start(step: int) -> Call[Received]:
             index = step * ranks.size + ranks.rank
@@ -264,7 +272,7 @@ class Plan:
 
             def convert(reply: Reply) -> Received:
                 seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
-                return reply, pick, self._maker.convert(reply), seeds
+                return reply, pick, self._maker.convert(reply), seeds, streams.record()
 
             return connection.stream(
                 request, connection.batch_pool, convert, loader._timeout, resupply, land
@@ -273,7 +281,10 @@ class Plan:
         return start
 
     def finish(self, received: Received) -> Any:
-        reply, pick, attributes, seeds = received
+        reply, pick, attributes, seeds, events = received
+        of_seeds = (group for each in seeds.values() for group in (each.values, each.columns))
+        groups: list[dict[Any, Any]] = [reply.on_device, *attributes.values(), *of_seeds]
+        hand_over(events, (value for group in groups for value in group.values()))
         self._maker.join(reply, attributes)
         for key, maker in self._seed_makers.items():
             maker.join(reply, pick, seeds[key])

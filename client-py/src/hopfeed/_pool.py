@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -27,14 +27,20 @@ class _Lease:
         self._idle.append(self._memory)
 
 
+def _pageable_bytes(size: int) -> NDArray[np.uint8]:
+    return np.empty(size, np.uint8)
+
+
 class BufferPool:
     """Has buffers for each tensor apart, so that keeping a batch's labels frees its features.
 
     It never blocks: with no buffer idle it makes one, and it keeps at most `most_idle` a tensor.
     """
 
-    def __init__(self, most_idle: int) -> None:
-        self._most_idle = most_idle
+    def __init__(
+        self, most_idle: int, allocate: Callable[[int], NDArray[np.uint8]] = _pageable_bytes
+    ) -> None:
+        self._most_idle, self._allocate = most_idle, allocate
         self._idle: dict[Hashable, deque[NDArray[np.uint8]]] = {}
 
     def keep_at_least(self, most_idle: int) -> None:
@@ -51,6 +57,6 @@ class BufferPool:
         except IndexError:
             memory = None
         if memory is None or len(memory) < size:
-            memory = np.empty(int(size * _HEADROOM), np.uint8)
+            memory = self._allocate(int(size * _HEADROOM))
             memory = memory[-memory.ctypes.data % _ALIGNMENT :]
         return np.asarray(_Lease(memory, idle))[:size].view(dtype).reshape(shape)

@@ -57,6 +57,8 @@ class Reply:
     """bfloat16 is held as its bits, in uint16."""
 
     arrays: dict[Key, NDArray[Any]]
+    # The tensors that went to another device. Of these, only ids are in `arrays` too, as sent.
+    on_device: dict[Key, Any]
     fields: dict[Key, Field]
     header: dict[str, Any]
     footer: dict[str, float]
@@ -77,6 +79,7 @@ class Landing:
     def __init__(self, fields: list[Field], pool: BufferPool) -> None:
         self.fields, self._pool = {field.key: field for field in fields}, pool
         self.arrays: dict[Key, NDArray[Any]] = {}
+        self.on_device: dict[Key, Any] = {}
         # Values so far, with those of the message in hand.
         self.received = dict.fromkeys(self.fields, 0)
         self.hit_bytes = self.missed_bytes = 0
@@ -103,7 +106,8 @@ class Landing:
         sizes = (numpy_dtype(field.dtype).itemsize for field in self.fields.values())
         sent = sum(size * count for size, count in zip(sizes, self.received.values(), strict=True))
         seconds, cached = time.perf_counter() - started, (self.hit_bytes, self.missed_bytes)
-        return Reply(self.arrays, self.fields, header, footer, sent, seconds, *cached)
+        tensors = (self.arrays, self.on_device, self.fields)
+        return Reply(*tensors, header, footer, sent, seconds, *cached)
 
 
 Land = Callable[[list[Field], BufferPool], Landing]

@@ -23,6 +23,8 @@ class Cacheable:
 
     column: Column
     transfer_dtype: str | None
+    # None for this process's own memory.
+    device: Any
 
     def read(self, rows: range | NDArray[np.int64], pool: BufferPool, timeout: float) -> Reply:
         return self.column.read(rows, pool, self.transfer_dtype, timeout)
