@@ -25,7 +25,7 @@ class NotCollectedError(NotFoundError, AttributeError):
 
 
 class OutOfRangeError(Error, IndexError):
-    """A seed or a row is not in the graph."""
+    """A seed or a row is not in the graph, or a value does not fit its transfer dtype."""
 
 
 class LimitError(Error):
