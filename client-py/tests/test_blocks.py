@@ -144,6 +144,17 @@ def test_isolated_and_repeated_seeds(tree, format):
     assert [row.tolist() for row in block.edges()] == [[2, 2], [0, 1]]
 
 
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("etype", ["_E", ("_N", "_E", "_N")], ids=str)
+def test_a_plain_graph_answers_to_dgls_names(tree, format, etype):
+    options = {"prefetch_node_feats": {"_N": ["feat"]}, "format": format}
+    loader = BlockLoader(tree, [{etype: -1}], {"_N": [1]}, **options)
+    with loader.enable_cpu_affinity(loader_cores=[0], verbose=False):
+        [(_, outputs, [block])] = loader
+    assert (outputs["_N"].tolist(), edge_list(block)) == ([1], [(3, 1), (4, 1)])
+    assert (block.num_src_nodes("_N"), block.num_edges(etype)) == (3, 2)
+
+
 def test_the_forms_of_input_nodes(tree):
     forms = [tree.train_mask, tree.get_idx_split()["train"], TREE["train_mask"], [0, 1, 2]]
     for seeds in [*forms, ("node", [0, 1, 2]), torch.arange(3, dtype=torch.int32)]:

@@ -204,6 +204,7 @@ def test_to_sets_where_batches_are_delivered(data):
     assert batch.y.is_meta & batch.edge_index.is_meta & batch.local.is_meta
 
 
+@pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_batches_reach_a_gpu(data, graph):
     batch = first_batch(data.to("cuda"))

@@ -28,7 +28,7 @@ from hetero_support import (
     without,
 )
 from hopfeed import NeighborLoader
-from support import Server, eventually
+from support import Server, eventually, needs_pyg
 
 
 def test_the_view_describes_the_graph_without_fetching(store):
@@ -216,3 +216,19 @@ def test_ids_labels_and_edge_ids_are_each_types_own(tmp_path):
         assert batch["rev_buys"].e_id.tolist() == [2, 0]
         assert [each.tolist() for each in batch.weight_dict.values()] == [[9, 9], [7, 5]]
         assert np.array_equal(data["rev_buys"].price[[2, 0]], batch["rev_buys"].price)
+
+
+@needs_pyg
+@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler'")
+@pytest.mark.parametrize("graph", ["random", "market"])
+def test_pygs_loaders_and_link_split_say_what_to_do(view, graph):
+    from torch_geometric import loader, transforms
+
+    data = view(graph, "pyg")
+    nodes, edges = (None, None) if graph == "random" else ("user", data.edge_types[0])
+    for kind, seeds in [(loader.NeighborLoader, nodes), (loader.LinkNeighborLoader, edges)]:
+        with pytest.raises(hopfeed.ArgumentError, match=r"use hopfeed\.NeighborLoader"):
+            kind(data, [2], seeds)
+    with pytest.raises(hopfeed.ArgumentError, match=r"before hopfeed\.build"):
+        transforms.RandomLinkSplit(edge_types=edges)(data)
+    assert not hasattr(data, "is_cuda")

@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ._errors import ArgumentError, NotFoundError
 from ._formats import Format
@@ -14,10 +14,27 @@ from ._type_storage import EdgeStorage, NodeStorage
 
 # PyG answers None for these, where any other missing attribute is an error.
 _OPTIONAL = frozenset({"x", "y", "edge_attr", "edge_weight", "pos", "time", "batch", "face"})
+# What PyG asks of a graph only where it needs all of it in memory.
+_NEEDS_MEMORY = {
+    "is_cuda": (
+        "PyG's own loaders cannot sample from a view, which has no 'is_cuda'; use "
+        "hopfeed.NeighborLoader or hopfeed.LinkNeighborLoader, with the same arguments"
+    ),
+    "_store": (
+        "this part of PyG needs the whole graph in memory, and data is a view of a server's; run "
+        "a transform such as RandomLinkSplit before hopfeed.build, and use hopfeed's loaders"
+    ),
+}
+
+
+class _NotInMemoryError(ArgumentError, AttributeError):
+    """`hasattr` survives it."""
 
 
 class RemoteData(Storage, ABC):
     """A graph on a server. Its columns are lazy, and changes to the view stay in this process."""
+
+    _pyg_class: ClassVar[str]
 
     @property
     @abstractmethod
@@ -48,6 +65,18 @@ class RemoteData(Storage, ABC):
     @property
     def edge_types(self) -> list[tuple[str, ...]]:
         return [each.key for each in self._types if isinstance(each.key, tuple)]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type["RemoteData"]:
+        """`isinstance` reads this, so PyG, once loaded, takes the view for one of its graphs."""
+        if stood_for := getattr(sys.modules.get("torch_geometric.data"), self._pyg_class, None):
+            stood_for.register(type(self))
+        return type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _NEEDS_MEMORY:
+            raise _NotInMemoryError(_NEEDS_MEMORY[name])
+        return super().__getattr__(name)
 
     def metadata(self) -> tuple[list[str], list[tuple[str, ...]]]:
         return self.node_types, self.edge_types
@@ -88,19 +117,14 @@ class RemoteData(Storage, ABC):
 class PlainView(RemoteData, NodeStorage, EdgeStorage):
     """One node type and one edge type, with their columns side by side."""
 
+    _pyg_class = "Data"
+
     def __init__(self, graph: Graph, format: Format) -> None:
         super().__init__(graph, format, *graph.types.values())
 
     @property
     def stores(self) -> list[Storage]:
         return [self]
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type["PlainView"]:
-        """`isinstance` reads this, so PyG, once loaded, takes the view for a `Data`."""
-        if data := getattr(sys.modules.get("torch_geometric.data"), "Data", None):
-            data.register(PlainView)
-        return type(self)
 
     def _names_a_type(self, query: Any) -> bool:
         return query not in self and bool(matching_types(query, self._graph.types))

@@ -16,6 +16,7 @@ from ._type_storage import EdgeStorage, NodeStorage, Splits
 class HeteroView(RemoteData):
     """Any number of types, each with its own columns. Its own attributes go into batches whole."""
 
+    _pyg_class = "HeteroData"
     _stores: dict[TypeKey, Storage]
 
     def __init__(self, graph: Graph, format: Format) -> None:

@@ -17,7 +17,7 @@ from ._lazy import check_range, column_of
 from ._pool import BufferPool
 from ._sources import Source, identity, stored_column
 from ._supply import Supplied
-from ._type_keys import by_type
+from ._type_keys import by_type, matching_types
 
 # Entries of a stored list that are read in one call.
 _PART = 1 << 20
@@ -131,14 +131,14 @@ def _type_and_nodes(data: RemoteData, input_nodes: Any) -> tuple[str, Any]:
                 "(TYPE, a mask or node numbers)"
             )
         return data.node_types[0], input_nodes
-    if input_nodes[0] not in data.node_types:
+    if not (found := matching_types(input_nodes[0], data.node_types)):
         holder = "data" if data._graph.is_plain else "data[TYPE]"
         raise NotFoundError(
             f"input_nodes names the node type {input_nodes[0]!r}, and the graph has only "
             f"{data.node_types}; for a split pass {holder}.train_mask, and for original ids "
             f"{holder}.lookup(ids)"
         )
-    return input_nodes[0], input_nodes[1]
+    return str(found[0]), input_nodes[1]
 
 
 def _of_several_types(data: RemoteData, input_nodes: Mapping[Any, Any]) -> Seeds:

@@ -196,7 +196,10 @@ def _owner_of(
     if fitting:
         return fitting[0]
     if stored:
-        raise ArgumentError(f"{name!r} needs {stored.owner.num_ids} rows, as in the store")
+        raise ArgumentError(
+            f"{name!r} needs {stored.owner.num_ids} rows, as in the store; to split or change the "
+            "graph, do so in PyG before hopfeed.build"
+        )
     if owners and name in _ALWAYS_JOINED:
         counts = " or ".join(str(owner.num_ids) for owner in owners)
         raise ArgumentError(f"{name!r} needs {counts} rows, one for each id, and has {rows}")

@@ -4,9 +4,17 @@ from collections.abc import Collection
 from typing import Any
 
 from ._errors import ArgumentError, NotFoundError
+from ._in_memory import PLAIN_EDGES, PLAIN_NODES
 
 # "paper", or ("author", "writes", "paper").
 TypeKey = str | tuple[str, ...]
+
+# `hopfeed.build` renames DGL's default types.
+_FROM_DGL: list[tuple[TypeKey, TypeKey]] = [
+    ("_N", PLAIN_NODES),
+    ("_E", PLAIN_EDGES),
+    (("_N", "_E", "_N"), PLAIN_EDGES),
+]
 
 
 def matching_types(query: Any, known: Collection[TypeKey]) -> list[TypeKey]:
@@ -16,7 +24,10 @@ def matching_types(query: Any, known: Collection[TypeKey]) -> list[TypeKey]:
     if exact := [key for key in known if key == query]:
         return exact
     edge_types = (key for key in known if isinstance(key, tuple))
-    return [key for key in edge_types if query in (key[1], key[::2], "__".join(key))]
+    found: list[TypeKey] = [
+        key for key in edge_types if query in (key[1], key[::2], "__".join(key))
+    ]
+    return found or [own for name, own in _FROM_DGL if name == query and own in known]
 
 
 def find_type(query: Any, known: Collection[TypeKey], what: str) -> TypeKey:
