@@ -229,6 +229,7 @@ def test_pygs_loaders_and_link_split_say_what_to_do(view, graph):
     for kind, seeds in [(loader.NeighborLoader, nodes), (loader.LinkNeighborLoader, edges)]:
         with pytest.raises(hopfeed.ArgumentError, match=r"use hopfeed\.NeighborLoader"):
             kind(data, [2], seeds)
-    with pytest.raises(hopfeed.ArgumentError, match=r"before hopfeed\.build"):
-        transforms.RandomLinkSplit(edge_types=edges)(data)
+    for transform in (transforms.RandomLinkSplit(edge_types=edges), transforms.Pad(99, 999)):
+        with pytest.raises(hopfeed.ArgumentError, match=r"before hopfeed\.build"):
+            transform(data)
     assert not hasattr(data, "is_cuda")

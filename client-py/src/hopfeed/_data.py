@@ -25,6 +25,7 @@ _NEEDS_MEMORY = {
         "a transform such as RandomLinkSplit before hopfeed.build, and use hopfeed's loaders"
     ),
 }
+_NEEDS_MEMORY["__cat_dim__"] = _NEEDS_MEMORY["_store"]
 
 
 class _NotInMemoryError(ArgumentError, AttributeError):
