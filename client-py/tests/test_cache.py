@@ -123,6 +123,12 @@ def test_a_named_column_that_does_not_fit_is_left_to_the_cache(
     assert cached.stats.fill_bytes == filled * ROW
 
 
+def test_a_cache_larger_than_the_free_memory_is_refused(connect, monkeypatch):
+    monkeypatch.setattr(_caching, "free_bytes", lambda device: 99 * ROW)
+    with pytest.raises(hopfeed.LimitError, match=f"{100 * ROW:,} bytes"):
+        iter(of_x(connect(), cache=0.2))
+
+
 def test_neither_a_pickle_nor_a_state_holds_it(connect):
     cached = of_x(connect().to("cpu", "y"), node_columns=["x", "y"], cache=1.0)
     next(iter(cached))

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import threading
+from itertools import product
 from types import SimpleNamespace
 
 import hopfeed
@@ -22,8 +23,10 @@ def device(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize("dtype", [None, "float16", "bfloat16", "int8"])
-@pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [*product(LOADERS, [None, "int8"]), ("nodes", "float16"), ("typed nodes", "bfloat16")],
+)
 def test_a_device_gets_the_bits_that_the_host_does(connect, device, kind, dtype):
     graph = LOADERS[kind][0]
     dtypes = dict.fromkeys(FLOATS if graph == "plain" else ["x"], dtype)

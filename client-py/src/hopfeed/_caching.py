@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._batch_maker import Delivered
-from ._errors import ArgumentError
+from ._errors import ArgumentError, LimitError
 from ._graph import Column, GraphType
 from ._memory import free_bytes, parse_size
 from ._node_set import NodeSet
@@ -147,6 +147,17 @@ class Caching:
         if isinstance(budget, float):
             budget = sum(int(budget * owner.count) * cost for owner, cost in costs.items())
         hottest = ask({owner.name: cost for owner, cost in costs.items()}, min(budget, 1 << 63))
+        # A GPU refuses too much by itself. The host would grant it, and later kill the process.
+        on_host = sum(
+            row_bytes(field) * len(hottest[source.column.owner.name])
+            for source, field in fields.items()
+            if source.device is None
+        )
+        if 0 < (free := free_bytes(None)) < on_host:
+            raise LimitError(
+                f"the cache would take {on_host:,} bytes, and {free:,} are free; pass a smaller "
+                "cache, or a narrower transfer_dtype"
+            )
         sets = {
             owner: NodeSet(owner, hottest[owner.name], cost * len(hottest[owner.name]))
             for owner, cost in costs.items()
