@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 300
 RUFF_ON := --config client-py/pyproject.toml client-py benches
 PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
 
-.PHONY: demo test lint format test-peers bench bench-modes bench-build fuzz lock
+.PHONY: demo test lint format test-peers bench bench-modes bench-transfer bench-memory bench-build fuzz lock
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -44,6 +44,15 @@ bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 bench-modes: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	cargo build --locked --release
 	$(BIN)/python benches/modes.py --data .cache/bench --peers $(PEERS)
+
+bench-transfer: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
+	cargo build --locked --release
+	$(BIN)/python benches/transfer.py --data .cache/bench --peers $(PEERS)
+
+# Needs Docker, to cap the memory.
+bench-memory: .venv/ready $(PEERS)/pyg/ready
+	cargo build --locked --release
+	$(BIN)/python benches/beyond_memory.py --data .cache/bench --peers $(PEERS)
 
 # Keeps 28 GB of generated input, and needs 30 GB beside it to build a billion edges.
 bench-build: .venv/ready $(PEERS)/pyg/ready

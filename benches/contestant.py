@@ -1,42 +1,46 @@
 """One loader under test, in a process of its own so that each can have its own torch.
 
-Usage: `contestant.py pyg|dgl|graphbolt GRAPH_FOLDER` or `contestant.py hopfeed URI`. It reads a
+Usage: `contestant.py PEER GRAPH_FOLDER` or `contestant.py hopfeed URI`. It reads a
 trial as a line of JSON, runs it, and answers with a line of JSON. Between trials it is idle.
 """
 
 import gc
 import json
+import mmap
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from itertools import islice
+from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from processes import FANOUT
+from trials import TRIALS
 
 # Makes batches that are finished tensors. Takes a batch size and one of the contestant's settings.
 Batches = Callable[[int, dict[str, Any]], Iterator[Any]]
 
 
-def load(folder: str) -> list[torch.Tensor]:
-    names = ("edge_index", "x", "y", "train")
+def load(
+    folder: str, names: tuple[str, ...] = ("edge_index", "x", "y", "train")
+) -> list[torch.Tensor]:
     return [torch.from_numpy(np.load(Path(folder, f"{name}.npy"))) for name in names]
 
 
-def pyg(folder: str) -> Batches:
-    from torch_geometric.data import Data
+def endless(loader: Any) -> Iterator[Any]:
+    return chain.from_iterable(repeat(loader))
+
+
+def pyg_batches(data: Any, sampler: Any, train: torch.Tensor) -> Batches:
     from torch_geometric.loader import NeighborLoader
-    from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
+    from torch_geometric.sampler import NodeSamplerInput
     from torch_geometric.typing import WITH_PYG_LIB
 
     assert WITH_PYG_LIB, "the comparison is with PyG's compiled sampler"
-    edge_index, x, y, train = load(folder)
-    data = Data(x=x, y=y, edge_index=edge_index)
-    sampler = NeighborSampler(data, FANOUT)
 
     def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
         if setting.get("sample_only"):
@@ -52,7 +56,35 @@ def pyg(folder: str) -> Batches:
             shuffle=True,
             num_workers=setting["workers"],
         )
-        yield from ((batch.x, batch.y) for batch in loader)
+        yield from ((batch.x, batch.y) for batch in endless(loader))
+
+    return batches
+
+
+def pyg(folder: str) -> Batches:
+    from torch_geometric.data import Data
+    from torch_geometric.sampler import NeighborSampler
+
+    edge_index, x, y, train = load(folder)
+    data = Data(x=x, y=y, edge_index=edge_index)
+    return pyg_batches(data, NeighborSampler(data, FANOUT), train)
+
+
+def pyg_memmap(folder: str) -> Batches:
+    """The sampler is handed a ready 32-bit CSC, since it could not sort the edges under the cap."""
+    from torch_geometric.data import Data
+    from torch_geometric.sampler import NeighborSampler
+
+    offsets, sources, y, train = load(folder, ("offsets", "sources", "y", "train"))
+    x = np.load(Path(folder, "x.npy"), mmap_mode="r")
+    data = Data(x=torch.from_numpy(x), y=y, edge_index=torch.empty(2, 0, dtype=torch.int64))
+    sampler = NeighborSampler(data, FANOUT)
+    sampler.colptr, sampler.row, sampler.perm = offsets, sources, None
+    from_map = pyg_batches(data, sampler, train.long())
+
+    def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
+        x.base.madvise(mmap.MADV_RANDOM if setting.get("random_access") else mmap.MADV_NORMAL)
+        return from_map(batch_size, setting)
 
     return batches
 
@@ -70,12 +102,13 @@ def dgl(folder: str) -> Batches:
 
     edge_index, x, y, train = load(folder)
     graph = dgl_graph(edge_index, len(x))
-    graph.ndata.update(x=x, y=y)
+    graph.ndata["y"], as_float16 = y, cache(x.half)
     sampler = NeighborSampler(FANOUT[::-1], prefetch_node_feats=["x"], prefetch_labels=["y"])
 
     def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
+        graph.ndata["x"] = as_float16() if setting.get("float16") else x
         options = {"batch_size": batch_size, "shuffle": True, "num_workers": setting["workers"]}
-        for _, _, blocks in DataLoader(graph, train, sampler, **options):
+        for _, _, blocks in endless(DataLoader(graph, train, sampler, **options)):
             yield blocks[0].srcdata["x"], blocks[-1].dstdata["y"]
 
     return batches
@@ -113,8 +146,9 @@ def hopfeed(uri: str) -> Batches:
             batch_size=batch_size,
             shuffle=True,
             node_columns=["x", "y"],
+            **setting.get("options", {}),
         )
-        yield from ((batch.x, batch.y) for batch in loader)
+        yield from ((batch.x, batch.y) for batch in endless(loader))
 
     return batches
 
@@ -128,28 +162,24 @@ def main() -> None:
     warnings.simplefilter("ignore")
     name, place = sys.argv[1:]
     modules = {"pyg": ["torch_geometric"], "hopfeed": ["torch_geometric", "hopfeed"]}
+    modules["pyg_memmap"] = modules["pyg"]
     for module in modules.get(name, ["dgl"]):
         __import__(module)
     after_imports, started = memory_mb("VmRSS"), time.perf_counter()
-    batches = {"pyg": pyg, "dgl": dgl, "graphbolt": graphbolt, "hopfeed": hopfeed}[name](place)
+    loaders = {each.__name__: each for each in (pyg, pyg_memmap, dgl, graphbolt, hopfeed)}
+    batches = loaders[name](place)
     print(json.dumps({"setup_seconds": time.perf_counter() - started}), flush=True)
 
     for line in sys.stdin:
         trial = json.loads(line)
-        torch.set_num_threads(trial["setting"].get("threads", 1))
-        stream = batches(trial["batch_size"], trial["setting"])
-        # The loader is in full flow both when the clock starts and when it stops.
-        marks = []
-        for count in (trial["warm_up"], trial["batches"]):
-            assert sum(1 for _ in islice(stream, count)) == count, "the epoch is too short"
-            marks.append(time.perf_counter())
+        kind, batch_size, setting = map(trial.pop, ("kind", "batch_size", "setting"))
+        torch.set_num_threads(setting.get("threads", 1))
+        stream = batches(batch_size, setting)
+        answer = TRIALS[kind](stream, **trial)
         # DGL's iterators are in cycles, and keep their workers until they are collected.
         del stream
         gc.collect()
-        answer = {
-            "ms": 1e3 * (marks[1] - marks[0]) / trial["batches"],
-            "peak_mb_above_imports": memory_mb("VmHWM") - after_imports,
-        }
+        answer["peak_mb_above_imports"] = memory_mb("VmHWM") - after_imports
         print(json.dumps(answer), flush=True)
 
 

@@ -44,7 +44,7 @@ MAG_FANOUTS = {
 Array = NDArray[Any]
 
 
-def _once(folder: Path, write: Callable[[Path], object]) -> Path:
+def once(folder: Path, write: Callable[[Path], object]) -> Path:
     if not folder.exists():
         print(f"writing {folder}", file=sys.stderr)
         partial = folder.with_suffix(".partial")
@@ -90,22 +90,22 @@ class Graphs:
             flags = [f"--spec={self._mag() / 'graph.toml'}"] if name == "mag" else self._flags(name)
             subprocess.run([binary, "build", folder, "--overwrite", *flags], check=True, stdout=2)
 
-        return _once(self._home / f"store-{name}", build)
+        return once(self._home / f"store-{name}", build)
 
     def csc(self) -> Path:
-        return _once(self._home / "csc", self._write_csc)
+        return once(self._home / "csc", self._write_csc)
 
     def mag_csc(self) -> Path:
-        return _once(self._home / "mag-csc", self._write_mag_csc)
+        return once(self._home / "mag-csc", self._write_mag_csc)
 
     def _graph(self) -> Path:
         return shaped_graph(self._shape, self._data / self._shape)
 
     def _columns(self) -> Path:
-        return _once(self._home / "columns", self._write_columns)
+        return once(self._home / "columns", self._write_columns)
 
     def _mag(self) -> Path:
-        return _once(self._home / "mag", self._write_mag)
+        return once(self._home / "mag", self._write_mag)
 
     def _flags(self, store: str) -> list[str]:
         graph, columns = self._graph(), self._columns()

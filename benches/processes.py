@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,20 @@ BINARY = BENCHES.parent / "target/release/hopfeed"
 POLL_SECONDS = 0.01
 # From the seeds outward.
 FANOUT = [15, 10, 5]
+
+
+class CannotRun(Exception):
+    """The machine lacks something that a benchmark needs."""
+
+
+def set_up(*command: str) -> str:
+    """Runs a system tool, and returns what it prints."""
+    if not shutil.which(command[0]):
+        raise CannotRun(f"{command[0]} is not installed")
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise CannotRun(f"{' '.join(command)}: {done.stderr.strip()}")
+    return done.stdout.strip()
 
 
 def memory_bytes(pid: int, field: str) -> int:
@@ -75,18 +89,37 @@ def _answer(process: subprocess.Popen[str]) -> dict[str, float]:
     raise RuntimeError(f"{process.args!r} ended early")
 
 
-class Contestant:
+class Script:
+    """A process that answers a line of JSON with another."""
+
     def __init__(self, process: subprocess.Popen[str]) -> None:
         self._process = process
-        self.setup_seconds = self.receive()["setup_seconds"]
 
-    def send(self, batch_size: int, setting: dict[str, Any], warm_up: int, batches: int) -> None:
-        trial = {"batch_size": batch_size, "setting": setting}
-        trial |= {"warm_up": warm_up, "batches": batches}
-        print(json.dumps(trial), file=self._process.stdin, flush=True)
+    def tell(self, message: Any) -> None:
+        print(json.dumps(message), file=self._process.stdin, flush=True)
 
     def receive(self) -> dict[str, float]:
         return _answer(self._process)
+
+    def ask(self, message: Any) -> dict[str, float]:
+        self.tell(message)
+        return self.receive()
+
+
+class Contestant(Script):
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        super().__init__(process)
+        self.setup_seconds = self.receive()["setup_seconds"]
+
+    def send(self, batch_size: int, setting: dict[str, Any], warm_up: int, batches: int) -> None:
+        trial = {"kind": "timed", "batch_size": batch_size, "setting": setting}
+        self.tell(trial | {"warm_up": warm_up, "batches": batches})
+
+    def trial(
+        self, kind: str, batch_size: int, setting: dict[str, Any], **arguments: Any
+    ) -> dict[str, float]:
+        """`kind` names a function of `trials.py`, which gets the `arguments`."""
+        return self.ask({"kind": kind, "batch_size": batch_size, "setting": setting} | arguments)
 
     def ms(self, batch_size: int, setting: dict[str, Any], warm_up: int, batches: int) -> float:
         self.send(batch_size, setting, warm_up, batches)
@@ -105,13 +138,16 @@ def _running(command: list[str | Path], **variables: str) -> Iterator[subprocess
 
 
 def _peer_python(name: str, peers: Path) -> Path:
-    return peers / ("pyg" if name == "pyg" else "dgl") / "bin/python"
+    return peers / ("pyg" if name.startswith("pyg") else "dgl") / "bin/python"
 
 
 @contextmanager
-def contestant(name: str, place: str | Path, peers: Path) -> Iterator[Contestant]:
+def contestant(
+    name: str, place: str | Path, peers: Path = Path(), within: Sequence[str] = ()
+) -> Iterator[Contestant]:
+    """`within` goes before the command, to run it in a namespace or a container."""
     python = sys.executable if name == "hopfeed" else _peer_python(name, peers)
-    with _running([python, BENCHES / "contestant.py", name, place]) as process:
+    with _running([*within, python, BENCHES / "contestant.py", name, place]) as process:
         yield Contestant(process)
 
 
@@ -129,11 +165,28 @@ def peer_sampler(name: str, peers: Path) -> Iterator[Callable[[dict[str, Any]], 
 
 
 @contextmanager
-def server(store: Path) -> Iterator[tuple[str, int]]:
+def training_script(task: dict[str, Any], peers: Path) -> Iterator[Script]:
+    """Our loader runs in PyG's environment too, so that the model has the same torch."""
+    python, client = _peer_python("pyg", peers), BENCHES.parent / "client-py/src"
+    command: list[str | Path] = [python, BENCHES / "training.py", json.dumps(task)]
+    with _running(command, PYTHONPATH=str(client)) as process:
+        yield Script(process)
+
+
+@contextmanager
+def server(
+    store: Path,
+    binary: Path = BINARY,
+    flags: Sequence[str] = (),
+    host: str = "127.0.0.1",
+    within: Sequence[str] = (),
+) -> Iterator[tuple[str, int]]:
     """Yields its URI and its process id."""
-    with _running([BINARY, "serve", store, "--listen=127.0.0.1:0"]) as process:
+    with _running([*within, binary, "serve", store, f"--listen={host}:0", *flags]) as process:
         assert process.stdout
-        yield process.stdout.readline().strip(), process.pid
+        if not (uri := process.stdout.readline().strip()):
+            raise RuntimeError(f"{process.args!r} ended early")
+        yield uri, process.pid
 
 
 @cache

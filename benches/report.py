@@ -10,11 +10,11 @@ LABELS = {"hopfeed": "hopfeed", "pyg": "PyG", "dgl": "DGL", "graphbolt": "GraphB
 PEERS = list(LABELS)[1:]
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
@@ -24,14 +24,14 @@ def tables(results: dict[str, Any]) -> str:
         for batch_size, race in result["races"].items():
             ms, workload = race["ms"], f"{shape}-shaped, {batch_size}"
             peers = [
-                "{} ({workers}w {threads}t)".format(_number(ms[name]), **race["settings"][name])
+                "{} ({workers}w {threads}t)".format(number(ms[name]), **race["settings"][name])
                 for name in PEERS
             ]
             speedup = min(ms[name] for name in PEERS) / ms["hopfeed"]
-            finished.append([workload, _number(ms["hopfeed"]), *peers, f"**{speedup:.1f}x**"])
+            finished.append([workload, number(ms["hopfeed"]), *peers, f"**{speedup:.1f}x**"])
             cells = [workload]
             for fast, slow in (("hopfeed_sampler", "pyg_sampler"), ("two_threads", "one_thread")):
-                cells += [_number(ms[slow]), _number(ms[fast]), f"**{ms[slow] / ms[fast]:.1f}x**"]
+                cells += [number(ms[slow]), number(ms[fast]), f"**{ms[slow] / ms[fast]:.1f}x**"]
             inside.append(cells)
         footprints.append(
             [
@@ -48,9 +48,9 @@ def tables(results: dict[str, Any]) -> str:
     memory = ["start to first batch", "server heap, 4 trainers", "trainer above its imports"]
     return "\n\n".join(
         [
-            _table(["graph, batch", *LABELS.values(), "against the fastest"], finished),
-            _table(["graph, batch", *samplers, *threads], inside),
-            _table(["graph", *memory], footprints),
+            table(["graph, batch", *LABELS.values(), "against the fastest"], finished),
+            table(["graph, batch", *samplers, *threads], inside),
+            table(["graph", *memory], footprints),
         ]
     )
 
@@ -60,7 +60,7 @@ def modes_table(results: list[dict[str, Any]]) -> str:
         if not figures:
             return ""
         sizes = f"{figures['nodes'] / 1e3:.0f}k, {figures['edges'] / 1e3:.0f}k"
-        return f"{_number(figures['sample_ms'])} ({sizes})"
+        return f"{number(figures['sample_ms'])} ({sizes})"
 
     rows = [
         [
@@ -73,7 +73,7 @@ def modes_table(results: list[dict[str, Any]]) -> str:
         for result in results
     ]
     header = ["mode", "layout", *LABELS.values(), "against the fastest", "our indexes, once"]
-    return _table(header, rows)
+    return table(header, rows)
 
 
 def draw_chart(shape: str, ms: dict[str, float], cores: int, path: Path) -> None:
