@@ -161,17 +161,18 @@ class GraphSAGE(pyg.GraphSAGE):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self.convs[0] = first_layer(self.convs[0])
 
+    # With older versions of torch, `to_hetero` fails on annotations such as `Tensor | None`.
     def forward(
         self,
         x: Any,
         edge_index: Any,
-        edge_weight: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        batch_size: int | None = None,
-        num_sampled_nodes_per_hop: list[int] | None = None,
-        num_sampled_edges_per_hop: list[int] | None = None,
-        x_agg: Tensor | None = None,
+        edge_weight: Any = None,
+        edge_attr: Any = None,
+        batch: Any = None,
+        batch_size: Any = None,
+        num_sampled_nodes_per_hop: Any = None,
+        num_sampled_edges_per_hop: Any = None,
+        x_agg: Any = None,
     ) -> Any:
         x, nodes, edges = _first_inputs(
             x, edge_index, x_agg, num_sampled_nodes_per_hop, num_sampled_edges_per_hop
