@@ -15,7 +15,7 @@ use crate::flight::Catalog;
 use crate::pipeline::Settings;
 use crate::sample::MAX_EDGE_LIMIT;
 use crate::server::Server;
-use crate::store::Store;
+use crate::store::{Store, leave_on_disk};
 
 /// Serve stores over Arrow Flight; prints the URI once it listens
 #[derive(Debug, clap::Args)]
@@ -39,6 +39,9 @@ pub struct Serve {
     /// For the indexes of masks, weights and stored links, and for columns that clients supply
     #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().index_bytes))]
     index_memory: ByteSize,
+    /// Where the stores' large tables are expected to be; batches do not depend on it
+    #[arg(long, value_enum, default_value_t = Paging::Auto)]
+    paging: Paging,
     /// The size of a stream's messages; batches do not depend on it
     #[arg(long, value_name = "N", default_value_t = Settings::default().chunk_bytes as u32,
           value_parser = clap::value_parser!(u32).range(64..=64 << 20))]
@@ -46,6 +49,38 @@ pub struct Serve {
     /// Stop when standard input closes, so that the server cannot outlive its parent
     #[arg(long)]
     stop_with_stdin: bool,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Paging {
+    /// On disk, as far as they do not fit the machine's or the container's memory
+    Auto,
+    /// In the page cache
+    Resident,
+    /// On disk
+    Disk,
+}
+
+impl Paging {
+    /// The bytes of the stores that may be expected in the page cache.
+    fn memory(self) -> u64 {
+        match self {
+            Self::Resident => u64::MAX,
+            Self::Disk => 0,
+            Self::Auto => memory_limit() / 5 * 4,
+        }
+    }
+}
+
+fn memory_limit() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    // Without /proc nothing is known, and asking about the cgroup would panic.
+    if system.total_memory() == 0 {
+        return u64::MAX;
+    }
+    let cgroup = system.cgroup_limits();
+    cgroup.map_or(system.total_memory(), |limits| limits.total_memory)
 }
 
 impl Serve {
@@ -83,6 +118,10 @@ impl Serve {
         }
         if self.demo {
             graphs.push(("demo".into(), demo_store()?));
+        }
+        let on_disk = leave_on_disk(graphs.iter().map(|graph| &graph.1), self.paging.memory());
+        if on_disk > 0 {
+            tracing::info!("{} of the stores will be read from disk", ByteSize(on_disk));
         }
         let mut catalog = Catalog::default();
         for (name, store) in graphs {

@@ -19,7 +19,10 @@ pub(super) const ACTIONS: [(&str, &str); 5] = [
         "prepare",
         "Builds a request's indexes, and counts its seeds",
     ),
-    ("supply", "Lends the server a column of the client's"),
+    (
+        "supply",
+        "Lends the server a column or a set of the client's",
+    ),
 ];
 
 pub(super) fn act(catalog: &Catalog, name: &str, body: &[u8]) -> Result<Vec<u8>, RequestError> {
@@ -71,17 +74,22 @@ pub(super) fn supply(
         }
         None => return Err(RequestError::invalid("give `node_type` or `edge_type`")),
     };
-    let dtype: Dtype = (request.dtype.parse()).map_err(|_| {
+    let dtype = (request.dtype != "bit").then(|| request.dtype.parse::<Dtype>());
+    let dtype = dtype.transpose().map_err(|_| {
         let dtype = Quoted::from(request.dtype.as_str());
         RequestError::invalid(format!("there is no dtype {dtype}; write it as in numpy"))
     })?;
     let (ids, bytes) = (owner.num_ids(), request.values.len() as u64);
-    if bytes != ids * dtype.size() as u64 {
+    if bytes != dtype.map_or(ids.div_ceil(8), |dtype| ids * dtype.size() as u64) {
         return Err(RequestError::invalid(format!(
-            "`values` has {bytes} bytes, which is not a {dtype} for each of the {ids} ids"
+            "`values` has {bytes} bytes, which is not a {} for each of the {ids} ids",
+            request.dtype
         )));
     }
-    let name = indexes.supply(owner, dtype, &request.values)?.name.clone();
+    let name = match dtype {
+        Some(dtype) => indexes.supply(owner, dtype, &request.values)?.name.clone(),
+        None => indexes.supply_set(owner, &request.values)?,
+    };
     Ok(to_json(&proto::Supplied { name }))
 }
 

@@ -76,7 +76,7 @@ impl OwnedColumn<'_> {
         format!("{}/{}", self.owner_name, self.column.name)
     }
 
-    fn is_called(&self, name: &str) -> bool {
+    pub fn is_called(&self, name: &str) -> bool {
         match name.rsplit_once('/') {
             None => name == self.column.name,
             Some(parts) => parts == (self.owner_name, &self.column.name),

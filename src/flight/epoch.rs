@@ -12,7 +12,7 @@ use super::proto::{self, request::Kind};
 use super::ticket::{self, EpochPlan};
 use super::{describe, schema, to_json};
 use crate::index::Indexes;
-use crate::pipeline::Output;
+use crate::pipeline::{Output, RowsOf};
 use crate::sample::DRAW_VERSION;
 use crate::store::Store;
 
@@ -173,8 +173,9 @@ fn part_of(seeds: &proto::Seeds, positions: &[u64]) -> proto::Seeds {
 fn names_of_sent(columns: Columns, plan: &EpochPlan) -> Vec<String> {
     let is_sent = |owned: &&OwnedColumn| {
         plan.outputs.iter().any(|output| match output {
-            Output::NodeColumn(_, column) | Output::EdgeColumn(_, column) => {
-                std::sync::Arc::ptr_eq(column, owned.column)
+            Output::Column(sent) => {
+                matches!(sent.rows, RowsOf::Nodes(..) | RowsOf::Edges(_))
+                    && std::sync::Arc::ptr_eq(&sent.column, owned.column)
             }
             _ => false,
         })

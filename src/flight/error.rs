@@ -50,7 +50,7 @@ pub enum RequestError {
         remedy: &'static str,
     },
 
-    #[error("this server does not hold the column {name} for {owner}; supply it again")]
+    #[error("this server does not hold {name} for {owner}; supply it again")]
     NotSupplied { name: Quoted, owner: Quoted },
 
     #[error(transparent)]
@@ -73,7 +73,7 @@ impl RequestError {
     /// pyarrow folds several codes into one exception, so the message repeats the code by name.
     fn code(&self) -> (Code, &'static str) {
         use IndexError::{Allocation, BadWeight, NoRoom, NoWeight};
-        use PipelineError::{Panicked, Sample};
+        use PipelineError::{DoesNotFit, Panicked, Sample};
         use SampleError::{NoNegative, NoSeedTime};
         match self {
             Self::Malformed { .. }
@@ -83,7 +83,8 @@ impl RequestError {
                 (Code::InvalidArgument, "INVALID_ARGUMENT")
             }
             Self::Unknown { .. } | Self::UnknownIds { .. } => (Code::NotFound, "NOT_FOUND"),
-            Self::OutOfRange { .. } | Self::Pipeline(Sample(SampleError::UnusedId { .. })) => {
+            Self::OutOfRange { .. }
+            | Self::Pipeline(DoesNotFit(_) | Sample(SampleError::UnusedId { .. })) => {
                 (Code::OutOfRange, "OUT_OF_RANGE")
             }
             Self::Changed { .. } => (Code::FailedPrecondition, "FAILED_PRECONDITION"),

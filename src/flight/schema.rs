@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow_schema::{DataType, Field, Schema};
 
-use crate::pipeline::{Output, SeedOwner};
+use crate::pipeline::{Output, RowsOf, SeedOwner, Sent};
 use crate::store::{Column, Dtype, Store};
 
 pub(super) fn schema(store: &Store, outputs: &[Output]) -> Schema {
@@ -23,31 +23,48 @@ fn field(store: &Store, output: &Output) -> Field {
         SeedOwner::Nodes(index) => nodes(index),
         SeedOwner::Links(index) => edges(index),
     };
-    // No column's name has a slash, or is one of the first three.
-    let ((owner_kind, owner), name, shape) = match output {
-        Output::NodeIds(of) => (nodes(*of), "n_id", vec![-1]),
-        Output::EdgeIndex(of) => (edges(*of), "edge_index", vec![2, -1]),
-        Output::EdgeIds(of) => (edges(*of), "e_id", vec![-1]),
-        Output::NodeColumn(of, column) => (nodes(*of), column.name.as_str(), rows(column)),
-        Output::EdgeColumn(of, column) => (edges(*of), column.name.as_str(), rows(column)),
-        Output::Groups(of) => (nodes(*of), "sampled/batch", vec![-1]),
-        Output::LaborWeights(of) => (edges(*of), "sampled/weight", vec![-1]),
-        Output::LinkRows(of) => (edges(*of), "input/pairs", vec![2, -1]),
-        Output::LinkIds(of) => (edges(*of), "input/e_id", vec![-1]),
-        Output::SeedPositions(of) => (seeds(*of), "input/position", vec![-1]),
-        Output::SeedColumn(of, column) => (seeds(*of), column.name.as_str(), rows(column)),
+    let of_column = |sent: &Sent| match sent.rows {
+        RowsOf::Nodes(of, _) => (nodes(of), sent.column.name.clone()),
+        RowsOf::Edges(of) => (edges(of), sent.column.name.clone()),
+        RowsOf::Seeds(of) => (seeds(of), format!("seed/{}", sent.column.name)),
+        RowsOf::Neighbours(of, _) => (edges(of), format!("aggregate/{}", sent.column.name)),
     };
-    let name = match output {
-        Output::SeedColumn(..) => format!("seed/{name}"),
-        _ => name.to_owned(),
+    // No column's name has a slash, or is one of the first three.
+    let ((owner_kind, owner), name) = match output {
+        Output::NodeIds(of) => (nodes(*of), "n_id".into()),
+        Output::EdgeIndex(of) => (edges(*of), "edge_index".into()),
+        Output::EdgeIds(of) => (edges(*of), "e_id".into()),
+        Output::Groups(of) => (nodes(*of), "sampled/batch".into()),
+        Output::LaborWeights(of) => (edges(*of), "sampled/weight".into()),
+        Output::LinkRows(of) => (edges(*of), "input/pairs".into()),
+        Output::LinkIds(of) => (edges(*of), "input/e_id".into()),
+        Output::SeedPositions(of) => (seeds(*of), "input/position".into()),
+        Output::Column(sent) => of_column(sent),
+        Output::Scales(sent) => {
+            let (owner, name) = of_column(sent);
+            (owner, format!("scale/{name}"))
+        }
+    };
+    let shape: Vec<i64> = match output {
+        Output::EdgeIndex(_) | Output::LinkRows(_) => vec![2, -1],
+        Output::Column(sent) => rows(&sent.column),
+        _ => vec![-1],
     };
     let dtype = output.dtype(store);
-    let metadata = HashMap::from([
+    let mut metadata = HashMap::from([
         (owner_kind.to_owned(), owner.clone()),
         ("name".to_owned(), name.clone()),
         ("dtype".to_owned(), dtype.to_string()),
         ("shape".to_owned(), format!("{shape:?}")),
     ]);
+    if let Output::Column(
+        sent @ Sent {
+            narrow: Some(_), ..
+        },
+    ) = output
+    {
+        metadata.insert("wide_dtype".to_owned(), sent.wide_dtype().to_string());
+    }
     let label = if store.is_plain() {
         name
     } else {

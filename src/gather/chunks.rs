@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use arrow_buffer::{Buffer, MutableBuffer};
 
-use super::copy::copy_rows;
-use super::{BufferPool, Source, Tensor};
+use super::{BufferPool, DoesNotFit, Source, Tensor};
 
 /// Some consecutive bytes of one tensor, yet to be gathered.
 #[derive(Debug)]
@@ -37,7 +36,7 @@ impl Cutter {
         let mut room = chunk_bytes;
         while let Some(tensor) = tensors.get(self.tensor) {
             let left = tensor.bytes() - self.byte;
-            if left > 0 {
+            if left > 0 && !matches!(tensor.source, Source::Scales) {
                 let unit = tensor.unit_bytes();
                 let at_least = if slices.is_empty() { unit } else { 0 };
                 let taken = (room / unit * unit).max(at_least).min(left);
@@ -61,24 +60,34 @@ impl Cutter {
 }
 
 impl Slice {
-    pub fn gather(&self, tensors: &[Tensor], pool: &Arc<BufferPool>) -> Piece {
+    pub fn gather(
+        &self,
+        tensors: &[Tensor],
+        pool: &Arc<BufferPool>,
+        pieces: &mut Vec<Piece>,
+    ) -> Result<(), DoesNotFit> {
         let tensor = &tensors[self.tensor];
-        let len = self.bytes.len();
         let rows = self.bytes.start / tensor.unit_bytes()..self.bytes.end / tensor.unit_bytes();
+        let mut scales = Ok(Vec::new());
         let values = match &tensor.source {
             Source::Ready(buffers) => slice_of_joined(buffers, self.bytes.clone()),
-            Source::NodeRows(column, numbers) => {
-                pool.filled(len, |out| copy_rows(&column.rows, &numbers[rows], out))
-            }
-            Source::EdgeRows(column, positions) => {
-                pool.filled(len, |out| copy_rows(&column.rows, &positions[rows], out))
-            }
+            Source::Rows(source) => pool.filled(self.bytes.len(), |out| {
+                scales = source.fill(rows.clone(), out)
+            }),
+            Source::Scales => unreachable!("scales are never cut"),
         };
-        Piece {
+        pieces.push(Piece {
             tensor: self.tensor,
             offset: (self.bytes.start / tensor.dtype.size()) as u64,
             values,
-        }
+        });
+        let scales = scales?;
+        pieces.extend((!scales.is_empty()).then(|| Piece {
+            tensor: self.tensor + 1,
+            offset: rows.start as u64,
+            values: scales.into(),
+        }));
+        Ok(())
     }
 }
 

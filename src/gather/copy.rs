@@ -1,16 +1,16 @@
 //! Copies scattered rows into one buffer.
 
-use crate::store::{Rows, read_scattered};
-
-/// Rows whose addresses are worked out at a time.
-const BLOCK: usize = 4096;
+use crate::store::{ROWS_PER_BLOCK, Rows, read_scattered};
 
 /// `out` holds exactly one row for each index.
 pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows, indices: &[I], out: &mut [u8]) {
     let width = rows.row_bytes();
     assert_eq!(out.len(), indices.len() * width);
-    let mut block = Vec::with_capacity(BLOCK.min(indices.len()));
-    for (indices, out) in indices.chunks(BLOCK).zip(out.chunks_mut(BLOCK * width)) {
+    let mut block = Vec::with_capacity(ROWS_PER_BLOCK.min(indices.len()));
+    for (indices, out) in rows
+        .paged_in(indices)
+        .zip(out.chunks_mut(ROWS_PER_BLOCK * width))
+    {
         block.clear();
         block.extend(indices.iter().map(|&index| rows.row(index.into())));
         // With the width a constant, a narrow row is one move instead of a call to `memcpy`.

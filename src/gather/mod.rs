@@ -7,16 +7,19 @@ mod buffers;
 mod chunks;
 mod copy;
 mod edge_search;
-
-use std::sync::Arc;
+mod narrow;
+mod rows;
+mod vector;
 
 use arrow_buffer::{Buffer, ScalarBuffer};
 
 pub use buffers::BufferPool;
 pub use chunks::{Cutter, Piece, Slice};
 pub use edge_search::{FoundEdges, find_edge_range, find_edges};
+pub use narrow::{DoesNotFit, Narrow};
+pub use rows::{ColumnRows, Picks, Reduction};
 
-use crate::store::{Column, Dtype};
+use crate::store::Dtype;
 
 #[derive(Debug)]
 pub struct Tensor {
@@ -29,8 +32,9 @@ pub struct Tensor {
 enum Source {
     /// Values that are in memory already, one buffer after another.
     Ready(Vec<Buffer>),
-    NodeRows(Arc<Column>, ScalarBuffer<u32>),
-    EdgeRows(Arc<Column>, ScalarBuffer<u64>),
+    Rows(ColumnRows),
+    /// Of the int8 tensor just before, along with whose pieces they are made.
+    Scales,
 }
 
 impl Tensor {
@@ -50,21 +54,20 @@ impl Tensor {
         }
     }
 
-    pub fn node_rows(column: &Arc<Column>, numbers: ScalarBuffer<u32>) -> Self {
-        let count = numbers.len();
-        Self::rows(column, count, Source::NodeRows(column.clone(), numbers))
-    }
-
-    pub fn edge_rows(column: &Arc<Column>, positions: ScalarBuffer<u64>) -> Self {
-        let count = positions.len();
-        Self::rows(column, count, Source::EdgeRows(column.clone(), positions))
-    }
-
-    fn rows(column: &Column, count: usize, source: Source) -> Self {
+    pub fn rows(rows: ColumnRows) -> Self {
         Self {
-            shape: [&[count as u64], &column.row_shape[..]].concat(),
-            dtype: column.dtype,
-            source,
+            shape: [&[rows.count() as u64], &rows.column.row_shape[..]].concat(),
+            dtype: rows.dtype,
+            source: Source::Rows(rows),
+        }
+    }
+
+    /// It must come right after `rows`.
+    pub fn scales_of(rows: &Self) -> Self {
+        Self {
+            shape: vec![rows.shape[0]],
+            dtype: Dtype::Float32,
+            source: Source::Scales,
         }
     }
 
@@ -75,8 +78,8 @@ impl Tensor {
     /// The tensor is only ever cut at multiples of this.
     fn unit_bytes(&self) -> usize {
         match &self.source {
-            Source::Ready(_) => self.dtype.size(),
-            Source::NodeRows(column, _) | Source::EdgeRows(column, _) => column.rows.row_bytes(),
+            Source::Ready(_) | Source::Scales => self.dtype.size(),
+            Source::Rows(rows) => rows.row_bytes(),
         }
     }
 }

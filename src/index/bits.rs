@@ -16,6 +16,15 @@ impl Bits {
         Self((0..bound.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
     }
 
+    /// Eight numbers to a byte, the lowest first.
+    pub(super) fn from_bytes(bytes: &[u8]) -> Self {
+        let word = |part: &[u8]| {
+            part.iter()
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte))
+        };
+        Self(bytes.chunks(8).map(|part| word(part).into()).collect())
+    }
+
     pub(super) fn insert(&self, number: u64) {
         self.word(number).fetch_or(1 << (number % 64), Relaxed);
     }

@@ -1,10 +1,12 @@
-//! Columns that a client holds and the server borrows, laid out like stored ones.
+//! What a client holds and the server borrows: columns, laid out like stored ones, and sets.
 
+use std::any::Any;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use memmap2::MmapMut;
 
-use super::{IndexError, Indexes};
+use super::{Bits, IndexError, Indexes};
 use crate::store::{Column, Dtype, EdgeType, NodeType, digest};
 
 /// No stored column's name has a slash.
@@ -39,6 +41,11 @@ impl<'a> Owner<'a> {
         }
     }
 
+    fn digest_of(self, dtype: impl Display, values: &[u8]) -> String {
+        let content = format!("{dtype} {}", digest::checksum(values));
+        digest::checksum(self.key(&content).as_bytes())
+    }
+
     fn key(self, column: &str) -> String {
         match self {
             Self::Nodes(nodes) => format!("{column} {}", nodes.digest),
@@ -55,8 +62,7 @@ impl Indexes {
         dtype: Dtype,
         values: &[u8],
     ) -> Result<Arc<Column>, IndexError> {
-        let content = format!("{dtype} {}", digest::checksum(values));
-        let digest = digest::checksum(owner.key(&content).as_bytes());
+        let digest = owner.digest_of(dtype, values);
         let name = format!("{SUPPLIED_PREFIX}{digest}");
         self.get(owner.key(&name), |room| {
             let size = dtype.size();
@@ -86,8 +92,18 @@ impl Indexes {
         })
     }
 
-    /// `None` if it was never supplied for this owner, or has been dropped.
-    pub fn supplied(&self, owner: Owner, name: &str) -> Option<Arc<Column>> {
+    /// `bits` has one for each of the owner's ids. Returns the set's name.
+    pub fn supply_set(&self, owner: Owner, bits: &[u8]) -> Result<String, IndexError> {
+        let name = format!("{SUPPLIED_PREFIX}{}", owner.digest_of("bit", bits));
+        self.get(owner.key(&name), |room| {
+            room.claim(bits.len() as u64)?;
+            Ok(Bits::from_bytes(bits))
+        })?;
+        Ok(name)
+    }
+
+    /// A [`Column`] or [`Bits`]. `None` if it was never supplied for this owner, or was dropped.
+    pub fn supplied<T: Any + Send + Sync>(&self, owner: Owner, name: &str) -> Option<Arc<T>> {
         self.find(&owner.key(name))
     }
 }

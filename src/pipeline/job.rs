@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::output::{Edges, Material, Nodes, Output};
 use crate::gather::{Tensor, find_edge_range, find_edges};
-use crate::sample::{Recipe, Roots, SampleError, Sampler, Seeds};
+use crate::sample::{Recipe, Roots, SampleError, Sampler, Seeds, hottest};
 use crate::store::{Column, Store};
 
 #[derive(Debug)]
@@ -20,6 +20,12 @@ pub struct Job {
 #[derive(Debug)]
 pub enum Selection {
     Batch(Box<Batch>),
+    /// The likeliest nodes of the batch's epoch, as far as their rows fit the budget.
+    Hottest {
+        batch: Box<Batch>,
+        row_bytes: Vec<u64>,
+        budget: u64,
+    },
     Nodes(RowList),
     /// These places in the column's split.
     Split(Arc<Column>, RowList),
@@ -69,19 +75,29 @@ impl Job {
     pub fn run(self, sampler: &Sampler, cancelled: &AtomicBool) -> Result<Reply, SampleError> {
         let store = &self.store;
         let mut material = Material::default();
-        // A read has a single output, so it may stand in for every type.
-        let of_every_type = |numbers| {
-            let nodes = Nodes {
-                numbers,
-                ..Nodes::default()
-            };
-            vec![nodes; store.node_types.len()]
+        let listed = |numbers| Nodes {
+            numbers,
+            ..Nodes::default()
         };
+        // A read is of a single type, so it may stand in for every type.
+        let of_every_type = |numbers| vec![listed(numbers); store.node_types.len()];
         match self.selection {
             Selection::Batch(batch) => {
                 let roots = batch.roots(store, cancelled)?;
                 let subgraph = sampler.sample(store, &batch.recipe, &roots, cancelled)?;
                 material = Material::of_batch(roots, subgraph);
+            }
+            Selection::Hottest {
+                batch,
+                row_bytes,
+                budget,
+            } => {
+                let epoch = (&batch.seeds, &batch.recipe);
+                let nodes = hottest(store, epoch, (&row_bytes, budget), cancelled)?;
+                material.nodes = nodes
+                    .into_iter()
+                    .map(|nodes| listed(nodes.into()))
+                    .collect();
             }
             Selection::Nodes(rows) => material.nodes = of_every_type(rows.map(|row| row as u32)),
             Selection::Split(column, places) => {
@@ -93,10 +109,12 @@ impl Job {
                 material.edges = vec![found; store.edge_types.len()];
             }
         }
+        let mut tensors = Vec::new();
+        for output in &self.outputs {
+            tensors.push(output.tensor(store, &material, tensors.last()));
+        }
         Ok(Reply {
-            tensors: (self.outputs.iter())
-                .map(|output| output.tensor(store, &material))
-                .collect(),
+            tensors,
             nodes_per_hop: material.nodes_per_hop,
             edges_per_hop: material.edges_per_hop,
         })

@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, oneshot};
 
 pub use job::{Batch, Job, Reply, RowList, Selection};
-pub use output::{Output, SeedOwner};
+pub use output::{Output, RowsOf, SeedOwner, Sent};
 
-use crate::gather::{BufferPool, Cutter, Piece};
+use crate::gather::{BufferPool, Cutter, DoesNotFit, Piece};
 use crate::index::Indexes;
 use crate::sample::{SampleError, Sampler};
 use crate::store::Store;
@@ -50,6 +50,9 @@ impl Default for Settings {
 pub enum PipelineError {
     #[error(transparent)]
     Sample(#[from] SampleError),
+
+    #[error(transparent)]
+    DoesNotFit(#[from] DoesNotFit),
 
     #[error(
         "the server failed while working on this request, and its log has the details; run \
@@ -197,7 +200,7 @@ pub struct Delivery {
     pipeline: Arc<Pipeline>,
     reply: Arc<Reply>,
     cutter: Cutter,
-    gathering: VecDeque<Outcome<(Vec<Piece>, Duration)>>,
+    gathering: VecDeque<Outcome<Result<(Vec<Piece>, Duration), DoesNotFit>>>,
     timings: Timings,
     chunks_taken: u64,
 }
@@ -220,7 +223,7 @@ impl Delivery {
         let Some(oldest) = self.gathering.front_mut() else {
             return Ok(Vec::new());
         };
-        let (pieces, spent) = received(oldest.await)?;
+        let (pieces, spent) = received(oldest.await)??;
         self.gathering.pop_front();
         self.timings.gather += spent;
         self.chunks_taken += 1;
@@ -238,10 +241,11 @@ impl Delivery {
             let (reply, buffers) = (self.reply.clone(), pipeline.buffers.clone());
             self.gathering.push_back(pipeline.spawn(move || {
                 let started = Instant::now();
-                let pieces = (slices.iter())
-                    .map(|slice| slice.gather(&reply.tensors, &buffers))
-                    .collect();
-                (pieces, started.elapsed())
+                let mut pieces = Vec::new();
+                for slice in slices {
+                    slice.gather(&reply.tensors, &buffers, &mut pieces)?;
+                }
+                Ok((pieces, started.elapsed()))
             }));
         }
     }

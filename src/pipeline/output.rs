@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow_buffer::{Buffer, ScalarBuffer};
 
-use crate::gather::Tensor;
-use crate::sample::{Roots, Subgraph};
+use crate::gather::{ColumnRows, Narrow, Picks, Reduction, Tensor};
+use crate::index::Bits;
+use crate::sample::{Neighbourhoods, Roots, Subgraph};
 use crate::store::{Column, Dtype, Store};
 
 /// One tensor of a reply. The number is the index of its node type or edge type.
@@ -14,14 +15,91 @@ pub enum Output {
     NodeIds(usize),
     EdgeIndex(usize),
     EdgeIds(usize),
-    NodeColumn(usize, Arc<Column>),
-    EdgeColumn(usize, Arc<Column>),
     Groups(usize),
     LaborWeights(usize),
     LinkRows(usize),
     LinkIds(usize),
     SeedPositions(SeedOwner),
-    SeedColumn(SeedOwner, Arc<Column>),
+    Column(Sent),
+    /// Of the output just before.
+    Scales(Sent),
+}
+
+/// A column as it travels.
+#[derive(Clone, Debug)]
+pub struct Sent {
+    pub column: Arc<Column>,
+    pub rows: RowsOf,
+    pub narrow: Option<Narrow>,
+}
+
+#[derive(Clone, Debug)]
+pub enum RowsOf {
+    /// Apart from those that the client has cached.
+    Nodes(usize, Option<Arc<Bits>>),
+    Edges(usize),
+    Seeds(SeedOwner),
+    /// For each target of an edge type: its sources' rows, reduced.
+    Neighbours(usize, Reduction),
+}
+
+impl Sent {
+    /// Rows that `narrow` would not shorten travel as they are.
+    pub fn new(column: Arc<Column>, rows: RowsOf, narrow: Option<Narrow>) -> Self {
+        let mut sent = Self {
+            column,
+            rows,
+            narrow: None,
+        };
+        sent.narrow = narrow
+            .filter(|narrow| narrow.shortens(sent.wide_dtype(), sent.column.values_per_row()));
+        sent
+    }
+
+    pub fn wide_dtype(&self) -> Dtype {
+        match self.rows {
+            RowsOf::Neighbours(..) => Dtype::Float32,
+            _ => self.column.dtype,
+        }
+    }
+
+    fn dtype(&self) -> Dtype {
+        self.narrow.map_or(self.wide_dtype(), Narrow::dtype)
+    }
+
+    pub fn outputs(self) -> impl Iterator<Item = Output> {
+        let scales = (self.narrow == Some(Narrow::Int8)).then(|| Output::Scales(self.clone()));
+        [Output::Column(self)].into_iter().chain(scales)
+    }
+
+    fn tensor(&self, material: &Material) -> Tensor {
+        let picks = match self.rows {
+            RowsOf::Nodes(of, None) => Picks::Nodes(material.nodes[of].numbers.clone()),
+            RowsOf::Nodes(of, Some(ref cached)) => {
+                let numbers = material.nodes[of].numbers.iter().copied();
+                Picks::Nodes(
+                    numbers
+                        .filter(|&node| !cached.contains(node.into()))
+                        .collect(),
+                )
+            }
+            RowsOf::Edges(of) => Picks::Edges(material.edges[of].positions.clone()),
+            RowsOf::Seeds(SeedOwner::Nodes(of)) => {
+                let seeds = material.nodes_per_hop[of][0] as usize;
+                Picks::Nodes(material.nodes[of].numbers.slice(0, seeds))
+            }
+            RowsOf::Seeds(SeedOwner::Links(_)) => Picks::Edges(material.links.positions.clone()),
+            RowsOf::Neighbours(of, reduction) => {
+                Picks::Sums(material.edges[of].neighbourhoods.clone(), reduction)
+            }
+        };
+        Tensor::rows(ColumnRows {
+            column: self.column.clone(),
+            picks,
+            dtype: self.dtype(),
+            narrow: self.narrow,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +133,7 @@ pub(super) struct Edges {
     pub id_words: ScalarBuffer<u32>,
     pub positions: ScalarBuffer<u64>,
     pub weights: ScalarBuffer<f32>,
+    pub neighbourhoods: Arc<Neighbourhoods>,
 }
 
 impl Material {
@@ -85,6 +164,7 @@ impl Material {
                 id_words: sampled.id_words.unwrap_or_default().into(),
                 positions: sampled.positions.unwrap_or_default().into(),
                 weights: sampled.weights.into(),
+                neighbourhoods: sampled.neighbourhoods.into(),
             });
             material.edges_per_hop.push(sampled.per_hop);
         }
@@ -99,15 +179,18 @@ impl Output {
                 Dtype::Uint32
             }
             Self::EdgeIds(of) | Self::LinkIds(of) => store.edge_types[*of].adjacency.id_dtype(),
-            Self::LaborWeights(_) => Dtype::Float32,
+            Self::LaborWeights(_) | Self::Scales(_) => Dtype::Float32,
             Self::SeedPositions(_) => Dtype::Uint64,
-            Self::NodeColumn(_, column)
-            | Self::EdgeColumn(_, column)
-            | Self::SeedColumn(_, column) => column.dtype,
+            Self::Column(sent) => sent.dtype(),
         }
     }
 
-    pub(super) fn tensor(&self, store: &Store, material: &Material) -> Tensor {
+    pub(super) fn tensor(
+        &self,
+        store: &Store,
+        material: &Material,
+        before: Option<&Tensor>,
+    ) -> Tensor {
         let Material {
             nodes,
             edges,
@@ -128,19 +211,8 @@ impl Output {
                 let id_words = |&at| &store.edge_types[of].adjacency.record(at)[1..];
                 vector(&links.positions.iter().flat_map(id_words).copied().collect())
             }
-            Self::NodeColumn(of, ref column) => {
-                Tensor::node_rows(column, nodes[of].numbers.clone())
-            }
-            Self::EdgeColumn(of, ref column) => {
-                Tensor::edge_rows(column, edges[of].positions.clone())
-            }
-            Self::SeedColumn(SeedOwner::Nodes(of), ref column) => {
-                let seeds = material.nodes_per_hop[of][0] as usize;
-                Tensor::node_rows(column, nodes[of].numbers.slice(0, seeds))
-            }
-            Self::SeedColumn(SeedOwner::Links(_), ref column) => {
-                Tensor::edge_rows(column, links.positions.clone())
-            }
+            Self::Column(ref sent) => sent.tensor(material),
+            Self::Scales(_) => Tensor::scales_of(before.expect("scales follow their rows")),
         }
     }
 }

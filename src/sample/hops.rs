@@ -6,8 +6,11 @@ use super::complete::{self, Induced};
 use super::expand::Expansion;
 use super::relabel::{NoSuchNode, Relabeller};
 use super::sieve::{Frontier, Sieve};
-use super::strategy::{self, Labor, Latest, Rejection, Strategy};
-use super::{Completion, Fanout, Key, Layout, Method, Recipe, SampleError, SampledEdges, Scope};
+use super::strategy::{self, Labor, Latest, Priority, Rejection, Strategy};
+use super::{
+    Completion, Fanout, Key, Layout, Method, Neighbourhoods, Recipe, SampleError, SampledEdges,
+    Scope,
+};
 use crate::store::Span;
 
 pub struct Growth<'a> {
@@ -32,6 +35,9 @@ impl<'a> Growth<'a> {
             .collect();
         let mut edges = self.no_edges(recipe.layout);
         for hop in 0..recipe.hops {
+            if hop == recipe.kept_hops() {
+                self.fill_in(&mut edges);
+            }
             for (edge_type, drawn) in edges.iter_mut().enumerate() {
                 let sieve = &self.sieves[edge_type];
                 let ends = &layers[sieve.edges.target];
@@ -48,17 +54,35 @@ impl<'a> Growth<'a> {
                 let frontier = self.reached[sieve.edges.target].frontier(first..ends[hop + 1]);
                 let fanout = recipe.edge_types[edge_type].fanouts[hop];
                 let expansion = self.choose(sieve, frontier, fanout, key);
-                let count = self.add(sieve, expansion, drawn)?;
-                drawn.per_hop.push(count);
+                let expansion = self.admit(expansion)?;
+                if hop < recipe.kept_hops() {
+                    self.add(sieve, &expansion, drawn)?;
+                    drawn.per_hop.push(expansion.num_edges() as u32);
+                } else {
+                    drawn.neighbourhoods = self.neighbourhoods(sieve, &expansion, drawn)?;
+                }
             }
-            for (ends, relabeller) in layers.iter_mut().zip(&self.reached) {
-                ends.push(relabeller.nodes().len());
+            if hop < recipe.kept_hops() {
+                for (ends, relabeller) in layers.iter_mut().zip(&self.reached) {
+                    ends.push(relabeller.nodes().len());
+                }
             }
+        }
+        if !recipe.aggregates && recipe.layout != Layout::Induced {
+            self.fill_in(&mut edges);
         }
         match recipe.layout {
             Layout::Directional | Layout::Blocks => Ok((layers, edges)),
             Layout::Bidirectional => Ok((layers, self.with_images(&edges)?)),
             Layout::Induced => Ok((layers, self.induced()?)),
+        }
+    }
+
+    fn fill_in(&self, edges: &mut [SampledEdges]) {
+        for (node_type, relabeller) in self.reached.iter().enumerate() {
+            let own =
+                (edges.iter_mut().zip(self.sieves)).filter(|(_, of)| of.edges.source == node_type);
+            relabeller.fill_in(own.map(|(edges, _)| &mut edges.sources[..]));
         }
     }
 
@@ -88,9 +112,24 @@ impl<'a> Growth<'a> {
         let (mut spans, row) = (sieve.spans(frontier), frontier.first_row);
         let wants_last = matches!(self.recipe.scope, Scope::Timed(bounds) if bounds.last);
         let latest_by = sieve.clock().filter(|_| wants_last);
-        if self.recipe.method != Method::Neighbour {
-            let labor = Labor::new(key, fanout, sieve.edges.ordered_by.is_none());
-            self.listed(labor, sieve, (frontier, spans), fanout)
+        let (is_labor, by_source) = (
+            self.recipe.method != Method::Neighbour,
+            sieve.edges.ordered_by.is_none(),
+        );
+        if is_labor && sieve.has_weights() {
+            self.listed(
+                Priority::new(key, fanout, by_source),
+                sieve,
+                (frontier, spans),
+                fanout,
+            )
+        } else if is_labor {
+            self.listed(
+                Labor::new(key, fanout, by_source),
+                sieve,
+                (frontier, spans),
+                fanout,
+            )
         } else if sieve.passes_all() {
             if latest_by.is_some() {
                 (spans.iter_mut()).for_each(|span| *span = span.last(fanout.count(span.degree)));
@@ -131,19 +170,22 @@ impl<'a> Growth<'a> {
         SampleError::unless_cancelled(self.cancelled)
     }
 
-    /// Reads the chosen edges, gives their sources rows, and returns how many they are.
-    fn add(
-        &mut self,
-        sieve: &Sieve,
-        expansion: Result<Expansion, u64>,
-        drawn: &mut SampledEdges,
-    ) -> Result<u32, SampleError> {
+    fn admit(&mut self, chosen: Result<Expansion<'a>, u64>) -> Result<Expansion<'a>, SampleError> {
         self.count(
-            expansion
+            chosen
                 .as_ref()
                 .map_or_else(|&count| count, Expansion::num_edges),
         )?;
-        let expansion = expansion.expect("a count without room is over the limit");
+        Ok(chosen.expect("a count without room is over the limit"))
+    }
+
+    /// Reads the chosen edges, and gives their sources rows.
+    fn add(
+        &mut self,
+        sieve: &Sieve,
+        expansion: &Expansion,
+        drawn: &mut SampledEdges,
+    ) -> Result<(), SampleError> {
         let (count, rows) = (expansion.num_edges(), expansion.rows());
         // A copy, since the targets' type may be the one that grows.
         let groups = (self.reached[sieve.edges.target]
@@ -155,11 +197,35 @@ impl<'a> Growth<'a> {
         expansion.draw(drawn, |sources, targets| {
             SampleError::unless_cancelled(cancelled)?;
             let group_of = |edge: usize| groups[targets[edge] as usize - rows.start];
-            (relabeller.relabel(sources, group_of)).map_err(|NoSuchNode| SampleError::Damaged {
-                edge_type: sieve.edges.name.clone(),
-            })
+            (relabeller.relabel(sources, group_of)).map_err(|NoSuchNode| damaged(sieve))
+        })
+    }
+
+    /// The sources of the last hop. Those of the `earlier` hops count too, except between blocks.
+    fn neighbourhoods(
+        &self,
+        sieve: &Sieve,
+        last: &Expansion,
+        earlier: &SampledEdges,
+    ) -> Result<Neighbourhoods, SampleError> {
+        let of_sources = &self.reached[sieve.edges.source];
+        let mut all = SampledEdges::default();
+        if self.recipe.layout != Layout::Blocks {
+            let node = |&row: &u32| of_sources.nodes()[row as usize];
+            all.sources = earlier.sources.iter().map(node).collect();
+            all.targets = earlier.targets.clone();
+        }
+        last.draw(&mut all, |sources, _| {
+            SampleError::unless_cancelled(self.cancelled)?;
+            of_sources
+                .check(sources)
+                .map_err(|NoSuchNode| damaged(sieve))
         })?;
-        Ok(count as u32)
+        let mut starts = vec![0; self.reached[sieve.edges.target].nodes().len() + 1];
+        (all.targets.iter()).for_each(|&row| starts[row as usize + 1] += 1);
+        (1..starts.len()).for_each(|row| starts[row] += starts[row - 1]);
+        let sources = all.sources;
+        Ok(Neighbourhoods { starts, sources })
     }
 
     fn induced(&mut self) -> Result<Vec<SampledEdges>, SampleError> {
@@ -178,9 +244,11 @@ impl<'a> Growth<'a> {
                 };
                 let spans = (frontier, sieve.spans(frontier));
                 let expansion = self.listed(induced, sieve, spans, Fanout::All);
-                self.add(sieve, expansion, found)?;
+                let expansion = self.admit(expansion)?;
+                self.add(sieve, &expansion, found)?;
             }
         }
+        self.fill_in(&mut edges);
         Ok(edges)
     }
 
@@ -206,4 +274,9 @@ impl<'a> Growth<'a> {
         }
         Ok(all)
     }
+}
+
+fn damaged(sieve: &Sieve) -> SampleError {
+    let edge_type = sieve.edges.name.clone();
+    SampleError::Damaged { edge_type }
 }

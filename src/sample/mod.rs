@@ -7,15 +7,17 @@
 mod complete;
 mod epoch;
 mod expand;
+mod hash_table;
 mod hops;
+mod hottest;
 mod key;
 mod negatives;
 mod permutation;
 mod pick;
 mod recipe;
 mod relabel;
-mod row_tables;
 mod seeds;
+mod seen;
 mod sieve;
 mod strategy;
 mod time;
@@ -24,12 +26,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use epoch::{Cut, Epoch, Order};
 use hops::Growth;
+pub use hottest::hottest;
 pub use key::{DRAW_VERSION, Key, Purpose};
 pub use negatives::{Negatives, NodePool};
 pub use permutation::Permutation;
 pub use pick::Fanout;
 pub use recipe::{Completion, Direction, EdgeRecipe, Layout, Method, Recipe, Scope};
-use relabel::{Relabeller, SpareTables};
+use relabel::Relabeller;
 pub use seeds::{LinkList, Links, NodeList, Roots, SeedList, SeedTimes, Seeds};
 use sieve::Sieve;
 use time::Periods;
@@ -110,12 +113,21 @@ pub struct SampledEdges {
     pub weights: Vec<f32>,
     /// Empty unless the edges are as drawn.
     pub per_hop: Vec<u32>,
+    /// Where the recipe aggregates.
+    pub neighbourhoods: Neighbourhoods,
+}
+
+/// For each row of the targets' type, the nodes that its aggregate is over.
+#[derive(Debug, Default)]
+pub struct Neighbourhoods {
+    /// Where each row's sources start, and the end of the last.
+    pub starts: Vec<u32>,
+    pub sources: Vec<u32>,
 }
 
 #[derive(Debug)]
 pub struct Sampler {
     max_edges: u64,
-    spare_tables: SpareTables,
 }
 
 impl Sampler {
@@ -123,7 +135,6 @@ impl Sampler {
     pub fn new(max_edges: u64) -> Self {
         Self {
             max_edges: max_edges.min(MAX_EDGE_LIMIT),
-            spare_tables: SpareTables::default(),
         }
     }
 
@@ -138,7 +149,7 @@ impl Sampler {
         let mut reached: Vec<Relabeller> = (store.node_types.iter())
             .zip(expected_nodes(store, recipe, roots))
             .map(|(nodes, expected)| match recipe.scope {
-                Scope::Shared => Relabeller::shared(nodes.count, expected, &self.spare_tables),
+                Scope::Shared => Relabeller::shared(nodes.count, expected),
                 Scope::Disjoint | Scope::Timed(_) => Relabeller::disjoint(nodes.count),
             })
             .collect();
@@ -166,7 +177,7 @@ impl Sampler {
         let (layers, edges) = growth.grow(roots.key)?;
 
         let nodes = (growth.reached.into_iter().zip(layers)).map(|(relabeller, ends)| {
-            let (numbers, mut groups) = relabeller.finish(&self.spare_tables);
+            let (numbers, mut groups) = relabeller.finish();
             if let Some(links) = &roots.links {
                 (groups.iter_mut()).for_each(|group| *group = links.positive_of(*group));
             }
@@ -188,7 +199,7 @@ fn expected_nodes(store: &Store, recipe: &Recipe, roots: &Roots) -> Vec<u64> {
         total[*node_type] = seeds.len() as u64;
     }
     let mut frontier = total.clone();
-    for hop in 0..recipe.hops {
+    for hop in 0..recipe.kept_hops() {
         let mut next = vec![0u64; total.len()];
         for (edges, wanted) in store.edge_types.iter().zip(&recipe.edge_types) {
             let targets = u64::from(edges.adjacency.num_targets()).max(1);

@@ -11,8 +11,17 @@ pub struct Recipe {
     pub layout: Layout,
     pub method: Method,
     pub scope: Scope,
+    /// The last hop adds no rows or edges. Its sources are only listed, to be summed.
+    pub aggregates: bool,
     /// One for each edge type of the store.
     pub edge_types: Vec<EdgeRecipe>,
+}
+
+impl Recipe {
+    /// The hops whose nodes and edges are in the batch.
+    pub fn kept_hops(&self) -> usize {
+        self.hops - usize::from(self.aggregates)
+    }
 }
 
 /// Which nodes a hop expands, and which edges the batch has in the end.

@@ -1,26 +1,21 @@
 //! Gives each node its row in the batch, in order of first appearance.
 //!
-//! A table with a slot for every node is fastest, and is used while it is in proportion to the
-//! batch. Otherwise a flat hash table keeps memory to the size of the batch. Both give the same
+//! Bits for every node are fastest, and are used while they are in proportion to the batch.
+//! Otherwise a flat hash table keeps memory to the size of the batch. Both give the same
 //! rows. In a disjoint batch each seed's subgraph, its **group**, has a small table of its own,
 //! which stays in cache because a group's edges come in runs.
 
 use std::hint::black_box;
 use std::ops::Range;
-use std::sync::Mutex;
 
-use super::row_tables::{DenseTable, HashTable, RowTable};
+use super::hash_table::HashTable;
+use super::seen::{self, Seen};
 use super::sieve::Frontier;
 
-/// At 4 bytes a slot, a dense table of this many slots for each expected node costs what the
-/// hash table would.
-const DENSE_SLOTS_PER_NODE: u64 = 8;
+/// Bits for this many nodes, for each one expected, cost about what the hash table would.
+const BITS_PER_EXPECTED_NODE: u64 = 32;
 /// Nodes relabelled at a time: their slots stay in the first-level cache and TLB.
 const BLOCK: usize = 256;
-
-/// Dense tables at rest. There are never more than the most batches sampled at once have used.
-#[derive(Debug, Default)]
-pub struct SpareTables(Mutex<Vec<DenseTable>>);
 
 #[derive(Debug)]
 pub struct NoSuchNode;
@@ -35,19 +30,18 @@ pub struct Relabeller {
 }
 
 enum Table {
-    Dense(DenseTable),
+    Bits(Seen),
     Hashed(HashTable),
     ByGroup(Vec<HashTable>),
 }
 
 impl Relabeller {
-    pub fn shared(num_nodes: u32, expected: u64, spare: &SpareTables) -> Self {
-        if u64::from(num_nodes) > expected.saturating_mul(DENSE_SLOTS_PER_NODE) {
-            return Self::new(num_nodes, Table::Hashed(HashTable::default()));
+    pub fn shared(num_nodes: u32, expected: u64) -> Self {
+        let most = expected.saturating_mul(BITS_PER_EXPECTED_NODE);
+        match u64::from(num_nodes) <= most.min(seen::MOST_NODES.into()) {
+            true => Self::new(num_nodes, Table::Bits(Seen::new(num_nodes))),
+            false => Self::new(num_nodes, Table::Hashed(HashTable::default())),
         }
-        let reused = spare.0.lock().expect("never held over a panic").pop();
-        let table = reused.unwrap_or_default().ready_for(num_nodes);
-        Self::new(num_nodes, Table::Dense(table))
     }
 
     pub fn disjoint(num_nodes: u32) -> Self {
@@ -82,7 +76,7 @@ impl Relabeller {
     #[inline(always)]
     pub fn has(&self, node: u32, group: u32) -> bool {
         match &self.table {
-            Table::Dense(table) => table.has(node),
+            Table::Bits(table) => table.has(node),
             Table::Hashed(table) => table.has(node),
             Table::ByGroup(tables) => tables.get(group as usize).is_some_and(|own| own.has(node)),
         }
@@ -116,7 +110,7 @@ impl Relabeller {
         for (group, &seed) in (first_group..).zip(seeds) {
             let row = self.nodes.len() as u32;
             match &mut self.table {
-                Table::Dense(table) => table.row_or(seed, row),
+                Table::Bits(table) => table.row_or(seed, row),
                 Table::Hashed(table) => table.row_or(seed, row),
                 Table::ByGroup(tables) => {
                     self.groups.push(group);
@@ -132,29 +126,37 @@ impl Relabeller {
     pub fn reserve(&mut self, edges: u64) {
         let mut likely = edges.min(self.num_nodes.into()) as usize;
         match &mut self.table {
-            Table::Dense(_) => {}
+            Table::Bits(_) => {}
             Table::Hashed(table) => table.make_room(likely),
             Table::ByGroup(_) => {
                 likely = edges as usize;
                 self.groups.reserve(likely);
             }
         }
-        self.nodes.reserve(likely + BLOCK);
+        self.nodes.reserve(likely);
     }
 
-    /// Replaces node numbers by rows, adding the nodes that are new. Room must be reserved.
+    pub fn check(&self, numbers: &[u32]) -> Result<(), NoSuchNode> {
+        match (numbers.iter()).fold(false, |bad, &node| bad | (node >= self.num_nodes)) {
+            true => Err(NoSuchNode),
+            false => Ok(()),
+        }
+    }
+
+    /// Replaces node numbers by rows, adding the nodes that are new. Room must be reserved,
+    /// and [`Relabeller::fill_in`] must follow.
     /// `group_of` is asked about their indices, and only in a disjoint batch.
     pub fn relabel(
         &mut self,
         numbers: &mut [u32],
         group_of: impl Fn(usize) -> u32,
     ) -> Result<(), NoSuchNode> {
-        if (numbers.iter()).fold(false, |bad, &node| bad | (node >= self.num_nodes)) {
-            return Err(NoSuchNode);
-        }
+        self.check(numbers)?;
         match &mut self.table {
-            Table::Dense(table) => relabel(table, numbers, &mut self.nodes),
-            Table::Hashed(table) => relabel(table, numbers, &mut self.nodes),
+            Table::Bits(seen) => relabel(numbers, &mut self.nodes, |node, fresh| {
+                seen.row_or(node, fresh)
+            }),
+            Table::Hashed(table) => relabel_hashed(table, numbers, &mut self.nodes),
             Table::ByGroup(tables) => {
                 let mut start = 0;
                 while start < numbers.len() {
@@ -162,7 +164,7 @@ impl Relabeller {
                     let end = (start..numbers.len()).find(|&index| group_of(index) != group);
                     let end = end.unwrap_or(numbers.len());
                     let table = table_of(tables, group, end - start);
-                    relabel(table, &mut numbers[start..end], &mut self.nodes);
+                    relabel_hashed(table, &mut numbers[start..end], &mut self.nodes);
                     self.groups.resize(self.nodes.len(), group);
                     start = end;
                 }
@@ -171,12 +173,15 @@ impl Relabeller {
         Ok(())
     }
 
-    /// The nodes and the groups of the rows.
-    pub fn finish(self, spare: &SpareTables) -> (Vec<u32>, Vec<u32>) {
-        if let Table::Dense(mut table) = self.table {
-            table.forget(self.nodes.len() as u32);
-            spare.0.lock().expect("never held over a panic").push(table);
+    /// Completes the rows in all lists that were relabelled.
+    pub fn fill_in<'a>(&self, lists: impl Iterator<Item = &'a mut [u32]>) {
+        if let Table::Bits(seen) = &self.table {
+            seen.fill_in(&self.nodes, lists);
         }
+    }
+
+    /// The nodes and the groups of the rows.
+    pub fn finish(self) -> (Vec<u32>, Vec<u32>) {
         (self.nodes, self.groups)
     }
 }
@@ -190,20 +195,25 @@ fn table_of(tables: &mut Vec<HashTable>, group: u32, extra: usize) -> &mut HashT
     table
 }
 
-fn relabel(table: &mut impl RowTable, numbers: &mut [u32], nodes: &mut Vec<u32>) {
+fn relabel_hashed(table: &mut HashTable, numbers: &mut [u32], nodes: &mut Vec<u32>) {
     for block in numbers.chunks_mut(BLOCK) {
-        let mut count = nodes.len();
-        nodes.resize(count + block.len(), 0);
         // Below, each step waits for the one before. Here the cache misses overlap.
         black_box(block.iter().fold(0, |bits, &node| bits ^ table.touch(node)));
-        for number in block {
-            let node = *number;
-            let row = table.row_or(node, count as u32);
-            *number = row;
-            // Whether a node is new is a coin toss, so write always and advance without a branch.
-            nodes[count] = node;
-            count += usize::from(row == count as u32);
-        }
-        nodes.truncate(count);
+        relabel(block, nodes, |node, fresh| table.row_or(node, fresh));
     }
+}
+
+#[inline(always)]
+fn relabel(numbers: &mut [u32], nodes: &mut Vec<u32>, mut row_or: impl FnMut(u32, u32) -> u32) {
+    let mut count = nodes.len();
+    nodes.resize(count + numbers.len(), 0);
+    let room = &mut nodes[..];
+    for number in numbers {
+        let node = *number;
+        *number = row_or(node, count as u32);
+        // Whether a node is new is a coin toss, so write always and advance without a branch.
+        room[count] = node;
+        count += usize::from(*number == count as u32);
+    }
+    nodes.truncate(count);
 }

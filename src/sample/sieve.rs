@@ -65,6 +65,10 @@ impl<'a> Sieve<'a> {
         }
     }
 
+    pub fn has_weights(&self) -> bool {
+        self.recipe.weights.is_some()
+    }
+
     pub fn clock(&self) -> Option<&Clock> {
         self.recipe.clock.as_ref()
     }
@@ -220,8 +224,16 @@ impl InEdges<'_> {
         }
     }
 
+    /// For a strategy that reads all edges. The processor follows a longer list by itself.
     #[inline(always)]
-    pub fn prefetch_source(&self, rank: u64) {
+    pub fn prefetch_start(&self) {
+        const RANKS_PER_LINE: usize = 8;
+        let start = (0..self.span.degree.min(64)).step_by(RANKS_PER_LINE);
+        start.for_each(|rank| self.prefetch_source(rank));
+    }
+
+    #[inline(always)]
+    fn prefetch_source(&self, rank: u64) {
         prefetch((self.records.as_ptr()).wrapping_add(rank as usize * self.stride));
     }
 }

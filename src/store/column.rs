@@ -63,9 +63,13 @@ impl Column {
         }
     }
 
+    pub fn values_per_row(&self) -> usize {
+        self.rows.row_bytes() / self.dtype.size()
+    }
+
     /// Whether a row is one value. The methods below take that for granted.
     pub fn is_scalar(&self) -> bool {
-        self.rows.row_bytes() == self.dtype.size()
+        self.values_per_row() == 1
     }
 
     #[inline(always)]

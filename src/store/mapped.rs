@@ -1,4 +1,4 @@
-//! Memory mapping and prefetching: the server's only `unsafe`.
+//! Memory mapping and prefetching.
 
 #![allow(unsafe_code)]
 
@@ -46,6 +46,13 @@ pub(super) fn map_entry(folder: &Path, entry: &FileEntry) -> Result<Mmap, StoreE
     #[cfg(target_os = "linux")]
     let _ = map.advise(memmap2::Advice::HugePage);
     Ok(map)
+}
+
+/// Stops a fault from reading more than its own page, which would push out pages that are wanted.
+pub(super) fn read_single_pages(map: &Mmap) {
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::NoHugePage);
+    let _ = map.advise(memmap2::Advice::Random);
 }
 
 /// Hands `read` each scattered item with its place in `out`, prefetching those to come.

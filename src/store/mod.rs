@@ -12,6 +12,7 @@ pub mod manifest;
 mod mapped;
 mod number;
 mod original_ids;
+mod paging;
 mod rows;
 mod verify;
 
@@ -28,7 +29,8 @@ use manifest::{EdgeTypeEntry, Manifest, NodeTypeEntry};
 pub use mapped::{map_file, prefetch, read_scattered};
 pub use number::Number;
 pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
-pub use rows::{Bounds, Rows};
+pub use paging::leave_on_disk;
+pub use rows::{Bounds, ROWS_PER_BLOCK, Rows};
 pub use verify::verify;
 
 /// Node numbers are 32 bits, and the largest value is kept free to mean "none".

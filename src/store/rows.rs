@@ -1,13 +1,19 @@
 //! A table of equal-sized rows, cut into one mapped file a partition.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::Mmap;
+use memmap2::{Advice, Mmap};
 
 use super::StoreError;
 use super::error::require;
 use super::manifest::FileEntry;
-use super::mapped::map_entry;
+use super::mapped::{map_entry, read_single_pages};
+
+/// Rows whose addresses are worked out, or whose pages are asked for, at a time.
+pub const ROWS_PER_BLOCK: usize = 4096;
+/// Rows this close are asked for in one call. On no system is a page smaller.
+const PAGE_BYTES: usize = 4096;
 
 /// Where each partition starts, and where the last one ends.
 #[derive(Clone, Debug)]
@@ -53,6 +59,7 @@ pub struct Rows {
     row_bytes: usize,
     bounds: Bounds,
     parts: Vec<Mmap>,
+    is_on_disk: AtomicBool,
 }
 
 impl Rows {
@@ -66,6 +73,7 @@ impl Rows {
             row_bytes,
             bounds: bounds.clone(),
             parts: open_parts(files, bounds.sizes(), row_bytes, folder)?,
+            is_on_disk: AtomicBool::new(false),
         })
     }
 
@@ -75,6 +83,7 @@ impl Rows {
             row_bytes,
             bounds: Bounds(vec![0, (memory.len() / row_bytes) as u64]),
             parts: vec![memory],
+            is_on_disk: AtomicBool::new(false),
         }
     }
 
@@ -99,6 +108,47 @@ impl Rows {
     #[inline(always)]
     pub fn row(&self, index: u64) -> &[u8] {
         self.run(index, 1)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.count() * self.row_bytes as u64
+    }
+
+    /// For rows that will mostly not be in the page cache.
+    pub(super) fn leave_on_disk(&self) {
+        self.parts.iter().for_each(read_single_pages);
+        self.is_on_disk.store(true, Ordering::Relaxed);
+    }
+
+    /// The indices in blocks. Where the rows are on disk, all of a block's reads are started before
+    /// it is handed out, since page faults would wait for one at a time.
+    pub fn paged_in<'a, I: Copy + Into<u64>>(
+        &'a self,
+        indices: &'a [I],
+    ) -> impl Iterator<Item = &'a [I]> {
+        indices.chunks(ROWS_PER_BLOCK).inspect(|block| {
+            if self.is_on_disk.load(Ordering::Relaxed) {
+                self.start_reading(block.iter().map(|&index| index.into()));
+            }
+        })
+    }
+
+    fn start_reading(&self, indices: impl Iterator<Item = u64>) {
+        let width = self.row_bytes;
+        let mut rows: Vec<_> = indices.map(|index| self.bounds.locate(index)).collect();
+        rows.sort_unstable();
+        let are_close = |left: &(usize, usize), right: &(usize, usize)| {
+            left.0 == right.0 && (right.1 - left.1) * width <= PAGE_BYTES
+        };
+        for run in rows.chunk_by(are_close) {
+            let ((partition, first), (_, last)) = (run[0], run[run.len() - 1]);
+            // If the advice is declined, the faults read the pages.
+            let _ = self.parts[partition].advise_range(
+                Advice::WillNeed,
+                first * width,
+                (last + 1 - first) * width,
+            );
+        }
     }
 
     /// `count` consecutive rows of one partition.

@@ -34,7 +34,7 @@ fn refusals_name_their_cause() {
     let long = "\u{1f600}\n".repeat(5_000);
     let cases = [
         (json!([1]), InvalidArgument, "request.proto"),
-        (json!({}), InvalidArgument, "`sample` or `read`"),
+        (json!({}), InvalidArgument, "`sample`, `read`"),
         (json!({"sample": {}}), InvalidArgument, "`seeds`"),
         (json!({&long: 1}), InvalidArgument, "unknown field"),
         (sample(json!({"fan_out": [1]})), InvalidArgument, "fan_out"),

@@ -7,7 +7,7 @@ use crate::saved::Graph;
 use crate::serving::{Served, settings};
 use crate::verifier::{Layout, Links, Method, Request, Rule, Time, verify};
 
-fn random_request(graph: &Graph, random: &mut Random) -> Request {
+pub fn random_request(graph: &Graph, random: &mut Random) -> Request {
     let types = &graph.edge_types;
     let link_type = random.below(types.len() as u64) as usize;
     let count = random.choose(&[0, 1, 5, 40, 40, 1_200]);

@@ -19,6 +19,7 @@ mod sampling;
 mod saved;
 mod serving;
 mod specs;
+mod transfer;
 mod uniformity;
 mod verifier;
 mod weights;

@@ -141,23 +141,32 @@ fn labor(sources: &[u32], weights: &[f32], fanout: usize) -> Vec<Vec<(usize, f32
 }
 
 #[test]
-fn labor_makes_every_subset_equally_likely_also_among_parallel_edges() {
-    let draws = labor(&[0, 0, 0, 1, 2, 2], &[], 2);
+fn labor_makes_every_subset_of_sources_equally_likely() {
+    let draws = labor(&[0, 1, 2, 3, 4, 5], &[], 2);
     assert!(draws.iter().flatten().all(|pick| pick.1 == 1.0));
-    assert_uniform(draws.iter().map(|picks| (picks[0].0, picks[1].0)), 15);
+    let pairs =
+        (draws.iter()).map(|picks| sorted(picks.iter().map(|pick| pick.0 as u32).collect()));
+    assert_uniform(pairs, 15);
 }
 
 #[test]
-fn the_weights_of_labor_estimate_the_weighted_mean() {
-    let weights = [1.0, 0.0, 2.0, 3.0, 30.0, 4.0];
-    let draws = labor(&[0, 1, 1, 2, 3, 4], &weights, 3);
-    let mut shares = [0.0; 6];
-    for &(place, weight) in draws.iter().flatten() {
-        shares[place] += f64::from(weight) / 3.0 / draws.len() as f64;
-    }
-    for (share, weight) in shares.into_iter().zip(weights) {
-        let exact = f64::from(weight) / 40.0;
-        assert!((share - exact).abs() <= 0.04 * exact, "{shares:?}");
+fn the_weights_of_labor_estimate_the_mean_also_among_parallel_edges() {
+    for (sources, weights, fanout) in [
+        ([0, 1, 1, 2, 3, 4], &[1.0, 0.0, 2.0, 3.0, 30.0, 4.0][..], 3),
+        ([0, 0, 0, 1, 2, 2], &[], 1),
+        ([0, 0, 0, 0, 1, 2], &[], 3),
+    ] {
+        let draws = labor(&sources, weights, fanout);
+        let mut shares = [0.0; 6];
+        for &(place, weight) in draws.iter().flatten() {
+            shares[place] += f64::from(weight) / (fanout * draws.len()) as f64;
+        }
+        for (place, share) in shares.into_iter().enumerate() {
+            let exact = weights
+                .get(place)
+                .map_or(1.0 / 6.0, |&weight| f64::from(weight) / 40.0);
+            assert!((share - exact).abs() <= 0.05 * exact, "{shares:?}");
+        }
     }
 }
 

@@ -1,12 +1,11 @@
 //! Plans a sample request: its seeds, its recipe and the tensors to send.
 
 use super::resolver::Resolver;
-use super::{recipe, seeds};
-use crate::flight::catalog::{Columns, OwnedColumn};
+use super::{recipe, seeds, sending};
 use crate::flight::error::RequestError;
 use crate::flight::proto;
 use crate::index::Indexes;
-use crate::pipeline::{Batch, Output};
+use crate::pipeline::{Batch, Output, RowsOf, Sent};
 use crate::sample::{DRAW_VERSION, Method, Scope};
 use crate::store::Store;
 
@@ -29,14 +28,13 @@ pub(in crate::flight) fn plan_epoch(
             request.draw_version
         )));
     }
-    let node_columns = chosen(Columns::of_nodes(store), request.node_columns.as_ref())?;
-    let edge_columns = chosen(Columns::of_edges(store), request.edge_columns.as_ref())?;
     let mut resolver = Resolver {
         store,
         indexes,
         used: Vec::new(),
     };
     let (seeds, seed_outputs) = seeds::plan(&mut resolver, request)?;
+    let sent = sending::plan(&mut resolver, request)?;
     let mut recipe = recipe::plan(&mut resolver, request, &seeds.list)?;
 
     let node_types = 0..store.node_types.len();
@@ -47,14 +45,14 @@ pub(in crate::flight) fn plan_epoch(
     let has_weights = recipe.method != Method::Neighbour && recipe.layout.is_as_drawn();
     for (index, wanted) in recipe.edge_types.iter_mut().enumerate() {
         wanted.keep_ids = request.edge_ids.unwrap_or(true);
-        wanted.keep_positions = edge_columns.iter().any(|owned| owned.owner == index);
+        wanted.keep_positions =
+            (sent.iter()).any(|sent| matches!(sent.rows, RowsOf::Edges(of) if of == index));
         outputs.push(Output::EdgeIndex(index));
         outputs.extend(wanted.keep_ids.then_some(Output::EdgeIds(index)));
         outputs.extend(has_weights.then_some(Output::LaborWeights(index)));
     }
     outputs.extend(seed_outputs);
-    outputs.extend((node_columns.iter()).map(|of| Output::NodeColumn(of.owner, of.column.clone())));
-    outputs.extend((edge_columns.iter()).map(|of| Output::EdgeColumn(of.owner, of.column.clone())));
+    outputs.extend(sent.into_iter().flat_map(Sent::outputs));
     let index = request.batch_index;
     Ok(EpochPlan {
         batch: Batch {
@@ -65,14 +63,4 @@ pub(in crate::flight) fn plan_epoch(
         outputs,
         used_columns: resolver.used,
     })
-}
-
-fn chosen<'a>(
-    columns: Columns<'a>,
-    names: Option<&proto::Names>,
-) -> Result<Vec<OwnedColumn<'a>>, RequestError> {
-    match names {
-        None => Ok(columns.all),
-        Some(wanted) => columns.matching(&wanted.names),
-    }
 }

@@ -4,10 +4,12 @@
 //! planned beside the sockets.
 
 mod batch;
+mod hottest;
 mod read;
 mod recipe;
 mod resolver;
 mod seeds;
+mod sending;
 
 use std::sync::Arc;
 
@@ -32,9 +34,10 @@ pub fn plan(catalog: &Catalog, indexes: &Indexes, ticket: &[u8]) -> Result<Job, 
 
 pub(super) fn may_need_indexes(request: &proto::Request) -> bool {
     let Some(Kind::Sample(sample)) = &request.kind else {
-        return false;
+        return matches!(request.kind, Some(Kind::Hottest(_)));
     };
     !sample.edge_rules.is_empty()
+        || !sample.cached.is_empty()
         || sample.layout() == proto::Layout::Induced
         || (sample.seeds.iter()).any(|seeds| {
             let names_a_column = !seeds.weight.is_empty()
@@ -67,7 +70,12 @@ pub(super) fn plan_request(
             (outputs, Selection::Batch(Box::new(batch)))
         }
         Some(Kind::Read(read)) => read::plan_read(store, read)?,
-        None => return Err(RequestError::invalid("a request needs `sample` or `read`")),
+        Some(Kind::Hottest(wanted)) => hottest::plan_hottest(store, indexes, wanted)?,
+        None => {
+            return Err(RequestError::invalid(
+                "a request needs `sample`, `read` or `hottest`",
+            ));
+        }
     };
     Ok(Job {
         store: Arc::clone(store),

@@ -1,11 +1,13 @@
 //! Plans a read of one column's rows.
 
-use super::{all_below, at_most};
+use std::sync::Arc;
+
+use super::{all_below, at_most, sending};
 use crate::flight::catalog::{self, Columns, OwnedColumn};
 use crate::flight::error::RequestError;
 use crate::flight::proto::{self, read_request::What};
-use crate::pipeline::{Output, RowList, Selection};
-use crate::store::Store;
+use crate::pipeline::{Output, RowList, RowsOf, Selection, Sent};
+use crate::store::{Column, Store};
 
 const MAX_READ_ROWS: u64 = 1 << 24;
 
@@ -21,33 +23,39 @@ pub(super) fn plan_read(
         };
         rows(request, count).map(|rows| Selection::Edges(edge_type, rows))
     };
-    let (output, selection) = match &request.what {
+    let narrow =
+        (!request.transfer_dtype.is_empty()).then(|| sending::narrow(&request.transfer_dtype));
+    let narrow = narrow.transpose()?;
+    let sent =
+        |column: &Arc<Column>, rows| Sent::new(column.clone(), rows, narrow).outputs().collect();
+    Ok(match &request.what {
         Some(What::NodeColumn(name)) => {
             let OwnedColumn { owner, column, .. } = Columns::of_nodes(store).only(name)?;
             let rows = rows(request, column.rows.count())?;
-            let output = Output::NodeColumn(owner, column.clone());
-            (output, Selection::Nodes(rows))
+            (
+                sent(column, RowsOf::Nodes(owner, None)),
+                Selection::Nodes(rows),
+            )
         }
         Some(What::Split(name)) => {
             let OwnedColumn { owner, column, .. } = Columns::splits(store).only(name)?;
             let places = rows(request, column.split().unwrap_or_default().len() as u64)?;
             let selection = Selection::Split(column.clone(), places);
-            (Output::NodeIds(owner), selection)
+            (vec![Output::NodeIds(owner)], selection)
         }
         Some(What::EdgeColumn(name)) => {
             let OwnedColumn { owner, column, .. } = Columns::of_edges(store).only(name)?;
-            (Output::EdgeColumn(owner, column.clone()), edge_rows(owner)?)
+            (sent(column, RowsOf::Edges(owner)), edge_rows(owner)?)
         }
         Some(What::EdgeIndex(name)) => {
             let edge_type = catalog::edge_type(store, name)?;
-            (Output::EdgeIndex(edge_type), edge_rows(edge_type)?)
+            (vec![Output::EdgeIndex(edge_type)], edge_rows(edge_type)?)
         }
         None => {
             let problem = "a read needs one of `node_column`, `edge_column`, `edge_index`, `split`";
             return Err(RequestError::invalid(problem));
         }
-    };
-    Ok((vec![output], selection))
+    })
 }
 
 fn rows(request: &proto::ReadRequest, count: u64) -> Result<RowList, RequestError> {

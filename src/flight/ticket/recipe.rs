@@ -38,12 +38,18 @@ pub(super) fn plan(
             proto::Method::LaborAcrossHops => Method::LaborAcrossHops,
         },
         scope: scope(request)?,
+        aggregates: request.aggregate.is_some(),
         edge_types: Vec::new(),
     };
     require(
         recipe.method == Method::Neighbour
             || (matches!(recipe.scope, Scope::Shared) && !request.replace),
         "LABOR does not combine with `disjoint`, `time` or `replace`",
+    )?;
+
+    require(
+        !recipe.aggregates || (recipe.layout.is_as_drawn() && recipe.hops > 0),
+        "`aggregate` needs a hop, and does not combine with INDUCED or BIDIRECTIONAL",
     )?;
 
     let no_rule = proto::EdgeRule::default();

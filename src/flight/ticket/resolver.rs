@@ -1,9 +1,10 @@
 //! Finds the columns and reads the numbers that steer a sample request.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use crate::flight::error::{Quoted, RequestError};
-use crate::index::{Indexes, Owner, SUPPLIED_PREFIX};
+use crate::index::{Bits, Indexes, Owner, SUPPLIED_PREFIX};
 use crate::store::{Column, Dtype, Number, Store};
 
 pub(super) struct Resolver<'a> {
@@ -31,10 +32,7 @@ impl<'a> Resolver<'a> {
             return Ok(column.clone());
         }
         if name.starts_with(SUPPLIED_PREFIX) {
-            return (self.indexes.supplied(owner, name)).ok_or_else(|| RequestError::NotSupplied {
-                name: name.into(),
-                owner: owner.name().into(),
-            });
+            return self.supplied(owner, name);
         }
         let full_name = |column: &Arc<Column>| format!("{}/{}", owner.name(), column.name);
         Err(RequestError::Unknown {
@@ -43,6 +41,21 @@ impl<'a> Resolver<'a> {
             known: (owner.columns().iter())
                 .map(|column| Quoted::from(full_name(column).as_str()))
                 .collect(),
+        })
+    }
+
+    pub fn set(&self, node_type: usize, name: &str) -> Result<Arc<Bits>, RequestError> {
+        self.supplied(self.nodes(node_type), name)
+    }
+
+    fn supplied<T: Any + Send + Sync>(
+        &self,
+        owner: Owner,
+        name: &str,
+    ) -> Result<Arc<T>, RequestError> {
+        (self.indexes.supplied(owner, name)).ok_or_else(|| RequestError::NotSupplied {
+            name: name.into(),
+            owner: owner.name().into(),
         })
     }
 

@@ -8,7 +8,7 @@ use crate::flight::catalog::{self, Columns};
 use crate::flight::error::{Examples, RequestError};
 use crate::flight::proto;
 use crate::index::Owner;
-use crate::pipeline::{Output, SeedOwner};
+use crate::pipeline::{Output, RowsOf, SeedOwner, Sent};
 use crate::sample::{
     Cut, Epoch, LinkList, MAX_SEEDS, Negatives, NodeList, NodePool, Order, SeedList, SeedTimes,
     Seeds,
@@ -295,7 +295,11 @@ fn outputs(
             for owned in Columns::of_nodes(resolver.store).matching(&given.columns)? {
                 resolver.used.push(owned.full_name());
                 let owner = SeedOwner::Nodes(owned.owner);
-                outputs.push(Output::SeedColumn(owner, owned.column.clone()));
+                outputs.push(Output::Column(Sent::new(
+                    owned.column.clone(),
+                    RowsOf::Seeds(owner),
+                    None,
+                )));
             }
             return Ok(outputs);
         }
@@ -308,6 +312,9 @@ fn outputs(
             columns.push(column);
         }
     }
-    outputs.extend((columns.into_iter()).map(|column| Output::SeedColumn(of_seeds, column)));
+    outputs.extend(
+        (columns.into_iter())
+            .map(|column| Output::Column(Sent::new(column, RowsOf::Seeds(of_seeds), None))),
+    );
     Ok(outputs)
 }

@@ -1,11 +1,13 @@
 //! Layer-neighbour sampling (LABOR; Balin and Catalyurek, 2023), with an exact fan-out.
 //!
-//! Each source has one random number for all targets, and a target takes the edges whose numbers,
-//! over their weights, are lowest. So targets tend to agree on sources, and the batch has fewer
-//! nodes. Under weights this is priority sampling: the first edge left out sets the threshold that
-//! makes the estimate unbiased.
+//! Each source has one random number for all targets, and a target takes the edges whose numbers
+//! are lowest. So targets tend to agree on sources, and the batch has fewer nodes.
+//!
+//! Parallel edges share their number, so they come as a **bundle** and crowd others out. Given the
+//! order of the other bundles, each is as likely to land in any gap between them. That gives its
+//! exact chance, and so the weight that keeps the estimate unbiased.
 
-use foldhash::HashMap;
+use foldhash::HashSet;
 
 use super::{Picks, Strategy};
 use crate::sample::sieve::InEdges;
@@ -19,11 +21,19 @@ pub struct Labor {
     key: Key,
     fanout: Fanout,
     parallels_are_adjacent: bool,
-    /// (priority, rank), by rank. The bits of a positive float sort as it does.
+    /// (hash, rank).
     candidates: Vec<(u64, u64)>,
-    order: Vec<(u64, u64)>,
     block: Box<[(u64, u64); BLOCK]>,
-    copies: HashMap<u32, u64>,
+    sources: HashSet<u32>,
+    /// For each bundle of the sorted candidates, the edges up to and including its own.
+    ends: Vec<usize>,
+}
+
+/// Of a node's eligible edges.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    edges: u64,
+    bundles: u64,
 }
 
 impl Labor {
@@ -33,133 +43,129 @@ impl Labor {
             fanout,
             parallels_are_adjacent,
             candidates: Vec::new(),
-            order: Vec::new(),
             block: Box::new([(0, 0); BLOCK]),
-            copies: HashMap::default(),
+            sources: HashSet::default(),
+            ends: Vec::new(),
         }
     }
 
     /// Lists the eligible edges whose hashes are at most `limit`.
-    ///
-    /// Parallel edges are told apart by their count so far, or they would never be split.
-    fn list(&mut self, edges: &InEdges, limit: u64) {
+    fn list(&mut self, edges: &InEdges, limit: u64) -> Totals {
         let (key, degree) = (self.key, edges.span.degree);
+        let (mut totals, mut previous) = (Totals::default(), u32::MAX);
         self.candidates.clear();
-        self.copies.clear();
-        self.copies.shrink_to(2 * degree as usize);
-        let mut last_word = u64::from(u32::MAX);
-        for start in (0..degree).step_by(BLOCK) {
-            let ranks = start..degree.min(start + BLOCK as u64);
-            let (sources, mut count) = (edges.sources(ranks), 0);
-            if self.parallels_are_adjacent {
-                count = hash_adjacent((key, limit), sources, &mut last_word, &mut self.block);
-            } else {
-                for (place, source) in (0..).zip(sources) {
-                    let copy = self.copies.entry(source).and_modify(|copy| *copy += 1);
-                    let hash = key
-                        .with(*copy.or_insert(0) << 32 | u64::from(source))
-                        .bits();
-                    self.block[count] = (hash, place);
-                    count += usize::from(hash <= limit);
-                }
+        if self.parallels_are_adjacent && edges.are_alike() {
+            for start in (0..degree).step_by(BLOCK) {
+                let sources = edges.sources(start..degree.min(start + BLOCK as u64));
+                let (found, bundles) =
+                    hash_block((key, limit), sources, &mut previous, &mut self.block);
+                let found = self.block[..found].iter();
+                (self.candidates).extend(found.map(|&(hash, place)| (hash, start + place)));
+                totals.bundles += bundles;
             }
-            let found = (self.block[..count].iter()).map(|&(hash, place)| (hash, start + place));
-            if edges.are_alike() {
-                self.candidates.extend(found);
-                continue;
-            }
-            self.candidates.extend(found.filter_map(|(hash, rank)| {
-                let weight = edges.weight(rank);
-                let priority = match edges.have_weights() {
-                    true => (((hash >> 11) + 1) as f64 / (1u64 << 53) as f64 / weight).to_bits(),
-                    false => hash,
-                };
-                (weight > 0.0).then_some((priority, rank))
-            }));
+            totals.edges = degree;
+            return totals;
         }
+        self.sources.clear();
+        self.sources.shrink_to(2 * degree as usize);
+        for rank in edges.eligible() {
+            let source = edges.source(rank);
+            let hash = key.with(source.into()).bits();
+            self.candidates
+                .extend((hash <= limit).then_some((hash, rank)));
+            totals.edges += 1;
+            totals.bundles += u64::from(match self.parallels_are_adjacent {
+                true => std::mem::replace(&mut previous, source) != source,
+                false => self.sources.insert(source),
+            });
+        }
+        totals
     }
 
-    /// Keeps the `count` lowest candidates, and returns the priority of the next.
-    fn keep_lowest(&mut self, count: usize) -> Option<u64> {
-        if self.candidates.len() <= count {
-            return None;
+    /// Sorts enough of the lowest edges that `count` are left without any one bundle, or all.
+    fn list_lowest(&mut self, edges: &InEdges, count: u64) -> Totals {
+        // A limit that nearly always leaves enough spares sorting the rest. It changes no pick.
+        let mut expected = count + count / 2 + 7;
+        loop {
+            let limit = (u64::MAX / edges.span.degree).saturating_mul(expected);
+            let totals = self.list(edges, limit);
+            self.candidates.sort_unstable();
+            self.ends.clear();
+            let (mut end, mut widest) = (0, 0);
+            for bundle in self.candidates.chunk_by(|left, right| left.0 == right.0) {
+                if (end as u64) < count {
+                    widest = widest.max(bundle.len());
+                }
+                end += bundle.len();
+                self.ends.push(end);
+            }
+            if (end - widest) as u64 >= count || end as u64 == totals.edges {
+                return totals;
+            }
+            expected *= 3;
         }
-        self.order.clone_from(&self.candidates);
-        let next = *self.order.select_nth_unstable(count).1;
-        let mut kept = 0;
-        // Which are kept is a coin toss, so write always and advance without a branch.
-        for at in 0..self.candidates.len() {
-            let candidate = self.candidates[at];
-            self.candidates[kept] = candidate;
-            kept += usize::from(candidate < next);
-        }
-        self.candidates.truncate(kept);
-        Some(next.0)
     }
 }
 
 /// The loop in which LABOR spends half its time. By itself, it keeps its state in registers.
+/// Returns how many edges it has put in the block, and how many bundles have begun.
 #[inline(never)]
-fn hash_adjacent(
+fn hash_block(
     (key, limit): (Key, u64),
     sources: impl Iterator<Item = u32>,
-    last_word: &mut u64,
+    last_source: &mut u32,
     block: &mut [(u64, u64); BLOCK],
-) -> usize {
-    let (mut word, mut count) = (*last_word, 0);
+) -> (usize, u64) {
+    let (mut previous, mut found, mut bundles) = (*last_source, 0, 0);
     for (place, source) in (0..).zip(sources) {
-        word = match word as u32 == source {
-            true => word + (1 << 32),
-            false => source.into(),
-        };
-        let hash = key.with(word).bits();
-        block[count % BLOCK] = (hash, place);
-        count += usize::from(hash <= limit);
+        let hash = key.with(source.into()).bits();
+        block[found % BLOCK] = (hash, place);
+        found += usize::from(hash <= limit);
+        bundles += u64::from(source != previous);
+        previous = source;
     }
-    *last_word = word;
-    count
+    *last_source = previous;
+    (found, bundles)
 }
 
 impl Strategy for Labor {
     fn pick(&mut self, _: usize, edges: &InEdges, out: &mut Picks) {
-        let degree = edges.span.degree;
-        let count = self.fanout.count(degree);
-        if count == 0 {
-            return;
+        let count = self.fanout.count(edges.span.degree) as usize;
+        if self.fanout.takes_all(edges.span.degree) {
+            out.ranks.extend(edges.eligible());
+            return out.weights.resize(out.ranks.len(), 1.0);
         }
-        if edges.have_weights() {
-            self.list(edges, u64::MAX);
-            let weight = |&(_, rank): &(u64, u64)| edges.weight(rank);
-            let total: f64 = self.candidates.iter().map(weight).sum();
-            let next = self.keep_lowest(count as usize);
-            let least = next.map_or(0.0, |priority| 1.0 / f64::from_bits(priority));
-            let picks = self.candidates.len() as f64;
-            (out.weights).extend(
-                (self.candidates.iter())
-                    .map(|edge| (weight(edge).max(least) / total * picks) as f32),
-            );
-        } else {
-            // A limit that nearly always leaves enough spares ranking the rest. It changes no pick.
-            let mut expected = count + count / 2 + 5;
-            loop {
-                let limit = (u64::MAX / degree).saturating_mul(expected);
-                self.list(edges, limit);
-                if self.candidates.len() as u64 >= count || limit == u64::MAX {
-                    break;
-                }
-                expected *= 4;
+        let totals = self.list_lowest(edges, count as u64);
+        let (picks, mut start) = (count.min(totals.edges as usize), 0);
+        for &end in self.ends.iter().take_while(|_| picks > 0) {
+            let (bundle, taken) = (&self.candidates[start..end], end.min(picks) - start);
+            // It is drawn if it lands before the other bundle that would complete the fan-out.
+            let gaps = self
+                .ends
+                .partition_point(|&through| through < count + bundle.len());
+            let gaps = if gaps < self.ends.len() {
+                gaps as u64
+            } else {
+                totals.bundles
+            };
+            let above = picks as f64 * bundle.len() as f64 * totals.bundles as f64;
+            let weight = above / (taken as f64 * gaps as f64 * totals.edges as f64);
+            let first = match taken < bundle.len() {
+                true => self.key.with(bundle[0].0).below(bundle.len() as u64) as usize,
+                false => 0,
+            };
+            let in_turn = bundle[first..].iter().chain(bundle).take(taken);
+            out.ranks.extend(in_turn.map(|&(_, rank)| rank));
+            out.weights.resize(out.ranks.len(), weight as f32);
+            if end >= picks {
+                break;
             }
-            self.keep_lowest(count as usize);
-            (out.weights).extend(self.candidates.iter().map(|_| 1.0));
+            start = end;
         }
-        (out.ranks).extend(self.candidates.iter().map(|&(_, rank)| rank));
     }
 
     #[inline(always)]
     fn prefetch(&self, _: usize, edges: &InEdges) {
-        // The processor follows a longer list by itself.
-        const RANKS_PER_LINE: usize = 8;
-        let start = (0..edges.span.degree.min(64)).step_by(RANKS_PER_LINE);
-        start.for_each(|rank| edges.prefetch_source(rank));
+        edges.prefetch_start();
     }
 }

@@ -4,6 +4,7 @@
 
 mod labor;
 mod latest;
+mod priority;
 mod rejection;
 mod sum_tree;
 
@@ -13,6 +14,7 @@ use rayon::prelude::*;
 
 pub use labor::Labor;
 pub use latest::Latest;
+pub use priority::Priority;
 pub use rejection::Rejection;
 
 use super::Fanout;

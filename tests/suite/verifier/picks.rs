@@ -1,6 +1,6 @@
 //! The draws at one target, as `docs/draws.md` has them. A weight of 0 marks an ineligible edge.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use hopfeed::sample::{Key, Permutation};
 
@@ -115,33 +115,63 @@ pub fn latest(key: Key, weights: &[f64], times: &[f64], rule: (bool, Wanted)) ->
 }
 
 /// The ranks with their weights in the estimate.
-pub fn labor(
+pub fn labor(key: Key, sources: &[u32], weights: &[f64], wanted: Wanted) -> Vec<(usize, f32)> {
+    let ranks = eligible(weights);
+    if wanted.takes_all(weights.len()) {
+        return ranks.into_iter().map(|rank| (rank, 1.0)).collect();
+    }
+    let mut bundles = BTreeMap::<u64, Vec<usize>>::new();
+    for &rank in &ranks {
+        bundles
+            .entry(key.with(sources[rank].into()).bits())
+            .or_default()
+            .push(rank);
+    }
+    let fanout = wanted.fanout as usize;
+    let (picks, mut chosen) = (fanout.min(ranks.len()), Vec::new());
+    for (&hash, bundle) in &bundles {
+        let taken = bundle.len().min(picks - chosen.len());
+        if taken == 0 {
+            break;
+        }
+        // The places among the other bundles before which there is still room.
+        let others = bundles
+            .iter()
+            .filter(|other| *other.0 != hash)
+            .map(|other| other.1.len());
+        let filled = others.scan(0, |edges, own| {
+            Some(*edges + own).inspect(|&sum| *edges = sum)
+        });
+        let gaps = 1 + filled.take_while(|&edges| edges < fanout).count();
+        let weight =
+            (picks * bundle.len() * bundles.len()) as f64 / (taken * gaps * ranks.len()) as f64;
+        let first =
+            key.with(hash).below(bundle.len() as u64) as usize * usize::from(taken < bundle.len());
+        chosen.extend((first..first + taken).map(|at| (bundle[at % bundle.len()], weight as f32)));
+    }
+    chosen
+}
+
+pub fn by_priority(
     key: Key,
     sources: &[u32],
     weights: &[f64],
-    (is_weighted, wanted): (bool, Wanted),
+    wanted: Wanted,
 ) -> Vec<(usize, f32)> {
-    let mut copies = std::collections::HashMap::<u32, u64>::new();
-    let hashes: Vec<u64> = (sources.iter())
-        .map(|&source| {
+    let mut copies = BTreeMap::<u32, u64>::new();
+    let priorities: Vec<f64> = (sources.iter().zip(weights))
+        .map(|(&source, weight)| {
             let copy = copies.entry(source).or_default();
             *copy += 1;
-            key.with((*copy - 1) << 32 | u64::from(source)).bits()
+            (unit(key.with((*copy - 1) << 32 | u64::from(source)).bits()) + 2f64.powi(-53)) / weight
         })
         .collect();
-    let priority = |rank: usize| (unit(hashes[rank]) + 2f64.powi(-53)) / weights[rank];
     let mut ranks = eligible(weights);
     let total: f64 = ranks.iter().map(|&rank| weights[rank]).sum();
-    match is_weighted {
-        true => ranks.sort_by(|&left, &right| priority(left).total_cmp(&priority(right))),
-        false => ranks.sort_by_key(|&rank| hashes[rank]),
-    }
-    let least = (ranks.get(wanted.fanout as usize)).map_or(0.0, |&next| 1.0 / priority(next));
+    ranks.sort_by(|&left, &right| priorities[left].total_cmp(&priorities[right]));
+    let least = (ranks.get(wanted.fanout as usize)).map_or(0.0, |&next| 1.0 / priorities[next]);
     ranks.truncate(wanted.fanout as usize);
     ranks.sort_unstable();
-    let estimate = |rank: usize| match is_weighted {
-        true => (weights[rank].max(least) / total * ranks.len() as f64) as f32,
-        false => 1.0,
-    };
+    let estimate = |rank: usize| (weights[rank].max(least) / total * ranks.len() as f64) as f32;
     ranks.iter().map(|&rank| (rank, estimate(rank))).collect()
 }

@@ -165,7 +165,10 @@ impl<'a> Rules<'a> {
             .collect();
         if self.request.method != Method::Neighbor {
             let sources: Vec<u32> = span.iter().map(|edge| edge.source).collect();
-            let drawn = picks::labor(key, &sources, &weights, (self.rule.weight, wanted));
+            let drawn = match self.rule.weight {
+                true => picks::by_priority(key, &sources, &weights, wanted),
+                false => picks::labor(key, &sources, &weights, wanted),
+            };
             return (drawn.into_iter().map(|(rank, weight)| (span[rank], weight))).collect();
         }
 

@@ -1,0 +1,124 @@
+//! Writes rows in fewer bytes than they are stored in.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use super::vector::{KERNELS, Kernels};
+use crate::store::Dtype;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Narrow {
+    Float16,
+    Bfloat16,
+    /// With a float32 scale for each row.
+    Int8,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a value of {column:?} does not fit {dtype}; scale the column, or choose a transfer dtype that \
+     holds it (bfloat16 has nearly the range of float32, and int8 takes no infinity or NaN)"
+)]
+pub struct DoesNotFit {
+    pub column: String,
+    pub dtype: Dtype,
+}
+
+impl Narrow {
+    pub fn of(dtype: Dtype) -> Option<Self> {
+        [Self::Float16, Self::Bfloat16, Self::Int8]
+            .into_iter()
+            .find(|narrow| narrow.dtype() == dtype)
+    }
+
+    pub fn dtype(self) -> Dtype {
+        match self {
+            Self::Float16 => Dtype::Float16,
+            Self::Bfloat16 => Dtype::Bfloat16,
+            Self::Int8 => Dtype::Int8,
+        }
+    }
+
+    /// Whether it makes a row of this many values shorter.
+    pub fn shortens(self, wide: Dtype, values: usize) -> bool {
+        let scale_bytes = if self == Self::Int8 { 4 } else { 0 };
+        wide.is_float() && values * self.dtype().size() + scale_bytes < values * wide.size()
+    }
+}
+
+/// Reads rows of any dtype as float32.
+pub(super) struct Widener {
+    dtype: Dtype,
+    values: Vec<f32>,
+    /// Turns false at a float64 that float32 cannot hold.
+    pub all_fit: bool,
+}
+
+impl Widener {
+    pub fn new(dtype: Dtype, values: usize) -> Self {
+        Self {
+            dtype,
+            values: vec![0.0; values],
+            all_fit: true,
+        }
+    }
+
+    #[inline(always)]
+    pub fn read<'a>(&'a mut self, row: &'a [u8]) -> &'a [f32] {
+        match self.dtype {
+            Dtype::Float32 => return bytemuck::cast_slice(row),
+            Dtype::Float16 => {
+                bytemuck::cast_slice::<_, f16>(row).convert_to_f32_slice(&mut self.values)
+            }
+            Dtype::Bfloat16 => {
+                bytemuck::cast_slice::<_, bf16>(row).convert_to_f32_slice(&mut self.values)
+            }
+            dtype => {
+                for (value, bytes) in self.values.iter_mut().zip(row.chunks_exact(dtype.size())) {
+                    let wide = dtype.read(bytes).float();
+                    *value = wide as f32;
+                    self.all_fit &= value.is_finite() == wide.is_finite();
+                }
+            }
+        }
+        &self.values
+    }
+}
+
+/// Writes float32 rows, narrow or as they are.
+pub(super) struct Writer {
+    narrow: Option<Narrow>,
+    pub kernels: Kernels,
+    pub scales: Vec<f32>,
+    pub all_fit: bool,
+}
+
+impl Writer {
+    pub fn new(narrow: Option<Narrow>) -> Self {
+        Self {
+            narrow,
+            kernels: *KERNELS,
+            scales: Vec::new(),
+            all_fit: true,
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, row: &[f32], out: &mut [u8]) {
+        self.all_fit &= match self.narrow {
+            None => {
+                out.copy_from_slice(bytemuck::cast_slice(row));
+                true
+            }
+            Some(Narrow::Float16) => (self.kernels.to_float16)(row, bytemuck::cast_slice_mut(out)),
+            Some(Narrow::Bfloat16) => {
+                (self.kernels.to_bfloat16)(row, bytemuck::cast_slice_mut(out))
+            }
+            Some(Narrow::Int8) => {
+                let scale = (self.kernels.to_int8)(row, out);
+                self.scales.extend(scale);
+                scale.is_some()
+            }
+        };
+    }
+}

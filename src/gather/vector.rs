@@ -1,0 +1,240 @@
+//! The arithmetic on one row, in a portable form and with the vector instructions that the
+//! processor turns out to have. Both give the same bits.
+
+#![allow(unsafe_code)]
+
+use std::sync::LazyLock;
+
+use half::f16;
+
+const INFINITY: u32 = 0x7f80_0000;
+/// The least float32 that rounds to an infinite float16, and likewise for bfloat16.
+const PAST_FLOAT16: u32 = 0x477f_f000;
+const PAST_BFLOAT16: u32 = 0x7f7f_8000;
+
+/// A conversion says whether the row fits. Its output is as long as the row.
+#[derive(Clone, Copy)]
+pub struct Kernels {
+    pub to_float16: fn(&[f32], &mut [u16]) -> bool,
+    pub to_bfloat16: fn(&[f32], &mut [u16]) -> bool,
+    /// Returns the scale.
+    pub to_int8: fn(&[f32], &mut [u8]) -> Option<f32>,
+    pub add: fn(&[f32], &mut [f32]),
+}
+
+const PORTABLE: Kernels = Kernels {
+    to_float16,
+    to_bfloat16,
+    to_int8,
+    add,
+};
+
+pub static KERNELS: LazyLock<Kernels> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(kernels) = avx2::kernels() {
+        return kernels;
+    }
+    PORTABLE
+});
+
+/// Sizes of floats compare as these integers do.
+#[inline(always)]
+fn magnitude(value: f32) -> u32 {
+    value.to_bits() & !(1 << 31)
+}
+
+/// Infinities and NaN stay what they are, so they fit.
+#[inline(always)]
+fn fits(row: &[f32], past: u32) -> bool {
+    let overflows = |&value: &f32| magnitude(value).wrapping_sub(past) < INFINITY - past;
+    !row.iter().fold(false, |any, value| any | overflows(value))
+}
+
+fn to_float16(row: &[f32], out: &mut [u16]) -> bool {
+    for (narrow, &value) in out.iter_mut().zip(row) {
+        *narrow = f16::from_f32_const(value).to_bits();
+    }
+    fits(row, PAST_FLOAT16)
+}
+
+/// Rounds to the nearest, and ties to even.
+#[inline(always)]
+fn to_bfloat16(row: &[f32], out: &mut [u16]) -> bool {
+    for (narrow, &value) in out.iter_mut().zip(row) {
+        let bits = value.to_bits();
+        let rounded = match magnitude(value) > INFINITY {
+            true => bits | 1 << 22,
+            false => bits.wrapping_add(0x7fff + (bits >> 16 & 1)),
+        };
+        *narrow = (rounded >> 16) as u16;
+    }
+    fits(row, PAST_BFLOAT16)
+}
+
+#[inline(always)]
+fn to_int8(row: &[f32], out: &mut [u8]) -> Option<f32> {
+    // Adding this leaves the nearest integer in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let largest = row
+        .iter()
+        .fold(0, |most, &value| most.max(magnitude(value)));
+    let scale = f32::from_bits(largest) / 127.0;
+    let divisor = if scale > 0.0 { scale } else { 1.0 };
+    for (narrow, &value) in out.iter_mut().zip(row) {
+        let steps = (value / divisor + ROUNDER)
+            .to_bits()
+            .wrapping_sub(ROUNDER.to_bits()) as i32;
+        *narrow = steps.clamp(-127, 127) as u8;
+    }
+    (scale * 127.0).is_finite().then_some(scale)
+}
+
+#[inline(always)]
+fn add(row: &[f32], sums: &mut [f32]) {
+    (sums.iter_mut().zip(row)).for_each(|(sum, value)| *sum += value);
+}
+
+/// The portable loops are written so that the compiler can vectorise them, apart from float16's.
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
+
+    use super::{Kernels, PAST_FLOAT16, fits};
+
+    pub fn kernels() -> Option<Kernels> {
+        let is_present = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c");
+        // SAFETY: these need nothing but the two features, without which they are not handed out.
+        is_present.then_some(Kernels {
+            to_float16: |row, out| unsafe { to_float16(row, out) },
+            to_bfloat16: |row, out| unsafe { to_bfloat16(row, out) },
+            to_int8: |row, out| unsafe { to_int8(row, out) },
+            add: |row, sums| unsafe { add(row, sums) },
+        })
+    }
+
+    #[target_feature(enable = "avx2,f16c")]
+    fn to_float16(row: &[f32], out: &mut [u16]) -> bool {
+        let (Some(&last), Some(last_out)) = (row.last_chunk::<8>(), out.last_chunk_mut()) else {
+            return super::to_float16(row, out);
+        };
+        let narrowed = |values: [f32; 8]| -> [u16; 8] {
+            bytemuck::cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(
+                bytemuck::cast(values),
+            ))
+        };
+        // The last eight overlap those before, in place of a loop over the rest.
+        *last_out = narrowed(last);
+        for (out, &values) in out.as_chunks_mut().0.iter_mut().zip(row.as_chunks().0) {
+            *out = narrowed(values);
+        }
+        fits(row, PAST_FLOAT16)
+    }
+
+    #[target_feature(enable = "avx2")]
+    fn to_bfloat16(row: &[f32], out: &mut [u16]) -> bool {
+        super::to_bfloat16(row, out)
+    }
+
+    #[target_feature(enable = "avx2")]
+    fn to_int8(row: &[f32], out: &mut [u8]) -> Option<f32> {
+        super::to_int8(row, out)
+    }
+
+    #[target_feature(enable = "avx2")]
+    fn add(row: &[f32], sums: &mut [f32]) {
+        super::add(row, sums)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use half::bf16;
+
+    use super::*;
+    use crate::sample::{Key, Purpose};
+
+    /// Of every length to past a few vectors: plain values, any bits, and the edges of the ranges.
+    fn rows() -> impl Iterator<Item = Vec<f32>> {
+        let edges = [
+            0,
+            1,
+            200,
+            PAST_FLOAT16,
+            PAST_BFLOAT16,
+            INFINITY - 1,
+            INFINITY + 1,
+            0x3f80_8000,
+        ];
+        (0..6_000).map(move |case: u64| {
+            let value = |at: u64| {
+                let key = Key::new(Purpose::Demo).with(case).with(at);
+                match case % 4 {
+                    0 => f32::from_bits(key.bits() as u32),
+                    1 if at == case % 7 => f32::from_bits(
+                        edges[key.below(8) as usize].saturating_sub(key.bits() as u32 & 1),
+                    ),
+                    2 => f32::from_bits(key.bits() as u32 & 0x8000_00ff),
+                    _ => (key.unit() as f32 - 0.5) * 900.0,
+                }
+            };
+            (0..case / 4 % 70).map(value).collect()
+        })
+    }
+
+    #[test]
+    fn halves_are_rounded_as_the_half_crate_does() {
+        let float16: fn(f32) -> (u16, bool) = |value| {
+            (
+                f16::from_f32(value).to_bits(),
+                f16::from_f32(value).is_finite(),
+            )
+        };
+        let bfloat16: fn(f32) -> (u16, bool) = |value| {
+            (
+                bf16::from_f32(value).to_bits(),
+                bf16::from_f32(value).is_finite(),
+            )
+        };
+        for (row, kernels) in rows().flat_map(|row| [(row.clone(), PORTABLE), (row, *KERNELS)]) {
+            for (kernel, plain) in [
+                (kernels.to_float16, float16),
+                (kernels.to_bfloat16, bfloat16),
+            ] {
+                let mut out = vec![0; row.len()];
+                let fits = row.iter().all(|&value| plain(value).1 == value.is_finite());
+                assert_eq!(kernel(&row, &mut out), fits, "{row:?}");
+                assert!(row.iter().map(|&value| plain(value).0).eq(out), "{row:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn int8_is_within_half_a_step_on_both_paths() {
+        for row in rows() {
+            let [(scale, steps), other] = [PORTABLE, *KERNELS].map(|kernels| {
+                let mut out = vec![0; row.len()];
+                ((kernels.to_int8)(&row, &mut out), out)
+            });
+            let Some(scale) = scale else {
+                assert!(
+                    other.0.is_none() && row.iter().any(|value| magnitude(*value) >= INFINITY - 2)
+                );
+                continue;
+            };
+            assert_eq!((Some(scale), &steps), (other.0, &other.1));
+            for (value, step) in row.iter().zip(steps) {
+                let error = (f32::from(step as i8) * scale - value).abs();
+                assert!(error <= 0.5001 * scale + 1e-42, "{row:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn sums_are_the_same_on_both_paths() {
+        for row in rows().filter(|row| !row.iter().any(|value| value.is_nan())) {
+            let mut sums = vec![0.1; row.len()];
+            (KERNELS.add)(&row, &mut sums);
+            assert!(row.iter().map(|value| 0.1 + value).eq(sums));
+        }
+    }
+}
