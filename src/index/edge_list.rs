@@ -55,7 +55,8 @@ impl EdgeList {
                     }
                 }
             });
-            for slot in filled..slots {
+            let written = filled..slots;
+            for slot in written {
                 let value = self.get(slot);
                 self.set(slot, 0);
                 self.set(filled, value);

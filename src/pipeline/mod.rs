@@ -82,6 +82,7 @@ pub struct Pipeline {
 }
 
 type Outcome<T> = oneshot::Receiver<std::thread::Result<T>>;
+type Gathered = Result<(Vec<Piece>, Duration), DoesNotFit>;
 
 impl Pipeline {
     pub fn new(settings: Settings) -> Result<Arc<Self>, rayon::ThreadPoolBuildError> {
@@ -200,7 +201,7 @@ pub struct Delivery {
     pipeline: Arc<Pipeline>,
     reply: Arc<Reply>,
     cutter: Cutter,
-    gathering: VecDeque<Outcome<Result<(Vec<Piece>, Duration), DoesNotFit>>>,
+    gathering: VecDeque<Outcome<Gathered>>,
     timings: Timings,
     chunks_taken: u64,
 }

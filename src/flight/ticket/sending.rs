@@ -49,7 +49,9 @@ pub(super) fn plan(
         for owned in of_nodes.matching(&aggregate.columns)? {
             resolver.used.push(owned.full_name());
             for (index, edges) in store.edge_types.iter().enumerate() {
-                if edges.source == owned.owner {
+                let is_ignored =
+                    (request.edge_rules.get(&edges.name)).is_some_and(|rule| rule.ignored);
+                if edges.source == owned.owner && !is_ignored {
                     all.push(sent(owned, RowsOf::Neighbours(index, reduction))?);
                 }
             }

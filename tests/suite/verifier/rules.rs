@@ -174,9 +174,8 @@ impl<'a> Rules<'a> {
 
         let key = key.with(row as u64);
         let has_time = self.rule.time || self.rule.source_time;
-        let are_alike = !(self.rule.weight || self.has_mask)
-            && !self.excluded_targets.contains(&target)
-            && (self.is_sorted || !has_time);
+        let is_sifted = self.has_mask || self.excluded_targets.contains(&target);
+        let are_alike = !(self.rule.weight || is_sifted) && (self.is_sorted || !has_time);
         let ranks = if has_time && self.request.time.as_ref().is_some_and(|time| time.last) {
             let times: Vec<f64> = span.iter().filter_map(|edge| edge.time).collect();
             picks::latest(key, &weights, &times, (self.rule.weight, wanted))
