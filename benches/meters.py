@@ -59,12 +59,6 @@ def settled_usage(server_pid: int | None) -> dict[str, float]:
     raise RuntimeError("the loader does not go idle")
 
 
-def blocked_clock() -> float:
-    """Seconds that advance only while this thread neither runs nor waits for a core."""
-    waiting_ns = int(Path("/proc/thread-self/schedstat").read_text().split()[1])
-    return time.perf_counter() - time.thread_time() - waiting_ns / 1e9
-
-
 def disk_mb_read() -> float:
     """By the whole machine."""
     counts = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())

@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,13 @@ def set_up(*command: str) -> str:
     if done.returncode:
         raise CannotRun(f"{' '.join(command)}: {done.stderr.strip()}")
     return done.stdout.strip()
+
+
+def pin(pid: int, cores: Collection[int]) -> None:
+    """Confines all its threads. A later thread takes after the one that starts it."""
+    for thread in map(int, os.listdir(f"/proc/{pid}/task")):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, cores)
 
 
 def memory_bytes(pid: int, field: str) -> int:

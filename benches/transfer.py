@@ -1,6 +1,7 @@
 """Bytes, speed and CPU time of each option, beside DGL and PyG. See `docs/benchmarks.md`."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from options import (
     save,
     shaped_store,
 )
-from processes import Contestant, contestant, server
+from processes import Contestant, contestant, pin, server
 from report import number, table
 from run import fastest_setting
 from turns import Figures, take_turns
@@ -28,7 +29,7 @@ from turns import Figures, take_turns
 HALF_STORE = "float16 store"
 # A turn is whole groups of six batches, which suits queues of one, two, three or six.
 TURN = {"warm_up": 6, "batches": 6, "seconds": 2.5}
-TRAINING_SECONDS = 1.0
+TRAINING_BATCHES = 6
 
 
 def peer_setting(text: str) -> dict[str, int]:
@@ -88,10 +89,12 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
         save(args, "transfer", results)
 
         print("beside a training loop", file=sys.stderr)
-        turns = {}
+        turns, cores = {}, sorted(os.sched_getaffinity(0))
+        pin(pid, cores[1:])
         for name in (name for name in (PLAIN, BEST) if name in options):
-            ms = results["loaders"][name]["ms"]
-            pace = {"step_ms": ms, "batches": max(6, round(1e3 * TRAINING_SECONDS / ms))}
+            # As fast as the loader can go on a core fewer.
+            step_ms = results["loaders"][name]["ms"] * len(cores) / (len(cores) - 1)
+            pace = {"step_ms": step_ms, "batches": TRAINING_BATCHES, "cores": cores}
             turns[name] = ours("beside_training", {"options": options[name]}, **pace)
         return results | {"training": take_turns(turns, args.rounds)}
 
@@ -129,18 +132,18 @@ def tables(results: dict[str, Any]) -> str:
     training = [
         [
             name,
-            number(each["blocked_ms"]),
-            "{blocked_share:.1%} ({blocked_share_alone:.1%} alone)".format(**each),
+            f"{each['stalled']:.1%}",
+            f"{each['stalled_alone']:.1%}",
             f"{each['slow_down']:.2f}x",
         ]
         for name, each in results["training"].items()
     ]
-    blocked = ["loop blocked, ms a batch", "share of its time", "slow-down on shared cores"]
+    stalls = ["training loop stalled", "with the loader idle", "slow-down"]
     return "\n\n".join(
         [
             loaders_table(results["loaders"]),
             table(["loader", "cache's fill, MB", "seconds"], fills),
-            table(["loader", *blocked], training),
+            table(["loader", *stalls], training),
         ]
     )
 
@@ -152,6 +155,8 @@ def main() -> None:
         parser.add_argument(peer, type=peer_setting, help="such as 0w2t; by default, searched for")
     parser.add_argument("--rounds", type=positive, default=5)
     args = parser.parse_args()
+    if len(os.sched_getaffinity(0)) < 2:
+        parser.error("this needs two cores")
     results = measure(args)
     save(args, "transfer", results)
     print(tables(results))

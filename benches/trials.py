@@ -1,12 +1,14 @@
 """The ways in which a contestant measures a stream of batches. Each returns figures a batch."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import torch
-from meters import blocked_clock, disk_mb_read, settled_usage, socket_bytes
+from meters import disk_mb_read, settled_usage, socket_bytes
+from processes import pin
 
 Figures = dict[str, float]
 
@@ -79,32 +81,38 @@ def _small_training_step() -> Callable[[], None]:
     return step
 
 
-def beside_training(stream: Iterator[Any], batches: int, step_ms: float) -> Figures:
+def beside_training(
+    stream: Iterator[Any], batches: int, step_ms: float, cores: list[int]
+) -> Figures:
     """Trains for `step_ms` on each batch, and as long with the loader idle.
 
-    The loop has nothing to block on but the GIL and the kernel's locks.
+    The loop has the first core to itself, so little but the GIL can keep it from running.
     """
-    step = _small_training_step()
+    step, (own, *others) = _small_training_step(), cores
 
     def train(between: Callable[[], object]) -> Figures:
-        steps, seconds, blocked = 0, 0.0, 0.0
+        steps, seconds, running = 0, 0.0, 0.0
         for _ in range(batches):
             between()
-            blocked_before, started = blocked_clock(), time.perf_counter()
+            os.sched_setaffinity(0, [own])
+            cpu_before, started = time.thread_time(), time.perf_counter()
             while time.perf_counter() - started < step_ms / 1e3:
                 step()
                 steps += 1
             seconds += time.perf_counter() - started
-            blocked += blocked_clock() - blocked_before
-        return {"step_seconds": seconds / steps, "blocked": blocked, "share": blocked / seconds}
+            running += time.thread_time() - cpu_before
+            # The loader starts its threads from this one.
+            os.sched_setaffinity(0, others)
+        return {"step_seconds": seconds / steps, "stalled": 1 - running / seconds}
 
+    pin(os.getpid(), others)
     alone = train(lambda: None)
     _seconds(stream, 4)
     beside = train(lambda: next(stream))
+    pin(os.getpid(), cores)
     return {
-        "blocked_ms": 1e3 * beside["blocked"] / batches,
-        "blocked_share": beside["share"],
-        "blocked_share_alone": alone["share"],
+        "stalled": beside["stalled"],
+        "stalled_alone": alone["stalled"],
         "slow_down": beside["step_seconds"] / alone["step_seconds"],
     }
 
