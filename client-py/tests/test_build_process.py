@@ -131,5 +131,6 @@ def test_where_ids_have_gaps_e_id_still_finds_its_row(tmp_path, monkeypatch):
         assert data.edge_index[:, batch.e_id].tolist() == data.edge_index[:].tolist()
         with pytest.raises(hopfeed.OutOfRangeError, match="dropped or merged"):
             data.w[[0]]
-        with pytest.raises(hopfeed.ArgumentError, match="hopfeed add"):
-            data.edge_other = np.zeros(2)
+        data.edge_other = data.w[:] + 20
+        [batch] = hopfeed.NeighborLoader(data, [-1], [0])
+        assert batch.edge_other.tolist() == [31, 33]

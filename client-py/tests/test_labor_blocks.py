@@ -14,7 +14,12 @@ def test_labor_draws_as_many_edges_from_fewer_nodes(data, graph, format):
         batches = [blocks for _, _, blocks in loader]
         check_blocks(graph, batches[0])
         if options:
-            same(batches[0][0].edata["edge_weights"], np.ones(batches[0][0].num_edges(), "f4"))
+            # Only a target with parallel edges needs weights other than 1.
+            ends, edges = np.asarray(graph["edge_index"]), batches[0][0].edata
+            pairs, copies = np.unique(ends, axis=1, return_counts=True)
+            is_simple = ~np.isin(ends[1, np.asarray(edges[ID])], pairs[1, copies > 1])
+            assert is_simple.any()
+            same(np.asarray(edges["edge_weights"])[is_simple], np.ones(is_simple.sum(), "f4"))
         return np.sum([(last.num_edges(), first.num_src_nodes()) for first, last in batches], 0)
 
     plain, labor = sizes(), sizes(method="labor")
