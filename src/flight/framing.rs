@@ -16,10 +16,13 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
 
+use super::{proto, to_json};
 use crate::gather::Piece;
 
 /// The field number of `FlightData.data_body`.
 const BODY_FIELD: u32 = 1000;
+/// The list's validity and offsets, then the values' validity and the values.
+const BUFFERS_PER_LIST: usize = 4;
 /// pyarrow reads the body where it lies in the message, so this is its buffers' alignment.
 const BODY_ALIGNMENT: usize = 64;
 /// Below this, copying a buffer is cheaper than giving it an HTTP/2 frame and a system call.
@@ -44,10 +47,28 @@ impl Framer {
     }
 
     /// A record batch of one row. The lists of tensors without a piece are empty.
-    pub fn chunk(&mut self, pieces: &[Piece], json: Vec<u8>) -> Result<Vec<Bytes>, ArrowError> {
+    /// The pieces are listed in `about` here.
+    pub fn chunk(
+        &mut self,
+        pieces: &[Piece],
+        mut about: proto::Chunk,
+    ) -> Result<Vec<Bytes>, ArrowError> {
         let mut encoded = self.encode(pieces)?;
         let header = take_ipc_header(&mut encoded);
-        Ok(message(header, json, encoded))
+        let buffers = (arrow_ipc::root_as_message(&header).ok())
+            .and_then(|message| message.header_as_record_batch()?.buffers())
+            .expect("a record batch was just encoded");
+        about.pieces.extend(pieces.iter().map(|piece| {
+            proto::Piece {
+                tensor: piece.tensor as u32,
+                offset: piece.offset,
+                body_start: buffers
+                    .get((piece.tensor + 1) * BUFFERS_PER_LIST - 1)
+                    .offset() as u32,
+                body_bytes: piece.values.len() as u32,
+            }
+        }));
+        Ok(message(header, to_json(&about), encoded))
     }
 
     fn encode(&mut self, pieces: &[Piece]) -> Result<VecDeque<Bytes>, ArrowError> {
@@ -144,13 +165,16 @@ mod tests {
         let schema = Schema::new(vec![Field::new_list("n_id", item, false)]);
         let (mut framer, _) = Framer::new(schema).unwrap();
         let values = Buffer::from_vec(vec![7u32; SMALL_BYTES]);
-        for json_len in 1..300 {
+        for name_len in 1..300 {
             let piece = Piece {
                 tensor: 0,
                 offset: 0,
                 values: values.clone(),
             };
-            let frames = framer.chunk(&[piece], vec![b'1'; json_len]).unwrap();
+            let mut about = proto::Chunk::default();
+            let counts = &mut about.header.insert(Default::default()).num_sampled_nodes;
+            counts.insert("n".repeat(name_len), Default::default());
+            let frames = framer.chunk(&[piece], about).unwrap();
             assert!(frames.iter().any(|frame| frame.as_ptr() == values.as_ptr()));
 
             let joined = frames.concat();

@@ -45,19 +45,14 @@ fn chunk_messages(
         let timings = delivery.timings();
         let chunk = proto::Chunk {
             header,
-            pieces: (pieces.iter())
-                .map(|piece| proto::Piece {
-                    tensor: piece.tensor as u32,
-                    offset: piece.offset,
-                })
-                .collect(),
+            pieces: Vec::new(),
             footer: delivery.is_finished().then_some(proto::Footer {
                 queue_seconds: timings.queue.as_secs_f64(),
                 sample_seconds: timings.sample.as_secs_f64(),
                 gather_seconds: timings.gather.as_secs_f64(),
             }),
         };
-        let message = framer.chunk(&pieces, super::to_json(&chunk))?;
+        let message = framer.chunk(&pieces, chunk)?;
         Ok(Some((message, (delivery, framer, None))))
     })
 }

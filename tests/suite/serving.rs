@@ -159,7 +159,12 @@ pub async fn receive(
                 .iter()
                 .find(|piece| piece.tensor as usize == index)
             {
-                Some(piece) => assert_eq!(piece.offset as usize * width, bytes.len()),
+                Some(piece) => {
+                    assert_eq!(piece.offset as usize * width, bytes.len());
+                    let placed = &message.inner.data_body[piece.body_start as usize..];
+                    let decoded = &values.buffers()[0][..values.len() * width];
+                    assert!(placed[..piece.body_bytes as usize] == *decoded);
+                }
                 None => assert!(values.is_empty()),
             }
             bytes.extend_from_slice(&values.buffers()[0][..values.len() * width]);
