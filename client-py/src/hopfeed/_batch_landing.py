@@ -54,6 +54,9 @@ class BatchLanding(Landing):
         else:
             super()._make_room(field)
 
+    def place_for(self, field: Field, offset: int, count: int) -> NDArray[Any] | None:
+        return None if field.key in self._made else super().place_for(field, offset, count)
+
     def take(self, pieces: list[Piece]) -> None:
         # Scales come after their rows, in the same message.
         super().take([piece for piece in pieces if piece[0].key not in self._made])

@@ -1,4 +1,4 @@
-"""Reads a DoGet stream chunk by chunk into the arrays where it will stay."""
+"""A reply on its way into the arrays where it will stay, its checks, and pyarrow's reader of it."""
 
 import json
 import math
@@ -20,6 +20,8 @@ from ._pool import BufferPool
 IDS = frozenset(
     {"n_id", "e_id", "edge_index", "sampled/batch", "input/pairs", "input/position", "input/e_id"}
 )
+
+_INCOMPLETE = "the stream ended before its batch was complete"
 
 # A tensor's type and name.
 Key = tuple[str, str]
@@ -69,7 +71,7 @@ class Reply:
     missed_bytes: int
 
 
-# A tensor's values from an offset on. They lie in gRPC's memory, which is soon reused.
+# A tensor's values from an offset on. They lie in the reader's memory, which is soon reused.
 Piece = tuple[Field, int, NDArray[Any]]
 
 
@@ -89,6 +91,12 @@ class Landing:
     def _make_room(self, field: Field) -> None:
         dtype = np.int64 if field.key[1] in IDS else numpy_dtype(field.dtype)
         self.arrays[field.key] = self._pool.empty(field.key, field.shape, dtype)
+
+    def place_for(self, field: Field, offset: int, count: int) -> NDArray[Any] | None:
+        """Where values that need no work belong. A reader may write them there, and skip `take`."""
+        array = self.arrays[field.key]
+        is_as_sent = array.itemsize == numpy_dtype(field.dtype).itemsize
+        return array.reshape(-1)[offset : offset + count] if is_as_sent else None
 
     def take(self, pieces: list[Piece]) -> None:
         """Those of one message."""
@@ -113,26 +121,56 @@ class Landing:
 Land = Callable[[list[Field], BufferPool], Landing]
 
 
-def _field(field: pa.Field, dims: list[str]) -> Field:
-    metadata = field.metadata
-    owner, dtype = metadata.get(b"node_type") or metadata[b"edge_type"], metadata[b"dtype"]
-    key = (owner.decode(), metadata[b"name"].decode())
-    wide_dtype = metadata.get(b"wide_dtype", dtype)
-    return Field(key, dtype.decode(), wide_dtype.decode(), tuple(map(int, dims)))
+def unshaped_fields(schema: pa.Schema) -> list[Field]:
+    fields = []
+    for metadata in (field.metadata for field in schema):
+        owner, dtype = metadata.get(b"node_type") or metadata[b"edge_type"], metadata[b"dtype"]
+        key = (owner.decode(), metadata[b"name"].decode())
+        fields.append(Field(key, dtype.decode(), metadata.get(b"wide_dtype", dtype).decode(), ()))
+    return fields
 
 
-def _pieces(
-    batch: pa.RecordBatch, listed: list[dict[str, Any]], fields: list[Field], landing: Landing
-) -> list[Piece]:
+class Assembly:
+    """Follows a stream from its first chunk's metadata on, and checks that it adds up."""
+
+    def __init__(
+        self, unshaped: list[Field], first: dict[str, Any], pool: BufferPool, land: Land
+    ) -> None:
+        self._header = first["header"]
+        self.fields = [
+            Field(field.key, field.dtype, field.wide_dtype, tuple(map(int, shape["dims"])))
+            for field, shape in zip(unshaped, self._header["shapes"], strict=True)
+        ]
+        self.landing = land(self.fields, pool)
+        # That of the latest chunk.
+        self.footer: dict[str, float] | None = None
+
+    def admit(self, field: Field, piece: dict[str, Any], count: int) -> int:
+        """Counts a piece's values as received, and returns their offset."""
+        offset, received = int(piece.get("offset", 0)), self.landing.received
+        if offset != received[field.key] or offset + count > math.prod(field.shape):
+            raise ServerError("the server sent a chunk that does not fit its batch")
+        received[field.key] += count
+        return offset
+
+    def finish(self, progress: Progress, started: float) -> Reply:
+        """Once the stream has ended."""
+        landing = self.landing
+        if self.footer is None or not all(map(landing.is_full, landing.fields)):
+            raise ServerError(_INCOMPLETE)
+        # What is left is this process's own work.
+        progress.is_patient = True
+        landing.complete()
+        return landing.reply(self._header, self.footer, started)
+
+
+def _pieces(batch: pa.RecordBatch, listed: list[dict[str, Any]], assembly: Assembly) -> list[Piece]:
     pieces = []
     for piece in listed:
-        index, offset = piece.get("tensor", 0), int(piece.get("offset", 0))
-        field, values = fields[index], batch.column(index).values
+        index = piece.get("tensor", 0)
+        field, values = assembly.fields[index], batch.column(index).values
         count, dtype = len(values), numpy_dtype(field.dtype)
-        if offset != landing.received[field.key] or offset + count > math.prod(field.shape):
-            raise ServerError("the server sent a chunk that does not fit its batch")
-        landing.received[field.key] += count
-        start = values.offset * dtype.itemsize
+        offset, start = assembly.admit(field, piece, count), values.offset * dtype.itemsize
         pieces.append((field, offset, np.frombuffer(values.buffers()[1], dtype, count, start)))
     return pieces
 
@@ -145,9 +183,7 @@ def read_reply(
     started: float,
 ) -> Reply:
     """Returns only a reply that is whole: every value, the footer and an OK status."""
-    schema = reader.schema
-    header: dict[str, Any] = {}
-    landing = footer = None
+    schema, assembly = reader.schema, None
     while not progress.cancelled:
         try:
             chunk = reader.read_chunk()
@@ -155,18 +191,11 @@ def read_reply(
             break
         progress.steps += 1
         metadata = json.loads(chunk.app_metadata.to_pybytes())
-        if landing is None:
-            header = metadata["header"]
-            shapes = zip(schema, header["shapes"], strict=True)
-            fields = [_field(field, shape["dims"]) for field, shape in shapes]
-            landing = land(fields, pool)
-        landing.take(_pieces(chunk.data, metadata.get("pieces", []), fields, landing))
-        footer = metadata.get("footer")
+        assembly = assembly or Assembly(unshaped_fields(schema), metadata, pool, land)
+        assembly.landing.take(_pieces(chunk.data, metadata.get("pieces", []), assembly))
+        assembly.footer = metadata.get("footer")
         # Freed before the next read, the chunk's memory is reused while it is still in cache.
         del chunk
-    if landing is None or footer is None or not all(map(landing.is_full, landing.fields)):
-        raise ServerError("the stream ended before its batch was complete")
-    # What is left is this process's own work.
-    progress.is_patient = True
-    landing.complete()
-    return landing.reply(header, footer, started)
+    if assembly is None:
+        raise ServerError(_INCOMPLETE)
+    return assembly.finish(progress, started)
