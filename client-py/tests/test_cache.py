@@ -1,13 +1,15 @@
+import gc
 import pickle
+import weakref
 
 import hopfeed
 import numpy as np
 import pytest
 import torch
 from hopfeed import _caching, _host_rows, _row_cache
-from hopfeed._memory import free_bytes, parse_size
+from hopfeed._memory import _left_in_cgroups, free_bytes, parse_size
 from hopfeed._node_set import NodeSet
-from support import Server
+from support import Server, eventually
 from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader
 
 ROW = 37 * 4
@@ -110,6 +112,51 @@ def test_named_columns_are_kept_whole_once_for_a_connection(connect):
     assert bits(of_x(data, **options)) == bits(of_x(connect(), **options))
     list(without := of_x(data, cache=0))
     assert without.stats.hit_bytes == 0
+
+
+@pytest.mark.parametrize("name", ["x", "double", "again"])
+def test_a_column_with_several_names_is_kept_under_any(connect, name):
+    data = connect()
+    data.again = data.x = data.double
+    kept = of_x(data.to("cpu", name), node_columns=["x", "double", "again"])
+    for batch in kept:
+        assert all(torch.equal(batch[each], GRAPH["double"][batch.n_id]) for each in ("x", name))
+    assert (kept.stats.fill_bytes, kept.stats.hit_rate) == (500 * 2 * ROW, 1)
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits", "left"),
+    [
+        # Slurm's limit is on the job, above the task's own group.
+        ("0::/job/task", {"job/memory.max": 900, "job/task/memory.max": "max"}, [800]),
+        ("0::/", {"memory.max": 700}, [600]),
+        ("5:cpu:/a\n4:memory:/job\n0::/", {"memory/job/memory.limit_in_bytes": 500}, [300]),
+        # Docker on cgroups 1 names a group that the container's mount lacks.
+        ("4:memory:/docker/1f", {"memory/memory.limit_in_bytes": 500}, [300]),
+        ("0::/mine", {"other/memory.max": 900}, []),
+    ],
+)
+def test_free_memory_heeds_the_limit_of_a_job_or_container(tmp_path, groups, limits, left):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(f"{groups}\n")
+    for name, limit in limits.items():
+        path = tmp_path / "sys/fs/cgroup" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{limit}\n")
+        path.with_name("memory.stat").write_text("anon 100\nfile 50\ntotal_rss 200\n")
+    assert list(_left_in_cgroups(tmp_path)) == left
+
+
+def test_a_dropped_loader_frees_its_cache_without_the_garbage_collector(connect):
+    cached = of_x(connect(), cache=0.2)
+    next(iter(cached))
+    [rows] = [weakref.ref(each.rows) for each in cached._caching._caches.values()]
+    gc.disable()
+    try:
+        del cached
+        eventually(lambda: rows() is None)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(("free", "ranks", "filled"), [(4, 1, 500), (3.9, 1, 50), (4, 2, 50)])

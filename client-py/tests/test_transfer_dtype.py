@@ -44,6 +44,16 @@ def test_numpy_and_torch_give_the_same_bits_in_every_loader(connect, kind):
     assert batches("torch") != batches("torch", transfer_dtype="int8")
 
 
+def test_a_column_with_two_names_has_one_dtype(connect):
+    data = connect()
+    data.again = data.x
+    with pytest.raises(hopfeed.ArgumentError, match="'x' and 'again' different dtypes"):
+        loader(data, transfer_dtype={"x": "float16", "again": "int8"})
+    for given in ({"x": "int8", "again": "int8"}, "int8"):
+        batch = next(iter(loader(data, transfer_dtype=given)))
+        assert bits(batch.again) == bits(batch.x) == bits(narrowed(GRAPH["x"][batch.n_id], "int8"))
+
+
 def test_blocks_take_dgl_s_name(connect):
     _, _, [block, _] = next(iter(loader(connect(), "blocks", transfer_dtype={"feat": "int8"})))
     assert torch.equal(block.srcdata["x"], narrowed(GRAPH["x"][block.srcdata["_ID"]], "int8"))

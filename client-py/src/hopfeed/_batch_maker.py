@@ -23,10 +23,10 @@ Chosen = dict[TypeKey, Collection[str]]
 
 @dataclass(frozen=True)
 class Delivered:
-    """A stored column of a batch, under one of its names."""
+    """A stored column of a batch. It travels once, however many names it has."""
 
-    name: str
     column: Column
+    is_x: bool
     # Where it is finished. None for this process's own memory.
     device: Any
     # Whether `data.to` named it.
@@ -170,13 +170,17 @@ class _Part:
         ]
 
     def delivered(self) -> list[Delivered]:
-        found: dict[Column, Delivered] = {}
+        names: dict[Column, list[str]] = {}
         for name, column in self.remote.items():
-            # After `data.x = data.feat`, it is known as `x`.
-            if column not in found or name == "x":
-                device = self._delivery.staging_device(name)
-                found[column] = Delivered(name, column, device, name in self._delivery.named)
-        return list(found.values())
+            names.setdefault(column, []).append(name)
+        return [self._delivered(column, own) for column, own in names.items()]
+
+    def _delivered(self, column: Column, names: list[str]) -> Delivered:
+        """After `data.x = data.feat` it is known as `x`, and is kept if `to` named either."""
+        named = [name for name in names if name in self._delivery.named]
+        leading = "x" if "x" in (named or names) else (named or names)[0]
+        device = self._delivery.staging_device(leading)
+        return Delivered(column, "x" in names, device, bool(named))
 
     def convert(self, reply: Reply) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -80,7 +80,7 @@ class Caching:
         wide = [
             each
             for each in filled
-            if each.name == "x" or _stored_row_bytes(each.column) >= _WIDE_ROW_BYTES
+            if each.is_x or _stored_row_bytes(each.column) >= _WIDE_ROW_BYTES
         ]
         if not wide:
             raise ArgumentError(

@@ -3,12 +3,18 @@
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ._cuda import free_on_gpu, is_cuda
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.I)
+# For cgroups 2 and 1: where they are, the limit's file, and the use that cannot be reclaimed.
+_CGROUP_FILES = {
+    "": ("sys/fs/cgroup", "memory.max", "anon"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+}
 
 
 def parse_size(text: str) -> int | None:
@@ -33,14 +39,24 @@ def _free_on_host() -> int:
         with contextlib.suppress(AttributeError, OSError, ValueError):
             return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
         return 0
-    # In a container that is the machine's. These are the limits of cgroups 2 and 1.
-    group = Path("/sys/fs/cgroup")
-    for limit, used in (("memory.max", "anon"), ("memory/memory.limit_in_bytes", "total_rss")):
-        with contextlib.suppress(OSError, ValueError):
-            path = group / limit
-            left = int(path.read_text()) - _number_after(used, path.with_name("memory.stat"))
-            free = min(free, max(left, 0))
-    return free
+    # That is the whole machine's, and a container or a Slurm job may be allowed much less.
+    return max(min([free, *_left_in_cgroups(Path("/"))]), 1)
+
+
+def _left_in_cgroups(root: Path) -> Iterator[int]:
+    """In each of this process's groups and their parents that has a limit."""
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, own = line.split(":", 2)
+            if controllers not in _CGROUP_FILES:
+                continue
+            mount, limit, used = _CGROUP_FILES[controllers]
+            # A container may have its own group at the top of the mount, under another name.
+            for group in (Path(own), *Path(own).parents):
+                folder = root / mount / group.relative_to("/")
+                with contextlib.suppress(OSError, ValueError):
+                    allowed = int((folder / limit).read_text())
+                    yield allowed - _number_after(used, folder / "memory.stat")
 
 
 def _number_after(word: str, path: Path) -> int:

@@ -37,8 +37,15 @@ def narrowed_columns(
     if given is None:
         return {}
     if isinstance(given, dict):
-        named = {column: dtype for name, dtype in given.items() for column in _named(data, name)}
-        return {column: dtype for column, dtype in named.items() if column in sent}
+        names: dict[Column, str] = {}
+        for name in given:
+            for column in _named(data, name):
+                if given[other := names.setdefault(column, name)] != given[name]:
+                    raise ArgumentError(
+                        f"transfer_dtype gives {other!r} and {name!r} different dtypes, and they "
+                        "are one stored column, which travels once; give them the same"
+                    )
+        return {column: given[name] for column, name in names.items() if column in sent}
     vectors = [each for each in _stored(data, "edge_attr") if math.prod(each.shape[1:]) > 1]
     features = [each for each in _stored(data, "x") + vectors if each in sent]
     if not features:
