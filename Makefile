@@ -1,15 +1,18 @@
 # `demo` and `test` need Rust, make and Python 3.11 or newer. `test-peers` and `bench*` also need
-# micromamba, because the peers' compiled samplers are on conda-forge.
+# micromamba, because the peers' compiled samplers are on conda-forge. `test-deploy` skips the tests
+# whose programs it cannot install.
 
 PYTHON ?= python3
 MAMBA ?= micromamba
 BIN := .venv/bin
 PEERS ?= .cache/peers
 FUZZ_SECONDS ?= 300
-RUFF_ON := --config client-py/pyproject.toml client-py benches
+RUFF_ON := --config client-py/pyproject.toml client-py benches deploy
 PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
+DEPLOY_TOOLS := .cache/deploy-tools
 
-.PHONY: demo test lint format test-peers bench bench-modes bench-transfer bench-memory bench-build fuzz lock
+.PHONY: demo test lint format test-peers test-deploy packages fuzz lock
+.PHONY: bench bench-modes bench-transfer bench-memory bench-build bench-soak
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -37,6 +40,16 @@ test-peers: $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	PYTHONPATH=$(CURDIR)/client-py/src $(PEERS)/pyg/bin/python -m pytest client-py
 	PYTHONPATH=$(CURDIR)/client-py/src $(PEERS)/dgl/bin/python -m pytest client-py
 
+test-deploy: .venv/ready $(if $(shell command -v $(MAMBA)),$(DEPLOY_TOOLS)/ready)
+	cargo build --locked
+	$(BIN)/pytest -ra --durations=5 deploy/tests
+
+packages: .venv/ready
+	$(BIN)/python -m build --no-isolation --outdir target/dist client-py
+	cd deploy/wheel && $(abspath $(BIN))/maturin build --release --out ../../target/dist
+	cargo package --locked --no-verify
+	cp target/package/hopfeed-*.crate target/dist
+
 bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	cargo build --locked --release
 	$(BIN)/python benches/run.py --data .cache/bench --peers $(PEERS) --chart docs/benchmark.svg
@@ -58,6 +71,10 @@ bench-memory: .venv/ready $(PEERS)/pyg/ready
 bench-build: .venv/ready $(PEERS)/pyg/ready
 	cargo build --locked --release
 	$(BIN)/python benches/build.py --data .cache/bench --peers $(PEERS)
+
+bench-soak: .venv/ready
+	cargo build --locked --release
+	$(BIN)/python benches/soak.py --data .cache/bench
 
 fuzz:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh cargo build --locked --features fuzz --example fuzz
@@ -85,4 +102,9 @@ $(PEERS)/dgl/ready:
 	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
 		"dgl=2.3.0=py311*" pydantic pyyaml
 	$(@D)/bin/python -m pip install --quiet --no-deps torchdata==0.7.1
+	touch $@
+
+$(DEPLOY_TOOLS)/ready:
+	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge \
+		docker-compose etcd grpcurl kubernetes-helm kubernetes-server openssl prometheus
 	touch $@

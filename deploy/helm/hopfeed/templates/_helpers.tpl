@@ -1,0 +1,51 @@
+{{- define "hopfeed.name" -}}
+{{- $derived := ternary .Release.Name (printf "%s-hopfeed" .Release.Name) (contains "hopfeed" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $derived | trunc 63 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "hopfeed.host" -}}
+{{ include "hopfeed.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "hopfeed.selector" -}}
+app.kubernetes.io/name: hopfeed
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "hopfeed.labels" -}}
+{{ include "hopfeed.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The server's settings, as a map of environment variables. */}}
+{{- define "hopfeed.settings" -}}
+{{- if ne (empty .Values.stores.volume) (empty .Values.stores.paths) }}
+  {{- fail "set both stores.volume and stores.paths, or neither for the demo graph" }}
+{{- end }}
+{{- if and .Values.clientCA.secret (not .Values.tls.secret) }}
+  {{- fail "clientCA.secret needs the server's own certificate: set tls.secret" }}
+{{- end }}
+HOPFEED_LISTEN: "{{ .Values.listenHost }}:8815"
+HOPFEED_HTTP: "{{ .Values.listenHost }}:9815"
+HOPFEED_DRAIN_TIMEOUT: {{ int .Values.drainSeconds }}s
+{{- with .Values.stores.paths }}
+HOPFEED_STORES: {{ printf "/stores/%s" (join ":/stores/" .) | quote }}
+{{- else }}
+HOPFEED_DEMO: "true"
+{{- end }}
+{{- if .Values.token.secret }}
+HOPFEED_TOKEN_FILE: /etc/hopfeed/token
+{{- end }}
+{{- if .Values.tls.secret }}
+HOPFEED_TLS_CERT: /etc/hopfeed/tls.crt
+HOPFEED_TLS_KEY: /etc/hopfeed/tls.key
+{{- end }}
+{{- if .Values.clientCA.secret }}
+HOPFEED_TLS_CLIENT_CA: /etc/hopfeed/client-ca.crt
+{{- end }}
+{{- range $flag, $value := .Values.server }}
+{{- /* `quote` alone would write a million as 1e+06. */}}
+HOPFEED_{{ snakecase $flag | upper }}: {{ toJson $value | trimAll "\"" | quote }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,91 @@
+image:
+  # No image is published. Build deploy/Dockerfile, and push it where the cluster can pull it.
+  repository: hopfeed
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Names the Service and all else. By default it follows from the release's name.
+fullnameOverride: ""
+replicas: 2
+
+# With neither setting, the pods serve the demo graph.
+stores:
+  # Any volume source that all pods can mount, such as {persistentVolumeClaim: {claimName: graphs}}.
+  # It is mounted read-only.
+  volume: {}
+  # The stores' folders within it. A graph is named after its folder.
+  paths: []
+
+# Secrets that exist already, so that none passes through Helm's values.
+token:
+  # Its key holds one bearer token a line.
+  secret: ""
+  key: token
+tls:
+  # It has the keys tls.crt and tls.key.
+  secret: ""
+clientCA:
+  # Its key holds the authority that clients' certificates must come from. It needs `tls`.
+  secret: ""
+  key: ca.crt
+
+# Flags of `hopfeed serve`, in camel case: {memory: 8GiB, maxCalls: 4096, paging: disk}.
+server:
+  logFormat: json
+# "[::]" in a cluster with IPv6 addresses.
+listenHost: 0.0.0.0
+# Further variables, such as [{name: HOPFEED_LOG, value: hopfeed=debug}].
+env: []
+
+# How long a pod may take to open its stores, and to finish its calls once it is told to stop.
+startupSeconds: 300
+drainSeconds: 20
+# How long a new pod is ready before an old one goes, so that its address has reached the clients
+# through DNS caches.
+minReadySeconds: 30
+# Pods above `replicas` during an update. The cluster needs room for them.
+maxSurge: 1
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Sized for the demo. The page cache counts towards a memory limit, so leave room for the stores.
+resources:
+  requests:
+    cpu: "1"
+    memory: 2Gi
+
+metrics:
+  # The prometheus.io/* annotations. They cannot carry a token or a certificate.
+  annotations: false
+  # For the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    # Merged over the endpoint that the chart derives from `token` and `tls`.
+    endpoint: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# The scheduler spreads the pods over these where it can. Use `affinity` to insist.
+spreadOver: [kubernetes.io/hostname, topology.kubernetes.io/zone]
+affinity: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+serviceAccountName: ""
+podAnnotations: {}
+podLabels: {}

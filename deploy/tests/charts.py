@@ -1,0 +1,80 @@
+"""Helm, and the values that the chart is tested with."""
+
+import json
+
+import yaml
+from programs import DEPLOY, run, tool
+
+CHART = DEPLOY / "helm/hopfeed"
+STORES = {
+    "volume": {"persistentVolumeClaim": {"claimName": "graphs"}},
+    "paths": ["rings/small", "rings/large"],
+}
+VALUES = {
+    "demo": {},
+    "secured": {
+        "stores": STORES,
+        "token": {"secret": "tokens"},
+        "tls": {"secret": "certificate"},
+        "clientCA": {"secret": "authority"},
+        "metrics": {
+            "serviceMonitor": {
+                "enabled": True,
+                "labels": {"release": "prometheus"},
+                "endpoint": {
+                    "tlsConfig": {
+                        "cert": {"secret": {"name": "scraper", "key": "tls.crt"}},
+                        "keySecret": {"name": "scraper", "key": "tls.key"},
+                    }
+                },
+            }
+        },
+    },
+    "tuned": {
+        "stores": STORES,
+        "server": {
+            "threads": 3,
+            "paging": "disk",
+            "chunkBytes": 1_000_000,
+            "memory": "1Gi",
+            "indexMemory": 500_000_000,
+            "clientShare": 0.25,
+            "maxBatchEdges": 200_000_000,
+            "maxBatchNodes": 50_000_000,
+            "maxCalls": 64,
+            "queueTimeout": "500ms",
+            "stallTimeout": "1m 30s",
+            "logFormat": "text",
+        },
+        "env": [{"name": "HOPFEED_LOG", "value": "hopfeed=debug"}],
+        "drainSeconds": 45,
+    },
+    "placed": {
+        "stores": {"volume": {"csi": {"driver": "files.example.org"}}, "paths": ["a graph"]},
+        "image": {"repository": "example.org/hopfeed", "tag": "1.0"},
+        "imagePullSecrets": [{"name": "registry"}],
+        "fullnameOverride": "sampler",
+        "replicas": 5,
+        "maxSurge": "40%",
+        "listenHost": "[::]",
+        "disruptionBudget": {"maxUnavailable": "20%"},
+        "resources": {"limits": {"memory": "64Gi"}},
+        "metrics": {"annotations": True},
+        "spreadOver": [],
+        "nodeSelector": {"example.org/memory": "large"},
+        "tolerations": [{"key": "samplers", "operator": "Exists"}],
+        "podAnnotations": {"example.org/build": "7"},
+        "podLabels": {"team": "graphs"},
+        "serviceAccountName": "default",
+    },
+}
+
+
+def helm(*arguments, values, call=run):
+    return call(tool("helm"), *arguments, CHART, "--values=-", input=json.dumps(values))
+
+
+def rendered(values):
+    """The chart's objects, by kind."""
+    documents = yaml.safe_load_all(helm("template", "hopfeed", values=values))
+    return {document["kind"]: document for document in documents}

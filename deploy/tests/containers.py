@@ -1,0 +1,44 @@
+"""Running the server's image."""
+
+import contextlib
+import json
+
+from base_images import docker
+from programs import attempt, eventually
+
+
+def inspect(name):
+    return json.loads(docker("inspect", name))[0]
+
+
+def published(name, port):
+    """The address on the host's loopback of a container's port."""
+    (binding,) = inspect(name)["NetworkSettings"]["Ports"][f"{port}/tcp"]
+    assert binding["HostIp"] == "127.0.0.1"
+    return f"127.0.0.1:{binding['HostPort']}"
+
+
+def logs(name):
+    done = attempt("docker", "logs", name)
+    return done.stdout + done.stderr
+
+
+def wait_until_healthy(name):
+    def is_healthy():
+        state = inspect(name)["State"]
+        assert state["Running"], logs(name)
+        return state["Health"]["Status"] == "healthy"
+
+    eventually(is_healthy)
+
+
+@contextlib.contextmanager
+def container(*arguments):
+    ports = ("--publish=127.0.0.1::8815", "--publish=127.0.0.1::9815")
+    name = docker("create", *ports, *arguments)
+    try:
+        docker("start", name)
+        yield name
+    finally:
+        print(logs(name))
+        docker("rm", "--force", "--volumes", name)
