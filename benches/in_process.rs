@@ -7,12 +7,11 @@
 use std::error::Error;
 use std::hint::black_box;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use hopfeed::flight::{Catalog, plan};
 use hopfeed::pipeline::{Job, Pipeline, Settings};
-use hopfeed::sample::Sampler;
+use hopfeed::sample::Allowance;
 use hopfeed::store::Store;
 use serde_json::{Value, json};
 
@@ -57,13 +56,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         Ok::<_, Box<dyn Error>>((total / batches).as_secs_f64() * 1e3)
     };
 
-    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    let sampler = Arc::new(Sampler::new(settings.max_batch_edges));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()?;
+    let account = pipeline.open("benchmark")?;
     let (mut nodes, mut edges) = (0, 0);
     let total = |counts: &[Vec<u32>]| counts.iter().flatten().map(|&n| u64::from(n)).sum::<u64>();
     let sample_ms = mean_ms(&mut |job| {
-        let sampler = sampler.clone();
-        let sampling = pipeline.compute(move || job.run(&sampler, &AtomicBool::new(false)));
+        let sampling = pipeline.compute(move || job.run(Allowance::unlimited()));
         let reply = runtime.block_on(sampling)??;
         nodes += total(&reply.nodes_per_hop);
         edges += total(&reply.edges_per_hop);
@@ -71,7 +71,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     })?;
     let sample_and_gather_ms = mean_ms(&mut |job| {
         runtime.block_on(async {
-            let mut delivery = pipeline.start(job).await?;
+            let mut delivery = pipeline.start(job, &account).await?;
             while !delivery.is_finished() {
                 black_box(delivery.next_chunk().await?);
             }

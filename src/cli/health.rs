@@ -1,29 +1,51 @@
 //! `hopfeed health`.
 
+use std::env;
+use std::net::SocketAddr;
+
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use super::{Outcome, remote};
+use super::Outcome;
+use super::remote::AccessFlags;
 
 /// Exit with 0 if a server is serving
 #[derive(Debug, clap::Args)]
 pub struct Health {
-    /// grpc://HOST:PORT
-    uri: String,
+    /// grpc://HOST:PORT or grpc+tls://HOST:PORT [default: HOPFEED_LISTEN, or 127.0.0.1:8815]
+    uri: Option<String>,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 impl Health {
-    pub fn run(self) -> Outcome {
-        let status = remote::call(&self.uri, async |channel| {
+    pub fn run(mut self) -> Outcome {
+        // Health needs no token, so none is given away.
+        self.access.token_file = None;
+        let uri = self.uri.unwrap_or_else(local_server);
+        let status = self.access.call(&uri, async |connection| {
             let request = HealthCheckRequest::default();
-            let answer = HealthClient::new(channel).check(request).await?;
+            let answer = HealthClient::new(connection).check(request).await?;
             Ok(answer.into_inner().status())
         })?;
         if status != ServingStatus::Serving {
-            return Err(format!("{:?} is {}", self.uri, status.as_str_name()).into());
+            return Err(format!("{uri:?} is {}", status.as_str_name()).into());
         }
         println!("{}", status.as_str_name());
         Ok(())
+    }
+}
+
+/// Where `hopfeed serve` listens in this environment. Even with TLS, it answers this in plaintext.
+fn local_server() -> String {
+    let listen = env::var("HOPFEED_LISTEN").unwrap_or_default();
+    match listen.parse::<SocketAddr>() {
+        // `[::]` takes IPv4 too, and a container often has no `::1`.
+        Ok(address) if address.ip().is_unspecified() => {
+            format!("grpc://127.0.0.1:{}", address.port())
+        }
+        _ if listen.is_empty() => "grpc://127.0.0.1:8815".into(),
+        _ => format!("grpc://{listen}"),
     }
 }

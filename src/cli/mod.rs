@@ -1,49 +1,57 @@
 //! The command line, one file for each subcommand.
 
 mod add;
+mod bench;
 mod build;
 mod build_flags;
+mod environment;
 mod health;
 mod info;
+mod logging;
 mod remote;
 mod serve;
+mod serve_flags;
 mod summary;
 mod verify;
 
-use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use logging::LogFormat;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// Samples graph neighbourhoods and streams them to trainers over Arrow Flight.
 #[derive(Debug, Parser)]
 #[command(name = "hopfeed", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// How logs are written to standard error; HOPFEED_LOG filters them
+    #[arg(long, global = true, value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+}
+
+#[derive(Debug, clap::Subcommand)]
 enum Command {
     Build(Box<build::Build>),
     Add(Box<add::Add>),
     Info(info::Info),
     Verify(verify::Verify),
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     Health(health::Health),
+    Bench(Box<bench::Bench>),
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::parse();
-    let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .with_env_var("HOPFEED_LOG")
-        .from_env_lossy();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    let matches = environment::with_variables(Arguments::command()).get_matches();
+    let Arguments {
+        command,
+        log_format,
+    } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    log_format.start();
 
     let outcome = match command {
         Command::Build(build) => build.run(),
@@ -52,11 +60,12 @@ pub fn main() -> ExitCode {
         Command::Verify(verify) => verify.run(),
         Command::Serve(serve) => serve.run(),
         Command::Health(health) => health.run(),
+        Command::Bench(bench) => bench.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            log_format.report_failure(&*error);
             ExitCode::FAILURE
         }
     }

@@ -1,31 +1,135 @@
-//! One short call to a running server.
+//! The flags for reaching a server, and one short call to it.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{env, fs};
 
-use tonic::transport::{Channel, Endpoint};
+use tonic::Status;
+use tonic::transport::{Certificate, Identity};
 
 use super::Outcome;
+use crate::client::{Access, Connection, Remote, is_tls};
+use crate::server::read_tokens;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
-pub(super) fn call<T>(uri: &str, ask: impl AsyncFnOnce(Channel) -> Outcome<T>) -> Outcome<T> {
-    let address = match uri.split_once("://") {
-        None => uri,
-        Some(("grpc" | "grpc+tcp", address)) => address,
-        Some(_) => return Err(format!("{uri:?} is not of the form grpc://HOST:PORT").into()),
+#[derive(Debug, clap::Args)]
+pub(super) struct AccessFlags {
+    /// Send the first token in this file
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "HOPFEED_TOKEN_FILE",
+        help_heading = "Access"
+    )]
+    pub token_file: Option<PathBuf>,
+    /// For grpc+tls://, the authority to trust, as PEM [default: the system's]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "HOPFEED_TLS_CA",
+        help_heading = "Access"
+    )]
+    tls_ca: Option<PathBuf>,
+    /// For mutual TLS, this client's certificate, as PEM
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "HOPFEED_CLIENT_CERT",
+        help_heading = "Access"
+    )]
+    client_cert: Option<PathBuf>,
+    /// The key of that certificate, as PEM
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "HOPFEED_CLIENT_KEY",
+        help_heading = "Access"
+    )]
+    client_key: Option<PathBuf>,
+}
+
+impl AccessFlags {
+    pub fn remote(&self, uri: &str, patience: Duration) -> Outcome<Remote> {
+        let mut access = Access::default();
+        if let Some(path) = &self.token_file {
+            access.token = read_tokens(path)?.into_iter().next();
+        }
+        if is_tls(uri) {
+            let authority = pem("--tls-ca", &self.tls_ca, "CERTIFICATE")?;
+            access.authority = authority.map(Certificate::from_pem);
+            access.identity = self.identity()?;
+        }
+        let remote = Remote::new(uri, &access, patience)?;
+        if !is_tls(uri) && self.has_tls_flag() {
+            let flags = "--tls-ca, --client-cert and --client-key";
+            return Err(
+                format!("{flags} are for TLS, and {uri:?} has none; write grpc+tls://").into(),
+            );
+        }
+        Ok(remote)
+    }
+
+    fn identity(&self) -> Outcome<Option<Identity>> {
+        let certificate = pem("--client-cert", &self.client_cert, "CERTIFICATE")?;
+        match (
+            certificate,
+            pem("--client-key", &self.client_key, "PRIVATE KEY")?,
+        ) {
+            (Some(certificate), Some(key)) => Ok(Some(Identity::from_pem(certificate, key))),
+            (None, None) => Ok(None),
+            _ => Err("--client-cert and --client-key go together; give both".into()),
+        }
+    }
+
+    /// A variable does not count, since it may be meant for other servers.
+    fn has_tls_flag(&self) -> bool {
+        let files = [
+            (&self.tls_ca, "HOPFEED_TLS_CA"),
+            (&self.client_cert, "HOPFEED_CLIENT_CERT"),
+            (&self.client_key, "HOPFEED_CLIENT_KEY"),
+        ];
+        (files.iter())
+            .any(|&(path, name)| path.is_some() && *path != env::var_os(name).map(PathBuf::from))
+    }
+
+    pub fn call<T>(
+        &self,
+        uri: &str,
+        ask: impl AsyncFnOnce(Connection) -> Result<T, Status>,
+    ) -> Outcome<T> {
+        let remote = self.remote(uri, DEADLINE)?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let answer = runtime
+            .block_on(async { tokio::time::timeout(DEADLINE, ask(remote.connection(None))).await })
+            .map_err(|_| remote.frozen())?;
+        Ok(answer.map_err(|status| remote.failure(&status))?)
+    }
+}
+
+/// A text file, without the byte order mark that some editors add.
+pub(super) fn read_text(flag: &str, path: &Path) -> Outcome<String> {
+    let text = fs::read_to_string(path);
+    let text = text.map_err(|cause| format!("cannot read {flag} {path:?}: {cause}"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn pem(flag: &str, path: &Option<PathBuf>, label: &str) -> Outcome<Option<String>> {
+    let Some(path) = path else {
+        return Ok(None);
     };
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|_| format!("{uri:?} is not of the form grpc://HOST:PORT"))?;
-    let exchange = async {
-        let channel = endpoint.connect().await.map_err(|_| {
-            format!("no server is listening at {uri:?}; start one with `hopfeed serve`")
-        })?;
-        ask(channel).await
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime
-        .block_on(async { tokio::time::timeout(DEADLINE, exchange).await })
-        .map_err(|_| format!("{uri:?} did not answer in {DEADLINE:?}; check that it is running"))?
+    let text = read_text(flag, path)?;
+    if !text.contains(&format!("{label}-----")) {
+        let wanted = format!("a PEM file with a line like -----BEGIN {label}-----");
+        return Err(format!(
+            "{flag} {path:?} holds no {}; give {wanted}",
+            label.to_lowercase()
+        )
+        .into());
+    }
+    Ok(Some(
+        text.lines().map(str::trim).collect::<Vec<_>>().join("\n"),
+    ))
 }

@@ -1,27 +1,32 @@
 //! `hopfeed serve`.
 
 use std::io;
-use std::num::NonZeroUsize;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytesize::ByteSize;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::serve_flags::{AccessFlags, LimitFlags, time};
 use super::{Outcome, graph_name};
 use crate::build::demo_store;
 use crate::flight::Catalog;
 use crate::pipeline::Settings;
-use crate::sample::MAX_EDGE_LIMIT;
 use crate::server::Server;
 use crate::store::{Store, leave_on_disk};
 
-/// Serve stores over Arrow Flight; prints the URI once it listens
+const USUAL_HTTP: &str = "127.0.0.1:9815";
+
+/// Serve stores over Arrow Flight; prints the URI once it serves
 #[derive(Debug, clap::Args)]
 pub struct Serve {
-    /// The stores' folders, whose names become the graphs' names
-    #[arg(value_name = "STORE", required_unless_present = "demo")]
+    /// The stores' folders, whose names become the graphs' names [env: HOPFEED_STORES, with `:`
+    /// between them]
+    #[arg(value_name = "STORE")]
     stores: Vec<PathBuf>,
     /// Serve a small synthetic graph, named "demo"
     #[arg(long)]
@@ -29,26 +34,22 @@ pub struct Serve {
     /// Port 0 takes any free port
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8815")]
     listen: String,
-    /// Workers that sample and gather [default: one a core]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
-    /// Refuse a batch with more edges
-    #[arg(long, value_name = "N", default_value_t = Settings::default().max_batch_edges,
-          value_parser = clap::value_parser!(u64).range(..=MAX_EDGE_LIMIT))]
-    max_batch_edges: u64,
-    /// For the indexes of masks, weights and stored links, and for columns that clients supply
-    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().index_bytes))]
-    index_memory: ByteSize,
+    /// For /metrics and /healthz, or `off` [default: 127.0.0.1:9815, if it is free]
+    #[arg(long, value_name = "HOST:PORT")]
+    http: Option<String>,
     /// Where the stores' large tables are expected to be; batches do not depend on it
     #[arg(long, value_enum, default_value_t = Paging::Auto)]
     paging: Paging,
-    /// The size of a stream's messages; batches do not depend on it
-    #[arg(long, value_name = "N", default_value_t = Settings::default().chunk_bytes as u32,
-          value_parser = clap::value_parser!(u32).range(64..=64 << 20))]
-    chunk_bytes: u32,
+    /// How long calls in progress get after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = time)]
+    drain_timeout: Duration,
     /// Stop when standard input closes, so that the server cannot outlive its parent
     #[arg(long)]
     stop_with_stdin: bool,
+    #[command(flatten)]
+    limits: LimitFlags,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -84,30 +85,70 @@ fn memory_limit() -> u64 {
 }
 
 impl Serve {
-    pub fn run(self) -> Outcome {
-        let catalog = self.catalog()?;
-        let settings = Settings {
-            threads: self.threads.unwrap_or(Settings::default().threads),
-            chunk_bytes: self.chunk_bytes as usize,
-            max_batch_edges: self.max_batch_edges,
-            index_bytes: self.index_memory.as_u64(),
-        };
+    pub fn run(mut self) -> Outcome {
+        if self.stores.is_empty() {
+            let listed = std::env::var_os("HOPFEED_STORES").unwrap_or_default();
+            let folders = std::env::split_paths(&listed);
+            self.stores = folders
+                .filter(|folder| !folder.as_os_str().is_empty())
+                .collect();
+        }
+        if self.stores.is_empty() && !self.demo {
+            return Err("there is nothing to serve; give a STORE, or --demo".into());
+        }
+        // Each call in flight may have a connection, and the usual soft limit is 1,024 files.
+        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        }
+        let settings = self.limits.settings(memory_limit());
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(settings.threads.get())
             .thread_name("socket")
             .enable_all()
             .build()?;
-        runtime.block_on(async {
-            let stop = stop_request(self.stop_with_stdin)?;
-            let graphs: Vec<String> = catalog.0.keys().cloned().collect();
-            let server = Server::bind(&self.listen, catalog, settings).await?;
-            let address = server.address();
-            if !address.ip().is_loopback() {
-                tracing::warn!("anyone who can reach {address} can read the graphs");
-            }
-            tracing::info!(?graphs, threads = settings.threads, "serving");
-            println!("grpc://{address}");
-            Ok(server.run(stop).await?)
+        let outcome = runtime.block_on(Arc::new(self).serve(settings));
+        // Nobody is left to want an index that is being built.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn serve(self: Arc<Self>, settings: Settings) -> Outcome {
+        let mut stop = Box::pin(stop_request(self.stop_with_stdin)?);
+        let mut server = Server::new(settings, self.access.access()?).await?;
+        let address = server.listen_for_grpc(&self.listen).await?;
+        let http = self.listen_for_http(&mut server).await?;
+        let flags = self.clone();
+        let opening =
+            tokio::task::spawn_blocking(move || flags.catalog().map_err(|error| error.to_string()));
+        let catalog = tokio::select! {
+            opened = opening => opened??,
+            () = &mut stop => return Ok(()),
+        };
+        let graphs: Vec<String> = catalog.0.keys().cloned().collect();
+        server.serve(catalog).await;
+        let (http, memory) = (
+            http.map(tracing::field::display),
+            ByteSize(settings.memory_bytes),
+        );
+        tracing::info!(?graphs, %address, http, threads = settings.threads, %memory, "serving");
+        println!("{}://{address}", self.access.scheme());
+
+        stop.await;
+        tokio::select! {
+            () = server.drain(self.drain_timeout) => {}
+            () = stop_request(false)? => {}
+        }
+        Ok(())
+    }
+
+    async fn listen_for_http(&self, server: &mut Server) -> Outcome<Option<SocketAddr>> {
+        Ok(match self.http.as_deref() {
+            Some("off") => None,
+            Some(address) => Some(server.listen_for_http(address).await?),
+            // A second server on one machine should need only another --listen.
+            None => (server.listen_for_http(USUAL_HTTP).await)
+                .inspect_err(|error| tracing::info!("no /metrics: {error}"))
+                .ok(),
         })
     }
 

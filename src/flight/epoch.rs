@@ -12,7 +12,7 @@ use super::proto::{self, request::Kind};
 use super::ticket::{self, EpochPlan};
 use super::{describe, schema, to_json};
 use crate::index::Indexes;
-use crate::pipeline::{Output, RowsOf};
+use crate::pipeline::{Account, Output, PipelineError, RowsOf};
 use crate::sample::DRAW_VERSION;
 use crate::store::Store;
 
@@ -69,6 +69,7 @@ pub(super) fn flight_info(
     catalog: &Catalog,
     indexes: &Indexes,
     descriptor: FlightDescriptor,
+    account: &Account,
 ) -> Result<FlightInfo, RequestError> {
     let mut request = request_of(catalog, &descriptor)?;
     let (name, store) = catalog.pinned(&request.graph, &request.digests)?;
@@ -76,7 +77,7 @@ pub(super) fn flight_info(
     let (outputs, tickets) = match request.kind.clone() {
         Some(Kind::Sample(sample)) => {
             let plan = ticket::plan_epoch(store, indexes, &sample)?;
-            let tickets = batch_tickets(store, &plan, request, sample)?;
+            let tickets = batch_tickets(store, &plan, request, sample, account)?;
             (plan.outputs, tickets)
         }
         _ => {
@@ -100,6 +101,7 @@ fn batch_tickets(
     plan: &EpochPlan,
     mut request: proto::Request,
     mut sample: proto::SampleRequest,
+    account: &Account,
 ) -> Result<Vec<Vec<u8>>, RequestError> {
     let node_columns = names_of_sent(Columns::of_nodes(store), plan);
     let edge_columns = names_of_sent(Columns::of_edges(store), plan);
@@ -145,6 +147,8 @@ fn batch_tickets(
     let remedy = "use larger batches, or write the tickets yourself with `batch_index`";
     let bytes = batches.saturating_mul(ticket(0).len() as u64);
     ticket::at_most("bytes of tickets", bytes, MAX_LISTED_BYTES, remedy)?;
+    // As a list, and again as a message.
+    account.hold(3 * bytes).map_err(PipelineError::from)?;
     Ok((0..batches).map(ticket).collect())
 }
 

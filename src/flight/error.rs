@@ -5,7 +5,8 @@ use std::fmt::{self, Debug, Display};
 use tonic::{Code, Status};
 
 use crate::index::IndexError;
-use crate::pipeline::PipelineError;
+use crate::metrics::Unavailable;
+use crate::pipeline::{BudgetError, PipelineError};
 use crate::sample::SampleError;
 
 /// A status travels percent-encoded in a header, and clients cap their headers.
@@ -53,6 +54,12 @@ pub enum RequestError {
     #[error("this server does not hold {name} for {owner}; supply it again")]
     NotSupplied { name: Quoted, owner: Quoted },
 
+    #[error("{problem}")]
+    Unauthenticated { problem: &'static str },
+
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+
     #[error(transparent)]
     Index(#[from] IndexError),
 
@@ -70,47 +77,53 @@ impl RequestError {
         }
     }
 
-    /// pyarrow folds several codes into one exception, so the message repeats the code by name.
-    fn code(&self) -> (Code, &'static str) {
+    fn code(&self) -> Code {
         use IndexError::{Allocation, BadWeight, NoRoom, NoWeight};
-        use PipelineError::{DoesNotFit, Panicked, Sample};
-        use SampleError::{NoNegative, NoSeedTime};
+        use PipelineError::{Budget, DoesNotFit, Panicked, Sample};
+        use SampleError::{NoMemory, NoNegative, NoSeedTime, TooMany, UnusedId};
         match self {
             Self::Malformed { .. }
             | Self::Invalid { .. }
             | Self::Index(BadWeight { .. } | NoWeight { .. })
             | Self::Pipeline(Sample(NoNegative { .. } | NoSeedTime { .. })) => {
-                (Code::InvalidArgument, "INVALID_ARGUMENT")
+                Code::InvalidArgument
             }
-            Self::Unknown { .. } | Self::UnknownIds { .. } => (Code::NotFound, "NOT_FOUND"),
-            Self::OutOfRange { .. }
-            | Self::Pipeline(DoesNotFit(_) | Sample(SampleError::UnusedId { .. })) => {
-                (Code::OutOfRange, "OUT_OF_RANGE")
+            Self::Unknown { .. } | Self::UnknownIds { .. } => Code::NotFound,
+            Self::OutOfRange { .. } | Self::Pipeline(DoesNotFit(_) | Sample(UnusedId { .. })) => {
+                Code::OutOfRange
             }
-            Self::Changed { .. } => (Code::FailedPrecondition, "FAILED_PRECONDITION"),
-            Self::NotSupplied { .. } => (Code::Aborted, "ABORTED"),
+            Self::Changed { .. } => Code::FailedPrecondition,
+            Self::NotSupplied { .. } => Code::Aborted,
             Self::TooMany { .. }
             | Self::Index(NoRoom { .. } | Allocation(_))
-            | Self::Pipeline(Sample(SampleError::TooManyEdges { .. })) => {
-                (Code::ResourceExhausted, "RESOURCE_EXHAUSTED")
+            | Self::Pipeline(Sample(TooMany { .. }) | Budget(BudgetError::TooLarge { .. })) => {
+                Code::ResourceExhausted
             }
-            Self::Pipeline(Sample(SampleError::Damaged { .. })) => (Code::DataLoss, "DATA_LOSS"),
-            Self::Pipeline(Sample(SampleError::Cancelled)) => (Code::Cancelled, "CANCELLED"),
-            Self::Pipeline(Panicked) | Self::Encoding(_) => (Code::Internal, "INTERNAL"),
+            Self::Unavailable(_)
+            | Self::Pipeline(Sample(NoMemory { .. }) | Budget(BudgetError::Unavailable(_))) => {
+                Code::Unavailable
+            }
+            Self::Unauthenticated { .. } => Code::Unauthenticated,
+            Self::Pipeline(Sample(SampleError::Damaged { .. })) => Code::DataLoss,
+            Self::Pipeline(Sample(SampleError::Cancelled)) => Code::Cancelled,
+            Self::Pipeline(Panicked) | Self::Encoding(_) => Code::Internal,
         }
     }
 }
 
 impl From<RequestError> for Status {
+    /// pyarrow folds several codes into one exception, so the message repeats the code by name.
     fn from(error: RequestError) -> Self {
-        let (code, name) = error.code();
-        let message = shortened(&format!("[{name}] {error}"));
-        match code {
-            Code::Internal | Code::DataLoss => tracing::error!(error = ?message, "request failed"),
-            _ => tracing::debug!(error = ?message, "request refused"),
-        }
-        Self::new(code, message)
+        let code = error.code();
+        Self::new(code, shortened(&format!("[{}] {error}", code_name(code))))
     }
+}
+
+pub fn code_name(code: Code) -> &'static str {
+    const BY_NUMBER: &str = "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND \
+        ALREADY_EXISTS PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED \
+        OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED";
+    BY_NUMBER.split(' ').nth(code as usize).unwrap_or("UNKNOWN")
 }
 
 fn shortened(message: &str) -> String {

@@ -5,39 +5,72 @@ mod catalog;
 mod epoch;
 mod error;
 mod framing;
+mod intake;
 pub mod proto;
-mod raw_body;
 mod schema;
 mod service;
+mod stall;
 mod stream;
 mod ticket;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use tonic::body::Body;
+use tower::ServiceExt;
 
 pub use actions::describe;
 pub use catalog::Catalog;
-pub use error::RequestError;
-use raw_body::WithRawBodies;
+pub use error::{RequestError, code_name};
 use service::Handlers;
 pub use ticket::plan;
 
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Account, Pipeline};
 
 /// Room for a ticket of several million seeds. gRPC's usual 4 MiB holds half a million.
 pub const MAX_REQUEST_BYTES: usize = 128 << 20;
 
-pub type FlightServer = WithRawBodies<FlightServiceServer<Handlers>>;
-
-pub fn server(catalog: Catalog, pipeline: Arc<Pipeline>) -> FlightServer {
-    let handlers = Handlers {
-        catalog: Arc::new(catalog),
-        pipeline,
-    };
-    WithRawBodies(FlightServiceServer::new(handlers).max_decoding_message_size(MAX_REQUEST_BYTES))
+#[derive(Debug)]
+pub struct Flight {
+    service: FlightServiceServer<Handlers>,
+    pipeline: Arc<Pipeline>,
 }
 
-fn to_json(message: &impl serde::Serialize) -> Vec<u8> {
+/// The bytes of a response, which a handler puts among its extensions to be sent in its place.
+///
+/// tonic's codec copies every message, while an HTTP body forwards `Bytes` untouched. Extensions
+/// have to be `Clone` and `Sync`, and a body is neither.
+#[derive(Clone)]
+struct RawBody(Arc<Mutex<Body>>);
+
+impl Flight {
+    pub fn new(catalog: Catalog, pipeline: Arc<Pipeline>) -> Self {
+        (catalog.0.keys()).for_each(|name| pipeline.metrics.add_graph(name));
+        let handlers = Handlers {
+            catalog: Arc::new(catalog),
+            pipeline: pipeline.clone(),
+        };
+        let service =
+            FlightServiceServer::new(handlers).max_decoding_message_size(MAX_REQUEST_BYTES);
+        Self { service, pipeline }
+    }
+
+    pub async fn call(
+        &self,
+        request: http::Request<Body>,
+        account: Account,
+    ) -> http::Response<Body> {
+        let mut request =
+            request.map(|body| intake::counted(body, account.clone(), &self.pipeline));
+        request.extensions_mut().insert(account);
+        let Ok(mut response) = self.service.clone().oneshot(request).await;
+        if let Some(RawBody(body)) = response.extensions_mut().remove() {
+            *response.body_mut() = std::mem::take(&mut body.lock().expect("locked only here"));
+        }
+        response
+    }
+}
+
+pub(crate) fn to_json(message: &impl serde::Serialize) -> Vec<u8> {
     serde_json::to_vec(message).expect("generated messages have only text keys")
 }

@@ -4,3 +4,6 @@
 
 include!(concat!(env!("OUT_DIR"), "/hopfeed.v1.rs"));
 include!(concat!(env!("OUT_DIR"), "/hopfeed.v1.serde.rs"));
+
+/// For reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -14,11 +14,10 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::error::RequestError;
 use super::proto::request::Kind;
-use super::raw_body::RawBody;
 use super::stream::reply_body;
-use super::{Catalog, actions, epoch, proto, ticket};
+use super::{Catalog, RawBody, actions, epoch, proto, ticket};
 use crate::index::Indexes;
-use crate::pipeline::{Job, Pipeline};
+use crate::pipeline::{Account, Job, Pipeline};
 
 /// A ticket up to this size is parsed in less time than a hand-over to a busy worker takes.
 const INLINE_TICKET_BYTES: usize = 64 << 10;
@@ -67,7 +66,7 @@ impl Handlers {
     }
 
     /// Also starts on the request's batch, since only that shows whether it has negatives.
-    async fn prepare(&self, json: Bytes) -> Result<Vec<u8>, RequestError> {
+    async fn prepare(&self, json: Bytes, account: &Account) -> Result<Vec<u8>, RequestError> {
         let planning = move |catalog: &Catalog, indexes: &Indexes| {
             let request: proto::Request = ticket::parse(&json)?;
             let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
@@ -81,9 +80,14 @@ impl Handlers {
         };
         let (store, batch) = self.with_indexes(planning).await?;
         let num_seeds = batch.seeds.epoch.list_length;
-        (self.pipeline.try_roots(store, batch)).await?;
+        (self.pipeline.try_roots(store, batch, account)).await?;
         Ok(super::to_json(&proto::Prepared { num_seeds }))
     }
+}
+
+fn account_of<T>(request: &Request<T>) -> Account {
+    let account = request.extensions().get::<Account>();
+    account.expect("every call is admitted first").clone()
 }
 
 fn items<T: Send + 'static>(all: Vec<T>) -> Reply<Items<T>> {
@@ -107,29 +111,34 @@ impl FlightService for Handlers {
     type ListActionsStream = Items<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let account = account_of(&request);
         let job = self.plan(request.into_inner().ticket).await?;
-        let body = reply_body(self.pipeline.clone(), job)?;
+        let body = reply_body(self.pipeline.clone(), job, account)?;
         // Should the swap ever not happen, the call fails rather than ends short.
         let unswapped = Status::internal("[INTERNAL] the reply's body was not attached");
         let mut response = Response::new(stream::iter([Err(unswapped)]).boxed());
-        response.extensions_mut().insert(RawBody::new(body));
+        response
+            .extensions_mut()
+            .insert(RawBody(Arc::new(body.into())));
         Ok(response)
     }
 
-    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
-        let flights = self.with_indexes(|catalog, indexes| {
+    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        let account = account_of(&request);
+        let flights = self.with_indexes(move |catalog, indexes| {
             (catalog.0.keys())
                 .map(|name| FlightDescriptor::new_path(vec![name.clone()]))
-                .map(|descriptor| epoch::flight_info(catalog, indexes, descriptor))
+                .map(|descriptor| epoch::flight_info(catalog, indexes, descriptor, &account))
                 .collect()
         });
         items(flights.await?)
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
-        let descriptor = request.into_inner();
-        let info =
-            self.with_indexes(|catalog, indexes| epoch::flight_info(catalog, indexes, descriptor));
+        let (account, descriptor) = (account_of(&request), request.into_inner());
+        let info = self.with_indexes(move |catalog, indexes| {
+            epoch::flight_info(catalog, indexes, descriptor, &account)
+        });
         Ok(Response::new(info.await?))
     }
 
@@ -143,9 +152,10 @@ impl FlightService for Handlers {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let account = account_of(&request);
         let Action { r#type, body } = request.into_inner();
         let answer = match r#type.as_str() {
-            "prepare" => self.prepare(body).await,
+            "prepare" => self.prepare(body, &account).await,
             "supply" => {
                 (self
                     .with_indexes(move |catalog, indexes| actions::supply(catalog, indexes, &body)))

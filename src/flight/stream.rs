@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
@@ -13,48 +14,101 @@ use tonic::body::Body;
 
 use super::error::RequestError;
 use super::framing::Framer;
+use super::stall::unless_stalled;
 use super::{proto, schema};
-use crate::pipeline::{Delivery, Job, Pipeline, Reply};
+use crate::metrics::{Metrics, Unavailable};
+use crate::pipeline::{Account, Delivery, Job, Pipeline, Reply, Selection};
 use crate::store::Store;
 
+type Message = Vec<Bytes>;
+
 /// No work starts until the body is read, and dropping the body stops it.
-pub(super) fn reply_body(pipeline: Arc<Pipeline>, job: Job) -> Result<Body, RequestError> {
+pub(super) fn reply_body(
+    pipeline: Arc<Pipeline>,
+    job: Job,
+    account: Account,
+) -> Result<Body, RequestError> {
     // pyarrow's `do_get` cannot be cancelled until it has the schema, so that never waits.
     let (framer, opening) = Framer::new(schema::schema(&job.store, &job.outputs))?;
+    let (patience, metrics) = (pipeline.settings.stall_timeout, pipeline.metrics.clone());
+    let stalled_account = account.clone();
     let chunks = stream::once(async move {
-        let store = job.store.clone();
-        let delivery = pipeline.start(job).await?;
-        let header = header(&store, delivery.reply());
-        Ok::<_, RequestError>(chunk_messages(delivery, framer, header))
+        let (store, graph) = (job.store.clone(), job.graph.clone());
+        let (is_batch, asked) = (matches!(job.selection, Selection::Batch(_)), Instant::now());
+        let delivery = pipeline.start(job, &account).await?;
+        let sending = Sending {
+            header: Some(header(&store, delivery.reply())),
+            delivery,
+            framer,
+            metrics: pipeline.metrics.clone(),
+            graph,
+            batch_asked: is_batch.then_some(asked),
+        };
+        Ok::<_, RequestError>(stream::try_unfold(
+            Some(sending),
+            async |sending| match sending {
+                Some(sending) => sending.next().await.map(Some),
+                None => Ok(None),
+            },
+        ))
     });
     let messages = stream::once(future::ok(opening)).chain(chunks.try_flatten());
+    // Between messages, so that a reader that comes back finds a status and not half a message.
+    let messages = unless_stalled(messages, patience, move || {
+        tracing::warn!("aborted a stream that nobody reads");
+        stalled_account.release();
+        Err(metrics.counted(Unavailable::Stalled).into())
+    });
     Ok(Body::new(StreamBody::new(with_status(messages))))
 }
 
-fn chunk_messages(
+struct Sending {
     delivery: Delivery,
     framer: Framer,
-    header: proto::Header,
-) -> impl Stream<Item = Result<Vec<Bytes>, RequestError>> {
-    let start = (delivery, framer, Some(header));
-    stream::try_unfold(start, |(mut delivery, mut framer, header)| async move {
-        if header.is_none() && delivery.is_finished() {
-            return Ok(None);
-        }
-        let pieces = delivery.next_chunk().await?;
-        let timings = delivery.timings();
+    /// Until it has been sent.
+    header: Option<proto::Header>,
+    metrics: Arc<Metrics>,
+    graph: String,
+    batch_asked: Option<Instant>,
+}
+
+impl Sending {
+    /// The next message, and what is left after it.
+    async fn next(mut self) -> Result<(Message, Option<Self>), RequestError> {
+        let pieces = self.delivery.next_chunk().await?;
+        let (is_last, timings) = (self.delivery.is_finished(), self.delivery.timings());
         let chunk = proto::Chunk {
-            header,
+            header: self.header.take(),
             pieces: Vec::new(),
-            footer: delivery.is_finished().then_some(proto::Footer {
+            footer: is_last.then_some(proto::Footer {
                 queue_seconds: timings.queue.as_secs_f64(),
                 sample_seconds: timings.sample.as_secs_f64(),
                 gather_seconds: timings.gather.as_secs_f64(),
             }),
         };
-        let message = framer.chunk(&pieces, chunk)?;
-        Ok(Some((message, (delivery, framer, None))))
-    })
+        let message = self.framer.chunk(&pieces, chunk)?;
+        let (metrics, graph) = (&self.metrics, &[&self.graph]);
+        let bytes = message.iter().map(|part| part.len() as u64).sum();
+        metrics.sent_bytes.with_label_values(graph).inc_by(bytes);
+        if !is_last {
+            return Ok((message, Some(self)));
+        }
+        metrics.add_stages([timings.queue, timings.sample, timings.gather, timings.send]);
+        if let Some(asked) = self.batch_asked {
+            let reply = self.delivery.reply();
+            metrics.batch_seconds.observe(asked.elapsed().as_secs_f64());
+            metrics.batches.with_label_values(graph).inc();
+            metrics
+                .nodes
+                .with_label_values(graph)
+                .inc_by(reply.num_nodes);
+            metrics
+                .edges
+                .with_label_values(graph)
+                .inc_by(reply.num_edges);
+        }
+        Ok((message, None))
+    }
 }
 
 fn header(store: &Store, reply: &Reply) -> proto::Header {
@@ -81,7 +135,7 @@ fn header(store: &Store, reply: &Reply) -> proto::Header {
 
 /// Ends the messages with gRPC's trailers: the first error, or OK if there was none.
 fn with_status(
-    messages: impl Stream<Item = Result<Vec<Bytes>, RequestError>> + Send + 'static,
+    messages: impl Stream<Item = Result<Message, RequestError>> + Send + 'static,
 ) -> impl Stream<Item = Result<Frame<Bytes>, Status>> {
     let frames = stream::unfold(Some(Box::pin(messages)), |messages| async move {
         let mut messages = messages?;

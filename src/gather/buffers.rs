@@ -32,7 +32,7 @@ impl BufferPool {
     /// A buffer of `len` bytes. `fill` must write them all: they hold an earlier chunk.
     pub(super) fn filled(self: &Arc<Self>, len: usize, fill: impl FnOnce(&mut [u8])) -> Buffer {
         // A small piece would tie up a whole buffer, and a huge row would not fit one.
-        if !(self.buffer_bytes / 8..=self.buffer_bytes).contains(&len) {
+        if !(self.buffer_bytes / 2..=self.buffer_bytes).contains(&len) {
             let mut buffer = MutableBuffer::from_len_zeroed(len);
             fill(&mut buffer);
             return buffer.into();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_buffer::{Buffer, MutableBuffer};
+use arrow_buffer::Buffer;
 
 use super::{BufferPool, DoesNotFit, Source, Tensor};
 
@@ -70,7 +70,10 @@ impl Slice {
         let rows = self.bytes.start / tensor.unit_bytes()..self.bytes.end / tensor.unit_bytes();
         let mut scales = Ok(Vec::new());
         let values = match &tensor.source {
-            Source::Ready(buffers) => slice_of_joined(buffers, self.bytes.clone()),
+            // Copied, because a view that waits in a socket would keep the whole list alive.
+            Source::Ready(buffers) => pool.filled(self.bytes.len(), |out| {
+                copy_from_joined(buffers, self.bytes.clone(), out)
+            }),
             Source::Rows(source) => pool.filled(self.bytes.len(), |out| {
                 scales = source.fill(rows.clone(), out)
             }),
@@ -91,18 +94,15 @@ impl Slice {
     }
 }
 
-/// Copies only where the range crosses from one buffer into the next.
-fn slice_of_joined(buffers: &[Buffer], range: Range<usize>) -> Buffer {
-    let mut joined = MutableBuffer::new(0);
+fn copy_from_joined(buffers: &[Buffer], range: Range<usize>, mut out: &mut [u8]) {
     let mut start = 0;
     for buffer in buffers {
         let [from, to] =
             [range.start, range.end].map(|byte| byte.saturating_sub(start).min(buffer.len()));
-        if to - from == range.len() {
-            return buffer.slice_with_length(from, to - from);
-        }
-        joined.extend_from_slice(&buffer[from..to]);
+        let part = out
+            .split_off_mut(..to - from)
+            .expect("`out` is as long as the range");
+        part.copy_from_slice(&buffer[from..to]);
         start += buffer.len();
     }
-    joined.into()
 }

@@ -75,8 +75,23 @@ impl Tensor {
         self.shape.iter().product::<u64>() as usize * self.dtype.size()
     }
 
+    /// The address and the size of each list that it keeps in memory. Tensors may share one.
+    pub fn lists(&self) -> Vec<(usize, usize)> {
+        let of_buffer = |buffer: &Buffer| (buffer.data_ptr().addr().get(), buffer.capacity());
+        let of_vec = |list: &Vec<u32>| (list.as_ptr().addr(), list.capacity() * 4);
+        match &self.source {
+            Source::Ready(buffers) => buffers.iter().map(of_buffer).collect(),
+            Source::Rows(rows) => match &rows.picks {
+                Picks::Nodes(numbers) => vec![of_buffer(numbers.inner())],
+                Picks::Edges(positions) => vec![of_buffer(positions.inner())],
+                Picks::Sums(of, _) => vec![of_vec(&of.starts), of_vec(&of.sources)],
+            },
+            Source::Scales => Vec::new(),
+        }
+    }
+
     /// The tensor is only ever cut at multiples of this.
-    fn unit_bytes(&self) -> usize {
+    pub fn unit_bytes(&self) -> usize {
         match &self.source {
             Source::Ready(_) | Source::Scales => self.dtype.size(),
             Source::Rows(rows) => rows.row_bytes(),

@@ -8,10 +8,10 @@ use arrow_buffer::ScalarBuffer;
 use super::copy::copy_rows;
 use super::narrow::{DoesNotFit, Narrow, Widener, Writer};
 use crate::sample::Neighbourhoods;
-use crate::store::{Column, Dtype, prefetch};
+use crate::store::{Column, Dtype, prefetch_all};
 
 /// Rows are converted this far behind the one whose reads are being started.
-const LOOKAHEAD: usize = 12;
+const LOOKAHEAD: usize = 16;
 /// The processor follows a longer row by itself.
 const PREFETCHED_BYTES: usize = 512;
 
@@ -121,8 +121,7 @@ impl ColumnRows {
         (rows.paged_in(indices).flat_map(<[I]>::iter).enumerate()).map(move |(at, &index)| {
             if let Some(&later) = indices.get(at + LOOKAHEAD) {
                 let later = rows.row(later.into());
-                let lines = later.iter().take(PREFETCHED_BYTES).step_by(64);
-                lines.chain(later.last()).for_each(|byte| prefetch(byte));
+                prefetch_all(&later[..later.len().min(PREFETCHED_BYTES)]);
             }
             rows.row(index.into())
         })

@@ -88,6 +88,13 @@ impl Indexes {
         }
     }
 
+    pub fn bytes(&self) -> u64 {
+        locked(&self.entries)
+            .values()
+            .map(|entry| entry.bytes)
+            .sum()
+    }
+
     fn get<T: Any + Send + Sync>(
         &self,
         key: String,

@@ -1,16 +1,25 @@
 //! A validated request, and the synchronous work that turns it into tensors.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::output::{Edges, Material, Nodes, Output};
 use crate::gather::{Tensor, find_edge_range, find_edges};
-use crate::sample::{Recipe, Roots, SampleError, Sampler, Seeds, hottest};
+use crate::sample::{Allowance, Recipe, Roots, SampleError, Seeds, hottest, sample};
 use crate::store::{Column, Store};
+
+/// Its position, node and time, and its row with a table of its own.
+const ROOT_BYTES: u64 = 160;
+/// Three chances, and its number if it is chosen.
+const RANKED_NODE_BYTES: u64 = 20;
+/// Its ends and its position, and its id while it is searched for.
+const READ_EDGE_BYTES: u64 = 64;
 
 #[derive(Debug)]
 pub struct Job {
+    pub graph: String,
     pub store: Arc<Store>,
     pub outputs: Vec<Output>,
     pub selection: Selection,
@@ -44,6 +53,11 @@ impl Batch {
     pub fn roots(&self, store: &Store, cancelled: &AtomicBool) -> Result<Roots, SampleError> {
         (self.seeds).roots(store, (self.index, self.recipe.scope), cancelled)
     }
+
+    pub(super) fn roots_bytes(&self) -> u64 {
+        let places = self.seeds.epoch.places(self.index).unwrap_or_default();
+        self.seeds.list.num_roots(places.end - places.start) * ROOT_BYTES
+    }
 }
 
 /// A range is spelled out only once its job has a turn, since that may take a hundred megabytes.
@@ -54,10 +68,17 @@ pub enum RowList {
 }
 
 impl RowList {
-    fn map<T, List: FromIterator<T>>(self, convert: impl Fn(u64) -> T) -> List {
+    fn len(&self) -> u64 {
         match self {
-            Self::Listed(rows) => rows.into_iter().map(convert).collect(),
-            Self::Range(rows) => rows.map(convert).collect(),
+            Self::Listed(rows) => rows.len() as u64,
+            Self::Range(rows) => rows.end.saturating_sub(rows.start),
+        }
+    }
+
+    fn map<T, List: FromIterator<T>>(&self, convert: impl Fn(u64) -> T) -> List {
+        match self {
+            Self::Listed(rows) => rows.iter().copied().map(convert).collect(),
+            Self::Range(rows) => rows.clone().map(convert).collect(),
         }
     }
 }
@@ -69,11 +90,39 @@ pub struct Reply {
     /// For each type, the counts hop by hop. Empty unless a batch was sampled.
     pub nodes_per_hop: Vec<Vec<u32>>,
     pub edges_per_hop: Vec<Vec<u32>>,
+    pub num_nodes: u64,
+    pub num_edges: u64,
+}
+
+impl Reply {
+    /// While it is sent: its lists, and up to `chunks` chunks.
+    pub fn held_bytes(&self, chunk_bytes: usize, chunks: usize) -> u64 {
+        let tensors = || self.tensors.iter();
+        let lists: HashMap<_, _> = tensors().flat_map(Tensor::lists).collect();
+        let chunk_bytes = tensors()
+            .map(Tensor::unit_bytes)
+            .fold(chunk_bytes, usize::max);
+        let sent: usize = tensors().map(Tensor::bytes).sum();
+        (lists.values().sum::<usize>() + sent.min(chunks * chunk_bytes)) as u64
+    }
 }
 
 impl Job {
-    pub fn run(self, sampler: &Sampler, cancelled: &AtomicBool) -> Result<Reply, SampleError> {
-        let store = &self.store;
+    /// The memory that it is known to need before it runs. Sampling claims more.
+    pub fn least_bytes(&self) -> u64 {
+        match &self.selection {
+            Selection::Batch(batch) => batch.roots_bytes(),
+            Selection::Hottest { batch, .. } => {
+                let counts = self.store.node_types.iter().map(|of| u64::from(of.count));
+                batch.roots_bytes() + counts.sum::<u64>() * RANKED_NODE_BYTES
+            }
+            Selection::Nodes(rows) | Selection::Split(_, rows) => rows.len() * 4,
+            Selection::Edges(_, rows) => rows.len() * READ_EDGE_BYTES,
+        }
+    }
+
+    pub fn run(&self, allowance: Allowance) -> Result<Reply, SampleError> {
+        let (store, cancelled) = (&self.store, allowance.cancelled);
         let mut material = Material::default();
         let listed = |numbers| Nodes {
             numbers,
@@ -81,10 +130,10 @@ impl Job {
         };
         // A read is of a single type, so it may stand in for every type.
         let of_every_type = |numbers| vec![listed(numbers); store.node_types.len()];
-        match self.selection {
+        match &self.selection {
             Selection::Batch(batch) => {
                 let roots = batch.roots(store, cancelled)?;
-                let subgraph = sampler.sample(store, &batch.recipe, &roots, cancelled)?;
+                let subgraph = sample(store, &batch.recipe, &roots, allowance)?;
                 material = Material::of_batch(roots, subgraph);
             }
             Selection::Hottest {
@@ -93,7 +142,7 @@ impl Job {
                 budget,
             } => {
                 let epoch = (&batch.seeds, &batch.recipe);
-                let nodes = hottest(store, epoch, (&row_bytes, budget), cancelled)?;
+                let nodes = hottest(store, epoch, (row_bytes, *budget), cancelled)?;
                 material.nodes = nodes
                     .into_iter()
                     .map(|nodes| listed(nodes.into()))
@@ -105,7 +154,7 @@ impl Job {
                 material.nodes = of_every_type(places.map(|place| split[place as usize]));
             }
             Selection::Edges(edge_type, rows) => {
-                let found = read_edges(store, edge_type, &rows, cancelled)?;
+                let found = read_edges(store, *edge_type, rows, cancelled)?;
                 material.edges = vec![found; store.edge_types.len()];
             }
         }
@@ -115,6 +164,16 @@ impl Job {
         }
         Ok(Reply {
             tensors,
+            num_nodes: material
+                .nodes
+                .iter()
+                .map(|of| of.numbers.len() as u64)
+                .sum(),
+            num_edges: material
+                .edges
+                .iter()
+                .map(|of| of.sources.len() as u64)
+                .sum(),
             nodes_per_hop: material.nodes_per_hop,
             edges_per_hop: material.edges_per_hop,
         })

@@ -4,35 +4,50 @@
 //! task ever waits for a reader: a stream gathers a few chunks ahead and asks for the next only
 //! when one has been taken. Dropping a future or a [`Delivery`] cancels its work.
 
+mod budget;
+mod delivery;
 mod job;
 mod output;
 
-use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
+use tracing::Span;
 
+pub use budget::{Account, BudgetError};
+use budget::{Budget, Claim};
+pub use delivery::{Delivery, Timings};
 pub use job::{Batch, Job, Reply, RowList, Selection};
 pub use output::{Output, RowsOf, SeedOwner, Sent};
 
-use crate::gather::{BufferPool, Cutter, DoesNotFit, Piece};
+use crate::gather::{BufferPool, DoesNotFit};
 use crate::index::Indexes;
-use crate::sample::{SampleError, Sampler};
+use crate::metrics::{Metrics, Unavailable};
+use crate::sample::{Allowance, SampleError};
 use crate::store::Store;
 
 /// The most chunks that one stream gathers ahead, however many workers there are.
 const MAX_WINDOW: usize = 16;
+/// Chunks that have left the pipeline, and not yet the socket's buffers.
+const CHUNKS_IN_TRANSIT: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub threads: NonZeroUsize,
     pub chunk_bytes: usize,
     pub max_batch_edges: u64,
+    pub max_batch_nodes: u64,
     pub index_bytes: u64,
+    pub memory_bytes: u64,
+    pub max_calls: u64,
+    /// Of the memory and of the calls.
+    pub client_share: f64,
+    pub queue_timeout: Duration,
+    pub stall_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -41,7 +56,13 @@ impl Default for Settings {
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             chunk_bytes: 2 << 20,
             max_batch_edges: 100_000_000,
+            max_batch_nodes: 50_000_000,
             index_bytes: 2 << 30,
+            memory_bytes: 8 << 30,
+            max_calls: 1024,
+            client_share: 0.5,
+            queue_timeout: Duration::from_secs(10),
+            stall_timeout: Duration::from_secs(30),
         }
     }
 }
@@ -50,6 +71,9 @@ impl Default for Settings {
 pub enum PipelineError {
     #[error(transparent)]
     Sample(#[from] SampleError),
+
+    #[error(transparent)]
+    Budget(#[from] BudgetError),
 
     #[error(transparent)]
     DoesNotFit(#[from] DoesNotFit),
@@ -61,46 +85,48 @@ pub enum PipelineError {
     Panicked,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Timings {
-    pub queue: Duration,
-    pub sample: Duration,
-    /// Summed over the workers.
-    pub gather: Duration,
-}
-
 #[derive(Debug)]
 pub struct Pipeline {
+    pub settings: Settings,
+    pub metrics: Arc<Metrics>,
     workers: Arc<rayon::ThreadPool>,
     indexes: Indexes,
-    /// One sampling a worker: more would only take memory, and delay the chunks of older batches.
-    turns: Arc<Semaphore>,
-    sampler: Arc<Sampler>,
+    budget: Arc<Budget>,
     buffers: Arc<BufferPool>,
     chunk_bytes: usize,
     window: usize,
 }
 
 type Outcome<T> = oneshot::Receiver<std::thread::Result<T>>;
-type Gathered = Result<(Vec<Piece>, Duration), DoesNotFit>;
 
 impl Pipeline {
     pub fn new(settings: Settings) -> Result<Arc<Self>, rayon::ThreadPoolBuildError> {
-        let threads = settings.threads.get();
-        let window = (2 * threads).min(MAX_WINDOW);
+        let (threads, metrics) = (settings.threads.get(), Arc::new(Metrics::default()));
+        metrics.threads.set(threads as i64);
         let workers = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .thread_name(|index| format!("worker-{index}"));
         let workers = Arc::new(workers.build()?);
+        let budget = Budget::new(&settings, metrics.clone());
+        // With little memory, chunks are made smaller so as to leave most of a share for sampling.
+        let window = (2 * threads).min(MAX_WINDOW);
+        let affordable = budget.share_bytes() as usize / 4 / (window + CHUNKS_IN_TRANSIT);
+        let chunk_bytes = settings.chunk_bytes.min(affordable.max(64));
         Ok(Arc::new(Self {
             indexes: Indexes::new(settings.index_bytes, workers.clone()),
+            buffers: BufferPool::new(chunk_bytes, 2 * window + 4 * threads),
+            settings,
+            metrics,
             workers,
-            turns: Arc::new(Semaphore::new(threads)),
-            sampler: Arc::new(Sampler::new(settings.max_batch_edges)),
-            buffers: BufferPool::new(settings.chunk_bytes, 32 + 8 * threads),
-            chunk_bytes: settings.chunk_bytes,
+            budget,
+            chunk_bytes,
             window,
         }))
+    }
+
+    /// Admits one call of this client.
+    pub fn open(&self, client: &str) -> Result<Account, Unavailable> {
+        self.budget.open(client)
     }
 
     /// Runs `work` on a worker. A panic becomes an error.
@@ -121,61 +147,101 @@ impl Pipeline {
         self: &Arc<Self>,
         work: impl FnOnce(&Indexes) -> T + Send + 'static,
     ) -> Result<T, PipelineError> {
-        let pipeline = self.clone();
-        let waiting = tokio::task::spawn_blocking(move || work(&pipeline.indexes));
+        let (pipeline, span) = (self.clone(), Span::current());
+        let waiting =
+            tokio::task::spawn_blocking(move || span.in_scope(|| work(&pipeline.indexes)));
         waiting.await.map_err(|_| PipelineError::Panicked)
     }
 
     /// Finds a batch's seeds and negatives, and goes no further.
-    pub async fn try_roots(&self, store: Arc<Store>, batch: Batch) -> Result<(), PipelineError> {
+    pub async fn try_roots(
+        &self,
+        store: Arc<Store>,
+        batch: Batch,
+        account: &Account,
+    ) -> Result<(), PipelineError> {
+        let admitted = account.admit(batch.roots_bytes(), false).await?;
         let guard = CancelOnDrop::default();
         let cancelled = guard.0.clone();
-        Ok((self
-            .compute(move || batch.roots(&store, &cancelled).map(drop))
-            .await?)?)
+        let trying = self.compute(move || {
+            let _admitted = admitted;
+            batch.roots(&store, &cancelled).map(drop)
+        });
+        Ok(trying.await??)
     }
 
     /// Samples, and starts gathering.
-    pub async fn start(self: &Arc<Self>, job: Job) -> Result<Delivery, PipelineError> {
-        let asked = Instant::now();
-        let turn = self.turns.clone().acquire_owned().await;
-        let guard = CancelOnDrop::default();
-        let (sampler, cancelled) = (self.sampler.clone(), guard.0.clone());
-        let (reply, timings) = self
-            .compute(move || {
-                let _turn = turn;
-                let queue = asked.elapsed();
-                let reply = job.run(&sampler, &cancelled);
-                if matches!(reply, Err(SampleError::Cancelled)) {
-                    tracing::debug!("sampling abandoned");
-                }
+    ///
+    /// A batch's size is known only as it grows. If the memory for that is not free, all is given
+    /// back, and the request waits at the head of the queue for the amount that it now knows.
+    pub async fn start(
+        self: &Arc<Self>,
+        job: Job,
+        account: &Account,
+    ) -> Result<Delivery, PipelineError> {
+        let (job, guard, asked) = (Arc::new(job), CancelOnDrop::default(), Instant::now());
+        let (mut wanted, mut is_repeated) = (job.least_bytes(), false);
+        loop {
+            let (claim, turn) = account.admit(wanted, is_repeated).await?;
+            let (pipeline, job, cancelled) = (self.clone(), job.clone(), guard.0.clone());
+            let sampling = self.compute(move || {
+                let (_turn, queue) = (turn, asked.elapsed());
+                let reply = pipeline.run(&job, &claim, &cancelled)?;
                 let timings = Timings {
                     queue,
                     sample: asked.elapsed() - queue,
-                    gather: Duration::ZERO,
+                    ..Timings::default()
                 };
-                (reply, timings)
-            })
-            .await?;
-        let mut delivery = Delivery {
-            pipeline: self.clone(),
-            reply: Arc::new(reply?),
-            cutter: Cutter::default(),
-            gathering: VecDeque::new(),
-            timings,
-            chunks_taken: 0,
+                Ok((reply, claim, timings))
+            });
+            match sampling.await? {
+                Ok((reply, claim, timings)) => {
+                    account.release();
+                    return Ok(Delivery::new(self.clone(), reply, claim, timings));
+                }
+                // With some to spare, since it may not have been the last step.
+                Err(SampleError::NoMemory { bytes }) => {
+                    wanted = bytes
+                        .saturating_add(bytes / 2)
+                        .min(account.room())
+                        .max(bytes);
+                    is_repeated = true;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Leaves the claim at what the reply and its chunks will hold.
+    fn run(&self, job: &Job, claim: &Claim, cancelled: &AtomicBool) -> Result<Reply, SampleError> {
+        let least = job.least_bytes();
+        let grow = |bytes: u64| match claim.grow(bytes) {
+            true => Ok(()),
+            false => Err(SampleError::NoMemory { bytes }),
         };
-        tracing::debug!("stream started");
-        delivery.gather_ahead();
-        Ok(delivery)
+        let allowance = Allowance {
+            max_edges: self.settings.max_batch_edges,
+            max_nodes: self.settings.max_batch_nodes,
+            claim: &|bytes| grow(bytes.saturating_add(least)),
+            cancelled,
+        };
+        let reply = job.run(allowance).inspect_err(|error| {
+            if matches!(error, SampleError::Cancelled) {
+                tracing::debug!("sampling abandoned");
+            }
+        })?;
+        let held = reply.held_bytes(self.chunk_bytes, self.window + CHUNKS_IN_TRANSIT);
+        grow(held)?;
+        claim.shrink(held);
+        Ok(reply)
     }
 
     /// Work whose receiver is gone before its turn comes is skipped.
     fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Outcome<T> {
-        let (sender, receiver) = oneshot::channel();
+        let ((sender, receiver), span) = (oneshot::channel(), Span::current());
         self.workers.spawn(move || {
             if !sender.is_closed() {
-                let _ = sender.send(catch_unwind(AssertUnwindSafe(work)));
+                let _ = sender.send(span.in_scope(|| catch_unwind(AssertUnwindSafe(work))));
             }
         });
         receiver
@@ -192,74 +258,5 @@ struct CancelOnDrop(Arc<AtomicBool>);
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
-    }
-}
-
-/// The chunks of one reply, in order.
-#[derive(Debug)]
-pub struct Delivery {
-    pipeline: Arc<Pipeline>,
-    reply: Arc<Reply>,
-    cutter: Cutter,
-    gathering: VecDeque<Outcome<Gathered>>,
-    timings: Timings,
-    chunks_taken: u64,
-}
-
-impl Delivery {
-    pub fn reply(&self) -> &Reply {
-        &self.reply
-    }
-
-    pub fn timings(&self) -> Timings {
-        self.timings
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.gathering.is_empty()
-    }
-
-    /// The pieces of the next chunk. There are none once the delivery is finished.
-    pub async fn next_chunk(&mut self) -> Result<Vec<Piece>, PipelineError> {
-        let Some(oldest) = self.gathering.front_mut() else {
-            return Ok(Vec::new());
-        };
-        let (pieces, spent) = received(oldest.await)??;
-        self.gathering.pop_front();
-        self.timings.gather += spent;
-        self.chunks_taken += 1;
-        self.gather_ahead();
-        Ok(pieces)
-    }
-
-    fn gather_ahead(&mut self) {
-        let pipeline = &self.pipeline;
-        while self.gathering.len() < pipeline.window {
-            let slices = (self.cutter).next_chunk(&self.reply.tensors, pipeline.chunk_bytes);
-            if slices.is_empty() {
-                break;
-            }
-            let (reply, buffers) = (self.reply.clone(), pipeline.buffers.clone());
-            self.gathering.push_back(pipeline.spawn(move || {
-                let started = Instant::now();
-                let mut pieces = Vec::new();
-                for slice in slices {
-                    slice.gather(&reply.tensors, &buffers, &mut pieces)?;
-                }
-                Ok((pieces, started.elapsed()))
-            }));
-        }
-    }
-}
-
-impl Drop for Delivery {
-    fn drop(&mut self) {
-        tracing::debug!(
-            complete = self.is_finished(),
-            chunks = self.chunks_taken,
-            bytes = self.reply.tensors.iter().map(|tensor| tensor.bytes()).sum::<usize>(),
-            timings = ?self.timings,
-            "stream ended"
-        );
     }
 }

@@ -82,6 +82,13 @@ impl<'a> Expansion<'a> {
         self.ends.last().copied().unwrap_or(0)
     }
 
+    pub fn num_listed(&self) -> u64 {
+        match &self.ranks {
+            Ranks::Uniform(..) => 0,
+            Ranks::Listed(ranks) => ranks.len() as u64,
+        }
+    }
+
     pub fn rows(&self) -> Range<usize> {
         self.first_row as usize..self.first_row as usize + self.spans.len()
     }

@@ -1,7 +1,6 @@
 //! One batch as it grows: hop by hop, and within a hop one edge type after another.
 
-use std::sync::atomic::AtomicBool;
-
+use super::allowance::{Allowance, Size};
 use super::complete::{self, Induced};
 use super::expand::Expansion;
 use super::relabel::{NoSuchNode, Relabeller};
@@ -19,9 +18,10 @@ pub struct Growth<'a> {
     pub sieves: &'a [Sieve<'a>],
     /// One for each node type.
     pub reached: Vec<Relabeller>,
-    pub max_edges: u64,
+    pub allowance: Allowance<'a>,
     pub num_edges: u64,
-    pub cancelled: &'a AtomicBool,
+    /// Drawn edges that take memory, though the batch will have others in their place.
+    pub replaced_edges: u64,
 }
 
 /// For each node type: 0, and the number of rows after the seeds and after each finished hop.
@@ -34,6 +34,7 @@ impl<'a> Growth<'a> {
             .map(|seeded| vec![0, seeded.nodes().len()])
             .collect();
         let mut edges = self.no_edges(recipe.layout);
+        self.allowance.check_nodes(self.num_nodes())?;
         for hop in 0..recipe.hops {
             if hop == recipe.kept_hops() {
                 self.fill_in(&mut edges);
@@ -53,9 +54,10 @@ impl<'a> Growth<'a> {
                 let key = key.with(keyed_hop).with_list(sieve.edges.name.as_bytes());
                 let frontier = self.reached[sieve.edges.target].frontier(first..ends[hop + 1]);
                 let fanout = recipe.edge_types[edge_type].fanouts[hop];
-                let expansion = self.choose(sieve, frontier, fanout, key);
-                let expansion = self.admit(expansion)?;
-                if hop < recipe.kept_hops() {
+                let is_kept = hop < recipe.kept_hops();
+                let expansion = self.choose(sieve, frontier, fanout, key)?;
+                self.admit(sieve, &expansion, is_kept)?;
+                if is_kept {
                     self.add(sieve, &expansion, drawn)?;
                     drawn.per_hop.push(expansion.num_edges() as u32);
                 } else {
@@ -98,14 +100,13 @@ impl<'a> Growth<'a> {
             .collect()
     }
 
-    /// `Err` has a count of edges for which there is no room.
     fn choose(
         &self,
         sieve: &Sieve<'a>,
         mut frontier: Frontier,
         fanout: Fanout,
         key: Key,
-    ) -> Result<Expansion<'a>, u64> {
+    ) -> Result<Expansion<'a>, SampleError> {
         if let Fanout::Distinct(0) | Fanout::WithReplacement(0) = fanout {
             frontier.nodes = &[];
         }
@@ -150,9 +151,16 @@ impl<'a> Growth<'a> {
         sieve: &Sieve<'a>,
         (frontier, spans): (Frontier, Vec<Span>),
         fanout: Fanout,
-    ) -> Result<Expansion<'a>, u64> {
-        let most = (fanout, self.max_edges - self.num_edges);
-        let picks = strategy::pick_all(strategy, sieve, (frontier, &spans), most, self.cancelled)?;
+    ) -> Result<Expansion<'a>, SampleError> {
+        let make_room = |picks: u64| self.make_room(picks, picks, 0);
+        // Any other count is at most a degree.
+        if let Fanout::WithReplacement(draws) = fanout
+            && spans.iter().any(|span| span.degree > 0)
+        {
+            make_room(draws)?;
+        }
+        let cancelled = self.allowance.cancelled;
+        let picks = strategy::pick_all(strategy, sieve, (frontier, &spans), make_room, cancelled)?;
         Ok(Expansion::listed(
             sieve.edges,
             frontier.first_row,
@@ -161,22 +169,33 @@ impl<'a> Growth<'a> {
         ))
     }
 
-    fn count(&mut self, edges: u64) -> Result<(), SampleError> {
-        self.num_edges = self.num_edges.saturating_add(edges);
-        if self.num_edges > self.max_edges {
-            let (edges, limit) = (self.num_edges, self.max_edges);
-            return Err(SampleError::TooManyEdges { edges, limit });
-        }
-        SampleError::unless_cancelled(self.cancelled)
+    fn num_nodes(&self) -> u64 {
+        (self.reached.iter().map(|of| of.nodes().len() as u64)).sum()
     }
 
-    fn admit(&mut self, chosen: Result<Expansion<'a>, u64>) -> Result<Expansion<'a>, SampleError> {
-        self.count(
-            chosen
-                .as_ref()
-                .map_or_else(|&count| count, Expansion::num_edges),
-        )?;
-        Ok(chosen.expect("a count without room is over the limit"))
+    /// For this many more edges, of which some are listed, and this many more nodes.
+    fn make_room(&self, edges: u64, listed_edges: u64, nodes: u64) -> Result<(), SampleError> {
+        let edges = self.num_edges.saturating_add(edges);
+        self.allowance.check_edges(edges)?;
+        let size = Size {
+            edges: edges + self.replaced_edges,
+            listed_edges,
+            nodes: self.num_nodes().saturating_add(nodes),
+        };
+        self.allowance.claim_for(size, self.recipe.layout)
+    }
+
+    fn admit(
+        &mut self,
+        sieve: &Sieve,
+        chosen: &Expansion,
+        adds_nodes: bool,
+    ) -> Result<(), SampleError> {
+        let edges = chosen.num_edges();
+        let nodes = self.reached[sieve.edges.source].most_new(if adds_nodes { edges } else { 0 });
+        self.make_room(edges, chosen.num_listed(), nodes)?;
+        self.num_edges += edges;
+        Ok(())
     }
 
     /// Reads the chosen edges, and gives their sources rows.
@@ -192,13 +211,17 @@ impl<'a> Growth<'a> {
             .frontier(rows.clone())
             .groups)
             .to_vec();
-        let (relabeller, cancelled) = (&mut self.reached[sieve.edges.source], self.cancelled);
+        let (relabeller, cancelled) = (
+            &mut self.reached[sieve.edges.source],
+            self.allowance.cancelled,
+        );
         relabeller.reserve(count);
         expansion.draw(drawn, |sources, targets| {
             SampleError::unless_cancelled(cancelled)?;
             let group_of = |edge: usize| groups[targets[edge] as usize - rows.start];
             (relabeller.relabel(sources, group_of)).map_err(|NoSuchNode| damaged(sieve))
-        })
+        })?;
+        self.allowance.check_nodes(self.num_nodes())
     }
 
     /// The sources of the last hop. Those of the `earlier` hops count too, except between blocks.
@@ -216,7 +239,7 @@ impl<'a> Growth<'a> {
             all.targets = earlier.targets.clone();
         }
         last.draw(&mut all, |sources, _| {
-            SampleError::unless_cancelled(self.cancelled)?;
+            SampleError::unless_cancelled(self.allowance.cancelled)?;
             of_sources
                 .check(sources)
                 .map_err(|NoSuchNode| damaged(sieve))
@@ -230,7 +253,7 @@ impl<'a> Growth<'a> {
 
     fn induced(&mut self) -> Result<Vec<SampledEdges>, SampleError> {
         let mut edges = self.no_edges(Layout::Directional);
-        self.num_edges = 0;
+        self.replaced_edges = std::mem::take(&mut self.num_edges);
         for ((sieve, wanted), found) in
             (self.sieves.iter().zip(&self.recipe.edge_types)).zip(&mut edges)
         {
@@ -243,8 +266,8 @@ impl<'a> Growth<'a> {
                     sources,
                 };
                 let spans = (frontier, sieve.spans(frontier));
-                let expansion = self.listed(induced, sieve, spans, Fanout::All);
-                let expansion = self.admit(expansion)?;
+                let expansion = self.listed(induced, sieve, spans, Fanout::All)?;
+                self.admit(sieve, &expansion, false)?;
                 self.add(sieve, &expansion, found)?;
             }
         }
@@ -269,7 +292,8 @@ impl<'a> Growth<'a> {
             };
             joints.extend(complete::drawn(own));
             let edges = complete::coalesced(joints, sieve.edges, wanted);
-            self.count(edges.sources.len() as u64)?;
+            self.num_edges += edges.sources.len() as u64;
+            self.allowance.check_edges(self.num_edges)?;
             all.push(edges);
         }
         Ok(all)

@@ -4,6 +4,7 @@
 //! eligible, a strategy picks among them, and the expansion reads the picks and gives their sources
 //! rows. The work runs on the current rayon pool, and the result does not depend on the pool's size.
 
+mod allowance;
 mod complete;
 mod epoch;
 mod expand;
@@ -24,6 +25,7 @@ mod time;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use allowance::{Allowance, MAX_EDGE_LIMIT};
 pub use epoch::{Cut, Epoch, Order};
 use hops::Growth;
 pub use hottest::hottest;
@@ -41,16 +43,21 @@ pub use time::{Clock, TimeBounds};
 use crate::store::Store;
 
 pub const MAX_SEEDS: u64 = 1 << 24;
-/// The highest that [`Sampler::new`] accepts. With the seeds it keeps a batch under 2^31 rows.
-pub const MAX_EDGE_LIMIT: u64 = 2_000_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SampleError {
     #[error(
-        "the batch would have {edges} edges or more, and the limit is {limit}; lower the batch \
-         size or the fan-out, or raise the server's --max-batch-edges"
+        "the batch would have {count} {what} or more, and the limit is {limit}; lower the batch \
+         size or the fan-out, or raise the server's --max-batch-{what}"
     )]
-    TooManyEdges { edges: u64, limit: u64 },
+    TooMany {
+        what: &'static str,
+        count: u64,
+        limit: u64,
+    },
+
+    #[error("the {bytes} bytes that the batch needs are not free")]
+    NoMemory { bytes: u64 },
 
     #[error(
         "strict negatives are impossible: {} joined to every target that could be drawn; leave \
@@ -125,71 +132,56 @@ pub struct Neighbourhoods {
     pub sources: Vec<u32>,
 }
 
-#[derive(Debug)]
-pub struct Sampler {
-    max_edges: u64,
-}
-
-impl Sampler {
-    /// A batch of more than `max_edges` edges is refused before more memory than theirs is taken.
-    pub fn new(max_edges: u64) -> Self {
-        Self {
-            max_edges: max_edges.min(MAX_EDGE_LIMIT),
-        }
+/// The roots must exist, and be at most [`MAX_SEEDS`].
+pub fn sample(
+    store: &Store,
+    recipe: &Recipe,
+    roots: &Roots,
+    allowance: Allowance,
+) -> Result<Subgraph, SampleError> {
+    let mut reached: Vec<Relabeller> = (store.node_types.iter())
+        .zip(expected_nodes(store, recipe, roots))
+        .map(|(nodes, expected)| match recipe.scope {
+            Scope::Shared => Relabeller::shared(nodes.count, expected),
+            Scope::Disjoint | Scope::Timed(_) => Relabeller::disjoint(nodes.count),
+        })
+        .collect();
+    let mut first_group = 0;
+    for (node_type, seeds) in &roots.nodes {
+        reached[*node_type].add_seeds(seeds, first_group);
+        first_group += seeds.len() as u32;
     }
+    let clocks = recipe.edge_types.iter().flat_map(|wanted| &wanted.clock);
+    let periods = match recipe.scope {
+        Scope::Timed(bounds) => bounds.periods(clocks, &roots.times),
+        Scope::Shared | Scope::Disjoint => Periods::new(),
+    };
+    let sieves: Vec<Sieve> = (store.edge_types.iter().zip(&recipe.edge_types))
+        .map(|(edges, wanted)| Sieve::new(edges, wanted, roots, &periods))
+        .collect();
+    let mut growth = Growth {
+        recipe,
+        sieves: &sieves,
+        reached,
+        allowance,
+        num_edges: 0,
+        replaced_edges: 0,
+    };
+    let (layers, edges) = growth.grow(roots.key)?;
 
-    /// The roots must exist, and be at most [`MAX_SEEDS`].
-    pub fn sample(
-        &self,
-        store: &Store,
-        recipe: &Recipe,
-        roots: &Roots,
-        cancelled: &AtomicBool,
-    ) -> Result<Subgraph, SampleError> {
-        let mut reached: Vec<Relabeller> = (store.node_types.iter())
-            .zip(expected_nodes(store, recipe, roots))
-            .map(|(nodes, expected)| match recipe.scope {
-                Scope::Shared => Relabeller::shared(nodes.count, expected),
-                Scope::Disjoint | Scope::Timed(_) => Relabeller::disjoint(nodes.count),
-            })
-            .collect();
-        let mut first_group = 0;
-        for (node_type, seeds) in &roots.nodes {
-            reached[*node_type].add_seeds(seeds, first_group);
-            first_group += seeds.len() as u32;
+    let nodes = (growth.reached.into_iter().zip(layers)).map(|(relabeller, ends)| {
+        let (numbers, mut groups) = relabeller.finish();
+        if let Some(links) = &roots.links {
+            (groups.iter_mut()).for_each(|group| *group = links.positive_of(*group));
         }
-        let clocks = recipe.edge_types.iter().flat_map(|wanted| &wanted.clock);
-        let periods = match recipe.scope {
-            Scope::Timed(bounds) => bounds.periods(clocks, &roots.times),
-            Scope::Shared | Scope::Disjoint => Periods::new(),
-        };
-        let sieves: Vec<Sieve> = (store.edge_types.iter().zip(&recipe.edge_types))
-            .map(|(edges, wanted)| Sieve::new(edges, wanted, roots, &periods))
-            .collect();
-        let mut growth = Growth {
-            recipe,
-            sieves: &sieves,
-            reached,
-            max_edges: self.max_edges,
-            num_edges: 0,
-            cancelled,
-        };
-        let (layers, edges) = growth.grow(roots.key)?;
-
-        let nodes = (growth.reached.into_iter().zip(layers)).map(|(relabeller, ends)| {
-            let (numbers, mut groups) = relabeller.finish();
-            if let Some(links) = &roots.links {
-                (groups.iter_mut()).for_each(|group| *group = links.positive_of(*group));
-            }
-            SampledNodes {
-                numbers,
-                groups,
-                per_hop: (ends.windows(2).map(|pair| (pair[1] - pair[0]) as u32)).collect(),
-            }
-        });
-        let nodes = nodes.collect();
-        Ok(Subgraph { nodes, edges })
-    }
+        SampledNodes {
+            numbers,
+            groups,
+            per_hop: (ends.windows(2).map(|pair| (pair[1] - pair[0]) as u32)).collect(),
+        }
+    });
+    let nodes = nodes.collect();
+    Ok(Subgraph { nodes, edges })
 }
 
 /// A guess at the rows of each type, from mean degrees. It steers speed, never the result.

@@ -121,17 +121,22 @@ impl Relabeller {
         }
     }
 
+    /// The most rows that this many edges could add.
+    pub fn most_new(&self, edges: u64) -> u64 {
+        match self.table {
+            Table::ByGroup(_) => edges,
+            _ => edges.min(self.num_nodes.into()),
+        }
+    }
+
     /// Makes room for the sources of this many edges. Most drawn nodes are new, so growing once
     /// for a hop beats growing step by step.
     pub fn reserve(&mut self, edges: u64) {
-        let mut likely = edges.min(self.num_nodes.into()) as usize;
+        let likely = self.most_new(edges) as usize;
         match &mut self.table {
             Table::Bits(_) => {}
             Table::Hashed(table) => table.make_room(likely),
-            Table::ByGroup(_) => {
-                likely = edges as usize;
-                self.groups.reserve(likely);
-            }
+            Table::ByGroup(_) => self.groups.reserve(likely),
         }
         self.nodes.reserve(likely);
     }

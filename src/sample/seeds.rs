@@ -73,6 +73,19 @@ pub struct Links {
     num_sources: u32,
 }
 
+impl SeedList {
+    /// The most rows that a batch of this many seeds starts with.
+    pub fn num_roots(&self, seeds: u64) -> u64 {
+        match self {
+            Self::Links(.., negatives) => (negatives.as_ref())
+                .map_or(0, |negatives| negatives.count(seeds))
+                .saturating_add(seeds)
+                .saturating_mul(2),
+            _ => seeds,
+        }
+    }
+}
+
 impl Seeds {
     pub fn roots(
         &self,

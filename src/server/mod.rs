@@ -1,89 +1,119 @@
-//! Listens, and serves Flight and the standard gRPC health service until told to stop.
+//! A server's life: it listens, opens its stores, serves, and drains.
+
+mod access;
+mod admin;
+mod call;
+mod connections;
+mod gate;
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
-use tonic::transport::server::TcpIncoming;
-use tonic_health::ServingStatus;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use crate::flight::{self, Catalog, FlightServer};
+pub use access::{Access, AccessError, read_tokens};
+use connections::Port;
+use gate::Gate;
+
+use crate::flight::{Catalog, Flight};
+use crate::metrics::Unavailable;
 use crate::pipeline::{Pipeline, Settings};
 
-/// How long streams in progress get to finish at shutdown. One that nobody reads never would.
-const DRAIN_TIME: Duration = Duration::from_secs(5);
-/// TCP's own probes find a trainer whose machine is gone. HTTP/2 pings would also cut off one
-/// that is only paused in a debugger.
-const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+const DRAIN_POLL: Duration = Duration::from_millis(10);
+/// For the last bytes of finished calls. An idle client may never answer the goodbye.
+const GOODBYE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
-    #[error("cannot listen on {address:?}: {cause}; choose another HOST:PORT with --listen")]
-    Listen { address: String, cause: io::Error },
+    #[error("cannot listen on {address:?}: {cause}; choose another HOST:PORT with {flag}")]
+    Listen {
+        address: String,
+        cause: io::Error,
+        flag: &'static str,
+    },
 
     #[error("cannot start the workers: {0}; lower --threads")]
     Workers(#[from] rayon::ThreadPoolBuildError),
-
-    #[error("the server failed: {0}")]
-    Transport(#[from] tonic::transport::Error),
 }
 
+/// Dropping it closes every connection.
 #[derive(Debug)]
 pub struct Server {
-    listener: TcpListener,
-    address: SocketAddr,
-    flight: FlightServer,
+    gate: Arc<Gate>,
+    ports: JoinSet<()>,
+    closing: CancellationToken,
 }
 
 impl Server {
-    /// Port 0 takes any free port.
-    pub async fn bind(
-        address: &str,
-        catalog: Catalog,
-        settings: Settings,
-    ) -> Result<Self, ServerError> {
-        let failed = |cause| ServerError::Listen {
-            address: address.into(),
-            cause,
-        };
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
+    /// It is not serving until it has a catalog.
+    pub async fn new(settings: Settings, access: Access) -> Result<Self, ServerError> {
         Ok(Self {
-            address: listener.local_addr().map_err(failed)?,
-            listener,
-            flight: flight::server(catalog, Pipeline::new(settings)?),
+            gate: Gate::starting(access, Pipeline::new(settings)?).await,
+            ports: JoinSet::new(),
+            closing: CancellationToken::new(),
         })
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.address
+    /// Port 0 takes any free port.
+    pub async fn listen_for_grpc(&mut self, address: &str) -> Result<SocketAddr, ServerError> {
+        let bound = self.listen(address, Port::Grpc, "--listen").await?;
+        if let Some(weakness) = self
+            .gate
+            .access
+            .weakness()
+            .filter(|_| !bound.ip().is_loopback())
+        {
+            tracing::warn!("the server listens on {bound}, and {weakness}");
+        }
+        Ok(bound)
     }
 
-    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ServerError> {
-        let (health, health_service) = tonic_health::server::health_reporter();
-        health.set_serving::<FlightServer>().await;
-        let incoming = TcpIncoming::from(self.listener)
-            .with_nodelay(Some(true))
-            .with_keepalive(Some(KEEPALIVE_IDLE));
+    pub async fn listen_for_http(&mut self, address: &str) -> Result<SocketAddr, ServerError> {
+        self.listen(address, Port::Http, "--http").await
+    }
 
-        let (drain, draining) = oneshot::channel();
-        let serving = tonic::transport::Server::builder()
-            .add_service(health_service)
-            .add_service(self.flight)
-            .serve_with_incoming_shutdown(incoming, async {
-                let _ = draining.await;
-            });
-        let stopping = async {
-            stop.await;
-            (health.set_service_status("", ServingStatus::NotServing)).await;
-            health.set_not_serving::<FlightServer>().await;
-            let _ = drain.send(());
-            tokio::time::sleep(DRAIN_TIME).await;
+    async fn listen(
+        &mut self,
+        address: &str,
+        port: Port,
+        flag: &'static str,
+    ) -> Result<SocketAddr, ServerError> {
+        let failed = |cause| ServerError::Listen {
+            address: address.into(),
+            cause,
+            flag,
         };
-        tokio::select! {
-            served = serving => Ok(served?),
-            () = stopping => Ok(()),
+        let listener = TcpListener::bind(address).await.map_err(failed)?;
+        let bound = listener.local_addr().map_err(failed)?;
+        let (gate, closing) = (self.gate.clone(), self.closing.clone());
+        (self.ports).spawn(connections::serve(listener, port, gate, closing));
+        Ok(bound)
+    }
+
+    pub async fn serve(&self, catalog: Catalog) {
+        let flight = Flight::new(catalog, self.gate.pipeline.clone());
+        self.gate.enter(Ok(Arc::new(flight))).await;
+    }
+
+    /// Refuses new calls, and gives those in progress this long. Health is answered meanwhile.
+    pub async fn drain(self, patience: Duration) {
+        self.gate.enter(Err(Unavailable::Draining)).await;
+        let calls = &self.gate.pipeline.metrics.calls_in_flight;
+        tracing::info!(calls = calls.get(), "draining");
+        let finishing = async {
+            while calls.get() > 0 {
+                sleep(DRAIN_POLL).await;
+            }
+        };
+        if timeout(patience, finishing).await.is_err() {
+            return tracing::warn!(calls = calls.get(), "cut off at the --drain-timeout");
         }
+        self.closing.cancel();
+        let _ = timeout(GOODBYE_TIME, self.ports.join_all()).await;
     }
 }

@@ -78,10 +78,26 @@ pub fn read_scattered<T: ?Sized, Place>(
 /// Starts loading the cache line of `value`, so that many misses are in flight at once.
 #[inline(always)]
 pub fn prefetch<T>(value: *const T) {
+    prefetch_into::<true>(value.cast());
+}
+
+/// Starts loading all of `bytes` into the second-level cache, which takes more misses at once.
+#[inline(always)]
+pub fn prefetch_all(bytes: &[u8]) {
+    let lines = bytes.iter().step_by(64).chain(bytes.last());
+    lines.for_each(|byte| prefetch_into::<false>(byte));
+}
+
+#[inline(always)]
+fn prefetch_into<const FIRST_LEVEL: bool>(value: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that cannot fault, and SSE is part of x86-64.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(value.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match FIRST_LEVEL {
+            true => _mm_prefetch::<_MM_HINT_T0>(value.cast()),
+            false => _mm_prefetch::<_MM_HINT_T1>(value.cast()),
+        }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch is a hint that cannot fault and changes no state.

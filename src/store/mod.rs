@@ -26,7 +26,7 @@ pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;
 use manifest::{EdgeTypeEntry, Manifest, NodeTypeEntry};
-pub use mapped::{map_file, prefetch, read_scattered};
+pub use mapped::{map_file, prefetch, prefetch_all, read_scattered};
 pub use number::Number;
 pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
 pub use paging::leave_on_disk;

@@ -3,15 +3,18 @@
 #![no_main]
 
 mod harness;
+mod tickets;
 
 libfuzzer_sys::fuzz_target!(
     init: {
         let corpus = std::env::var_os("HOPFEED_FUZZ_CORPUS").expect("`make fuzz` sets it");
-        for (index, input) in harness::valid_inputs().iter().enumerate() {
+        let valid = [harness::valid_inputs(), tickets::valid_inputs()].concat();
+        for (index, input) in valid.iter().enumerate() {
             std::fs::write(std::path::Path::new(&corpus).join(format!("valid{index}")), input).unwrap();
         }
     },
-    |input: &[u8]| {
-        harness::try_input(input);
+    |input: &[u8]| match input {
+        [choice, ..] if *choice >= tickets::FIRST_CHOICE => drop(tickets::try_input(input)),
+        _ => drop(harness::try_input(input)),
     }
 );

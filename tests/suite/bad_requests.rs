@@ -6,6 +6,7 @@ use tonic::Code;
 
 use crate::graphs::{Random, column, plain, star, with_rule_columns};
 use crate::serving::Served;
+use crate::tickets;
 
 fn sample(fields: Value) -> Value {
     let mut request = json!({"sample": {"seeds": {"ids": [0]}, "fanout": [2]}});
@@ -272,36 +273,32 @@ fn the_edge_limit_counts_all_hops_and_is_exact() {
 }
 
 #[test]
-fn mangled_tickets_never_make_the_server_fail() {
-    let served = Served::graph(&with_rule_columns(star(20), &mut Random::new(0)));
-    let seeds = json!({"all": true, "batch_size": 4, "shuffle": true});
-    let originals = [
-        sample(json!({"seeds": seeds, "batch_index": 3, "replace": true, "fanout": [3, -1]})),
-        json!({"read": {"edge_column": "w", "range": {"start": 1, "stop": 19}}}),
-        sample(json!({
-            "seeds": {"edge_type": "", "split": "kept", "places": {"start": 9, "stop": 19}, "time_column": "when"},
-            "negatives": {"amount": 2, "strict": true, "target_time": "born"},
-            "time": {"window": "10"},
-            "edge_rules": {"": {"weight": "strength", "time": "when"}},
-        })),
+fn mangled_requests_never_make_the_server_fail() {
+    let numbers = [
+        "0",
+        "-1",
+        "4294967296",
+        "18446744073709551615",
+        "1e308",
+        "16777216",
     ];
     let (random, mut accepted) = (&mut Random::new(0), 0);
-    for case in 0..3_000 {
-        let mut ticket = originals[case % 3].to_string().into_bytes();
-        let at = random.below(ticket.len() as u64) as usize;
-        let byte = random.choose(b"0123456789-e.,:\"[]{}\\\0\xff");
-        match random.below(3) {
-            0 => ticket[at] = byte,
-            1 => ticket.insert(at, byte),
-            _ => drop(ticket.remove(at)),
-        }
-        match served.get_raw(ticket) {
-            Ok(_) => accepted += 1,
-            Err(status) => assert!(
-                [Code::InvalidArgument, Code::NotFound, Code::OutOfRange].contains(&status.code()),
-                "{status}"
-            ),
+    for valid in tickets::valid_inputs() {
+        tickets::try_input(&valid)
+            .unwrap_or_else(|status| panic!("{}: {status}", valid.escape_ascii()));
+        for _ in 0..500 {
+            let mut input = valid.clone();
+            let at = 1 + random.below(input.len() as u64 - 1) as usize;
+            let byte = random.choose(b"0123456789-e.,:\"[]{}\\\0\xff");
+            let digit = (at..input.len()).find(|&at| input[at].is_ascii_digit());
+            match (random.below(4), digit) {
+                (0, Some(at)) => drop(input.splice(at..=at, random.choose(&numbers).bytes())),
+                (1, _) => input.insert(at, byte),
+                (2, _) => drop(input.remove(at)),
+                _ => input[at] = byte,
+            }
+            accepted += u32::from(tickets::try_input(&input).is_ok());
         }
     }
-    assert!(accepted > 20, "{accepted}");
+    assert!(accepted > 100, "{accepted}");
 }

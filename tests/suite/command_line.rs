@@ -1,14 +1,14 @@
 //! The `hopfeed` program itself.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use hopfeed::store::{Dtype, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::running::Running;
 use crate::saved::Array;
 
 /// A folder to run the program in.
@@ -23,9 +23,11 @@ impl Workspace {
         Self(folder)
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hopfeed"));
-        command.args(arguments).current_dir(self.0.path());
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path());
         command
     }
 
@@ -35,7 +37,7 @@ impl Workspace {
     }
 
     pub fn run_with(&self, arguments: &[&str]) -> Result<String, String> {
-        let output = self.command(arguments).output().unwrap();
+        let output = self.command("").args(arguments).output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(!text.contains("panicked"), "{text}");
         if output.status.success() {
@@ -47,29 +49,6 @@ impl Workspace {
 
     pub fn open(&self, store: &str) -> Store {
         hopfeed::store::verify(&self.0.path().join(store)).unwrap()
-    }
-
-    fn serve(&self, arguments: &str) -> (Running, String) {
-        let mut command = self.command(&["serve", "--listen", "127.0.0.1:0"]);
-        command
-            .args(arguments.split_whitespace())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
-        let mut running = Running(command.spawn().unwrap());
-        let uri = BufReader::new(running.0.stdout.take().unwrap())
-            .lines()
-            .next();
-        (running, uri.unwrap().unwrap())
-    }
-}
-
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }
 
@@ -98,7 +77,8 @@ fn build_info_verify_serve_and_health() {
     );
     assert!(workspace.run("verify g").unwrap().contains("is whole"));
 
-    let (mut server, uri) = workspace.serve("g/ --demo --stop-with-stdin");
+    let mut server = Running::start(&workspace, "g/ --demo --stop-with-stdin");
+    let uri = server.uri.clone();
     assert_eq!(
         workspace.run(&format!("health {uri}")).unwrap(),
         "SERVING\n"
@@ -116,7 +96,7 @@ fn build_info_verify_serve_and_health() {
     assert!(taken.unwrap_err().contains("--listen"));
 
     // Waiting closes its standard input.
-    assert!(server.0.wait().unwrap().success());
+    assert!(server.process.wait().unwrap().success());
     assert!(
         workspace
             .run(&format!("health {uri}"))

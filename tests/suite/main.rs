@@ -1,11 +1,14 @@
 //! One test program, because each takes long to link.
 
+mod access;
 mod bad_requests;
+mod bench;
 mod building;
 mod combinations;
 mod command_line;
 mod damaged_stores;
 mod faults;
+mod footprint;
 mod graphs;
 #[path = "../fuzz/harness.rs"]
 mod harness;
@@ -13,12 +16,17 @@ mod indexes;
 mod input_files;
 mod large_offsets;
 mod links;
+mod operating;
+mod overload;
 mod parsers;
 mod protocol;
+mod running;
 mod sampling;
 mod saved;
 mod serving;
 mod specs;
+#[path = "../fuzz/tickets.rs"]
+mod tickets;
 mod transfer;
 mod uniformity;
 mod verifier;

@@ -2,27 +2,34 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow_array::cast::AsArray;
 use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightDescriptor, FlightInfo, Ticket};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use hopfeed::flight::{Catalog, proto};
 use hopfeed::pipeline::Settings;
-use hopfeed::server::Server;
+use hopfeed::server::{Access, Server};
 use hopfeed::store::Store;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tonic::Status;
+use tonic::body::Body;
 use tonic::transport::Channel;
+use tower::ServiceExt;
 
 use crate::saved::Graph;
 
+pub type Client = FlightServiceClient<Channel>;
+
 /// Dropping it stops the server.
 pub struct Served {
-    pub client: FlightServiceClient<Channel>,
+    pub client: Client,
+    channel: Channel,
+    _server: Server,
     pub runtime: Runtime,
     uri: String,
 }
@@ -64,22 +71,53 @@ impl Served {
 
     pub fn catalog(catalog: Catalog, settings: Settings) -> Self {
         let runtime = Runtime::new().unwrap();
-        let server = runtime
-            .block_on(Server::bind("127.0.0.1:0", catalog, settings))
-            .unwrap();
-        let uri = format!("http://{}", server.address());
-        runtime.spawn(server.run(std::future::pending()));
-        let client = connect(&runtime, &uri);
+        let mut server = (runtime.block_on(Server::new(settings, Access::default()))).unwrap();
+        let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
+        runtime.block_on(server.serve(catalog));
+        let uri = format!("http://{}", address.unwrap());
+        let channel = connect(&runtime, &uri);
         Self {
-            client,
+            client: client_on(channel.clone()),
+            channel,
+            _server: server,
             runtime,
             uri,
         }
     }
 
     /// A client with a TCP connection of its own.
-    pub fn another_client(&self) -> FlightServiceClient<Channel> {
-        connect(&self.runtime, &self.uri)
+    pub fn another_client(&self) -> Client {
+        client_on(connect(&self.runtime, &self.uri))
+    }
+
+    /// Of the series `hopfeed_NAME` whose only label has this value, if it has one.
+    pub fn metric(&self, name: &str, label: &str) -> f64 {
+        let mut admin = proto::admin_client::AdminClient::new(self.channel.clone());
+        let reply = self
+            .runtime
+            .block_on(admin.metrics(proto::MetricsRequest {}));
+        let found = reply
+            .unwrap()
+            .into_inner()
+            .samples
+            .into_iter()
+            .find(|sample| {
+                sample.name == format!("hopfeed_{name}")
+                    && sample.labels.values().all(|own| own == label)
+            });
+        found.and_then(|sample| sample.value).expect(name)
+    }
+
+    /// A `DoGet` whose body starts with these bytes and never goes on.
+    pub fn get_unfinished(&self, start: &'static [u8]) -> Status {
+        let start = Ok::<_, Status>(http_body::Frame::data(bytes::Bytes::from(start)));
+        let body = http_body_util::StreamBody::new(stream::iter([start]).chain(stream::pending()));
+        let request = http::Request::post("/arrow.flight.protocol.FlightService/DoGet");
+        let asking = self
+            .channel
+            .clone()
+            .oneshot(request.body(Body::new(body)).unwrap());
+        Status::from_header_map(self.runtime.block_on(asking).unwrap().headers()).unwrap()
     }
 
     pub fn get(&self, request: &Value) -> Result<Received, Status> {
@@ -117,17 +155,27 @@ impl Served {
     }
 }
 
-fn connect(runtime: &Runtime, uri: &str) -> FlightServiceClient<Channel> {
+pub fn connect(runtime: &Runtime, uri: &str) -> Channel {
     let endpoint = Channel::from_shared(uri.to_owned()).unwrap();
-    let channel = runtime.block_on(endpoint.connect()).unwrap();
+    runtime.block_on(endpoint.connect()).unwrap()
+}
+
+/// The limit only keeps a failing test from hanging.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed().as_secs() < 60, "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn client_on(channel: Channel) -> Client {
     FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX)
 }
 
 /// Also asserts what the protocol promises about a stream that ends well.
-pub async fn receive(
-    mut client: FlightServiceClient<Channel>,
-    ticket: Vec<u8>,
-) -> Result<Received, Status> {
+pub async fn receive(mut client: Client, ticket: Vec<u8>) -> Result<Received, Status> {
     let stream = client.do_get(Ticket::new(ticket)).await?.into_inner();
     let mut messages = FlightDataDecoder::new(stream.map_err(FlightError::from));
     let (mut received, mut has_ended) = (Received::default(), false);

@@ -55,7 +55,7 @@ pub(super) fn plan_request(
     indexes: &Indexes,
     request: &proto::Request,
 ) -> Result<Job, RequestError> {
-    let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
+    let (graph, store) = catalog.pinned(&request.graph, &request.digests)?;
     let (outputs, selection) = match &request.kind {
         Some(Kind::Sample(sample)) => {
             let EpochPlan { batch, outputs, .. } = plan_epoch(store, indexes, sample)?;
@@ -78,6 +78,7 @@ pub(super) fn plan_request(
         }
     };
     Ok(Job {
+        graph: graph.into(),
         store: Arc::clone(store),
         outputs,
         selection,

@@ -59,13 +59,7 @@ pub(super) fn plan(
         largest == 0 || epoch.num_places() > 0,
         "there are no seeds, so `places` must be empty",
     )?;
-    let roots = match &list {
-        SeedList::Links(.., negatives) => (negatives.as_ref())
-            .map_or(0, |negatives| negatives.count(largest))
-            .saturating_add(largest)
-            .saturating_mul(2),
-        _ => largest,
-    };
+    let roots = list.num_roots(largest);
     at_most("seeds", roots, MAX_SEEDS, "use a smaller batch_size")?;
 
     let batch = (request.time.is_some(), size(request.batch_index));

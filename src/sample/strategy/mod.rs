@@ -17,7 +17,7 @@ pub use latest::Latest;
 pub use priority::Priority;
 pub use rejection::Rejection;
 
-use super::Fanout;
+use super::SampleError;
 use super::sieve::{Frontier, InEdges, Sieve};
 use crate::store::Span;
 
@@ -44,26 +44,16 @@ pub struct Picks {
     pub ends: Vec<u64>,
 }
 
-/// `Err` has a count of picks that is above `room`. Once cancelled, the picks are incomplete.
+/// `make_room` is told the count of picks as it grows. Once cancelled, the picks are incomplete.
 pub fn pick_all(
     strategy: impl Strategy,
     sieve: &Sieve,
     (frontier, spans): (Frontier, &[Span]),
-    (fanout, room): (Fanout, u64),
+    make_room: impl Fn(u64) -> Result<(), SampleError> + Sync,
     cancelled: &AtomicBool,
-) -> Result<Picks, u64> {
-    // Any other count is at most a degree.
-    if let Fanout::WithReplacement(draws) = fanout
-        && draws > room
-        && spans.iter().any(|span| span.degree > 0)
-    {
-        return Err(draws);
-    }
+) -> Result<Picks, SampleError> {
     let made = AtomicU64::new(0);
-    let report = |count: usize| match made.fetch_add(count as u64, Relaxed) + count as u64 {
-        total if total > room => Err(total),
-        _ => Ok(()),
-    };
+    let report = |count: usize| make_room(made.fetch_add(count as u64, Relaxed) + count as u64);
     let run = |(task, spans): (usize, &[Span])| {
         let (mut strategy, first) = (strategy.clone(), task * NODES_PER_TASK);
         let nodes: Vec<InEdges> = ((first..).zip(spans))
@@ -85,12 +75,12 @@ pub fn pick_all(
         }
         Ok(picks)
     };
-    let parts: Result<Vec<Picks>, u64> =
+    let parts: Result<Vec<Picks>, SampleError> =
         (spans.par_chunks(NODES_PER_TASK).enumerate().map(run)).collect();
 
-    let mut all = Picks::default();
-    all.ranks.reserve(made.into_inner().min(room) as usize);
-    for part in parts? {
+    let (parts, mut all) = (parts?, Picks::default());
+    all.ranks.reserve(made.into_inner() as usize);
+    for part in parts {
         let before = all.ranks.len() as u64;
         all.ends.extend(part.ends.iter().map(|end| before + end));
         all.ranks.extend(part.ranks);

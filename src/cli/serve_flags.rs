@@ -1,0 +1,133 @@
+//! The flags of `hopfeed serve` that bound its work, and those that say who may call.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::pipeline::Settings;
+use crate::sample::MAX_EDGE_LIMIT;
+use crate::server::{Access, AccessError};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitFlags {
+    /// Workers that sample and gather [default: one a core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// For all requests together [default: a quarter of the machine's or the container's]
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
+    memory: Option<u64>,
+    /// For the indexes of masks, weights and stored links, and for columns that clients supply
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().index_bytes))]
+    index_memory: ByteSize,
+    /// Flight calls at once, queued ones included
+    #[arg(long, value_name = "N", default_value_t = Settings::default().max_calls,
+          value_parser = clap::value_parser!(u64).range(1..=1 << 20))]
+    max_calls: u64,
+    /// The part of --memory and of --max-calls that one client may hold
+    #[arg(long, value_name = "SHARE", default_value_t = Settings::default().client_share,
+          value_parser = share)]
+    client_share: f64,
+    /// Refuse a batch with more edges
+    #[arg(long, value_name = "N", default_value_t = Settings::default().max_batch_edges,
+          value_parser = clap::value_parser!(u64).range(..=MAX_EDGE_LIMIT))]
+    max_batch_edges: u64,
+    /// Refuse a batch with more nodes
+    #[arg(long, value_name = "N", default_value_t = Settings::default().max_batch_nodes)]
+    max_batch_nodes: u64,
+    /// Tell a request that has waited this long for memory to ask again
+    #[arg(long, value_name = "TIME", default_value = shown(Settings::default().queue_timeout),
+          value_parser = time)]
+    queue_timeout: Duration,
+    /// Abort a stream whose client has taken no chunk for this long
+    #[arg(long, value_name = "TIME", default_value = shown(Settings::default().stall_timeout),
+          value_parser = time)]
+    stall_timeout: Duration,
+    /// The size of a stream's messages; batches do not depend on it
+    #[arg(long, value_name = "N", default_value_t = Settings::default().chunk_bytes as u32,
+          value_parser = clap::value_parser!(u32).range(64..=64 << 20))]
+    chunk_bytes: u32,
+}
+
+impl LimitFlags {
+    pub fn settings(&self, machine_bytes: u64) -> Settings {
+        Settings {
+            threads: self.threads.unwrap_or(Settings::default().threads),
+            chunk_bytes: self.chunk_bytes as usize,
+            max_batch_edges: self.max_batch_edges,
+            max_batch_nodes: self.max_batch_nodes,
+            index_bytes: self.index_memory.as_u64(),
+            memory_bytes: self.memory.unwrap_or(machine_bytes / 4),
+            max_calls: self.max_calls,
+            client_share: self.client_share,
+            queue_timeout: self.queue_timeout,
+            stall_timeout: self.stall_timeout,
+        }
+    }
+}
+
+fn memory(text: &str) -> Result<u64, String> {
+    match text.parse::<ByteSize>()?.as_u64() {
+        bytes if bytes < 1 << 20 => Err("the least is 1MiB; give a unit, as in 8GiB".into()),
+        bytes => Ok(bytes.min(i64::MAX as u64)),
+    }
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    (text
+        .parse()
+        .ok()
+        .filter(|&share| share > 0.0 && share <= 1.0))
+    .ok_or("a share is above 0 and at most 1, as in 0.25")
+}
+
+pub fn time(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
+    (humantime::parse_duration(text)
+        .ok()
+        .filter(|time| sensible.contains(time)))
+    .ok_or("a time has a unit, as in 30s or 500ms, and is from 1ms to a year")
+}
+
+fn shown(time: Duration) -> &'static str {
+    humantime::format_duration(time).to_string().leak()
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Access, for every call but health")]
+pub struct AccessFlags {
+    /// Require one of the bearer tokens in this file, which has one a line
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Require TLS, with this certificate chain (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Require a client certificate that one of these authorities has signed (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+}
+
+impl AccessFlags {
+    pub fn scheme(&self) -> &'static str {
+        match self.tls_cert {
+            Some(_) => "grpc+tls",
+            None => "grpc",
+        }
+    }
+
+    pub fn access(&self) -> Result<Access, AccessError> {
+        let mut access = Access::default();
+        if let Some(file) = &self.token_file {
+            access.require_token(file)?;
+        }
+        if let Some(identity) = self.tls_cert.as_deref().zip(self.tls_key.as_deref()) {
+            access.require_tls(identity, self.tls_client_ca.as_deref())?;
+        }
+        Ok(access)
+    }
+}

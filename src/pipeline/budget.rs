@@ -1,0 +1,368 @@
+//! Shares out calls, memory and turns at sampling among clients.
+//!
+//! Only a request that holds no memory waits for some, so no two wait for each other. One that has
+//! begun takes more only if it is free. The queue is served in order, apart from requests whose own
+//! client is at its share.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use tokio::sync::oneshot;
+
+use super::Settings;
+use crate::metrics::{Metrics, Unavailable};
+
+#[derive(Debug, thiserror::Error)]
+pub enum BudgetError {
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+
+    #[error(
+        "this request needs {} or more, and a client's share of the server's memory is {}; lower \
+         the batch size or the fan-out, or raise the server's --memory or --client-share",
+        ByteSize(*bytes), ByteSize(*share)
+    )]
+    TooLarge { bytes: u64, share: u64 },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Usage {
+    calls: u64,
+    bytes: u64,
+}
+
+#[derive(Debug)]
+pub struct Budget {
+    limit: Usage,
+    share: Usage,
+    queue_timeout: Duration,
+    metrics: Arc<Metrics>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    total: Usage,
+    /// Only those that hold something.
+    clients: HashMap<Arc<str>, Usage>,
+    /// One sampling a worker: more would only take memory, and delay the chunks of older batches.
+    free_turns: usize,
+    queue: VecDeque<Waiter>,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    client: Arc<str>,
+    bytes: u64,
+    grant: oneshot::Sender<(Claim, Turn)>,
+}
+
+/// Memory, which is given back on drop.
+#[derive(Debug)]
+pub struct Claim {
+    budget: Arc<Budget>,
+    client: Arc<str>,
+    calls: u64,
+    /// Changes only under the budget's lock.
+    bytes: AtomicU64,
+}
+
+/// One call. Its own claim is for its message.
+#[derive(Clone, Debug)]
+pub struct Account(Arc<Claim>);
+
+#[derive(Debug)]
+pub struct Turn(Arc<Budget>);
+
+impl State {
+    fn of(&self, client: &str) -> Usage {
+        self.clients.get(client).copied().unwrap_or_default()
+    }
+
+    fn change(&mut self, client: &Arc<str>, change: impl Fn(&mut Usage)) {
+        change(&mut self.total);
+        let own = self.clients.entry(client.clone()).or_default();
+        change(own);
+        if *own == Usage::default() {
+            self.clients.remove(client);
+        }
+    }
+}
+
+impl Budget {
+    pub fn new(settings: &Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        let share_of = |limit: u64| (limit as f64 * settings.client_share).ceil() as u64;
+        let (calls, bytes) = (settings.max_calls, settings.memory_bytes);
+        metrics.memory_limit.set(bytes as i64);
+        Arc::new(Self {
+            limit: Usage { calls, bytes },
+            share: Usage {
+                calls: share_of(calls),
+                bytes: share_of(bytes).min(bytes),
+            },
+            queue_timeout: settings.queue_timeout,
+            metrics,
+            state: Mutex::new(State {
+                free_turns: settings.threads.get(),
+                ..State::default()
+            }),
+        })
+    }
+
+    pub fn share_bytes(&self) -> u64 {
+        self.share.bytes
+    }
+
+    /// Admits a call, or refuses it at once.
+    pub fn open(self: &Arc<Self>, client: &str) -> Result<Account, Unavailable> {
+        let client: Arc<str> = client.into();
+        self.update(|state| {
+            if state.total.calls >= self.limit.calls {
+                return Err(self.overloaded("the server is at its --max-calls"));
+            }
+            if state.of(&client).calls >= self.share.calls {
+                return Err(self.overloaded("this client is at its share of --max-calls"));
+            }
+            state.change(&client, |usage| usage.calls += 1);
+            Ok(())
+        })?;
+        Ok(Account(Arc::new(self.claim(client, 1, 0))))
+    }
+
+    fn overloaded(&self, cause: &'static str) -> Unavailable {
+        self.metrics.counted(Unavailable::Overloaded(cause))
+    }
+
+    /// For what has been added to the state already.
+    fn claim(self: &Arc<Self>, client: Arc<str>, calls: u64, bytes: u64) -> Claim {
+        Claim {
+            budget: self.clone(),
+            client,
+            calls,
+            bytes: bytes.into(),
+        }
+    }
+
+    fn fits_share(&self, state: &State, client: &str, bytes: u64) -> bool {
+        bytes <= self.share.bytes - state.of(client).bytes
+    }
+
+    fn fits(&self, state: &State, client: &str, bytes: u64) -> bool {
+        self.fits_share(state, client, bytes) && bytes <= self.limit.bytes - state.total.bytes
+    }
+
+    fn could_fit(&self, bytes: u64) -> Result<(), BudgetError> {
+        match self.share.bytes {
+            share if bytes > share => Err(BudgetError::TooLarge { bytes, share }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Changes the state, and starts the requests for which there is room now.
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock().expect("never held over a panic");
+        let result = change(&mut state);
+        state.queue.retain(|waiter| !waiter.grant.is_closed());
+        let (mut started, mut place, mut is_memory_spoken_for) = (Vec::new(), 0, false);
+        while state.free_turns > 0
+            && let Some(Waiter { client, bytes, .. }) = state.queue.get(place)
+        {
+            if *bytes == 0 || !is_memory_spoken_for && self.fits(&state, client, *bytes) {
+                let waiter = state.queue.remove(place).expect("just seen");
+                state.change(&waiter.client, |usage| usage.bytes += waiter.bytes);
+                state.free_turns -= 1;
+                started.push(waiter);
+            } else {
+                is_memory_spoken_for |= self.fits_share(&state, client, *bytes);
+                place += 1;
+            }
+        }
+        self.metrics.calls_in_flight.set(state.total.calls as i64);
+        self.metrics.memory_used.set(state.total.bytes as i64);
+        self.metrics.queue_length.set(state.queue.len() as i64);
+        // A grant that nobody takes is dropped, which locks.
+        drop(state);
+        for waiter in started {
+            let claim = self.claim(waiter.client, 0, waiter.bytes);
+            let _ = waiter.grant.send((claim, Turn(self.clone())));
+        }
+        result
+    }
+}
+
+impl Account {
+    /// Takes memory for the call's own messages, up to `bytes` in all, if it is free.
+    pub fn hold(&self, bytes: u64) -> Result<(), BudgetError> {
+        self.0.budget.could_fit(bytes)?;
+        self.0.grow_or_refuse(bytes)
+    }
+
+    pub fn release(&self) {
+        self.0.shrink(0);
+    }
+
+    /// Waits for a turn and `bytes`. A call that holds memory waits only for the turn.
+    pub async fn admit(&self, bytes: u64, goes_first: bool) -> Result<(Claim, Turn), BudgetError> {
+        let Claim { budget, client, .. } = &*self.0;
+        let held = self.0.bytes.load(Relaxed);
+        budget.could_fit(bytes.saturating_add(held))?;
+        let awaited = if held > 0 { 0 } else { bytes };
+        let (grant, granted) = oneshot::channel();
+        let mut place = Place { budget, granted };
+        let waiter = Waiter {
+            client: client.clone(),
+            bytes: awaited,
+            grant,
+        };
+        budget.update(|state| match goes_first {
+            true => state.queue.push_front(waiter),
+            false => state.queue.push_back(waiter),
+        });
+        loop {
+            if let Ok(granted) =
+                tokio::time::timeout(budget.queue_timeout, &mut place.granted).await
+            {
+                let (claim, turn) = granted.expect("only a waiter that has left is dropped");
+                claim.grow_or_refuse(bytes)?;
+                return Ok((claim, turn));
+            }
+            if !budget.update(|state| budget.fits(state, client, awaited)) {
+                return Err(budget.overloaded(NO_MEMORY).into());
+            }
+        }
+    }
+
+    /// The most that [`Account::admit`] can grant.
+    pub fn room(&self) -> u64 {
+        self.0.budget.share.bytes - self.0.bytes.load(Relaxed)
+    }
+}
+
+const NO_MEMORY: &str = "other requests hold the server's --memory, or this client's share of it";
+
+/// In the queue. Leaving it may let those behind start.
+struct Place<'a> {
+    budget: &'a Arc<Budget>,
+    granted: oneshot::Receiver<(Claim, Turn)>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.granted.close();
+        self.budget.update(|_| ());
+    }
+}
+
+impl Claim {
+    /// Whether it holds at least `bytes` now. It never waits.
+    pub fn grow(&self, bytes: u64) -> bool {
+        bytes <= self.bytes.load(Relaxed)
+            || self.budget.update(|state| {
+                let more = bytes.saturating_sub(self.bytes.load(Relaxed));
+                let fits = self.budget.fits(state, &self.client, more);
+                if fits {
+                    state.change(&self.client, |usage| usage.bytes += more);
+                    self.bytes.fetch_add(more, Relaxed);
+                }
+                fits
+            })
+    }
+
+    fn grow_or_refuse(&self, bytes: u64) -> Result<(), BudgetError> {
+        match self.grow(bytes) {
+            true => Ok(()),
+            false => Err(self.budget.overloaded(NO_MEMORY).into()),
+        }
+    }
+
+    pub fn shrink(&self, bytes: u64) {
+        self.budget.update(|state| {
+            let freed = self.bytes.fetch_min(bytes, Relaxed).saturating_sub(bytes);
+            state.change(&self.client, |usage| usage.bytes -= freed);
+        });
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.budget.update(|state| {
+            state.change(&self.client, |usage| {
+                usage.calls -= self.calls;
+                usage.bytes -= self.bytes.load(Relaxed);
+            })
+        });
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.update(|state| state.free_turns += 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn budget(queue_timeout: Duration) -> Arc<Budget> {
+        let settings = Settings {
+            threads: 8.try_into().unwrap(),
+            memory_bytes: 100,
+            max_calls: 6,
+            queue_timeout,
+            ..Settings::default()
+        };
+        Budget::new(&settings, Arc::default())
+    }
+
+    fn waits(admission: impl Future) -> bool {
+        admission.now_or_never().is_none()
+    }
+
+    fn at_once(account: &Account, bytes: u64) -> Result<Claim, BudgetError> {
+        let admitted = account.admit(bytes, false).now_or_never();
+        Ok(admitted.expect("it does not wait")?.0)
+    }
+
+    #[tokio::test]
+    async fn the_queue_is_in_order_but_passes_a_client_at_its_share() {
+        let budget = budget(Duration::from_secs(3600));
+        let [a, b, c, d] = ["a", "b", "c", "d"].map(|client| budget.open(client).unwrap());
+        let held_by_a = at_once(&a, 50).unwrap();
+        let mut more_for_a = Box::pin(a.admit(10, false));
+        assert!(waits(&mut more_for_a));
+        let held_by_b = at_once(&b, 30).unwrap();
+
+        let (mut large, mut small) = (Box::pin(c.admit(40, false)), Box::pin(d.admit(5, false)));
+        assert!(waits(&mut large) && waits(&mut small));
+        assert!(held_by_b.grow(35) && !held_by_b.grow(51) && !held_by_a.grow(51));
+        drop(large);
+        assert!(!waits(&mut small) && waits(&mut more_for_a));
+        held_by_a.shrink(40);
+        assert!(!waits(&mut more_for_a));
+
+        drop((small, more_for_a, held_by_a, held_by_b));
+        drop((a, b, c, d));
+        let state = budget.state.lock().unwrap();
+        assert!(state.clients.is_empty() && state.total == Usage::default());
+        assert_eq!((state.free_turns, state.queue.len()), (8, 0));
+    }
+
+    #[tokio::test]
+    async fn a_call_that_holds_memory_never_waits_for_more() {
+        let budget = budget(Duration::from_millis(1));
+        let [a, b, c] = ["a", "b", "c"].map(|client| budget.open(client).unwrap());
+        let _held = [&a, &b].map(|account| at_once(account, 45).unwrap());
+        let waited = c.admit(20, false).await;
+        assert!(matches!(waited, Err(BudgetError::Unavailable(_))));
+        c.hold(5).unwrap();
+        assert!(matches!(at_once(&c, 20), Err(BudgetError::Unavailable(_))));
+        assert!(matches!(at_once(&c, 46), Err(BudgetError::TooLarge { .. })));
+        assert!(at_once(&c, 5).is_ok());
+    }
+}

@@ -1,0 +1,170 @@
+//! Who may call: TLS, client certificates and bearer tokens.
+
+use std::error::Error;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use subtle::{Choice, ConstantTimeEq};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+
+use super::connections::Peer;
+use crate::flight::RequestError;
+
+/// It never quotes the file.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {path:?} as {role}: {cause}")]
+pub struct AccessError {
+    path: PathBuf,
+    role: &'static str,
+    cause: String,
+}
+
+/// By default, anyone may.
+#[derive(Default)]
+pub struct Access {
+    tokens: Vec<String>,
+    tls: Option<TlsAcceptor>,
+    wants_certificate: bool,
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Access").finish_non_exhaustive()
+    }
+}
+
+fn read_as<T>(
+    role: &'static str,
+    path: &Path,
+    parse: impl FnOnce(&str) -> Result<T, Box<dyn Error>>,
+) -> Result<T, AccessError> {
+    let text = std::fs::read_to_string(path).map_err(Box::from);
+    (text.and_then(|text| parse(text.trim_start_matches('\u{feff}')))).map_err(|cause| {
+        AccessError {
+            path: path.into(),
+            role,
+            cause: cause.to_string(),
+        }
+    })
+}
+
+/// One a line, and at least one.
+pub fn read_tokens(path: &Path) -> Result<Vec<String>, AccessError> {
+    read_as("the token file", path, |text| {
+        let lines = || {
+            text.split(['\n', '\r'])
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+        };
+        if !lines()
+            .flat_map(str::bytes)
+            .all(|byte| byte.is_ascii_graphic())
+        {
+            return Err("a line has a space or is not ASCII; write one token a line".into());
+        }
+        match lines().next() {
+            Some(_) => Ok(lines().map(String::from).collect()),
+            None => Err("it is empty; `openssl rand -hex 32` makes a token".into()),
+        }
+    })
+}
+
+fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, Box<dyn Error>> {
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if !found.is_empty() => Ok(found),
+        _ => Err("it has no certificate in PEM form".into()),
+    }
+}
+
+impl Access {
+    pub fn require_token(&mut self, file: &Path) -> Result<(), AccessError> {
+        self.tokens = read_tokens(file)?;
+        Ok(())
+    }
+
+    pub fn require_tls(
+        &mut self,
+        (certificate, key): (&Path, &Path),
+        client_authority: Option<&Path>,
+    ) -> Result<(), AccessError> {
+        // It lacks post-quantum key exchange, but the alternative adds minutes of C to every build.
+        #[allow(deprecated)]
+        let provider = Arc::new(ring::default_provider());
+        let verifier = match client_authority {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(path) => read_as("the clients' certificate authority", path, |text| {
+                let mut roots = RootCertStore::empty();
+                (certificates(text)?.into_iter()).try_for_each(|root| roots.add(root))?;
+                // So that health needs none. Every other call is checked.
+                Ok(
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                        .allow_unauthenticated()
+                        .build()?,
+                )
+            })?,
+        };
+        let chain = read_as("the certificate", certificate, certificates)?;
+        let mut config = read_as("the certificate's key", key, |text| {
+            let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
+                .map_err(|_| "it has no unencrypted private key in PEM form")?;
+            let builder = ServerConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()?
+                .with_client_cert_verifier(verifier);
+            Ok(builder.with_single_cert(chain, key)?)
+        })?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        self.tls = Some(Arc::new(config).into());
+        self.wants_certificate = client_authority.is_some();
+        Ok(())
+    }
+
+    pub(super) fn tls(&self) -> Option<&TlsAcceptor> {
+        self.tls.as_ref()
+    }
+
+    /// Why it would be unwise to listen beyond loopback.
+    pub(super) fn weakness(&self) -> Option<&'static str> {
+        match (self.tokens.is_empty(), &self.tls) {
+            (true, _) if !self.wants_certificate => {
+                Some("anyone who can reach it can read from it; give it a --token-file")
+            }
+            (false, None) => Some("tokens travel unencrypted; give it --tls-cert and --tls-key"),
+            _ => None,
+        }
+    }
+
+    pub(super) fn check(&self, peer: &Peer, headers: &HeaderMap) -> Result<(), RequestError> {
+        let refuse = |problem| Err(RequestError::Unauthenticated { problem });
+        if self.tls.is_some() && !peer.is_encrypted {
+            return refuse("this server takes only TLS; connect to grpc+tls://HOST:PORT");
+        }
+        if self.wants_certificate && !peer.has_certificate {
+            return refuse("this server needs a client certificate, and none was given");
+        }
+        if self.tokens.is_empty() {
+            return Ok(());
+        }
+        let given = (headers.get(AUTHORIZATION))
+            .and_then(|value| value.to_str().ok()?.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let Some((_, given)) = given else {
+            return refuse("this server needs a bearer token, and none was given");
+        };
+        let matches = (self.tokens.iter()).map(|own| own.as_bytes().ct_eq(given.trim().as_bytes()));
+        match matches
+            .fold(Choice::from(0), |any, equal| any | equal)
+            .into()
+        {
+            true => Ok(()),
+            false => refuse("the token is not one of those in the server's --token-file"),
+        }
+    }
+}

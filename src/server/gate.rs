@@ -1,0 +1,135 @@
+//! Every request passes here: access is checked, a Flight call is admitted, and each is routed.
+
+use std::sync::{Arc, RwLock};
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{Request, Response, StatusCode};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::SERVICE_NAME as HEALTH;
+use tonic_health::server::HealthReporter;
+use tower::ServiceExt;
+use tracing::Instrument;
+
+use super::call::{self, Call};
+use super::connections::{Peer, Port};
+use super::{Access, admin};
+use crate::flight::{Flight, RequestError};
+use crate::metrics::Unavailable;
+use crate::pipeline::Pipeline;
+
+const FLIGHT: &str = FlightServiceServer::<()>::NAME;
+/// The health of the process, whatever it is doing.
+const LIVENESS: &str = "liveness";
+
+/// The Flight service, or why there is none.
+pub(super) type Phase = Result<Arc<Flight>, Unavailable>;
+
+#[derive(Debug)]
+pub(super) struct Gate {
+    pub access: Access,
+    pub pipeline: Arc<Pipeline>,
+    phase: RwLock<Phase>,
+    health: HealthReporter,
+    /// The gRPC services but Flight. They answer in every phase, and under any load.
+    others: Routes,
+}
+
+impl Gate {
+    pub async fn starting(access: Access, pipeline: Arc<Pipeline>) -> Arc<Self> {
+        call::start_counters(&pipeline.metrics);
+        let (health, health_service) = tonic_health::server::health_reporter();
+        (health.set_service_status(LIVENESS, ServingStatus::Serving)).await;
+        let gate = Self {
+            others: admin::services(pipeline.clone())
+                .add_service(health_service)
+                .prepare(),
+            access,
+            pipeline,
+            phase: RwLock::new(Err(Unavailable::Starting)),
+            health,
+        };
+        gate.enter(gate.phase()).await;
+        Arc::new(gate)
+    }
+
+    pub async fn enter(&self, phase: Phase) {
+        let status = match phase {
+            Ok(_) => ServingStatus::Serving,
+            Err(_) => ServingStatus::NotServing,
+        };
+        self.pipeline.metrics.serving.set(phase.is_ok().into());
+        *self.phase.write().expect("never held over a panic") = phase;
+        for service in ["", FLIGHT] {
+            self.health.set_service_status(service, status).await;
+        }
+    }
+
+    fn phase(&self) -> Phase {
+        self.phase.read().expect("never held over a panic").clone()
+    }
+
+    pub async fn answer(
+        self: Arc<Self>,
+        port: Port,
+        peer: Peer,
+        request: Request<Body>,
+    ) -> Response<Body> {
+        if let Port::Http = port {
+            return self.page(&peer, &request);
+        }
+        let mut call = Call::new(&request, &peer, self.pipeline.metrics.clone());
+        let span = call.span.clone();
+        let routed = self.route(&mut call, &peer, request).instrument(span).await;
+        call.respond(routed.unwrap_or_else(|error| Status::from(error).into_http()))
+    }
+
+    async fn route(
+        &self,
+        call: &mut Call,
+        peer: &Peer,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, RequestError> {
+        let service = request.uri().path().split('/').nth(1);
+        if service != Some(HEALTH) {
+            self.access.check(peer, request.headers())?;
+        }
+        if service != Some(FLIGHT) {
+            let Ok(response) = self.others.clone().oneshot(request).await;
+            return Ok(response);
+        }
+        let flight = (self.phase()).map_err(|why| self.pipeline.metrics.counted(why))?;
+        let account = call.account.insert(self.pipeline.open(&call.client)?);
+        Ok(flight.call(request, account.clone()).await)
+    }
+
+    fn page(&self, peer: &Peer, request: &Request<Body>) -> Response<Body> {
+        let page =
+            Response::builder().header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
+        let (page, text) = match request.uri().path() {
+            "/healthz" => match self.phase() {
+                Ok(_) => (page, "serving\n".into()),
+                Err(why) => (
+                    page.status(StatusCode::SERVICE_UNAVAILABLE),
+                    format!("{why}\n"),
+                ),
+            },
+            "/metrics" => match self.access.check(peer, request.headers()) {
+                Ok(()) => (page, admin::current(&self.pipeline).text()),
+                Err(why) => {
+                    let page = page.status(StatusCode::UNAUTHORIZED);
+                    (page.header(WWW_AUTHENTICATE, "Bearer"), format!("{why}\n"))
+                }
+            },
+            _ => (
+                page.status(StatusCode::NOT_FOUND),
+                "there are /metrics and /healthz\n".into(),
+            ),
+        };
+        page.body(Body::new(text)).expect("the headers are valid")
+    }
+}

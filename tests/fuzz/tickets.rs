@@ -1,0 +1,148 @@
+//! Feeds any bytes to one of the Flight calls, which must refuse them or give a whole reply.
+
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::{Action, FlightDescriptor, Ticket};
+use futures::TryStreamExt;
+use hopfeed::build::spec::Spec;
+use hopfeed::flight::{Catalog, Flight, proto};
+use hopfeed::pipeline::{Pipeline, Settings};
+use hopfeed::store::Store;
+use tokio::runtime::{Builder, Runtime};
+use tonic::{Code, Status};
+
+/// The first byte of an input chooses the call. Lower ones are for the parsers of files.
+pub const FIRST_CHOICE: u8 = 200;
+const CALLS: [&str; 6] = ["get", "info", "prepare", "supply", "lookup", "original_ids"];
+
+const SPEC: &str = r#"
+nodes.n = { file = "nodes", split = "split", columns = { x = "a..b", born = "born" } }
+[edges."n/to/n"]
+file = "edges"
+time = "t"
+columns = { w = "w", t = "t", kept = "kept" }
+"#;
+const FILES: [(&str, &str); 3] = [
+    ("graph.toml", SPEC),
+    (
+        "nodes",
+        "id,a,b,born,split\n0,1.5,2,1,train\n1,3,4,2,train\n2,5,6,3,val\n3,7,8,4,train\n4,9,0,5,test\n",
+    ),
+    (
+        "edges",
+        "src,dst,t,w,kept\n1,0,1,1,true\n2,0,2,0.5,true\n3,0,3,0,false\n0,1,4,2,true\n1,1,5,1,true\n2,3,6,1,true\n",
+    ),
+];
+
+const VALID: [(&str, &str); 13] = [
+    (
+        "get",
+        r#"{"sample":{"seeds":{"ids":[0,1]},"fanout":[2,-1],"replace":true,"layout":"BLOCKS"}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"split":"train_mask","batch_size":2,"shuffle":true},"batch_index":1,"fanout":[3],"layout":"INDUCED","disjoint":true}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"edge_type":"","all":true,"time_column":"t"},"negatives":{"amount":2,"target_time":"born"},"time":{"window":"3"},"fanout":[2,2],"edge_rules":{"":{"weight":"w","time":"t","exclude_links":true}}}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"edge_type":"","ids":[1],"target_ids":[0]},"negatives":{"amount":1,"strict":true},"fanout":[2],"layout":"BIDIRECTIONAL","edge_rules":{"":{"mask":"kept"}}}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"all":true},"fanout":[2,2],"method":"LABOR","transfer_dtypes":{"x":"float16"}}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"all":true},"fanout":[2,2],"aggregate":{"columns":["x"]}}}"#,
+    ),
+    (
+        "get",
+        r#"{"hottest":{"sample":{"seeds":{"all":true},"fanout":[2]},"row_bytes":{"n":8},"budget":16}}"#,
+    ),
+    (
+        "get",
+        r#"{"read":{"edge_column":"w","range":{"start":1,"stop":5}}}"#,
+    ),
+    (
+        "info",
+        r#"{"sample":{"seeds":{"ids":[0,1,2],"batch_size":2},"fanout":[1]}}"#,
+    ),
+    (
+        "prepare",
+        r#"{"sample":{"seeds":{"all":true},"fanout":[1],"edge_rules":{"":{"weight":"w"}}}}"#,
+    ),
+    (
+        "supply",
+        r#"{"node_type":"n","dtype":"uint8","values":"AQIDBAU="}"#,
+    ),
+    ("lookup", r#"{"original_ids":["3","1"]}"#),
+    ("original_ids", r#"{"numbers":[4,0]}"#),
+];
+
+static SERVER: LazyLock<(Runtime, Arc<Pipeline>, Flight)> = LazyLock::new(|| {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in FILES {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    let (spec, store) = (folder.path().join("graph.toml"), folder.path().join("g"));
+    hopfeed::build::build(&Spec::read(&spec).unwrap(), &store, &Default::default()).unwrap();
+    let catalog = Catalog([("g".into(), Arc::new(Store::open(&store).unwrap()))].into());
+    // So little memory refuses a request that is merely vast.
+    let settings = Settings {
+        threads: 1.try_into().unwrap(),
+        memory_bytes: 1 << 20,
+        index_bytes: 16 << 20,
+        ..Settings::default()
+    };
+    let pipeline = Pipeline::new(settings).unwrap();
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+    (runtime, pipeline.clone(), Flight::new(catalog, pipeline))
+});
+
+async fn call(name: &str, json: Vec<u8>) -> Result<(), Status> {
+    let (_, pipeline, flight) = &*SERVER;
+    let mut client = FlightServiceClient::new(tower::service_fn(async |request| {
+        Ok::<_, Infallible>(flight.call(request, pipeline.open("fuzzer").unwrap()).await)
+    }));
+    match name {
+        "get" => {
+            let messages = client.do_get(Ticket::new(json)).await?.into_inner();
+            let last = messages.try_collect::<Vec<_>>().await?.pop().unwrap();
+            let chunk: proto::Chunk = serde_json::from_slice(&last.app_metadata).unwrap();
+            assert!(chunk.footer.is_some());
+        }
+        "info" => drop(
+            client
+                .get_flight_info(FlightDescriptor::new_cmd(json))
+                .await?,
+        ),
+        action => drop(client.do_action(Action::new(action, json)).await?),
+    }
+    Ok(())
+}
+
+pub fn try_input(input: &[u8]) -> Result<(), Status> {
+    let name = CALLS[usize::from(input[0] - FIRST_CHOICE) % CALLS.len()];
+    (SERVER.0.block_on(call(name, input[1..].to_vec()))).inspect_err(|status| {
+        let is_refusal = ![Code::Internal, Code::DataLoss, Code::Unknown].contains(&status.code());
+        let message = status.message();
+        assert!(
+            is_refusal && message.starts_with('[') && message.len() < 1024,
+            "{status}"
+        );
+    })
+}
+
+pub fn valid_inputs() -> Vec<Vec<u8>> {
+    let input = |(name, json): (&str, &str)| {
+        let choice = CALLS.iter().position(|&call| call == name).unwrap();
+        [&[FIRST_CHOICE + choice as u8], json.as_bytes()].concat()
+    };
+    VALID.map(input).into()
+}

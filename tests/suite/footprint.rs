@@ -1,0 +1,119 @@
+//! What a job really allocates, against what it claims from `--memory`.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hopfeed::flight::{Catalog, plan};
+use hopfeed::pipeline::{Job, Pipeline};
+use hopfeed::sample::Allowance;
+use serde_json::json;
+
+use crate::combinations::random_request;
+use crate::graphs::{self, Random};
+use crate::serving::settings;
+
+/// Scratch space of one task, which does not grow with the batch.
+const FIXED_BYTES: i64 = 300_000;
+
+thread_local! {
+    /// Bytes now, and at most.
+    static HELD: Cell<(i64, i64)> = const { Cell::new((0, 0)) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn count(bytes: i64) {
+    let (now, most) = HELD.get();
+    HELD.set((now + bytes, most.max(now + bytes)));
+}
+
+// SAFETY: every call is passed on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as i64);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as i64);
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        count(size as i64 - layout.size() as i64);
+        unsafe { System.realloc(block, layout, size) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count(-(layout.size() as i64));
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// The bytes that it took and that it claimed: at most, and for its reply.
+fn taken_and_claimed(job: &Job) -> [(i64, i64); 2] {
+    let claimed = AtomicU64::new(0);
+    let allowance = Allowance {
+        claim: &|bytes| {
+            claimed.fetch_max(bytes, Relaxed);
+            Ok(())
+        },
+        ..Allowance::unlimited()
+    };
+    HELD.set((0, 0));
+    let reply = job.run(allowance).unwrap();
+    let (kept, most) = HELD.get();
+    let claimed = job.least_bytes() + claimed.into_inner();
+    [
+        (most, claimed as i64),
+        (kept, reply.held_bytes(0, 0) as i64),
+    ]
+}
+
+#[test]
+fn a_job_takes_no_more_than_it_claims() {
+    let pipeline = Pipeline::new(settings(1, 1 << 16)).unwrap();
+    let one_thread = rayon::ThreadPoolBuilder::new()
+        .num_threads(1)
+        .build()
+        .unwrap();
+    let (mut large, mut excesses) = (0, Vec::new());
+    for case in 0..6 {
+        let random = &mut Random::new(case);
+        let mut graph = graphs::random_of_sizes(random, &[3_000, 200_000], &[150_000]);
+        graphs::add_reverse(&mut graph, random);
+        let graph = graphs::with_rule_columns(graph, random);
+        let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1)))].into());
+        let rows = json!({"start": 0, "stop": 100_000});
+        let sample = json!({"seeds": {"node_type": "n0", "ids": [0, 1]}, "fanout": [5, 5]});
+        let mut tickets = vec![
+            json!({"read": {"edge_index": graph.to_store(1).edge_types[0].name, "range": rows}}),
+            json!({"hottest": {"sample": sample, "row_bytes": {"n0": 1}, "budget": 1_000_000}}),
+        ];
+        for _ in 0..25 {
+            let mut request = random_request(&graph, random);
+            if request.seeds.len() > 100 {
+                (request.fanouts.iter_mut()).for_each(|hops| hops.push(random.choose(&[3, 10])));
+            }
+            tickets.push(request.ticket(&graph));
+        }
+        for ticket in tickets.iter().map(ToString::to_string) {
+            let job = plan(&catalog, pipeline.indexes(), ticket.as_bytes()).unwrap();
+            for (taken, claimed) in one_thread.install(|| taken_and_claimed(&job)) {
+                large += u32::from(taken > 3 * FIXED_BYTES);
+                if taken > claimed + FIXED_BYTES {
+                    let options =
+                        ticket.replace(|letter: char| letter.is_numeric() || letter == ',', "");
+                    excesses.push(format!("{taken} > {claimed}: {options:.700}"));
+                }
+            }
+        }
+    }
+    assert!(excesses.is_empty(), "{}", excesses.join("\n"));
+    assert!(large > 30, "{large}");
+}
