@@ -1,24 +1,27 @@
 """Makes a DoGet without gRPC, so that the kernel copies a tensor's bytes straight into its array.
 
-pyarrow's reader in `_reply` is the plain twin. It also serves TLS, and learns why a call failed.
+pyarrow's reader in `_reply` is the plain twin. It also serves TLS, and what is declined here.
 """
 
 import json
+import re
 import struct
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from ._call import Progress
 from ._errors import ServerError
-from ._http2 import Declined, Headers, Http2, varint
+from ._hpack import Headers, varint
+from ._http2 import Declined, Http2
 from ._pool import BufferPool
 from ._reply import Assembly, Field, Land, Piece, Reply, numpy_dtype, unshaped_fields
 from ._wire import IS_SUPPORTED, check_not_cancelled
 
-__all__ = ["Declined", "DirectChannel"]
+__all__ = ["Declined", "DirectChannel", "Refused"]
 
 # Whether a gRPC message is compressed, and its length.
 _PREFIX = struct.Struct(">BI")
@@ -26,7 +29,18 @@ _PREFIX = struct.Struct(">BI")
 _TICKET, _DATA_HEADER, _APP_METADATA, _DATA_BODY = (n << 3 | 2 for n in (1, 2, 3, 1000))
 # How an Arrow header lists a buffer: its start in the body, and its length.
 _BUFFER = struct.Struct("<qq")
+# The list's validity and offsets, then the values' validity and the values.
+_BUFFERS_PER_TENSOR = 4
+# In Arrow's flatbuffers, the numbers of the fields `Message.header` and `RecordBatch.buffers`.
+_PATH_TO_BUFFERS = (2, 2)
+# A proxy's status is not of this form.
+_OWN_STATUS = re.compile(r"\[[A-Z_]+\] ")
+_OK, _UNAVAILABLE = b"0", b"14"
 _MALFORMED = (ServerError, ValueError, LookupError, TypeError, AttributeError, struct.error)
+
+
+class Refused(Declined):
+    """The server ended the call with a status of its own, and this is its "[CODE] text"."""
 
 
 class DirectChannel:
@@ -58,7 +72,7 @@ class DirectChannel:
         progress: Progress,
         started: float,
     ) -> Reply:
-        """Raises `OSError` if the connection fails or the call is cancelled, or else `Declined`."""
+        """Raises `Refused`, `Declined`, or `OSError` if the call is cut off or cancelled."""
         if not IS_SUPPORTED:
             raise Declined("this system's sockets cannot scatter what they receive")
         try:
@@ -72,7 +86,13 @@ class DirectChannel:
             # A late cancellation has still shut the socket down.
             check_not_cancelled(progress)
             return assembly.finish(progress, started)
+        except Refused:
+            raise
         except BaseException as error:
+            progress.is_patient = False
+            if self._http2:
+                # Closing alone would not stop the server if a forked child has the socket too.
+                self._http2.wire.interrupt()
             self.close()
             if isinstance(error, _MALFORMED):
                 raise Declined(f"the reply cannot be read: {error!r}") from error
@@ -91,6 +111,19 @@ class DirectChannel:
         return self._http2
 
     def _receive(self, http2: Http2, pool: BufferPool, land: Land, progress: Progress) -> Assembly:
+        try:
+            assembly = self._messages(http2, pool, land, progress)
+        except EOFError:
+            # A proxy that loses its server gives a status, wherever it was in the stream.
+            assembly = None
+        _check_status(http2.trailers())
+        if assembly is None:
+            raise Declined("the call ended without a whole batch")
+        return assembly
+
+    def _messages(
+        self, http2: Http2, pool: BufferPool, land: Land, progress: Progress
+    ) -> Assembly | None:
         unshaped = assembly = None
         while http2.has_more():
             header, app_metadata, body_bytes = _up_to_body(http2)
@@ -104,8 +137,6 @@ class DirectChannel:
             assembly = assembly or Assembly(unshaped, metadata, pool, land)
             self._read_body(http2, body_bytes, _spans(metadata, header), assembly)
             assembly.footer = metadata.get("footer")
-        if assembly is None:
-            raise Declined("the call ended without a batch")
         return assembly
 
     def _read_body(
@@ -136,6 +167,16 @@ class DirectChannel:
 def _request(ticket: bytes) -> bytes:
     key = varint(_TICKET) + varint(len(ticket))
     return _PREFIX.pack(0, len(key) + len(ticket)) + key + ticket
+
+
+def _check_status(trailers: dict[bytes, bytes]) -> None:
+    if (code := trailers.get(b"grpc-status")) != _OK:
+        text = unquote(trailers.get(b"grpc-message", b""))
+        if _OWN_STATUS.match(text):
+            raise Refused(text)
+        if code == _UNAVAILABLE:
+            raise ConnectionError(f"a proxy cannot reach the server: {text}")
+        raise Declined(f"the call ended with the status {code!r}: {text}")
 
 
 def _read_varint(http2: Http2) -> tuple[int, int]:
@@ -175,13 +216,29 @@ def _schema(header: bytes) -> list[Field]:
         raise Declined(f"the stream does not begin with a schema: {error}") from None
 
 
+def _first_buffer(header: bytes) -> int:
+    """Where a record batch's header begins to list its buffers."""
+
+    def number(format: str, at: int) -> int:
+        return int(struct.unpack_from(format, header, at)[0])
+
+    at = number("<I", 0)
+    for field in _PATH_TO_BUFFERS:
+        # A table begins with the distance back to its fields' offsets, which follow two sizes.
+        at += number("<H", at - number("<i", at) + 4 + 2 * field)
+        at += number("<I", at)
+    # Past the length of the list.
+    return at + 4
+
+
 def _spans(metadata: dict[str, Any], header: bytes) -> list[tuple[Any, int, int]]:
     """Each piece, with its start and stop in the body."""
-    spans = []
+    spans, buffers = [], _first_buffer(header)
     for piece in metadata.get("pieces", []):
         start, length = piece.get("body_start", 0), piece.get("body_bytes", 0)
+        index = (piece.get("tensor", 0) + 1) * _BUFFERS_PER_TENSOR - 1
         # A Flight proxy that encodes the batch anew moves the values, and passes on the JSON.
-        if not length or _BUFFER.pack(start, length) not in header:
+        if (start, length) != _BUFFER.unpack_from(header, buffers + index * _BUFFER.size):
             raise Declined("a piece is not where the chunk's metadata says")
         spans.append((piece, start, start + length))
     return spans

@@ -1,11 +1,12 @@
 """As much of an HTTP/2 client (RFC 9113) as one request at a time needs.
 
-The response's body is read as one run of bytes, however it was cut into frames. Its headers and
-trailers are skipped, so there is no HPACK decoder.
+The response's body is read as one run of bytes, however it was cut into frames. Of its headers,
+only the last block is read: gRPC's status is there.
 """
 
 import struct
 
+from . import _hpack
 from ._call import Progress
 from ._wire import Wire
 
@@ -15,8 +16,9 @@ _FRAME_HEADER = struct.Struct(">IBI")
 _SETTING = struct.Struct(">HI")
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING = 0, 1, 3, 4, 6
 _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = 7, 8, 9
-_END_STREAM, _ACK, _END_HEADERS, _PADDED = 1, 1, 4, 8
-_ENABLE_PUSH, _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 2, 4, 5
+_END_STREAM, _ACK, _END_HEADERS, _PADDED, _PRIORITY = 1, 1, 4, 8, 32
+_HEADER_TABLE_SIZE, _ENABLE_PUSH, _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 1, 2, 4, 5
+_PRIORITY_BYTES = 5
 _FIRST_WINDOW, _FIRST_FRAME_BYTES = 65_535, 16_384
 _31_BITS = (1 << 31) - 1
 
@@ -25,25 +27,9 @@ _WINDOW, _FRAME_BYTES = _31_BITS, (1 << 24) - 1
 # A large request is copied into frames this much at a time.
 _SEND_BYTES = 1 << 20
 
-Headers = list[tuple[bytes, bytes]]
-
 
 class Declined(Exception):
-    """The server ended the call without a whole reply, or said something unexpected."""
-
-
-def varint(value: int) -> bytes:
-    """Seven bits a byte, lowest first, as in both HPACK and protobuf."""
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
-
-
-def _hpack(headers: Headers) -> bytes:
-    def literal(text: bytes) -> bytes:
-        return (varint(len(text)) if len(text) < 127 else b"\x7f" + varint(len(text) - 127)) + text
-
-    # A table of size zero suits any server. 0x10 keeps a token out of a proxy's table too.
-    fields = (b"\x10" + literal(name.lower()) + literal(value) for name, value in headers)
-    return b"\x20" + b"".join(fields)
+    """The peer is there, but its answer is not one that this reader understands."""
 
 
 def _word(payload: bytes | bytearray) -> int:
@@ -51,13 +37,15 @@ def _word(payload: bytes | bytearray) -> int:
 
 
 class Http2:
-    """After any exception it is of no more use."""
+    """After any exception but `EOFError` it is of no more use."""
 
     def __init__(self, host: str, port: int, timeout: float, progress: Progress) -> None:
         ping = _FRAME_HEADER.pack(8 << 8 | _PING, 0, 0) + bytes(8)
         self.wire, self._outbox = Wire(host, port, timeout, ping, progress), bytearray(_PREFACE)
         self._stream, self._has_settings, self._is_going_away = -1, False, False
-        self._is_last_block = self._has_ended = False
+        # The block of headers that ends the response, once it has begun.
+        self._trailers: bytes | None = None
+        self._has_ended = False
         # What the server allows. The stream's window is the initial one plus the credit.
         self._frame_bytes, self._stream_credit = _FIRST_FRAME_BYTES, 0
         self._connection_window = self._initial_window = _FIRST_WINDOW
@@ -65,7 +53,12 @@ class Http2:
         self._data_bytes = self._padding = 0
         # By how much the windows that the server sees fall short of `_WINDOW`.
         self._owed = _WINDOW - _FIRST_WINDOW
-        settings = {_ENABLE_PUSH: 0, _INITIAL_WINDOW_SIZE: _WINDOW, _MAX_FRAME_SIZE: _FRAME_BYTES}
+        settings = {
+            _HEADER_TABLE_SIZE: 0,
+            _ENABLE_PUSH: 0,
+            _INITIAL_WINDOW_SIZE: _WINDOW,
+            _MAX_FRAME_SIZE: _FRAME_BYTES,
+        }
         self._queue(_SETTINGS, 0, 0, b"".join(_SETTING.pack(*each) for each in settings.items()))
 
     def resume(self, progress: Progress) -> bool:
@@ -74,16 +67,16 @@ class Http2:
         try:
             while not self._is_going_away and self.wire.has_news():
                 self._next_frame()
-        except (OSError, Declined):
+        except (OSError, Declined, struct.error):
             return False
         return not self._is_going_away and self._stream < _31_BITS
 
-    def request(self, headers: Headers, body: bytes) -> None:
+    def request(self, headers: _hpack.Headers, body: bytes) -> None:
         self._stream += 2
-        self._stream_credit, self._is_last_block, self._has_ended = 0, False, False
+        self._stream_credit, self._trailers, self._has_ended = 0, None, False
         # A new stream has a full window. With the connection's full too, one count serves both.
         self._refill_windows(0)
-        block, size = _hpack(headers), self._frame_bytes
+        block, size = _hpack.encode(headers), self._frame_bytes
         for start in range(0, len(block), size):
             flags = _END_HEADERS if start + size >= len(block) else 0
             kind = _CONTINUATION if start else _HEADERS
@@ -94,7 +87,11 @@ class Http2:
             if (count := min(window, self._frame_bytes, len(rest), _SEND_BYTES)) <= 0:
                 self._flush()
                 self._next_frame()
-                if self._data_bytes or self._has_ended:
+                if self._has_ended:
+                    # It is refused. Only closing the connection ends the half-sent request.
+                    self._is_going_away = True
+                    return
+                if self._data_bytes:
                     raise Declined("the server answered before it had the whole request")
                 continue
             self._queue(_DATA, _END_STREAM if count == len(rest) else 0, self._stream, rest[:count])
@@ -111,6 +108,10 @@ class Http2:
             self._next_frame()
         return not self._has_ended
 
+    def trailers(self) -> dict[bytes, bytes]:
+        """Once there is no more."""
+        return _hpack.decode(self._trailers or b"")
+
     def read(self, count: int) -> bytes | bytearray:
         if count <= self._data_bytes:
             self._data_bytes -= count
@@ -120,9 +121,10 @@ class Http2:
         return data
 
     def read_into(self, target: memoryview) -> None:
+        """Raises `EOFError` if the trailers come first."""
         while target:
             if not self.has_more():
-                raise Declined("the stream ended inside a message")
+                raise EOFError("the stream ended inside a message")
             count = min(len(target), self._data_bytes)
             self._data_bytes -= count
             # No DATA frame is the last, so another frame's header may as well come with it.
@@ -161,13 +163,18 @@ class Http2:
         self._data_bytes = length
 
     def _on_stream(self, kind: int, flags: int, payload: bytes | bytearray) -> None:
-        if kind in (_HEADERS, _CONTINUATION):
-            self._is_last_block |= kind == _HEADERS and bool(flags & _END_STREAM)
-            self._has_ended = self._is_last_block and bool(flags & _END_HEADERS)
+        if kind == _HEADERS and flags & _END_STREAM:
+            start, padding = (1, payload[0]) if flags & _PADDED else (0, 0)
+            start += _PRIORITY_BYTES if flags & _PRIORITY else 0
+            self._trailers = bytes(payload[start : len(payload) - padding])
+            self._has_ended = bool(flags & _END_HEADERS)
+        elif kind == _CONTINUATION and self._trailers is not None:
+            self._trailers += payload
+            self._has_ended = bool(flags & _END_HEADERS)
         elif kind == _WINDOW_UPDATE:
             self._stream_credit += _word(payload)
         elif kind == _RST_STREAM:
-            raise Declined(f"the server reset the stream with code {_word(payload)}")
+            raise ConnectionResetError(f"the server reset the stream with code {_word(payload)}")
 
     def _on_connection(self, kind: int, flags: int, payload: bytes | bytearray) -> None:
         if kind == _SETTINGS and not flags & _ACK:
@@ -184,7 +191,7 @@ class Http2:
             # A server that drains still finishes the streams up to the one that it names.
             self._is_going_away = True
             if _word(payload) < self._stream:
-                raise Declined("the server is going away")
+                raise ConnectionResetError("the server is going away")
         self._flush()
 
     def _refill_windows(self, *streams: int) -> None:
