@@ -2,13 +2,14 @@
 
     train_sage.py                    # starts a server for the synthetic demo graph
     train_sage.py path/to/store      # starts a server for a store
-    train_sage.py grpc://host:8815   # uses a running server
+    train_sage.py grpc://host:8815   # uses a running server, or all that have this name
 
 The graph needs `x`, `y`, `train_mask` and `test_mask`. Only `data` and the loaders differ from a
 plain PyG script, and for --aggregate the model, which is PyG's with the further argument `x_agg`.
 """
 
 import argparse
+import hashlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,18 +26,29 @@ def seed_outputs(model: torch.nn.Module, batch: Any) -> tuple[torch.Tensor, torc
     return logits[: batch.batch_size], batch.y[: batch.batch_size].view(-1).long()
 
 
-def train(model: torch.nn.Module, loader: Any, epochs: int, learning_rate: float) -> None:
-    optimizer = torch.optim.Adam(model.parameters(), lr=learning_rate)
+def tensor_bytes(batch: Any) -> bytes:
+    tensors = (value for _, value in sorted(batch.items()) if torch.is_tensor(value))
+    flat = (tensor.cpu().contiguous().view(-1).view(torch.uint8) for tensor in tensors)
+    return b"".join(values.numpy().tobytes() for values in flat)
+
+
+def train(model: torch.nn.Module, loader: Any, args: argparse.Namespace) -> None:
+    optimizer = torch.optim.Adam(model.parameters(), lr=args.learning_rate)
     model.train()
-    with tqdm(total=epochs * len(loader), unit="batch") as progress:
-        for epoch in range(1, epochs + 1):
+    with tqdm(total=args.epochs * len(loader), unit="batch") as progress:
+        for epoch in range(1, args.epochs + 1):
+            digest = hashlib.sha256()
             for batch in loader:
+                if args.digest:
+                    digest.update(tensor_bytes(batch))
                 optimizer.zero_grad()
                 loss = cross_entropy(*seed_outputs(model, batch))
                 torch.autograd.backward(loss)
                 optimizer.step()
                 progress.set_postfix(epoch=epoch, loss=f"{loss.item():.3f}", refresh=False)
                 progress.update()
+            if args.digest:
+                progress.write(f"epoch {epoch} digest: {digest.hexdigest()}")
 
 
 def accuracy(model: torch.nn.Module, loader: Iterable[Any]) -> float:
@@ -62,7 +74,7 @@ def run(data: Any, loader_class: Any, args: argparse.Namespace) -> tuple[float, 
     test_loader = loader_class(data, input_nodes=data.test_mask, **options)
     sizes = (data.num_features, args.hidden, len(args.fanout), data.num_classes)
     model = GraphSAGE(*sizes, dropout=args.dropout, aggr=args.aggregate or "mean").to(args.device)
-    train(model, train_loader, args.epochs, args.learning_rate)
+    train(model, train_loader, args)
     return accuracy(model, test_loader), train_loader
 
 
@@ -84,6 +96,7 @@ def arguments() -> argparse.ArgumentParser:
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--digest", action="store_true", help="hash each epoch's batches")
     fewer = parser.add_argument_group("fewer bytes a batch")
     fewer.add_argument("--aggregate", choices=["mean", "sum"], help="reduce the last hop remotely")
     fewer.add_argument("--transfer-dtype", choices=["float16", "bfloat16", "int8"])

@@ -2,7 +2,8 @@ import secrets
 
 import base_images
 import pytest
-from programs import BINARY, DEPLOY, attempt, run, tool
+from containers import docker_compose
+from programs import BINARY, attempt, run, tool
 
 
 @pytest.fixture(scope="session")
@@ -16,8 +17,7 @@ def build_settings():
 
 @pytest.fixture(scope="session")
 def image(build_settings):
-    compose = (tool("docker-compose"), "--file", DEPLOY / "compose.yaml")
-    run(*compose, "build", env=build_settings, timeout=3600)
+    docker_compose("build", env=build_settings, timeout=3600)
     return build_settings["HOPFEED_IMAGE"]
 
 
@@ -47,15 +47,6 @@ def credentials(tmp_path_factory):
     ):
         key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
         files = ("-keyout", f"{name}.key", "-out", f"{name}.crt")
-        run(
-            tool("openssl"),
-            "req",
-            "-x509",
-            "-subj",
-            f"/CN={name}",
-            *key,
-            *files,
-            *extra,
-            cwd=folder,
-        )
+        request = (tool("openssl"), "req", "-x509", "-subj", f"/CN={name}")
+        run(*request, *key, *files, *extra, cwd=folder)
     return folder

@@ -3,8 +3,16 @@
 import contextlib
 import json
 
+import pytest
 from base_images import docker
-from programs import attempt, eventually
+from programs import DEPLOY, attempt, eventually, run, tool
+
+
+def docker_compose(*arguments, **options):
+    program = tool("docker-compose")
+    if run(program, "version", "--short").startswith("1."):
+        pytest.skip(f"{program} is Compose 1, and compose.yaml needs 2 or newer")
+    return run(program, f"--file={DEPLOY / 'compose.yaml'}", *arguments, **options)
 
 
 def inspect(name):
