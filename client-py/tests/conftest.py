@@ -2,6 +2,7 @@ import re
 
 import hopfeed
 import pytest
+from fault_support import dns, reader, start  # noqa: F401
 from sampling_support import SOURCES
 from support import ROOT, Server, build_types, cli, public_graph, random_graph
 from transfer_support import connect, transfer_server, transfer_stores  # noqa: F401

@@ -1,8 +1,10 @@
 """Graphs, server processes and a faulty network for the tests."""
 
 import contextlib
+import itertools
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -94,9 +96,10 @@ def eventually(condition):
 class Server:
     """A `hopfeed serve` process, with its debug log in `lines`."""
 
-    def __init__(self, *arguments, port=0):
+    def __init__(self, *arguments, host="127.0.0.1", port=0):
+        flags = [f"--listen={host}:{port}", "--http=off", "--stop-with-stdin"]
         self.process = subprocess.Popen(
-            [BINARY, "serve", f"--listen=127.0.0.1:{port}", "--stop-with-stdin", *arguments],
+            [BINARY, "serve", *flags, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -119,6 +122,17 @@ class Server:
     def streams_ended(self):
         return [line for line in self.lines if "stream ended" in line]
 
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def __enter__(self):
         return self
 
@@ -129,11 +143,16 @@ class Server:
 
 
 class Relay:
-    """Forwards TCP to a server. It can cut the replies after `budget` bytes, or slow them."""
+    """Forwards TCP to a server. It can cut the replies after `budget` bytes, or slow them.
 
-    def __init__(self, port):
+    Each cut takes the next budget from `next_budgets`, while there is one. With several ports, it
+    is a balancer that gives each its turn at a connection.
+    """
+
+    def __init__(self, *ports):
         self.budget, self.delay = None, 0.0
-        self._port = port
+        self.next_budgets, self.cuts = [], 0
+        self._next_port = itertools.cycle(ports).__next__
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.uri = f"grpc://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -142,7 +161,11 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    server = socket.create_connection(("127.0.0.1", self._next_port()))
+                except OSError:
+                    client.close()
+                    continue
                 for ends in ((client, server, False), (server, client, True)):
                     threading.Thread(target=self._forward, args=ends, daemon=True).start()
 
@@ -151,7 +174,10 @@ class Relay:
             while data := source.recv(1 << 16):
                 if is_reply and self.budget is not None:
                     if len(data) > self.budget:
-                        target.sendall(data[: self.budget])
+                        data, self.cuts = data[: self.budget], self.cuts + 1
+                        if self.next_budgets:
+                            self.budget = self.next_budgets.pop(0)
+                        target.sendall(data)
                         break
                     self.budget -= len(data)
                 time.sleep(self.delay if is_reply else 0)

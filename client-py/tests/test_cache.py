@@ -193,8 +193,6 @@ def test_a_restarted_server_is_told_the_set_again(transfer_stores):
         cached = of_x(first.connect(), cache=0.2)
         expected = bits(cached)
     filled = cached.stats.fill_bytes
-    # An older gRPC finds out that an idle channel is dead only by failing a call on it.
-    cached.data._graph.connection._idle.clear()
     with Server(transfer_stores[0], port=first.port):
         cached.set_epoch(0)
         assert bits(cached) == expected

@@ -115,7 +115,7 @@ def test_other_data_is_never_mixed_into_a_job(store, tmp_path):
         SOURCE | {("tag", "on", "paper"): {"edge_index": [[0], [1]]}}, tmp_path / "grown/g"
     )
     with Server(store) as first:
-        loader = shuffled(first.connect(), node_columns=["x"], prefetch=0)
+        loader = shuffled(first.connect(), node_columns=["x"], prefetch=0, timeout=2)
         state, expected = loader.state_dict(), contents(loader)
     loader.set_epoch(0)
     batches = iter(loader)

@@ -147,7 +147,7 @@ def test_a_state_is_refused_for_other_settings_or_data_but_not_for_a_new_column(
 def test_a_rebuilt_store_is_never_mixed_into_a_running_job(store, tmp_path):
     hopfeed.build(random_graph(seed=1), tmp_path / "small")
     with Server(store) as first:
-        loader = shuffled(first.connect(), prefetch=0)
+        loader = shuffled(first.connect(), prefetch=0, timeout=2)
         batches = iter(loader)
         next(batches)
     with pytest.raises(hopfeed.UnavailableError):

@@ -108,8 +108,6 @@ def test_supplied_columns_survive_a_restart_and_pickling(sample_stores):
         running = links(first.connect())
         pickled = pickle.dumps(running)
     with Server(sample_stores["random"], port=first.port):
-        # Older gRPC fails a call on a channel whose server has gone, before it reconnects.
-        running.data._graph.connection._idle.clear()
         assert epoch(running) == expected
     with Server(sample_stores["random"], port=first.port):
         assert epoch(pickle.loads(pickled)) == expected

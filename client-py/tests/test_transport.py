@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from itertools import islice
 
 import hopfeed
@@ -100,18 +99,36 @@ def test_a_batch_over_two_gibibytes_streams_in_chunks(tmp_path):
             list(NeighborLoader(server.connect(), [10**12], [0], replace=True))
 
 
-def test_a_link_cut_at_any_byte_is_an_error_and_never_a_short_batch(wide_server):
+def test_a_link_that_is_always_cut_is_an_error_and_never_a_short_batch(wide_server, reader):
     expected = contents(wide_loader(wide_server.connect()))
     with Relay(wide_server.port) as relay:
-        loader = wide_loader(hopfeed.connect(relay.uri, format="numpy"), prefetch=0)
-        batches, received = iter(loader), []
-        for cut in [0, 20, 700, 5_000, 66_000, 1_000_000, 2_000_000]:
-            relay.budget = cut
-            with pytest.raises((hopfeed.UnavailableError, hopfeed.ServerError)):
-                next(batches)
-            relay.budget = None
-            received.append(next(batches))
-        assert contents([*received, *batches]) == expected
+        loader = wide_loader(hopfeed.connect(relay.uri, format="numpy"), prefetch=0, timeout=1.5)
+        batches = iter(loader)
+        # Each try brings a few chunks, and that must not pass for progress forever.
+        relay.budget, relay.next_budgets = 200_000, [200_000] * 100
+        with pytest.raises(hopfeed.UnavailableError, match=r"1\.5 seconds of asking again"):
+            next(batches)
+        relay.budget = None
+        assert contents(batches) == expected
+
+
+def test_a_batch_without_edges_is_delivered_and_an_epoch_without_seeds_ends(server, reader):
+    [batch] = NeighborLoader(server.connect(), [0], [3, 4], batch_size=2)
+    assert (batch.n_id.tolist(), batch.edge_index.shape) == ([3, 4], (2, 0))
+    assert list(NeighborLoader(server.connect(), [2], np.zeros(500, bool))) == []
+
+
+def test_10_000_unknown_seeds_are_a_short_error_and_the_connection_lives(server, graph, reader):
+    data = server.connect()
+    with pytest.raises(
+        hopfeed.OutOfRangeError, match=r"10000 in all, starting \[500, 501"
+    ) as error:
+        list(NeighborLoader(data, [2], range(500, 10_500), batch_size=10_000))
+    assert len(str(error.value)) < 1000
+    with pytest.raises(hopfeed.NotFoundError, match="10000 in all") as error:
+        data.lookup(range(500, 10_500))
+    assert len(str(error.value)) < 1000
+    check_batch(graph, next(iter(NeighborLoader(data, [2]))))
 
 
 @pytest.mark.parametrize("fault", ["no footer", "a chunk missing", "a chunk twice", "an error"])
@@ -155,12 +172,12 @@ def test_a_slow_link_that_makes_progress_has_no_deadline(wide_server, wide_graph
 def test_a_paused_server_is_an_error_by_the_deadline_and_the_epoch_can_go_on(wide_server):
     expected = contents(wide_loader(wide_server.connect()))
     batches = iter(wide_loader(wide_server.connect(), timeout=2, prefetch=0))
-    wide_server.process.send_signal(signal.SIGSTOP)
+    wide_server.freeze()
     with pytest.raises(hopfeed.DeadlineError, match="nothing for 2 seconds"):
         next(batches)
     with pytest.raises(TimeoutError):
         wide_server.connect(timeout=0.3)
-    wide_server.process.send_signal(signal.SIGCONT)
+    wide_server.thaw()
     assert contents(batches) == expected
 
 
@@ -191,17 +208,14 @@ except KeyboardInterrupt:
         assert trainer.wait(60) == 42
 
 
-def test_preparing_has_no_deadline_and_ends_if_the_server_is_gone(wide_server):
-    def prepare():
-        return NeighborLoader(data, [5], input_weight="y")
-
-    data = wide_server.connect(timeout=0.5)
-    wide_server.process.send_signal(signal.SIGSTOP)
-    threading.Timer(0.9, wide_server.process.send_signal, [signal.SIGCONT]).start()
-    prepare()
-    wide_server.process.send_signal(signal.SIGSTOP)
+def test_preparing_ends_by_the_deadline_if_the_server_is_paused_or_gone(wide_server):
+    data = wide_server.connect(timeout=1)
+    wide_server.freeze()
+    with pytest.raises(hopfeed.DeadlineError):
+        NeighborLoader(data, [5], input_weight="y")
+    wide_server.kill()
     with pytest.raises(hopfeed.UnavailableError):
-        prepare()
+        NeighborLoader(data, [5], input_weight="y")
 
 
 def test_leaving_the_loop_stops_the_servers_work(wide_server):
@@ -279,7 +293,9 @@ def test_no_server_listening():
             hopfeed.connect(uri)
 
 
-@pytest.mark.parametrize("uri", ["stores/cora", "http://127.0.0.1:1", "127.0.0.1:port", ""])
+@pytest.mark.parametrize(
+    "uri", ["stores/cora", "http://127.0.0.1:1", "127.0.0.1:port", "", [], "127.0.0.1:1,"]
+)
 def test_a_malformed_uri_is_refused(uri):
     with pytest.raises(hopfeed.ArgumentError, match="grpc://HOST:PORT"):
         hopfeed.connect(uri)

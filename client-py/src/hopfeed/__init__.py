@@ -11,6 +11,7 @@ from ._build import build
 from ._connect import connect
 from ._data import RemoteData
 from ._errors import (
+    AccessError,
     ArgumentError,
     BuildError,
     DeadlineError,
@@ -29,6 +30,7 @@ from ._serve import serve
 from ._stats import Stats
 
 __all__ = [
+    "AccessError",
     "ArgumentError",
     "Batch",
     "Block",

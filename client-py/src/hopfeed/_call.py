@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from ._errors import DeadlineError, ForkError
+from ._errors import Error, ForkError
 
 T = TypeVar("T")
 
@@ -24,6 +24,8 @@ class Progress:
     def __init__(self) -> None:
         self.steps = 0
         self.cancelled = False
+        # How long the owner has been blocked on it. A batch that nobody wants yet has no deadline.
+        self.waited = 0.0
         # Set while the call does something that may take long without a sign of progress.
         self.is_patient = False
         self._interrupt: Callable[[], None] | None = None
@@ -64,61 +66,77 @@ def check_not_forked() -> None:
         )
 
 
-class Call(Generic[T]):
+class _Run(Generic[T]):
     """Starts `work` at once."""
 
-    def __init__(self, work: Callable[[Progress], T], uri: str, timeout: float) -> None:
-        global _grpc_process
-        check_not_forked()
-        _grpc_process = os.getpid()
-        self._uri, self._timeout = uri, timeout
-        self._progress = Progress()
-        self._done = threading.Event()
-        self._results: list[T] = []
-        self._errors: list[BaseException] = []
+    def __init__(self, work: Callable[[Progress], T]) -> None:
+        self.progress, self.done = Progress(), threading.Event()
+        self.results: list[T] = []
+        self.errors: list[BaseException] = []
         thread = threading.Thread(target=self._run, args=(work,), name="hopfeed", daemon=True)
-        _running[thread] = self._progress
+        _running[thread] = self.progress
         thread.start()
 
     def _run(self, work: Callable[[Progress], T]) -> None:
         try:
-            self._results.append(work(self._progress))
+            self.results.append(work(self.progress))
         except BaseException as error:
             # Kept, an unwanted error's traceback would hold a half-filled batch in a cycle.
-            if not self._progress.cancelled:
-                self._errors.append(error)
+            if not self.progress.cancelled:
+                self.errors.append(error)
         finally:
-            self._done.set()
+            self.done.set()
             del _running[threading.current_thread()]
+
+    def ends(self, timeout: float) -> bool:
+        """Waits for as long as it makes progress."""
+        # Counting polls, not reading a clock, forgives the time that this process was suspended.
+        progress = self.progress
+        idle, steps = 0.0, progress.steps
+        while not self.done.wait(_POLL_SECONDS):
+            progress.waited += _POLL_SECONDS
+            is_idle = steps == progress.steps and not progress.is_patient
+            idle = idle + _POLL_SECONDS if is_idle else 0.0
+            steps = progress.steps
+            if idle >= timeout:
+                return False
+        return True
+
+
+class Call(Generic[T]):
+    """Starts `work` at once. `on_silence` gives the error for a timeout, or None to start again."""
+
+    def __init__(
+        self,
+        work: Callable[[Progress], T],
+        timeout: float,
+        on_silence: Callable[[Progress], Error | None],
+    ) -> None:
+        global _grpc_process
+        check_not_forked()
+        _grpc_process = os.getpid()
+        self._work, self._timeout, self._on_silence = work, timeout, on_silence
+        self._run = _Run(work)
 
     def result(self) -> T:
         """Waits for as long as the call makes progress. The result can be taken once."""
         check_not_forked()
         try:
-            self._wait()
+            while not self._run.ends(self._timeout):
+                self.cancel()
+                if error := self._on_silence(self._run.progress):
+                    raise error
+                self._run = _Run(self._work)
         except BaseException:
             self.cancel()
             raise
-        if self._errors:
-            raise self._errors.pop()
-        return self._results.pop()
-
-    def _wait(self) -> None:
-        # Counting polls, not reading a clock, forgives the time that this process was suspended.
-        idle, steps = 0.0, self._progress.steps
-        while not self._done.wait(_POLL_SECONDS):
-            is_idle = steps == self._progress.steps and not self._progress.is_patient
-            idle = idle + _POLL_SECONDS if is_idle else 0.0
-            steps = self._progress.steps
-            if idle >= self._timeout:
-                raise DeadlineError(
-                    f"the server at {self._uri} sent nothing for {self._timeout:g} seconds; "
-                    "check that it is running, or connect with a longer timeout"
-                )
+        if self._run.errors:
+            raise self._run.errors.pop()
+        return self._run.results.pop()
 
     def cancel(self) -> None:
         if not _is_forked():
-            self._progress.cancel()
+            self._run.progress.cancel()
 
 
 @atexit.register

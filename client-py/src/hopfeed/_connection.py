@@ -1,57 +1,29 @@
-"""The channels to one server, and the two kinds of call that are made on them."""
+"""The way to a graph's replicas, and the two kinds of call that are made on it."""
 
-import json
 import math
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.flight as flight
 
+from ._access import Access
+from ._addresses import Location
 from ._call import Call, Progress
+from ._channel import Channel
 from ._cuda import pinned_bytes
-from ._errors import ArgumentError, DroppedError, LimitError, UnavailableError, from_flight
+from ._errors import UnavailableError
+from ._failover import Failover
 from ._pool import BufferPool
-from ._reply import Land, Landing, Reply, read_reply
+from ._replicas import Replica, Replicas
+from ._reply import Land, Landing, Reply
+from ._stats import Stats
+from ._visit import Resupply, Visit, needed_indexes
 
 T = TypeVar("T")
+U = TypeVar("U")
 
-_DEFAULT_PORT = 8815
-_MAX_REQUEST_BYTES = 127 << 20
-_MOST_IDLE_CHANNELS = 16
-_WINDOW_BYTES = 4 << 20
-_MOST_RESUPPLIES = 3
-
-# Sends again the columns that a request names, unless that was done after the given time.
-Resupply = Callable[[float], None]
-
-
-def _normalised(uri: str) -> str:
-    try:
-        parts = urlsplit(uri.strip() if "://" in uri else f"grpc://{uri.strip()}")
-        port = "" if parts.port else f":{_DEFAULT_PORT}"
-        if parts.scheme in ("grpc", "grpc+tcp") and parts.hostname and parts.path in ("", "/"):
-            return f"grpc://{parts.netloc}{port}"
-    except ValueError:
-        pass
-    raise ArgumentError(
-        f"{uri!r} is not of the form grpc://HOST:PORT; for a store's folder, use hopfeed.serve"
-    )
-
-
-def _encoded(request: dict[str, Any]) -> bytes:
-    encoded = json.dumps(request, separators=(",", ":")).encode()
-    if len(encoded) > _MAX_REQUEST_BYTES:
-        raise LimitError(
-            f"the request is {len(encoded)} bytes, over the limit of {_MAX_REQUEST_BYTES}; "
-            "use a smaller batch_size"
-        )
-    return encoded
+# A server that leaves a ping unanswered for this long is frozen, however slow its batches are.
+_FROZEN_SECONDS = 5.0
 
 
 def _keep_freed_chunks() -> None:
@@ -63,42 +35,17 @@ def _keep_freed_chunks() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _resupplied(
-    work: Callable[[Progress], T], resupply: Resupply | None
-) -> Callable[[Progress], T]:
-    if resupply is None:
-        return work
-
-    def retried(progress: Progress) -> T:
-        for _ in range(_MOST_RESUPPLIES):
-            asked_at = time.perf_counter()
-            try:
-                return work(progress)
-            except DroppedError:
-                if progress.cancelled:
-                    raise
-            progress.is_patient = True
-            resupply(asked_at)
-            progress.is_patient = False
-        try:
-            return work(progress)
-        except DroppedError:
-            raise LimitError(
-                "the server keeps dropping the columns that this loader sends; give it more "
-                "--index-memory, or store them with `hopfeed add`"
-            ) from None
-
-    return retried
-
-
 class Connection:
-    """Pickles as its address. Copies of a view share it."""
+    """Pickles as its addresses. Copies of a view share it."""
 
-    def __init__(self, uri: str, timeout: float) -> None:
-        self.uri, self.timeout = _normalised(uri), timeout
+    def __init__(self, locations: list[Location], access: Access, timeout: float) -> None:
+        self._locations, self._access, self.timeout = locations, access, timeout
+        self.uri = ",".join(each.uri for each in locations)
+        # Most of the timeout is left for the other replicas.
+        self._patience = min(_FROZEN_SECONDS, timeout / 4)
+        self._replicas = Replicas(locations, self._patience)
         # Stops the server, where this process started it.
         self.stop_server: Callable[[], object] | None = None
-        self._idle: deque[flight.FlightClient] = deque(maxlen=_MOST_IDLE_CHANNELS)
         self._make_pools()
         # What the server calls the columns sent to it, by their type, dtype and fingerprint.
         self.supplied_names: dict[tuple[str, str, str], str] = {}
@@ -113,32 +60,33 @@ class Connection:
         self.pinned_pool = BufferPool(most_idle=0, allocate=pinned_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, (self.uri, self.timeout)
+        return Connection, (self._locations, self._access, self.timeout)
 
     def close(self) -> None:
         self._is_closed = True
-        self._idle.clear()
+        for replica in self._replicas.all:
+            replica.idle.clear()
         self.whole_columns.clear()
         self._make_pools()
         if self.stop_server:
             self.stop_server()
 
+    def describe(self, graph: str) -> dict[str, Any]:
+        """The first call. A wrong address is likelier then than a restart, so it fails at once."""
+        return self._act("describe", {"graph": graph}, is_first=True)
+
     def action(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
-        return self._call(self._act(name, request)).result()
+        return self._act(name, request)
 
     def long_action(
         self, name: str, request: dict[str, Any], resupply: Resupply | None = None
     ) -> dict[str, Any]:
-        """Has no deadline. Unanswered pings end it if the server is gone."""
-        return self._call(_resupplied(self._act(name, request), resupply), math.inf).result()
+        """Has no deadline while the server answers pings."""
+        return self._act(name, request, timeout=math.inf, resupply=resupply)
 
-    def _act(self, name: str, request: dict[str, Any]) -> Callable[[Progress], dict[str, Any]]:
-        def act(_: Progress) -> dict[str, Any]:
-            with self._channel() as channel:
-                [answer] = channel.do_action(flight.Action(name, _encoded(request)))
-            return dict(json.loads(answer.body.to_pybytes()))
-
-        return act
+    def _act(self, name: str, request: dict[str, Any], **options: Any) -> dict[str, Any]:
+        call = self._call(lambda visit: visit.act(name, request), lambda answer: answer, **options)
+        return call.result()
 
     def stream(
         self,
@@ -148,59 +96,56 @@ class Connection:
         timeout: float = 0,
         resupply: Resupply | None = None,
         land: Land = Landing,
+        stats: Stats | None = None,
     ) -> Call[T]:
-        """Starts a DoGet. `finish` runs on the call's thread."""
+        """Starts a DoGet. `finish` runs on the call's thread. `stats` counts its retries."""
+        return self._call(
+            lambda visit: visit.get(request, pool, land),
+            finish,
+            timeout,
+            resupply,
+            needs_indexes=needed_indexes(request) is not None,
+            stats=stats,
+        )
 
-        def get(progress: Progress) -> T:
-            started = time.perf_counter()
-            with self._channel() as channel:
-                reader = channel.do_get(flight.Ticket(_encoded(request)))
-                progress.interrupt_with(reader.cancel)
-                try:
-                    reply = read_reply(reader, pool, land, progress, started)
-                except BaseException:
-                    # Otherwise pyarrow reads the rest of the stream before it lets go of it.
-                    reader.cancel()
-                    raise
-                finally:
-                    progress.interrupt_with(None)
-            return finish(reply)
+    def _call(
+        self,
+        ask: Callable[[Visit], U],
+        finish: Callable[[U], T],
+        timeout: float = 0,
+        resupply: Resupply | None = None,
+        *,
+        is_first: bool = False,
+        needs_indexes: bool = False,
+        stats: Stats | None = None,
+    ) -> Call[T]:
+        def attempt(replica: Replica, progress: Progress, call_id: str) -> U:
+            try:
+                channel = replica.idle.pop()
+            except IndexError:
+                channel = Channel(replica.named, replica.address, self._access, self._patience)
+            answer = ask(Visit(replica, channel, progress, call_id, resupply))
+            # After a failure it is not used again.
+            if not self._is_closed:
+                replica.idle.append(channel)
+            return answer
 
-        return self._call(_resupplied(get, resupply), timeout)
+        def work(progress: Progress) -> T:
+            return finish(failover.run(progress, self._check_open))
 
-    def _call(self, work: Callable[[Progress], T], timeout: float = 0) -> Call[T]:
+        self._check_open()
+        failover = Failover(
+            self._replicas,
+            attempt,
+            self.uri,
+            timeout if 0 < timeout < math.inf else self.timeout,
+            self._patience,
+            expects_restart=not (is_first or self.stop_server),
+            needs_indexes=needs_indexes,
+            stats=stats,
+        )
+        return Call(work, timeout or self.timeout, failover.on_silence)
+
+    def _check_open(self) -> None:
         if self._is_closed:
             raise UnavailableError(f"the connection to {self.uri} is closed; connect again")
-        return Call(work, self.uri, timeout or self.timeout)
-
-    @contextmanager
-    def _channel(self) -> Iterator[flight.FlightClient]:
-        """Lends a TCP connection to one call. After a failure it is not used again."""
-        try:
-            try:
-                channel = self._idle.pop()
-            except IndexError:
-                channel = flight.FlightClient(self.uri, generic_options=self._options())
-            yield channel
-        except (pa.ArrowException, OSError) as error:
-            raise from_flight(error, self.uri) from None
-        self._idle.append(channel)
-
-    def _options(self) -> list[tuple[str, int]]:
-        # A call that is abandoned before the server's first word has no handle to cancel it by.
-        # Unanswered pings end it, after the deadline has had its say.
-        milliseconds = int(min(self.timeout + 1, 3600) * 1000)
-        return [
-            ("grpc.keepalive_time_ms", milliseconds),
-            ("grpc.keepalive_timeout_ms", milliseconds),
-            # Newer versions go by this one.
-            ("grpc.http2.ping_timeout_ms", milliseconds),
-            # By default gRPC stops pinging after two, if it has sent nothing else.
-            ("grpc.http2.max_pings_without_data", 0),
-            # Left to grow, the window piles chunks up in gRPC until they fall out of the cache.
-            ("grpc.http2.bdp_probe", 0),
-            ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
-            ("grpc.http2.max_frame_size", _WINDOW_BYTES),
-            # Clusters set http_proxy for the internet, and gRPC would send batches through it.
-            ("grpc.enable_http_proxy", 0),
-        ]

@@ -40,6 +40,19 @@ class UnavailableError(Error, ConnectionError):
     """The server cannot be reached, or went away."""
 
 
+class PassingError(UnavailableError):
+    """One try failed, and another may not."""
+
+    def __init__(self, cause: str, text: str) -> None:
+        super().__init__(text)
+        # One of the server's four reasons, or else "gone", "frozen" or "outdated".
+        self.cause = cause
+
+
+class AccessError(Error, PermissionError):
+    """The server wants a token, a client certificate or TLS, or refuses what it was given."""
+
+
 class DeadlineError(Error, TimeoutError):
     """The server made no progress for as long as the connection's timeout."""
 
@@ -67,21 +80,44 @@ _BY_CODE: dict[str, type[Error]] = {
     "FAILED_PRECONDITION": GraphChangedError,
     "ABORTED": DroppedError,
     "RESOURCE_EXHAUSTED": LimitError,
+    "UNAUTHENTICATED": AccessError,
 }
 # pyarrow wraps the server's "[CODE] text" in words of its own, which differ between versions.
 _STATUS = re.compile(r"\[([A-Z_]+)\] (.*?)(?:\. (?:gRPC client debug|Client) context.*)?$", re.S)
+_TIMED_OUT = re.compile(r"timed? ?out|watchdog", re.I)
+# gRPC reports some broken connections as UNKNOWN or INTERNAL.
+_BROKEN = re.compile(r"Stream removed|RST_STREAM|Socket closed|Connection reset|GOAWAY", re.I)
+_LOST = (
+    OSError,
+    flight.FlightUnavailableError,
+    flight.FlightCancelledError,
+    flight.FlightTimedOutError,
+)
+_ACCESS_REMEDY = "see token, tls_ca and client_cert in hopfeed.connect; a pickle holds no token"
+_TLS_REMEDY = (
+    "check that the server has TLS, that its certificate names this host and is signed by tls_ca, "
+    "and that it trusts client_cert"
+)
 
 
 def from_flight(error: Exception, uri: str) -> Error:
+    """Also takes the errors of the direct reader."""
     if status := _STATUS.search(str(error)):
-        return _BY_CODE.get(status[1], ServerError)(status[2])
-    cause = str(error).split(". gRPC client debug context")[0]
-    if isinstance(error, flight.FlightUnavailableError):
-        return UnavailableError(
-            f"no server answers at {uri}; start one with `hopfeed serve`, or check the address "
-            f"({cause})"
-        )
-    return ServerError(f"the call to {uri} failed; check that it is a hopfeed server ({cause})")
+        code, text = status.groups()
+        if code == "UNAVAILABLE":
+            return PassingError(text.partition(":")[0], text)
+        kind = _BY_CODE.get(code, ServerError)
+        return kind(f"{text} ({_ACCESS_REMEDY})" if kind is AccessError else text)
+    text = re.split(r"\. (?:gRPC client debug|Client) context", str(error))[0]
+    if isinstance(error, flight.FlightUnauthenticatedError | flight.FlightUnauthorizedError):
+        return AccessError(f"{uri} refuses the call: {text} ({_ACCESS_REMEDY})")
+    if not (isinstance(error, _LOST) or _BROKEN.search(text)):
+        return ServerError(f"the call to {uri} failed; check that it is a hopfeed server ({text})")
+    if isinstance(error, TimeoutError) or _TIMED_OUT.search(text):
+        return PassingError("frozen", text)
+    if uri.startswith("grpc+tls") and "refused" not in text:
+        text += f"; {_TLS_REMEDY}"
+    return PassingError("gone", text)
 
 
 def first_few(values: list[int], count: int) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from ._graph import Column
 from ._narrowing import narrowed_columns
 from ._permutation import DRAW_VERSION
 from ._pool import BufferPool
-from ._reply import Reply
+from ._reply import Field, Landing, Reply
 from ._samplers import Drawn
 from ._seed_requests import SeedRequests
 from ._seed_values import Listed, is_column, listed, seed_weights, value_settings
@@ -31,6 +30,7 @@ from ._sources import Sources, find_column, flat
 from ._storage import Local
 from ._supply import Supplied, fingerprint
 from ._times import to_times
+from ._visit import Send
 
 if TYPE_CHECKING:
     from ._loader import Loader
@@ -228,9 +228,9 @@ class Plan:
                 raise
             raise ArgumentError(f"in {' or '.join(arguments)}, {error}") from None
 
-    def _resupply(self, asked_at: float) -> None:
+    def _resupply(self, send: Send) -> None:
         for column in self._supplied:
-            column.send_again(asked_at)
+            column.send_again(send)
 
     def _ask_positions(self, request: dict[str, Any]) -> NDArray[np.int64]:
         return self._seeds.read(request | self._start, "input/position", self._resupply)
@@ -255,7 +255,8 @@ class Plan:
         schedule = self._batching.schedule(drawn)
         request_for = self._requester(seed, epoch, schedule.length, drawn)
         resupply = self._resupply if self._supplied else None
-        connection = loader.data._graph.connection
+        graph, pinned, stats = loader.data._graph, self._start["digests"], loader.stats
+        connection = graph.connection
         # The trainer holds its last batch while it is handed the next.
         connection.batch_pool.keep_at_least(loader._prefetch + 2)
         # A pinned buffer is free again once its batch is on the GPU, apart from those of ids.
@@ -264,7 +265,10 @@ class Plan:
         streams = SideStreams([*self._maker.all_devices, *of_seeds])
         staged = self._maker.staged()
         route = Route(loader._format, self._caches, staged, streams, connection.pinned_pool)
-        land = partial(BatchLanding, route=route)
+
+        def land(fields: list[Field], pool: BufferPool) -> Landing:
+            graph.check_order(fields, pinned)
+            return BatchLanding(fields, pool, route)
 
         def start(step: int) -> Call[Received]:
             index = step * ranks.size + ranks.rank
@@ -275,7 +279,7 @@ class Plan:
                 return reply, pick, self._maker.convert(reply), seeds, streams.record()
 
             return connection.stream(
-                request, connection.batch_pool, convert, loader._timeout, resupply, land
+                request, connection.batch_pool, convert, loader._timeout, resupply, land, stats
             )
 
         return start

@@ -7,9 +7,11 @@ import threading
 import weakref
 from typing import IO, Any
 
+from ._access import Access
+from ._addresses import parse_uris
 from ._arguments import whole_number
 from ._binary import find_binary
-from ._connect import connect
+from ._connect import open_view
 from ._data import RemoteData
 from ._errors import ServerError
 
@@ -24,9 +26,10 @@ def serve(
     """Starts a server for one store on a free loopback port, and connects to it.
 
     The server stops at the end of a ``with`` block, on ``close()``, or when the view, its copies
-    and its loaders are gone. `options` are those of `connect`.
+    and its loaders are gone. `options` are `graph`, `timeout`, `format` and `fetch_limit`, as in
+    `connect`.
     """
-    command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--stop-with-stdin"]
+    command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--http=off", "--stop-with-stdin"]
     if threads is not None:
         command.append(f"--threads={whole_number('threads', threads, 1)}")
     command += ["--demo"] * demo + ([] if path is None else ["--", os.fspath(path)])
@@ -36,7 +39,7 @@ def serve(
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env={"HOPFEED_LOG": "warn"} | dict(os.environ),
+        env=_environment(),
         # Ctrl-C in a terminal or a notebook is meant for the script.
         start_new_session=True,
     )
@@ -50,13 +53,19 @@ def serve(
                 cause = process.stderr.read().strip().removeprefix("error: ")
             raise ServerError(f"the server did not start: {cause}")
         threading.Thread(target=_relay, args=(process.stderr,), daemon=True).start()
-        data = connect(uri, **options)
+        data = open_view(parse_uris(uri), Access(False, uses_environment=False), **options)
     except BaseException:
         _stop(process, os.getpid())
         raise
     connection = data._graph.connection
     connection.stop_server = weakref.finalize(connection, _stop, process, os.getpid())
     return data
+
+
+def _environment() -> dict[str, str]:
+    """Without the variables of the server's flags: they are meant for a service."""
+    others = {name: value for name, value in os.environ.items() if not name.startswith("HOPFEED_")}
+    return others | {"HOPFEED_LOG": os.environ.get("HOPFEED_LOG") or "warn"}
 
 
 def _relay(log: IO[str]) -> None:

@@ -1,8 +1,12 @@
 """Where a loader's time went."""
 
+import threading
 from dataclasses import dataclass
 
 from ._reply import Reply
+
+# Retries are counted on the calls' threads.
+_COUNTING = threading.Lock()
 
 
 @dataclass
@@ -30,6 +34,9 @@ class Stats:
     # Ranking and reading the cache's rows, which is in none of the above.
     fill_bytes: int = 0
     fill_seconds: float = 0.0
+    # Counted as they happen: each time a batch was asked for again, and those at another replica.
+    retries: int = 0
+    failovers: int = 0
 
     @property
     def hit_rate(self) -> float:
@@ -54,6 +61,11 @@ class Stats:
         self.network_seconds += max(reply.seconds - queue - sampling, 0.0)
         self.waiting_seconds += waited
 
+    def _add_retry(self, is_failover: bool) -> None:
+        with _COUNTING:
+            self.retries += 1
+            self.failovers += is_failover
+
     def __str__(self) -> str:
         batches = max(self.batches, 1)
         stages = {
@@ -68,7 +80,10 @@ class Stats:
             f"; cache hits {self.hit_rate:.0%}, after a fill of {self.fill_bytes / 1e6:.1f} MB in "
             f"{self.fill_seconds:.1f} s"
         )
+        retries = f"; asked again {self.retries} times, {self.failovers} of them at another replica"
         return (
             f"{self.batches} batches of {self.nodes // batches:,} nodes and "
             f"{self.bytes / batches / 1e6:.1f} MB; ms a batch: {times}"
-        ) + (cache if self.hit_bytes or self.missed_bytes else "")
+            + (cache if self.hit_bytes or self.missed_bytes else "")
+            + (retries if self.retries else "")
+        )

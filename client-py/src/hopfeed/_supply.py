@@ -2,14 +2,13 @@
 
 import base64
 import hashlib
-import threading
-import time
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ._errors import LimitError
 from ._graph import GraphType
+from ._visit import Send
 
 # In base64 this nearly fills a request.
 _MOST_BYTES = 95 << 20
@@ -34,7 +33,6 @@ class Supplied:
         self.owner, self.is_timestamp, self._dtype = owner, is_timestamp, dtype or values.dtype.name
         self.values = values.astype(values.dtype.newbyteorder("<"), order="C")
         self.fingerprint = fingerprint(self.values)
-        self._lock, self._sent_at = threading.Lock(), 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Supplied, ("", self.owner, self.values, self.is_timestamp, self._dtype)
@@ -42,27 +40,23 @@ class Supplied:
     @property
     def name(self) -> str:
         """What the server calls it. The values are sent unless this connection has sent them."""
-        names = self.owner.graph.connection.supplied_names
-        key = (self.owner.name, self._dtype, self.fingerprint)
+        connection = self.owner.graph.connection
+        names, key = connection.supplied_names, (self.owner.name, self._dtype, self.fingerprint)
         if key not in names:
-            names[key] = self._send()
+            names[key] = str(connection.long_action("supply", self._request())["name"])
         return names[key]
 
-    def send_again(self, asked_at: float) -> None:
-        """Calls in flight miss a column together, and one of them sends it for all."""
-        with self._lock:
-            if self._sent_at < asked_at:
-                self._send()
-                self._sent_at = time.perf_counter()
+    def send_again(self, send: Send) -> None:
+        """To a replica that lacks it. The name follows from the values, so it is the same there."""
+        send(self.name, self._request)
 
-    def _send(self) -> str:
+    def _request(self) -> dict[str, Any]:
         owner = self.owner
-        request = owner.graph.request([owner]) | {
+        return owner.graph.request([owner]) | {
             "edge_type" if owner.is_edge_type else "node_type": owner.name,
             "dtype": self._dtype,
             "values": base64.b64encode(self.values.data).decode(),
         }
-        return str(owner.graph.connection.long_action("supply", request)["name"])
 
 
 def fingerprint(values: NDArray[Any]) -> str:

@@ -1,0 +1,133 @@
+"""One try of a call, at one address."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.flight as flight
+
+from ._access import Access
+from ._addresses import Location
+from ._call import Progress
+from ._direct import Declined, DirectChannel, Refused
+from ._errors import Error, PassingError, from_flight
+from ._pool import BufferPool
+from ._reply import Land, Reply, read_reply
+
+_WINDOW_BYTES = 4 << 20
+# The silence after which a server is pinged.
+_QUIET_SECONDS = 1.0
+# After so many in a row, the cause is a proxy that stays, and each batch is being sent twice.
+_MOST_DECLINES = 3
+# Containers repeat process ids.
+_NONCE = os.urandom(4).hex()
+
+
+class Channel:
+    """For one call at a time. A server has `patience` seconds to connect, or to answer a ping."""
+
+    def __init__(self, named: Location, address: Location, access: Access, patience: float) -> None:
+        self._named, self._address, self._patience = named, address, patience
+        self._access = access
+        self._credentials = access.headers()
+        self._direct = DirectChannel(address.host, address.port, named.authority, patience)
+        self._declines = _MOST_DECLINES if named.is_tls else 0
+
+    def act(self, name: str, body: bytes, call_id: str) -> dict[str, Any]:
+        with self._translated():
+            [answer] = self._flight.do_action(flight.Action(name, body), self._options(call_id))
+        return dict(json.loads(answer.body.to_pybytes()))
+
+    def get(
+        self,
+        ticket: bytes,
+        call_id: str,
+        pool: BufferPool,
+        land: Land,
+        progress: Progress,
+        follows_action: bool,
+    ) -> Reply:
+        """With `follows_action`, on the TCP connection that `act` uses."""
+        started = time.perf_counter()
+        with self._translated():
+            if self._declines < _MOST_DECLINES and not follows_action:
+                try:
+                    headers = self._headers_of(call_id)
+                    reply = self._direct.get(ticket, headers, pool, land, progress, started)
+                    self._declines = 0
+                    return reply
+                except Refused:
+                    raise
+                except Declined:
+                    self._declines += 1
+            reader = self._flight.do_get(flight.Ticket(ticket), self._options(call_id))
+            progress.interrupt_with(reader.cancel)
+            try:
+                return read_reply(reader, pool, land, progress, started)
+            except BaseException:
+                # Otherwise pyarrow reads the rest of the stream before it lets go of it.
+                reader.cancel()
+                raise
+            finally:
+                progress.interrupt_with(None)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        except Error:
+            raise
+        except (pa.ArrowException, OSError, Refused) as error:
+            # gRPC's words for a handshake that it gave up on do not always say so.
+            if "failed to connect" in str(error) and time.monotonic() - started >= self._patience:
+                raise PassingError("frozen", "it accepted no connection in time") from None
+            if "[UNAUTHENTICATED]" in str(error) and self._access.headers() != self._credentials:
+                raise PassingError("outdated", "the token file has changed") from None
+            raise from_flight(error, self._named.uri) from None
+
+    def _headers_of(self, call_id: str) -> list[tuple[bytes, bytes]]:
+        # All connections of a process have one share of a server.
+        client = f"{os.getpid()}-{_NONCE}".encode()
+        return [
+            *self._credentials,
+            (b"hopfeed-client", client),
+            (b"x-request-id", call_id.encode()),
+        ]
+
+    def _options(self, call_id: str) -> flight.FlightCallOptions:
+        return flight.FlightCallOptions(headers=self._headers_of(call_id))
+
+    @cached_property
+    def _flight(self) -> flight.FlightClient:
+        named, patience = self._named, max(int(self._patience * 1000), 100)
+        options = [
+            ("grpc.default_authority", named.authority),
+            # A call has no handle to cancel it by before the server's first word. Pings end it.
+            ("grpc.keepalive_time_ms", min(patience, int(_QUIET_SECONDS * 1000))),
+            ("grpc.keepalive_timeout_ms", patience),
+            # Newer versions go by this one.
+            ("grpc.http2.ping_timeout_ms", patience),
+            # By default gRPC stops pinging after two, if it has sent nothing else.
+            ("grpc.http2.max_pings_without_data", 0),
+            # Despite its name, the time that connecting may take.
+            ("grpc.min_reconnect_backoff_ms", patience),
+            # Left to grow, the window piles chunks up in gRPC until they fall out of the cache.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+            ("grpc.http2.max_frame_size", _WINDOW_BYTES),
+            # Clusters set http_proxy for the internet, and gRPC would send batches through it.
+            ("grpc.enable_http_proxy", 0),
+        ]
+        return flight.FlightClient(
+            self._address.uri,
+            # The certificate is for the name, and not for whichever address it has today.
+            override_hostname=named.host if named.is_tls and named.is_name else None,
+            generic_options=options,
+            **self._access.tls_options(),
+        )

@@ -1,0 +1,230 @@
+"""Tokens, TLS and mutual TLS, and the variables that stand for them."""
+
+import multiprocessing
+import pickle
+import re
+import shutil
+import subprocess
+import traceback
+
+import hopfeed
+import psutil
+import pytest
+from fault_support import NAME, connect, digests, loader_of, until_used
+from hopfeed import _connection
+from support import eventually
+
+TOKEN, OTHER_TOKEN = "the-secret-of-the-tests", "another-secret-entirely"
+
+
+@pytest.fixture(scope="module")
+def quiet(server):
+    return digests(loader_of(server.connect()))
+
+
+@pytest.fixture
+def token_file(tmp_path):
+    (tmp_path / "token").write_text(f"{TOKEN}\n")
+    return tmp_path / "token"
+
+
+@pytest.fixture
+def guarded(start, store, token_file):
+    return start(store, f"--token-file={token_file}")
+
+
+@pytest.fixture(scope="module")
+def pki(tmp_path_factory):
+    """A folder of NAME.crt and NAME.key. `ca` has signed all but `stranger`."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl, to make certificates")
+    folder = tmp_path_factory.mktemp("pki")
+    signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext"
+    for name, flags in {
+        "ca": "",
+        "stranger": "",
+        "by_address": f"{signed} subjectAltName=IP:127.0.0.1",
+        "by_name": f"{signed} subjectAltName=DNS:{NAME}",
+        "client": f"{signed} extendedKeyUsage=clientAuth",
+    }.items():
+        key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key"
+        command = f"openssl req -x509 -subj /CN={name} {key} -out {name}.crt {flags}"
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def tls(pki, name="by_address"):
+    return f"--tls-cert={pki}/{name}.crt", f"--tls-key={pki}/{name}.key"
+
+
+def identity(pki, name="client"):
+    return {"client_cert": pki / f"{name}.crt", "client_key": pki / f"{name}.key"}
+
+
+def refusal(kind, pattern, *arguments, **options):
+    """Connecting fails without waiting, and its traceback shows no secret."""
+    with pytest.raises(kind, match=pattern) as caught:
+        hopfeed.connect(*arguments, timeout=1000, **options)
+    assert "secret-" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_token_is_text_or_a_file_or_a_variable(guarded, token_file, quiet, reader, monkeypatch):
+    token_file.write_text(f"\ufeff\r\n{TOKEN}\r\n{OTHER_TOKEN}\r\n")
+    views = [guarded.connect(token=TOKEN), guarded.connect(token=token_file)]
+    monkeypatch.setenv("HOPFEED_TOKEN_FILE", str(token_file))
+    views.append(guarded.connect())
+    monkeypatch.setenv("HOPFEED_TOKEN_FILE", "missing")
+    views.append(guarded.connect(token=f"{TOKEN}\n"))
+    assert [digests(loader_of(view)) for view in views] == [quiet] * 4
+
+
+def test_a_missing_wrong_or_malformed_token(guarded, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOPFEED_TOKEN_FILE", "")
+    refusal(hopfeed.AccessError, "needs a bearer token", guarded.uri)
+    refusal(PermissionError, "not one of those", guarded.uri, token=OTHER_TOKEN)
+    for token in ("", f"{TOKEN}\r\nx: y", f"{TOKEN} é", TOKEN.encode()):
+        refusal(hopfeed.ArgumentError, "token is ASCII", guarded.uri, token=token)
+    for uri in (guarded.uri.replace("//", f"//me:{TOKEN}@"), f"{guarded.uri}?token={TOKEN}"):
+        refusal(hopfeed.ArgumentError, "only a host and a port", uri)
+    (tmp_path / "bad").write_text(f"{TOKEN} and more")
+    refusal(hopfeed.ArgumentError, "does not begin with", guarded.uri, token=tmp_path / "bad")
+    monkeypatch.setenv("HOPFEED_TOKEN_FILE", str(tmp_path / "missing"))
+    refusal(hopfeed.ArgumentError, "cannot read HOPFEED_TOKEN_FILE=", guarded.uri)
+
+
+def first_labels(data, answers):
+    answers.put(data.y[:5].tolist())
+
+
+def test_a_token_reaches_a_spawned_child_but_no_pickle_or_repr(
+    guarded, token_file, graph, quiet, monkeypatch
+):
+    data = guarded.connect(token=TOKEN)
+    loader = loader_of(data)
+    pickled = pickle.dumps(loader)
+    connection = data._graph.connection
+    shown = repr([data, data.x, loader, loader.state_dict(), vars(connection)])
+    assert TOKEN not in f"{pickled}{shown}{guarded.lines}"
+    with pytest.raises(hopfeed.AccessError, match="a pickle holds no token"):
+        list(pickle.loads(pickled))
+
+    spawning = multiprocessing.get_context("spawn")
+    answers = spawning.SimpleQueue()
+    child = spawning.Process(target=first_labels, args=(data, answers))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert answers.get() == graph["y"][:5].tolist()
+
+    by_file = pickle.dumps(loader_of(guarded.connect(token=token_file)))
+    assert TOKEN.encode() not in by_file
+    assert digests(pickle.loads(by_file)) == quiet
+    monkeypatch.setenv("HOPFEED_TOKEN_FILE", str(token_file))
+    assert digests(pickle.loads(pickled)) == quiet
+
+
+def test_a_changed_token_file_is_taken_up_in_a_running_epoch(
+    guarded, start, store, token_file, quiet
+):
+    def change():
+        guarded.kill()
+        token_file.write_text(OTHER_TOKEN)
+        start(store, f"--token-file={token_file}", port=guarded.port)
+
+    assert digests(loader_of(guarded.connect(token=token_file), prefetch=0), {5: change}) == quiet
+
+
+def test_a_replica_that_refuses_the_token_is_passed_by(guarded, server, quiet):
+    assert digests(loader_of(connect(guarded, server, token=OTHER_TOKEN))) == quiet
+
+
+def test_all_calls_of_a_process_are_one_client(start, store, reader):
+    server = start(store)
+    for _ in range(2):
+        list(loader_of(server.connect()))
+    eventually(lambda: len(server.streams_ended()) == 48)
+    clients = set(re.findall(r'client="?([^"} ]+)', "".join(server.lines)))
+    assert [each.partition("-")[0] for each in clients] == [f"127.0.0.1/{psutil.Process().pid}"]
+
+
+def test_tls(start, store, server, pki, quiet):
+    secured = start(store, *tls(pki))
+    assert secured.uri.startswith("grpc+tls://")
+    data = secured.connect(tls_ca=pki / "ca.crt")
+    assert digests(loader_of(data)) == digests(loader_of(pickle.loads(pickle.dumps(data)))) == quiet
+
+    refusal(hopfeed.AccessError, r"takes only TLS.*grpc\+tls://", secured.uri.replace("+tls", ""))
+    refusal(hopfeed.UnavailableError, "signed by tls_ca", secured.uri)
+    refusal(hopfeed.UnavailableError, "signed by tls_ca", secured.uri, tls_ca=pki / "stranger.crt")
+    plain = server.uri.replace("grpc", "grpc+tls")
+    refusal(hopfeed.UnavailableError, "server has TLS", plain, tls_ca=pki / "ca.crt")
+
+
+def test_a_certificate_is_checked_against_the_name_at_each_address(start, store, pki, quiet, dns):
+    first = start(store, *tls(pki, "by_name"))
+    second = start(store, *tls(pki, "by_name"), host="127.0.0.2", port=first.port)
+    dns += ["127.0.0.1", "127.0.0.2"]
+    data = hopfeed.connect(f"grpc+tls://{NAME}:{first.port}", tls_ca=pki / "ca.crt", format="numpy")
+    refusal(hopfeed.UnavailableError, "names this host", first.uri, tls_ca=pki / "ca.crt")
+    assert digests(loader_of(until_used(data, first, second)), {5: first.kill}) == quiet
+
+    del dns[1]
+    unnamed = f"grpc+tls://{NAME}:{start(store, *tls(pki)).port}"
+    refusal(hopfeed.UnavailableError, "names this host", unnamed, tls_ca=pki / "ca.crt")
+
+
+def test_a_frozen_replica_with_tls(start, store, pki, quiet, monkeypatch):
+    monkeypatch.setattr(_connection, "_FROZEN_SECONDS", 0.5)
+    servers = [start(store, *tls(pki)) for _ in range(2)]
+    data = until_used(connect(*servers, tls_ca=pki / "ca.crt"), *servers)
+    assert digests(loader_of(data), {1: servers[0].freeze}) == quiet
+    with pytest.raises(hopfeed.DeadlineError):
+        connect(servers[0], tls_ca=pki / "ca.crt", timeout=1)
+    servers[0].thaw()
+    until_used(data, servers[0])
+
+
+def test_mutual_tls_with_a_token(start, store, server, pki, token_file, quiet, monkeypatch):
+    flags = (f"--tls-client-ca={pki}/ca.crt", f"--token-file={token_file}")
+    secured, trust = start(store, *tls(pki), *flags), {"tls_ca": pki / "ca.crt"}
+    data = secured.connect(token=TOKEN, **trust, **identity(pki))
+    assert digests(loader_of(data)) == quiet
+    assert b"PRIVATE KEY" not in pickle.dumps(data)
+    refusal(hopfeed.AccessError, "client certificate", secured.uri, token=TOKEN, **trust)
+    refusal(hopfeed.AccessError, "bearer token", secured.uri, **trust, **identity(pki))
+    stranger = trust | identity(pki, "stranger")
+    refusal(hopfeed.Error, "client_cert", secured.uri, token=TOKEN, **stranger)
+
+    for name, file in (trust | identity(pki) | {"token_file": token_file}).items():
+        monkeypatch.setenv(f"HOPFEED_{name.upper()}", str(file))
+    # They do not keep a script from a server in plaintext.
+    assert [digests(loader_of(each.connect())) for each in (secured, server)] == [quiet] * 2
+
+
+def test_files_and_uris_that_cannot_work_are_refused_before_any_call(server, pki):
+    secured, key = server.uri.replace("grpc", "grpc+tls"), pki / "client.key"
+    for pattern, uri, options in [
+        ("tls_ca is for TLS", server.uri, {"tls_ca": pki / "ca.crt"}),
+        ("some do not", [server.uri, secured], {}),
+        ("cannot read tls_ca=", secured, {"tls_ca": pki / "missing"}),
+        ("no certificate in PEM form", secured, {"tls_ca": key}),
+        ("give both", secured, {"client_key": key}),
+        ("its unencrypted key", secured, identity(pki) | {"client_key": pki / "ca.key"}),
+        (
+            "^client_key is the path of a PEM file, not its contents$",
+            secured,
+            {"client_key": key.read_text()},
+        ),
+    ]:
+        refusal(hopfeed.ArgumentError, pattern, uri, **options)
+
+
+def test_serve_is_not_steered_by_the_variables_of_a_service(store, quiet, monkeypatch):
+    for name in ("TOKEN_FILE", "TLS_CERT", "TLS_KEY", "STORES", "HTTP", "THREADS", "MEMORY"):
+        monkeypatch.setenv(f"HOPFEED_{name}", "missing")
+    monkeypatch.setenv("HOPFEED_DEMO", "true")
+    before = set(psutil.Process().children())
+    with hopfeed.serve(store, format="numpy") as data:
+        assert digests(loader_of(pickle.loads(pickle.dumps(data)))) == quiet
+        [process] = set(psutil.Process().children()) - before
+        assert [each.status for each in process.net_connections()].count("LISTEN") == 1

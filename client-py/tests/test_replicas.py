@@ -1,0 +1,214 @@
+"""Which servers a connection uses: lists, names, and replicas that differ or lack something."""
+
+import pickle
+import socket
+
+import hopfeed
+import numpy as np
+import pytest
+from fault_support import NAME, connect, digests, loader_of, until_used
+from support import Relay, build_types, eventually, random_graph
+
+
+@pytest.fixture(scope="module")
+def quiet(server):
+    return digests(loader_of(server.connect()))
+
+
+@pytest.fixture(scope="module")
+def variants(graph, tmp_path_factory):
+    """Stores to take for `store`, of which only the first two may be."""
+    sources = {
+        "repartitioned": graph,
+        "with a new column": graph | {"z": graph["y"]},
+        "one label": graph | {"y": graph["y"] + (np.arange(500) == 499)},
+        "edges": graph | {"edge_index": random_graph(seed=1)["edge_index"]},
+        "without x": {name: values for name, values in graph.items() if name != "x"},
+        "name": graph,
+    }
+    stores = {}
+    for kind, source in sources.items():
+        stores[kind] = tmp_path_factory.mktemp("variant") / ("other" if kind == "name" else "small")
+        hopfeed.build(source, stores[kind])
+    return stores
+
+
+@pytest.fixture
+def vacant():
+    """A URI at which nothing listens."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"grpc://127.0.0.1:{unused.getsockname()[1]}"
+
+
+def until_asked(data, server):
+    def is_asked():
+        digests(loader_of(data, input_nodes=[0, 1], batch_size=1))
+        return any("call refused" in line for line in server.lines)
+
+    eventually(is_asked)
+
+
+def test_batches_are_spread_over_stores_of_equal_content(start, store, variants, quiet):
+    stores = (store, variants["repartitioned"], variants["with a new column"])
+    servers = [start(each) for each in stores]
+    data = until_used(connect(*servers), *servers)
+    before = [len(each.streams_started()) for each in servers]
+    loader = loader_of(data, prefetch=0)
+    assert digests(loader) == quiet
+    for server, count in zip(servers, before, strict=True):
+        eventually(lambda: len(server.streams_started()) >= count + 8)  # noqa: B023
+    assert loader.stats.retries == 0
+
+
+def test_the_uri_and_a_pickle_hold_every_replica(start, store, quiet):
+    servers = [start(store), start(store)]
+    data = connect(*servers)
+    assert data.uri == f"{servers[0].uri},{servers[1].uri}"
+    pickled = pickle.dumps(data)
+    servers[0].kill()
+    for view in (pickle.loads(pickled), hopfeed.connect(data.uri, format="numpy")):
+        assert digests(loader_of(view)) == quiet
+
+
+def test_a_replica_that_is_not_there_yet_is_reported_and_used_later(start, store, quiet, caplog):
+    late, running = start(store), start(store)
+    late.kill()
+    data = connect(late, running)
+    loader = loader_of(data)
+    assert digests(loader) == quiet
+    assert loader.stats.retries == 0
+    eventually(lambda: list(loader) and late.uri in caplog.text)
+    until_used(data, start(store, port=late.port))
+
+
+def test_connecting_to_nothing_does_not_wait(vacant, dns):
+    with pytest.raises(hopfeed.UnavailableError, match=f"{vacant}: .*{NAME}:8815: its name"):
+        hopfeed.connect([vacant, NAME], timeout=1000)
+    with pytest.raises(hopfeed.UnavailableError, match="cannot be resolved"):
+        hopfeed.connect(NAME, timeout=1000)
+
+
+def test_a_name_is_followed_as_its_addresses_come_and_go(start, store, quiet, dns, reader):
+    first = start(store)
+    second, third = (start(store, host=f"127.0.0.{n}", port=first.port) for n in (2, 3))
+    dns += ["127.0.0.1", "127.0.0.2"]
+    data = until_used(hopfeed.connect(f"{NAME}:{first.port}", format="numpy"), first, second)
+    assert data.uri == f"grpc://{NAME}:{first.port}"
+    # A name server that fails takes no replica away.
+    assert digests(loader_of(data), {2: dns.clear, 4: first.kill}) == quiet
+
+    def replace():
+        second.kill()
+        dns.append("127.0.0.3")
+
+    assert digests(loader_of(data), {4: replace}) == quiet
+    assert third.streams_started()
+    assert [each.address.host for each in data._graph.connection._replicas.all] == dns
+
+
+def test_an_address_of_a_name_that_has_no_server_is_no_news(start, store, quiet, dns, caplog):
+    server = start(store, host="127.0.0.2")
+    dns += ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", server.port))
+        loader = loader_of(hopfeed.connect(f"{NAME}:{server.port}", format="numpy"))
+        assert digests(loader) == quiet
+        assert (loader.stats.retries, caplog.text) == (0, "")
+        with pytest.raises(hopfeed.NotFoundError, match="no graph"):
+            hopfeed.connect(f"{NAME}:{server.port}", "missing", timeout=1000)
+
+
+@pytest.mark.parametrize("kind", ["one label", "edges", "without x", "name"])
+def test_a_replica_with_other_data_is_refused(start, store, variants, graph, quiet, kind, caplog):
+    right, wrong = start(store), start(variants[kind])
+    data = connect(right, wrong, timeout=1000)
+    until_asked(data, wrong)
+    assert digests(loader_of(data)) == quiet
+    assert wrong.streams_started() == []
+    assert [wrong.uri in each.message for each in caplog.records].count(True) == 1
+    assert np.array_equal(data.x[:], graph["x"])
+    assert np.array_equal(data.y[:], graph["y"])
+
+    right.kill()
+    with pytest.raises(hopfeed.UnavailableError, match=f"{wrong.uri}: .*(other data|no graph)"):
+        next(iter(loader_of(data, timeout=0.5)))
+    start(variants[kind], port=right.port)
+    with pytest.raises(hopfeed.NotFoundError if kind == "name" else hopfeed.GraphChangedError):
+        next(iter(loader_of(data)))
+
+
+def test_a_replica_serves_the_loaders_whose_columns_it_has(start, store, variants, quiet):
+    right, other = start(store), start(variants["one label"])
+    data = connect(right, other)
+    right.kill()
+    assert digests(loader_of(data, node_columns=["x"])) == quiet
+
+
+def test_a_store_rebuilt_in_the_middle_of_an_epoch_is_never_mixed_in(start, graph, quiet, tmp_path):
+    hopfeed.build(graph, tmp_path / "small")
+    old, replaced = start(tmp_path / "small"), start(tmp_path / "small")
+    data = until_used(connect(old, replaced), old, replaced)
+
+    def rebuild():
+        hopfeed.build(random_graph(seed=1), tmp_path / "small", overwrite=True)
+        replaced.kill()
+        until_asked(data, start(tmp_path / "small", port=replaced.port))
+
+    assert digests(loader_of(data), {5: rebuild}) == quiet
+
+
+def test_the_order_of_edge_types_is_pinned_and_that_of_node_types_does_not_matter(
+    start, tmp_path, reader
+):
+    rng = np.random.default_rng(0)
+    nodes = {name: {"x": rng.random((50, 2))} for name in "ab"}
+    keys = [("a", "r", "a"), ("a", "s", "a"), ("b", "t", "a")]
+    edges = {key: {"edge_index": rng.integers(0, 50, (2, 300))} for key in keys}
+
+    def served(name, source, **place):
+        return start(build_types(source, tmp_path / name / "g"), **place)
+
+    def ids(data):
+        loader = hopfeed.NeighborLoader(data, [3, 3], "a", batch_size=10, seed=0)
+        return [batch[name].n_id.tolist() for batch in loader for name in "ab"]
+
+    first = served("first", nodes | edges)
+    data = first.connect()
+    expected = ids(data)
+    first.kill()
+    second = served("nodes", dict(reversed(nodes.items())) | edges, port=first.port)
+    assert ids(data) == expected
+    second.kill()
+    third = served("edges", nodes | dict(reversed(edges.items())), port=first.port)
+    assert third.connect()._graph.digests == data._graph.digests
+    assert ids(third.connect()) != expected
+    with pytest.raises(hopfeed.GraphChangedError, match="another order"):
+        ids(data)
+
+
+def steered(data, graph):
+    """It needs supplied weights, a supplied list of links, a cache's set, and indexes of them."""
+    weights = np.abs(graph["edge_attr"][:, 0])
+    options = {"weight_attr": weights, "neg_sampling_ratio": 1, "cache": 0.3, "shuffle": True}
+    return hopfeed.LinkNeighborLoader(data, [3], weights > 1, batch_size=50, seed=0, **options)
+
+
+def test_each_replica_is_given_what_it_lacks(start, store, server, graph, reader):
+    expected = digests(steered(server.connect(), graph))
+    first, second = start(store), start(store)
+    data, later = until_used(connect(first, second), first, second), []
+
+    def replace():
+        first.kill()
+        later.append(start(store, port=first.port))
+        second.kill()
+
+    assert digests(steered(data, graph), {8: replace}) == expected
+    assert later[0].streams_started()
+
+
+def test_servers_behind_a_balancer_of_connections_are_each_supplied(start, store, server, graph):
+    expected = digests(steered(server.connect(), graph))
+    with Relay(*(start(store).port for _ in range(3))) as balancer:
+        assert digests(steered(connect(balancer), graph)) == expected
