@@ -160,7 +160,7 @@ def test_a_stream_that_is_not_whole_is_refused(wide_server, fault):
         next(iter(wide_loader(hopfeed.connect(f"127.0.0.1:{faulty.port}"), prefetch=0)))
 
 
-def test_a_slow_link_that_makes_progress_has_no_deadline(wide_server, wide_graph):
+def test_a_slow_link_that_makes_progress_has_no_deadline(wide_server, wide_graph, reader):
     with Relay(wide_server.port) as relay:
         data = hopfeed.connect(relay.uri, timeout=2, format="numpy")
         relay.delay = 0.1

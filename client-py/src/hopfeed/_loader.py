@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import numbers
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
@@ -51,7 +52,8 @@ class Loader(ABC):
             generator (numpy's, for numpy batches) at the first iteration; with several ranks, 0.
         device: Where batches are delivered; by default as set by `data.to`.
         prefetch: Batches to have ready or on their way, besides the trainer's own.
-        timeout: Seconds without progress after which a batch fails; 0 for the connection's.
+        timeout: Seconds without progress, from any replica, after which a batch fails; 0 for the
+            connection's.
         node_columns: The node columns to deliver; by default all. A list of names, or a dict of
             such lists by type. Likewise `edge_columns`.
         edge_ids: Whether to deliver `e_id`.
@@ -189,7 +191,8 @@ class Loader(ABC):
             raise ArgumentError(
                 f"timeout is a number of seconds, or 0 for the connection's, not {timeout!r}"
             )
-        self._timeout = timeout
+        # For a call, infinity would mean the connection's timeout while no server is up.
+        self._timeout = min(timeout, sys.float_info.max)
         self._cursor = Cursor(moves_by_itself=not has_ranks)
         self._prepared: Any = None
         self._checked_plan()
