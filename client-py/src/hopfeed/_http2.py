@@ -51,6 +51,8 @@ class Http2:
         self._connection_window = self._initial_window = _FIRST_WINDOW
         # What is left of the DATA frame in hand.
         self._data_bytes = self._padding = 0
+        # Of the latest response.
+        self.data_frames = 0
         # By how much the windows that the server sees fall short of `_WINDOW`.
         self._owed = _WINDOW - _FIRST_WINDOW
         settings = {
@@ -72,7 +74,7 @@ class Http2:
         return not self._is_going_away and self._stream < _31_BITS
 
     def request(self, headers: _hpack.Headers, body: bytes) -> None:
-        self._stream += 2
+        self._stream, self.data_frames = self._stream + 2, 0
         self._stream_credit, self._trailers, self._has_ended = 0, None, False
         # A new stream has a full window. With the connection's full too, one count serves both.
         self._refill_windows(0)
@@ -151,6 +153,7 @@ class Http2:
     def _begin_data(self, length: int, flags: int, stream: int) -> None:
         if stream != self._stream or self._has_ended or flags & _END_STREAM:
             raise Declined("the server sent data outside a call, or no trailers")
+        self.data_frames += 1
         self._owed += length
         if self._owed > _WINDOW // 2:
             self._refill_windows(0, stream)

@@ -30,6 +30,7 @@ _LONG_RUN_BYTES = 128 << 10
 # Between long runs, a read takes this much more than it needs.
 _AHEAD_BYTES = 4 << 10
 _POLL_SECONDS = 0.05
+_DONTWAIT = int(socket.MSG_DONTWAIT) if IS_SUPPORTED else 0
 # After this much silence, the server is asked for a sign of life.
 _QUIET_SECONDS = 1.0
 # macOS calls the first of these by the second's name.
@@ -129,7 +130,7 @@ class Wire:
 
     def has_news(self) -> bool:
         """Whether a read would find something at once, be it only the end."""
-        if self._start < self._stop or self._receive_at_hand(1, socket.MSG_PEEK) >= 0:
+        if self._start < self._stop or self._receive_at_hand(1, socket.MSG_PEEK | _DONTWAIT) >= 0:
             return True
         return ctypes.get_errno() != errno.EAGAIN
 
@@ -183,9 +184,8 @@ class Wire:
                 self.send(ping)
             waited += self._quiet
 
-    def _receive_at_hand(self, most: int, flags: int = 0) -> int:
+    def _receive_at_hand(self, most: int, flags: int = _DONTWAIT) -> int:
         """Into the empty inbox. Negative if nothing has come, or the connection has failed."""
-        flags |= socket.MSG_DONTWAIT
         return int(_recv_holding_gil()(self._socket.fileno(), self._inbox_address, most, flags))
 
     def _keep(self, received: int, in_inbox: int) -> None:
