@@ -171,6 +171,7 @@ class Relay:
 
     def _forward(self, source, target, is_reply):
         with source, contextlib.suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
                 if is_reply and self.budget is not None:
                     if len(data) > self.budget:
