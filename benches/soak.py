@@ -1,100 +1,26 @@
 """Many clients against two replicas while faults are injected. See `docs/sizing.md`."""
 
 import argparse
-import json
-import os
-import random
-import signal
-import socket
 import statistics
-import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-import psutil
 from options import positive, save, shaped_store
-from processes import BINARY, memory_bytes, set_up
+from processes import BINARY, set_up
 from report import number, table
+from soak_faults import Faults
+from soak_processes import BATCHES, Bench, Replica, Report, replicas
 
-Report = dict[str, Any]
-
-BATCHES = 24
 HEALTH_TARGET_MS = 100
 RATE_TARGET = 0.8
 # Memory counts as flat if the last third of the run is within this of the first.
 FLAT_GROWTH = 1.1
-CUTS = 5
-
-
-class Replica:
-    """A server that comes back at the same address."""
-
-    def __init__(self, args: argparse.Namespace, store: Path, flags: Sequence[str]) -> None:
-        self._command = [args.hopfeed, "serve", store, "--stop-with-stdin", "--http=off", *flags]
-        self._command.append(f"--stall-timeout={round(args.fault_seconds * 1e3)}ms")
-        self.port = 0
-        self.start()
-
-    def start(self) -> None:
-        self.process = subprocess.Popen(
-            [*self._command, f"--listen=127.0.0.1:{self.port}"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env={"HOPFEED_LOG": "error"} | os.environ,
-        )
-        assert self.process.stdout
-        self.uri = self.process.stdout.readline().strip()
-        if not self.uri:
-            raise RuntimeError(f"{self.process.args!r} ended early")
-        self.port = int(self.uri.rpartition(":")[2])
-
-    def stop(self, how: signal.Signals) -> int:
-        with self.process:
-            self.process.send_signal(how)
-            return self.process.wait()
-
-    def close(self) -> None:
-        self.stop(signal.SIGKILL)
-
-    def cpu_ms(self) -> float:
-        return 1e3 * float(sum(psutil.Process(self.process.pid).cpu_times()[:2]))
-
-    def heap_mb(self) -> float:
-        return memory_bytes(self.process.pid, "RssAnon") / 1e6
-
-
-@contextmanager
-def replicas(args: argparse.Namespace, store: Path, *flags: str) -> Iterator[list[Replica]]:
-    with ExitStack() as stack:
-        yield [stack.enter_context(closing(Replica(args, store, flags))) for _ in range(2)]
-
-
-class Bench:
-    def __init__(
-        self, args: argparse.Namespace, uris: list[str], clients: int, seconds: float, *flags: str
-    ) -> None:
-        command = [args.hopfeed, "bench", *uris, "--json", f"--batches={BATCHES}", *flags]
-        command += [f"--clients={clients}", f"--duration={round(seconds * 1e3)}ms"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-
-    def report(self) -> Report:
-        """A run with wrong batches fails, but still reports."""
-        if not (output := self.process.communicate()[0]):
-            raise RuntimeError(f"{self.process.args!r} failed")
-        return dict(json.loads(output))
-
-    def close(self) -> None:
-        with self.process:
-            self.process.kill()
 
 
 def quiet_run(args: argparse.Namespace, servers: list[Replica], *flags: str) -> Report:
@@ -118,96 +44,6 @@ def tls_run(args: argparse.Namespace, store: Path) -> Report:
         set_up(*request.split(), "-keyout", key, "-out", certificate)
         with replicas(args, store, f"--tls-cert={certificate}", f"--tls-key={key}") as servers:
             return quiet_run(args, servers, f"--tls-ca={certificate}")
-
-
-@contextmanager
-def cutting_relay(port: int, offsets: list[int]) -> Iterator[str]:
-    """Yields its URI. It cuts a connection after each offset's bytes, and then no more."""
-
-    def forward(source: socket.socket, sink: socket.socket, may_cut: bool) -> None:
-        carried = 0
-        with suppress(OSError):
-            while data := source.recv(1 << 18):
-                if may_cut and offsets and carried + len(data) >= offsets[-1]:
-                    sink.sendall(data[: offsets.pop() - carried])
-                    break
-                sink.sendall(data)
-                carried += len(data)
-        for end in (source, sink):
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def accept(listener: socket.socket) -> None:
-        with suppress(OSError):
-            while True:
-                client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
-                for way in ((client, server, False), (server, client, True)):
-                    threading.Thread(target=forward, args=way, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, args=[listener], daemon=True).start()
-        yield f"grpc://127.0.0.1:{listener.getsockname()[1]}"
-        listener.shutdown(socket.SHUT_RDWR)
-
-
-class Faults:
-    """Signals go to one replica, and bad clients to the other, which stays up."""
-
-    def __init__(self, args: argparse.Namespace, servers: list[Replica], batch_bytes: int) -> None:
-        self._args, self._batch_bytes = args, batch_bytes
-        self._steady, self._failing = servers
-        self._random = random.Random(args.seed)
-        self.counts: Counter[str] = Counter()
-        self.bad_clients: list[Report] = []
-
-    def inject_until(self, deadline: float) -> None:
-        """In rounds of all five, each in a seeded order. One starts only if it has time to end."""
-        kinds: list[Callable[[], None]] = [self.kill, self.freeze, self.drain, self.cut, self.stall]
-        while True:
-            for fault in self._random.sample(kinds, len(kinds)):
-                self._wait()
-                if time.monotonic() + 3 * self._args.fault_seconds > deadline:
-                    return
-                print(f"fault: {fault.__name__}", file=sys.stderr)
-                fault()
-                self.counts[fault.__name__] += 1
-
-    def _wait(self) -> None:
-        time.sleep(self._args.fault_seconds * self._random.uniform(0.5, 1.5))
-
-    def kill(self) -> None:
-        self._failing.stop(signal.SIGKILL)
-        self._wait()
-        self._failing.start()
-
-    def freeze(self) -> None:
-        self._failing.process.send_signal(signal.SIGSTOP)
-        self._wait()
-        self._failing.process.send_signal(signal.SIGCONT)
-
-    def drain(self) -> None:
-        if code := self._failing.stop(signal.SIGTERM):
-            raise RuntimeError(f"a replica left with {code} after SIGTERM")
-        self._failing.start()
-
-    def cut(self) -> None:
-        """One more client, since a relay in Python is too slow for the others."""
-        offsets = [self._random.randrange(1 << 16, self._batch_bytes) for _ in range(CUTS)]
-        with (
-            cutting_relay(self._steady.port, offsets) as uri,
-            closing(Bench(self._args, [uri], 1, 0.001, "--timeout=5m")) as bench,
-        ):
-            self.bad_clients.append(bench.report())
-
-    def stall(self) -> None:
-        """Four more clients, which stop reading for longer than the server waits."""
-        seconds = self._args.fault_seconds
-        with closing(Bench(self._args, [self._steady.uri], 4, seconds)) as bench:
-            time.sleep(seconds / 2)
-            bench.process.send_signal(signal.SIGSTOP)
-            time.sleep(2 * seconds)
-            bench.process.send_signal(signal.SIGCONT)
-            self.bad_clients.append(bench.report())
 
 
 def faulty_run(args: argparse.Namespace, servers: list[Replica], batch_bytes: int) -> Report:
@@ -249,7 +85,7 @@ def wrong_batches(run: Report, digests: dict[str, str]) -> int:
 
 def medians(values: list[float], parts: int) -> list[float]:
     cuts = [len(values) * part // parts for part in range(parts + 1)]
-    return [statistics.median(values[a:b] or [0]) for a, b in zip(cuts, cuts[1:], strict=False)]
+    return [statistics.median(values[a:b] or [0]) for a, b in pairwise(cuts)]
 
 
 def listed(counts: dict[str, int]) -> str:
@@ -329,7 +165,8 @@ def tables(runs: dict[str, Report]) -> tuple[str, bool]:
             [[*row, "yes" if met else "**no**"] for *row, met in checks],
         ),
         table(["anonymous MB by tenth of the run", *map(str, range(1, 11)), "peak"], memory),
-        f"Faults: {listed(faults['faults'])}. Retries of the cut and stalled clients: {listed(bad_retries)}.",
+        f"Faults: {listed(faults['faults'])}. "
+        f"Retries of the cut and stalled clients: {listed(bad_retries)}.",
     ]
     return "\n\n".join(parts), not wrong and not errors
 

@@ -228,3 +228,11 @@ def test_serve_is_not_steered_by_the_variables_of_a_service(store, quiet, monkey
         assert digests(loader_of(pickle.loads(pickle.dumps(data)))) == quiet
         [process] = set(psutil.Process().children()) - before
         assert [each.status for each in process.net_connections()].count("LISTEN") == 1
+
+
+def test_serve_takes_its_memory_as_arguments(store):
+    with hopfeed.serve(store, memory="1MiB", index_memory=100, format="numpy") as data:
+        with pytest.raises(hopfeed.LimitError, match="--memory"):
+            digests(loader_of(data, input_nodes=[0] * 9000, batch_size=9000))
+        with pytest.raises(hopfeed.LimitError, match="--index-memory"):
+            digests(loader_of(data, cache=0.5))

@@ -169,13 +169,15 @@ def test_the_order_of_edge_types_is_pinned_and_that_of_node_types_does_not_matte
     def served(name, source, **place):
         return start(build_types(source, tmp_path / name / "g"), **place)
 
+    def loader(data):
+        return hopfeed.NeighborLoader(data, [3, 3], "a", batch_size=10, seed=0)
+
     def ids(data):
-        loader = hopfeed.NeighborLoader(data, [3, 3], "a", batch_size=10, seed=0)
-        return [batch[name].n_id.tolist() for batch in loader for name in "ab"]
+        return [batch[name].n_id.tolist() for batch in loader(data) for name in "ab"]
 
     first = served("first", nodes | edges)
     data = first.connect()
-    expected = ids(data)
+    expected, state = ids(data), loader(data).state_dict()
     first.kill()
     second = served("nodes", dict(reversed(nodes.items())) | edges, port=first.port)
     assert ids(data) == expected
@@ -185,6 +187,8 @@ def test_the_order_of_edge_types_is_pinned_and_that_of_node_types_does_not_matte
     assert ids(third.connect()) != expected
     with pytest.raises(hopfeed.GraphChangedError, match="another order"):
         ids(data)
+    with pytest.raises(hopfeed.ArgumentError, match="saved with num_neighbors"):
+        loader(third.connect()).load_state_dict(state)
 
 
 def steered(data, graph):

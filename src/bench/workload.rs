@@ -86,6 +86,7 @@ impl Workload {
         let types = (graph.node_types.iter().map(|of| (&of.name, &of.digest)))
             .chain(graph.edge_types.iter().map(|of| (&of.name, &of.digest)))
             .map(|(name, digest)| (name.clone(), digest));
+        let edge_type_order = graph.edge_types.iter().map(|of| of.name.clone()).collect();
         let columns = node_columns(&graph).chain(edge_columns(&graph));
         for (name, digest) in types.chain(columns.map(|(name, column)| (name, &column.digest))) {
             digests.entry(name).or_insert_with(|| digest.clone());
@@ -97,6 +98,7 @@ impl Workload {
         let request = Request {
             graph: graph.name,
             digests,
+            edge_type_order,
             kind: Some(Kind::Sample(sample)),
         };
 

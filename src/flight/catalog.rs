@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::error::{Examples, Quoted, RequestError};
+use super::proto::Request;
 use crate::store::{Column, Store};
 
 /// Graphs by name.
@@ -11,6 +12,16 @@ use crate::store::{Column, Store};
 pub struct Catalog(pub BTreeMap<String, Arc<Store>>);
 
 impl Catalog {
+    /// The graph's name and store, provided that it is the one that the request was made for.
+    pub(super) fn graph_of(&self, request: &Request) -> Result<(&str, &Arc<Store>), RequestError> {
+        let (name, store) = self.pinned(&request.graph, &request.digests)?;
+        let mut later_types = store.edge_types.iter().map(|edges| &edges.name);
+        match (request.edge_type_order.iter()).all(|wanted| later_types.any(|own| own == wanted)) {
+            true => Ok((name, store)),
+            false => Err(RequestError::Reordered),
+        }
+    }
+
     /// The graph's name and store, provided that it has the pinned digests.
     pub(super) fn pinned(
         &self,

@@ -56,7 +56,7 @@ pub(super) fn schema_of(
     descriptor: &FlightDescriptor,
 ) -> Result<Schema, RequestError> {
     let request = request_of(catalog, descriptor)?;
-    let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
+    let (_, store) = catalog.graph_of(&request)?;
     let outputs = match &request.kind {
         // An epoch without batches still has a schema.
         Some(Kind::Sample(sample)) => ticket::plan_epoch(store, indexes, sample)?.outputs,
@@ -72,7 +72,7 @@ pub(super) fn flight_info(
     account: &Account,
 ) -> Result<FlightInfo, RequestError> {
     let mut request = request_of(catalog, &descriptor)?;
-    let (name, store) = catalog.pinned(&request.graph, &request.digests)?;
+    let (name, store) = catalog.graph_of(&request)?;
     request.graph = name.into();
     let (outputs, tickets) = match request.kind.clone() {
         Some(Kind::Sample(sample)) => {
@@ -105,14 +105,13 @@ fn batch_tickets(
 ) -> Result<Vec<Vec<u8>>, RequestError> {
     let node_columns = names_of_sent(Columns::of_nodes(store), plan);
     let edge_columns = names_of_sent(Columns::of_edges(store), plan);
-    let used = (store.node_types.iter().map(|nodes| &nodes.name))
-        .chain(store.edge_types.iter().map(|edges| &edges.name))
-        .chain(
-            node_columns
-                .iter()
-                .chain(&edge_columns)
-                .chain(&plan.used_columns),
-        );
+    let columns = node_columns
+        .iter()
+        .chain(&edge_columns)
+        .chain(&plan.used_columns);
+    request.edge_type_order = store.edge_types.iter().map(|of| of.name.clone()).collect();
+    let node_types = store.node_types.iter().map(|nodes| &nodes.name);
+    let used = node_types.chain(&request.edge_type_order).chain(columns);
     request.digests = used
         .filter_map(|name| Some((name.clone(), catalog::digest(store, name)?.clone())))
         .collect();
@@ -135,6 +134,7 @@ fn batch_tickets(
         to_json(&proto::Request {
             graph: request.graph.clone(),
             digests: request.digests.clone(),
+            edge_type_order: request.edge_type_order.clone(),
             kind: Some(Kind::Sample(sample)),
         })
     };

@@ -43,6 +43,12 @@ pub enum RequestError {
     )]
     Changed { name: Quoted },
 
+    #[error(
+        "the server's store lists its edge types in another order than this request was made \
+         for, which gives other batches; connect again, or serve the earlier store"
+    )]
+    Reordered,
+
     #[error("{count} {what} are more than the limit of {limit}; {remedy}")]
     TooMany {
         what: &'static str,
@@ -92,7 +98,7 @@ impl RequestError {
             Self::OutOfRange { .. } | Self::Pipeline(DoesNotFit(_) | Sample(UnusedId { .. })) => {
                 Code::OutOfRange
             }
-            Self::Changed { .. } => Code::FailedPrecondition,
+            Self::Changed { .. } | Self::Reordered => Code::FailedPrecondition,
             Self::NotSupplied { .. } => Code::Aborted,
             Self::TooMany { .. }
             | Self::Index(NoRoom { .. } | Allocation(_))

@@ -69,7 +69,7 @@ impl Handlers {
     async fn prepare(&self, json: Bytes, account: &Account) -> Result<Vec<u8>, RequestError> {
         let planning = move |catalog: &Catalog, indexes: &Indexes| {
             let request: proto::Request = ticket::parse(&json)?;
-            let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
+            let (_, store) = catalog.graph_of(&request)?;
             let Some(Kind::Sample(sample)) = &request.kind else {
                 return Err(RequestError::invalid("only `sample` can be prepared"));
             };

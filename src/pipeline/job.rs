@@ -12,10 +12,12 @@ use crate::store::{Column, Store};
 
 /// Its position, node and time, and its row with a table of its own.
 const ROOT_BYTES: u64 = 160;
+/// Half of a link's slot and list, in the table of an edge type that excludes it.
+const EXCLUDED_END_BYTES: u64 = 64;
 /// Three chances, and its number if it is chosen.
 const RANKED_NODE_BYTES: u64 = 20;
 /// Its ends and its position, and its id while it is searched for.
-const READ_EDGE_BYTES: u64 = 64;
+const READ_EDGE_BYTES: u64 = 96;
 
 #[derive(Debug)]
 pub struct Job {
@@ -56,7 +58,14 @@ impl Batch {
 
     pub(super) fn roots_bytes(&self) -> u64 {
         let places = self.seeds.epoch.places(self.index).unwrap_or_default();
-        self.seeds.list.num_roots(places.end - places.start) * ROOT_BYTES
+        let exclusions: u64 = (self
+            .recipe
+            .edge_types
+            .iter()
+            .map(|of| of.excluded.len() as u64))
+        .sum();
+        self.seeds.list.num_roots(places.end - places.start)
+            * (ROOT_BYTES + exclusions * EXCLUDED_END_BYTES)
     }
 }
 

@@ -63,7 +63,7 @@ const VALID: [(&str, &str); 13] = [
     ),
     (
         "get",
-        r#"{"hottest":{"sample":{"seeds":{"all":true},"fanout":[2]},"row_bytes":{"n":8},"budget":16}}"#,
+        r#"{"hottest":{"sample":{"seeds":{"all":true,"batch_size":2},"fanout":[2]},"row_bytes":{"n":8},"budget":16}}"#,
     ),
     (
         "get",

@@ -117,6 +117,11 @@ fn refusals_name_their_cause() {
             FailedPrecondition,
             "node/x",
         ),
+        (
+            json!({"edge_type_order": ["node/to/node", "node/to/node"], "read": {}}),
+            FailedPrecondition,
+            "another order",
+        ),
         (json!({"read": {}}), InvalidArgument, "`node_column`"),
         (
             json!({"read": {"node_column": "x", "ids": [4]}}),

@@ -106,7 +106,7 @@ fn the_default_seeds_suit_any_graph() {
     for (flags, cause) in [
         ("", "choose from"),
         ("--graph split --node-type venue", "paper"),
-        ("--graph split --split val", "train_mask"),
+        ("--graph split --split val", "paper/odd"),
         ("--graph split --aggregate mean", "vectors of floats"),
         ("--graph split --request {}", "needs \"sample\""),
         ("--request {\"smaple\":{}}", "smaple"),

@@ -86,11 +86,21 @@ fn a_job_takes_no_more_than_it_claims() {
     for case in 0..6 {
         let random = &mut Random::new(case);
         let mut graph = graphs::random_of_sizes(random, &[3_000, 200_000], &[150_000]);
+        // Without hubs, since a worker's scratch for one node is outside the bound.
+        for edges in &mut graph.edge_types {
+            for (ends, of) in [
+                (&mut edges.sources, edges.source_type),
+                (&mut edges.targets, edges.target_type),
+            ] {
+                ends.fill_with(|| random.below(graph.node_types[of].count.into()) as u32);
+            }
+        }
         graphs::add_reverse(&mut graph, random);
         let graph = graphs::with_rule_columns(graph, random);
         let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1)))].into());
         let rows = json!({"start": 0, "stop": 100_000});
-        let sample = json!({"seeds": {"node_type": "n0", "ids": [0, 1]}, "fanout": [5, 5]});
+        let sample =
+            json!({"seeds": {"node_type": "n0", "ids": [0, 1], "batch_size": 2}, "fanout": [5, 5]});
         let mut tickets = vec![
             json!({"read": {"edge_index": graph.to_store(1).edge_types[0].name, "range": rows}}),
             json!({"hottest": {"sample": sample, "row_bytes": {"n0": 1}, "budget": 1_000_000}}),
@@ -107,9 +117,11 @@ fn a_job_takes_no_more_than_it_claims() {
             for (taken, claimed) in one_thread.install(|| taken_and_claimed(&job)) {
                 large += u32::from(taken > 3 * FIXED_BYTES);
                 if taken > claimed + FIXED_BYTES {
-                    let options =
-                        ticket.replace(|letter: char| letter.is_numeric() || letter == ',', "");
-                    excesses.push(format!("{taken} > {claimed}: {options:.700}"));
+                    let options = ticket.replace(
+                        |letter: char| letter.is_numeric() || ",.-\"".contains(letter),
+                        "",
+                    );
+                    excesses.push(format!("{taken} > {claimed}: {options:.2000}"));
                 }
             }
         }

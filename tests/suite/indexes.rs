@@ -105,4 +105,5 @@ fn listed_tickets_pin_the_columns_that_steer_them() {
     let ticket: Value = serde_json::from_slice(&ticket.unwrap().ticket).unwrap();
     assert!(ticket["digests"]["node/to/node/strength"].is_string());
     assert!(ticket["digests"]["node/to/node/kept"].is_null());
+    assert_eq!(ticket["edge_type_order"], json!(["node/to/node"]));
 }

@@ -1,9 +1,10 @@
-"""Finds the `hopfeed` command."""
+"""Finds the `hopfeed` command, and writes its flags."""
 
 import os
 import shutil
 from importlib import metadata
 
+from ._arguments import whole_number
 from ._errors import ServerError
 
 
@@ -21,6 +22,14 @@ def find_binary() -> str:
         "the hopfeed program was not found; install the hopfeed-server wheel in this environment, "
         "or build it with `cargo install` and put it on PATH or name it in HOPFEED_BIN"
     )
+
+
+def size_flag(name: str, size: int | str | None) -> list[str]:
+    """For an argument that is a number of bytes, a size such as "2GB", or None."""
+    if size is None:
+        return []
+    size = size if isinstance(size, str) else whole_number(name, size, 1)
+    return [f"--{name.replace('_', '-')}={size}"]
 
 
 def _from_wheel() -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._arguments import whole_number
-from ._binary import find_binary
+from ._binary import find_binary, size_flag
 from ._errors import ArgumentError, BuildError
 from ._in_memory import EdgeType, InMemoryGraph, as_array, describe, take_apart
 
@@ -35,10 +35,7 @@ def build(
     """
     store = Path(path).absolute()
     arguments = [str(store), f"--partitions={whole_number('partitions', partitions, 1)}"]
-    arguments += ["--overwrite"] * overwrite
-    if memory is not None:
-        size = memory if isinstance(memory, str) else whole_number("memory", memory, 1)
-        arguments.append(f"--memory={size}")
+    arguments += ["--overwrite"] * overwrite + size_flag("memory", memory)
 
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix != ".toml":

@@ -1,7 +1,7 @@
 """A served graph as it was described at connection time, and reads of its columns."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._connection import Connection
-from ._errors import GraphChangedError, LimitError
+from ._errors import LimitError
 from ._pool import BufferPool
-from ._reply import Field, Reply, numpy_dtype
+from ._reply import Reply, numpy_dtype
 from ._type_keys import TypeKey
 
 Kind = Literal["node_column", "edge_column", "edge_index", "split"]
@@ -48,16 +48,10 @@ class Graph:
         names = [*(each.name for each in types), *paths]
         return {"graph": self.name, "digests": {name: self.digests[name] for name in names}}
 
-    def check_order(self, fields: list[Field], pinned: Collection[str]) -> None:
-        """The order of the edge types decides that of a batch's nodes, and no digest covers it."""
-        owners = (owner for owner, name in (each.key for each in fields) if name == "edge_index")
-        sent = [owner for owner in owners if owner in pinned]
-        own = (each.name for each in self.types.values() if each.is_edge_type)
-        if sent != [name for name in own if name in pinned]:
-            raise GraphChangedError(
-                f"the server's store lists its edge types in another order, {sent}, which gives "
-                "other batches; connect again, or serve the earlier store"
-            )
+    def edge_type_order(self, among: Container[str]) -> list[str]:
+        """It decides the order of a batch's nodes, and no digest covers it."""
+        types = self.types.values()
+        return [each.name for each in types if each.is_edge_type and each.name in among]
 
 
 class GraphType:

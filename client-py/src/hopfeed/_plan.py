@@ -74,6 +74,8 @@ class Plan:
         stored = [each for each in used if isinstance(each, Column)] + self._seed_columns
         types = [*data._types, seeds.owner, *self._rules.types]
         self._start = data._graph.request(types, [c.path for c in self._maker.used() + stored])
+        if len(order := data._graph.edge_type_order(self._start["digests"])) > 1:
+            self._start["edge_type_order"] = order
 
     def _take_weights(self) -> None:
         loader, given = self._loader, self._batching.input_weight
@@ -255,8 +257,7 @@ class Plan:
         schedule = self._batching.schedule(drawn)
         request_for = self._requester(seed, epoch, schedule.length, drawn)
         resupply = self._resupply if self._supplied else None
-        graph, pinned, stats = loader.data._graph, self._start["digests"], loader.stats
-        connection = graph.connection
+        connection, stats = loader.data._graph.connection, loader.stats
         # The trainer holds its last batch while it is handed the next.
         connection.batch_pool.keep_at_least(loader._prefetch + 2)
         # A pinned buffer is free again once its batch is on the GPU, apart from those of ids.
@@ -267,7 +268,6 @@ class Plan:
         route = Route(loader._format, self._caches, staged, streams, connection.pinned_pool)
 
         def land(fields: list[Field], pool: BufferPool) -> Landing:
-            graph.check_order(fields, pinned)
             return BatchLanding(fields, pool, route)
 
         def start(step: int) -> Call[Received]:

@@ -10,7 +10,7 @@ from typing import IO, Any
 from ._access import Access
 from ._addresses import parse_uris
 from ._arguments import whole_number
-from ._binary import find_binary
+from ._binary import find_binary, size_flag
 from ._connect import open_view
 from ._data import RemoteData
 from ._errors import ServerError
@@ -21,17 +21,20 @@ def serve(
     *,
     demo: bool = False,
     threads: int | None = None,
+    memory: int | str | None = None,
+    index_memory: int | str | None = None,
     **options: Any,
 ) -> RemoteData:
     """Starts a server for one store on a free loopback port, and connects to it.
 
     The server stops at the end of a ``with`` block, on ``close()``, or when the view, its copies
-    and its loaders are gone. `options` are `graph`, `timeout`, `format` and `fetch_limit`, as in
-    `connect`.
+    and its loaders are gone. `memory` and `index_memory` are a number of bytes, or a size such as
+    "2GB". `options` are `graph`, `timeout`, `format` and `fetch_limit`, as in `connect`.
     """
     command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--http=off", "--stop-with-stdin"]
     if threads is not None:
         command.append(f"--threads={whole_number('threads', threads, 1)}")
+    command += size_flag("memory", memory) + size_flag("index_memory", index_memory)
     command += ["--demo"] * demo + ([] if path is None else ["--", os.fspath(path)])
     process = subprocess.Popen(
         command,

@@ -55,7 +55,7 @@ pub(super) fn plan_request(
     indexes: &Indexes,
     request: &proto::Request,
 ) -> Result<Job, RequestError> {
-    let (graph, store) = catalog.pinned(&request.graph, &request.digests)?;
+    let (graph, store) = catalog.graph_of(request)?;
     let (outputs, selection) = match &request.kind {
         Some(Kind::Sample(sample)) => {
             let EpochPlan { batch, outputs, .. } = plan_epoch(store, indexes, sample)?;
