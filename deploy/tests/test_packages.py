@@ -89,7 +89,8 @@ def git_url():
     git = ["git", f"--git-dir={repository}", "--work-tree=.", *author]
     run(*git, "add", "--all", cwd=ROOT)
     run(*git, "commit", "--no-gpg-sign", "--no-verify", "--message=Snapshot", cwd=ROOT)
-    return repository.as_uri()
+    # pip 23 refuses a requirement whose URL has no host.
+    return repository.as_uri().replace("file://", "file://localhost")
 
 
 @pytest.fixture(scope="module")
