@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -101,20 +102,22 @@ impl Serve {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         }
         let settings = self.limits.settings(memory_limit());
-        let runtime = tokio::runtime::Builder::new_multi_thread()
+        let streams = Builder::new_multi_thread()
             .worker_threads(settings.threads.get())
             .thread_name("socket")
-            .enable_all()
+            .enable_time()
             .build()?;
-        let outcome = runtime.block_on(Arc::new(self).serve(settings));
+        let control = Builder::new_current_thread().enable_all().build()?;
+        let outcome = control.block_on(Arc::new(self).serve(settings, streams.handle().clone()));
         // Nobody is left to want an index that is being built.
-        runtime.shutdown_background();
+        streams.shutdown_background();
+        control.shutdown_background();
         outcome
     }
 
-    async fn serve(self: Arc<Self>, settings: Settings) -> Outcome {
+    async fn serve(self: Arc<Self>, settings: Settings, streams: Handle) -> Outcome {
         let mut stop = Box::pin(stop_request(self.stop_with_stdin)?);
-        let mut server = Server::new(settings, self.access.access()?).await?;
+        let mut server = Server::new(settings, self.access.access()?, streams).await?;
         let address = server.listen_for_grpc(&self.listen).await?;
         let http = self.listen_for_http(&mut server).await?;
         let flags = self.clone();

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -22,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::transport::server::TcpIncoming;
 
-use super::gate::Gate;
+use super::gate::{FLIGHT, Gate, service_of};
+use super::lane::Lane;
 
 /// TCP's own probes find a trainer whose machine is gone. HTTP/2 pings would also cut off one
 /// that is only paused in a debugger.
@@ -125,22 +126,32 @@ impl Connection {
         peer: Peer,
     ) -> Served {
         let (gate, port) = (self.gate.clone(), self.port);
+        let lane = Lane::new(gate.streams.clone());
+        let lane_of_calls = lane.clone();
         let service = service_fn(move |request: http::Request<Incoming>| {
+            if service_of(&request) == Some(FLIGHT) {
+                lane_of_calls.move_to_streams();
+            }
             (gate.clone().answer(port, peer, request.map(Body::new))).map(Ok::<_, Infallible>)
         });
-        let mut builder = Builder::new(TokioExecutor::new());
+        let mut builder = Builder::new(lane.clone());
         builder.http1().timer(TokioTimer::new());
         // Too many calls are refused with a status, not left to wait in the client.
         builder.http2().max_concurrent_streams(None);
         if matches!(port, Port::Grpc) {
             builder = builder.http2_only();
         }
-        let mut speaking = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
-        if let Some(ended) = self.closing.run_until_cancelled(&mut speaking).await {
-            return ended;
-        }
-        speaking.as_mut().graceful_shutdown();
-        speaking.await
+        let closing = self.closing.clone();
+        let speaking = async move {
+            let mut speaking =
+                std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
+            if let Some(ended) = closing.run_until_cancelled(&mut speaking).await {
+                return ended;
+            }
+            speaking.as_mut().graceful_shutdown();
+            speaking.await
+        };
+        lane.run(speaking).await?
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, RwLock};
 use arrow_flight::flight_service_server::FlightServiceServer;
 use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{Request, Response, StatusCode};
+use tokio::runtime::Handle;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -22,7 +23,7 @@ use crate::flight::{Flight, RequestError};
 use crate::metrics::Unavailable;
 use crate::pipeline::Pipeline;
 
-const FLIGHT: &str = FlightServiceServer::<()>::NAME;
+pub(super) const FLIGHT: &str = FlightServiceServer::<()>::NAME;
 /// The health of the process, whatever it is doing.
 const LIVENESS: &str = "liveness";
 
@@ -33,14 +34,19 @@ pub(super) type Phase = Result<Arc<Flight>, Unavailable>;
 pub(super) struct Gate {
     pub access: Access,
     pub pipeline: Arc<Pipeline>,
+    pub streams: Handle,
     phase: RwLock<Phase>,
     health: HealthReporter,
     /// The gRPC services but Flight. They answer in every phase, and under any load.
     others: Routes,
 }
 
+pub(super) fn service_of<B>(request: &Request<B>) -> Option<&str> {
+    request.uri().path().split('/').nth(1)
+}
+
 impl Gate {
-    pub async fn starting(access: Access, pipeline: Arc<Pipeline>) -> Arc<Self> {
+    pub async fn starting(access: Access, pipeline: Arc<Pipeline>, streams: Handle) -> Arc<Self> {
         call::start_counters(&pipeline.metrics);
         let (health, health_service) = tonic_health::server::health_reporter();
         (health.set_service_status(LIVENESS, ServingStatus::Serving)).await;
@@ -50,6 +56,7 @@ impl Gate {
                 .prepare(),
             access,
             pipeline,
+            streams,
             phase: RwLock::new(Err(Unavailable::Starting)),
             health,
         };
@@ -94,7 +101,7 @@ impl Gate {
         peer: &Peer,
         request: Request<Body>,
     ) -> Result<Response<Body>, RequestError> {
-        let service = request.uri().path().split('/').nth(1);
+        let service = service_of(&request);
         if service != Some(HEALTH) {
             self.access.check(peer, request.headers())?;
         }

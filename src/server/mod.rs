@@ -5,6 +5,7 @@ mod admin;
 mod call;
 mod connections;
 mod gate;
+mod lane;
 
 use std::io;
 use std::net::SocketAddr;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -50,10 +52,15 @@ pub struct Server {
 }
 
 impl Server {
-    /// It is not serving until it has a catalog.
-    pub async fn new(settings: Settings, access: Access) -> Result<Self, ServerError> {
+    /// It is not serving until it has a catalog. Flight calls run on `streams`, and all else on the
+    /// current runtime.
+    pub async fn new(
+        settings: Settings,
+        access: Access,
+        streams: Handle,
+    ) -> Result<Self, ServerError> {
         Ok(Self {
-            gate: Gate::starting(access, Pipeline::new(settings)?).await,
+            gate: Gate::starting(access, Pipeline::new(settings)?, streams).await,
             ports: JoinSet::new(),
             closing: CancellationToken::new(),
         })

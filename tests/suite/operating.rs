@@ -6,7 +6,7 @@ use hopfeed::flight::Catalog;
 use hopfeed::pipeline::Settings;
 use hopfeed::server::{Access, Server};
 use serde_json::Value;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
@@ -78,7 +78,11 @@ fn hub_workspace() -> Workspace {
 #[test]
 fn a_server_is_alive_but_not_serving_until_its_stores_are_open() {
     let runtime = Runtime::new().unwrap();
-    let starting = Server::new(Settings::default(), Access::default());
+    let starting = Server::new(
+        Settings::default(),
+        Access::default(),
+        runtime.handle().clone(),
+    );
     let mut server = runtime.block_on(starting).unwrap();
     let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
     let caller = Caller::of(&address.unwrap().to_string());
@@ -88,6 +92,30 @@ fn a_server_is_alive_but_not_serving_until_its_stores_are_open() {
     runtime.block_on(server.serve(catalog));
     assert_eq!(caller.health(), [Serving; 3]);
     caller.finish(caller.start_hub().unwrap()).unwrap();
+}
+
+#[test]
+fn health_is_answered_while_the_streams_get_no_time() {
+    let runtime = Runtime::new().unwrap();
+    // It runs nothing until a thread blocks on it.
+    let streams = Builder::new_current_thread().enable_time().build().unwrap();
+    let starting = Server::new(
+        Settings::default(),
+        Access::default(),
+        streams.handle().clone(),
+    );
+    let mut server = runtime.block_on(starting).unwrap();
+    let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
+    let address = address.unwrap().to_string();
+    runtime.block_on(server.serve(Catalog([("g".into(), star(3).to_store(1).into())].into())));
+
+    let trainer = Caller::of(&address);
+    let mut client = client_on(trainer.channel.clone());
+    let batch = (trainer.runtime).spawn(async move { client.do_get(Ticket::new(WHOLE_HUB)).await });
+    eventually(|| streams.metrics().num_alive_tasks() == 2);
+    assert_eq!(Caller::of(&address).health(), [Serving; 3]);
+    assert!(!batch.is_finished());
+    streams.block_on(batch).unwrap().unwrap();
 }
 
 #[test]

@@ -71,7 +71,12 @@ impl Served {
 
     pub fn catalog(catalog: Catalog, settings: Settings) -> Self {
         let runtime = Runtime::new().unwrap();
-        let mut server = (runtime.block_on(Server::new(settings, Access::default()))).unwrap();
+        let mut server = (runtime.block_on(Server::new(
+            settings,
+            Access::default(),
+            runtime.handle().clone(),
+        )))
+        .unwrap();
         let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
         runtime.block_on(server.serve(catalog));
         let uri = format!("http://{}", address.unwrap());
