@@ -3,9 +3,12 @@
 import contextlib
 import hashlib
 import socket
+import threading
 
 import hopfeed
 import numpy as np
+import pyarrow as pa
+import pyarrow.flight as flight
 import pytest
 from hopfeed import _channel, _replicas
 from support import Server, eventually
@@ -47,6 +50,48 @@ def until_used(data, *servers):
 
     eventually(are_used)
     return data
+
+
+def calls_in_flight():
+    return [each for each in threading.enumerate() if each.name == "hopfeed"]
+
+
+@contextlib.contextmanager
+def _passed_on():
+    """Keeps a server's status free of this process's traceback."""
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise flight.FlightServerError(str(error)) from None
+
+
+class Slow(flight.FlightServerBase):
+    """Passes calls on, and holds up those of some kinds while it goes on answering pings."""
+
+    def __init__(self, server, *held):
+        super().__init__("grpc://127.0.0.1:0")
+        self.uri, self._upstream = f"grpc://127.0.0.1:{self.port}", flight.connect(server.uri)
+        self.held, self.seconds, self.calls, self.released = held, 0, [], threading.Event()
+
+    def _note(self, kind):
+        self.calls.append(kind)
+        self.released.wait(self.seconds if kind in self.held else 0)
+
+    def do_action(self, context, action):
+        self._note(action.type)
+        with _passed_on():
+            return list(self._upstream.do_action(action))
+
+    def do_get(self, context, ticket):
+        self._note("get")
+        with _passed_on():
+            stream = self._upstream.do_get(ticket)
+        chunks = [(chunk.data, chunk.app_metadata) for chunk in stream]
+        return flight.GeneratorStream(stream.schema, iter(chunks))
+
+    def __exit__(self, *exception):
+        self.released.set()
+        super().__exit__(*exception)
 
 
 @pytest.fixture

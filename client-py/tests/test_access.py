@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import traceback
+from pathlib import Path
 
 import hopfeed
 import psutil
@@ -89,7 +90,24 @@ def test_a_missing_wrong_or_malformed_token(guarded, tmp_path, monkeypatch):
     (tmp_path / "bad").write_text(f"{TOKEN} and more")
     refusal(hopfeed.ArgumentError, "does not begin with", guarded.uri, token=tmp_path / "bad")
     monkeypatch.setenv("HOPFEED_TOKEN_FILE", str(tmp_path / "missing"))
-    refusal(hopfeed.ArgumentError, "cannot read HOPFEED_TOKEN_FILE=", guarded.uri)
+    refusal(hopfeed.ArgumentError, "file that HOPFEED_TOKEN_FILE names: No such", guarded.uri)
+
+
+def test_a_secret_in_place_of_its_path_is_not_shown(server, pki, monkeypatch):
+    refusal(hopfeed.ArgumentError, "file that token names", server.uri, token=Path(TOKEN))
+    secured, cert = server.uri.replace("grpc", "grpc+tls"), {"client_cert": pki / "client.crt"}
+    refusal(hopfeed.ArgumentError, "file that client_key names", secured, **cert, client_key=TOKEN)
+    for variable in ("HOPFEED_CLIENT_KEY", "HOPFEED_TOKEN_FILE"):
+        monkeypatch.setenv(variable, TOKEN)
+        refusal(hopfeed.ArgumentError, f"file that {variable} names", secured, **cert)
+
+
+def test_a_token_file_may_have_comments(guarded, tmp_path, quiet):
+    file = tmp_path / "commented"
+    file.write_text(f"#trainers\n\n  # since May\n{TOKEN}\n")
+    assert digests(loader_of(guarded.connect(token=file))) == quiet
+    file.write_text("#trainers\n")
+    refusal(hopfeed.ArgumentError, "does not begin with", guarded.uri, token=file)
 
 
 def first_labels(data, answers):

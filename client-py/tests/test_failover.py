@@ -3,7 +3,6 @@
 import gc
 import json
 import random
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,7 @@ import numpy as np
 import psutil
 import pyarrow.flight as flight
 import pytest
-from fault_support import connect, digests, loader_of, until_used
+from fault_support import Slow, calls_in_flight, connect, digests, loader_of, until_used
 from hopfeed import _connection, _replicas
 from support import Relay, Server, eventually, python
 
@@ -35,10 +34,6 @@ def pair(start, wide_store):
 def impatient(monkeypatch):
     """A frozen server is found out sooner, while the deadline stays far off."""
     monkeypatch.setattr(_connection, "_FROZEN_SECONDS", 0.5)
-
-
-def calls_in_flight():
-    return [each for each in threading.enumerate() if each.name == "hopfeed"]
 
 
 def test_a_killed_replica_costs_no_batch(pair, quiet, reader, caplog):
@@ -83,33 +78,6 @@ def test_connecting_and_preparing_pass_a_frozen_replica_by(pair, impatient):
         assert digests(loader_of(view, input_weight="y")) == expected
 
 
-class Slow(flight.FlightServerBase):
-    """Passes calls on, and holds up those of one kind while it goes on answering pings."""
-
-    def __init__(self, server, held):
-        super().__init__("grpc://127.0.0.1:0")
-        self.uri, self._upstream = f"grpc://127.0.0.1:{self.port}", flight.connect(server.uri)
-        self.held, self.seconds, self.calls, self.released = held, 0, [], threading.Event()
-
-    def _note(self, kind):
-        self.calls.append(kind)
-        self.released.wait(self.seconds if kind == self.held else 0)
-
-    def do_action(self, context, action):
-        self._note(action.type)
-        return list(self._upstream.do_action(action))
-
-    def do_get(self, context, ticket):
-        self._note("get")
-        stream = self._upstream.do_get(ticket)
-        chunks = [(chunk.data, chunk.app_metadata) for chunk in stream]
-        return flight.GeneratorStream(stream.schema, iter(chunks))
-
-    def __exit__(self, *exception):
-        self.released.set()
-        super().__exit__(*exception)
-
-
 def test_a_slow_server_is_not_taken_for_a_frozen_one(wide_server, quiet, reader, monkeypatch):
     monkeypatch.setattr(_connection, "_FROZEN_SECONDS", 0.8)
     with Slow(wide_server, "get") as slow:
@@ -125,19 +93,6 @@ def test_a_replica_that_answers_pings_but_no_call_is_left_at_the_deadline(pair, 
         stuck.seconds = 60
         assert digests(loader) == quiet
     assert loader.stats.failovers == 1
-
-
-def test_each_replica_builds_its_indexes_with_no_deadline(pair):
-    options = {"input_weight": "y", "input_nodes": None, "num_samples": 80, "prefetch": 0}
-    expected = digests(loader_of(pair[0].connect(), **options))
-    with Slow(pair[1], "prepare") as slow:
-        data = connect(pair[0], slow)
-        until_used(data, *pair)
-        slow.seconds = 1.5
-        loader = loader_of(data, timeout=1, **options)
-        assert digests(loader) == expected
-    assert slow.calls.count("prepare") == 1
-    assert loader.stats.retries == 0
 
 
 def test_a_single_server_is_waited_for_through_a_restart(start, wide_store, quiet, reader):

@@ -1,12 +1,15 @@
 """Which servers a connection uses: lists, names, and replicas that differ or lack something."""
 
+import json
 import pickle
 import socket
 
 import hopfeed
 import numpy as np
+import pyarrow.flight as flight
 import pytest
-from fault_support import NAME, connect, digests, loader_of, until_used
+from fault_support import NAME, Slow, connect, digests, loader_of, until_used
+from hopfeed import _visit
 from support import Relay, build_types, eventually, random_graph
 
 
@@ -189,6 +192,64 @@ def test_the_order_of_edge_types_is_pinned_and_that_of_node_types_does_not_matte
         ids(data)
     with pytest.raises(hopfeed.ArgumentError, match="saved with num_neighbors"):
         loader(third.connect()).load_state_dict(state)
+
+
+def large(data):
+    return loader_of(data, input_nodes=[0] * 36_000, batch_size=9000, prefetch=0)
+
+
+def test_a_batch_over_one_replicas_limit_is_served_by_another(start, store, server, reader, caplog):
+    small = start(store, "--memory=1MiB")
+    data = until_used(connect(small, server), small, server)
+    loader = large(data)
+    assert digests(loader) == digests(large(server.connect()))
+    assert loader.stats.failovers
+    assert all(each.is_up for each in data._graph.connection._replicas.all)
+    assert caplog.text == ""
+
+
+def test_a_batch_over_every_replicas_limit_is_refused_at_once(start, store, vacant, caplog):
+    servers = [start(store, "--memory=1MiB") for _ in range(2)]
+    data = until_used(connect(*servers, timeout=1000), *servers)
+    with pytest.raises(hopfeed.LimitError) as alone:
+        digests(large(servers[0].connect()))
+    loader = large(data)
+    with pytest.raises(hopfeed.LimitError) as together:
+        digests(loader)
+    assert (str(together.value), loader.stats.failovers) == (str(alone.value), 1)
+    assert all(each.is_up for each in data._graph.connection._replicas.all)
+    assert caplog.text == ""
+    with pytest.raises(hopfeed.LimitError, match="--memory"):
+        digests(large(hopfeed.connect([servers[0].uri, vacant], format="numpy", timeout=1000)))
+
+
+def test_a_limit_of_the_client_is_tried_at_no_other_replica(start, store, server, monkeypatch):
+    other = start(store)
+    loader = large(until_used(connect(server, other), server, other))
+    monkeypatch.setattr(_visit, "_MAX_REQUEST_BYTES", 1000)
+    with pytest.raises(hopfeed.LimitError, match="smaller batch_size"):
+        digests(loader)
+    assert loader.stats.retries == 0
+
+
+class Older(Slow):
+    """Makes every request one version newer than its server knows."""
+
+    def do_get(self, context, ticket):
+        request = json.loads(ticket.ticket)
+        if "sample" in request:
+            request["sample"]["draw_version"] += 1
+        return super().do_get(context, flight.Ticket(json.dumps(request)))
+
+
+def test_a_replica_that_is_not_upgraded_yet_is_passed_by(start, store, server, quiet, caplog):
+    behind = start(store)
+    with Older(behind) as older:
+        loader = loader_of(until_used(connect(older, server), behind, server))
+        assert digests(loader) == quiet
+        assert (loader.stats.failovers > 0, caplog.text) == (True, "")
+        with pytest.raises(hopfeed.ArgumentError, match="upgrade the server"):
+            digests(loader_of(connect(older, timeout=1000)))
 
 
 def steered(data, graph):

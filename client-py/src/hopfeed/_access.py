@@ -23,6 +23,7 @@ _PYARROW_NAMES = {
     "client_cert": "cert_chain",
     "client_key": "private_key",
 }
+_SECRETS = ("token", "client_key")
 _TOKEN = re.compile(r"[!-~]{1,4096}")
 
 
@@ -101,16 +102,26 @@ class Access:
         return {_PYARROW_NAMES[name]: self._read(name) for name in names}
 
     def _token_in_file(self) -> str:
-        lines = self._read("token").decode("utf-8-sig", "replace").strip().splitlines()
-        if not lines or not _TOKEN.fullmatch(lines[0].strip()):
+        lines = map(str.strip, self._read("token").decode("utf-8-sig", "replace").splitlines())
+        token = next((line for line in lines if line and not line.startswith("#")), "")
+        if not _TOKEN.fullmatch(token):
             raise ArgumentError(f"{self._named('token')} does not begin with a token on a line")
-        return lines[0].strip()
+        return token
 
     def _read(self, name: str) -> bytes:
         try:
             return self._files[name].read_bytes()
         except OSError as error:
-            raise ArgumentError(f"cannot read {self._named(name)}: {error.strerror}") from None
+            reason = error.strerror
+        if name in _SECRETS:
+            raise ArgumentError(
+                f"cannot read the file that {self._setting(name)} names: {reason}; its value is "
+                "not shown, in case it is the secret and not a path"
+            )
+        raise ArgumentError(f"cannot read {self._named(name)}: {reason}")
+
+    def _setting(self, name: str) -> str:
+        return name if name in self._given else _VARIABLES[name]
 
     def _named(self, name: str) -> str:
-        return f"{name if name in self._given else _VARIABLES[name]}={str(self._files[name])!r}"
+        return f"{self._setting(name)}={str(self._files[name])!r}"

@@ -28,8 +28,15 @@ class Progress:
         self.waited = 0.0
         # Set while the call does something that may take long without a sign of progress.
         self.is_patient = False
+        # Set while a replica is given columns or builds indexes, which may take as long.
+        self.is_preparing = False
+        self.has_prepared_alternative: Callable[[], bool] = lambda: False
         self._interrupt: Callable[[], None] | None = None
         self._lock = threading.Lock()
+
+    @property
+    def has_deadline(self) -> bool:
+        return not self.is_patient and (not self.is_preparing or self.has_prepared_alternative())
 
     def interrupt_with(self, interrupt: Callable[[], None] | None) -> None:
         """Says how to unblock the call from now on."""
@@ -95,7 +102,7 @@ class _Run(Generic[T]):
         idle, steps = 0.0, progress.steps
         while not self.done.wait(_POLL_SECONDS):
             progress.waited += _POLL_SECONDS
-            is_idle = steps == progress.steps and not progress.is_patient
+            is_idle = steps == progress.steps and progress.has_deadline
             idle = idle + _POLL_SECONDS if is_idle else 0.0
             steps = progress.steps
             if idle >= timeout:

@@ -15,7 +15,7 @@ from ._access import Access
 from ._addresses import Location
 from ._call import Progress
 from ._direct import Declined, DirectChannel, Refused
-from ._errors import Error, PassingError, from_flight
+from ._errors import ArgumentError, Error, LimitError, PassingError, from_flight
 from ._pool import BufferPool
 from ._reply import Land, Reply, read_reply
 
@@ -28,19 +28,40 @@ _MOST_DECLINES = 3
 _NONCE = os.urandom(4).hex()
 
 
+class BeyondReplica(Error):
+    """A request is over a replica's own limit, or newer than it. `error` is for the script."""
+
+    def __init__(self, error: Error) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
+def _is_beyond_replica(error: Error) -> bool:
+    is_too_new = isinstance(error, ArgumentError) and "is newer than this server" in str(error)
+    return is_too_new or type(error) is LimitError
+
+
 class Channel:
     """For one call at a time. A server has `patience` seconds to connect, or to answer a ping."""
 
-    def __init__(self, named: Location, address: Location, access: Access, patience: float) -> None:
+    def __init__(
+        self,
+        named: Location,
+        address: Location,
+        access: Access,
+        patience: float,
+        action_seconds: float | None = None,
+    ) -> None:
         self._named, self._address, self._patience = named, address, patience
-        self._access = access
+        self._access, self._action_seconds = access, action_seconds
         self._credentials = access.headers()
         self._direct = DirectChannel(address.host, address.port, named.authority, patience)
         self._declines = _MOST_DECLINES if named.is_tls else 0
 
     def act(self, name: str, body: bytes, call_id: str) -> dict[str, Any]:
+        options = self._options(call_id, self._action_seconds)
         with self._translated():
-            [answer] = self._flight.do_action(flight.Action(name, body), self._options(call_id))
+            [answer] = self._flight.do_action(flight.Action(name, body), options)
         return dict(json.loads(answer.body.to_pybytes()))
 
     def get(
@@ -89,7 +110,8 @@ class Channel:
                 raise PassingError("frozen", "it accepted no connection in time") from None
             if "[UNAUTHENTICATED]" in str(error) and self._access.headers() != self._credentials:
                 raise PassingError("outdated", "the token file has changed") from None
-            raise from_flight(error, self._named.uri) from None
+            refusal = from_flight(error, self._named.uri)
+            raise (BeyondReplica(refusal) if _is_beyond_replica(refusal) else refusal) from None
 
     def _headers_of(self, call_id: str) -> list[tuple[bytes, bytes]]:
         # All connections of a process have one share of a server.
@@ -100,8 +122,8 @@ class Channel:
             (b"x-request-id", call_id.encode()),
         ]
 
-    def _options(self, call_id: str) -> flight.FlightCallOptions:
-        return flight.FlightCallOptions(headers=self._headers_of(call_id))
+    def _options(self, call_id: str, timeout: float | None = None) -> flight.FlightCallOptions:
+        return flight.FlightCallOptions(timeout=timeout, headers=self._headers_of(call_id))
 
     @cached_property
     def _flight(self) -> flight.FlightClient:

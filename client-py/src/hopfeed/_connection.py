@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from ._cuda import pinned_bytes
 from ._errors import UnavailableError
 from ._failover import Failover
 from ._pool import BufferPool
+from ._preparer import Preparer
 from ._replicas import Replica, Replicas
 from ._reply import Land, Landing, Reply
 from ._stats import Stats
@@ -44,6 +46,7 @@ class Connection:
         # Most of the timeout is left for the other replicas.
         self._patience = min(_FROZEN_SECONDS, timeout / 4)
         self._replicas = Replicas(locations, self._patience)
+        self._preparer = Preparer(self._replicas, access, self._patience, timeout)
         # Stops the server, where this process started it.
         self.stop_server: Callable[[], object] | None = None
         self._make_pools()
@@ -64,6 +67,7 @@ class Connection:
 
     def close(self) -> None:
         self._is_closed = True
+        self._preparer.close()
         for replica in self._replicas.all:
             replica.idle.clear()
         self.whole_columns.clear()
@@ -81,7 +85,9 @@ class Connection:
     def long_action(
         self, name: str, request: dict[str, Any], resupply: Resupply | None = None
     ) -> dict[str, Any]:
-        """Has no deadline while the server answers pings."""
+        """Has no deadline while the server answers pings, unless another has the indexes."""
+        if name == "prepare" and needed_indexes(request) is not None:
+            return self._act(name, request, resupply=resupply, indexed=request)
         return self._act(name, request, timeout=math.inf, resupply=resupply)
 
     def _act(self, name: str, request: dict[str, Any], **options: Any) -> dict[str, Any]:
@@ -104,7 +110,7 @@ class Connection:
             finish,
             timeout,
             resupply,
-            needs_indexes=needed_indexes(request) is not None,
+            indexed=request,
             stats=stats,
         )
 
@@ -116,9 +122,13 @@ class Connection:
         resupply: Resupply | None = None,
         *,
         is_first: bool = False,
-        needs_indexes: bool = False,
+        indexed: dict[str, Any] | None = None,
         stats: Stats | None = None,
     ) -> Call[T]:
+        """`indexed` is the request, if it is of a kind that may need indexes."""
+        request = indexed or {}
+        indexes = needed_indexes(request)
+
         def attempt(replica: Replica, progress: Progress, call_id: str) -> U:
             try:
                 channel = replica.idle.pop()
@@ -141,7 +151,8 @@ class Connection:
             timeout if 0 < timeout < math.inf else self.timeout,
             self._patience,
             expects_restart=not (is_first or self.stop_server),
-            needs_indexes=needs_indexes,
+            indexes=indexes,
+            prepare_others=partial(self._preparer.start, request, indexes, resupply),
             stats=stats,
         )
         return Call(work, timeout or self.timeout, failover.on_silence)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ._call import Progress
+from ._channel import BeyondReplica
 from ._errors import (
     AccessError,
     DeadlineError,
@@ -48,10 +49,25 @@ def _is_about_replica(error: Error) -> bool:
     )
 
 
+def note_background_failure(replica: Replica, error: Error) -> bool:
+    """Says whether asking again soon may help."""
+    is_about_replica = _is_about_replica(error)
+    log.log(
+        _log_level(replica, error) if is_about_replica else logging.INFO,
+        "%s could not be prepared: %s",
+        replica,
+        error,
+    )
+    if is_about_replica and _cause(error) not in _BUSY:
+        replica.failed(str(error))
+    return _cause(error) != "refused"
+
+
 class Failover(Generic[T]):
     """The tries of one call. It gives up when they have cost its owner `timeout` of waiting.
 
-    Without `expects_restart`, it does not wait for a server that is not there.
+    Without `expects_restart`, it does not wait for a server that is not there. `prepare_others`
+    is told of each try, and has the other replicas build `indexes`.
     """
 
     def __init__(
@@ -63,14 +79,18 @@ class Failover(Generic[T]):
         patience: float,
         *,
         expects_restart: bool,
-        needs_indexes: bool,
+        indexes: int | None,
+        prepare_others: Callable[[Replica], None],
         stats: Stats | None,
     ) -> None:
         self._replicas, self._attempt, self._uri = replicas, attempt, uri
         self._timeout, self._patience = timeout, patience
-        self._expects_restart, self._needs_indexes = expects_restart, needs_indexes
+        self._expects_restart = expects_restart
+        self._indexes, self._prepare_others = indexes, prepare_others
         self._stats, self._id = stats, os.urandom(8).hex()
         self._errors: dict[Replica, Error] = {}
+        # Those that are well, but cannot serve this request.
+        self._unfit: dict[Replica, Error] = {}
         self._failures: Counter[Replica] = Counter()
         self._not_before: dict[Replica, float] = {}
         self._lost_seconds = 0.0
@@ -80,14 +100,23 @@ class Failover(Generic[T]):
         self._has_started_again = False
 
     def run(self, progress: Progress, check_open: Callable[[], None]) -> T:
+        progress.has_prepared_alternative = self._has_prepared_alternative
         while True:
             replica = self._next_replica(progress, check_open)
             if self._stats and self._previous:
                 self._stats._add_retry(is_failover=replica is not self._previous)
             waited, progress.is_patient = progress.waited, False
             self._previous, self._current = replica, (replica, waited)
+            if self._has_started_again and self._indexes is not None:
+                # This one too may have restarted unnoticed.
+                replica.prepared.discard(self._indexes)
             try:
+                self._prepare_others(replica)
                 result = self._attempt(replica, progress, self._id)
+            except BeyondReplica as refusal:
+                self._unfit[replica], replica.has_answered = refusal.error, True
+                if not self._verdict():
+                    self._report(replica, refusal, logging.INFO)
             except Error as error:
                 if progress.cancelled or not _is_about_replica(error):
                     raise
@@ -101,20 +130,26 @@ class Failover(Generic[T]):
                 return result
             finally:
                 self._replicas.give_back(replica)
-            self._current, progress.is_patient = None, False
+            self._current, progress.is_patient, progress.is_preparing = None, False, False
             # A long try was useful work until it broke, so only its end counts as lost.
             most = max(self._timeout / 4, 2 * self._patience)
             self._lost_seconds += min(progress.waited - waited, most)
 
     def on_silence(self, progress: Progress) -> Error | None:
         """The owner has heard nothing for `timeout`. Returns the error, or None to start again."""
-        current = self._current
+        current, indexes = self._current, self._indexes
+        if current and progress.is_preparing and indexes is not None:
+            # It may only be slow to build them, which it can go on with in the background.
+            current[0].prepared.discard(indexes)
+            self._current = None
+            log.info("request %s waits no longer for the indexes of %s", self._id, current[0])
+            return None
         if current and progress.waited - current[1] > self._timeout / 2:
             replica = current[0]
             has_others = any(each.is_up for each in self._replicas.all if each is not replica)
             # After a restart that went unnoticed, it may be building the indexes.
-            is_hopeful = has_others or (self._needs_indexes and replica not in self._errors)
-            rest = 0.0 if self._needs_indexes else _TIMEOUTS_OF_REST * self._timeout
+            is_hopeful = has_others or (indexes is not None and replica not in self._errors)
+            rest = _TIMEOUTS_OF_REST * self._timeout if has_others or indexes is None else 0.0
             self._note(replica, silence := PassingError("frozen", "it sent nothing"), rest)
             if is_hopeful and not self._has_started_again:
                 self._has_started_again, self._current = True, None
@@ -122,16 +157,24 @@ class Failover(Generic[T]):
                 return None
         return self._overdue()
 
+    def _has_prepared_alternative(self) -> bool:
+        current = self._current
+        return current is not None and any(
+            each.is_up and self._indexes in each.prepared
+            for each in self._replicas.all
+            if each is not current[0] and each not in self._unfit
+        )
+
     def _next_replica(self, progress: Progress, check_open: Callable[[], None]) -> Replica:
         while True:
             check_open()
             if progress.cancelled:
                 raise UnavailableError("the call was cancelled")
-            if self._errors and (verdict := self._verdict()):
+            if (self._errors or self._unfit) and (verdict := self._verdict()):
                 raise verdict
             if self._lost_seconds >= self._timeout:
                 raise self._overdue()
-            if replica := self._replicas.take(self._not_before):
+            if replica := self._replicas.take(self._not_before, self._unfit, self._indexes):
                 return replica
             if verdict := self._verdict():
                 raise verdict
@@ -156,6 +199,8 @@ class Failover(Generic[T]):
         """The error, if no replica is worth waiting for."""
         refusals = []
         for replica in self._replicas.all:
+            if replica in self._unfit:
+                continue
             error = self._errors.get(replica)
             if error and _cause(error) == "refused":
                 refusals.append(error)
@@ -164,6 +209,8 @@ class Failover(Generic[T]):
                     return None
             elif not replica.is_absent:
                 return None
+        if self._unfit:
+            return self._first_limit()
         if refusals:
             is_alone = len(self._replicas.all) == 1 and not self._replicas.unknown_names
             return type(refusals[0])(str(refusals[0]) if is_alone else self._troubles())
@@ -174,7 +221,14 @@ class Failover(Generic[T]):
             f"address ({self._troubles()})"
         )
 
+    def _first_limit(self) -> Error:
+        """A copy, whose traceback would otherwise hold this object in a cycle."""
+        error = next(iter(self._unfit.values()))
+        return type(error)(str(error))
+
     def _overdue(self) -> Error:
+        if self._unfit:
+            return self._first_limit()
         errors = [error for replica, error in self._errors.items() if not replica.is_absent]
         errors = errors or list(self._errors.values())
         is_frozen = all(_cause(error) == "frozen" for error in errors)

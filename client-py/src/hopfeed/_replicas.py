@@ -2,12 +2,13 @@
 
 import itertools
 import logging
+import math
 import random
 import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from ._addresses import Location
 from ._channel import Channel
@@ -47,6 +48,8 @@ class Replica:
         self.idle: deque[Channel] = deque(maxlen=_MOST_IDLE_CHANNELS)
         # The sets of indexes that it has built, and when each column was last sent to it.
         self.prepared: set[int] = set()
+        # When it may next be asked for a set in the background: never, while it is being asked.
+        self.prepare_at: dict[int, float] = {}
         self.supplied_at: dict[str, float] = {}
         self.supplying = threading.Lock()
 
@@ -89,21 +92,39 @@ class Replicas:
     def all(self) -> list[Replica]:
         return [replica for found in self._found.values() for replica in found]
 
-    def take(self, not_before: Mapping[Replica, float]) -> Replica | None:
-        """The least busy that is up, or if none is, any. None while the call has to pause."""
+    def take(
+        self, not_before: Mapping[Replica, float], unfit: Container[Replica], indexes: int | None
+    ) -> Replica | None:
+        """The least busy of those that are up with `indexes`, or else up, or else of all.
+
+        None while the call has to pause.
+        """
         with self._lock:
             if self._looked_up_at is None:
                 self._look_up()
             now, replicas = time.monotonic(), self.all
-            up = [each for each in replicas if each.is_up]
-            self._keep_watch(now, replicas, bool(up))
-            ready = [each for each in up or replicas if not_before.get(each, 0.0) <= now]
+            self._keep_watch(now, replicas, any(each.is_up for each in replicas))
+            fit = [each for each in replicas if each not in unfit]
+            up = [each for each in fit if each.is_up]
+            prepared = [each for each in up if indexes in each.prepared]
+            ready = [each for each in prepared or up or fit if not_before.get(each, 0.0) <= now]
             if not ready:
                 return None
             replica = min(ready, key=lambda each: (each.calls, each.last_turn))
             replica.calls += 1
             replica.last_turn = next(self._turns)
             return replica
+
+    def take_unprepared(self, indexes: int, taken: Replica) -> list[Replica]:
+        """The others that are due to build `indexes`. The caller sets their `prepare_at` after."""
+        with self._lock:
+            now = time.monotonic()
+            up = (each for each in self.all if each.is_up and each is not taken)
+            lacking = (each for each in up if indexes not in each.prepared)
+            due = [each for each in lacking if each.prepare_at.get(indexes, 0.0) <= now]
+            for each in due:
+                each.prepare_at[indexes] = math.inf
+            return due
 
     def give_back(self, replica: Replica) -> None:
         with self._lock:

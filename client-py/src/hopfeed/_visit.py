@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ._call import Progress
-from ._channel import Channel
-from ._errors import DroppedError, LimitError
+from ._channel import BeyondReplica, Channel
+from ._errors import DroppedError, LimitError, UnavailableError
 from ._pool import BufferPool
 from ._replicas import Replica
 from ._reply import Land, Reply
@@ -59,8 +59,10 @@ class Visit:
         self._resupplies = 0
 
     def act(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        indexes = needed_indexes(request) if name == "prepare" else None
+        self._progress.is_preparing = indexes is not None
         answer = self._supplied(partial(self._channel.act, name, _encoded(request), self._id))
-        if name == "prepare" and (indexes := needed_indexes(request)) is not None:
+        if indexes is not None:
             self._replica.prepared.add(indexes)
         return answer
 
@@ -68,12 +70,11 @@ class Visit:
         indexes, progress = needed_indexes(request), self._progress
         if indexes is not None and indexes not in self._replica.prepared:
             # The DoGet would build them too, but under the deadline of a batch.
-            progress.is_patient = True
             self.act("prepare", request)
         ticket = _encoded(request)
 
         def get() -> Reply:
-            progress.is_patient = False
+            progress.is_preparing = False
             return self._channel.get(ticket, self._id, pool, land, progress, self._is_insistent)
 
         return self._supplied(get)
@@ -92,18 +93,21 @@ class Visit:
                 if self._resupply is None or self._progress.cancelled:
                     raise
             if self._resupplies == _MOST_RESUPPLIES:
-                raise LimitError(
+                text = (
                     "the server keeps dropping the columns that this loader sends; give it more "
                     "--index-memory, or store them with `hopfeed add`"
                 )
+                raise BeyondReplica(LimitError(text))
             self._resupplies += 1
-            self._progress.is_patient = True
+            self._progress.is_preparing = True
             self._resupply(partial(self._send, asked_at))
 
     def _send(self, asked_at: float, name: str, request: Callable[[], dict[str, Any]]) -> None:
         """Calls in flight miss a column together, and one of them sends it for all."""
         replica = self._replica
         with replica.supplying:
+            if self._progress.cancelled:
+                raise UnavailableError("the call was cancelled")
             if self._is_insistent or replica.supplied_at.get(name, 0.0) < asked_at:
                 self._channel.act("supply", _encoded(request()), self._id)
                 replica.supplied_at[name] = time.monotonic()

@@ -1,0 +1,122 @@
+"""A replica builds a loader's indexes while the others serve it."""
+
+import hopfeed
+import numpy as np
+import pytest
+from fault_support import Slow, calls_in_flight, connect, digests, loader_of, until_used
+from support import eventually, python
+
+# Longer than `eventually` waits.
+STUCK = 40
+WEIGHTED = {"input_weight": "y", "input_nodes": None, "num_samples": 160, "prefetch": 0}
+
+
+def weighted(data, **options):
+    return loader_of(data, **WEIGHTED | options)
+
+
+@pytest.fixture(scope="module")
+def quiet(server):
+    return digests(weighted(server.connect()))
+
+
+@pytest.fixture
+def pair(start, store):
+    return start(store), start(store)
+
+
+def test_a_new_replica_gets_no_batch_until_it_is_prepared(pair, graph):
+    def loader(data):
+        return loader_of(data, weight_attr=np.abs(graph["edge_attr"][:, 0]))
+
+    expected = digests(loader(pair[0].connect()))
+    with Slow(pair[1], "prepare") as slow:
+        data = connect(pair[0], slow)
+        late = data._graph.connection._replicas.all[1]
+        late.failed("it is starting", rest=STUCK)
+        first = loader(data)
+        late.succeeded()
+        slow.seconds = STUCK
+        second = loader(data)
+        assert digests(second) == expected
+        eventually(lambda: slow.calls)
+        assert slow.calls == ["prepare"]
+        slow.released.set()
+        eventually(lambda: digests(first) == expected and "get" in slow.calls)
+        assert slow.calls[:3] == ["prepare", "supply", "prepare"]
+    assert second.stats.retries == 0
+
+
+@pytest.mark.parametrize("held", [["get"], ["get", "prepare"]])
+def test_a_replica_that_does_no_work_costs_one_timeout(pair, quiet, held):
+    with Slow(pair[1], *held) as stuck:
+        data = until_used(connect(pair[0], stuck), *pair)
+        stuck.calls.clear()
+        loader = weighted(data, timeout=1.5)
+        eventually(lambda: list(weighted(data)) and "get" in stuck.calls)
+        stuck.calls.clear()
+        stuck.seconds = STUCK
+        assert digests(loader) == quiet
+        assert stuck.calls == ["get"]
+    assert loader.stats.failovers == 1
+
+
+def test_making_a_loader_leaves_a_stuck_replica_once_another_is_prepared(pair, quiet, caplog):
+    with Slow(pair[0], "prepare") as stuck:
+        data = until_used(connect(stuck, pair[1], timeout=1.5), *pair)
+        # It is next in turn.
+        data._graph.connection._replicas.all[0].last_turn = 0
+        stuck.calls.clear()
+        stuck.seconds = STUCK
+        assert digests(weighted(data)) == quiet
+        assert set(stuck.calls) == {"prepare"}
+        assert caplog.text == ""
+
+
+def test_a_batch_waits_with_no_deadline_where_no_replica_has_its_indexes(pair, quiet):
+    with Slow(pair[1], "prepare") as slow:
+        data = connect(pair[0], slow)
+        data._graph.connection._replicas.all[1].failed("it is starting", rest=STUCK)
+        loader = weighted(data, timeout=0.5)
+        slow.seconds = 1.5
+        pair[0].kill()
+        assert digests(loader) == quiet
+        assert slow.calls.count("prepare") == 1
+
+
+def test_preparing_ends_with_the_connection(pair):
+    with Slow(pair[1], "prepare") as stuck:
+        others = set(calls_in_flight())
+        data = until_used(connect(pair[0], stuck, timeout=1.5), *pair)
+        data._graph.connection._replicas.all[0].last_turn = 0
+        stuck.seconds = STUCK
+        weighted(data)
+        eventually(lambda: "prepare" in stuck.calls)
+        data.close()
+        eventually(lambda: set(calls_in_flight()) <= others)
+        assert stuck.calls.count("prepare") == 1
+
+
+def test_a_script_can_end_while_a_replica_is_being_prepared(pair):
+    code = """
+import sys, hopfeed
+data = hopfeed.connect(sys.argv[1], format="numpy")
+second = data._graph.connection._replicas.all[1]
+second.failed("it is starting", rest=1000)
+loader = hopfeed.NeighborLoader(data, [2], batch_size=50, input_weight="y")
+second.succeeded()
+print(len(list(loader)))
+"""
+    with Slow(pair[1], "prepare") as stuck:
+        stuck.seconds = 1000
+        assert python(code, f"{pair[0].uri},{stuck.uri}") == "10\n"
+        assert stuck.calls == ["prepare"]
+
+
+def test_a_replica_with_no_room_for_the_indexes_is_passed_by(start, store, quiet, caplog):
+    servers = start(store, "--index-memory=100"), start(store)
+    data = until_used(connect(*servers), *servers)
+    assert [digests(weighted(data)) for _ in range(2)] == [quiet] * 2
+    assert caplog.text == ""
+    with pytest.raises(hopfeed.LimitError, match="--index-memory"):
+        weighted(servers[0].connect())
