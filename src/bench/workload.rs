@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::client::Remote;
+use crate::client::{Cause, Remote};
 use crate::flight::proto::request::Kind;
 use crate::flight::proto::{self, ColumnInfo, GraphInfo, NodeTypeInfo, Request, SampleRequest};
 use crate::flight::{MAX_REQUEST_BYTES, to_json};
@@ -223,6 +223,8 @@ fn features<'a>(
     }
 }
 
+const OVERLOAD_PAUSE: Duration = Duration::from_millis(50);
+
 async fn act<T: DeserializeOwned>(
     remote: &Remote,
     name: &str,
@@ -232,8 +234,16 @@ async fn act<T: DeserializeOwned>(
     let mut client = FlightServiceClient::new(remote.connection(None))
         .max_decoding_message_size(MAX_REQUEST_BYTES);
     let asking = async {
-        let answers = client.do_action(Action::new(name, to_json(body))).await?;
-        answers.into_inner().message().await
+        loop {
+            match client.do_action(Action::new(name, to_json(body))).await {
+                Err(status)
+                    if matches!(remote.failure(&status).passing, Some(Cause::Overloaded)) =>
+                {
+                    tokio::time::sleep(OVERLOAD_PAUSE).await
+                }
+                answers => break answers?.into_inner().message().await,
+            }
+        }
     };
     let uri = &remote.uri;
     let answer = (tokio::time::timeout(timeout, asking).await)

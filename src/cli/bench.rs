@@ -6,10 +6,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::Outcome;
-use super::remote::{AccessFlags, read_text};
+use super::remote::AccessFlags;
 use super::serve_flags::time;
 use crate::bench::{self, Load, Shape, Wanted};
 use crate::flight::proto::Request;
+use crate::server::read_text;
 
 /// Ask servers for batches as trainers would, check them, and report the speed
 #[derive(Debug, clap::Args)]

@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal};
 
-use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -14,10 +13,11 @@ pub enum LogFormat {
 
 impl LogFormat {
     pub fn start(self) {
-        let filter = EnvFilter::builder()
-            .with_default_directive(LevelFilter::INFO.into())
-            .with_env_var("HOPFEED_LOG")
-            .from_env_lossy();
+        let wanted = std::env::var("HOPFEED_LOG")
+            .ok()
+            .filter(|text| !text.is_empty());
+        // An unknown word counts as a module's name, and by itself would silence all the rest.
+        let filter = EnvFilter::new(format!("warn,{}", wanted.as_deref().unwrap_or("info")));
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer(io::stderr)

@@ -1,15 +1,15 @@
 //! The flags for reaching a server, and one short call to it.
 
-use std::path::{Path, PathBuf};
+use std::env;
+use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
 
 use tonic::Status;
 use tonic::transport::{Certificate, Identity};
 
 use super::Outcome;
 use crate::client::{Access, Connection, Remote, is_tls};
-use crate::server::read_tokens;
+use crate::server::{read_text, read_tokens};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -109,14 +109,7 @@ impl AccessFlags {
     }
 }
 
-/// A text file, without the byte order mark that some editors add.
-pub(super) fn read_text(flag: &str, path: &Path) -> Outcome<String> {
-    let text = fs::read_to_string(path);
-    let text = text.map_err(|cause| format!("cannot read {flag} {path:?}: {cause}"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-fn pem(flag: &str, path: &Option<PathBuf>, label: &str) -> Outcome<Option<String>> {
+fn pem(flag: &'static str, path: &Option<PathBuf>, label: &str) -> Outcome<Option<String>> {
     let Some(path) = path else {
         return Ok(None);
     };

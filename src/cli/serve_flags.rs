@@ -20,7 +20,8 @@ pub struct LimitFlags {
     #[arg(long, value_name = "SIZE", value_parser = memory)]
     memory: Option<u64>,
     /// For the indexes of masks, weights and stored links, and for columns that clients supply
-    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().index_bytes))]
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().index_bytes),
+          value_parser = |text: &str| memory(text).map(ByteSize))]
     index_memory: ByteSize,
     /// Flight calls at once, queued ones included
     #[arg(long, value_name = "N", default_value_t = Settings::default().max_calls,

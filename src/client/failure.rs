@@ -89,6 +89,9 @@ impl Remote {
         // tonic does not export the errors of rustls, so they are told apart by their text.
         let remedy = if detail.contains("not valid for name") {
             "write the host as the server's certificate names it"
+        } else if detail.contains("CaUsedAsEndEntity") {
+            "the server's certificate is an authority's; make it again with `-addext \
+             basicConstraints=CA:FALSE`"
         } else if detail.contains("invalid peer certificate") {
             "give the authority that signed the server's certificate with --tls-ca"
         } else if detail.contains("corrupt message") || detail.contains("handshake eof") {

@@ -84,7 +84,7 @@ impl RequestError {
     }
 
     fn code(&self) -> Code {
-        use IndexError::{Allocation, BadWeight, NoRoom, NoWeight};
+        use IndexError::{Allocation, BadWeight, Crowded, NoRoom, NoWeight};
         use PipelineError::{Budget, DoesNotFit, Panicked, Sample};
         use SampleError::{NoMemory, NoNegative, NoSeedTime, TooMany, UnusedId};
         match self {
@@ -106,6 +106,7 @@ impl RequestError {
                 Code::ResourceExhausted
             }
             Self::Unavailable(_)
+            | Self::Index(Crowded)
             | Self::Pipeline(Sample(NoMemory { .. }) | Budget(BudgetError::Unavailable(_))) => {
                 Code::Unavailable
             }

@@ -15,7 +15,7 @@ use crate::pipeline::{Account, Pipeline, PipelineError};
 
 /// gRPC puts a flag and a length before a message.
 const PREFIX_BYTES: usize = 5;
-/// A request up to this size claims no memory, and so may wait for some. `--max-calls` bounds these.
+/// A request up to this size claims no memory. `--max-calls` bounds these.
 const FREE_BYTES: u64 = 64 << 10;
 /// The JSON, its numbers once they are parsed, and the job's lists of them.
 const COPIES: u64 = 4;
@@ -46,7 +46,7 @@ impl Intake {
             remedy,
         )?;
         if bytes > FREE_BYTES {
-            (self.account.hold(bytes * COPIES)).map_err(PipelineError::from)?;
+            (self.account.hold_request(bytes * COPIES)).map_err(PipelineError::from)?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ mod epoch;
 mod error;
 mod framing;
 mod intake;
+mod paced;
 pub mod proto;
 mod schema;
 mod service;
@@ -16,6 +17,7 @@ mod ticket;
 use std::sync::{Arc, Mutex};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use http_body::Body as _;
 use tonic::body::Body;
 use tower::ServiceExt;
 
@@ -62,10 +64,12 @@ impl Flight {
     ) -> http::Response<Body> {
         let mut request =
             request.map(|body| intake::counted(body, account.clone(), &self.pipeline));
-        request.extensions_mut().insert(account);
+        request.extensions_mut().insert(account.clone());
         let Ok(mut response) = self.service.clone().oneshot(request).await;
         if let Some(RawBody(body)) = response.extensions_mut().remove() {
             *response.body_mut() = std::mem::take(&mut body.lock().expect("locked only here"));
+        } else if !response.body().is_end_stream() {
+            response = response.map(|body| paced::paced(body, account, &self.pipeline));
         }
         response
     }

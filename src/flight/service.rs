@@ -16,7 +16,8 @@ use super::error::RequestError;
 use super::proto::request::Kind;
 use super::stream::reply_body;
 use super::{Catalog, RawBody, actions, epoch, proto, ticket};
-use crate::index::Indexes;
+use crate::index::{IndexError, Indexes};
+use crate::metrics::Unavailable;
 use crate::pipeline::{Account, Job, Pipeline};
 
 /// A ticket up to this size is parsed in less time than a hand-over to a busy worker takes.
@@ -45,10 +46,15 @@ impl Handlers {
         work: impl FnOnce(&Catalog, &Indexes) -> Result<T, RequestError> + Send + 'static,
     ) -> Result<T, RequestError> {
         let catalog = self.catalog.clone();
-        (self
-            .pipeline
-            .with_indexes(move |indexes| work(&catalog, indexes)))
-        .await?
+        let working = (self.pipeline).with_indexes(move |indexes| work(&catalog, indexes));
+        match working.await? {
+            Err(RequestError::Index(IndexError::Crowded)) => {
+                let why =
+                    Unavailable::Overloaded("other requests hold the server's --index-memory");
+                Err(self.pipeline.metrics.counted(why).into())
+            }
+            outcome => outcome,
+        }
     }
 
     async fn plan(&self, json: Bytes) -> Result<Job, RequestError> {

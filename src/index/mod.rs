@@ -12,6 +12,7 @@ mod time_order;
 mod weights;
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytesize::ByteSize;
@@ -32,11 +33,14 @@ const LEAST_BYTES: u64 = 1 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum IndexError {
     #[error(
-        "this request needs an index of {}, and other indexes in use take {} of the limit of {}; \
+        "this request needs an index of {}, and its other indexes take {} of the limit of {}; \
          raise the server's --index-memory",
         ByteSize(*needed), ByteSize(*held), ByteSize(*limit)
     )]
     NoRoom { needed: u64, held: u64, limit: u64 },
+
+    #[error("other requests' indexes are in the way")]
+    Crowded,
 
     #[error("the column {column:?} has the weight {value}; weights are from 0 to 3.4e38")]
     BadWeight { column: String, value: f64 },
@@ -70,7 +74,9 @@ pub struct Indexes {
     limit: u64,
     workers: Arc<ThreadPool>,
     /// The least recently used comes first.
-    entries: Mutex<IndexMap<String, Entry>>,
+    entries: Arc<Mutex<IndexMap<String, Entry>>>,
+    /// The keys that were asked for through this handle.
+    own: Mutex<HashSet<String>>,
 }
 
 /// How a build claims its memory before it takes it.
@@ -84,7 +90,16 @@ impl Indexes {
         Self {
             limit,
             workers,
-            entries: Mutex::default(),
+            entries: Arc::default(),
+            own: Mutex::default(),
+        }
+    }
+
+    /// The same indexes, through a handle that tells one request's from the others'.
+    pub fn for_request(&self) -> Self {
+        Self {
+            entries: self.entries.clone(),
+            ..Self::new(self.limit, self.workers.clone())
         }
     }
 
@@ -100,6 +115,7 @@ impl Indexes {
         key: String,
         build: impl FnOnce(Room) -> Result<T, IndexError> + Send,
     ) -> Result<Arc<T>, IndexError> {
+        locked(&self.own).insert(key.clone());
         let slot = {
             let mut entries = locked(&self.entries);
             entries.retain(|_, entry| entry.bytes > 0 || entry.is_in_use());
@@ -124,6 +140,7 @@ impl Indexes {
     }
 
     fn find<T: Any + Send + Sync>(&self, key: &str) -> Option<Arc<T>> {
+        locked(&self.own).insert(key.into());
         let slot = {
             let mut entries = locked(&self.entries);
             let (place, last) = (entries.get_index_of(key)?, entries.len() - 1);
@@ -140,14 +157,23 @@ impl Room<'_> {
         let (needed, limit) = (bytes.max(LEAST_BYTES), self.indexes.limit);
         let mut entries = locked(&self.indexes.entries);
         entries[self.key].bytes = 0;
-        let in_use = entries.values().filter(|entry| entry.is_in_use());
-        let held: u64 = in_use.map(|entry| entry.bytes).sum();
+        let own = locked(&self.indexes.own);
+        let (mut held, mut held_by_others) = (0, 0);
+        for (key, entry) in entries.iter().filter(|(_, entry)| entry.is_in_use()) {
+            match own.contains(key) {
+                true => held += entry.bytes,
+                false => held_by_others += entry.bytes,
+            }
+        }
         if held + needed > limit {
             return Err(IndexError::NoRoom {
                 needed,
                 held,
                 limit,
             });
+        }
+        if held + held_by_others + needed > limit {
+            return Err(IndexError::Crowded);
         }
         let mut total = needed + entries.values().map(|entry| entry.bytes).sum::<u64>();
         entries.retain(|_, entry| {

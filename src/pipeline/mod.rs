@@ -148,8 +148,9 @@ impl Pipeline {
         work: impl FnOnce(&Indexes) -> T + Send + 'static,
     ) -> Result<T, PipelineError> {
         let (pipeline, span) = (self.clone(), Span::current());
-        let waiting =
-            tokio::task::spawn_blocking(move || span.in_scope(|| work(&pipeline.indexes)));
+        let waiting = tokio::task::spawn_blocking(move || {
+            span.in_scope(|| work(&pipeline.indexes.for_request()))
+        });
         waiting.await.map_err(|_| PipelineError::Panicked)
     }
 

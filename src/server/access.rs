@@ -1,9 +1,9 @@
 //! Who may call: TLS, client certificates and bearer tokens.
 
 use std::error::Error;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, fs, io};
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
@@ -20,11 +20,20 @@ use crate::flight::RequestError;
 
 /// It never quotes the file.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot use {path:?} as {role}: {cause}")]
-pub struct AccessError {
-    path: PathBuf,
-    role: &'static str,
-    cause: String,
+pub enum AccessError {
+    /// Nor the path, which may be the secret itself, given by mistake.
+    #[error("cannot read the file that {flag} names: {cause}; it takes the path of a file")]
+    Unreadable {
+        flag: &'static str,
+        cause: io::Error,
+    },
+
+    #[error("cannot use {path:?} for {flag}: {cause}")]
+    Unusable {
+        flag: &'static str,
+        path: PathBuf,
+        cause: String,
+    },
 }
 
 /// By default, anyone may.
@@ -42,27 +51,30 @@ impl fmt::Debug for Access {
 }
 
 fn read_as<T>(
-    role: &'static str,
+    flag: &'static str,
     path: &Path,
     parse: impl FnOnce(&str) -> Result<T, Box<dyn Error>>,
 ) -> Result<T, AccessError> {
-    let text = std::fs::read_to_string(path).map_err(Box::from);
-    (text.and_then(|text| parse(text.trim_start_matches('\u{feff}')))).map_err(|cause| {
-        AccessError {
-            path: path.into(),
-            role,
-            cause: cause.to_string(),
-        }
+    parse(&read_text(flag, path)?).map_err(|cause| AccessError::Unusable {
+        flag,
+        path: path.into(),
+        cause: cause.to_string(),
     })
 }
 
-/// One a line, and at least one.
+/// Without the byte order mark that some editors add.
+pub fn read_text(flag: &'static str, path: &Path) -> Result<String, AccessError> {
+    let text = fs::read_to_string(path).map_err(|cause| AccessError::Unreadable { flag, cause })?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// One a line, and at least one. `#` starts a comment line.
 pub fn read_tokens(path: &Path) -> Result<Vec<String>, AccessError> {
-    read_as("the token file", path, |text| {
+    read_as("--token-file", path, |text| {
         let lines = || {
             text.split(['\n', '\r'])
                 .map(str::trim)
-                .filter(|line| !line.is_empty())
+                .filter(|line| !line.is_empty() && !line.starts_with('#'))
         };
         if !lines()
             .flat_map(str::bytes)
@@ -100,7 +112,7 @@ impl Access {
         let provider = Arc::new(ring::default_provider());
         let verifier = match client_authority {
             None => WebPkiClientVerifier::no_client_auth(),
-            Some(path) => read_as("the clients' certificate authority", path, |text| {
+            Some(path) => read_as("--tls-client-ca", path, |text| {
                 let mut roots = RootCertStore::empty();
                 (certificates(text)?.into_iter()).try_for_each(|root| roots.add(root))?;
                 // So that health needs none. Every other call is checked.
@@ -111,8 +123,8 @@ impl Access {
                 )
             })?,
         };
-        let chain = read_as("the certificate", certificate, certificates)?;
-        let mut config = read_as("the certificate's key", key, |text| {
+        let chain = read_as("--tls-cert", certificate, certificates)?;
+        let mut config = read_as("--tls-key", key, |text| {
             let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
                 .map_err(|_| "it has no unencrypted private key in PEM form")?;
             let builder = ServerConfig::builder_with_provider(provider)

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use access::{Access, AccessError, read_tokens};
+pub use access::{Access, AccessError, read_text, read_tokens};
 use connections::Port;
 use gate::Gate;
 
@@ -68,16 +68,7 @@ impl Server {
 
     /// Port 0 takes any free port.
     pub async fn listen_for_grpc(&mut self, address: &str) -> Result<SocketAddr, ServerError> {
-        let bound = self.listen(address, Port::Grpc, "--listen").await?;
-        if let Some(weakness) = self
-            .gate
-            .access
-            .weakness()
-            .filter(|_| !bound.ip().is_loopback())
-        {
-            tracing::warn!("the server listens on {bound}, and {weakness}");
-        }
-        Ok(bound)
+        self.listen(address, Port::Grpc, "--listen").await
     }
 
     pub async fn listen_for_http(&mut self, address: &str) -> Result<SocketAddr, ServerError> {
@@ -97,6 +88,11 @@ impl Server {
         };
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
+        if let Some(weakness) = self.gate.access.weakness()
+            && !bound.ip().is_loopback()
+        {
+            tracing::warn!("the server listens on {bound}, and {weakness}");
+        }
         let (gate, closing) = (self.gate.clone(), self.closing.clone());
         (self.ports).spawn(connections::serve(listener, port, gate, closing));
         Ok(bound)

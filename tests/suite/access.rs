@@ -76,13 +76,16 @@ fn every_call_but_health_needs_a_token_and_none_is_logged() {
 fn a_server_does_not_start_half_guarded() {
     let workspace = Workspace::with(&[
         ("empty", b" \n"),
+        ("retired", b"# an old one\n#s3cret\n"),
         ("spaced", b"Bearer s3cret\n"),
         ("utf16", b"\xff\xfes\x003\x00"),
     ]);
     make_certificates(&workspace);
     let tls = "--tls-cert server.pem --tls-key";
     for (flags, cause) in [
-        ("--token-file absent", "absent"),
+        ("--token-file s3cret", "the file that --token-file names"),
+        (&format!("{tls} s3cret"), "the file that --tls-key names"),
+        ("--token-file retired", "it is empty"),
         ("--token-file empty", "it is empty"),
         ("--token-file spaced", "one token a line"),
         ("--token-file utf16", "UTF-8"),
@@ -120,6 +123,7 @@ fn listening_beyond_loopback_is_warned_of_unless_guarded() {
         (String::new(), None),
         (wide.into(), Some("--token-file")),
         (format!("{wide} {tls}"), Some("--token-file")),
+        ("--http 0.0.0.0:0".into(), Some("--token-file")),
         (format!("{wide} --token-file token"), Some("unencrypted")),
         (format!("{wide} {tls} --token-file token"), None),
     ] {
@@ -168,7 +172,10 @@ fn access_flags_reach_a_guarded_server_and_say_what_is_missing() {
     for (arguments, remedy) in [
         (format!("{uri} {tls}"), "--token-file"),
         (format!("{uri} {tls} --token-file old"), "--token-file"),
-        (format!("{uri} {tls} --token-file absent"), "absent"),
+        (
+            format!("{uri} {tls} --token-file absent"),
+            "--token-file names",
+        ),
         (
             format!("{uri} --tls-ca ca.pem --token-file token"),
             "--client-cert",

@@ -246,3 +246,11 @@ fn health_without_a_uri_asks_where_the_server_would_listen() {
         assert_eq!(output.stdout, b"SERVING\n", "{output:?}");
     }
 }
+
+#[test]
+fn a_misspelt_log_level_hides_no_failure() {
+    let workspace = Workspace::with(&[]);
+    let mut command = workspace.command("serve absent --log-format json --listen 127.0.0.1:0");
+    let output = command.env("HOPFEED_LOG", "warning").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("absent"));
+}

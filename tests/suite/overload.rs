@@ -10,7 +10,7 @@ use hopfeed::pipeline::Settings;
 use serde_json::{Value, json};
 use tonic::{Code, Status, Streaming};
 
-use crate::graphs::star;
+use crate::graphs::{Random, star, with_rule_columns};
 use crate::serving::{Client, Served, eventually, receive, settings};
 
 /// Its batch is several times what a client's windows and the sockets take.
@@ -76,6 +76,56 @@ fn a_stream_that_nobody_reads_is_aborted_with_a_status() {
     eventually(|| served.metric("memory_used_bytes", "") == 0.0);
     assert_asks_again(read(&served, stream), "stalled");
     assert_eq!(served.metric("batches_total", "g"), 0.0);
+}
+
+#[test]
+fn an_unread_list_of_tickets_keeps_its_memory_until_it_is_aborted() {
+    let served = hub_server(Settings {
+        stall_timeout: Duration::from_secs(2),
+        ..Settings::default()
+    });
+    let epoch = json!({"sample": {"seeds": {"all": true, "batch_size": 8}, "fanout": [1]}});
+    let _unread = served.info_unread(&epoch);
+    assert!(served.metric("memory_used_bytes", "") > 1e7);
+    eventually(|| served.metric("unavailable_total", "stalled") == 1.0);
+    eventually(|| served.metric("memory_used_bytes", "") == 0.0);
+    assert_eq!(served.info(&epoch).unwrap().endpoint.len(), 50_001);
+}
+
+#[test]
+fn indexes_that_another_request_holds_are_an_overload() {
+    let graph = with_rule_columns(star(HUB), &mut Random::new(0));
+    let served = Served::store(
+        graph.to_store(1),
+        Settings {
+            index_bytes: 2 << 20,
+            memory_bytes: 128 << 20,
+            queue_timeout: Duration::from_secs(3600),
+            ..settings(2, 1 << 16)
+        },
+    );
+    let with_rule = |rule: Value| {
+        let mut ticket = ticket(-1);
+        ticket["sample"]["edge_rules"] = json!({"": rule});
+        ticket
+    };
+    let (weighted, masked) = (
+        with_rule(json!({"weight": "strength"})),
+        with_rule(json!({"mask": "kept"})),
+    );
+    // The last of these wait for their client's share, with their index in hand.
+    let mut client = served.another_client();
+    let streams: Vec<_> = (0..12)
+        .map(|_| {
+            served
+                .runtime
+                .block_on(client.do_get(Ticket::new(weighted.to_string())))
+                .unwrap()
+        })
+        .collect();
+    assert_asks_again(served.get(&masked), "overloaded");
+    drop(streams);
+    eventually(|| served.get(&masked).is_ok());
 }
 
 #[test]

@@ -14,6 +14,7 @@ use hopfeed::flight::{Catalog, proto};
 use hopfeed::pipeline::Settings;
 use hopfeed::server::{Access, Server};
 use hopfeed::store::Store;
+use prost::Message;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tonic::Status;
@@ -111,6 +112,21 @@ impl Served {
                     && sample.labels.values().all(|own| own == label)
             });
         found.and_then(|sample| sample.value).expect(name)
+    }
+
+    /// A `GetFlightInfo` whose reply has begun.
+    pub fn info_unread(&self, request: &Value) -> http::Response<Body> {
+        let descriptor = FlightDescriptor::new_cmd(request.to_string()).encode_to_vec();
+        let message = [
+            &[0],
+            &(descriptor.len() as u32).to_be_bytes()[..],
+            &descriptor,
+        ]
+        .concat();
+        let body = Body::new(http_body_util::Full::new(bytes::Bytes::from(message)));
+        let request = http::Request::post("/arrow.flight.protocol.FlightService/GetFlightInfo");
+        let asking = connect(&self.runtime, &self.uri).oneshot(request.body(body).unwrap());
+        self.runtime.block_on(asking).unwrap()
     }
 
     /// A `DoGet` whose body starts with these bytes and never goes on.

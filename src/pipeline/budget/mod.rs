@@ -3,6 +3,9 @@
 //! Only a request that holds no memory waits for some, so no two wait for each other. One that has
 //! begun takes more only if it is free. The queue is served in order, apart from requests whose own
 //! client is at its share.
+//!
+//! A large ticket takes memory before its request can queue. So an eighth is set aside as a
+//! **lobby** for tickets. Nobody waits for that, and so a ticket that lies there is in nobody's way.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -32,6 +35,7 @@ pub enum BudgetError {
 struct Usage {
     calls: u64,
     bytes: u64,
+    lobby_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -66,8 +70,9 @@ pub struct Claim {
     budget: Arc<Budget>,
     client: Arc<str>,
     calls: u64,
-    /// Changes only under the budget's lock.
+    /// These change only under the budget's lock.
     bytes: AtomicU64,
+    lobby_bytes: AtomicU64,
 }
 
 /// One call. Its own claim is for its message.
@@ -95,13 +100,19 @@ impl State {
 impl Budget {
     pub fn new(settings: &Settings, metrics: Arc<Metrics>) -> Arc<Self> {
         let share_of = |limit: u64| (limit as f64 * settings.client_share).ceil() as u64;
-        let (calls, bytes) = (settings.max_calls, settings.memory_bytes);
-        metrics.memory_limit.set(bytes as i64);
+        let (calls, lobby_bytes) = (settings.max_calls, settings.memory_bytes / 8);
+        let bytes = settings.memory_bytes - lobby_bytes;
+        metrics.memory_limit.set(settings.memory_bytes as i64);
         Arc::new(Self {
-            limit: Usage { calls, bytes },
+            limit: Usage {
+                calls,
+                bytes,
+                lobby_bytes,
+            },
             share: Usage {
                 calls: share_of(calls),
                 bytes: share_of(bytes).min(bytes),
+                lobby_bytes: share_of(lobby_bytes),
             },
             queue_timeout: settings.queue_timeout,
             metrics,
@@ -143,6 +154,7 @@ impl Budget {
             client,
             calls,
             bytes: bytes.into(),
+            lobby_bytes: 0.into(),
         }
     }
 
@@ -181,7 +193,9 @@ impl Budget {
             }
         }
         self.metrics.calls_in_flight.set(state.total.calls as i64);
-        self.metrics.memory_used.set(state.total.bytes as i64);
+        self.metrics
+            .memory_used
+            .set((state.total.bytes + state.total.lobby_bytes) as i64);
         self.metrics.queue_length.set(state.queue.len() as i64);
         // A grant that nobody takes is dropped, which locks.
         drop(state);
@@ -200,7 +214,16 @@ impl Account {
         self.0.grow_or_refuse(bytes)
     }
 
+    /// The same for its request, which goes to the lobby if there is room.
+    pub fn hold_request(&self, bytes: u64) -> Result<(), BudgetError> {
+        match self.0.resize_in_lobby(bytes) {
+            true => Ok(()),
+            false => self.hold(bytes),
+        }
+    }
+
     pub fn release(&self) {
+        self.0.resize_in_lobby(0);
         self.0.shrink(0);
     }
 
@@ -271,6 +294,21 @@ impl Claim {
             })
     }
 
+    fn resize_in_lobby(&self, bytes: u64) -> bool {
+        let Budget { limit, share, .. } = &*self.budget;
+        self.budget.update(|state| {
+            let held = self.lobby_bytes.load(Relaxed);
+            let resized = |usage: Usage| usage.lobby_bytes - held + bytes;
+            let fits = resized(state.total) <= limit.lobby_bytes
+                && resized(state.of(&self.client)) <= share.lobby_bytes;
+            if fits {
+                state.change(&self.client, |usage| usage.lobby_bytes = resized(*usage));
+                self.lobby_bytes.store(bytes, Relaxed);
+            }
+            fits
+        })
+    }
+
     fn grow_or_refuse(&self, bytes: u64) -> Result<(), BudgetError> {
         match self.grow(bytes) {
             true => Ok(()),
@@ -292,6 +330,7 @@ impl Drop for Claim {
             state.change(&self.client, |usage| {
                 usage.calls -= self.calls;
                 usage.bytes -= self.bytes.load(Relaxed);
+                usage.lobby_bytes -= self.lobby_bytes.load(Relaxed);
             })
         });
     }
@@ -304,65 +343,4 @@ impl Drop for Turn {
 }
 
 #[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::*;
-
-    fn budget(queue_timeout: Duration) -> Arc<Budget> {
-        let settings = Settings {
-            threads: 8.try_into().unwrap(),
-            memory_bytes: 100,
-            max_calls: 6,
-            queue_timeout,
-            ..Settings::default()
-        };
-        Budget::new(&settings, Arc::default())
-    }
-
-    fn waits(admission: impl Future) -> bool {
-        admission.now_or_never().is_none()
-    }
-
-    fn at_once(account: &Account, bytes: u64) -> Result<Claim, BudgetError> {
-        let admitted = account.admit(bytes, false).now_or_never();
-        Ok(admitted.expect("it does not wait")?.0)
-    }
-
-    #[tokio::test]
-    async fn the_queue_is_in_order_but_passes_a_client_at_its_share() {
-        let budget = budget(Duration::from_secs(3600));
-        let [a, b, c, d] = ["a", "b", "c", "d"].map(|client| budget.open(client).unwrap());
-        let held_by_a = at_once(&a, 50).unwrap();
-        let mut more_for_a = Box::pin(a.admit(10, false));
-        assert!(waits(&mut more_for_a));
-        let held_by_b = at_once(&b, 30).unwrap();
-
-        let (mut large, mut small) = (Box::pin(c.admit(40, false)), Box::pin(d.admit(5, false)));
-        assert!(waits(&mut large) && waits(&mut small));
-        assert!(held_by_b.grow(35) && !held_by_b.grow(51) && !held_by_a.grow(51));
-        drop(large);
-        assert!(!waits(&mut small) && waits(&mut more_for_a));
-        held_by_a.shrink(40);
-        assert!(!waits(&mut more_for_a));
-
-        drop((small, more_for_a, held_by_a, held_by_b));
-        drop((a, b, c, d));
-        let state = budget.state.lock().unwrap();
-        assert!(state.clients.is_empty() && state.total == Usage::default());
-        assert_eq!((state.free_turns, state.queue.len()), (8, 0));
-    }
-
-    #[tokio::test]
-    async fn a_call_that_holds_memory_never_waits_for_more() {
-        let budget = budget(Duration::from_millis(1));
-        let [a, b, c] = ["a", "b", "c"].map(|client| budget.open(client).unwrap());
-        let _held = [&a, &b].map(|account| at_once(account, 45).unwrap());
-        let waited = c.admit(20, false).await;
-        assert!(matches!(waited, Err(BudgetError::Unavailable(_))));
-        c.hold(5).unwrap();
-        assert!(matches!(at_once(&c, 20), Err(BudgetError::Unavailable(_))));
-        assert!(matches!(at_once(&c, 46), Err(BudgetError::TooLarge { .. })));
-        assert!(at_once(&c, 5).is_ok());
-    }
-}
+mod tests;

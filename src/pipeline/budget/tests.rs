@@ -1,0 +1,78 @@
+use futures::FutureExt;
+
+use super::*;
+
+fn budget(queue_timeout: Duration) -> Arc<Budget> {
+    let settings = Settings {
+        threads: 8.try_into().unwrap(),
+        // 100 beside the lobby.
+        memory_bytes: 114,
+        max_calls: 6,
+        queue_timeout,
+        ..Settings::default()
+    };
+    Budget::new(&settings, Arc::default())
+}
+
+fn waits(admission: impl Future) -> bool {
+    admission.now_or_never().is_none()
+}
+
+fn at_once(account: &Account, bytes: u64) -> Result<Claim, BudgetError> {
+    let admitted = account.admit(bytes, false).now_or_never();
+    Ok(admitted.expect("it does not wait")?.0)
+}
+
+#[tokio::test]
+async fn the_queue_is_in_order_but_passes_a_client_at_its_share() {
+    let budget = budget(Duration::from_secs(3600));
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|client| budget.open(client).unwrap());
+    let held_by_a = at_once(&a, 50).unwrap();
+    let mut more_for_a = Box::pin(a.admit(10, false));
+    assert!(waits(&mut more_for_a));
+    let held_by_b = at_once(&b, 30).unwrap();
+
+    let (mut large, mut small) = (Box::pin(c.admit(40, false)), Box::pin(d.admit(5, false)));
+    assert!(waits(&mut large) && waits(&mut small));
+    assert!(held_by_b.grow(35) && !held_by_b.grow(51) && !held_by_a.grow(51));
+    drop(large);
+    assert!(!waits(&mut small) && waits(&mut more_for_a));
+    held_by_a.shrink(40);
+    assert!(!waits(&mut more_for_a));
+
+    drop((small, more_for_a, held_by_a, held_by_b));
+    drop((a, b, c, d));
+    let state = budget.state.lock().unwrap();
+    assert!(state.clients.is_empty() && state.total == Usage::default());
+    assert_eq!((state.free_turns, state.queue.len()), (8, 0));
+}
+
+#[tokio::test]
+async fn a_call_whose_ticket_is_in_the_lobby_waits_its_turn() {
+    let budget = budget(Duration::from_secs(3600));
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|client| budget.open(client).unwrap());
+    let held = [&a, &b].map(|account| at_once(account, 50).unwrap());
+    assert!(c.hold_request(8).is_err());
+    assert!(c.hold_request(7).is_ok() && d.hold_request(7).is_ok());
+    assert!(a.hold_request(1).is_err());
+    let mut admission = Box::pin(c.admit(50, false));
+    assert!(waits(&mut admission));
+    drop(held);
+    assert!(!waits(&mut admission));
+    c.release();
+    drop(d);
+    assert_eq!(budget.metrics.memory_used.get(), 0);
+}
+
+#[tokio::test]
+async fn a_call_that_holds_memory_never_waits_for_more() {
+    let budget = budget(Duration::from_millis(1));
+    let [a, b, c] = ["a", "b", "c"].map(|client| budget.open(client).unwrap());
+    let _held = [&a, &b].map(|account| at_once(account, 45).unwrap());
+    let waited = c.admit(20, false).await;
+    assert!(matches!(waited, Err(BudgetError::Unavailable(_))));
+    c.hold(5).unwrap();
+    assert!(matches!(at_once(&c, 20), Err(BudgetError::Unavailable(_))));
+    assert!(matches!(at_once(&c, 46), Err(BudgetError::TooLarge { .. })));
+    assert!(at_once(&c, 5).is_ok());
+}
