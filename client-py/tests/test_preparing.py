@@ -1,5 +1,7 @@
 """A replica builds a loader's indexes while the others serve it."""
 
+import time
+
 import hopfeed
 import numpy as np
 import pytest
@@ -56,7 +58,8 @@ def test_a_replica_that_does_no_work_costs_one_timeout(pair, quiet, held):
         eventually(lambda: list(weighted(data)) and "get" in stuck.calls)
         stuck.calls.clear()
         stuck.seconds = STUCK
-        assert digests(loader) == quiet
+        # Training steps leave time for the probe that it would answer.
+        assert digests(loader, dict.fromkeys(range(8), lambda: time.sleep(0.1))) == quiet
         assert stuck.calls == ["get"]
     assert loader.stats.failovers == 1
 
