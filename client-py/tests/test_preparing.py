@@ -49,17 +49,18 @@ def test_a_new_replica_gets_no_batch_until_it_is_prepared(pair, graph):
     assert second.stats.retries == 0
 
 
-@pytest.mark.parametrize("held", [["get"], ["get", "prepare"]])
-def test_a_replica_that_does_no_work_costs_one_timeout(pair, quiet, held):
-    with Slow(pair[1], *held) as stuck:
+def test_a_replica_that_does_no_work_is_rested_though_it_answers_probes(pair, quiet):
+    with Slow(pair[1], "get", "prepare") as stuck:
         data = until_used(connect(pair[0], stuck), *pair)
         stuck.calls.clear()
         loader = weighted(data, timeout=1.5)
         eventually(lambda: list(weighted(data)) and "get" in stuck.calls)
         stuck.calls.clear()
         stuck.seconds = STUCK
-        # Training steps leave time for the probe that it would answer.
+        # Training steps leave time for a probe.
         assert digests(loader, dict.fromkeys(range(8), lambda: time.sleep(0.1))) == quiet
+        # With several calls in flight, the other replica is no longer the less busy.
+        assert digests(weighted(data, prefetch=8)) == quiet
         assert stuck.calls == ["get"]
     assert loader.stats.failovers == 1
 
