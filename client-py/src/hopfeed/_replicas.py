@@ -103,9 +103,10 @@ class Replicas:
             if self._looked_up_at is None:
                 self._look_up()
             now, replicas = time.monotonic(), self.all
-            self._keep_watch(now, replicas, any(each.is_up for each in replicas))
             fit = [each for each in replicas if each not in unfit]
             up = [each for each in fit if each.is_up]
+            # Only now, so that a quick probe cannot take the first call from the first URI.
+            self._keep_watch(now, replicas, any(each.is_up for each in replicas))
             prepared = [each for each in up if indexes in each.prepared]
             ready = [each for each in prepared or up or fit if not_before.get(each, 0.0) <= now]
             if not ready:
