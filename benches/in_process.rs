@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hopfeed::flight::{Catalog, plan};
-use hopfeed::pipeline::{Job, Pipeline, Settings};
+use hopfeed::pipeline::{ChunkSize, Job, Pipeline, Settings};
 use hopfeed::sample::Allowance;
 use hopfeed::store::Store;
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     })?;
     let sample_and_gather_ms = mean_ms(&mut |job| {
         runtime.block_on(async {
-            let mut delivery = pipeline.start(job, &account).await?;
+            let mut delivery = pipeline.start(job, &account, ChunkSize::Usual).await?;
             while !delivery.is_finished() {
                 black_box(delivery.next_chunk().await?);
             }

@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 
 import hopfeed
+import numpy as np
 import psutil
 import pytest
 from fault_support import NAME, connect, digests, loader_of, until_used
@@ -249,8 +250,8 @@ def test_serve_is_not_steered_by_the_variables_of_a_service(store, quiet, monkey
 
 
 def test_serve_takes_its_memory_as_arguments(store):
-    with hopfeed.serve(store, memory="1MiB", index_memory=100, format="numpy") as data:
+    with hopfeed.serve(store, memory="1MiB", index_memory="1MiB", format="numpy") as data:
         with pytest.raises(hopfeed.LimitError, match="--memory"):
             digests(loader_of(data, input_nodes=[0] * 9000, batch_size=9000))
         with pytest.raises(hopfeed.LimitError, match="--index-memory"):
-            digests(loader_of(data, cache=0.5))
+            digests(loader_of(data, cache=0.5, weight_attr=np.ones(data.num_edges)))

@@ -18,10 +18,12 @@ use super::stream::reply_body;
 use super::{Catalog, RawBody, actions, epoch, proto, ticket};
 use crate::index::{IndexError, Indexes};
 use crate::metrics::Unavailable;
-use crate::pipeline::{Account, Job, Pipeline};
+use crate::pipeline::{Account, ChunkSize, Job, Pipeline};
 
 /// A ticket up to this size is parsed in less time than a hand-over to a busy worker takes.
 const INLINE_TICKET_BYTES: usize = 64 << 10;
+
+const CHUNKS_HEADER: &str = "hopfeed-chunks";
 
 type Reply<T> = Result<Response<T>, Status>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
@@ -118,8 +120,12 @@ impl FlightService for Handlers {
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let account = account_of(&request);
+        let chunks = match request.metadata().get(CHUNKS_HEADER) {
+            Some(size) if size == "large" => ChunkSize::Large,
+            _ => ChunkSize::Usual,
+        };
         let job = self.plan(request.into_inner().ticket).await?;
-        let body = reply_body(self.pipeline.clone(), job, account)?;
+        let body = reply_body(self.pipeline.clone(), job, account, chunks)?;
         // Should the swap ever not happen, the call fails rather than ends short.
         let unswapped = Status::internal("[INTERNAL] the reply's body was not attached");
         let mut response = Response::new(stream::iter([Err(unswapped)]).boxed());

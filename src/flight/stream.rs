@@ -17,7 +17,7 @@ use super::framing::Framer;
 use super::stall::unless_stalled;
 use super::{proto, schema};
 use crate::metrics::{Metrics, Unavailable};
-use crate::pipeline::{Account, Delivery, Job, Pipeline, Reply, Selection};
+use crate::pipeline::{Account, ChunkSize, Delivery, Job, Pipeline, Reply, Selection};
 use crate::store::Store;
 
 type Message = Vec<Bytes>;
@@ -27,6 +27,7 @@ pub(super) fn reply_body(
     pipeline: Arc<Pipeline>,
     job: Job,
     account: Account,
+    chunks: ChunkSize,
 ) -> Result<Body, RequestError> {
     // pyarrow's `do_get` cannot be cancelled until it has the schema, so that never waits.
     let (framer, opening) = Framer::new(schema::schema(&job.store, &job.outputs))?;
@@ -35,7 +36,7 @@ pub(super) fn reply_body(
     let chunks = stream::once(async move {
         let (store, graph) = (job.store.clone(), job.graph.clone());
         let (is_batch, asked) = (matches!(job.selection, Selection::Batch(_)), Instant::now());
-        let delivery = pipeline.start(job, &account).await?;
+        let delivery = pipeline.start(job, &account, chunks).await?;
         let sending = Sending {
             header: Some(header(&store, delivery.reply())),
             delivery,

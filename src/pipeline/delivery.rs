@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::budget::Claim;
+use super::chunking::Chunking;
 use super::{Outcome, Pipeline, PipelineError, Reply, received};
 use crate::gather::{Cutter, DoesNotFit, Piece};
 
@@ -24,6 +25,7 @@ pub struct Timings {
 pub struct Delivery {
     pipeline: Arc<Pipeline>,
     reply: Arc<Reply>,
+    chunking: Chunking,
     _memory: Claim,
     cutter: Cutter,
     gathering: VecDeque<Outcome<Gathered>>,
@@ -36,6 +38,7 @@ impl Delivery {
     pub(super) fn new(
         pipeline: Arc<Pipeline>,
         reply: Reply,
+        chunking: Chunking,
         memory: Claim,
         timings: Timings,
     ) -> Self {
@@ -43,6 +46,7 @@ impl Delivery {
         let mut delivery = Self {
             pipeline,
             reply: Arc::new(reply),
+            chunking,
             _memory: memory,
             cutter: Cutter::default(),
             gathering: VecDeque::new(),
@@ -82,13 +86,13 @@ impl Delivery {
     }
 
     fn gather_ahead(&mut self) {
-        let pipeline = &self.pipeline;
-        while self.gathering.len() < pipeline.window {
-            let slices = (self.cutter).next_chunk(&self.reply.tensors, pipeline.chunk_bytes);
+        let (pipeline, chunking) = (&self.pipeline, &self.chunking);
+        while self.gathering.len() < chunking.window {
+            let slices = (self.cutter).next_chunk(&self.reply.tensors, chunking.bytes);
             if slices.is_empty() {
                 break;
             }
-            let (reply, buffers) = (self.reply.clone(), pipeline.buffers.clone());
+            let (reply, buffers) = (self.reply.clone(), chunking.buffers.clone());
             self.gathering.push_back(pipeline.spawn(move || {
                 let started = Instant::now();
                 let mut pieces = Vec::new();
@@ -106,7 +110,7 @@ impl Drop for Delivery {
         tracing::debug!(
             complete = self.is_finished(),
             chunks = self.chunks_taken,
-            bytes = self.reply.tensors.iter().map(|tensor| tensor.bytes()).sum::<usize>(),
+            bytes = self.reply.bytes(),
             timings = ?self.timings,
             "stream ended"
         );

@@ -104,6 +104,10 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub fn bytes(&self) -> usize {
+        self.tensors.iter().map(Tensor::bytes).sum()
+    }
+
     /// While it is sent: its lists, and up to `chunks` chunks.
     pub fn held_bytes(&self, chunk_bytes: usize, chunks: usize) -> u64 {
         let tensors = || self.tensors.iter();
@@ -111,8 +115,7 @@ impl Reply {
         let chunk_bytes = tensors()
             .map(Tensor::unit_bytes)
             .fold(chunk_bytes, usize::max);
-        let sent: usize = tensors().map(Tensor::bytes).sum();
-        (lists.values().sum::<usize>() + sent.min(chunks * chunk_bytes)) as u64
+        (lists.values().sum::<usize>() + self.bytes().min(chunks * chunk_bytes)) as u64
     }
 }
 

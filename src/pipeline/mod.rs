@@ -5,6 +5,7 @@
 //! when one has been taken. Dropping a future or a [`Delivery`] cancels its work.
 
 mod budget;
+mod chunking;
 mod delivery;
 mod job;
 mod output;
@@ -20,20 +21,17 @@ use tracing::Span;
 
 pub use budget::{Account, BudgetError};
 use budget::{Budget, Claim};
+pub use chunking::ChunkSize;
+use chunking::Chunkings;
 pub use delivery::{Delivery, Timings};
 pub use job::{Batch, Job, Reply, RowList, Selection};
 pub use output::{Output, RowsOf, SeedOwner, Sent};
 
-use crate::gather::{BufferPool, DoesNotFit};
+use crate::gather::DoesNotFit;
 use crate::index::Indexes;
 use crate::metrics::{Metrics, Unavailable};
 use crate::sample::{Allowance, SampleError};
 use crate::store::Store;
-
-/// The most chunks that one stream gathers ahead, however many workers there are.
-const MAX_WINDOW: usize = 16;
-/// Chunks that have left the pipeline, and not yet the socket's buffers.
-const CHUNKS_IN_TRANSIT: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -92,9 +90,7 @@ pub struct Pipeline {
     workers: Arc<rayon::ThreadPool>,
     indexes: Indexes,
     budget: Arc<Budget>,
-    buffers: Arc<BufferPool>,
-    chunk_bytes: usize,
-    window: usize,
+    chunkings: Chunkings,
 }
 
 type Outcome<T> = oneshot::Receiver<std::thread::Result<T>>;
@@ -108,19 +104,13 @@ impl Pipeline {
             .thread_name(|index| format!("worker-{index}"));
         let workers = Arc::new(workers.build()?);
         let budget = Budget::new(&settings, metrics.clone());
-        // With little memory, chunks are made smaller so as to leave most of a share for sampling.
-        let window = (2 * threads).min(MAX_WINDOW);
-        let affordable = budget.share_bytes() as usize / 4 / (window + CHUNKS_IN_TRANSIT);
-        let chunk_bytes = settings.chunk_bytes.min(affordable.max(64));
         Ok(Arc::new(Self {
             indexes: Indexes::new(settings.index_bytes, workers.clone()),
-            buffers: BufferPool::new(chunk_bytes, 2 * window + 4 * threads),
+            chunkings: Chunkings::new(&settings, budget.share_bytes()),
             settings,
             metrics,
             workers,
             budget,
-            chunk_bytes,
-            window,
         }))
     }
 
@@ -179,6 +169,7 @@ impl Pipeline {
         self: &Arc<Self>,
         job: Job,
         account: &Account,
+        chunks: ChunkSize,
     ) -> Result<Delivery, PipelineError> {
         let (job, guard, asked) = (Arc::new(job), CancelOnDrop::default(), Instant::now());
         let (mut wanted, mut is_repeated) = (job.least_bytes(), false);
@@ -187,7 +178,7 @@ impl Pipeline {
             let (pipeline, job, cancelled) = (self.clone(), job.clone(), guard.0.clone());
             let sampling = self.compute(move || {
                 let (_turn, queue) = (turn, asked.elapsed());
-                let reply = pipeline.run(&job, &claim, &cancelled)?;
+                let reply = pipeline.run(&job, chunks, &claim, &cancelled)?;
                 let timings = Timings {
                     queue,
                     sample: asked.elapsed() - queue,
@@ -198,7 +189,8 @@ impl Pipeline {
             match sampling.await? {
                 Ok((reply, claim, timings)) => {
                     account.release();
-                    return Ok(Delivery::new(self.clone(), reply, claim, timings));
+                    let chunking = self.chunkings.of(&reply, chunks).clone();
+                    return Ok(Delivery::new(self.clone(), reply, chunking, claim, timings));
                 }
                 // With some to spare, since it may not have been the last step.
                 Err(SampleError::NoMemory { bytes }) => {
@@ -214,7 +206,13 @@ impl Pipeline {
     }
 
     /// Leaves the claim at what the reply and its chunks will hold.
-    fn run(&self, job: &Job, claim: &Claim, cancelled: &AtomicBool) -> Result<Reply, SampleError> {
+    fn run(
+        &self,
+        job: &Job,
+        chunks: ChunkSize,
+        claim: &Claim,
+        cancelled: &AtomicBool,
+    ) -> Result<Reply, SampleError> {
         let least = job.least_bytes();
         let grow = |bytes: u64| match claim.grow(bytes) {
             true => Ok(()),
@@ -231,7 +229,7 @@ impl Pipeline {
                 tracing::debug!("sampling abandoned");
             }
         })?;
-        let held = reply.held_bytes(self.chunk_bytes, self.window + CHUNKS_IN_TRANSIT);
+        let held = self.chunkings.of(&reply, chunks).held_bytes(&reply);
         grow(held)?;
         claim.shrink(held);
         Ok(reply)

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use hopfeed::flight::MAX_REQUEST_BYTES;
 use hopfeed::pipeline::Settings;
 use serde_json::{Value, json};
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Request, Status, Streaming};
 
 use crate::graphs::{Random, star, with_rule_columns};
 use crate::serving::{Client, Served, eventually, receive, settings};
@@ -207,6 +207,23 @@ fn a_request_that_stops_half_way_gives_its_memory_back() {
     let status = served.get_unfinished(&[0, 0, 16, 0, 0, 10]);
     assert_asks_again(Err::<(), _>(status), "stalled");
     eventually(|| served.metric("memory_used_bytes", "") == 0.0);
+}
+
+#[test]
+fn large_chunks_go_to_a_client_that_asks_and_only_in_a_large_reply() {
+    let served = hub_server(settings(2, 1 << 16));
+    let chunks_of_64_kib = |fanout: i64, size: &str| {
+        let mut request = Request::new(Ticket::new(ticket(fanout).to_string()));
+        (request.metadata_mut()).insert("hopfeed-chunks", size.parse().unwrap());
+        let stream = served
+            .runtime
+            .block_on(served.client.clone().do_get(request));
+        let messages = read(&served, stream.unwrap().into_inner()).unwrap();
+        messages.iter().map(|each| each.data_body.len() >> 16).max()
+    };
+    assert_eq!(chunks_of_64_kib(-1, "large"), Some(4));
+    assert_eq!(chunks_of_64_kib(-1, "usual"), Some(1));
+    assert_eq!(chunks_of_64_kib(20_000, "large"), Some(1));
 }
 
 #[test]

@@ -47,6 +47,8 @@ class DirectChannel:
             (b":authority", authority.encode()),
             (b"content-type", b"application/grpc"),
             (b"te", b"trailers"),
+            # Each chunk takes the GIL from the training loop.
+            (b"hopfeed-chunks", b"large"),
         ]
         self._http2: Http2 | None = None
         # For the parts of a message's body that do not go straight into place.

@@ -1,0 +1,69 @@
+//! How large a reply's chunks are, and how many are gathered ahead of the socket.
+
+use std::sync::Arc;
+
+use super::{Reply, Settings};
+use crate::gather::BufferPool;
+
+/// The most chunks that one stream gathers ahead, however many workers there are.
+const MAX_WINDOW: usize = 16;
+/// Chunks that have left the pipeline, and not yet the socket's buffers.
+const CHUNKS_IN_TRANSIT: usize = 2;
+const LARGE_FACTOR: usize = 4;
+/// With fewer, gathering would hardly overlap sending.
+const LEAST_LARGE_CHUNKS: usize = 8;
+
+/// What a client can take. Each chunk costs a Python trainer a turn at the GIL, but many gRPC
+/// clients refuse a message of over 4 MiB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChunkSize {
+    Usual,
+    Large,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Chunking {
+    pub bytes: usize,
+    pub window: usize,
+    pub buffers: Arc<BufferPool>,
+}
+
+#[derive(Debug)]
+pub(super) struct Chunkings {
+    usual: Chunking,
+    large: Chunking,
+}
+
+impl Chunking {
+    pub fn held_bytes(&self, reply: &Reply) -> u64 {
+        reply.held_bytes(self.bytes, self.window + CHUNKS_IN_TRANSIT)
+    }
+}
+
+impl Chunkings {
+    pub fn new(settings: &Settings, share_bytes: u64) -> Self {
+        let threads = settings.threads.get();
+        let chunking = |bytes: usize, window: usize| {
+            // With little memory, chunks are smaller so as to leave most of a share for sampling.
+            let affordable = share_bytes as usize / 4 / (window + CHUNKS_IN_TRANSIT);
+            let bytes = bytes.min(affordable.max(64));
+            Chunking {
+                bytes,
+                window,
+                buffers: BufferPool::new(bytes, 4 * window + 2 * threads),
+            }
+        };
+        let large_bytes = settings.chunk_bytes.saturating_mul(LARGE_FACTOR);
+        Self {
+            usual: chunking(settings.chunk_bytes, (2 * threads).min(MAX_WINDOW)),
+            large: chunking(large_bytes, (threads + 1).min(MAX_WINDOW / 2)),
+        }
+    }
+
+    pub fn of(&self, reply: &Reply, most: ChunkSize) -> &Chunking {
+        match most == ChunkSize::Large && reply.bytes() >= LEAST_LARGE_CHUNKS * self.large.bytes {
+            true => &self.large,
+            false => &self.usual,
+        }
+    }
+}
