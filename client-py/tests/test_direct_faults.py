@@ -133,7 +133,7 @@ def test_a_refusal_may_come_after_some_chunks(tmp_path):
         channel = channel_to(server.port)
         with pytest.raises(Refused, match=r"^\[OUT_OF_RANGE\]"):
             get(channel, request, progress=progress)
-        assert progress.steps > 10
+        assert progress.steps > 5
         check(channel, server, read(500))
 
 

@@ -117,10 +117,14 @@ print(len(list(loader)))
         assert stuck.calls == ["prepare"]
 
 
-def test_a_replica_with_no_room_for_the_indexes_is_passed_by(start, store, quiet, caplog):
-    servers = start(store, "--index-memory=100"), start(store)
+def test_a_replica_with_no_room_for_the_indexes_is_passed_by(start, store, server, caplog):
+    def loader(data):
+        return weighted(data, weight_attr=np.ones(data.num_edges))
+
+    expected = digests(loader(server.connect()))
+    servers = start(store, "--index-memory=1MiB"), start(store)
     data = until_used(connect(*servers), *servers)
-    assert [digests(weighted(data)) for _ in range(2)] == [quiet] * 2
+    assert [digests(loader(data)) for _ in range(2)] == [expected] * 2
     assert caplog.text == ""
     with pytest.raises(hopfeed.LimitError, match="--index-memory"):
-        weighted(servers[0].connect())
+        loader(servers[0].connect())

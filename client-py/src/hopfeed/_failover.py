@@ -101,6 +101,13 @@ class Failover(Generic[T]):
 
     def run(self, progress: Progress, check_open: Callable[[], None]) -> T:
         progress.has_prepared_alternative = self._has_prepared_alternative
+        try:
+            return self._try_until_answered(progress, check_open)
+        finally:
+            # An idle channel keeps its last progress, which must not keep the loader's cache.
+            progress.has_prepared_alternative = lambda: False
+
+    def _try_until_answered(self, progress: Progress, check_open: Callable[[], None]) -> T:
         while True:
             replica = self._next_replica(progress, check_open)
             if self._stats and self._previous:
