@@ -105,13 +105,17 @@ class Channel:
         except Error:
             raise
         except (pa.ArrowException, OSError, Refused) as error:
-            # gRPC's words for a handshake that it gave up on do not always say so.
-            if "failed to connect" in str(error) and time.monotonic() - started >= self._patience:
-                raise PassingError("frozen", "it accepted no connection in time") from None
-            if "[UNAUTHENTICATED]" in str(error) and self._access.headers() != self._credentials:
-                raise PassingError("outdated", "the token file has changed") from None
-            refusal = from_flight(error, self._named.uri)
-            raise (BeyondReplica(refusal) if _is_beyond_replica(refusal) else refusal) from None
+            # In a variable of this frame, it would form a cycle that holds a half-filled batch.
+            raise self._own_error(error, time.monotonic() - started) from None
+
+    def _own_error(self, error: Exception, seconds: float) -> Exception:
+        # gRPC's words for a handshake that it gave up on do not always say so.
+        if "failed to connect" in str(error) and seconds >= self._patience:
+            return PassingError("frozen", "it accepted no connection in time")
+        if "[UNAUTHENTICATED]" in str(error) and self._access.headers() != self._credentials:
+            return PassingError("outdated", "the token file has changed")
+        refusal = from_flight(error, self._named.uri)
+        return BeyondReplica(refusal) if _is_beyond_replica(refusal) else refusal
 
     def _headers_of(self, call_id: str) -> list[tuple[bytes, bytes]]:
         # All connections of a process have one share of a server.
