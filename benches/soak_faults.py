@@ -91,7 +91,7 @@ class Faults:
         offsets = [self._random.randrange(1 << 16, self._batch_bytes) for _ in range(CUTS)]
         with (
             cutting_relay(self._steady.port, offsets) as uri,
-            closing(Bench(self._args, [uri], 1, 0.001, "--timeout=5m")) as bench,
+            closing(Bench(self._args, [uri], 1, 0.001)) as bench,
         ):
             self.bad_clients.append(bench.report())
 

@@ -67,6 +67,8 @@ class Bench:
         self, args: argparse.Namespace, uris: list[str], clients: int, seconds: float, *flags: str
     ) -> None:
         command = [args.hopfeed, "bench", *uris, "--json", f"--batches={BATCHES}", *flags]
+        # Behind 63 other clients on a slow machine, a batch that is asked for twice takes minutes.
+        command.append("--timeout=5m")
         command += [f"--clients={clients}", f"--duration={round(seconds * 1e3)}ms"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
