@@ -224,6 +224,8 @@ def _tensors(
     tensors = {"edge_index": "edge_index"} | ({"e_id": "e_id"} if edge_ids else {})
     if sampling.method == "labor" and sampling.has_hops:
         tensors["labor_weight"] = "sampled/weight"
+    if sampling.seed_edges:
+        tensors["seed_edge_index"] = "sampled/seed_edges"
     if column := aggregated.columns.get(owner):
         tensors[X_AGG] = f"aggregate/{column.name}"
     return tensors

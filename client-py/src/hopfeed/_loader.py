@@ -66,6 +66,8 @@ class Loader(ABC):
         mask_reverses: Whether the reverses of the other edges are held out too. By default, those
             in the ``rev_`` relation are, and in link loaders all are.
         reverse_edge_types: A dict from an edge type to its reverse, where names do not tell.
+        seed_edges: Adds `seed_edge_index`: every eligible edge from a seed to a node of the batch,
+            drawn or not. Not for blocks.
         rank: Which share of each step this process takes, out of `world_size`.
         pad: Whether ranks get equal batches in the last step. `batch.padding` marks the repeats.
         input_weight: Draws `num_samples` seeds an epoch by these weights, with replacement.
@@ -120,6 +122,7 @@ class Loader(ABC):
         edge_mask: Any = None,
         mask_reverses: bool | None = None,
         reverse_edge_types: Any = None,
+        seed_edges: bool = False,
         input_id: Any = None,
         transform: Callable[[Any], Any] | None = None,
         generator: Any = None,
@@ -167,9 +170,12 @@ class Loader(ABC):
             edge_mask=edge_mask,
             mask_reverses=mask_reverses,
             reverse_edge_types=reverse_edge_types,
+            seed_edges=seed_edges,
         )
         if self._layout and not self._sampling.has_hops:
             raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
+        if self._layout and seed_edges:
+            raise ArgumentError(f"{type(self).__name__} has no seed_edges; leave it out")
         self._aggregate = parse_aggregate(aggregate, self._sampling, self._fanouts.hops)
         self._transfer_dtype = parse_transfer_dtype(transfer_dtype)
         self._caching = Caching(cache, self._batching.ranks.size)

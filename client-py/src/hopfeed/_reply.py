@@ -18,7 +18,8 @@ from ._pool import BufferPool
 
 # Ids travel as narrow as they are stored, and PyG indexes with int64.
 IDS = frozenset(
-    {"n_id", "e_id", "edge_index", "sampled/batch", "input/pairs", "input/position", "input/e_id"}
+    {"n_id", "e_id", "edge_index", "sampled/batch", "sampled/seed_edges"}
+    | {"input/pairs", "input/position", "input/e_id"}
 )
 
 _INCOMPLETE = "the stream ended before its batch was complete"

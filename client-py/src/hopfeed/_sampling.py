@@ -26,6 +26,7 @@ class Sampling:
     edge_mask: Any
     mask_reverses: bool | None
     reverse_edge_types: Any
+    seed_edges: bool
 
     def __post_init__(self) -> None:
         layouts = ("directional", "bidirectional", "induced")
@@ -72,6 +73,7 @@ class Sampling:
             "method": self.method == "labor" and labor,
             "disjoint": self.disjoint,
             "time": self.time_attr is not None and self._time(),
+            "seed_edges": bool(self.seed_edges),
         }
         return {name: value for name, value in fields.items() if value}
 
