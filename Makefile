@@ -84,7 +84,7 @@ fuzz:
 
 # Needs uv.
 lock:
-	cd client-py && uv pip compile pyproject.toml --extra pyg --group dev --universal \
+	cd client-py && uv pip compile pyproject.toml --extra pygod --group dev --universal \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.txt
 
 .venv/ready: client-py/requirements.txt client-py/pyproject.toml
@@ -96,6 +96,7 @@ lock:
 $(PEERS)/pyg/ready:
 	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
 		"pyg-lib=0.4" "pytorch_geometric=2.7" scipy
+	$(@D)/bin/python -m pip install --quiet pygod==1.1.0 scikit-learn
 	touch $@
 
 $(PEERS)/dgl/ready:
