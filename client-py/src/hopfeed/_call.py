@@ -61,12 +61,12 @@ _running: dict[threading.Thread, Progress] = {}
 _grpc_process: int | None = None
 
 
-def _is_forked() -> bool:
+def is_forked() -> bool:
     return _grpc_process not in (None, os.getpid())
 
 
 def check_not_forked() -> None:
-    if _is_forked():
+    if is_forked():
         raise ForkError(
             "this process was forked after hopfeed was used, and gRPC does not survive a fork; "
             "start it with the 'spawn' method instead (loaders need no worker processes)"
@@ -142,14 +142,14 @@ class Call(Generic[T]):
         return self._run.results.pop()
 
     def cancel(self) -> None:
-        if not _is_forked():
+        if not is_forked():
             self._run.progress.cancel()
 
 
 @atexit.register
 def _end_calls() -> None:
     """A thread that leaves C++ while the interpreter shuts down would abort the process."""
-    if _is_forked():
+    if is_forked():
         return
     running = dict(_running)
     for progress in running.values():

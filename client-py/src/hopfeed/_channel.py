@@ -20,6 +20,7 @@ from ._pool import BufferPool
 from ._reply import Land, Reply, read_reply
 
 _WINDOW_BYTES = 4 << 20
+_MESSAGE_BYTES = 1 << 20
 # The silence after which a server is pinged.
 _QUIET_SECONDS = 1.0
 # After so many in a row, the cause is a proxy that stays, and each batch is being sent twice.
@@ -96,6 +97,26 @@ class Channel:
                 raise
             finally:
                 progress.interrupt_with(None)
+
+    def put(
+        self, command: bytes, rows: pa.RecordBatch, call_id: str, progress: Progress
+    ) -> dict[str, Any]:
+        descriptor = flight.FlightDescriptor.for_command(command)
+        step = max(1, rows.num_rows * _MESSAGE_BYTES // max(rows.nbytes, 1))
+        with self._translated():
+            writer, answers = self._flight.do_put(descriptor, rows.schema, self._options(call_id))
+            # Closing raises the call's status. The server refuses a stream that ends early.
+            with writer:
+                for start in range(0, rows.num_rows, step):
+                    if progress.cancelled:
+                        break
+                    writer.write_batch(rows.slice(start, step))
+                    progress.steps += 1
+                writer.done_writing()
+                answer = answers.read()
+        if answer is None:
+            raise PassingError("gone", "the write was not confirmed")
+        return dict(json.loads(answer.to_pybytes()))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The way to a graph's replicas, and the two kinds of call that are made on it."""
+"""The way to a graph's replicas, and the kinds of call that are made on it."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from ._access import Access
 from ._addresses import Location
@@ -79,6 +80,9 @@ class Connection:
         """The first call. A wrong address is likelier then than a restart, so it fails at once."""
         return self._act("describe", {"graph": graph}, is_first=True)
 
+    def each_replica(self) -> list["PinnedConnection"]:
+        return [PinnedConnection(self, replica) for replica in self._replicas.current()]
+
     def action(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
         return self._act(name, request)
 
@@ -103,8 +107,12 @@ class Connection:
         resupply: Resupply | None = None,
         land: Land = Landing,
         stats: Stats | None = None,
+        wait: Callable[[Progress], None] | None = None,
     ) -> Call[T]:
-        """Starts a DoGet. `finish` runs on the call's thread. `stats` counts its retries."""
+        """Starts a DoGet. `stats` counts its retries.
+
+        `wait` and `finish` run on the call's thread, before and after it.
+        """
         return self._call(
             lambda visit: visit.get(request, pool, land),
             finish,
@@ -112,6 +120,7 @@ class Connection:
             resupply,
             indexed=request,
             stats=stats,
+            wait=wait,
         )
 
     def _call(
@@ -124,6 +133,7 @@ class Connection:
         is_first: bool = False,
         indexed: dict[str, Any] | None = None,
         stats: Stats | None = None,
+        wait: Callable[[Progress], None] | None = None,
     ) -> Call[T]:
         """`indexed` is the request, if it is of a kind that may need indexes."""
         request = indexed or {}
@@ -136,11 +146,13 @@ class Connection:
                 channel = Channel(replica.named, replica.address, self._access, self._patience)
             answer = ask(Visit(replica, channel, progress, call_id, resupply))
             # After a failure it is not used again.
-            if not self._is_closed:
+            if not self.is_closed:
                 replica.idle.append(channel)
             return answer
 
         def work(progress: Progress) -> T:
+            if wait:
+                wait(progress)
             return finish(failover.run(progress, self._check_open))
 
         self._check_open()
@@ -157,6 +169,37 @@ class Connection:
         )
         return Call(work, timeout or self.timeout, failover.on_silence)
 
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed
+
     def _check_open(self) -> None:
-        if self._is_closed:
+        if self.is_closed:
             raise UnavailableError(f"the connection to {self.uri} is closed; connect again")
+
+
+class PinnedConnection(Connection):
+    """To one replica of `whole`, whose pools and supplied columns it shares, and closed with it."""
+
+    def __init__(self, whole: Connection, replica: Replica) -> None:
+        vars(self).update(vars(whole))
+        self._whole, self.uri = whole, str(replica)
+        self._replicas = whole._replicas.only(replica)
+        self._preparer = Preparer(self._replicas, self._access, self._patience, self.timeout)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._whole.is_closed
+
+    def start_action(self, name: str, request: dict[str, Any]) -> Call[dict[str, Any]]:
+        """It does not wait for a server that is not there, nor long for one that is frozen."""
+        return self._call(
+            lambda visit: visit.act(name, request),
+            lambda answer: answer,
+            2 * self._patience,
+            is_first=True,
+        )
+
+    def put(self, command: Callable[[], dict[str, Any]], rows: pa.RecordBatch) -> dict[str, Any]:
+        """A DoPut. `command` is made anew for each try."""
+        return self._call(lambda visit: visit.put(command(), rows), lambda answer: answer).result()

@@ -65,6 +65,10 @@ class DroppedError(LimitError):
     """The server no longer holds a column that the client supplied."""
 
 
+class LostTableError(Error):
+    """The server no longer holds a table, such as a `History`."""
+
+
 class BuildError(Error):
     """A store could not be built."""
 
@@ -98,6 +102,10 @@ _TLS_REMEDY = (
     "check that the server has TLS, that its certificate names this host and is signed by tls_ca, "
     "and that it trusts client_cert"
 )
+_LOST_TABLE_REMEDY = (
+    "open it again and load it from a checkpoint; if a balancer of TCP connections is in between, "
+    "connect to the replicas' own addresses"
+)
 
 
 def from_flight(error: Exception, uri: str) -> Error:
@@ -106,6 +114,8 @@ def from_flight(error: Exception, uri: str) -> Error:
         code, text = status.groups()
         if code == "UNAVAILABLE":
             return PassingError(text.partition(":")[0], text)
+        if code == "NOT_FOUND" and text.startswith("lost table:"):
+            return LostTableError(f"{text} (at {uri}; {_LOST_TABLE_REMEDY})")
         kind = _BY_CODE.get(code, ServerError)
         return kind(f"{text} ({_ACCESS_REMEDY})" if kind is AccessError else text)
     text = re.split(r"\. (?:gRPC client debug|Client) context", str(error))[0]

@@ -92,6 +92,18 @@ class Replicas:
     def all(self) -> list[Replica]:
         return [replica for found in self._found.values() for replica in found]
 
+    def current(self) -> list[Replica]:
+        """All, with the names looked up just now, so that processes agree on them."""
+        self._look_up()
+        return self.all
+
+    def only(self, replica: Replica) -> "Replicas":
+        """That one, at the address that it has now."""
+        alone = Replicas([replica.named], self._patience)
+        alone._found[replica.named], alone._lock, alone._turns = [replica], self._lock, self._turns
+        alone._has_names, alone._looked_up_at = False, time.monotonic()
+        return alone
+
     def take(
         self, not_before: Mapping[Replica, float], unfit: Container[Replica], indexes: int | None
     ) -> Replica | None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from ._call import Progress
 from ._channel import BeyondReplica, Channel
 from ._errors import DroppedError, LimitError, UnavailableError
@@ -78,6 +80,9 @@ class Visit:
             return self._channel.get(ticket, self._id, pool, land, progress, self._is_insistent)
 
         return self._supplied(get)
+
+    def put(self, command: dict[str, Any], rows: pa.RecordBatch) -> dict[str, Any]:
+        return self._channel.put(_encoded(command), rows, self._id, self._progress)
 
     @property
     def _is_insistent(self) -> bool:
