@@ -68,6 +68,6 @@ else:
     def __getattr__(name):
         if name in ("FeatureStore", "GraphStore"):
             return getattr(import_module("._pyg_stores", __name__), name)
-        if name in ("lightning", "nn"):
+        if name in ("lightning", "nn", "pygod"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
