@@ -12,7 +12,7 @@ PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psuti
 DEPLOY_TOOLS := .cache/deploy-tools
 
 .PHONY: demo test lint format test-peers test-deploy packages fuzz lock
-.PHONY: bench bench-modes bench-transfer bench-memory bench-build bench-soak
+.PHONY: bench bench-modes bench-transfer bench-memory bench-build bench-soak bench-pygod
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -75,6 +75,11 @@ bench-build: .venv/ready $(PEERS)/pyg/ready
 bench-soak: .venv/ready
 	cargo build --locked --release
 	$(BIN)/python benches/soak.py --data .cache/bench
+
+# Needs inj_cora under HOPFEED_TEST_DATA.
+bench-pygod: .venv/ready $(PEERS)/pyg/ready
+	cargo build --locked --release
+	$(BIN)/python benches/outliers.py --data .cache/bench --peers $(PEERS)
 
 fuzz:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh cargo build --locked --features fuzz --example fuzz
