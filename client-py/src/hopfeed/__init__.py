@@ -25,6 +25,8 @@ from ._errors import (
     ServerError,
     UnavailableError,
 )
+from ._estimate import estimate_mean
+from ._history import History
 from ._link_loader import LinkNeighborLoader
 from ._node_loader import NeighborLoader
 from ._serve import serve
@@ -42,6 +44,7 @@ __all__ = [
     "ForkError",
     "GraphChangedError",
     "HeteroBatch",
+    "History",
     "LimitError",
     "LinkBlockLoader",
     "LinkNeighborLoader",
@@ -56,11 +59,14 @@ __all__ = [
     "UnavailableError",
     "build",
     "connect",
+    "estimate_mean",
     "serve",
 ]
 
 # These import PyG or Lightning, so they are loaded on use, and `import *` leaves them out.
 if TYPE_CHECKING:
+    from ._inference import Inferred as Inferred
+    from ._inference import infer as infer
     from ._pyg_stores import FeatureStore as FeatureStore
     from ._pyg_stores import GraphStore as GraphStore
 else:
@@ -68,6 +74,8 @@ else:
     def __getattr__(name):
         if name in ("FeatureStore", "GraphStore"):
             return getattr(import_module("._pyg_stores", __name__), name)
+        if name in ("Inferred", "infer"):
+            return getattr(import_module("._inference", __name__), name)
         if name in ("lightning", "nn", "pygod"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,185 @@
+"""Asks the server for the batches of a pass, and turns its replies into tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._call import Call
+from .._data import RemoteData
+from .._edge_rules import EdgeRules
+from .._formats import from_numpy
+from .._graph import Column, GraphType
+from .._pool import BufferPool
+from .._reply import Key, Reply
+from .._sampling import Sampling
+from .._seeds import Seeds
+from .._sources import Sources
+from .._storage import Local
+from .._supply import Supplied
+from .._visit import Send
+from .arguments import local_rows
+from .passes import Pass
+from .sums import Degree
+from .tables import Tables
+from .values import Batch, Input, Value
+
+_NO_OTHER_RULES: dict[str, Any] = {
+    **dict.fromkeys(
+        ("replace", "disjoint", "layer_dependency", "time_strict", "seed_edges"), False
+    ),
+    **dict.fromkeys(("weight_attr", "time_attr", "time_window")),
+    "subgraph_type": "directional",
+    "directed": True,
+    "method": "neighbor",
+    "temporal_strategy": "uniform",
+}
+
+
+class EdgeMask:
+    """The loaders' arguments of these names, with the loaders' meaning."""
+
+    def __init__(
+        self, data: RemoteData, edge_mask: Any, mask_reverses: bool | None, reverse_edge_types: Any
+    ) -> None:
+        sampling = Sampling(
+            edge_mask=edge_mask,
+            mask_reverses=mask_reverses,
+            reverse_edge_types=reverse_edge_types,
+            **_NO_OTHER_RULES,
+        )
+        self._sources = Sources(data)
+        self.rules = EdgeRules(data, sampling, self._sources, data._types[0], None)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [each for each in self._sources.all if isinstance(each, Column)]
+
+    def resupply(self, send: Send) -> None:
+        for each in self._sources.all:
+            if isinstance(each, Supplied):
+                each.send_again(send)
+
+
+class Requests:
+    def __init__(
+        self, data: RemoteData, mask: EdgeMask, tables: Tables, plan: Pass, seeds: Seeds
+    ) -> None:
+        self._plan, self._seeds, self._mask, self._tables = plan, seeds, mask, tables
+        # By value, and whether it is for all the batch's nodes.
+        self._extras: dict[tuple[Value, bool], dict[str, Any]] = {}
+        self._columns: list[Column] = [*mask.columns]
+        if isinstance(seeds.split, Column):
+            self._columns.append(seeds.split)
+        self._edge_types, hops = plan.edge_types, int(bool(plan.received_around or plan.edge_types))
+        for value in plan.received_around:
+            self._add_extra(value, is_around=True)
+        of_edges = [
+            each.column
+            for each in plan.received
+            if isinstance(each, Input) and each.owner in self._edge_types
+        ]
+        for value in plan.received:
+            if not (value.owner.is_edge_type or value in plan.received_around):
+                self._add_extra(value, is_around=False)
+        stored = [each for each in of_edges if isinstance(each, Column)]
+        self._sample = mask.rules.request() | {
+            "fanout": [0] * hops,
+            "edge_fanouts": {each.name: {"hops": [-1]} for each in self._edge_types},
+            "node_columns": {},
+            "edge_columns": {"names": [each.path for each in stored]},
+            "edge_ids": len(stored) < len(of_edges),
+            "extras": list(self._extras.values()),
+        }
+        paths = [each.path for each in self._columns + stored]
+        self._start = data._graph.request([*data._types, *mask.rules.types], paths)
+        pinned = (table.connection for table in tables.open.values())
+        self._connection = next(pinned, data._graph.connection)
+
+    def _add_extra(self, value: Value, is_around: bool) -> None:
+        extra: dict[str, Any] = {"name": str(len(self._extras)), "hops": int(is_around)}
+        if isinstance(value, Degree):
+            extra["neighbourhood"] = value.neighbourhood()
+        elif total := next((each for each in self._plan.sums if each is value), None):
+            extra |= self._source(total.source, is_summed=True)
+            extra["neighbourhood"] = total.neighbourhood()
+        elif source := self._source(value):
+            extra |= source
+        else:
+            return
+        self._extras[value, is_around] = extra
+
+    def _source(self, value: Value, is_summed: bool = False) -> dict[str, str]:
+        """Empty for what this process has itself."""
+        if not isinstance(value, Input) or (is_summed and value in self._tables.open):
+            return {"table": self._tables.open[value].id}
+        if isinstance(value.column, Column):
+            self._columns.append(value.column)
+            return {"column": value.column.path}
+        return {}
+
+    def _request(self, places: range) -> dict[str, Any]:
+        if self._seeds.ids is None:
+            stretch = {"places": {"start": places.start, "stop": places.stop}}
+            seeds = self._seeds.request() | stretch
+        else:
+            seeds = self._seeds.request(np.arange(places.start, places.stop))
+        return self._start | {"sample": self._sample | {"seeds": seeds}}
+
+    def prepare(self) -> None:
+        """A mask's index may take longer to build than a batch may take."""
+        if "edge_rules" in self._sample:
+            self._connection.long_action("prepare", self._request(range(1)), self._mask.resupply)
+
+    def starter(self, most_held: int) -> Callable[[range], Call[Reply]]:
+        pool = BufferPool(most_held)
+        return lambda places: self._connection.stream(
+            self._request(places), pool, lambda reply: reply, resupply=self._mask.resupply
+        )
+
+    def batch(self, reply: Reply, count: int, device: torch.device) -> Batch:
+        plan, types = self._plan, self._plan.owner.graph.types.values()
+        around = {each: len(n_id(reply, each)) for each in types if not each.is_edge_type}
+        edge_index = {
+            each: _tensor(reply, (each.name, "edge_index")).to(device) for each in self._edge_types
+        }
+        counts = {plan.owner: count} | {each: ends.size(1) for each, ends in edge_index.items()}
+        batch = Batch(device, counts, around, edge_index)
+        for value in plan.received_around:
+            rows = self._rows(reply, value, True, around[value.owner])
+            batch.rows_around[value] = value.unflattened(rows.to(device))
+        for value in plan.received:
+            if value in batch.rows_around:
+                batch.rows[value] = (
+                    batch.rows_around[value].narrow(value.axis, 0, count).contiguous()
+                )
+            else:
+                rows = self._rows(reply, value, False, counts.get(value.owner, 0))
+                batch.rows[value] = value.unflattened(rows.to(device))
+        return batch
+
+    def _rows(self, reply: Reply, value: Value, is_around: bool, count: int) -> Tensor:
+        owner = value.owner
+        if not count:
+            return torch.empty(0, value.width, dtype=value.dtype)
+        if extra := self._extras.get((value, is_around)):
+            rows = _tensor(reply, (owner.name, f"extra/{extra['name']}"))
+            return Tables.unpacked(value, rows) if "table" in extra else rows
+        assert isinstance(value, Input)
+        if isinstance(value.column, Column):
+            return _tensor(reply, (owner.name, value.column.name))
+        ids = reply.arrays[owner.name, "e_id" if owner.is_edge_type else "n_id"][:count]
+        is_local = isinstance(value.column, Local)
+        return local_rows(value.column, ids) if value.column and is_local else torch.from_numpy(ids)
+
+
+def n_id(reply: Reply, owner: GraphType) -> NDArray[np.int64]:
+    return reply.arrays[owner.name, "n_id"]
+
+
+def _tensor(reply: Reply, key: Key) -> Tensor:
+    tensor: Tensor = from_numpy(reply.arrays[key], reply.fields[key].dtype, "torch")
+    return tensor

@@ -1,0 +1,63 @@
+"""The server tables that hold values from one pass to a later one."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._errors import Error
+from .._table import Table
+from .passes import TABLE_DTYPES
+from .values import Value
+
+
+class Tables:
+    """A value of a dtype that tables lack is kept exactly, as floats of one or two of its bytes."""
+
+    def __init__(self, dtype: str | None) -> None:
+        self._job, self._dtype, self._opened = os.urandom(16).hex(), dtype, 0
+        self.open: dict[Value, Table] = {}
+
+    def add(self, value: Value) -> None:
+        self._opened += 1
+        if value.dtype in TABLE_DTYPES:
+            width, dtype = value.width, self._dtype or TABLE_DTYPES[value.dtype]
+        else:
+            width, dtype = value.width * value.dtype.itemsize // _piece(value).itemsize, "float32"
+        self.open[value] = Table(value.owner, self._job, f"inference {self._opened}", width, dtype)
+
+    def write(self, value: Value, n_id: NDArray[np.int64], tensor: Tensor) -> None:
+        rows = value.flattened(tensor)
+        if value.dtype not in TABLE_DTYPES:
+            rows = rows.flatten().contiguous().view(_piece(value)).view(len(rows), -1).float()
+        self.open[value].write(n_id, rows)
+
+    @staticmethod
+    def unpacked(value: Value, rows: Tensor) -> Tensor:
+        return rows if value.dtype in TABLE_DTYPES else rows.to(_piece(value)).view(value.dtype)
+
+    def keep_only(self, needed: Collection[Value]) -> None:
+        """Also waits for the writes to those that stay."""
+        for value in list(self.open):
+            if value in needed:
+                self.open[value].flush()
+            else:
+                self.open.pop(value).close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # Tables are left only after a failure, which a second one should not hide.
+        while self.open:
+            with suppress(Error):
+                self.open.popitem()[1].close()
+
+
+def _piece(value: Value) -> torch.dtype:
+    return torch.uint8 if value.dtype.itemsize == 1 else torch.int16
