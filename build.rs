@@ -4,9 +4,10 @@ use std::path::Path;
 
 use prost::Message;
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 4] = [
     "hopfeed/v1/request.proto",
     "hopfeed/v1/reply.proto",
+    "hopfeed/v1/table.proto",
     "hopfeed/v1/admin.proto",
 ];
 

@@ -39,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         epoch += 1;
         sample["epoch"] = epoch.into();
         let ticket = json!({"sample": sample}).to_string();
-        plan(&catalog, pipeline.indexes(), ticket.as_bytes())
+        plan(&catalog, pipeline.holdings(), ticket.as_bytes())
     };
     let started = Instant::now();
     next_job()?;
@@ -63,7 +63,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (mut nodes, mut edges) = (0, 0);
     let total = |counts: &[Vec<u32>]| counts.iter().flatten().map(|&n| u64::from(n)).sum::<u64>();
     let sample_ms = mean_ms(&mut |job| {
-        let sampling = pipeline.compute(move || job.run(Allowance::unlimited()));
+        let sampling =
+            pipeline.compute(move || job.run(Allowance::unlimited(), &Default::default()));
         let reply = runtime.block_on(sampling)??;
         nodes += total(&reply.nodes_per_hop);
         edges += total(&reply.edges_per_hop);

@@ -101,7 +101,7 @@ impl Serve {
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         }
-        let settings = self.limits.settings(memory_limit());
+        let settings = (self.limits).settings(memory_limit(), self.paging.memory());
         let streams = Builder::new_multi_thread()
             .worker_threads(settings.threads.get())
             .thread_name("socket")
@@ -117,7 +117,7 @@ impl Serve {
 
     async fn serve(self: Arc<Self>, settings: Settings, streams: Handle) -> Outcome {
         let mut stop = Box::pin(stop_request(self.stop_with_stdin)?);
-        let mut server = Server::new(settings, self.access.access()?, streams).await?;
+        let mut server = Server::new(settings.clone(), self.access.access()?, streams).await?;
         let address = server.listen_for_grpc(&self.listen).await?;
         let http = self.listen_for_http(&mut server).await?;
         let flags = self.clone();

@@ -23,6 +23,20 @@ pub struct LimitFlags {
     #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().index_bytes),
           value_parser = |text: &str| memory(text).map(ByteSize))]
     index_memory: ByteSize,
+    /// For jobs' writable tables [default: a quarter of the machine's or the container's]
+    #[arg(long, value_name = "SIZE", value_parser = memory_or_none)]
+    table_memory: Option<u64>,
+    /// For tables and kept means that do not fit their memory [default: the temporary folder]
+    #[arg(long, value_name = "FOLDER", value_parser = folder)]
+    scratch: Option<PathBuf>,
+    /// The most to keep in --scratch
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Settings::default().scratch_bytes),
+          value_parser = |text: &str| memory_or_none(text).map(ByteSize))]
+    scratch_size: ByteSize,
+    /// Drop a table that no request has named for this long, or for less if its job says so
+    #[arg(long, value_name = "TIME", default_value = shown(Settings::default().max_lease),
+          value_parser = time)]
+    max_lease: Duration,
     /// Flight calls at once, queued ones included
     #[arg(long, value_name = "N", default_value_t = Settings::default().max_calls,
           value_parser = clap::value_parser!(u64).range(1..=1 << 20))]
@@ -53,7 +67,7 @@ pub struct LimitFlags {
 }
 
 impl LimitFlags {
-    pub fn settings(&self, machine_bytes: u64) -> Settings {
+    pub fn settings(&self, machine_bytes: u64, resident_bytes: u64) -> Settings {
         Settings {
             threads: self.threads.unwrap_or(Settings::default().threads),
             chunk_bytes: self.chunk_bytes as usize,
@@ -61,6 +75,11 @@ impl LimitFlags {
             max_batch_nodes: self.max_batch_nodes,
             index_bytes: self.index_memory.as_u64(),
             memory_bytes: self.memory.unwrap_or(machine_bytes / 4),
+            table_bytes: self.table_memory.unwrap_or(machine_bytes / 4),
+            scratch: (self.scratch.clone()).unwrap_or(Settings::default().scratch),
+            scratch_bytes: self.scratch_size.as_u64(),
+            resident_bytes,
+            max_lease: self.max_lease,
             max_calls: self.max_calls,
             client_share: self.client_share,
             queue_timeout: self.queue_timeout,
@@ -74,6 +93,18 @@ fn memory(text: &str) -> Result<u64, String> {
         bytes if bytes < 1 << 20 => Err("the least is 1MiB; give a unit, as in 8GiB".into()),
         bytes => Ok(bytes.min(i64::MAX as u64)),
     }
+}
+
+fn memory_or_none(text: &str) -> Result<u64, String> {
+    match text.parse::<ByteSize>()?.as_u64() {
+        0 => Ok(0),
+        _ => memory(text),
+    }
+}
+
+fn folder(text: &str) -> Result<PathBuf, String> {
+    let tried = tempfile::tempfile_in(text).map(|_| text.into());
+    tried.map_err(|cause| format!("no file can be made there: {cause}"))
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

@@ -11,7 +11,7 @@ use crate::store::manifest::ColumnEntry;
 use crate::store::{Dtype, Store};
 
 /// The name and the description of each action.
-pub(super) const ACTIONS: [(&str, &str); 5] = [
+pub(super) const ACTIONS: [(&str, &str); 8] = [
     ("describe", "A graph's types, columns and digests"),
     ("lookup", "Original ids to node numbers"),
     ("original_ids", "Node numbers to original ids"),
@@ -23,6 +23,9 @@ pub(super) const ACTIONS: [(&str, &str); 5] = [
         "supply",
         "Lends the server a column or a set of the client's",
     ),
+    ("open_table", "Makes a writable table, or joins it"),
+    ("renew_table", "Renews a table's lease"),
+    ("close_table", "Lets go of a table"),
 ];
 
 pub(super) fn act(catalog: &Catalog, name: &str, body: &[u8]) -> Result<Vec<u8>, RequestError> {

@@ -11,8 +11,7 @@ use super::error::RequestError;
 use super::proto::{self, request::Kind};
 use super::ticket::{self, EpochPlan};
 use super::{describe, schema, to_json};
-use crate::index::Indexes;
-use crate::pipeline::{Account, Output, PipelineError, RowsOf};
+use crate::pipeline::{Account, Holdings, Output, PipelineError, RowsOf};
 use crate::sample::DRAW_VERSION;
 use crate::store::Store;
 
@@ -52,22 +51,22 @@ fn request_of(
 
 pub(super) fn schema_of(
     catalog: &Catalog,
-    indexes: &Indexes,
+    holdings: Holdings,
     descriptor: &FlightDescriptor,
 ) -> Result<Schema, RequestError> {
     let request = request_of(catalog, descriptor)?;
     let (_, store) = catalog.graph_of(&request)?;
     let outputs = match &request.kind {
         // An epoch without batches still has a schema.
-        Some(Kind::Sample(sample)) => ticket::plan_epoch(store, indexes, sample)?.outputs,
-        _ => ticket::plan_request(catalog, indexes, &request)?.outputs,
+        Some(Kind::Sample(sample)) => ticket::plan_epoch(store, holdings, sample)?.outputs,
+        _ => ticket::plan_request(catalog, holdings, &request)?.outputs,
     };
     Ok(schema::schema(store, &outputs))
 }
 
 pub(super) fn flight_info(
     catalog: &Catalog,
-    indexes: &Indexes,
+    holdings: Holdings,
     descriptor: FlightDescriptor,
     account: &Account,
 ) -> Result<FlightInfo, RequestError> {
@@ -76,12 +75,12 @@ pub(super) fn flight_info(
     request.graph = name.into();
     let (outputs, tickets) = match request.kind.clone() {
         Some(Kind::Sample(sample)) => {
-            let plan = ticket::plan_epoch(store, indexes, &sample)?;
+            let plan = ticket::plan_epoch(store, holdings, &sample)?;
             let tickets = batch_tickets(store, &plan, request, sample, account)?;
             (plan.outputs, tickets)
         }
         _ => {
-            let job = ticket::plan_request(catalog, indexes, &request)?;
+            let job = ticket::plan_request(catalog, holdings, &request)?;
             (job.outputs, vec![to_json(&request)])
         }
     };

@@ -6,7 +6,7 @@ use tonic::{Code, Status};
 
 use crate::index::IndexError;
 use crate::metrics::Unavailable;
-use crate::pipeline::{BudgetError, PipelineError};
+use crate::pipeline::{BudgetError, PipelineError, TableError};
 use crate::sample::SampleError;
 
 /// A status travels percent-encoded in a header, and clients cap their headers.
@@ -67,13 +67,22 @@ pub enum RequestError {
     Unavailable(#[from] Unavailable),
 
     #[error(transparent)]
-    Index(#[from] IndexError),
-
-    #[error(transparent)]
     Pipeline(#[from] PipelineError),
 
     #[error("the server could not encode its reply; report a bug: {0}")]
     Encoding(#[from] arrow_schema::ArrowError),
+}
+
+impl From<IndexError> for RequestError {
+    fn from(error: IndexError) -> Self {
+        Self::Pipeline(error.into())
+    }
+}
+
+impl From<TableError> for RequestError {
+    fn from(error: TableError) -> Self {
+        Self::Pipeline(error.into())
+    }
 }
 
 impl RequestError {
@@ -85,28 +94,34 @@ impl RequestError {
 
     fn code(&self) -> Code {
         use IndexError::{Allocation, BadWeight, Crowded, NoRoom, NoWeight};
-        use PipelineError::{Budget, DoesNotFit, Panicked, Sample};
+        use PipelineError::{Budget, DoesNotFit, Index, Panicked, Sample, Table};
         use SampleError::{NoMemory, NoNegative, NoSeedTime, TooMany, UnusedId};
         match self {
             Self::Malformed { .. }
             | Self::Invalid { .. }
-            | Self::Index(BadWeight { .. } | NoWeight { .. })
+            | Self::Pipeline(Index(BadWeight { .. } | NoWeight { .. }))
+            | Self::Pipeline(Table(TableError::Differs { .. } | TableError::NotHolder))
             | Self::Pipeline(Sample(NoNegative { .. } | NoSeedTime { .. })) => {
                 Code::InvalidArgument
             }
-            Self::Unknown { .. } | Self::UnknownIds { .. } => Code::NotFound,
+            Self::Unknown { .. }
+            | Self::UnknownIds { .. }
+            | Self::Pipeline(Table(TableError::Lost { .. })) => Code::NotFound,
             Self::OutOfRange { .. } | Self::Pipeline(DoesNotFit(_) | Sample(UnusedId { .. })) => {
                 Code::OutOfRange
             }
             Self::Changed { .. } | Self::Reordered => Code::FailedPrecondition,
             Self::NotSupplied { .. } => Code::Aborted,
             Self::TooMany { .. }
-            | Self::Index(NoRoom { .. } | Allocation(_))
+            | Self::Pipeline(Index(NoRoom { .. } | Allocation(_)))
+            | Self::Pipeline(Table(
+                TableError::NoRoom { .. } | TableError::TooMany { .. } | TableError::Allocation(_),
+            ))
             | Self::Pipeline(Sample(TooMany { .. }) | Budget(BudgetError::TooLarge { .. })) => {
                 Code::ResourceExhausted
             }
             Self::Unavailable(_)
-            | Self::Index(Crowded)
+            | Self::Pipeline(Index(Crowded))
             | Self::Pipeline(Sample(NoMemory { .. }) | Budget(BudgetError::Unavailable(_))) => {
                 Code::Unavailable
             }

@@ -38,7 +38,7 @@ impl Intake {
             .received
             .saturating_sub(PREFIX_BYTES as u64)
             .max(stated);
-        let remedy = "use a smaller batch_size, or a split in place of a list";
+        let remedy = "use a smaller batch_size or a split in place of a list, or write fewer rows";
         at_most(
             "bytes of a request",
             bytes,

@@ -8,10 +8,12 @@ mod framing;
 mod intake;
 mod paced;
 pub mod proto;
+mod put;
 mod schema;
 mod service;
 mod stall;
 mod stream;
+mod tables;
 mod ticket;
 
 use std::sync::{Arc, Mutex};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow_schema::{DataType, Field, Schema};
 
-use crate::pipeline::{Output, RowsOf, SeedOwner, Sent};
+use crate::pipeline::{FirstRows, Output, RowsOf, SeedOwner, Sent};
 use crate::store::{Column, Dtype, Store};
 
 pub(super) fn schema(store: &Store, outputs: &[Output]) -> Schema {
@@ -23,11 +23,13 @@ fn field(store: &Store, output: &Output) -> Field {
         SeedOwner::Nodes(index) => nodes(index),
         SeedOwner::Links(index) => edges(index),
     };
+    let of_first = |rows: &FirstRows| (nodes(rows.node_type), rows.name.clone());
     let of_column = |sent: &Sent| match sent.rows {
         RowsOf::Nodes(of, _) => (nodes(of), sent.column.name.clone()),
         RowsOf::Edges(of) => (edges(of), sent.column.name.clone()),
         RowsOf::Seeds(of) => (seeds(of), format!("seed/{}", sent.column.name)),
         RowsOf::Neighbours(of, _) => (edges(of), format!("aggregate/{}", sent.column.name)),
+        RowsOf::First(ref rows) | RowsOf::Whole(ref rows, _) => of_first(rows),
     };
     // No column's name has a slash, or is one of the first three.
     let ((owner_kind, owner), name) = match output {
@@ -39,6 +41,8 @@ fn field(store: &Store, output: &Output) -> Field {
         Output::LinkRows(of) => (edges(*of), "input/pairs".into()),
         Output::LinkIds(of) => (edges(*of), "input/e_id".into()),
         Output::SeedPositions(of) => (seeds(*of), "input/position".into()),
+        Output::SeedEdges(of) => (edges(*of), "sampled/seed_edges".into()),
+        Output::Table(_, rows, _) | Output::Degrees(rows, _) => of_first(rows),
         Output::Column(sent) => of_column(sent),
         Output::Scales(sent) => {
             let (owner, name) = of_column(sent);
@@ -46,7 +50,8 @@ fn field(store: &Store, output: &Output) -> Field {
         }
     };
     let shape: Vec<i64> = match output {
-        Output::EdgeIndex(_) | Output::LinkRows(_) => vec![2, -1],
+        Output::EdgeIndex(_) | Output::LinkRows(_) | Output::SeedEdges(_) => vec![2, -1],
+        Output::Table(table, ..) => vec![-1, table.spec.shape.width.into()],
         Output::Column(sent) => rows(&sent.column),
         _ => vec![-1],
     };
@@ -74,7 +79,7 @@ fn field(store: &Store, output: &Output) -> Field {
     Field::new_list(label, item, false).with_metadata(metadata)
 }
 
-fn arrow_type(dtype: Dtype) -> DataType {
+pub(super) fn arrow_type(dtype: Dtype) -> DataType {
     match dtype {
         // Arrow packs its booleans into bits, which neither the store nor torch does.
         Dtype::Bool | Dtype::Uint8 => DataType::UInt8,

@@ -1,6 +1,7 @@
 //! The Flight service. Each method hands its request to the file that knows about it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{
@@ -15,10 +16,10 @@ use tonic::{Request, Response, Status, Streaming};
 use super::error::RequestError;
 use super::proto::request::Kind;
 use super::stream::reply_body;
-use super::{Catalog, RawBody, actions, epoch, proto, ticket};
-use crate::index::{IndexError, Indexes};
+use super::{Catalog, RawBody, actions, epoch, proto, put, tables, ticket, to_json};
+use crate::index::IndexError;
 use crate::metrics::Unavailable;
-use crate::pipeline::{Account, ChunkSize, Job, Pipeline};
+use crate::pipeline::{Account, ChunkSize, Holdings, Job, Pipeline, PipelineError};
 
 /// A ticket up to this size is parsed in less time than a hand-over to a busy worker takes.
 const INLINE_TICKET_BYTES: usize = 64 << 10;
@@ -43,14 +44,14 @@ impl Handlers {
         self.pipeline.compute(move || work(&catalog)).await?
     }
 
-    async fn with_indexes<T: Send + 'static>(
+    async fn with_holdings<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Catalog, &Indexes) -> Result<T, RequestError> + Send + 'static,
+        work: impl FnOnce(&Catalog, Holdings) -> Result<T, RequestError> + Send + 'static,
     ) -> Result<T, RequestError> {
         let catalog = self.catalog.clone();
-        let working = (self.pipeline).with_indexes(move |indexes| work(&catalog, indexes));
+        let working = (self.pipeline).with_holdings(move |holdings| work(&catalog, holdings));
         match working.await? {
-            Err(RequestError::Index(IndexError::Crowded)) => {
+            Err(RequestError::Pipeline(PipelineError::Index(IndexError::Crowded))) => {
                 let why =
                     Unavailable::Overloaded("other requests hold the server's --index-memory");
                 Err(self.pipeline.metrics.counted(why).into())
@@ -66,16 +67,17 @@ impl Handlers {
             false => self.on_worker(move |_| ticket::parse(&json)).await?,
         };
         if is_small && !ticket::may_need_indexes(&request) {
-            return ticket::plan_request(&self.catalog, self.pipeline.indexes(), &request);
+            return ticket::plan_request(&self.catalog, self.pipeline.holdings(), &request);
         }
-        (self
-            .with_indexes(move |catalog, indexes| ticket::plan_request(catalog, indexes, &request)))
+        (self.with_holdings(move |catalog, holdings| {
+            ticket::plan_request(catalog, holdings, &request)
+        }))
         .await
     }
 
     /// Also starts on the request's batch, since only that shows whether it has negatives.
     async fn prepare(&self, json: Bytes, account: &Account) -> Result<Vec<u8>, RequestError> {
-        let planning = move |catalog: &Catalog, indexes: &Indexes| {
+        let planning = move |catalog: &Catalog, holdings: Holdings| {
             let request: proto::Request = ticket::parse(&json)?;
             let (_, store) = catalog.graph_of(&request)?;
             let Some(Kind::Sample(sample)) = &request.kind else {
@@ -83,13 +85,13 @@ impl Handlers {
             };
             Ok((
                 store.clone(),
-                ticket::plan_epoch(store, indexes, sample)?.batch,
+                ticket::plan_epoch(store, holdings, sample)?.batch,
             ))
         };
-        let (store, batch) = self.with_indexes(planning).await?;
+        let (store, batch) = self.with_holdings(planning).await?;
         let num_seeds = batch.seeds.epoch.list_length;
         (self.pipeline.try_roots(store, batch, account)).await?;
-        Ok(super::to_json(&proto::Prepared { num_seeds }))
+        Ok(to_json(&proto::Prepared { num_seeds }))
     }
 }
 
@@ -135,12 +137,27 @@ impl FlightService for Handlers {
         Ok(response)
     }
 
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let (arrived, pipeline) = (Instant::now(), self.pipeline.clone());
+        let messages = put::receive(request.into_inner()).await?;
+        let planning =
+            self.on_worker(move |_| put::plan(pipeline.holdings().tables, messages, arrived));
+        let outdated = self.pipeline.write(planning.await?).await;
+        let outdated = outdated.map_err(RequestError::from)?;
+        let written = proto::Written {
+            is_repeat: outdated.is_none(),
+            num_outdated: outdated.unwrap_or(0),
+        };
+        let app_metadata = to_json(&written).into();
+        items(vec![PutResult { app_metadata }])
+    }
+
     async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
         let account = account_of(&request);
-        let flights = self.with_indexes(move |catalog, indexes| {
+        let flights = self.with_holdings(move |catalog, holdings| {
             (catalog.0.keys())
                 .map(|name| FlightDescriptor::new_path(vec![name.clone()]))
-                .map(|descriptor| epoch::flight_info(catalog, indexes, descriptor, &account))
+                .map(|descriptor| epoch::flight_info(catalog, holdings, descriptor, &account))
                 .collect()
         });
         items(flights.await?)
@@ -148,16 +165,16 @@ impl FlightService for Handlers {
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         let (account, descriptor) = (account_of(&request), request.into_inner());
-        let info = self.with_indexes(move |catalog, indexes| {
-            epoch::flight_info(catalog, indexes, descriptor, &account)
+        let info = self.with_holdings(move |catalog, holdings| {
+            epoch::flight_info(catalog, holdings, descriptor, &account)
         });
         Ok(Response::new(info.await?))
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
         let descriptor = request.into_inner();
-        let result = self.with_indexes(move |catalog, indexes| {
-            let schema = epoch::schema_of(catalog, indexes, &descriptor)?;
+        let result = self.with_holdings(move |catalog, holdings| {
+            let schema = epoch::schema_of(catalog, holdings, &descriptor)?;
             Ok(SchemaAsIpc::new(&schema, &IpcWriteOptions::default()).try_into()?)
         });
         Ok(Response::new(result.await?))
@@ -169,10 +186,18 @@ impl FlightService for Handlers {
         let answer = match r#type.as_str() {
             "prepare" => self.prepare(body, &account).await,
             "supply" => {
-                (self
-                    .with_indexes(move |catalog, indexes| actions::supply(catalog, indexes, &body)))
-                .await
+                (self.with_holdings(move |catalog, of| actions::supply(catalog, of.indexes, &body)))
+                    .await
             }
+            "open_table" => {
+                (self.with_holdings(move |catalog, of| tables::open(catalog, of, &body))).await
+            }
+            // At once, so that busy workers cannot cost a job its table.
+            "renew_table" if body.len() <= INLINE_TICKET_BYTES => {
+                tables::renew(self.pipeline.holdings(), &body)
+            }
+            "renew_table" => Err(RequestError::invalid("no table has so long an id")),
+            "close_table" => (self.with_holdings(move |_, of| tables::close(of, &body))).await,
             _ => (self.on_worker(move |catalog| actions::act(catalog, &r#type, &body))).await,
         };
         items(vec![arrow_flight::Result::new(answer?)])
@@ -195,10 +220,6 @@ impl FlightService for Handlers {
 
     async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
         not_offered("PollFlightInfo")
-    }
-
-    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        not_offered("DoPut")
     }
 
     async fn do_exchange(

@@ -1,9 +1,9 @@
 //! Copies scattered rows into one buffer.
 
-use crate::store::{ROWS_PER_BLOCK, Rows, read_scattered};
+use crate::store::{Mapping, ROWS_PER_BLOCK, Rows, read_scattered};
 
 /// `out` holds exactly one row for each index.
-pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows, indices: &[I], out: &mut [u8]) {
+pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows<impl Mapping>, indices: &[I], out: &mut [u8]) {
     let width = rows.row_bytes();
     assert_eq!(out.len(), indices.len() * width);
     let mut block = Vec::with_capacity(ROWS_PER_BLOCK.min(indices.len()));

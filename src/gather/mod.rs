@@ -10,14 +10,17 @@ mod edge_search;
 mod narrow;
 mod rows;
 mod vector;
+mod whole;
 
 use arrow_buffer::{Buffer, ScalarBuffer};
 
 pub use buffers::BufferPool;
 pub use chunks::{Cutter, Piece, Slice};
+pub use copy::copy_rows;
 pub use edge_search::{FoundEdges, find_edge_range, find_edges};
 pub use narrow::{DoesNotFit, Narrow};
 pub use rows::{ColumnRows, Picks, Reduction};
+pub use whole::WholeNeighbourhoods;
 
 use crate::store::Dtype;
 
@@ -44,6 +47,12 @@ impl Tensor {
             dtype,
             source: Source::Ready(vec![values]),
         }
+    }
+
+    pub fn matrix(dtype: Dtype, width: u32, values: Buffer) -> Self {
+        let mut matrix = Self::vector(dtype, values);
+        matrix.shape = vec![matrix.shape[0] / u64::from(width), width.into()];
+        matrix
     }
 
     pub fn edge_index(sources: ScalarBuffer<u32>, targets: ScalarBuffer<u32>) -> Self {
@@ -85,6 +94,7 @@ impl Tensor {
                 Picks::Nodes(numbers) => vec![of_buffer(numbers.inner())],
                 Picks::Edges(positions) => vec![of_buffer(positions.inner())],
                 Picks::Sums(of, _) => vec![of_vec(&of.starts), of_vec(&of.sources)],
+                Picks::Reduced(_, sums) => vec![of_buffer(sums.inner())],
             },
             Source::Scales => Vec::new(),
         }

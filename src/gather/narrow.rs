@@ -3,7 +3,7 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::vector::{KERNELS, Kernels};
+use super::vector::{KERNELS, Kernels, visit_rows};
 use crate::store::Dtype;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +82,12 @@ impl Widener {
             }
         }
         &self.values
+    }
+
+    /// As [`Kernels::add_rows`], for rows of any dtype.
+    pub fn add_rows(&mut self, rows: &[&[u8]], count: usize, sums: &mut [f32]) {
+        let (bytes, add) = (sums.len() * self.dtype.size(), KERNELS.add);
+        visit_rows(rows, count, bytes, |row| add(self.read(row), sums));
     }
 }
 

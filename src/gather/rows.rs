@@ -7,13 +7,9 @@ use arrow_buffer::ScalarBuffer;
 
 use super::copy::copy_rows;
 use super::narrow::{DoesNotFit, Narrow, Widener, Writer};
+use super::vector::{LOOKAHEAD, prefetch_row};
 use crate::sample::Neighbourhoods;
-use crate::store::{Column, Dtype, prefetch_all};
-
-/// Rows are converted this far behind the one whose reads are being started.
-const LOOKAHEAD: usize = 16;
-/// The processor follows a longer row by itself.
-const PREFETCHED_BYTES: usize = 512;
+use crate::store::{Column, Dtype};
 
 #[derive(Debug)]
 pub struct ColumnRows {
@@ -29,6 +25,8 @@ pub enum Picks {
     Nodes(ScalarBuffer<u32>),
     Edges(ScalarBuffer<u64>),
     Sums(Arc<Neighbourhoods>, Reduction),
+    /// This many rows that have been reduced already.
+    Reduced(usize, ScalarBuffer<f32>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,12 +35,23 @@ pub enum Reduction {
     Mean,
 }
 
+impl Reduction {
+    /// Turns the sums of `count` rows into their reduction.
+    #[inline(always)]
+    pub(super) fn finish(self, sums: &mut [f32], count: usize) {
+        if self == Self::Mean && count > 1 {
+            sums.iter_mut().for_each(|sum| *sum /= count as f32);
+        }
+    }
+}
+
 impl ColumnRows {
     pub fn count(&self) -> usize {
         match &self.picks {
             Picks::Nodes(numbers) => numbers.len(),
             Picks::Edges(positions) => positions.len(),
             Picks::Sums(neighbourhoods, _) => neighbourhoods.starts.len() - 1,
+            Picks::Reduced(count, _) => *count,
         }
     }
 
@@ -61,6 +70,12 @@ impl ColumnRows {
             Picks::Sums(of, reduction) => {
                 let starts = &of.starts[rows.start..=rows.end];
                 self.reduce((starts, &of.sources), *reduction, ends, out)
+            }
+            Picks::Reduced(_, sums) => {
+                let width = self.column.values_per_row();
+                let sums = sums[rows.start * width..rows.end * width].chunks_exact(width);
+                (sums.zip(out.chunks_exact_mut(self.row_bytes())))
+                    .for_each(|(row, out)| writer.write(row, out));
             }
         }
         match widener.all_fit && writer.all_fit {
@@ -102,26 +117,22 @@ impl ColumnRows {
             .windows(2)
             .zip(out.chunks_exact_mut(self.row_bytes()))
         {
-            let count = ends[1] - ends[0];
+            let count = (ends[1] - ends[0]) as usize;
             sums.fill(0.0);
-            for row in rows.by_ref().take(count as usize) {
+            for row in rows.by_ref().take(count) {
                 (writer.kernels.add)(widener.read(row), &mut sums);
             }
-            if reduction == Reduction::Mean && count > 1 {
-                sums.iter_mut().for_each(|sum| *sum /= count as f32);
-            }
+            reduction.finish(&mut sums, count);
             writer.write(&sums, out);
         }
     }
 
-    /// The stored rows, each with a later one on its way. Unlike a copy, arithmetic leaves the
-    /// memory idle, so all of that row is asked for.
+    /// The stored rows, each with a later one on its way.
     fn read<'a, I: Copy + Into<u64>>(&'a self, indices: &'a [I]) -> impl Iterator<Item = &'a [u8]> {
         let rows = &self.column.rows;
         (rows.paged_in(indices).flat_map(<[I]>::iter).enumerate()).map(move |(at, &index)| {
             if let Some(&later) = indices.get(at + LOOKAHEAD) {
-                let later = rows.row(later.into());
-                prefetch_all(&later[..later.len().min(PREFETCHED_BYTES)]);
+                prefetch_row(rows.row(later.into()));
             }
             rows.row(index.into())
         })

@@ -7,6 +7,13 @@ use std::sync::LazyLock;
 
 use half::f16;
 
+use crate::store::prefetch_all;
+
+/// Rows are worked on this far behind the one whose reads are being started.
+pub const LOOKAHEAD: usize = 16;
+/// The processor follows a longer row by itself.
+const PREFETCHED_BYTES: usize = 512;
+
 const INFINITY: u32 = 0x7f80_0000;
 /// The least float32 that rounds to an infinite float16, and likewise for bfloat16.
 const PAST_FLOAT16: u32 = 0x477f_f000;
@@ -20,6 +27,8 @@ pub struct Kernels {
     /// Returns the scale.
     pub to_int8: fn(&[f32], &mut [u8]) -> Option<f32>,
     pub add: fn(&[f32], &mut [f32]),
+    /// Adds so many of the first float32 rows. The others are only prefetched.
+    pub add_rows: fn(&[&[u8]], usize, &mut [f32]),
 }
 
 const PORTABLE: Kernels = Kernels {
@@ -27,6 +36,7 @@ const PORTABLE: Kernels = Kernels {
     to_bfloat16,
     to_int8,
     add,
+    add_rows,
 };
 
 pub static KERNELS: LazyLock<Kernels> = LazyLock::new(|| {
@@ -94,6 +104,46 @@ fn add(row: &[f32], sums: &mut [f32]) {
     (sums.iter_mut().zip(row)).for_each(|(sum, value)| *sum += value);
 }
 
+/// Unlike a copy, arithmetic leaves the memory idle, so more than a row's first line is asked for.
+#[inline(always)]
+pub fn prefetch_row(row: &[u8]) {
+    prefetch_all(&row[..row.len().min(PREFETCHED_BYTES)]);
+}
+
+/// The first `count` rows, each with a later one on its way.
+#[inline(always)]
+pub fn visit_rows(rows: &[&[u8]], count: usize, bytes: usize, mut visit: impl FnMut(&[u8])) {
+    for (at, row) in rows[..count].iter().enumerate() {
+        if let Some(later) = rows.get(at + LOOKAHEAD) {
+            prefetch_row(&later[..bytes]);
+        }
+        visit(&row[..bytes]);
+    }
+}
+
+#[inline(always)]
+fn add_rows(rows: &[&[u8]], count: usize, sums: &mut [f32]) {
+    #[inline(always)]
+    fn of_any_width(rows: &[&[u8]], count: usize, sums: &mut [f32]) {
+        let bytes = size_of_val(sums);
+        visit_rows(rows, count, bytes, |row| {
+            add(bytemuck::cast_slice(row), sums)
+        });
+    }
+    #[inline(always)]
+    fn in_registers<const WIDTH: usize>(rows: &[&[u8]], count: usize, sums: &mut [f32]) {
+        let mut own: [f32; WIDTH] = (&*sums).try_into().expect("chosen by its width");
+        of_any_width(rows, count, &mut own);
+        sums.copy_from_slice(&own);
+    }
+    match sums.len() {
+        16 => in_registers::<16>(rows, count, sums),
+        32 => in_registers::<32>(rows, count, sums),
+        64 => in_registers::<64>(rows, count, sums),
+        _ => of_any_width(rows, count, sums),
+    }
+}
+
 /// The portable loops are written so that the compiler can vectorise them, apart from float16's.
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
@@ -109,6 +159,7 @@ mod avx2 {
             to_bfloat16: |row, out| unsafe { to_bfloat16(row, out) },
             to_int8: |row, out| unsafe { to_int8(row, out) },
             add: |row, sums| unsafe { add(row, sums) },
+            add_rows: |rows, count, sums| unsafe { add_rows(rows, count, sums) },
         })
     }
 
@@ -143,6 +194,11 @@ mod avx2 {
     #[target_feature(enable = "avx2")]
     fn add(row: &[f32], sums: &mut [f32]) {
         super::add(row, sums)
+    }
+
+    #[target_feature(enable = "avx2")]
+    fn add_rows(rows: &[&[u8]], count: usize, sums: &mut [f32]) {
+        super::add_rows(rows, count, sums)
     }
 }
 
@@ -235,6 +291,13 @@ mod tests {
             let mut sums = vec![0.1; row.len()];
             (KERNELS.add)(&row, &mut sums);
             assert!(row.iter().map(|value| 0.1 + value).eq(sums));
+
+            let rows = [bytemuck::cast_slice(&row); 20];
+            for kernels in [PORTABLE, *KERNELS] {
+                let mut sums = vec![0.1; row.len()];
+                (kernels.add_rows)(&rows, 2, &mut sums);
+                assert!(row.iter().map(|value| 0.1 + value + value).eq(sums));
+            }
         }
     }
 }

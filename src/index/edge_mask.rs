@@ -13,7 +13,7 @@ const SUSPECTS_PER_PASS: u64 = 1 << 24;
 
 #[derive(Debug)]
 pub struct HeldOut {
-    key: String,
+    pub(super) key: String,
     pub positions: Bits,
 }
 

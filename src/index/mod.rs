@@ -7,6 +7,7 @@ mod bits;
 mod by_source;
 mod edge_list;
 mod edge_mask;
+mod kept;
 mod supplied;
 mod time_order;
 mod weights;
@@ -23,9 +24,12 @@ pub use bits::Bits;
 pub use by_source::BySource;
 pub use edge_list::EdgeList;
 pub use edge_mask::HeldOut;
+pub use kept::KeptReduction;
 pub use supplied::{Owner, SUPPLIED_PREFIX};
 pub use time_order::TimeOrder;
 pub use weights::{EdgeWeights, RunningSums};
+
+use crate::store::{Allotment, Space};
 
 /// Every index counts as at least this, which bounds how many there are.
 const LEAST_BYTES: u64 = 1 << 20;
@@ -48,7 +52,7 @@ pub enum IndexError {
     #[error("every weight in the column {column:?} that could be drawn is 0")]
     NoWeight { column: String },
 
-    #[error("the server could not allocate a supplied column: {0}")]
+    #[error("the server could not allocate an index: {0}; check its memory and its --scratch")]
     Allocation(#[from] std::io::Error),
 }
 
@@ -59,6 +63,7 @@ struct Entry {
     /// Locked while the index is being built, so that it is built once.
     slot: Arc<Mutex<Option<Shared>>>,
     bytes: u64,
+    is_scratch: bool,
 }
 
 impl Entry {
@@ -71,6 +76,8 @@ impl Entry {
 /// Its methods may wait for the workers, so a worker must never call them.
 #[derive(Debug)]
 pub struct Indexes {
+    /// For tables too.
+    pub scratch: Arc<Space>,
     limit: u64,
     workers: Arc<ThreadPool>,
     /// The least recently used comes first.
@@ -86,8 +93,9 @@ struct Room<'a> {
 }
 
 impl Indexes {
-    pub fn new(limit: u64, workers: Arc<ThreadPool>) -> Self {
+    pub fn new(limit: u64, scratch: Arc<Space>, workers: Arc<ThreadPool>) -> Self {
         Self {
+            scratch,
             limit,
             workers,
             entries: Arc::default(),
@@ -99,7 +107,7 @@ impl Indexes {
     pub fn for_request(&self) -> Self {
         Self {
             entries: self.entries.clone(),
-            ..Self::new(self.limit, self.workers.clone())
+            ..Self::new(self.limit, self.scratch.clone(), self.workers.clone())
         }
     }
 
@@ -110,11 +118,29 @@ impl Indexes {
             .sum()
     }
 
+    /// If need be, in place of the indexes in scratch that no request holds.
+    pub fn allot_scratch(&self, bytes: u64) -> Option<Allotment> {
+        if (self.scratch.free() + 1..=self.scratch.limit).contains(&bytes) {
+            let _unused: Vec<_> = locked(&self.entries)
+                .extract_if(.., |_, entry| entry.is_scratch && !entry.is_in_use())
+                .collect();
+        }
+        self.scratch.allot(bytes)
+    }
+
     fn get<T: Any + Send + Sync>(
         &self,
         key: String,
         build: impl FnOnce(Room) -> Result<T, IndexError> + Send,
     ) -> Result<Arc<T>, IndexError> {
+        self.get_or_fail(key, build)
+    }
+
+    fn get_or_fail<T: Any + Send + Sync, Failure: Send>(
+        &self,
+        key: String,
+        build: impl FnOnce(Room) -> Result<T, Failure> + Send,
+    ) -> Result<Arc<T>, Failure> {
         locked(&self.own).insert(key.clone());
         let slot = {
             let mut entries = locked(&self.entries);
@@ -152,8 +178,13 @@ impl Indexes {
 }
 
 impl Room<'_> {
+    fn claim_for_scratch(&self) -> Result<(), IndexError> {
+        locked(&self.indexes.entries)[self.key].is_scratch = true;
+        self.claim(0)
+    }
+
     /// Drops the indexes that were unused longest until `bytes` fit.
-    fn claim(self, bytes: u64) -> Result<(), IndexError> {
+    fn claim(&self, bytes: u64) -> Result<(), IndexError> {
         let (needed, limit) = (bytes.max(LEAST_BYTES), self.indexes.limit);
         let mut entries = locked(&self.indexes.entries);
         entries[self.key].bytes = 0;

@@ -5,9 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::extra::Sources;
 use super::output::{Edges, Material, Nodes, Output};
+use super::{PipelineError, SharedTable, TableViews};
 use crate::gather::{Tensor, find_edge_range, find_edges};
-use crate::sample::{Allowance, Recipe, Roots, SampleError, Seeds, hottest, sample};
+use crate::sample::{Allowance, Recipe, Roots, SampleError, SeedRules, Seeds, hottest, sample};
 use crate::store::{Column, Store};
 
 /// Its position, node and time, and its row with a table of its own.
@@ -133,9 +135,19 @@ impl Job {
         }
     }
 
-    pub fn run(&self, allowance: Allowance) -> Result<Reply, SampleError> {
+    pub fn tables(&self) -> Vec<&Arc<SharedTable>> {
+        let tables = self.outputs.iter().filter_map(|output| match output {
+            Output::Table(table, ..) => Some(table),
+            _ => None,
+        });
+        tables.collect()
+    }
+
+    /// `tables` are the views of [`Job::tables`].
+    pub fn run(&self, allowance: Allowance, tables: &TableViews) -> Result<Reply, PipelineError> {
         let (store, cancelled) = (&self.store, allowance.cancelled);
         let mut material = Material::default();
+        let (mut recipes, mut rules) = (&[][..], SeedRules::default());
         let listed = |numbers| Nodes {
             numbers,
             ..Nodes::default()
@@ -145,7 +157,11 @@ impl Job {
         match &self.selection {
             Selection::Batch(batch) => {
                 let roots = batch.roots(store, cancelled)?;
-                let subgraph = sample(store, &batch.recipe, &roots, allowance)?;
+                (recipes, rules) = (
+                    &batch.recipe.edge_types,
+                    SeedRules::new(&batch.recipe, &roots),
+                );
+                let subgraph = sample(store, &batch.recipe, (&roots, &rules), allowance)?;
                 material = Material::of_batch(roots, subgraph);
             }
             Selection::Hottest {
@@ -170,9 +186,24 @@ impl Job {
                 material.edges = vec![found; store.edge_types.len()];
             }
         }
+        let made = self
+            .outputs
+            .iter()
+            .map(|of| of.made_bytes(store, &material));
+        if let made @ 1.. = made.fold(0, u64::saturating_add) {
+            (allowance.claim)(made.saturating_add(material.bytes()))?;
+        }
+        let sources = Sources {
+            store,
+            material: &material,
+            tables,
+            recipes,
+            rules: &rules,
+            cancelled,
+        };
         let mut tensors = Vec::new();
         for output in &self.outputs {
-            tensors.push(output.tensor(store, &material, tensors.last()));
+            tensors.push(output.tensor(&sources, tensors.last())?);
         }
         Ok(Reply {
             tensors,

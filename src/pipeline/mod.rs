@@ -7,11 +7,14 @@
 mod budget;
 mod chunking;
 mod delivery;
+mod extra;
 mod job;
 mod output;
+mod tables;
 
 use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -24,16 +27,18 @@ use budget::{Budget, Claim};
 pub use chunking::ChunkSize;
 use chunking::Chunkings;
 pub use delivery::{Delivery, Timings};
+pub use extra::{FirstRows, Neighbourhood};
 pub use job::{Batch, Job, Reply, RowList, Selection};
 pub use output::{Output, RowsOf, SeedOwner, Sent};
+pub use tables::{SharedTable, TableError, TableName, TableSpec, TableViews, Tables, Write};
 
 use crate::gather::DoesNotFit;
-use crate::index::Indexes;
+use crate::index::{IndexError, Indexes};
 use crate::metrics::{Metrics, Unavailable};
 use crate::sample::{Allowance, SampleError};
-use crate::store::Store;
+use crate::store::{Space, Store};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub threads: NonZeroUsize,
     pub chunk_bytes: usize,
@@ -41,6 +46,12 @@ pub struct Settings {
     pub max_batch_nodes: u64,
     pub index_bytes: u64,
     pub memory_bytes: u64,
+    pub table_bytes: u64,
+    pub scratch: PathBuf,
+    pub scratch_bytes: u64,
+    /// How much of the scratch files may be expected in the page cache.
+    pub resident_bytes: u64,
+    pub max_lease: Duration,
     pub max_calls: u64,
     /// Of the memory and of the calls.
     pub client_share: f64,
@@ -57,6 +68,11 @@ impl Default for Settings {
             max_batch_nodes: 50_000_000,
             index_bytes: 2 << 30,
             memory_bytes: 8 << 30,
+            table_bytes: 8 << 30,
+            scratch: std::env::temp_dir(),
+            scratch_bytes: 64 << 30,
+            resident_bytes: u64::MAX,
+            max_lease: Duration::from_secs(3600),
             max_calls: 1024,
             client_share: 0.5,
             queue_timeout: Duration::from_secs(10),
@@ -76,6 +92,12 @@ pub enum PipelineError {
     #[error(transparent)]
     DoesNotFit(#[from] DoesNotFit),
 
+    #[error(transparent)]
+    Index(#[from] IndexError),
+
+    #[error(transparent)]
+    Table(#[from] TableError),
+
     #[error(
         "the server failed while working on this request, and its log has the details; run \
          `hopfeed verify` on the store, and if that passes, report a bug"
@@ -89,8 +111,16 @@ pub struct Pipeline {
     pub metrics: Arc<Metrics>,
     workers: Arc<rayon::ThreadPool>,
     indexes: Indexes,
+    tables: Tables,
     budget: Arc<Budget>,
     chunkings: Chunkings,
+}
+
+/// What a server holds for its clients, beside the stores.
+#[derive(Clone, Copy)]
+pub struct Holdings<'a> {
+    pub indexes: &'a Indexes,
+    pub tables: &'a Tables,
 }
 
 type Outcome<T> = oneshot::Receiver<std::thread::Result<T>>;
@@ -104,8 +134,11 @@ impl Pipeline {
             .thread_name(|index| format!("worker-{index}"));
         let workers = Arc::new(workers.build()?);
         let budget = Budget::new(&settings, metrics.clone());
+        let (folder, limit) = (settings.scratch.clone(), settings.scratch_bytes);
+        let scratch = Space::scratch(folder, limit, settings.resident_bytes);
         Ok(Arc::new(Self {
-            indexes: Indexes::new(settings.index_bytes, workers.clone()),
+            indexes: Indexes::new(settings.index_bytes, scratch, workers.clone()),
+            tables: Tables::new(&settings),
             chunkings: Chunkings::new(&settings, budget.share_bytes()),
             settings,
             metrics,
@@ -127,19 +160,23 @@ impl Pipeline {
         received(self.spawn(work).await)
     }
 
-    pub fn indexes(&self) -> &Indexes {
-        &self.indexes
+    pub fn holdings(&self) -> Holdings<'_> {
+        Holdings {
+            indexes: &self.indexes,
+            tables: &self.tables,
+        }
     }
 
-    /// Runs `work` on a thread that may wait for an index. The workers build those, so one of them
-    /// that waited could be waiting for itself.
-    pub async fn with_indexes<T: Send + 'static>(
+    /// Runs `work` on a thread that may wait for an index or the disk. The workers build indexes,
+    /// so one of them that waited could be waiting for itself.
+    pub async fn with_holdings<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Indexes) -> T + Send + 'static,
+        work: impl FnOnce(Holdings) -> T + Send + 'static,
     ) -> Result<T, PipelineError> {
         let (pipeline, span) = (self.clone(), Span::current());
         let waiting = tokio::task::spawn_blocking(move || {
-            span.in_scope(|| work(&pipeline.indexes.for_request()))
+            let (indexes, tables) = (&pipeline.indexes.for_request(), &pipeline.tables);
+            span.in_scope(|| work(Holdings { indexes, tables }))
         });
         waiting.await.map_err(|_| PipelineError::Panicked)
     }
@@ -175,10 +212,11 @@ impl Pipeline {
         let (mut wanted, mut is_repeated) = (job.least_bytes(), false);
         loop {
             let (claim, turn) = account.admit(wanted, is_repeated).await?;
+            let tables = TableViews::of(job.tables()).await;
             let (pipeline, job, cancelled) = (self.clone(), job.clone(), guard.0.clone());
             let sampling = self.compute(move || {
                 let (_turn, queue) = (turn, asked.elapsed());
-                let reply = pipeline.run(&job, chunks, &claim, &cancelled)?;
+                let reply = pipeline.run((&job, &tables), chunks, &claim, &cancelled)?;
                 let timings = Timings {
                     queue,
                     sample: asked.elapsed() - queue,
@@ -193,14 +231,14 @@ impl Pipeline {
                     return Ok(Delivery::new(self.clone(), reply, chunking, claim, timings));
                 }
                 // With some to spare, since it may not have been the last step.
-                Err(SampleError::NoMemory { bytes }) => {
+                Err(PipelineError::Sample(SampleError::NoMemory { bytes })) => {
                     wanted = bytes
                         .saturating_add(bytes / 2)
                         .min(account.room())
                         .max(bytes);
                     is_repeated = true;
                 }
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(error),
             }
         }
     }
@@ -208,11 +246,11 @@ impl Pipeline {
     /// Leaves the claim at what the reply and its chunks will hold.
     fn run(
         &self,
-        job: &Job,
+        (job, tables): (&Job, &TableViews),
         chunks: ChunkSize,
         claim: &Claim,
         cancelled: &AtomicBool,
-    ) -> Result<Reply, SampleError> {
+    ) -> Result<Reply, PipelineError> {
         let least = job.least_bytes();
         let grow = |bytes: u64| match claim.grow(bytes) {
             true => Ok(()),
@@ -224,8 +262,8 @@ impl Pipeline {
             claim: &|bytes| grow(bytes.saturating_add(least)),
             cancelled,
         };
-        let reply = job.run(allowance).inspect_err(|error| {
-            if matches!(error, SampleError::Cancelled) {
+        let reply = job.run(allowance, tables).inspect_err(|error| {
+            if matches!(error, PipelineError::Sample(SampleError::Cancelled)) {
                 tracing::debug!("sampling abandoned");
             }
         })?;

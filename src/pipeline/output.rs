@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use arrow_buffer::{Buffer, ScalarBuffer};
 
+use super::extra::{FirstRows, Neighbourhood, Sources};
+use super::{PipelineError, SharedTable};
 use crate::gather::{ColumnRows, Narrow, Picks, Reduction, Tensor};
 use crate::index::Bits;
-use crate::sample::{Neighbourhoods, Roots, Subgraph};
+use crate::sample::{Neighbourhoods, Roots, SampledEdges, Subgraph};
 use crate::store::{Column, Dtype, Store};
 
 /// One tensor of a reply. The number is the index of its node type or edge type.
@@ -23,6 +25,14 @@ pub enum Output {
     Column(Sent),
     /// Of the output just before.
     Scales(Sent),
+    SeedEdges(usize),
+    /// Each node's own row, or a reduction of its neighbours'.
+    Table(
+        Arc<SharedTable>,
+        FirstRows,
+        Option<(Neighbourhood, Reduction)>,
+    ),
+    Degrees(FirstRows, Neighbourhood),
 }
 
 /// A column as it travels.
@@ -41,6 +51,9 @@ pub enum RowsOf {
     Seeds(SeedOwner),
     /// For each target of an edge type: its sources' rows, reduced.
     Neighbours(usize, Reduction),
+    First(FirstRows),
+    /// For each of these rows: all its neighbours' rows, reduced.
+    Whole(FirstRows, (Neighbourhood, Reduction)),
 }
 
 impl Sent {
@@ -58,7 +71,7 @@ impl Sent {
 
     pub fn wide_dtype(&self) -> Dtype {
         match self.rows {
-            RowsOf::Neighbours(..) => Dtype::Float32,
+            RowsOf::Neighbours(..) | RowsOf::Whole(..) => Dtype::Float32,
             _ => self.column.dtype,
         }
     }
@@ -72,7 +85,8 @@ impl Sent {
         [Output::Column(self)].into_iter().chain(scales)
     }
 
-    fn tensor(&self, material: &Material) -> Tensor {
+    fn tensor(&self, sources: &Sources) -> Result<Tensor, PipelineError> {
+        let material = sources.material;
         let picks = match self.rows {
             RowsOf::Nodes(of, None) => Picks::Nodes(material.nodes[of].numbers.clone()),
             RowsOf::Nodes(of, Some(ref cached)) => {
@@ -92,13 +106,18 @@ impl Sent {
             RowsOf::Neighbours(of, reduction) => {
                 Picks::Sums(material.edges[of].neighbourhoods.clone(), reduction)
             }
+            RowsOf::First(ref rows) => Picks::Nodes(rows.of(material)),
+            RowsOf::Whole(ref rows, how) => {
+                let sums = sources.column_reduced(&self.column, rows, how)?;
+                Picks::Reduced(rows.of(material).len(), sums)
+            }
         };
-        Tensor::rows(ColumnRows {
+        Ok(Tensor::rows(ColumnRows {
             column: self.column.clone(),
             picks,
             dtype: self.dtype(),
             narrow: self.narrow,
-        })
+        }))
     }
 }
 
@@ -118,6 +137,7 @@ pub(super) struct Material {
     seed_positions: ScalarBuffer<u64>,
     /// The seeds, where they are links.
     links: Edges,
+    seed_edges: Vec<Edges>,
 }
 
 #[derive(Clone, Default)]
@@ -168,29 +188,65 @@ impl Material {
             });
             material.edges_per_hop.push(sampled.per_hop);
         }
+        let ends = |sampled: SampledEdges| Edges {
+            sources: sampled.sources.into(),
+            targets: sampled.targets.into(),
+            ..Edges::default()
+        };
+        material.seed_edges = subgraph.seed_edges.into_iter().map(ends).collect();
         material
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let of_nodes = (self.nodes.iter()).flat_map(|of| [of.numbers.inner(), of.groups.inner()]);
+        let edges = || self.edges.iter().chain(&self.seed_edges);
+        let of_edges = edges().flat_map(|of| {
+            let ends = [&of.sources, &of.targets, &of.id_words].map(ScalarBuffer::inner);
+            (ends.into_iter()).chain([of.positions.inner(), of.weights.inner()])
+        });
+        let summed = edges().map(|of| 4 * of.neighbourhoods.sources.capacity());
+        (of_nodes.chain(of_edges).map(Buffer::capacity).chain(summed)).sum::<usize>() as u64
     }
 }
 
 impl Output {
     pub fn dtype(&self, store: &Store) -> Dtype {
         match self {
-            Self::NodeIds(_) | Self::EdgeIndex(_) | Self::Groups(_) | Self::LinkRows(_) => {
-                Dtype::Uint32
-            }
+            Self::NodeIds(_) | Self::Groups(_) => Dtype::Uint32,
+            Self::EdgeIndex(_) | Self::LinkRows(_) | Self::SeedEdges(_) => Dtype::Uint32,
+            Self::Table(table, _, None) => table.spec.shape.dtype,
+            Self::Degrees(..) => Dtype::Int64,
             Self::EdgeIds(of) | Self::LinkIds(of) => store.edge_types[*of].adjacency.id_dtype(),
-            Self::LaborWeights(_) | Self::Scales(_) => Dtype::Float32,
+            Self::LaborWeights(_) | Self::Scales(_) | Self::Table(..) => Dtype::Float32,
             Self::SeedPositions(_) => Dtype::Uint64,
             Self::Column(sent) => sent.dtype(),
         }
     }
 
+    /// Of values that are worked out whole, before the first chunk.
+    pub(super) fn made_bytes(&self, store: &Store, material: &Material) -> u64 {
+        let (rows, row_bytes) = match self {
+            Self::Table(table, rows, _) => {
+                let width = table.spec.shape.width as usize;
+                (rows, width * self.dtype(store).size())
+            }
+            Self::Degrees(rows, _) => (rows, size_of::<i64>()),
+            Self::Column(Sent {
+                column,
+                rows: RowsOf::Whole(rows, _),
+                ..
+            }) => (rows, column.values_per_row() * size_of::<f32>()),
+            _ => return 0,
+        };
+        (rows.of(material).len() as u64).saturating_mul(row_bytes as u64)
+    }
+
     pub(super) fn tensor(
         &self,
-        store: &Store,
-        material: &Material,
+        sources: &Sources,
         before: Option<&Tensor>,
-    ) -> Tensor {
+    ) -> Result<Tensor, PipelineError> {
+        let (store, material) = (sources.store, sources.material);
         let Material {
             nodes,
             edges,
@@ -199,7 +255,7 @@ impl Output {
         } = material;
         let vector = |values: &Buffer| Tensor::vector(self.dtype(store), values.clone());
         let ends = |edges: &Edges| Tensor::edge_index(edges.sources.clone(), edges.targets.clone());
-        match *self {
+        Ok(match *self {
             Self::NodeIds(of) => vector(nodes[of].numbers.inner()),
             Self::Groups(of) => vector(nodes[of].groups.inner()),
             Self::EdgeIds(of) => vector(edges[of].id_words.inner()),
@@ -211,8 +267,14 @@ impl Output {
                 let id_words = |&at| &store.edge_types[of].adjacency.record(at)[1..];
                 vector(&links.positions.iter().flat_map(id_words).copied().collect())
             }
-            Self::Column(ref sent) => sent.tensor(material),
+            Self::Column(ref sent) => sent.tensor(sources)?,
             Self::Scales(_) => Tensor::scales_of(before.expect("scales follow their rows")),
-        }
+            Self::SeedEdges(of) => ends(&material.seed_edges[of]),
+            Self::Table(ref table, ref rows, None) => sources.table_rows(table, rows),
+            Self::Table(ref table, ref rows, Some(how)) => {
+                sources.table_reduced(table, rows, how)?
+            }
+            Self::Degrees(ref rows, over) => sources.degrees(rows, over)?,
+        })
     }
 }

@@ -219,7 +219,7 @@ impl<'a> Growth<'a> {
         expansion.draw(drawn, |sources, targets| {
             SampleError::unless_cancelled(cancelled)?;
             let group_of = |edge: usize| groups[targets[edge] as usize - rows.start];
-            (relabeller.relabel(sources, group_of)).map_err(|NoSuchNode| damaged(sieve))
+            (relabeller.relabel(sources, group_of)).map_err(|NoSuchNode| sieve.damaged())
         })?;
         self.allowance.check_nodes(self.num_nodes())
     }
@@ -242,7 +242,7 @@ impl<'a> Growth<'a> {
             SampleError::unless_cancelled(self.allowance.cancelled)?;
             of_sources
                 .check(sources)
-                .map_err(|NoSuchNode| damaged(sieve))
+                .map_err(|NoSuchNode| sieve.damaged())
         })?;
         let mut starts = vec![0; self.reached[sieve.edges.target].nodes().len() + 1];
         (all.targets.iter()).for_each(|&row| starts[row as usize + 1] += 1);
@@ -252,12 +252,26 @@ impl<'a> Growth<'a> {
     }
 
     fn induced(&mut self) -> Result<Vec<SampledEdges>, SampleError> {
-        let mut edges = self.no_edges(Layout::Directional);
         self.replaced_edges = std::mem::take(&mut self.num_edges);
+        self.edges_into_batch(None, self.no_edges(Layout::Directional))
+    }
+
+    /// Every eligible edge from these rows, which are the batch's first, to any of its rows.
+    pub fn edges_from(&mut self, seeds: &[Relabeller]) -> Result<Vec<SampledEdges>, SampleError> {
+        let lists = self.sieves.iter().map(|_| SampledEdges::default());
+        self.edges_into_batch(Some(seeds), lists.collect())
+    }
+
+    /// From `origins`, or else from the batch itself.
+    fn edges_into_batch(
+        &mut self,
+        origins: Option<&[Relabeller]>,
+        mut edges: Vec<SampledEdges>,
+    ) -> Result<Vec<SampledEdges>, SampleError> {
         for ((sieve, wanted), found) in
             (self.sieves.iter().zip(&self.recipe.edge_types)).zip(&mut edges)
         {
-            let sources = &self.reached[sieve.edges.source];
+            let sources = &origins.unwrap_or(&self.reached)[sieve.edges.source];
             if wanted.completion != Completion::Nothing && !sources.nodes().is_empty() {
                 let frontier = self.reached[sieve.edges.target].all();
                 let induced = Induced {
@@ -298,9 +312,4 @@ impl<'a> Growth<'a> {
         }
         Ok(all)
     }
-}
-
-fn damaged(sieve: &Sieve) -> SampleError {
-    let edge_type = sieve.edges.name.clone();
-    SampleError::Damaged { edge_type }
 }

@@ -13,6 +13,7 @@ mod hops;
 mod hottest;
 mod key;
 mod negatives;
+mod neighbours;
 mod permutation;
 mod pick;
 mod recipe;
@@ -31,18 +32,20 @@ use hops::Growth;
 pub use hottest::hottest;
 pub use key::{DRAW_VERSION, Key, Purpose};
 pub use negatives::{Negatives, NodePool};
+pub use neighbours::{Neighbours, SourceBlock};
 pub use permutation::Permutation;
 pub use pick::Fanout;
 pub use recipe::{Completion, Direction, EdgeRecipe, Layout, Method, Recipe, Scope};
 use relabel::Relabeller;
 pub use seeds::{LinkList, Links, NodeList, Roots, SeedList, SeedTimes, Seeds};
+pub use sieve::SeedRules;
 use sieve::Sieve;
-use time::Periods;
 pub use time::{Clock, TimeBounds};
 
 use crate::store::Store;
 
 pub const MAX_SEEDS: u64 = 1 << 24;
+const TYPICAL_DEGREE: u64 = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SampleError {
@@ -96,6 +99,8 @@ impl SampleError {
 pub struct Subgraph {
     pub nodes: Vec<SampledNodes>,
     pub edges: Vec<SampledEdges>,
+    /// Empty unless the recipe asks for them.
+    pub seed_edges: Vec<SampledEdges>,
 }
 
 #[derive(Debug, Default)]
@@ -136,38 +141,30 @@ pub struct Neighbourhoods {
 pub fn sample(
     store: &Store,
     recipe: &Recipe,
-    roots: &Roots,
+    (roots, rules): (&Roots, &SeedRules),
     allowance: Allowance,
 ) -> Result<Subgraph, SampleError> {
-    let mut reached: Vec<Relabeller> = (store.node_types.iter())
-        .zip(expected_nodes(store, recipe, roots))
-        .map(|(nodes, expected)| match recipe.scope {
-            Scope::Shared => Relabeller::shared(nodes.count, expected),
-            Scope::Disjoint | Scope::Timed(_) => Relabeller::disjoint(nodes.count),
-        })
-        .collect();
-    let mut first_group = 0;
-    for (node_type, seeds) in &roots.nodes {
-        reached[*node_type].add_seeds(seeds, first_group);
-        first_group += seeds.len() as u32;
-    }
-    let clocks = recipe.edge_types.iter().flat_map(|wanted| &wanted.clock);
-    let periods = match recipe.scope {
-        Scope::Timed(bounds) => bounds.periods(clocks, &roots.times),
-        Scope::Shared | Scope::Disjoint => Periods::new(),
-    };
+    let expected = expected_nodes(store, recipe, roots);
     let sieves: Vec<Sieve> = (store.edge_types.iter().zip(&recipe.edge_types))
-        .map(|(edges, wanted)| Sieve::new(edges, wanted, roots, &periods))
+        .map(|(edges, wanted)| Sieve::new(edges, wanted, rules))
         .collect();
     let mut growth = Growth {
         recipe,
         sieves: &sieves,
-        reached,
+        reached: seeded(store, recipe, roots, &expected),
         allowance,
         num_edges: 0,
         replaced_edges: 0,
     };
     let (layers, edges) = growth.grow(roots.key)?;
+    let mut seed_edges = Vec::new();
+    if recipe.seed_edges {
+        // Each in-edge of the batch's nodes is looked up.
+        let lookups: Vec<u64> = (expected.iter())
+            .map(|nodes| nodes.saturating_mul(TYPICAL_DEGREE))
+            .collect();
+        seed_edges = growth.edges_from(&seeded(store, recipe, roots, &lookups))?;
+    }
 
     let nodes = (growth.reached.into_iter().zip(layers)).map(|(relabeller, ends)| {
         let (numbers, mut groups) = relabeller.finish();
@@ -181,7 +178,27 @@ pub fn sample(
         }
     });
     let nodes = nodes.collect();
-    Ok(Subgraph { nodes, edges })
+    Ok(Subgraph {
+        nodes,
+        edges,
+        seed_edges,
+    })
+}
+
+/// For each node type, the rows of its roots.
+fn seeded(store: &Store, recipe: &Recipe, roots: &Roots, expected: &[u64]) -> Vec<Relabeller> {
+    let mut all: Vec<Relabeller> = (store.node_types.iter().zip(expected))
+        .map(|(nodes, &expected)| match recipe.scope {
+            Scope::Shared => Relabeller::shared(nodes.count, expected),
+            Scope::Disjoint | Scope::Timed(_) => Relabeller::disjoint(nodes.count),
+        })
+        .collect();
+    let mut first_group = 0;
+    for (node_type, seeds) in &roots.nodes {
+        all[*node_type].add_seeds(seeds, first_group);
+        first_group += seeds.len() as u32;
+    }
+    all
 }
 
 /// A guess at the rows of each type, from mean degrees. It steers speed, never the result.

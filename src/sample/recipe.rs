@@ -13,6 +13,8 @@ pub struct Recipe {
     pub scope: Scope,
     /// The last hop adds no rows or edges. Its sources are only listed, to be summed.
     pub aggregates: bool,
+    /// Also list every edge from a seed to a row of the batch.
+    pub seed_edges: bool,
     /// One for each edge type of the store.
     pub edge_types: Vec<EdgeRecipe>,
 }
@@ -75,6 +77,12 @@ pub struct EdgeRecipe {
     pub completion: Completion,
     /// [`Completion::MirrorOf`] needs it, and an induced batch is faster at hubs with it.
     pub by_source: Option<BySource>,
+}
+
+impl EdgeRecipe {
+    pub fn depends_on_seeds(&self) -> bool {
+        self.clock.is_some() || !self.excluded.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::time::{Period, Periods};
-use super::{Clock, Direction, EdgeRecipe, Roots};
+use super::{Clock, Direction, EdgeRecipe, Recipe, Roots, SampleError, Scope};
 use crate::index::Bits;
 use crate::store::{Dtype, EdgeType, Span, prefetch};
 
@@ -29,6 +29,27 @@ impl Frontier<'_> {
     }
 }
 
+/// What a batch's seeds change about which edges are eligible.
+#[derive(Default)]
+pub struct SeedRules {
+    positives: Vec<(u32, u32)>,
+    periods: Periods,
+}
+
+impl SeedRules {
+    pub fn new(recipe: &Recipe, roots: &Roots) -> Self {
+        let clocks = recipe.edge_types.iter().flat_map(|wanted| &wanted.clock);
+        let links = roots.links.as_ref();
+        Self {
+            positives: links.map_or(Vec::new(), |links| links.positives.clone()),
+            periods: match recipe.scope {
+                Scope::Timed(bounds) => bounds.periods(clocks, &roots.times),
+                Scope::Shared | Scope::Disjoint => Periods::new(),
+            },
+        }
+    }
+}
+
 /// The rules of one edge type, for one batch.
 pub struct Sieve<'a> {
     pub edges: &'a EdgeType,
@@ -40,16 +61,12 @@ pub struct Sieve<'a> {
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(
-        edges: &'a EdgeType,
-        recipe: &'a EdgeRecipe,
-        roots: &Roots,
-        periods: &'a Periods,
-    ) -> Self {
-        let periods = (recipe.clock.as_ref()).map_or(&[][..], |clock| &periods[&clock.dtype()]);
+    pub fn new(edges: &'a EdgeType, recipe: &'a EdgeRecipe, rules: &'a SeedRules) -> Self {
+        let clock = recipe.clock.as_ref();
+        let periods = clock.map_or(&[][..], |clock| &rules.periods[&clock.dtype()]);
         let mut excluded = HashMap::<u32, Vec<u32>>::default();
         for direction in &recipe.excluded {
-            for &(source, target) in roots.links.iter().flat_map(|links| &links.positives) {
+            for &(source, target) in &rules.positives {
                 match direction {
                     Direction::Along => excluded.entry(target).or_default().push(source),
                     Direction::Against => excluded.entry(source).or_default().push(target),
@@ -63,6 +80,11 @@ impl<'a> Sieve<'a> {
             periods,
             excluded,
         }
+    }
+
+    pub fn damaged(&self) -> SampleError {
+        let edge_type = self.edges.name.clone();
+        SampleError::Damaged { edge_type }
     }
 
     pub fn has_weights(&self) -> bool {

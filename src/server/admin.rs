@@ -10,7 +10,7 @@ use tonic_reflection::server::Builder;
 use crate::flight::proto::admin_server::{Admin, AdminServer};
 use crate::flight::proto::{DESCRIPTORS, MetricSample, MetricsReply, MetricsRequest};
 use crate::metrics::Metrics;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Holdings, Pipeline};
 
 struct Handlers(Arc<Pipeline>);
 
@@ -31,8 +31,12 @@ pub(super) fn services(pipeline: Arc<Pipeline>) -> Routes {
 }
 
 pub(super) fn current(pipeline: &Pipeline) -> &Metrics {
-    (pipeline.metrics.index_memory).set(pipeline.indexes().bytes() as i64);
-    &pipeline.metrics
+    let (metrics, Holdings { indexes, tables }) = (&pipeline.metrics, pipeline.holdings());
+    metrics.index_memory.set(indexes.bytes() as i64);
+    metrics.tables.set(tables.count() as i64);
+    metrics.table_memory.set(tables.memory.used() as i64);
+    metrics.scratch.set(indexes.scratch.used() as i64);
+    metrics
 }
 
 #[tonic::async_trait]

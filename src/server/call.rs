@@ -23,8 +23,9 @@ const CLIENT_NAME: &str = "hopfeed-client";
 /// Of those two headers.
 const MOST_NAME_BYTES: usize = 64;
 /// Any other counts as the last.
-const METHODS: [&str; 11] = [
+const METHODS: [&str; 12] = [
     "DoGet",
+    "DoPut",
     "DoAction",
     "GetFlightInfo",
     "GetSchema",

@@ -49,6 +49,7 @@ pub struct Server {
     gate: Arc<Gate>,
     ports: JoinSet<()>,
     closing: CancellationToken,
+    _lease_watch: JoinSet<()>,
 }
 
 impl Server {
@@ -59,8 +60,11 @@ impl Server {
         access: Access,
         streams: Handle,
     ) -> Result<Self, ServerError> {
+        let (pipeline, mut lease_watch) = (Pipeline::new(settings)?, JoinSet::new());
+        lease_watch.spawn(pipeline.clone().watch_leases());
         Ok(Self {
-            gate: Gate::starting(access, Pipeline::new(settings)?, streams).await,
+            _lease_watch: lease_watch,
+            gate: Gate::starting(access, pipeline, streams).await,
             ports: JoinSet::new(),
             closing: CancellationToken::new(),
         })

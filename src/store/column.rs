@@ -8,7 +8,7 @@ use memmap2::Mmap;
 use super::error::require;
 use super::manifest::ColumnEntry;
 use super::rows::open_sized;
-use super::{Bounds, Dtype, MAX_ROW_BYTES, Number, Rows, StoreError};
+use super::{Allotment, Bounds, Dtype, MAX_ROW_BYTES, Number, Rows, StoreError};
 
 /// Node columns are indexed by node number, edge columns by edge position.
 #[derive(Debug)]
@@ -19,6 +19,7 @@ pub struct Column {
     pub digest: String,
     pub rows: Rows,
     split: Option<Mmap>,
+    _allotment: Option<Allotment>,
 }
 
 impl Column {
@@ -48,6 +49,7 @@ impl Column {
             digest: entry.digest.clone(),
             rows: Rows::open(&entry.parts, bounds, row_bytes, folder)?,
             split,
+            _allotment: None,
         })
     }
 
@@ -60,6 +62,24 @@ impl Column {
             digest,
             rows: Rows::whole(values, dtype.size()),
             split: None,
+            _allotment: None,
+        }
+    }
+
+    /// A column of float32 rows of this one's shape, that is no part of a store.
+    pub fn reduced(&self, values: Mmap, allotment: Allotment) -> Self {
+        let rows = Rows::whole(values, row_bytes(Dtype::Float32, &self.row_shape));
+        if allotment.is_paged_out {
+            rows.leave_on_disk();
+        }
+        Self {
+            name: self.name.clone(),
+            dtype: Dtype::Float32,
+            row_shape: self.row_shape.clone(),
+            digest: String::new(),
+            rows,
+            split: None,
+            _allotment: Some(allotment),
         }
     }
 

@@ -4,13 +4,58 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::{Deref, Range};
 use std::path::{Component, Path};
 
-use memmap2::Mmap;
+use memmap2::{Advice, Mmap, MmapMut};
 
 use super::StoreError;
 use super::error::require;
 use super::manifest::FileEntry;
+
+/// Mapped memory, writable or not.
+pub trait Mapping: Deref<Target = [u8]> + Sync {
+    /// A kernel may decline advice, and nothing depends on it.
+    fn hint(&self, advice: Advice, bytes: Range<usize>);
+
+    /// With small pages nearly every random read misses the TLB.
+    fn use_huge_pages(&self) {
+        #[cfg(target_os = "linux")]
+        self.hint(Advice::HugePage, 0..self.len());
+    }
+
+    /// Stops a fault from reading more than its own page, which would push out wanted pages.
+    fn read_single_pages(&self) {
+        #[cfg(target_os = "linux")]
+        self.hint(Advice::NoHugePage, 0..self.len());
+        self.hint(Advice::Random, 0..self.len());
+    }
+}
+
+impl Mapping for Mmap {
+    fn hint(&self, advice: Advice, bytes: Range<usize>) {
+        let _ = self.advise_range(advice, bytes.start, bytes.len());
+    }
+}
+
+impl Mapping for MmapMut {
+    fn hint(&self, advice: Advice, bytes: Range<usize>) {
+        let _ = self.advise_range(advice, bytes.start, bytes.len());
+    }
+}
+
+pub(super) fn map_memory(bytes: u64) -> io::Result<MmapMut> {
+    MmapMut::map_anon(bytes as usize).inspect(Mapping::use_huge_pages)
+}
+
+/// Zeros in a file without a name, which is gone with the mapping or the process.
+pub(super) fn map_scratch(folder: &Path, bytes: u64) -> io::Result<MmapMut> {
+    let file = tempfile::tempfile_in(folder)?;
+    // A write to a hole would kill the process if the disk were full by then.
+    fs4::FileExt::allocate(&file, bytes)?;
+    // SAFETY: the file has no name and this is its only mapping, so nobody else can change it.
+    unsafe { MmapMut::map_mut(&file) }
+}
 
 /// Maps a whole file read-only.
 pub fn map_file(path: &Path) -> io::Result<Mmap> {
@@ -42,17 +87,8 @@ pub(super) fn map_entry(folder: &Path, entry: &FileEntry) -> Result<Mmap, StoreE
             found: map.len() as u64,
         });
     }
-    // With small pages nearly every random read misses the TLB. A kernel may decline the advice.
-    #[cfg(target_os = "linux")]
-    let _ = map.advise(memmap2::Advice::HugePage);
+    map.use_huge_pages();
     Ok(map)
-}
-
-/// Stops a fault from reading more than its own page, which would push out pages that are wanted.
-pub(super) fn read_single_pages(map: &Mmap) {
-    #[cfg(target_os = "linux")]
-    let _ = map.advise(memmap2::Advice::NoHugePage);
-    let _ = map.advise(memmap2::Advice::Random);
 }
 
 /// Hands `read` each scattered item with its place in `out`, prefetching those to come.

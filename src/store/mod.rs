@@ -1,7 +1,8 @@
 //! An immutable, partitioned, heterogeneous graph in memory-mapped files.
 //!
 //! Opening checks the manifest and every file's size but reads no data, so it is instant at any
-//! size. [`verify`] reads everything.
+//! size. [`verify`] reads everything. A [`Table`] is no part of a store: it is written, and lasts
+//! only as long as its server.
 
 mod adjacency;
 mod column;
@@ -14,6 +15,8 @@ mod number;
 mod original_ids;
 mod paging;
 mod rows;
+mod space;
+mod table;
 mod verify;
 
 use std::collections::HashSet;
@@ -26,11 +29,13 @@ pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;
 use manifest::{EdgeTypeEntry, Manifest, NodeTypeEntry};
-pub use mapped::{map_file, prefetch, prefetch_all, read_scattered};
+pub use mapped::{Mapping, map_file, prefetch, prefetch_all, read_scattered};
 pub use number::Number;
 pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
 pub use paging::leave_on_disk;
 pub use rows::{Bounds, ROWS_PER_BLOCK, Rows};
+pub use space::{Allotment, Space};
+pub use table::{Stamp, Table, TableShape};
 pub use verify::verify;
 
 /// Node numbers are 32 bits, and the largest value is kept free to mean "none".

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::{Advice, Mmap};
+use memmap2::{Advice, Mmap, MmapMut};
 
 use super::StoreError;
 use super::error::require;
 use super::manifest::FileEntry;
-use super::mapped::{map_entry, read_single_pages};
+use super::mapped::{Mapping, map_entry};
 
 /// Rows whose addresses are worked out, or whose pages are asked for, at a time.
 pub const ROWS_PER_BLOCK: usize = 4096;
@@ -55,10 +55,10 @@ impl Bounds {
 }
 
 #[derive(Debug)]
-pub struct Rows {
+pub struct Rows<Part = Mmap> {
     row_bytes: usize,
     bounds: Bounds,
-    parts: Vec<Mmap>,
+    parts: Vec<Part>,
     is_on_disk: AtomicBool,
 }
 
@@ -76,12 +76,24 @@ impl Rows {
             is_on_disk: AtomicBool::new(false),
         })
     }
+}
 
+impl Rows<MmapMut> {
+    /// Of rows that are in no partition.
+    pub(super) fn row_mut(&mut self, index: u64) -> &mut [u8] {
+        &mut self.parts[0][index as usize * self.row_bytes..][..self.row_bytes]
+    }
+}
+
+impl<Part: Mapping> Rows<Part> {
     /// Rows that are in no partition.
-    pub(super) fn whole(memory: Mmap, row_bytes: usize) -> Self {
+    pub(super) fn whole(memory: Part, row_bytes: usize) -> Self {
         Self {
             row_bytes,
-            bounds: Bounds(vec![0, (memory.len() / row_bytes) as u64]),
+            bounds: Bounds(vec![
+                0,
+                memory.len().checked_div(row_bytes).unwrap_or(0) as u64,
+            ]),
             parts: vec![memory],
             is_on_disk: AtomicBool::new(false),
         }
@@ -116,7 +128,7 @@ impl Rows {
 
     /// For rows that will mostly not be in the page cache.
     pub(super) fn leave_on_disk(&self) {
-        self.parts.iter().for_each(read_single_pages);
+        self.parts.iter().for_each(Part::read_single_pages);
         self.is_on_disk.store(true, Ordering::Relaxed);
     }
 
@@ -142,12 +154,7 @@ impl Rows {
         };
         for run in rows.chunk_by(are_close) {
             let ((partition, first), (_, last)) = (run[0], run[run.len() - 1]);
-            // If the advice is declined, the faults read the pages.
-            let _ = self.parts[partition].advise_range(
-                Advice::WillNeed,
-                first * width,
-                (last + 1 - first) * width,
-            );
+            self.parts[partition].hint(Advice::WillNeed, first * width..(last + 1) * width);
         }
     }
 

@@ -66,7 +66,7 @@ fn taken_and_claimed(job: &Job) -> [(i64, i64); 2] {
         ..Allowance::unlimited()
     };
     HELD.set((0, 0));
-    let reply = job.run(allowance).unwrap();
+    let reply = job.run(allowance, &Default::default()).unwrap();
     let (kept, most) = HELD.get();
     let claimed = job.least_bytes() + claimed.into_inner();
     [
@@ -113,7 +113,7 @@ fn a_job_takes_no_more_than_it_claims() {
             tickets.push(request.ticket(&graph));
         }
         for ticket in tickets.iter().map(ToString::to_string) {
-            let job = plan(&catalog, pipeline.indexes(), ticket.as_bytes()).unwrap();
+            let job = plan(&catalog, pipeline.holdings(), ticket.as_bytes()).unwrap();
             for (taken, claimed) in one_thread.install(|| taken_and_claimed(&job)) {
                 large += u32::from(taken > 3 * FIXED_BYTES);
                 if taken > claimed + FIXED_BYTES {

@@ -1,11 +1,10 @@
 //! Plans a sample request: its seeds, its recipe and the tensors to send.
 
 use super::resolver::Resolver;
-use super::{recipe, seeds, sending};
+use super::{extras, recipe, seeds, sending};
 use crate::flight::error::RequestError;
 use crate::flight::proto;
-use crate::index::Indexes;
-use crate::pipeline::{Batch, Output, RowsOf, Sent};
+use crate::pipeline::{Batch, Holdings, Output, RowsOf, Sent};
 use crate::sample::{DRAW_VERSION, Method, Scope};
 use crate::store::Store;
 
@@ -19,7 +18,7 @@ pub(in crate::flight) struct EpochPlan {
 
 pub(in crate::flight) fn plan_epoch(
     store: &Store,
-    indexes: &Indexes,
+    holdings: Holdings,
     request: &proto::SampleRequest,
 ) -> Result<EpochPlan, RequestError> {
     if request.draw_version > DRAW_VERSION {
@@ -30,7 +29,7 @@ pub(in crate::flight) fn plan_epoch(
     }
     let mut resolver = Resolver {
         store,
-        indexes,
+        holdings,
         used: Vec::new(),
     };
     let (seeds, seed_outputs) = seeds::plan(&mut resolver, request)?;
@@ -50,9 +49,11 @@ pub(in crate::flight) fn plan_epoch(
         outputs.push(Output::EdgeIndex(index));
         outputs.extend(wanted.keep_ids.then_some(Output::EdgeIds(index)));
         outputs.extend(has_weights.then_some(Output::LaborWeights(index)));
+        outputs.extend(request.seed_edges.then_some(Output::SeedEdges(index)));
     }
     outputs.extend(seed_outputs);
     outputs.extend(sent.into_iter().flat_map(Sent::outputs));
+    outputs.extend(extras::plan(&mut resolver, request, &recipe)?);
     let index = request.batch_index;
     Ok(EpochPlan {
         batch: Batch {

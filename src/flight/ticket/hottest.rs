@@ -3,13 +3,12 @@
 use super::{plan_epoch, require};
 use crate::flight::error::RequestError;
 use crate::flight::{catalog, proto};
-use crate::index::Indexes;
-use crate::pipeline::{Output, Selection};
+use crate::pipeline::{Holdings, Output, Selection};
 use crate::store::Store;
 
 pub(super) fn plan_hottest(
     store: &Store,
-    indexes: &Indexes,
+    holdings: Holdings,
     request: &proto::HottestRequest,
 ) -> Result<(Vec<Output>, Selection), RequestError> {
     let mut sample = request.sample.clone().unwrap_or_default();
@@ -24,6 +23,7 @@ pub(super) fn plan_hottest(
     seeds.time_column.clear();
     sample.time = None;
     sample.cached.clear();
+    sample.extras.clear();
     for rule in sample.edge_rules.values_mut() {
         rule.time.clear();
         rule.source_time.clear();
@@ -37,7 +37,7 @@ pub(super) fn plan_hottest(
         row_bytes[catalog::node_type(store, name)?] = bytes;
     }
     let selection = Selection::Hottest {
-        batch: Box::new(plan_epoch(store, indexes, &sample)?.batch),
+        batch: Box::new(plan_epoch(store, holdings, &sample)?.batch),
         row_bytes,
         budget: request.budget,
     };

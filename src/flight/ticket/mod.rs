@@ -4,6 +4,7 @@
 //! planned beside the sockets.
 
 mod batch;
+mod extras;
 mod hottest;
 mod read;
 mod recipe;
@@ -20,16 +21,16 @@ pub(super) use batch::{EpochPlan, plan_epoch};
 use super::catalog::Catalog;
 use super::error::{Examples, RequestError};
 use super::proto::{self, request::Kind};
-use crate::index::{Indexes, SUPPLIED_PREFIX};
-use crate::pipeline::{Job, Selection};
+use crate::index::SUPPLIED_PREFIX;
+use crate::pipeline::{Holdings, Job, Selection};
 
 pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, RequestError> {
     serde_json::from_slice(json).map_err(|cause| RequestError::Malformed { cause })
 }
 
 /// The job that a ticket's JSON asks for.
-pub fn plan(catalog: &Catalog, indexes: &Indexes, ticket: &[u8]) -> Result<Job, RequestError> {
-    plan_request(catalog, indexes, &parse(ticket)?)
+pub fn plan(catalog: &Catalog, holdings: Holdings, ticket: &[u8]) -> Result<Job, RequestError> {
+    plan_request(catalog, holdings, &parse(ticket)?)
 }
 
 pub(super) fn may_need_indexes(request: &proto::Request) -> bool {
@@ -38,6 +39,8 @@ pub(super) fn may_need_indexes(request: &proto::Request) -> bool {
     };
     !sample.edge_rules.is_empty()
         || !sample.cached.is_empty()
+        || sample.seed_edges
+        || (sample.extras.iter().flat_map(|of| &of.neighbourhood)).any(|over| over.keep)
         || sample.layout() == proto::Layout::Induced
         || (sample.seeds.iter()).any(|seeds| {
             let names_a_column = !seeds.weight.is_empty()
@@ -52,13 +55,13 @@ pub(super) fn may_need_indexes(request: &proto::Request) -> bool {
 
 pub(super) fn plan_request(
     catalog: &Catalog,
-    indexes: &Indexes,
+    holdings: Holdings,
     request: &proto::Request,
 ) -> Result<Job, RequestError> {
     let (graph, store) = catalog.graph_of(request)?;
     let (outputs, selection) = match &request.kind {
         Some(Kind::Sample(sample)) => {
-            let EpochPlan { batch, outputs, .. } = plan_epoch(store, indexes, sample)?;
+            let EpochPlan { batch, outputs, .. } = plan_epoch(store, holdings, sample)?;
             let epoch = &batch.seeds.epoch;
             if epoch.places(batch.index).is_none() {
                 return Err(RequestError::OutOfRange {
@@ -69,8 +72,8 @@ pub(super) fn plan_request(
             }
             (outputs, Selection::Batch(Box::new(batch)))
         }
-        Some(Kind::Read(read)) => read::plan_read(store, read)?,
-        Some(Kind::Hottest(wanted)) => hottest::plan_hottest(store, indexes, wanted)?,
+        Some(Kind::Read(read)) => read::plan_read(store, holdings, read)?,
+        Some(Kind::Hottest(wanted)) => hottest::plan_hottest(store, holdings, wanted)?,
         None => {
             return Err(RequestError::invalid(
                 "a request needs `sample`, `read` or `hottest`",
@@ -85,7 +88,7 @@ pub(super) fn plan_request(
     })
 }
 
-fn require(holds: bool, problem: &str) -> Result<(), RequestError> {
+pub(super) fn require(holds: bool, problem: &str) -> Result<(), RequestError> {
     match holds {
         true => Ok(()),
         false => Err(RequestError::invalid(problem)),

@@ -1,18 +1,19 @@
-//! Plans a read of one column's rows.
+//! Plans a read of the rows of one column or table.
 
 use std::sync::Arc;
 
-use super::{all_below, at_most, sending};
+use super::{all_below, at_most, extras, require, sending};
 use crate::flight::catalog::{self, Columns, OwnedColumn};
 use crate::flight::error::RequestError;
 use crate::flight::proto::{self, read_request::What};
-use crate::pipeline::{Output, RowList, RowsOf, Selection, Sent};
+use crate::pipeline::{FirstRows, Holdings, Output, RowList, RowsOf, Selection, Sent};
 use crate::store::{Column, Store};
 
 const MAX_READ_ROWS: u64 = 1 << 24;
 
 pub(super) fn plan_read(
     store: &Store,
+    holdings: Holdings,
     request: &proto::ReadRequest,
 ) -> Result<(Vec<Output>, Selection), RequestError> {
     let edge_rows = |edge_type: usize| {
@@ -51,8 +52,20 @@ pub(super) fn plan_read(
             let edge_type = catalog::edge_type(store, name)?;
             (vec![Output::EdgeIndex(edge_type)], edge_rows(edge_type)?)
         }
+        Some(What::Table(id)) => {
+            require(narrow.is_none(), "a table's rows travel in its own dtype")?;
+            let table = extras::table_of(store, holdings, id)?;
+            let selection = Selection::Nodes(rows(request, table.spec.shape.num_rows.into())?);
+            let all = FirstRows {
+                name: "rows".into(),
+                node_type: table.spec.node_type,
+                hops: 0,
+            };
+            (vec![Output::Table(table, all, None)], selection)
+        }
         None => {
-            let problem = "a read needs one of `node_column`, `edge_column`, `edge_index`, `split`";
+            let problem =
+                "a read needs one of `node_column`, `edge_column`, `edge_index`, `split`, `table`";
             return Err(RequestError::invalid(problem));
         }
     })

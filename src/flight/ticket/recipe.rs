@@ -39,6 +39,7 @@ pub(super) fn plan(
         },
         scope: scope(request)?,
         aggregates: request.aggregate.is_some(),
+        seed_edges: request.seed_edges,
         edge_types: Vec::new(),
     };
     require(
@@ -70,18 +71,20 @@ pub(super) fn plan(
             "an edge rule names a time, so the request needs `time` and the seeds' times",
         )?;
         if let Some(column) = resolver.scalar(resolver.edges(edge_type), &rule.weight, "weights")? {
-            wanted.weights = Some(resolver.indexes.edge_weights(edges, column)?);
+            wanted.weights = Some(resolver.holdings.indexes.edge_weights(edges, column)?);
         }
         wanted.held_out = held_out(resolver, edge_type, &rules)?;
         // A shared subgraph reads a hub once, but disjoint ones would each.
         let searches = match (recipe.layout, wanted.completion) {
             (_, Completion::Nothing) => false,
-            (Layout::Induced, _) => !matches!(recipe.scope, Scope::Shared),
             (Layout::Bidirectional, Completion::MirrorOf(_)) => true,
-            _ => false,
+            (layout, _) => {
+                (layout == Layout::Induced || recipe.seed_edges)
+                    && !matches!(recipe.scope, Scope::Shared)
+            }
         };
         wanted.by_source = match searches {
-            true => Some(resolver.indexes.by_source(edges)?),
+            true => Some(resolver.holdings.indexes.by_source(edges)?),
             false => BySource::as_stored(edges),
         };
         recipe.edge_types.push(wanted);
@@ -223,7 +226,7 @@ fn held_out(
                 (edges, held_out.as_deref()),
                 (&store.edge_types[other], &*theirs),
             );
-            held_out = Some(resolver.indexes.with_reverses(own, theirs)?);
+            held_out = Some(resolver.holdings.indexes.with_reverses(own, theirs)?);
         }
     }
     Ok(held_out)
@@ -239,13 +242,14 @@ fn held_out_within(
     let Some(mask) = resolver.mask(resolver.edges(edge_type), &rule.mask)? else {
         return Ok(None);
     };
-    let masked = resolver.indexes.masked(edges, &mask)?;
+    let masked = resolver.holdings.indexes.masked(edges, &mask)?;
     // Without parallel edges, the only reverse of an undirected edge shares its row of the mask.
     let is_symmetric = edges.undirected && store.manifest.edge_types[edge_type].coalesced;
     if is_symmetric || !reverse_types(store, edges, rule)?.contains(&edge_type) {
         return Ok(Some(masked));
     }
     let closed = resolver
+        .holdings
         .indexes
         .with_reverses((edges, Some(&masked)), (edges, &masked));
     Ok(Some(closed?))

@@ -4,12 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::flight::error::{Quoted, RequestError};
-use crate::index::{Bits, Indexes, Owner, SUPPLIED_PREFIX};
+use crate::index::{Bits, Owner, SUPPLIED_PREFIX};
+use crate::pipeline::Holdings;
 use crate::store::{Column, Dtype, Number, Store};
 
 pub(super) struct Resolver<'a> {
     pub store: &'a Store,
-    pub indexes: &'a Indexes,
+    pub holdings: Holdings<'a>,
     /// The full names of the stored columns found so far.
     pub used: Vec<String>,
 }
@@ -53,7 +54,7 @@ impl<'a> Resolver<'a> {
         owner: Owner,
         name: &str,
     ) -> Result<Arc<T>, RequestError> {
-        (self.indexes.supplied(owner, name)).ok_or_else(|| RequestError::NotSupplied {
+        (self.holdings.indexes.supplied(owner, name)).ok_or_else(|| RequestError::NotSupplied {
             name: name.into(),
             owner: owner.name().into(),
         })

@@ -124,7 +124,12 @@ fn links(
         .transpose()?;
     let list = if is_stored(given) {
         let split = resolver.mask(resolver.edges(edge_type), &given.split)?;
-        LinkList::Stored(resolver.indexes.edge_list(edges, split.as_deref())?)
+        LinkList::Stored(
+            resolver
+                .holdings
+                .indexes
+                .edge_list(edges, split.as_deref())?,
+        )
     } else {
         let sources = numbers(store, edges.source, &given.ids)?;
         let targets = numbers(store, edges.target, &given.target_ids)?;
@@ -145,7 +150,7 @@ fn negatives(
         "triplets need a whole `amount` of negatives",
     )?;
     let mut pool = |node_type: usize, weight: &str, time: &str| {
-        let (nodes, indexes) = (resolver.nodes(node_type), resolver.indexes);
+        let (nodes, indexes) = (resolver.nodes(node_type), resolver.holdings.indexes);
         let by_time = match resolver.scalar(nodes, time, "times")? {
             Some(times) => Some((times.clone(), indexes.time_order(&times)?)),
             None => None,
@@ -169,7 +174,10 @@ fn negatives(
         amount,
         sources: sources.transpose()?,
         targets: pool(edges.target, &wanted.target_weight, &wanted.target_time)?,
-        strict: (wanted.strict.then(|| resolver.indexes.by_source(edges))).transpose()?,
+        strict: (wanted
+            .strict
+            .then(|| resolver.holdings.indexes.by_source(edges)))
+        .transpose()?,
     })
 }
 
@@ -191,12 +199,12 @@ fn order(
     let weights = (resolver.scalar(owner, &given.weight, "weights")?).expect("it has a name");
     let sums = match list {
         SeedList::Links(_, LinkList::Stored(stored), _) => {
-            resolver.indexes.edge_sums(&weights, stored)
+            resolver.holdings.indexes.edge_sums(&weights, stored)
         }
         SeedList::Nodes(_, NodeList::Split(split)) => {
-            resolver.indexes.node_sums(&weights, Some(split))
+            resolver.holdings.indexes.node_sums(&weights, Some(split))
         }
-        _ => resolver.indexes.node_sums(&weights, None),
+        _ => resolver.holdings.indexes.node_sums(&weights, None),
     };
     let draws = Some(given.num_draws).filter(|&draws| draws > 0);
     Ok(Order::Weighted(sums?, draws.unwrap_or(list_length)))

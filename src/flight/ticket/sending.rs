@@ -23,9 +23,7 @@ pub(super) fn plan(
     }
     of_nodes.matching(&request.cached.keys().cloned().collect::<Vec<_>>())?;
     let sent = |owned: OwnedColumn, rows: RowsOf| {
-        let narrow = setting(&request.transfer_dtypes, owned)
-            .map(narrow)
-            .transpose()?;
+        let narrow = transfer_dtype(request, owned)?;
         Ok::<_, RequestError>(Sent::new(owned.column.clone(), rows, narrow))
     };
 
@@ -58,6 +56,13 @@ pub(super) fn plan(
         }
     }
     Ok(all)
+}
+
+pub(super) fn transfer_dtype(
+    request: &proto::SampleRequest,
+    owned: OwnedColumn,
+) -> Result<Option<Narrow>, RequestError> {
+    (setting(&request.transfer_dtypes, owned).map(narrow)).transpose()
 }
 
 pub(super) fn narrow(name: &str) -> Result<Narrow, RequestError> {

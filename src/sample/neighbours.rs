@@ -1,0 +1,101 @@
+//! All eligible in-edges of some nodes, a block at a time, so that they are never listed whole.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+
+use super::sieve::{Frontier, InEdges, SeedRules, Sieve};
+use super::{EdgeRecipe, SampleError};
+use crate::store::{ROWS_PER_BLOCK, Store};
+
+/// How many nodes ahead the first edges are asked for.
+const LOOKAHEAD: usize = 4;
+
+pub struct Neighbours<'a> {
+    sieve: Sieve<'a>,
+    num_sources: u32,
+    without_loops: bool,
+}
+
+/// Sources in the order of their edges. A node's may go on in the next block.
+#[derive(Default)]
+pub struct SourceBlock {
+    pub sources: Vec<u32>,
+    /// The index of a node, and how many of the next sources are its own.
+    pub runs: Vec<(usize, usize)>,
+}
+
+impl<'a> Neighbours<'a> {
+    pub fn new(
+        store: &'a Store,
+        (edge_type, recipe): (usize, &'a EdgeRecipe),
+        rules: &'a SeedRules,
+        without_loops: bool,
+    ) -> Self {
+        let edges = &store.edge_types[edge_type];
+        Self {
+            sieve: Sieve::new(edges, recipe, rules),
+            num_sources: store.node_types[edges.source].count,
+            without_loops: without_loops && edges.source == edges.target,
+        }
+    }
+
+    pub fn mean_degree(&self) -> u64 {
+        let adjacency = &self.sieve.edges.adjacency;
+        (adjacency.num_edges()).div_ceil(adjacency.num_targets().max(1).into())
+    }
+
+    /// `groups` are those of a disjoint batch, or else empty.
+    pub fn for_each_block(
+        &self,
+        (nodes, groups): (&[u32], &[u32]),
+        cancelled: &AtomicBool,
+        mut visit: impl FnMut(&SourceBlock),
+    ) -> Result<(), SampleError> {
+        let frontier = Frontier {
+            first_row: 0,
+            nodes,
+            groups,
+        };
+        let all: Vec<InEdges> = (self.sieve.spans(frontier).into_iter().enumerate())
+            .map(|(index, span)| self.sieve.in_edges(frontier, index, span))
+            .collect();
+        let mut hand_over = |block: &mut SourceBlock| {
+            SampleError::unless_cancelled(cancelled)?;
+            let largest = block.sources.iter().copied().max();
+            if largest.is_some_and(|source| source >= self.num_sources) {
+                return Err(self.sieve.damaged());
+            }
+            visit(block);
+            block.sources.clear();
+            block.runs.clear();
+            Ok(())
+        };
+        let mut block = SourceBlock::default();
+        for (index, edges) in all.iter().enumerate() {
+            all.get(index + LOOKAHEAD).inspect(|of| of.prefetch_start());
+            let mut first = 0;
+            while first < edges.span.degree {
+                let before = block.sources.len();
+                let end = (first + (ROWS_PER_BLOCK - before) as u64).min(edges.span.degree);
+                self.append(edges, nodes[index], first..end, &mut block.sources);
+                block.runs.push((index, block.sources.len() - before));
+                if block.sources.len() > ROWS_PER_BLOCK / 2 {
+                    hand_over(&mut block)?;
+                }
+                first = end;
+            }
+        }
+        hand_over(&mut block)
+    }
+
+    fn append(&self, edges: &InEdges, node: u32, ranks: Range<u64>, out: &mut Vec<u32>) {
+        if edges.are_alike() && !self.without_loops {
+            return out.extend(edges.sources(ranks));
+        }
+        let is_wanted = |&(rank, source): &(u64, u32)| {
+            !(self.without_loops && source == node) && edges.weight(rank) > 0.0
+        };
+        let wanted = ranks.clone().zip(edges.sources(ranks)).filter(is_wanted);
+        out.extend(wanted.map(|(_, source)| source));
+    }
+}
