@@ -12,7 +12,7 @@ PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psuti
 DEPLOY_TOOLS := .cache/deploy-tools
 
 .PHONY: demo test lint format test-peers test-deploy packages fuzz lock
-.PHONY: bench bench-modes bench-transfer bench-memory bench-build bench-soak bench-pygod
+.PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -61,6 +61,11 @@ bench-modes: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 bench-transfer: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	cargo build --locked --release
 	$(BIN)/python benches/transfer.py --data .cache/bench --peers $(PEERS)
+
+# Its accuracy part needs Cora under HOPFEED_TEST_DATA.
+bench-history: .venv/ready $(PEERS)/dgl/ready
+	cargo build --locked --release
+	$(BIN)/python benches/history.py --data .cache/bench --peers $(PEERS)
 
 # Needs Docker, to cap the memory.
 bench-memory: .venv/ready $(PEERS)/pyg/ready
