@@ -13,6 +13,7 @@ DEPLOY_TOOLS := .cache/deploy-tools
 
 .PHONY: demo test lint format test-peers test-deploy packages fuzz lock
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
+.PHONY: bench-inference
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -85,6 +86,10 @@ bench-soak: .venv/ready
 bench-pygod: .venv/ready $(PEERS)/pyg/ready
 	cargo build --locked --release
 	$(BIN)/python benches/outliers.py --data .cache/bench --peers $(PEERS)
+
+bench-inference: .venv/ready $(PEERS)/pyg/ready
+	cargo build --locked --release
+	$(BIN)/python benches/inference.py --data .cache/bench --peers $(PEERS)
 
 fuzz:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh cargo build --locked --features fuzz --example fuzz
