@@ -114,6 +114,32 @@ def dgl(folder: str) -> Batches:
     return batches
 
 
+def dgl_history(folder: str) -> Batches:
+    """For each of two layers, a block of two drawn in-edges a node and a block of all of them.
+
+    That is what DGL's example of control variates builds. No row is gathered or averaged here.
+    """
+    from dgl import NID, in_subgraph, to_block
+
+    edge_index, y, train = load(folder, ("edge_index", "y", "train"))
+    graph = dgl_graph(edge_index, len(y))
+
+    def layers(seeds: list[int]) -> list[Any]:
+        nodes, blocks = torch.from_numpy(np.array(seeds)), []
+        for _ in range(2):
+            drawn = to_block(graph.sample_neighbors(nodes, 2), nodes)
+            blocks.append((drawn, to_block(in_subgraph(graph, nodes), nodes)))
+            nodes = drawn.srcdata[NID]
+        return blocks
+
+    def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
+        options = {"shuffle": True, "drop_last": True, "num_workers": setting["workers"]}
+        seeds: Any = train.numpy()
+        return endless(torch.utils.data.DataLoader(seeds, batch_size, collate_fn=layers, **options))
+
+    return batches
+
+
 def graphbolt(folder: str) -> Batches:
     import dgl.graphbolt as gb
 
@@ -166,7 +192,8 @@ def main() -> None:
     for module in modules.get(name, ["dgl"]):
         __import__(module)
     after_imports, started = memory_mb("VmRSS"), time.perf_counter()
-    loaders = {each.__name__: each for each in (pyg, pyg_memmap, dgl, graphbolt, hopfeed)}
+    makers = (pyg, pyg_memmap, dgl, dgl_history, graphbolt, hopfeed)
+    loaders = {each.__name__: each for each in makers}
     batches = loaders[name](place)
     print(json.dumps({"setup_seconds": time.perf_counter() - started}), flush=True)
 

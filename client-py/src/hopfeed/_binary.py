@@ -24,11 +24,11 @@ def find_binary() -> str:
     )
 
 
-def size_flag(name: str, size: int | str | None) -> list[str]:
+def size_flag(name: str, size: int | str | None, least: int = 1) -> list[str]:
     """For an argument that is a number of bytes, a size such as "2GB", or None."""
     if size is None:
         return []
-    size = size if isinstance(size, str) else whole_number(name, size, 1)
+    size = size if isinstance(size, str) else whole_number(name, size, least)
     return [f"--{name.replace('_', '-')}={size}"]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ._block import Block, EdgeType, NodeFrames
 from ._block_frames import ID, Frame
+from ._block_history import BatchHistory
 
 Columns = dict[str, Any]
 
@@ -18,9 +19,10 @@ class Layers:
         nodes: Mapping[str, Columns],
         edges: Mapping[EdgeType, Columns],
         aggregates: Mapping[tuple[str, str], Any],
+        history: BatchHistory | None,
     ) -> None:
         """`aggregates` are by node type and name."""
-        self._aggregates = aggregates
+        self._aggregates, self._history = aggregates, history
         # DGL sorts its types.
         self._nodes = {key: dict(nodes[key]) for key in sorted(nodes)}
         self._edges = {key: dict(edges[key]) for key in sorted(edges)}
@@ -52,6 +54,8 @@ class Layers:
         blocks = [self._block(hop) for hop in reversed(range(hops))] or [self._seeds_alone()]
         for (key, name), rows in self._aggregates.items():
             blocks[0].srcnodes[key].data[name] = rows
+        if self._history:
+            self._history.add_to(blocks)
         return blocks
 
     def _seeds_alone(self) -> Block:

@@ -37,7 +37,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
 
     Args:
         data: From `hopfeed.connect` or `hopfeed.serve`.
-        fanouts: As for `BlockLoader`, and likewise `format`.
+        fanouts: As for `BlockLoader`, and likewise `format`, `history` and `staleness`.
         edge_label_index: Edge ids, pairs of node numbers, or a boolean edge column; by default
             all edges. With several edge types, ``{TYPE: links}`` or ``(TYPE, links)``.
         label_columns: Edge columns for the pair graph's `edata`. By default `y` and `label`.

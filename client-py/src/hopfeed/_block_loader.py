@@ -4,20 +4,23 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from ._aggregate import X_AGG, block_key
-from ._arguments import one_of
+from ._arguments import one_of, whole_number
 from ._batch import Attributes
 from ._batch_maker import Chosen, ColumnChoice
 from ._batch_seeds import SeedsByType
 from ._block import Block, PairGraph
 from ._block_columns import by_own_names, for_all_rows, in_own_names, label_names, with_dgl_names
 from ._block_frames import ID
+from ._block_history import parse_history
 from ._block_layers import Columns, Layers
 from ._data import RemoteData
 from ._dgl_arguments import LayerFanouts, from_the_seeds, own_options
 from ._dgl_graphs import check_possible, to_dgl
+from ._errors import ArgumentError
 from ._formats import Format
 from ._graph import GraphType
-from ._loader import Loader, checked_view
+from ._loader import PREFETCH, Loader, checked_view
+from ._plan import BATCH_HISTORY
 from ._seeds import parse_seeds
 
 BlockFormat = Format | Literal["dgl"]
@@ -48,9 +51,21 @@ class BlockMaking(Loader):
             options[argument] = in_own_names(data, argument, options.get(argument), owners)
         options["transfer_dtype"] = by_own_names(data, options.get("transfer_dtype"))
         self._label_columns: ColumnChoice = options.pop("label_columns")
+        self._take_history(data, options)
         # A plain graph's columns arrive side by side. An epoch may outlive one's place in the view.
         self._column_owners: dict[str, GraphType | None] = {}
         return options
+
+    def _take_history(self, data: RemoteData, options: dict[str, Any]) -> None:
+        history, staleness = options.pop("history", None), options.pop("staleness", None)
+        self._history = None if history is None else parse_history(data, history)
+        if staleness is None:
+            return
+        if not self._has_tables:
+            raise ArgumentError("staleness needs a History in history; pass one, or leave it out")
+        # A batch is asked for `prefetch` batches ahead, and waits for the writes until then.
+        prefetch = whole_number("prefetch", options.get("prefetch", PREFETCH), 0, 10)
+        options["prefetch"] = min(prefetch, whole_number("staleness", staleness, 0))
 
     def _show_fanouts_as_given(self) -> None:
         self._fanouts = LayerFanouts(self._fanouts.hops, self._fanouts.by_edge_type)
@@ -64,6 +79,7 @@ class BlockMaking(Loader):
 
     def _layers(self, attributes: Attributes) -> Layers:
         types, aggregates = self.data._graph.types, self._take_aggregates(attributes)
+        history = attributes[None].pop(BATCH_HISTORY, None)
         if self.data._graph.is_plain:
             attributes = self._by_type(attributes[None])
         nodes, edges = {}, {}
@@ -72,7 +88,7 @@ class BlockMaking(Loader):
                 nodes[key] = with_dgl_names(self.data, types[key], columns)
             elif key is not None:
                 edges[key] = with_dgl_names(self.data, types[key], columns)
-        return Layers(nodes, edges, aggregates)
+        return Layers(nodes, edges, aggregates, history)
 
     def _take_aggregates(self, attributes: Attributes) -> dict[tuple[str, str], Any]:
         """They have a row for each node, so they must not be cut up with the edges' columns."""
@@ -118,6 +134,11 @@ class BlockLoader(BlockMaking):
         input_time: A time for each seed, or a node column. By default the seeds' `time_attr`.
         label_columns: Sent for the seeds alone, in the last block's `dstdata`. By default `y`.
         format: ``"dgl"`` for DGL's own blocks. Any other gives light ones.
+        history: For control variates, each layer's input as it was, input layer first: a stored
+            column's name, a `History`, None, or a dict of those by node type. A block then has
+            ``srcdata["history"]``, and in ``dstdata["history_mean"]`` its mean over all in-edges.
+        staleness: Batch `i` sees all that this process wrote to those tables before it asked for
+            batch ``i - staleness``. By default `prefetch`; 0 sees every write.
         options: Those of `Loader`, and of DGL's samplers and `DataLoader`.
     """
 
@@ -130,11 +151,14 @@ class BlockLoader(BlockMaking):
         input_time: Any = None,
         label_columns: ColumnChoice = None,
         format: BlockFormat | None = None,
+        history: Sequence[Any] | None = None,
+        staleness: int | None = None,
         **options: Any,
     ) -> None:
         data = checked_view(data)
         seeds = parse_seeds(data, input_nodes)
         options |= {"label_columns": label_columns, "format": format}
+        options |= {"history": history, "staleness": staleness}
         options = self._take_options(data, seeds.owners, options)
         self._outputs_by_type = isinstance(input_nodes, Mapping) or len(data.node_types) > 1
         # As in DGL, a plain graph's seeds come back under the name that they were given by.

@@ -144,3 +144,15 @@ class PlainView(RemoteData, NodeStorage, EdgeStorage):
 
     def _missing(self, name: str) -> Any:
         return None if name in _OPTIONAL else super()._missing(name)
+
+
+def checked_view(data: Any) -> RemoteData:
+    """As in PyG, `data` may also be a feature store and a graph store."""
+    if isinstance(data, tuple) and data and hasattr(data[0], "_shared_view"):
+        data = data[0]._shared_view(*data[1:])
+    if not isinstance(data, RemoteData):
+        raise ArgumentError(
+            f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "
+            "pass what hopfeed.serve or hopfeed.connect returns"
+        )
+    return data

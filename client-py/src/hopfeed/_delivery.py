@@ -10,6 +10,8 @@ from ._formats import Format, checked_device, from_numpy, is_tensor, to_numbers
 from ._reply import Key, Reply
 from ._storage import Storage
 
+HISTORY = "history"
+
 
 def _is_staged(device: Any) -> bool:
     return device is not None and device.type != "cpu"
@@ -26,7 +28,7 @@ class Delivery:
         # The attributes that `to` was given by name.
         self.named = store._devices.keys() - {None}
         if "x" in self._devices:
-            self._devices.setdefault(X_AGG, self._devices["x"])
+            self._devices = dict.fromkeys((X_AGG, HISTORY), self._devices["x"]) | self._devices
 
     def device(self, name: str) -> Any:
         return self._devices.get(name, self._default)

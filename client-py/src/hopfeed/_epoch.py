@@ -80,7 +80,8 @@ class Epoch(Iterator[Any]):
         self._position, self._number = loader._cursor.take(), loader._cursor.iterations
         self._position.pinned = self._plan.pinned()
         # As in torch, a sampler is not asked before the first batch is.
-        self._prefetcher = None if loader._batching.sampler else self._start()
+        # Nor is a table, which the script may fill until then.
+        self._prefetcher = None if loader._batching.sampler or loader._has_tables else self._start()
 
     def _start(self) -> Prefetcher[Received]:
         position, batching = self._position, self._loader._batching

@@ -16,12 +16,15 @@ from ._batch import Attributes
 from ._batch_maker import Chosen, ColumnChoice
 from ._batch_seeds import SeedsByType, SeedValues
 from ._batching import Batching
+from ._block_history import Layer
 from ._caching import Caching
 from ._data import RemoteData
+from ._data import checked_view as checked_view
 from ._epoch import Cursor, Epoch, Position
 from ._errors import ArgumentError, GraphChangedError
 from ._fanouts import parse_fanouts
 from ._formats import Format, choose_format
+from ._history import History
 from ._narrowing import parse_transfer_dtype
 from ._negatives import Negatives
 from ._plan import Plan
@@ -31,17 +34,7 @@ from ._seed_values import Listed, copied, listed
 from ._seeds import Seeds
 from ._stats import Stats
 
-
-def checked_view(data: Any) -> RemoteData:
-    """As in PyG, `data` may also be a feature store and a graph store."""
-    if isinstance(data, tuple) and data and hasattr(data[0], "_shared_view"):
-        data = data[0]._shared_view(*data[1:])
-    if not isinstance(data, RemoteData):
-        raise ArgumentError(
-            f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "
-            "pass what hopfeed.serve or hopfeed.connect returns"
-        )
-    return data
+PREFETCH = 3
 
 
 class Loader(ABC):
@@ -89,6 +82,7 @@ class Loader(ABC):
 
     _negatives: Negatives | None = None
     _exclude: str | None = None
+    _history: list[Layer] | None = None
 
     def __init__(
         self,
@@ -128,7 +122,7 @@ class Loader(ABC):
         generator: Any = None,
         seed: int | None = None,
         device: Any = None,
-        prefetch: int = 3,
+        prefetch: int = PREFETCH,
         timeout: float = 0,
         node_columns: ColumnChoice = None,
         edge_columns: ColumnChoice = None,
@@ -214,6 +208,11 @@ class Loader(ABC):
     @abstractmethod
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
         """Makes the object that the loader yields."""
+
+    @property
+    def _has_tables(self) -> bool:
+        entries = (entry for layer in self._history or () for entry in layer.values())
+        return any(isinstance(entry, History) for entry in entries)
 
     @property
     def batch_size(self) -> int | None:

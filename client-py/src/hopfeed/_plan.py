@@ -12,8 +12,10 @@ from ._batch import Attributes
 from ._batch_landing import BatchLanding, Route
 from ._batch_maker import BatchMaker, choose_columns
 from ._batch_seeds import Pick, SeedMaker, SeedsByType, SeedValues
+from ._block_history import HistoryPlan
 from ._caching import Caches
 from ._call import Call
+from ._connection import Connection
 from ._cuda import SideStreams, hand_over
 from ._delivery import Delivery
 from ._edge_rules import EdgeRules
@@ -30,10 +32,13 @@ from ._sources import Sources, find_column, flat
 from ._storage import Local
 from ._supply import Supplied, fingerprint
 from ._times import to_times
-from ._visit import Send
+from ._visit import Send, kept_extras
 
 if TYPE_CHECKING:
     from ._loader import Loader
+
+# The attribute that takes a batch's history to its blocks. No column's name has a slash.
+BATCH_HISTORY = "sampled/history"
 
 # The last is by GPU: the event after which the batch is ready.
 Received = tuple[Reply, Pick, Attributes, SeedsByType, dict[Any, Any]]
@@ -73,7 +78,7 @@ class Plan:
         self._supplied = [each for each in used if isinstance(each, Supplied)]
         stored = [each for each in used if isinstance(each, Column)] + self._seed_columns
         types = [*data._types, seeds.owner, *self._rules.types]
-        self._start = data._graph.request(types, [c.path for c in self._maker.used() + stored])
+        self._start = data._graph.request(types, [c.path for c in self._sent + stored])
         if len(order := data._graph.edge_type_order(self._start["digests"])) > 1:
             self._start["edge_type_order"] = order
 
@@ -146,7 +151,9 @@ class Plan:
         if names := [each.path if seeds.counts else each.name for each in self._seed_columns]:
             self._requests.fields["columns"] = names
         self._sample |= self._maker.request()
-        self._narrowed = narrowed_columns(data, loader._transfer_dtype, self._maker.used())
+        self._history = HistoryPlan(loader, loader._history, chosen) if loader._history else None
+        self._sent = self._maker.used() + (self._history.columns if self._history else [])
+        self._narrowed = narrowed_columns(data, loader._transfer_dtype, self._sent)
         if dtypes := {column.path: dtype for column, dtype in self._narrowed.items()}:
             self._sample["transfer_dtypes"] = dtypes
         self._caches: Caches = {}
@@ -212,7 +219,11 @@ class Plan:
         is_stored_links = self._seeds.owner.is_edge_type and self._seeds.ids is None
         needs = [self._sample.get(name) for name in ("edge_rules", "negatives")]
         needs += [self._requests.order_fields.get("weight"), is_stored_links]
+        needs.append(kept_extras(self._history.extras if self._history else ()))
         return needs if any(needs) else None
+
+    def _connection(self) -> Connection:
+        return self._history.connection() if self._history else self._loader.data._graph.connection
 
     def prepare(self, seed: int) -> None:
         """Has the server build its indexes, and try the weights and the first batch's negatives."""
@@ -221,7 +232,7 @@ class Plan:
         places = range(min(batching.batch_size, length))
         request, _ = self._requester(seed, 0, length, None)(0, places)
         try:
-            self._seeds.owner.graph.connection.long_action("prepare", request, self._resupply)
+            self._connection().long_action("prepare", request, self._resupply)
         except ArgumentError as error:
             arguments = self._sources.named_in(str(error))
             if not arguments and "negatives" in str(error):
@@ -241,6 +252,8 @@ class Plan:
         self, seed: int, epoch: int, length: int, drawn: Drawn | None
     ) -> Callable[[int, range], tuple[dict[str, Any], Pick]]:
         sample = self._sample | {"seed": seed, "epoch": epoch}
+        if self._history:
+            sample["extras"] = self._history.extras
         seeds_at = self._requests.of_epoch(seed, epoch, length, drawn, self._ask_positions)
 
         def request(index: int, places: range) -> tuple[dict[str, Any], Pick]:
@@ -257,14 +270,16 @@ class Plan:
         schedule = self._batching.schedule(drawn)
         request_for = self._requester(seed, epoch, schedule.length, drawn)
         resupply = self._resupply if self._supplied else None
-        connection, stats = loader.data._graph.connection, loader.stats
+        connection, stats, history = self._connection(), loader.stats, self._history
+        if history:
+            history.warn_if_apart()
         # The trainer holds its last batch while it is handed the next.
         connection.batch_pool.keep_at_least(loader._prefetch + 2)
         # A pinned buffer is free again once its batch is on the GPU, apart from those of ids.
         connection.pinned_pool.keep_at_least(loader._prefetch + 1)
         of_seeds = (device for each in self._seed_makers.values() for device in each.all_devices)
         streams = SideStreams([*self._maker.all_devices, *of_seeds])
-        staged = self._maker.staged()
+        staged = self._maker.staged() | (history.staged() if history else {})
         route = Route(loader._format, self._caches, staged, streams, connection.pinned_pool)
 
         def land(fields: list[Field], pool: BufferPool) -> Landing:
@@ -276,16 +291,29 @@ class Plan:
 
             def convert(reply: Reply) -> Received:
                 seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
-                return reply, pick, self._maker.convert(reply), seeds, streams.record()
+                attributes = self._maker.convert(reply)
+                if history:
+                    attributes[None][BATCH_HISTORY] = history.convert(reply)
+                return reply, pick, attributes, seeds, streams.record()
 
+            wait = history.after_writes() if history else None
             return connection.stream(
-                request, connection.batch_pool, convert, loader._timeout, resupply, land, stats
+                request,
+                connection.batch_pool,
+                convert,
+                loader._timeout,
+                resupply,
+                land,
+                stats,
+                wait,
             )
 
         return start
 
     def finish(self, received: Received) -> Any:
         reply, pick, attributes, seeds, events = received
+        if self._history:
+            self._history.check()
         of_seeds = (group for each in seeds.values() for group in (each.values, each.columns))
         groups: list[dict[Any, Any]] = [reply.on_device, *attributes.values(), *of_seeds]
         hand_over(events, (value for group in groups for value in group.values()))

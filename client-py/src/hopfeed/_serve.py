@@ -23,18 +23,29 @@ def serve(
     threads: int | None = None,
     memory: int | str | None = None,
     index_memory: int | str | None = None,
+    table_memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    scratch_size: int | str | None = None,
+    max_lease: float | str | None = None,
     **options: Any,
 ) -> RemoteData:
     """Starts a server for one store on a free loopback port, and connects to it.
 
     The server stops at the end of a ``with`` block, on ``close()``, or when the view, its copies
-    and its loaders are gone. `memory` and `index_memory` are a number of bytes, or a size such as
-    "2GB". `options` are `graph`, `timeout`, `format` and `fetch_limit`, as in `connect`.
+    and its loaders are gone. The named arguments are the server's flags. A size is a number of
+    bytes, or such as "2GB". `max_lease` is seconds, or such as "10m". `options` are `graph`,
+    `timeout`, `format` and `fetch_limit`, as in `connect`.
     """
     command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--http=off", "--stop-with-stdin"]
     if threads is not None:
         command.append(f"--threads={whole_number('threads', threads, 1)}")
     command += size_flag("memory", memory) + size_flag("index_memory", index_memory)
+    command += size_flag("table_memory", table_memory, 0)
+    command += size_flag("scratch_size", scratch_size, 0)
+    if scratch is not None:
+        command.append(f"--scratch={os.fspath(scratch)}")
+    if max_lease is not None:
+        command.append(f"--max-lease={max_lease}{'' if isinstance(max_lease, str) else 's'}")
     command += ["--demo"] * demo + ([] if path is None else ["--", os.fspath(path)])
     process = subprocess.Popen(
         command,

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from ._arguments import one_of, whole_number
 from ._call import is_forked
-from ._errors import ArgumentError
+from ._errors import ArgumentError, LostTableError
 from ._graph import GraphType
 from ._pool import BufferPool
 from ._reply import numpy_dtype
-from ._table_home import choose_home
+from ._table_home import Agree, choose_home, find_home
 from ._table_rows import DTYPES, checked_ids, checked_rows
 from ._table_writer import Writer, writers_of
 
@@ -25,13 +25,15 @@ LEASE_SECONDS = 300.0
 
 _READ_BYTES, _READ_ROWS = 64 << 20, 1 << 20
 
-_open: weakref.WeakSet["Table"] = weakref.WeakSet()
+# By open table, its job and its server.
+_homes: weakref.WeakKeyDictionary["Table", tuple[str, str]] = weakref.WeakKeyDictionary()
 
 
 class Table:
     """Makes a table of zeros, or joins the one that has this job and name.
 
-    It is released by `close`, at garbage collection, or at exit.
+    It is released by `close`, at garbage collection, or at exit. `same_as` is the id of a table
+    that has to be there. With `is_finite`, it refuses NaN and infinity.
     """
 
     def __init__(
@@ -42,12 +44,16 @@ class Table:
         width: int,
         dtype: Any = "float32",
         lease: float = LEASE_SECONDS,
+        *,
+        agree: Agree | None = None,
+        same_as: str | None = None,
+        is_finite: bool = False,
     ) -> None:
         if not (isinstance(name, str) and name):
             raise ArgumentError(f"a table's name is some text, not {name!r}")
         if not (isinstance(lease, numbers.Real) and 0 < float(lease) < math.inf):
             raise ArgumentError(f"lease is a positive number of seconds, not {lease!r}")
-        self.owner, self.job, self.name = owner, job, name
+        self.owner, self.job, self.name, self._is_finite = owner, job, name, is_finite
         self.width = whole_number("width", width, 1, 32)
         self.dtype = one_of("dtype", _dtype_name(dtype), DTYPES)
         holder = os.urandom(16).hex()
@@ -60,24 +66,33 @@ class Table:
             "holder": holder,
             "lease_seconds": float(lease),
         }
-        homes = {table.server for table in list(_open) if table.job == job}
-        self.connection = choose_home(owner.graph.connection, request, homes)
+        homes = {server for own, server in _homes.copy().values() if own == job}
+        self.connection, self.server = (
+            find_home(owner.graph.connection, request, same_as)
+            if same_as
+            else choose_home(owner.graph.connection, request, homes, agree)
+        )
         opened = self.connection.action("open_table", request)
         self.id: str = opened["table"]
-        self.server: str = opened["server"]
         self.lease: float = opened["lease_seconds"]
         self.is_new: bool = opened.get("is_new", False)
         self.is_on_disk: bool = opened.get("is_on_disk", False)
         self._writer = Writer(self.connection, name, opened, holder)
         self._stop = weakref.finalize(self, self._writer.stop)
-        _open.add(self)
+        if opened["server"] != self.server or same_as not in (None, self.id):
+            self.close()
+            raise LostTableError(
+                f"the table {name!r} was lost while it was opened: {self.connection.uri} has "
+                "restarted, or is a balancer; connect to the replicas' own addresses"
+            )
+        _homes[self] = job, self.server
 
     def write(self, ids: Any, rows: Any) -> None:
         """Checks and copies them, and sends them in the background. It waits if much is unsent."""
         made_at = time.monotonic()
         self.check()
         ids = checked_ids(ids, self.owner.count)
-        rows = checked_rows(rows, (len(ids), self.width), self.dtype)
+        rows = checked_rows(rows, (len(ids), self.width), self.dtype, self._is_finite)
         if len(ids):
             self._writer.add(ids, rows, made_at)
 
@@ -89,7 +104,7 @@ class Table:
         """Raises the error of a write that has failed since the last check."""
         if not self._stop.alive:
             raise ArgumentError(f"the table {self.name!r} is closed; open it again")
-        for writer in writers_of(self.id):
+        for writer in {self._writer, *writers_of(self.id)}:
             writer.raise_failure()
 
     def flush(self) -> None:
@@ -123,6 +138,16 @@ class Table:
         [rows] = call.result().values()
         return rows
 
+    def renew(self) -> None:
+        """Fails if the table is lost. It does not wait for a server that is not there."""
+        self.connection.start_action("renew_table", {"table": self.id}).result()
+
+    def abandon(self) -> None:
+        """Lets go of it without waiting, and drops the writes that are not yet sent."""
+        self._writer.is_abandoned = True
+        self._stop()
+        _homes.pop(self, None)
+
     def close(self) -> None:
         """Flushes, and lets go of the table, which ends with its last holder."""
         if not self._stop.alive or is_forked():
@@ -131,7 +156,7 @@ class Table:
             self.flush()
         finally:
             self._stop()
-            _open.discard(self)
+            _homes.pop(self, None)
             self._writer.join()
 
     def __enter__(self) -> Self:

@@ -22,7 +22,7 @@ def checked_ids(given: Any, num_nodes: int) -> NDArray[np.int64]:
     return ids.astype(np.int64)
 
 
-def checked_rows(given: Any, shape: tuple[int, int], dtype: str) -> NDArray[Any]:
+def checked_rows(given: Any, shape: tuple[int, int], dtype: str, is_finite: bool) -> NDArray[Any]:
     """bfloat16 comes back as its bits, in uint16."""
     try:
         rows = to_numbers(given)
@@ -40,6 +40,11 @@ def checked_rows(given: Any, shape: tuple[int, int], dtype: str) -> NDArray[Any]
         raise OutOfRangeError(
             f"the rows have a value that is too large for {dtype}; use a table of a wider dtype"
         ) from None
+    if is_finite and not np.isfinite(copy).all():
+        raise OutOfRangeError(
+            "the rows hold NaN or infinity, which would spread to all their neighbours' means; "
+            "lower the learning rate, or leave those rows out"
+        )
     return _bfloat16_bits(copy) if dtype == "bfloat16" else copy
 
 

@@ -44,7 +44,9 @@ _running: set["Writer"] = set()
 
 def writers_of(table: str) -> list["Writer"]:
     """A process may hold a table several times."""
-    return [writer for writer in _running.copy() if writer.table == table]
+    return [
+        writer for writer in _running.copy() if writer.table == table and not writer.is_abandoned
+    ]
 
 
 class Writer:
@@ -57,7 +59,7 @@ class Writer:
         self._connection, self._name = connection, name
         self._hold = {"table": self.table, "holder": holder}
         self._rest_seconds = opened["lease_seconds"] / _RENEWALS_PER_LEASE
-        self._sequence = 0
+        self._sequence, self.is_abandoned = 0, False
         self._unsent: deque[_Write] = deque()
         self._failure: Exception | None = None
         self._lock = threading.Lock()
@@ -111,7 +113,7 @@ class Writer:
             with suppress(Error):
                 # Failing that, the lease runs out.
                 self._connection.start_action("close_table", self._hold).result()
-            if self._failure:
+            if self._failure and not self.is_abandoned:
                 log.warning("%s", self._failure)
         finally:
             _running.discard(self)
@@ -123,7 +125,7 @@ class Writer:
             with suppress(Error):
                 # If the table is lost, its next use says so.
                 self._connection.start_action("renew_table", {"table": self.table}).result()
-            return not self._connection.is_closed or self._signals.get()
+            return True
         if self._unsent:
             self._send_oldest()
         return goes_on
@@ -133,6 +135,8 @@ class Writer:
         step = max(1, _PUT_BYTES // (write.ids.itemsize + write.rows[0].nbytes))
         try:
             for start in range(0, len(write.ids), step):
+                if self.is_abandoned:
+                    break
                 ids, rows = write.ids[start : start + step], write.rows[start : start + step]
                 self._sequence += 1
                 command = partial(self._command, self._sequence, len(ids), write.made_at)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -36,12 +36,18 @@ def _encoded(request: dict[str, Any]) -> bytes:
     return encoded
 
 
+def kept_extras(extras: Iterable[dict[str, Any]]) -> list[Any]:
+    kept = (each for each in extras if each.get("neighbourhood", {}).get("keep"))
+    return [(each.get("column"), each["neighbourhood"]) for each in kept]
+
+
 def needed_indexes(request: dict[str, Any]) -> int | None:
     """The same number for requests that need the same indexes. None if it needs none."""
     sample = request.get("sample", {})
     seeds = sample.get("seeds", {})
     is_stored_links = "edge_type" in seeds and "ids" not in seeds
     needs = [sample.get("edge_rules"), sample.get("negatives"), seeds.get("weight")]
+    needs.append(kept_extras(sample.get("extras", ())))
     if not (any(needs) or is_stored_links):
         return None
     return hash(repr([needs, [seeds.get(name) for name in ("node_type", "edge_type", "split")]]))
