@@ -88,9 +88,8 @@ def _unprojected(conv: Any) -> Any:
 def _layer(recorder: Recorder, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     try:
         result = forward(*args, **kwargs)
-        with recorder.paused():
-            if not leaves(mapped(recorder.noted, result), Refusal):
-                return result
+        if not leaves(mapped(recorder.noted, result), Refusal):
+            return result
     except UntraceableError:
         pass
     return _whole(recorder, forward, args, kwargs)
@@ -167,7 +166,7 @@ def _is_weight(note: Any, edges: Edges) -> bool:
 
 def _propagate(recorder: Recorder, conv: Any, propagate: Any, *args: Any, **kwargs: Any) -> Any:
     def explain(operation: Operation, arguments: Any, tensor: Tensor) -> Note:
-        total = _as_sum(conv, *arguments, recorder.probe.device)
+        total = _as_sum(conv, recorder.probe.device, *arguments)
         if total is None or total.dtype != tensor.dtype:
             return _NO_SUM
         if tensor.shape != total.shape_for(recorder.probe.counts[total.owner]):
@@ -180,7 +179,7 @@ def _propagate(recorder: Recorder, conv: Any, propagate: Any, *args: Any, **kwar
         return recorder.record(propagate, (args, kwargs), "propagate", explain)
 
 
-def _as_sum(conv: Any, args: Any, kwargs: Any, device: torch.device) -> Sum | None:
+def _as_sum(conv: Any, device: torch.device, args: Any, kwargs: Any) -> Sum | None:
     """What a call of `propagate` is, if it is a sum or a mean of rows, perhaps weighted."""
     names = list(inspect.signature(conv.message).parameters)
     of_sources = [name for name in names if name.endswith("_j")]

@@ -40,7 +40,7 @@ Note = Value | Edges | Normalisation | Refusal
 
 class Recorder(TorchFunctionMode):
     def __init__(self, probe: Probe) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.probe, self.is_paused = probe, False
         # The modules that are running, outermost first.
         self.places = ["the model"]
@@ -70,8 +70,9 @@ class Recorder(TorchFunctionMode):
         if id(leaf) not in self._notes:
             return leaf
         _, version, note = self._notes[id(leaf)]
-        if version == _version(leaf) or isinstance(note, Refusal):
-            return note
+        with self.paused():
+            if version == _version(leaf) or isinstance(note, Refusal):
+                return note
         return Refusal(
             f"{self.places[-1]} uses a tensor after changing it in place through a view of it; "
             "make a new tensor there, or pass that part as a function in a list of steps"

@@ -74,7 +74,8 @@ def _linear(value: Value) -> tuple[Value, Tensor, Tensor | None] | None:
     if not (isinstance(value, Computed) and value.function == Operation(linear)):
         return None
     args, kwargs = value.arguments
-    rows, weight, bias = (*args, None, None)[:3]
+    padded: list[Any] = [*args, None, None]
+    rows, weight, bias = padded[:3]
     is_plain = not kwargs and value.own == [rows] and isinstance(weight, Tensor)
     if is_plain and rows.shape == (-1, weight.size(-1)) and rows.dtype == value.dtype:
         return (rows, weight, bias) if weight.dim() == 2 else None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,9 +57,7 @@ class Runner:
                 )
             self.tables.keep_only({value for value, last in last_reader.items() if last > index})
 
-    def _work(
-        self, plan: Pass, sink: Sink | None, bar: "tqdm[None]", batch: Batch, reply: Reply
-    ) -> None:
+    def _work(self, plan: Pass, sink: Sink | None, bar: Any, batch: Batch, reply: Reply) -> None:
         ids = n_id(reply, plan.owner)[: batch.counts[plan.owner]]
         for step in plan.steps:
             batch.rows[step] = step.compute(batch)

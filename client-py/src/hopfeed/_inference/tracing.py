@@ -70,7 +70,7 @@ class Tracing:
         device: torch.device,
     ) -> None:
         self._model, self._arguments = model, arguments
-        tensors = [*model.parameters(), *model.buffers(), *arguments.inputs]
+        tensors: list[Any] = [*model.parameters(), *model.buffers(), *arguments.inputs]
         taken = {size for each in tensors for size in each.shape}
         taken |= {n for each in model.modules() for n in vars(each).values() if type(n) is int}
         self._first = Probe(types, taken, device)
@@ -166,6 +166,6 @@ class Tracing:
             if not isinstance(each, Value) or each.owner.is_edge_type:
                 raise ArgumentError(
                     "the result must be a tensor with a row for each node, computed from the "
-                    "inputs, or a dict of those; pick one with transform, as in `lambda out: out[0]`"
+                    "inputs, or a dict of those; pick one with transform, as `lambda out: out[0]`"
                 )
         return outputs
