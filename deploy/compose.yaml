@@ -19,6 +19,8 @@ x-sampler: &sampler
   pull_policy: never
   environment:
     HOPFEED_DEMO: "true"
+    # /tmp is memory here. For tables on disk, mount a volume and name it in HOPFEED_SCRATCH.
+    HOPFEED_SCRATCH_SIZE: "0"
   networks:
     default:
       # This name has the address of every running replica.

@@ -119,6 +119,9 @@ def test_the_settings_reach_the_server(start_pod):
     for graph, nodes in (("small", 5), ("large", 50)):
         with hopfeed.connect(f"grpc://{ports['grpc']}", graph, format="numpy") as data:
             assert data.num_nodes == nodes
+            with hopfeed.History(data, "hidden", 2):
+                metrics = fetch(f"http://{ports['metrics']}/metrics").splitlines()
+                assert f"hopfeed_scratch_bytes {16 * nodes}" in metrics
 
 
 def test_the_secured_pod_wants_a_token_and_a_certificate(start_pod, credentials):

@@ -15,7 +15,15 @@ use tonic::{Code, Status};
 
 /// The first byte of an input chooses the call. Lower ones are for the parsers of files.
 pub const FIRST_CHOICE: u8 = 200;
-const CALLS: [&str; 6] = ["get", "info", "prepare", "supply", "lookup", "original_ids"];
+const CALLS: [&str; 7] = [
+    "get",
+    "info",
+    "prepare",
+    "supply",
+    "lookup",
+    "original_ids",
+    "open_table",
+];
 
 const SPEC: &str = r#"
 nodes.n = { file = "nodes", split = "split", columns = { x = "a..b", born = "born" } }
@@ -36,7 +44,7 @@ const FILES: [(&str, &str); 3] = [
     ),
 ];
 
-const VALID: [(&str, &str); 13] = [
+const VALID: [(&str, &str); 15] = [
     (
         "get",
         r#"{"sample":{"seeds":{"ids":[0,1]},"fanout":[2,-1],"replace":true,"layout":"BLOCKS"}}"#,
@@ -81,6 +89,14 @@ const VALID: [(&str, &str); 13] = [
         "supply",
         r#"{"node_type":"n","dtype":"uint8","values":"AQIDBAU="}"#,
     ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"ids":[1,2]},"fanout":[1],"seed_edges":true,"extras":[{"name":"m","hops":1,"column":"x","neighbourhood":{"reduction":"MEAN","keep":true}}]}}"#,
+    ),
+    (
+        "open_table",
+        r#"{"job":"j","name":"h","holder":"a","width":16,"dtype":"float16","lease_seconds":0.01}"#,
+    ),
     ("lookup", r#"{"original_ids":["3","1"]}"#),
     ("original_ids", r#"{"numbers":[4,0]}"#),
 ];
@@ -98,6 +114,8 @@ static SERVER: LazyLock<(Runtime, Arc<Pipeline>, Flight)> = LazyLock::new(|| {
         threads: 1.try_into().unwrap(),
         memory_bytes: 1 << 20,
         index_bytes: 16 << 20,
+        table_bytes: 1 << 20,
+        scratch_bytes: 0,
         ..Settings::default()
     };
     let pipeline = Pipeline::new(settings).unwrap();

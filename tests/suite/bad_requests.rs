@@ -259,7 +259,7 @@ fn the_edge_limit_counts_all_hops_and_is_exact() {
         max_batch_edges: 19,
         ..Default::default()
     };
-    let served = Served::store(graph.to_store(1), settings);
+    let served = Served::store(graph.to_store(1), settings.clone());
     assert!(served.get(&sample(json!({"fanout": [9, 1, 1]}))).is_ok());
     assert!(
         served

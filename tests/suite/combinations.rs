@@ -92,6 +92,7 @@ pub fn random_request(graph: &Graph, random: &mut Random) -> Request {
         method,
         time,
         rules,
+        ..Request::default()
     }
 }
 

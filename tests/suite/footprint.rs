@@ -11,6 +11,7 @@ use hopfeed::sample::Allowance;
 use serde_json::json;
 
 use crate::combinations::random_request;
+use crate::extras::add_extras;
 use crate::graphs::{self, Random};
 use crate::serving::settings;
 
@@ -109,6 +110,14 @@ fn a_job_takes_no_more_than_it_claims() {
             let mut request = random_request(&graph, random);
             if request.seeds.len() > 100 {
                 (request.fanouts.iter_mut()).for_each(|hops| hops.push(random.choose(&[3, 10])));
+            }
+            if tickets.len() % 3 == 0 {
+                add_extras(
+                    &mut request,
+                    &graph,
+                    &[],
+                    &mut Random::new(tickets.len() as u64),
+                );
             }
             tickets.push(request.ticket(&graph));
         }

@@ -7,6 +7,7 @@ mod building;
 mod combinations;
 mod command_line;
 mod damaged_stores;
+mod extras;
 mod faults;
 mod footprint;
 mod graphs;
@@ -25,6 +26,7 @@ mod sampling;
 mod saved;
 mod serving;
 mod specs;
+mod tables;
 #[path = "../fuzz/tickets.rs"]
 mod tickets;
 mod transfer;

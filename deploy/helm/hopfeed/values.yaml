@@ -18,6 +18,10 @@ stores:
   # The stores' folders within it. A graph is named after its folder.
   paths: []
 
+# For tables that do not fit `server.tableMemory`: any writable volume source of a pod's own. By
+# default an emptyDir on the node's disk, of which `server.scratchSize` may be used.
+scratchVolume: {}
+
 # Secrets that exist already, so that none passes through Helm's values.
 token:
   # Its key holds one bearer token a line.

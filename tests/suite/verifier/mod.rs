@@ -1,6 +1,7 @@
 //! A plain serial twin of the sampler, written from `docs/sampling.md`, `docs/draws.md` and the
 //! input edge list. It shares only the hash and the permutation with the server.
 
+mod extras;
 mod picks;
 mod request;
 mod rules;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use hopfeed::sample::{Key, Purpose};
 
+pub use extras::{Extra, table_value};
 pub use request::{Layout, Links, Method, Request, Rule, Time};
 use rules::Rules;
 
@@ -76,7 +78,10 @@ pub fn verify(graph: &Graph, request: &Request, batch: &Received) -> usize {
     }
     twin.compare_nodes(batch);
     twin.compare_edges(batch);
-    twin.edges.iter().map(Vec::len).sum()
+    let extras = request.extras.iter().enumerate();
+    let summed: usize = (extras.map(|(name, extra)| twin.compare_extra(name, extra, batch))).sum();
+    let from_seeds = request.seed_edges.then(|| twin.compare_seed_edges(batch));
+    twin.edges.iter().map(Vec::len).sum::<usize>() + summed + from_seeds.unwrap_or(0)
 }
 
 impl Twin<'_> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::Extra;
 use crate::saved::Graph;
 
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,8 @@ pub struct Request {
     pub time: Option<Time>,
     /// By edge type. May be empty.
     pub rules: Vec<Rule>,
+    pub extras: Vec<Extra>,
+    pub seed_edges: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,7 +109,10 @@ impl Request {
             Method::LaborAcrossHops => "LABOR_ACROSS_HOPS".into(),
             other => format!("{other:?}").to_uppercase(),
         };
+        let extras = self.extras.iter().enumerate();
         let mut sample = json!({
+            "extras": Vec::from_iter(extras.map(|(name, extra)| extra.json(graph, name))),
+            "seed_edges": self.seed_edges,
             "seeds": {"ids": self.seeds},
             "edge_fanouts": fanouts,
             "replace": self.replace,

@@ -29,6 +29,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 HOPFEED_LISTEN: "{{ .Values.listenHost }}:8815"
 HOPFEED_HTTP: "{{ .Values.listenHost }}:9815"
 HOPFEED_DRAIN_TIMEOUT: {{ int .Values.drainSeconds }}s
+HOPFEED_SCRATCH: /scratch
 {{- with .Values.stores.paths }}
 HOPFEED_STORES: {{ printf "/stores/%s" (join ":/stores/" .) | quote }}
 {{- else }}

@@ -91,6 +91,7 @@ spec:
             {{- else }}
             - { name: demo, mountPath: /tmp }
             {{- end }}
+            - { name: scratch, mountPath: /scratch }
             {{- if $secrets }}
             - { name: secrets, mountPath: /etc/hopfeed, readOnly: true }
             {{- end }}
@@ -104,6 +105,8 @@ spec:
         - name: demo
           emptyDir: { sizeLimit: 256Mi }
         {{- end }}
+        - name: scratch
+          {{- .Values.scratchVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
         {{- if $secrets }}
         - name: secrets
           projected:
