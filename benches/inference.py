@@ -1,10 +1,12 @@
 """Whole-graph inference by `hopfeed.infer`, beside PyG's `BasicGNN.inference`.
 
-Each runs once, in a new process in PyG's environment, with the same seeded model. PyG's loader is
-set up before its clock starts. Memory is the process's peak, and holds the result in both.
+Each runs once, in a new process in PyG's environment, with the same seeded model. Before its clock
+starts, PyG loads and sorts the graph, and tries its batch sizes and workers for the fastest.
+Memory is the process's peak, and holds the result in both.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -19,6 +21,33 @@ from options import positive, save, shaped_store
 from processes import BENCHES, BINARY, memory_bytes, server, shaped_graph
 
 ROWS_AT_ONCE = 1 << 16
+TRIED_NODES = 1 << 14
+
+
+def fastest_loader(model: Any, graph: Any, sampler: Any, task: dict[str, Any]) -> Any:
+    """By the time that the first layer takes for some nodes. A worker gets a core of its own."""
+    import torch
+    from torch_geometric.loader import NeighborLoader
+
+    cores = torch.get_num_threads()
+
+    def loader(setting: tuple[int, int]) -> Any:
+        size, workers = setting
+        torch.set_num_threads(max(1, cores - workers))
+        return NeighborLoader(
+            graph, [-1], neighbor_sampler=sampler, batch_size=size, num_workers=workers
+        )
+
+    def seconds(setting: tuple[int, int]) -> float:
+        batches = iter(loader(setting))
+        next(batches)
+        started, count = time.perf_counter(), 0
+        while count < TRIED_NODES and (batch := next(batches, None)):
+            model.inference_per_layer(0, graph.x[batch.n_id], batch.edge_index, batch.batch_size)
+            count += batch.batch_size
+        return (time.perf_counter() - started) / count
+
+    return loader(min(itertools.product(task["batch_sizes"], task["workers"]), key=seconds))
 
 
 def contestant(task: dict[str, Any]) -> dict[str, float]:
@@ -31,23 +60,27 @@ def contestant(task: dict[str, Any]) -> dict[str, float]:
 
     torch.manual_seed(0)
     model = getattr(pyg.nn, task["model"])(*task["sizes"]).eval()
-    infer = hopfeed.infer
+    # Its first use imports it.
+    infer, setting = hopfeed.infer, {}
     imports, started = memory_bytes(os.getpid(), "VmRSS"), time.perf_counter()
     if "uri" in task:
         data = hopfeed.connect(task["uri"])
-        ready = time.perf_counter()
+        ready = begun = time.perf_counter()
         values = infer(model, data, **task["options"]).values
     else:
         assert pyg.typing.WITH_PYG_LIB, "the comparison is with PyG's compiled sampler"
         graph = pyg.data.Data(x=load("x"), edge_index=load("edge_index"))
-        loader = pyg.loader.NeighborLoader(graph, [-1], **task["options"])
+        sampler = pyg.sampler.NeighborSampler(graph, [-1])
         ready = time.perf_counter()
+        loader = fastest_loader(model, graph, sampler, task)
+        setting = {"batch_size": loader.batch_size, "workers": loader.num_workers}
+        begun = time.perf_counter()
         values = model.inference(loader)
     ended, peak = time.perf_counter(), memory_bytes(os.getpid(), "VmHWM")
     np.save(task["out"], values.numpy())
-    return {
+    return setting | {
         "setup_seconds": ready - started,
-        "seconds": ended - ready,
+        "seconds": ended - begun,
         "trainer_mb": (peak - imports) / 1e6,
         "result_mb": values.nbytes / 1e6,
     }
@@ -86,8 +119,8 @@ def race(args: argparse.Namespace, scratch: Path) -> dict[str, dict[str, float]]
     classes = int(np.load(folder / "y.npy").max()) + 1
     common = {"model": args.model, "sizes": [width, args.hidden, args.layers, classes]}
     reference, out = scratch / "pyg.npy", scratch / "hopfeed.npy"
-    options = {"batch_size": args.peer_batch_size, "num_workers": args.peer_workers}
-    peer = {"folder": str(folder), "options": options, "out": str(reference)}
+    settings = {"batch_sizes": args.peer_batch_sizes, "workers": args.peer_workers}
+    peer = settings | {"folder": str(folder), "out": str(reference)}
     results = {"PyG": run(common | peer, args.peers)}
     ours: dict[str, dict[str, Any]] = {"hopfeed": {}}
     if args.also_edges:
@@ -129,8 +162,8 @@ def main() -> None:
     parser.add_argument("--model", choices=["GraphSAGE", "GIN", "GAT"], default="GraphSAGE")
     parser.add_argument("--hidden", type=positive, default=64)
     parser.add_argument("--layers", type=positive, default=2)
-    parser.add_argument("--peer-batch-size", type=positive, default=1024)
-    parser.add_argument("--peer-workers", type=int, default=0)
+    parser.add_argument("--peer-batch-sizes", type=positive, nargs="+", default=[256, 1024, 4096])
+    parser.add_argument("--peer-workers", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--also-edges", action="store_true", help="also with edges travelling")
     args = parser.parse_args()
     args.data.mkdir(parents=True, exist_ok=True)
@@ -139,6 +172,7 @@ def main() -> None:
     save(args, "inference", results)
     print(f"Synthetic {args.shape}-shaped graph, {args.model}, {args.layers} x {args.hidden}\n")
     print(report(results))
+    print("\nPyG: batch size {batch_size}, {workers} workers".format(**results["PyG"]))
 
 
 if __name__ == "__main__":

@@ -142,6 +142,7 @@ GENERAL = {
     "transformer, cluster": lambda: sequential(
         pyg.TransformerConv(6, 4, heads=2, beta=True), pyg.ClusterGCNConv(8, 3)
     ),
+    "needs an edge": lambda: Messages(lambda rows: rows.view(len(rows), -1).tanh()),
     "sum, then attention": lambda: sequential(pyg.GCNConv(6, 8), pyg.GATConv(8, 3)),
     "a clamp that no row reaches": lambda: Messages(lambda rows: rows.clamp(max=100)),
 }
@@ -167,6 +168,13 @@ def test_other_layers_get_their_edges_and_equal_the_whole_graph(name, data, monk
         found = hopfeed.infer(model, data, **SMALL_BATCHES)
     assert_same(found.values, whole(model, X, EDGES))
     assert asked[-1]["fanout"]
+
+
+@pytest.mark.parametrize("name", ["gat", "needs an edge"])
+def test_a_batch_may_have_no_edges(name, data):
+    model, isolated = as_trained(GENERAL[name]), [NODES - 2, NODES - 3]
+    found = hopfeed.infer(model, data, input_nodes=isolated)
+    assert_same(found.values, whole(model, X, EDGES)[isolated])
 
 
 WITH_EDGE_COLUMNS = {

@@ -101,7 +101,15 @@ def _whole(recorder: Recorder, forward: Callable[..., Any], args: Any, kwargs: A
         if len(owners) == 1 and not leaves(arguments, Edges | Normalisation):
             return recorder.row_by_row(operation, arguments, tensor)
         nodes = [each for each in recorder.probe.counts if not each.is_edge_type]
-        return recorder.checked(operation, _layouts(*arguments), tensor, nodes) or Refusal(
+        recorder.probe.failure = None
+        if value := recorder.checked(operation, _layouts(*arguments), tensor, nodes):
+            return value
+        if failure := recorder.probe.failure:
+            return Refusal(
+                f"{recorder.places[-1]} fails on a batch, which may be a single node, "
+                f"with {failure}; make it accept that, or use another layer"
+            )
+        return Refusal(
             f"{recorder.places[-1]} needs more than a node's in-edges and the rows at their ends: "
             "it hops again, uses its neighbours' degrees other than through PyG's gcn_norm, mixes "
             "all rows, or is random; use one hop a layer, or a loader that takes all neighbours"

@@ -51,6 +51,8 @@ class Probe:
         self.counts |= zip(edges, unusual_sizes(taken, least_edges), strict=False)
         self.owners = {count: owner for owner, count in self.counts.items()}
         self._ends = {each: self._draw_edges(each) for each in edges}
+        # What the latest check in batches raised.
+        self.failure: str | None = None
         self._rows: dict[Input, Tensor] = {}
         self._pieces: dict[tuple[GraphType, ...], list[_Piece]] = {}
 
@@ -105,7 +107,7 @@ class Probe:
         key = (value.owner, *value.edge_types)
         if key not in self._pieces:
             self._pieces[key] = [self._piece(key, each) for each in self._cut(value.owner)]
-        found = torch.empty_like(expected)
+        found, self.failure = torch.empty_like(expected), None
         for piece in self._pieces[key]:
             counts, around = (
                 {owner: len(places) for owner, places in side.items()}
@@ -115,8 +117,9 @@ class Probe:
             try:
                 result = value.compute(Batch(self.device, counts, around, piece.edge_index, *rows))
                 found.index_copy_(value.axis, piece.own[value.owner], result)
-            except Exception:
+            except Exception as error:
                 # A layer may object in any way to a batch, or to a pair in place of `x`.
+                self.failure = repr(error)
                 return False
         return is_close(found, expected)
 

@@ -131,11 +131,29 @@ class Computed(Value):
         count = batch.counts.get(self.owner, 0)
         if not count:
             return torch.empty(self.shape_for(0), dtype=self.dtype, device=batch.device)
+        if self.edge_types and not any(batch.counts.get(each) for each in self.edge_types):
+            batch = self._with_spare_edge(batch)
         result = self.function(*mapped(batch.filled, self.arguments))
         if result.dim() == len(self.shape) and self.is_hop:
             result = result.narrow(self.axis, 0, count)
         # A `squeeze()` also takes away the rows' axis where a batch has one row.
         return result.reshape(self.shape_for(count))
+
+    def _with_spare_edge(self, batch: Batch) -> Batch:
+        """Some layers fail without edges. This one joins made-up nodes, so no result feels it."""
+        edges, count = self.edge_types[0], batch.counts[self.owner]
+        source = Edges(edges).ends[0]
+        counts = {source: 1, edges: 1, self.owner: count + 1}
+
+        def padded(value: Value, rows: Tensor) -> Tensor:
+            spare = rows.new_zeros(value.shape_for(int(value.owner in counts)))
+            kept = rows.narrow(value.axis, 0, count if value.owner is self.owner else 0)
+            return torch.cat([kept, spare], value.axis)
+
+        ends = torch.tensor([[counts[source] - 1], [count]], device=batch.device)
+        own = {value: padded(value, batch.rows[value]) for value in self.own}
+        around = {value: padded(value, batch.rows_around[value]) for value in self.sources}
+        return Batch(batch.device, counts, counts, {edges: ends}, own, around)
 
 
 @dataclass(frozen=True)
