@@ -80,6 +80,37 @@ def test_x_is_what_the_view_says(make, data):
         assert_same(hopfeed.infer(model, data, **SMALL_BATCHES).values, whole(model, x, EDGES))
 
 
+@pytest.mark.parametrize("merging", [[], ["--coalesce", "--self-loops=remove"]])
+def test_weights_follow_their_edges_in_an_undirected_store(merging, tmp_path):
+    for name in ("edge_index", "x", "weight"):
+        np.save(tmp_path / name, GRAPH[name])
+    flags = ["--edges=edge_index.npy", "--node-column=x=x.npy", "--edge-column=w=weight.npy"]
+    assert cli("build", "store", *flags, "--undirected", *merging, cwd=tmp_path).returncode == 0
+    model = small(pyg.GCN, add_self_loops=False)
+    with hopfeed.serve(tmp_path / "store") as data:
+        expected = whole(model, X, data.edge_index[:], data.w[:])
+        data.assigned = data.w[:]
+        for column in ("w", "assigned"):
+            found = hopfeed.infer(model, data, inputs={"edge_weight": column}, **SMALL_BATCHES)
+            assert_same(found.values, expected)
+
+
+def test_all_tables_are_on_one_of_several_replicas(awkward, awkward_server):  # noqa: F811
+    model = as_trained(lambda: pyg.GCN(6, 8, 4, jk="cat"))
+    with Server(awkward) as other, hopfeed.connect([awkward_server.uri, other.uri]) as data:
+        found = hopfeed.infer(model, data, edge_mask=GRAPH["is_kept"], batch_size=50)
+    assert_same(found.values, whole(model, X, EDGES[:, GRAPH["is_kept"]]))
+
+
+def test_nan_goes_where_it_would_on_the_whole_graph(data):
+    model, x = small(pyg.GCN), X.clone()
+    x[11] = torch.nan
+    data.x = x
+    expected = whole(model, x, EDGES)
+    assert 0 < expected.isnan().any(1).sum() < NODES
+    torch.testing.assert_close(hopfeed.infer(model, data).values, expected, equal_nan=True)
+
+
 def test_an_optional_column_that_matters_has_to_be_decided(data):
     model, weight = small(pyg.GCN), GRAPH["weight"].flip(0)
     data.edge_weight = weight

@@ -366,6 +366,26 @@ def test_heterogeneous_models_equal_the_whole_graph(name, hetero):
     assert_same(some["author"].values, expected["author"][mask])
 
 
+@pytest.mark.filterwarnings("ignore:There exist node types")
+def test_edge_attributes_and_a_mask_on_some_edge_types(hetero):
+    torch.manual_seed(0)
+    convs = {
+        WRITES: pyg.TransformerConv((3, 4), 5, edge_dim=2),
+        CITES: pyg.GATConv(4, 5, edge_dim=2),
+    }
+
+    class Papers(pyg.HeteroConv):
+        def forward(self, x_dict, edge_index_dict, edge_attr_dict):
+            return super().forward(x_dict, edge_index_dict, edge_attr_dict)["paper"]
+
+    model, (xs, edges) = Papers(convs), hetero_inputs(hetero)
+    attributes = {key: torch.from_numpy(SOURCE[key]["edge_attr"]) for key in convs}
+    is_kept = attributes[CITES][:, 0] > 0
+    edges[CITES], attributes[CITES] = edges[CITES][:, is_kept], attributes[CITES][is_kept]
+    found = hopfeed.infer(model, hetero, edge_mask={CITES: is_kept}, batch_size=7)
+    assert_same(found.values, whole(model, xs, edges, attributes))
+
+
 def test_attention_over_all_of_a_type_is_refused(hetero):
     model = pyg.HANConv({"paper": 4, "author": 3, "tag": 2}, 4, hetero.metadata())
     with pytest.raises(hopfeed.ArgumentError, match="HANConv needs more"):
