@@ -16,7 +16,7 @@ _UNSUPPORTED = {
     "CONAD": "it augments each batch by rewriting whole rows of the adjacency matrix",
     "DMGD": _WHOLE_ROWS,
     "DONE": _WHOLE_ROWS,
-    "GADNR": "it builds its layers from a list of the neighbours of every node",
+    "GADNR": "its own training loop rebuilds each batch edge by edge in Python",
     "GUIDE": "it first lists the small connected subgraphs of the whole graph",
     "ONE": _NO_BATCHES,
     "Radar": _NO_BATCHES,

@@ -63,7 +63,7 @@ class _RowSums(torch.autograd.Function):
 
 def row_sums(rows: Tensor, h: Tensor, cell: Cell) -> Tensor:
     """`cell.value(sigmoid(rows @ h.T)).sum(1)`."""
-    sums: Tensor = _RowSums.apply(rows, h, cell)  # type: ignore[no-untyped-call]
+    sums: Tensor = _RowSums.apply(rows, h, cell)
     return sums
 
 
@@ -108,5 +108,5 @@ def mean_over_ends(h: Tensor, edge_index: Tensor, cell: Cell) -> Tensor:
     That index takes the whole row of each end of each edge, so a row counts as often as it is one.
     """
     ends, counts = torch.unique(edge_index, return_counts=True)
-    shares = counts.to(h.dtype) / (edge_index.numel() * len(h))
+    shares: Tensor = counts.to(h.dtype) / (edge_index.numel() * len(h))
     return row_sums(h.index_select(0, ends), h, cell) @ shares

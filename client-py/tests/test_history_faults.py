@@ -1,0 +1,214 @@
+"""History under slow and cut connections, replicas and restarts."""
+
+import runpy
+import threading
+import time
+
+import hopfeed
+import numpy as np
+import pytest
+from block_support import same
+from fault_support import connect
+from history_support import filled, private
+from hopfeed import BlockLoader, LostTableError, _connection
+from sampling_support import once
+from support import ROOT, Relay, eventually
+
+EXAMPLE = ROOT / "client-py/examples/train_vrgcn.py"
+ALL = np.arange(500)
+
+
+def loader_of(data, history, **options):
+    return BlockLoader(data, [2], range(96), batch_size=16, history=[history], **options)
+
+
+@pytest.fixture
+def held_writes(monkeypatch):
+    """Each write is held up until the event is set, or for 10 ms if it is."""
+    released, put = threading.Event(), _connection.PinnedConnection.put
+
+    def held(*arguments):
+        released.wait()
+        time.sleep(0.01)
+        return put(*arguments)
+
+    monkeypatch.setattr(_connection.PinnedConnection, "put", held)
+    yield released
+    released.set()
+
+
+@pytest.mark.parametrize(
+    ("options", "bound"), [({"staleness": 0}, 0), ({"staleness": 1}, 1), ({}, 3)]
+)
+def test_a_batch_is_no_staler_than_the_bound(data, held_writes, options, bound):
+    held_writes.set()
+    history, step = private(data, 1), 0
+    loader = loader_of(data, history, **options)
+    for _ in range(2):
+        batches, first = iter(loader), step + 1
+        # A write between making the iterator and using it counts too.
+        history.write(ALL, np.full((500, 1), step := step + 1))
+        for _, _, [block] in batches:
+            [seen] = block.srcdata["history"].unique().tolist()
+            assert max(step - bound, first) <= seen <= step
+            # Rows and means are of one state.
+            assert set(block.dstdata["history_mean"].unique().tolist()) <= {0, seen}
+            history.write(ALL, np.full((500, 1), step := step + 1))
+
+
+def test_the_trainer_does_not_wait_for_writes_that_its_batch_need_not_see(data, held_writes):
+    history = private(data, 1)
+    batches = iter(loader_of(data, history, staleness=2))
+    next(batches)
+    for _ in range(2):
+        history.write(ALL, np.ones((500, 1)))
+        assert not next(batches)[2][0].srcdata["history"].any()
+    held_writes.set()
+    assert next(batches)[2][0].srcdata["history"].all()
+
+
+@pytest.mark.parametrize("was_applied", [True, False])
+def test_a_retried_write_does_not_overwrite_a_newer_one(server, was_applied):
+    with Relay(server.port) as relay:
+        behind = private(hopfeed.connect(relay.uri, format="numpy"), 1, job=f"r{was_applied}")
+        direct = private(server.connect(), 1, job=f"r{was_applied}")._table
+        # Reads would wait for this process's other holder.
+        rows = lambda: direct._read(range(2))[:, 0].tolist()  # noqa: E731
+        relay.budget = 0
+        if not was_applied:
+            # No new connection gets as far as a call.
+            behind._table.connection._replicas.all[0].idle.clear()
+        behind.write([0, 1], np.ones((2, 1)))
+        eventually(lambda: relay.cuts > 1 and rows() == [was_applied] * 2)
+        direct.write([0], np.full((1, 1), 2.0))
+        eventually(lambda: rows()[0] == 2)
+        relay.budget = None
+        behind.flush()
+        assert rows() == [2, 1]
+        behind.close()
+
+
+def test_writes_through_cuts_arrive_in_order(server):
+    with Relay(server.port) as relay:
+        history = private(hopfeed.connect(relay.uri, format="numpy"), 1)
+        relay.budget, relay.next_budgets = 100, [*range(150, 700, 90), None]
+        for step in range(40):
+            history.write(ALL[step:], np.full((500 - step, 1), step))
+        same(history[:][:, 0], np.minimum(ALL, 39).astype("f4"))
+        assert relay.cuts > 3
+        history.close()
+
+
+def test_a_write_that_failed_stops_the_next_batch(store, start):
+    server = start(store)
+    with Relay(server.port) as relay:
+        history = private(hopfeed.connect(relay.uri, format="numpy", timeout=0.5), 1)
+        batches = iter(loader_of(server.connect(), history))
+        next(batches)
+        relay.budget = 0
+        history.write([0], np.ones((1, 1)))
+        history._table.unfinished_writes()[0].wait()
+        relay.budget = None
+        with pytest.raises(hopfeed.UnavailableError, match="a write to the table 'h' failed"):
+            next(batches)
+        assert len(list(batches)) == 5
+        history.close()
+
+
+def test_all_choose_one_replica_and_the_loader_stays_there(store, start):
+    servers = [start(store) for _ in range(3)]
+    homes = set()
+    for job in map(str, range(10)):
+        tables = [private(connect(*servers[::way]), name=str(way), job=job) for way in (1, -1)]
+        [home] = {each._table.connection.uri for each in tables}
+        homes.add(home)
+    assert len(homes) > 1
+
+    # A table is joined where it is, whichever replica the job's key would choose.
+    for server in servers:
+        history, rows = filled(server.connect(), job="moved")
+        history.flush()
+        data = connect(*servers)
+        with history, private(data, job="moved") as joined:
+            loader = loader_of(data, joined)
+            for n_id, _, [block] in loader:
+                same(block.srcdata["history"], rows[n_id])
+            assert loader.stats.retries == 0
+
+
+def test_a_job_resumes_at_another_replica(store, start):
+    servers = {server.uri: server for server in (start(store), start(store))}
+    data = connect(*servers.values(), timeout=0.5)
+    history, rows = filled(data)
+    loader, state = loader_of(data, history), history.state_dict()
+    servers[history._table.connection.uri].kill()
+    with pytest.raises(hopfeed.UnavailableError):
+        next(iter(loader))
+    history.load_state_dict(state)
+    n_id, _, [block] = next(iter(loader))
+    same(block.srcdata["history"], rows[n_id])
+
+
+def test_a_balancer_gives_errors_and_never_zeros(store, start):
+    with Relay(start(store).port, start(store).port) as balancer:
+        data = hopfeed.connect(balancer.uri, format="numpy")
+        with pytest.raises(LostTableError, match="balancer"):  # noqa: PT012
+            history, rows = filled(data)
+            for n_id, _, [block] in loader_of(data, history):
+                same(block.srcdata["history"], rows[n_id])
+
+
+def test_after_a_restart_every_use_says_that_the_table_is_lost(store, start):
+    server = start(store)
+    data = server.connect()
+    history, rows = filled(data)
+    loader = loader_of(data, history)
+    history.flush()
+    server.kill()
+    start(store, port=server.port)
+    history.write(ALL, rows)
+    for use in (history.flush, history.state_dict, lambda: history[3], lambda: list(loader)):
+        with pytest.raises(LostTableError, match="checkpoint"):
+            use()
+
+
+@once
+def test_the_example_resumes_with_the_losses_of_an_unbroken_run(store, start, tmp_path, capsys):
+    script, server = runpy.run_path(str(EXAMPLE)), start(store)
+    data = server.connect(format="torch")
+    data.test_mask = data.val_mask
+
+    def losses(epochs, *flags):
+        flags = [f"--epochs={epochs}", "--staleness=0", "--device=cpu", *flags]
+        script["run"](data, script["arguments"]().parse_args(flags))
+        return [line for line in capsys.readouterr().out.splitlines() if "epoch" in line]
+
+    expected, checkpoint = losses(4), f"--checkpoint={tmp_path / 'run.pt'}"
+    assert losses(1, checkpoint) == expected[:1]
+
+    model, steps = script["SAGE"], iter(range(99))
+    forward = model.forward
+
+    def forward_with_a_restart(self, blocks):
+        if next(steps, None) == 5:
+            server.kill()
+            start(store, port=server.port)
+        return forward(self, blocks)
+
+    model.forward = forward_with_a_restart
+    lost = "the history was lost; going on after epoch 2"
+    assert losses(4, checkpoint) == [expected[1], lost, *expected[2:]]
+
+
+@once
+def test_one_neighbour_learns_cora_as_well_as_all_do(cora):
+    script = runpy.run_path(str(EXAMPLE))
+
+    def accuracy(*flags):
+        runs = ([*flags, f"--seed={seed}", "--epochs=12", "--device=cpu"] for seed in range(3))
+        return np.mean([script["run"](data, script["arguments"]().parse_args(a)) for a in runs])
+
+    with hopfeed.serve(cora, format="torch") as data:
+        whole, ours = accuracy("--plain", "--fanout", "-1", "-1"), accuracy("--staleness=0")
+    assert whole > 0.77
+    assert ours > whole - 0.01
