@@ -28,18 +28,31 @@ def aucs(data: Any, package: str, seeds: int) -> list[float]:
     return results
 
 
+class Watched(hopfeed.pygod.DOMINANT):
+    """Notes the peak of memory before each batch, to show whether it goes on rising."""
+
+    peaks: list[int]
+
+    def forward_model(self, data: Any) -> Any:
+        self.peaks.append(memory_bytes(os.getpid(), "VmHWM"))
+        return super().forward_model(data)
+
+
 def cost(data: Any, epochs: int) -> dict[str, float]:
     torch.manual_seed(0)
+    detector = Watched(epoch=epochs, verbose=1, **SETTINGS)
+    detector.peaks = []
     imported = memory_bytes(os.getpid(), "VmRSS")
     started, cpu_before = time.perf_counter(), time.process_time()
     with redirect_stdout(sys.stderr):
-        detector = hopfeed.pygod.DOMINANT(epoch=epochs, verbose=1, **SETTINGS).fit(data)
-    assert detector.decision_score_.isfinite().all()
+        detector.fit(data)
     return {
         "nodes": data.num_nodes,
+        "batches": len(detector.peaks),
         "seconds": time.perf_counter() - started,
         "trainer_cpu_seconds": time.process_time() - cpu_before,
         "imported_bytes": imported,
+        "halfway_peak_bytes": detector.peaks[len(detector.peaks) // 2],
         "peak_bytes": memory_bytes(os.getpid(), "VmHWM"),
     }
 

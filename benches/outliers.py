@@ -53,12 +53,14 @@ def cost(args: argparse.Namespace) -> str:
     cells = {
         "graph": f"{args.shape}-shaped",
         "epochs": str(args.epochs),
+        "batches": f"{result['batches']:,}",
         **{
             f"{name.replace('_', ' ')} an epoch": number(result[name] / args.epochs)
             for name in seconds
         },
         "peak trainer GB": f"{result['peak_bytes'] / 1e9:.2f}",
-        "of which imports": f"{result['imported_bytes'] / 1e9:.2f}",
+        "after half the batches": f"{result['halfway_peak_bytes'] / 1e9:.2f}",
+        "after the imports": f"{result['imported_bytes'] / 1e9:.2f}",
         "GB of PyGOD's dense adjacency": f"{4 * result['nodes'] ** 2 / 1e9:,.0f}",
     }
     return table(list(cells), [list(cells.values())])

@@ -27,7 +27,8 @@ def directed_graph(seed, parallel):
     cells = cells.repeat(rng.integers(1, 3, len(cells))) if parallel else cells
     edge_index = torch.tensor(np.stack(np.divmod(cells, NODES - 3)[::-1]) + 3)
     x = torch.tensor(rng.standard_normal((NODES, 6), np.float32))
-    return Data(x, edge_index, y=torch.tensor(rng.random(NODES) < 0.2).long())
+    y = torch.tensor(rng.random(NODES) < 0.2).long()
+    return Data(x, edge_index, y=y, other=x[:, :4].square())
 
 
 GRAPHS = {"simple": directed_graph(0, False), "parallel": directed_graph(1, True)}

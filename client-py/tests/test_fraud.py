@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -30,11 +31,13 @@ def job(tmp_path_factory):
     assert built.returncode == 0, built.stderr
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    paths = os.pathsep.join(map(str, [EXAMPLE, ROOT / "client-py/src"]))
+    loopback = socket.if_indextoname(1)
     with Server(folder / "store") as server:
         script = [Path(__file__).with_name("fraud_rank.py"), server.uri]
         done = subprocess.run(
             [*torchrun, *meeting, *script, *OPTIONS, f"--checkpoint={folder / 'model.pt'}"],
-            env=os.environ | {"PYTHONPATH": str(EXAMPLE)},
+            env=os.environ | {"PYTHONPATH": paths, "GLOO_SOCKET_IFNAME": loopback},
             capture_output=True,
             text=True,
             timeout=300,

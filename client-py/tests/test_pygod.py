@@ -1,5 +1,6 @@
 """The detectors as their users meet them: options, large graphs, bad input and the example."""
 
+import importlib
 import pickle
 import re
 import runpy
@@ -83,6 +84,12 @@ def test_features_may_be_assigned_and_of_another_dtype(served):
     assert torch.equal(small().fit(data).decision_score_, small().fit(served()).decision_score_)
 
 
+def test_another_stored_column_may_stand_for_x(served):
+    stored, local = served(), served()
+    stored.x, local.x = stored.other, GRAPHS["simple"].other
+    assert torch.equal(small().fit(stored).decision_score_, small().fit(local).decision_score_)
+
+
 def test_a_fitted_detector_pickles(served):
     detector = small(num_neigh=-1).set_loader_options(prefetch=1).fit(served())
     copied = pickle.loads(pickle.dumps(detector))
@@ -143,13 +150,19 @@ def test_the_suggestion_has_fewer_neighbours_where_all_would_not_fit():
 def test_bad_input_is_refused_and_leaves_the_fit(served, view):
     data, detector = served(), small().fit(served())
     model, scores = detector.model, detector.decision_score_
-    flat, narrow = served(), served()
+    flat, narrow, holed, huge = (served() for _ in range(4))
+    holed.x = GRAPHS["simple"].x.index_fill(0, torch.tensor(70), torch.nan)
+    huge.x = GRAPHS["simple"].x * 1e30
     flat.x, narrow.x = torch.zeros(NODES), torch.zeros(NODES, 2)
     for call, cause in [
         (lambda: detector.fit(GRAPHS["simple"]), "hopfeed.build"),
         (lambda: detector.fit(view("market")), "one node type"),
         (lambda: detector.fit(view("star")), "need the features x"),
         (lambda: detector.fit(flat), "must be a matrix"),
+        (lambda: detector.fit(holed), r"node numbers of a batch: \[70\]"),
+        (lambda: detector.predict(holed), r"node numbers of a batch: \[70\]"),
+        (lambda: detector.fit(huge), "scale x down"),
+        (lambda: small(cached=True).fit(data), "first batch's edges"),
         (lambda: detector.fit(data, torch.zeros(3)), "each of 90 nodes"),
         (lambda: detector.predict(narrow), "fitted on 6 features"),
         (lambda: detector.predict(return_emb=True), "save_emb=True"),
@@ -163,6 +176,26 @@ def test_bad_input_is_refused_and_leaves_the_fit(served, view):
         assert_refused(call, hopfeed.ArgumentError, cause)
     assert detector.model is model
     assert detector.decision_score_ is scores
+    assert torch.equal(detector.predict(), detector.label_)
+
+
+def test_a_fit_that_is_cut_short_keeps_its_model_and_no_earlier_threshold(served):
+    def interrupt(batch):
+        raise KeyboardInterrupt
+
+    detector = small().fit(served())
+    detector.forward_model = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        detector.fit(served())
+    del detector.forward_model
+    assert_refused(detector.predict, hopfeed.ArgumentError, "no fit has ended")
+    assert detector.decision_function(served()).min() > 0
+
+
+def test_without_pygod_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygod", None)
+    with pytest.raises(ModuleNotFoundError, match=r"needs pygod; install .* extra"):
+        importlib.reload(hopfeed.pygod)
 
 
 def test_every_other_detector_says_why_not_and_is_in_the_docs():

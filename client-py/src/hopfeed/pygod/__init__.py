@@ -1,8 +1,16 @@
 """PyGOD's detectors, trained and scored on a server's batches. See `docs/pygod.md`."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError
+
+if _missing := [name for name in ("pygod", "torch_geometric") if not find_spec(name)]:
+    raise ModuleNotFoundError(
+        f"hopfeed.pygod needs {' and '.join(_missing)}; install hopfeed with its pygod extra",
+        name=_missing[0],
+    )
+
 from ._detectors import DOMINANT, GAAN, GAE, OCGNN, CoLA
 
 __all__ = ["DOMINANT", "GAAN", "GAE", "OCGNN", "CoLA"]

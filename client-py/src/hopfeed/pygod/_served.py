@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._arguments import whole_number
 from .._data import RemoteData
-from .._errors import ArgumentError
+from .._errors import ArgumentError, first_few
 from .._formats import to_numpy
 from .._loader import checked_view
 from .._memory import free_bytes
@@ -43,6 +43,16 @@ def _in_step_with_pyg(loader: NeighborLoader) -> Iterator[Any]:
     for batch in batches:
         _skip_draws(_TAKEN_BY_A_BATCH)
         yield batch
+
+
+def _not_finite(batch: Any) -> ArgumentError:
+    """One NaN would reach every weight, and no score is above a threshold of NaN."""
+    if len(nodes := batch.n_id[~batch.x.isfinite().all(1)].sort().values):
+        return ArgumentError(
+            f"x is NaN or infinite at these node numbers of a batch: "
+            f"{first_few(nodes[:5].tolist(), len(nodes))}; fill in those values"
+        )
+    return ArgumentError("the loss or a score is NaN or infinite; scale x down, or lower lr")
 
 
 class Served(DeepDetector):  # type: ignore[misc]
@@ -95,6 +105,10 @@ class Served(DeepDetector):  # type: ignore[misc]
             sizes = (batch_size, data.num_edges, features, self.hid_dim)
             workload = Workload(*sizes, self.num_neigh, self._cells)
             workload.check_whole(self.device, free_bytes(torch.device(self.device)))
+        if self.kwargs.get("cached") and batch_size < data.num_nodes:
+            raise ArgumentError(
+                "with cached=True, a layer would use the first batch's edges for all; leave it out"
+            )
         return NeighborLoader(
             data,
             self.num_neigh,
@@ -126,7 +140,10 @@ class Served(DeepDetector):  # type: ignore[misc]
             seeds = batch.n_id[: batch.batch_size].cpu()
             batch.x = batch.x.to(scores.dtype)
             with torch.set_grad_enabled(optimizer is not None):
-                loss, scores[seeds] = self.forward_model(batch)
+                loss, of_seeds = self.forward_model(batch)
+            if not (loss.isfinite() and of_seeds.isfinite().all()):
+                raise _not_finite(batch)
+            scores[seeds] = of_seeds
             total += loss.item() * len(seeds)
             if self.save_emb:
                 self.emb[seeds] = self.model.emb[: len(seeds)].detach().cpu()
@@ -147,6 +164,19 @@ class Served(DeepDetector):  # type: ignore[misc]
         """As in PyGOD, with `data` from `hopfeed.connect` or `hopfeed.serve`."""
         loader = self._loader(data)
         label = self._logged_label(label, loader.data.num_nodes)
+        before = vars(self).copy()
+        try:
+            self._train(loader, label)
+        except ArgumentError:
+            # Some bad input shows only in a batch.
+            self.__dict__ = before
+            raise
+        return self
+
+    def _train(self, loader: NeighborLoader, label: Tensor | None) -> None:
+        # If this is cut short, an earlier fit's threshold must not judge the new model's scores.
+        for name in ("threshold_", "label_"):
+            vars(self).pop(name, None)
         self.num_nodes, self.in_dim = loader.data.x.shape
         self.batch_size = self.batch_size or self.num_nodes
         model = self.init_model(**self.kwargs).train()
@@ -158,7 +188,6 @@ class Served(DeepDetector):  # type: ignore[misc]
         for epoch in range(self.epoch):
             self.decision_score_ = self._run_pass(loader, label, optimizer, epoch)
         self._process_decision_score()
-        return self
 
     def decision_function(self, data: Any, label: Any = None) -> Tensor:
         """As in PyGOD. The graph may be another than the one that was fitted."""
@@ -189,7 +218,9 @@ class Served(DeepDetector):  # type: ignore[misc]
     ) -> Any:
         """As in PyGOD. Without `data`, it answers from the scores of the last epoch."""
         if not hasattr(self, "threshold_"):
-            raise ArgumentError("the detector has no threshold yet; call fit first")
+            raise ArgumentError(
+                "the detector has no threshold, since no fit has ended; call fit first"
+            )
         if data is None:
             label = self._logged_label(label, len(self.decision_score_))
             if return_emb and not self.save_emb:
