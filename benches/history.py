@@ -15,7 +15,6 @@ from contextlib import redirect_stdout
 from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 import hopfeed
@@ -111,7 +110,7 @@ def speed(args: argparse.Namespace) -> None:
             group = max(1, setting["workers"])
             return {"ms": dgl.ms(BATCH_SIZE, setting, group, group * -(-PEER_BATCHES // group))}
 
-        tried = [(mean(peer_turn(each)["ms"] for _ in range(2)), each) for each in peer_settings()]
+        tried = [(peer_turn(each)["ms"], each) for each in peer_settings()]
         best = min(tried, key=lambda each: each[0])[1]
         ours = {
             f"width {width}, {name}": partial(turn, data, history, way)
@@ -140,7 +139,7 @@ def main() -> None:
     parser.add_argument("--hopfeed", type=Path, default=BINARY, help="the server's binary")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--shape", choices=["reddit", "arxiv"], default="reddit")
-    parser.add_argument("--rounds", type=positive, default=5)
+    parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--real-data", type=Path, default=os.environ.get("HOPFEED_TEST_DATA"))
     parser.add_argument("--seeds", type=positive, default=10)
     args = parser.parse_args()

@@ -19,6 +19,9 @@ import hopfeed
 import torch
 from torch.nn.functional import cross_entropy
 
+# The history's server has restarted, or is gone and another replica has to take over.
+LOST = (hopfeed.LostTableError, hopfeed.UnavailableError, hopfeed.DeadlineError)
+
 
 class SAGE(torch.nn.Module):
     def __init__(self, widths: list[int], dropout: float) -> None:
@@ -96,7 +99,7 @@ class Training:
                 loss = self.epoch()
                 if checkpoint:
                     self.save(checkpoint, done + 1)
-            except hopfeed.LostTableError:
+            except LOST:
                 if not (checkpoint and checkpoint.exists()):
                     raise
                 done = self.restore(checkpoint)

@@ -67,6 +67,16 @@ def test_the_trainer_does_not_wait_for_writes_that_its_batch_need_not_see(data, 
     assert next(batches)[2][0].srcdata["history"].all()
 
 
+def test_a_dropped_table_is_not_joined_while_its_last_writes_travel(data, held_writes):
+    held_writes.set()
+    for _ in range(3):
+        history = private(data, 1, job="trials")
+        assert not history[:].any()
+        for _ in range(10):
+            history.write(ALL, np.ones((500, 1)))
+        del history
+
+
 @pytest.mark.parametrize("was_applied", [True, False])
 def test_a_retried_write_does_not_overwrite_a_newer_one(server, was_applied):
     with Relay(server.port) as relay:
@@ -142,8 +152,9 @@ def test_a_job_resumes_at_another_replica(store, start):
     history, rows = filled(data)
     loader, state = loader_of(data, history), history.state_dict()
     servers[history._table.connection.uri].kill()
-    with pytest.raises(hopfeed.UnavailableError):
-        next(iter(loader))
+    for use in (lambda: next(iter(loader)), lambda: history[0]):
+        with pytest.raises(hopfeed.UnavailableError, match="load the History from a checkpoint"):
+            use()
     history.load_state_dict(state)
     n_id, _, [block] = next(iter(loader))
     same(block.srcdata["history"], rows[n_id])

@@ -1,6 +1,6 @@
 """`BlockLoader`, and what it shares with `LinkBlockLoader`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from ._aggregate import X_AGG, block_key
@@ -16,9 +16,11 @@ from ._block_layers import Columns, Layers
 from ._data import RemoteData
 from ._dgl_arguments import LayerFanouts, from_the_seeds, own_options
 from ._dgl_graphs import check_possible, to_dgl
+from ._epoch import Epoch
 from ._errors import ArgumentError
 from ._formats import Format
 from ._graph import GraphType
+from ._history import at_one_server
 from ._loader import PREFETCH, Loader, checked_view
 from ._plan import BATCH_HISTORY
 from ._seeds import parse_seeds
@@ -26,11 +28,20 @@ from ._seeds import parse_seeds
 BlockFormat = Format | Literal["dgl"]
 
 
+class _EpochWithTables(Epoch):
+    def __next__(self) -> Any:
+        with at_one_server():
+            return super().__next__()
+
+
 class BlockMaking(Loader):
     """The part of a loader that takes DGL's arguments and makes blocks."""
 
     _layout = "BLOCKS"
     _fanout_argument = "fanouts"
+
+    def __iter__(self) -> Iterator[Any]:
+        return _EpochWithTables(self) if self._has_tables else super().__iter__()
 
     def _take_options(
         self, data: RemoteData, seed_types: Sequence[GraphType], given: Mapping[str, Any]

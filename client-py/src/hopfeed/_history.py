@@ -1,7 +1,7 @@
 """`History`."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +17,25 @@ from ._errors import (
     LostTableError,
     UnavailableError,
 )
-from ._formats import from_numpy, to_numbers
+from ._formats import Format, from_numpy, to_numbers
 from ._graph import GraphType
 from ._job import find_job
 from ._table import LEASE_SECONDS, Table
 from ._table_files import RowsAt, parts, save_rows, saved_rows
 from ._table_rows import checked_rows
 from ._type_keys import find_type
+
+
+@contextmanager
+def at_one_server() -> Iterator[None]:
+    """Says why the other replicas were not asked."""
+    try:
+        yield
+    except (UnavailableError, DeadlineError) as error:
+        raise type(error)(
+            f"{error}. A History is on one server, for which no replica can stand in; if that one "
+            "has ended, load the History from a checkpoint"
+        ) from None
 
 
 class History:
@@ -107,16 +119,22 @@ class History:
 
         If sending fails, the next write, flush, read or batch raises the error.
         """
-        self._table.write(n_id, rows)
+        with at_one_server():
+            self._table.write(n_id, rows)
 
     def flush(self) -> None:
         """Waits until the server has this process's writes."""
-        self._table.flush()
+        with at_one_server():
+            self._table.flush()
 
     def __getitem__(self, nodes: Any) -> Any:
         """The rows of a node, a list, a slice or a mask, after this process's writes."""
-        rows = from_numpy(self._table.read(self._ids(nodes)), self.dtype, self._format)
+        rows = self._read(self._ids(nodes), self._format)
         return rows if isinstance(nodes, slice) or np.ndim(nodes) else rows[0]
+
+    def _read(self, ids: range | NDArray[Any], format: Format) -> Any:
+        with at_one_server():
+            return from_numpy(self._table.read(ids), self.dtype, format)
 
     def _ids(self, nodes: Any) -> range | NDArray[Any]:
         if isinstance(nodes, slice):
@@ -153,8 +171,7 @@ class History:
 
     def save(self, path: File) -> None:
         """Writes a `.npy` file, whole or not at all. bfloat16 is saved as float32."""
-        table = self._table
-        save_rows(path, self.shape, lambda part: from_numpy(table.read(part), self.dtype, "numpy"))
+        save_rows(path, self.shape, lambda part: self._read(part, "numpy"))
 
     def load(self, path: File) -> None:
         """Replaces all rows by those of a `.npy` file. A table that was lost is made anew."""

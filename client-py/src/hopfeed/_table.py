@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from ._arguments import one_of, whole_number
 from ._call import is_forked
+from ._connection import PinnedConnection
 from ._errors import ArgumentError, LostTableError
 from ._graph import GraphType
 from ._pool import BufferPool
 from ._reply import numpy_dtype
 from ._table_home import Agree, choose_home, find_home
 from ._table_rows import DTYPES, checked_ids, checked_rows
-from ._table_writer import Writer, writers_of
+from ._table_writer import Writer, wait_for_dropped, writers_of
 
 LEASE_SECONDS = 300.0
 
@@ -35,6 +36,15 @@ class Table:
     It is released by `close`, at garbage collection, or at exit. `same_as` is the id of a table
     that has to be there. With `is_finite`, it refuses NaN and infinity.
     """
+
+    owner: GraphType
+    job: str
+    name: str
+    width: int
+    dtype: str
+    # To the replica that holds it, and that server's id.
+    connection: PinnedConnection
+    server: str
 
     def __init__(
         self,
@@ -66,6 +76,8 @@ class Table:
             "holder": holder,
             "lease_seconds": float(lease),
         }
+        # Otherwise chance would decide whether it starts with the rows of one that was dropped.
+        wait_for_dropped(job, name)
         homes = {server for own, server in _homes.copy().values() if own == job}
         self.connection, self.server = (
             find_home(owner.graph.connection, request, same_as)
@@ -77,7 +89,7 @@ class Table:
         self.lease: float = opened["lease_seconds"]
         self.is_new: bool = opened.get("is_new", False)
         self.is_on_disk: bool = opened.get("is_on_disk", False)
-        self._writer = Writer(self.connection, name, opened, holder)
+        self._writer = Writer(self.connection, job, name, opened, holder)
         self._stop = weakref.finalize(self, self._writer.stop)
         if opened["server"] != self.server or same_as not in (None, self.id):
             self.close()

@@ -49,17 +49,25 @@ def writers_of(table: str) -> list["Writer"]:
     ]
 
 
+def wait_for_dropped(job: str, name: str) -> None:
+    """Until the server knows of the holds on such a table that this process has given up."""
+    check_not_forked()
+    for writer in _running.copy():
+        if (writer.job, writer.name) == (job, name) and writer.is_ending:
+            writer.join()
+
+
 class Writer:
     """It has no reference to its `Table`, whose end stops it."""
 
     def __init__(
-        self, connection: PinnedConnection, name: str, opened: dict[str, Any], holder: str
+        self, connection: PinnedConnection, job: str, name: str, opened: dict[str, Any], holder: str
     ) -> None:
         self.table: str = opened["table"]
-        self._connection, self._name = connection, name
+        self._connection, self.job, self.name = connection, job, name
         self._hold = {"table": self.table, "holder": holder}
         self._rest_seconds = opened["lease_seconds"] / _RENEWALS_PER_LEASE
-        self._sequence, self.is_abandoned = 0, False
+        self._sequence, self.is_abandoned, self._is_stopped = 0, False, False
         self._unsent: deque[_Write] = deque()
         self._failure: Exception | None = None
         self._lock = threading.Lock()
@@ -101,7 +109,13 @@ class Writer:
 
     def stop(self) -> None:
         """After the writes so far. It does not wait."""
+        self._is_stopped = True
         self._signals.put(False)
+
+    @property
+    def is_ending(self) -> bool:
+        """Not if it is abandoned, since it may then wait long for a server that is gone."""
+        return self._is_stopped and not self.is_abandoned
 
     def join(self, seconds: float | None = None) -> None:
         self._thread.join(seconds)
@@ -110,8 +124,8 @@ class Writer:
         try:
             while self._take_turn():
                 pass
-            with suppress(Error):
-                # Failing that, the lease runs out.
+            # Failing that, the lease runs out. Some versions of Python start no thread at exit.
+            with suppress(Error, RuntimeError):
                 self._connection.start_action("close_table", self._hold).result()
             if self._failure and not self.is_abandoned:
                 log.warning("%s", self._failure)
@@ -143,7 +157,7 @@ class Writer:
                 self._connection.put(command, _record_batch(ids, rows))
         except Error as error:
             failure = type(error)(
-                f"a write to the table {self._name!r} failed, and those queued behind it were "
+                f"a write to the table {self.name!r} failed, and those queued behind it were "
                 f"dropped: {error}"
             )
         except Exception as error:
