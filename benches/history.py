@@ -60,7 +60,7 @@ def accuracies(args: argparse.Namespace) -> None:
 
 
 def make_loader(data: Any, history: hopfeed.History, way: dict[str, Any]) -> hopfeed.BlockLoader:
-    options = way | {"batch_size": BATCH_SIZE, "shuffle": True, "drop_last": True}
+    options: dict[str, Any] = way | {"batch_size": BATCH_SIZE, "shuffle": True, "drop_last": True}
     return hopfeed.BlockLoader(
         data, input_nodes=data.train_mask, history=["x", history], node_columns=["x"], **options
     )

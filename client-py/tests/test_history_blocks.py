@@ -10,6 +10,7 @@ from block_support import FORMATS, ID, contents, global_ends, same
 from history_support import close, exact_means, filled, private, random_rows
 from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, _delivery, estimate_mean
 from sampling_support import EDGE, FOLLOWS, NODE, RATED, RATES, SOURCES
+from support import eventually
 
 
 def loader_of(data, history, fanouts=(2, 2), **options):
@@ -49,6 +50,26 @@ def test_the_estimate_is_exact_when_history_is_current(data, graph, format, opti
     tolerance = {None: 1e-5, "float16": 2e-3, "int8": 2e-2}[options.get("transfer_dtype")]
     for _, _, blocks in loader_of(data, ["x", history], format=format, **options):
         check_layers(blocks, [graph["x"], rows], graph["edge_index"], tolerance)
+
+
+@pytest.mark.parametrize("node_columns", [None, []])
+def test_a_column_of_any_shape_and_dtype_has_its_mean(graph, tmp_path, node_columns):
+    rows = random_rows((500, 2, 3))
+    columns = {"flat": rows[:, 0, 0], "cube": rows, "whole": (rows[:, 0] * 9).astype("i2")}
+    columns |= {"half": rows[:, 1].astype("f2"), "double": rows[:, 1].astype("f8")}
+    hopfeed.build({"edge_index": graph["edge_index"]} | columns, tmp_path / "store")
+    with hopfeed.serve(tmp_path / "store", format="torch") as data:
+        loader = loader_of(data, list(columns), [1] * len(columns), node_columns=node_columns)
+        check_layers(next(iter(loader))[2], columns.values(), graph["edge_index"], 1e-3)
+
+
+def test_the_input_layers_mean_is_worked_out_once(store, start):
+    server = start(store)
+    for batch_size in (8, 16):
+        loader = loader_of(server.connect(), ["x", None], batch_size=batch_size)
+        assert len([*loader, *loader]) == 128 // batch_size
+    eventually(lambda: len(server.streams_ended()) == 24)
+    assert sum("index built" in line for line in server.lines) == 1
 
 
 def test_history_changes_no_draw_and_sends_no_column_twice(data):

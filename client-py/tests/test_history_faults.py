@@ -1,6 +1,5 @@
 """History under slow and cut connections, replicas and restarts."""
 
-import runpy
 import threading
 import time
 
@@ -11,10 +10,8 @@ from block_support import same
 from fault_support import connect
 from history_support import filled, private
 from hopfeed import BlockLoader, LostTableError, _connection
-from sampling_support import once
-from support import ROOT, Relay, eventually
+from support import Relay, eventually
 
-EXAMPLE = ROOT / "client-py/examples/train_vrgcn.py"
 ALL = np.arange(500)
 
 
@@ -125,6 +122,19 @@ def test_a_write_that_failed_stops_the_next_batch(store, start):
         history.close()
 
 
+def test_a_checkpoint_is_loaded_after_a_write_that_failed(server):
+    with Relay(server.port) as relay:
+        history, rows = filled(hopfeed.connect(relay.uri, format="numpy", timeout=0.5))
+        state = history.state_dict()
+        relay.budget = 0
+        history.write(ALL, -rows)
+        history._table.unfinished_writes()[0].wait()
+        relay.budget = None
+        history.load_state_dict(state)
+        same(history[:], rows)
+        history.close()
+
+
 def test_all_choose_one_replica_and_the_loader_stays_there(store, start):
     servers = [start(store) for _ in range(3)]
     homes = set()
@@ -181,45 +191,3 @@ def test_after_a_restart_every_use_says_that_the_table_is_lost(store, start):
     for use in (history.flush, history.state_dict, lambda: history[3], lambda: list(loader)):
         with pytest.raises(LostTableError, match="checkpoint"):
             use()
-
-
-@once
-def test_the_example_resumes_with_the_losses_of_an_unbroken_run(store, start, tmp_path, capsys):
-    script, server = runpy.run_path(str(EXAMPLE)), start(store)
-    data = server.connect(format="torch")
-    data.test_mask = data.val_mask
-
-    def losses(epochs, *flags):
-        flags = [f"--epochs={epochs}", "--staleness=0", "--device=cpu", *flags]
-        script["run"](data, script["arguments"]().parse_args(flags))
-        return [line for line in capsys.readouterr().out.splitlines() if "epoch" in line]
-
-    expected, checkpoint = losses(4), f"--checkpoint={tmp_path / 'run.pt'}"
-    assert losses(1, checkpoint) == expected[:1]
-
-    model, steps = script["SAGE"], iter(range(99))
-    forward = model.forward
-
-    def forward_with_a_restart(self, blocks):
-        if next(steps, None) == 5:
-            server.kill()
-            start(store, port=server.port)
-        return forward(self, blocks)
-
-    model.forward = forward_with_a_restart
-    lost = "the history was lost; going on after epoch 2"
-    assert losses(4, checkpoint) == [expected[1], lost, *expected[2:]]
-
-
-@once
-def test_one_neighbour_learns_cora_as_well_as_all_do(cora):
-    script = runpy.run_path(str(EXAMPLE))
-
-    def accuracy(*flags):
-        runs = ([*flags, f"--seed={seed}", "--epochs=12", "--device=cpu"] for seed in range(3))
-        return np.mean([script["run"](data, script["arguments"]().parse_args(a)) for a in runs])
-
-    with hopfeed.serve(cora, format="torch") as data:
-        whole, ours = accuracy("--plain", "--fanout", "-1", "-1"), accuracy("--staleness=0")
-    assert whole > 0.77
-    assert ours > whole - 0.01

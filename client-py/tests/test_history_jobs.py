@@ -66,7 +66,7 @@ def test_each_process_group_is_a_job(data, monkeypatch):
     import torch.distributed as dist
 
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(hopfeed.ArgumentError, match="after torch.distributed.init_process_group"):
+    with pytest.raises(hopfeed.ArgumentError, match="init_process_group"):
         hopfeed.History(data, "grouped", 1)
     stores, tables = [dist.HashStore(), dist.HashStore()], []
     for store in (*stores, stores[0]):

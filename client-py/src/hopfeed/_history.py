@@ -189,6 +189,9 @@ class History:
                 self._held.abandon()
             # Until a new one is filled, this stays lost.
             self._held, table = None, self._open()
+        # It no longer matters if an earlier write has failed.
+        with suppress(Error):
+            table.flush()
         for part in parts(self.shape):
             table.write(np.arange(part.start, part.stop), rows_at(part))
         table.flush()

@@ -9,6 +9,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from ._errors import ArgumentError, UnavailableError
@@ -94,10 +95,8 @@ def _ranks_store() -> Any:
 
 @cache
 def _agent_store(host: str, port: int) -> Any:
-    from torch.distributed import TCPStore
-
     try:
-        return TCPStore(host, port, timeout=_STORE_TIMEOUT)
+        return import_module("torch.distributed").TCPStore(host, port, timeout=_STORE_TIMEOUT)
     except RuntimeError as error:
         raise UnavailableError(
             f"torchrun's store at {host}:{port} cannot be reached; leave MASTER_ADDR and "

@@ -45,6 +45,8 @@ class Table:
     # To the replica that holds it, and that server's id.
     connection: PinnedConnection
     server: str
+    _is_finite: bool
+    _writer: Writer
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class Table:
         self.is_new: bool = opened.get("is_new", False)
         self.is_on_disk: bool = opened.get("is_on_disk", False)
         self._writer = Writer(self.connection, job, name, opened, holder)
-        self._stop = weakref.finalize(self, self._writer.stop)
+        self._stop: weakref.finalize[[], Table] = weakref.finalize(self, self._writer.stop)
         if opened["server"] != self.server or same_as not in (None, self.id):
             self.close()
             raise LostTableError(

@@ -145,7 +145,8 @@ class Writer:
         return goes_on
 
     def _send_oldest(self) -> None:
-        write, failure = self._unsent[0], None
+        write = self._unsent[0]
+        failure: Exception | None = None
         step = max(1, _PUT_BYTES // (write.ids.itemsize + write.rows[0].nbytes))
         try:
             for start in range(0, len(write.ids), step):
