@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("--shape", choices=["reddit", "arxiv"], default="reddit")
     parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--real-data", type=Path, default=os.environ.get("HOPFEED_TEST_DATA"))
-    parser.add_argument("--seeds", type=positive, default=10)
+    parser.add_argument("--seeds", type=positive, default=30)
     args = parser.parse_args()
     if "accuracy" in args.parts and not args.real_data:
         parser.error("give the folder that holds cora as --real-data, or --parts speed")

@@ -155,17 +155,17 @@ def test_a_failed_save_leaves_the_earlier_file(store, start, tmp_path):
 
 
 def test_tables_go_to_scratch_and_then_are_refused(store, tmp_path):
-    sizes = {"table_memory": 20_000, "scratch_size": 20_000, "scratch": tmp_path}
+    sizes = {"table_memory": "1MiB", "scratch_size": "1MiB", "scratch": tmp_path}
     with hopfeed.serve(store, format="numpy", max_lease=90, **sizes) as data:
-        (first, rows), (second, _) = filled(data), filled(data)
+        (first, rows), (second, _) = filled(data, 400), filled(data, 400)
         assert (first.is_on_disk, second.is_on_disk) == (False, True)
         assert first._table.lease == 90
         with pytest.raises(LimitError, match="table-memory"):
-            private(data)
+            private(data, 400)
         same(first[:], rows)
         same(second[:], rows)
         first.close()
-        assert not private(data).is_on_disk
+        assert not private(data, 400).is_on_disk
 
 
 def test_a_write_past_the_servers_memory_is_reported_once_and_changes_nothing(store):

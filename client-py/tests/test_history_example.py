@@ -5,9 +5,10 @@ import runpy
 import sys
 
 import hopfeed
-import numpy as np
 import pytest
+import torch
 from fault_support import connect
+from history_support import close, private
 from sampling_support import once
 from support import ROOT
 
@@ -57,14 +58,28 @@ def test_it_resumes_with_the_losses_of_an_unbroken_run(
         assert losses(4, checkpoint) == [expected[1], lost, *expected[2:]]
 
 
-def test_one_neighbour_learns_cora_as_well_as_all_do(cora):
+def test_with_fixed_weights_one_neighbour_gives_the_output_of_all(data):
+    """Each pass over the nodes makes the history of one more layer current."""
     script = runpy.run_path(str(EXAMPLE))
+    flags = ["--fanout", "1", "1", "1", "--learning-rate=0", "--dropout=0", "--device=cpu"]
+    data.train_mask = torch.ones(data.num_nodes, dtype=torch.bool)
+    tables = [private(data, 64, name, job="fixed") for name in ("first", "second")]
+    training = script["Training"](data, tables, script["arguments"]().parse_args(flags))
 
-    def accuracy(*flags):
-        runs = ([*flags, f"--seed={seed}", "--epochs=12", "--device=cpu"] for seed in range(3))
-        return np.mean([script["run"](data, script["arguments"]().parse_args(a)) for a in runs])
+    def output(fanout, **options):
+        loader = hopfeed.BlockLoader(data, [fanout] * 3, batch_size=data.num_nodes, **options)
+        return training.model(next(iter(loader))[2])[-1].detach()
 
+    whole = output(-1)
+    assert (output(1, history=["x", *tables]) - whole).abs().max() > 0.01
+    for _ in tables:
+        training.epoch()
+    close(output(1, history=["x", *tables]), whole.numpy())
+
+
+def test_one_neighbour_learns_cora(cora):
+    """Seeds differ by over a point, so the comparison with whole neighbourhoods is a benchmark."""
+    script = runpy.run_path(str(EXAMPLE))
     with hopfeed.serve(cora, format="torch") as data:
-        whole, ours = accuracy("--plain", "--fanout", "-1", "-1"), accuracy("--staleness=0")
-    assert whole > 0.77
-    assert ours > whole - 0.01
+        args = script["arguments"]().parse_args(["--staleness=0", "--device=cpu"])
+        assert script["run"](data, args) > 0.75
