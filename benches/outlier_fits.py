@@ -1,10 +1,11 @@
 """The trainer of `outliers.py`. It takes a task as JSON, and prints its result as JSON."""
 
 import json
+import math
 import os
 import sys
 import time
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 import hopfeed
@@ -28,27 +29,35 @@ def aucs(data: Any, package: str, seeds: int) -> list[float]:
     return results
 
 
+class OutOfTime(Exception):
+    pass
+
+
 class Watched(hopfeed.pygod.DOMINANT):
     """Notes the peak of memory before each batch, to show whether it goes on rising."""
 
     peaks: list[int]
+    deadline: float
 
     def forward_model(self, data: Any) -> Any:
+        if self.peaks and time.perf_counter() > self.deadline:
+            raise OutOfTime
         self.peaks.append(memory_bytes(os.getpid(), "VmHWM"))
         return super().forward_model(data)
 
 
-def cost(data: Any, epochs: int) -> dict[str, float]:
+def cost(data: Any, epochs: int, seconds: int | None) -> dict[str, float]:
     torch.manual_seed(0)
     detector = Watched(epoch=epochs, verbose=1, **SETTINGS)
-    detector.peaks = []
     imported = memory_bytes(os.getpid(), "VmRSS")
     started, cpu_before = time.perf_counter(), time.process_time()
-    with redirect_stdout(sys.stderr):
+    detector.peaks, detector.deadline = [], started + (seconds or math.inf)
+    with redirect_stdout(sys.stderr), suppress(OutOfTime):
         detector.fit(data)
     return {
         "nodes": data.num_nodes,
         "batches": len(detector.peaks),
+        "batches_in_an_epoch": math.ceil(data.num_nodes / detector.batch_size),
         "seconds": time.perf_counter() - started,
         "trainer_cpu_seconds": time.process_time() - cpu_before,
         "imported_bytes": imported,

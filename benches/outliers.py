@@ -46,18 +46,21 @@ def accuracy(args: argparse.Namespace) -> str:
 
 def cost(args: argparse.Namespace) -> str:
     with server(shaped_store(args), args.hopfeed) as (uri, pid):
-        result = fitted(args.peers, kind="cost", uri=uri, epochs=args.epochs)
+        result = fitted(args.peers, kind="cost", uri=uri, epochs=args.epochs, seconds=args.seconds)
         result["server_cpu_seconds"] = cpu_seconds(psutil.Process(pid))
-    save(args, "outliers", result | {"epochs": args.epochs})
-    seconds = ("seconds", "trainer_cpu_seconds", "server_cpu_seconds")
+    save(args, "outliers", result)
+    batches = result["batches"]
+    times = {
+        "ms a batch": "seconds",
+        "trainer CPU ms": "trainer_cpu_seconds",
+        "server CPU ms": "server_cpu_seconds",
+    }
     cells = {
         "graph": f"{args.shape}-shaped",
-        "epochs": str(args.epochs),
-        "batches": f"{result['batches']:,}",
-        **{
-            f"{name.replace('_', ' ')} an epoch": number(result[name] / args.epochs)
-            for name in seconds
-        },
+        "epochs": f"{batches / result['batches_in_an_epoch']:.2f}",
+        "batches": f"{batches:,}",
+        "seconds": number(result["seconds"]),
+        **{label: number(1000 * result[name] / batches) for label, name in times.items()},
         "peak trainer GB": f"{result['peak_bytes'] / 1e9:.2f}",
         "after half the batches": f"{result['halfway_peak_bytes'] / 1e9:.2f}",
         "after the imports": f"{result['imported_bytes'] / 1e9:.2f}",
@@ -77,6 +80,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=positive, default=10, help=f"on {REAL}")
     parser.add_argument("--shape", choices=["products", "arxiv"], default="products")
     parser.add_argument("--epochs", type=positive, default=10, help="on the shaped graph")
+    parser.add_argument("--seconds", type=positive, help="stops that fit early, after so long")
     args = parser.parse_args()
     if "accuracy" in args.parts and not args.real_data:
         parser.error(f"give --real-data, the folder that holds {REAL}, or --parts cost")
