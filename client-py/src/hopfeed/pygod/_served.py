@@ -164,7 +164,7 @@ class Served(DeepDetector):  # type: ignore[misc]
         """As in PyGOD, with `data` from `hopfeed.connect` or `hopfeed.serve`."""
         loader = self._loader(data)
         label = self._logged_label(label, loader.data.num_nodes)
-        before = vars(self).copy()
+        before = self.__dict__.copy()
         try:
             self._train(loader, label)
         except ArgumentError:
@@ -176,7 +176,7 @@ class Served(DeepDetector):  # type: ignore[misc]
     def _train(self, loader: NeighborLoader, label: Tensor | None) -> None:
         # If this is cut short, an earlier fit's threshold must not judge the new model's scores.
         for name in ("threshold_", "label_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.num_nodes, self.in_dim = loader.data.x.shape
         self.batch_size = self.batch_size or self.num_nodes
         model = self.init_model(**self.kwargs).train()
