@@ -18,7 +18,8 @@ RUN mkdir src benches \
 COPY build.rs ./
 COPY proto proto
 COPY src src
-RUN cargo build --locked --release && mv target/release/hopfeed /usr/local/bin/ && rm -r target
+RUN cargo build --locked --release && mv target/release/hopfeed /usr/local/bin/ && rm -r target \
+    && mkdir /stores
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title="hopfeed" \
@@ -26,6 +27,8 @@ LABEL org.opencontainers.image.title="hopfeed" \
     org.opencontainers.image.licenses="Apache-2.0"
 COPY LICENSE /usr/share/doc/hopfeed/
 COPY --from=build /usr/local/bin/hopfeed /usr/local/bin/
+# A new volume that is mounted here takes this owner, so `hopfeed shard` can copy into it.
+COPY --from=build --chown=65532:65532 /stores /stores
 # By number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 ENV HOPFEED_LISTEN=0.0.0.0:8815 HOPFEED_HTTP=0.0.0.0:9815

@@ -1,6 +1,7 @@
 # docker compose up                        two replicas of the demo graph
 # docker compose run --rm trainer          GraphSAGE, fed by both
 # docker compose --profile monitoring up   also Prometheus and Grafana
+# docker compose --profile shards up       also three shards of the store in the folder $STORE
 #
 # Nothing here asks for a token or a password, so ports are published on loopback only.
 
@@ -29,6 +30,34 @@ x-sampler: &sampler
   # Longer than --drain-timeout.
   stop_grace_period: 30s
 
+x-store: &store
+  type: bind
+  source: ${STORE:-./store}
+  target: /source
+  read_only: true
+  bind: { create_host_path: false }
+
+# Gives a shard's volume the files that it needs, and no others.
+x-copy: &copy
+  <<: *confined
+  profiles: [shards]
+  image: ${HOPFEED_IMAGE:-hopfeed}
+  pull_policy: never
+  network_mode: none
+  healthcheck: { disable: true }
+
+x-shard: &shard
+  <<: *sampler
+  profiles: [shards]
+  environment:
+    HOPFEED_PEERS: grpc://shard-0:8815,grpc://shard-1:8815,grpc://shard-2:8815
+    HOPFEED_HOT_ROWS: ${HOT_ROWS:-0}
+  networks:
+    default:
+      aliases: [shards]
+
+volumes: { shard-0: {}, shard-1: {}, shard-2: {} }
+
 services:
   sampler-1:
     <<: *sampler
@@ -46,6 +75,51 @@ services:
     ports:
       - 127.0.0.1:${SAMPLER_2_PORT:-8816}:8815
       - 127.0.0.1:${SAMPLER_2_HTTP_PORT:-9816}:9815
+
+  copy-0:
+    <<: *copy
+    command: [shard, /source, --shard=0, --shards=3, --to=/stores/graph]
+    volumes: [*store, shard-0:/stores]
+
+  shard-0:
+    <<: *shard
+    command: [serve, /stores/graph, --shard=0]
+    volumes: [shard-0:/stores:ro]
+    depends_on:
+      copy-0: { condition: service_completed_successfully }
+    ports:
+      - 127.0.0.1:${SHARD_0_PORT:-8820}:8815
+      - 127.0.0.1:${SHARD_0_HTTP_PORT:-9820}:9815
+
+  copy-1:
+    <<: *copy
+    command: [shard, /source, --shard=1, --shards=3, --to=/stores/graph]
+    volumes: [*store, shard-1:/stores]
+
+  shard-1:
+    <<: *shard
+    command: [serve, /stores/graph, --shard=1]
+    volumes: [shard-1:/stores:ro]
+    depends_on:
+      copy-1: { condition: service_completed_successfully }
+    ports:
+      - 127.0.0.1:${SHARD_1_PORT:-8821}:8815
+      - 127.0.0.1:${SHARD_1_HTTP_PORT:-9821}:9815
+
+  copy-2:
+    <<: *copy
+    command: [shard, /source, --shard=2, --shards=3, --to=/stores/graph]
+    volumes: [*store, shard-2:/stores]
+
+  shard-2:
+    <<: *shard
+    command: [serve, /stores/graph, --shard=2]
+    volumes: [shard-2:/stores:ro]
+    depends_on:
+      copy-2: { condition: service_completed_successfully }
+    ports:
+      - 127.0.0.1:${SHARD_2_PORT:-8822}:8815
+      - 127.0.0.1:${SHARD_2_HTTP_PORT:-9822}:9815
 
   trainer:
     <<: *confined

@@ -5,6 +5,7 @@ Each is tagged with a hash of what went into it, and is kept for the next run.
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -12,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from programs import ROOT, attempt, run, tool
+from programs import BINARY, DEPLOY, ROOT, attempt, run, tool
 
 SITE_PACKAGES = Path(sysconfig.get_path("purelib"))
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
@@ -75,6 +76,28 @@ FROM scratch
 COPY --from=debian /bare /
 """
     return built("runtime", dockerfile, None)
+
+
+def light():
+    """The last stage of deploy/Dockerfile around the host's program, which takes seconds."""
+    libraries = re.findall(r"/\S+", run(tool("ldd"), BINARY))
+
+    def fill(folder):
+        for name in ("runtime/tmp", "build/usr/local/bin", "build/stores"):
+            (folder / name).mkdir(parents=True)
+        run("cp", "--parents", "--dereference", *libraries, folder / "runtime")
+        shutil.copy(BINARY, folder / "build/usr/local/bin/hopfeed")
+        shutil.copy(ROOT / "LICENSE", folder)
+
+    _, last_stage = (DEPLOY / "Dockerfile").read_text().split("FROM ${RUNTIME_IMAGE}\n")
+    dockerfile = f"""
+FROM scratch AS build
+COPY build /
+FROM scratch
+COPY runtime /
+ENV PATH=/usr/local/bin
+{last_stage}"""
+    return built("light", dockerfile, BINARY.stat().st_mtime_ns, fill)
 
 
 def rust():

@@ -10,6 +10,8 @@ STORES = {
     "volume": {"persistentVolumeClaim": {"claimName": "graphs"}},
     "paths": ["rings/small", "rings/large"],
 }
+CLAIM = {"storageClassName": "local", "resources": {"requests": {"storage": "200Gi"}}}
+THREE_SHARDS = {"stores": STORES, "replicas": 1, "sharding": {"shards": 3}}
 VALUES = {
     "demo": {},
     "secured": {
@@ -71,6 +73,30 @@ VALUES = {
         "podLabels": {"team": "graphs"},
         "serviceAccountName": "default",
     },
+    "sharded": {
+        "stores": STORES,
+        "token": {"secret": "tokens"},
+        "tls": {"secret": "certificate"},
+        "clientCA": {"secret": "authority"},
+        "sharding": {
+            "shards": 2,
+            "hotRows": 1_000_000,
+            "peerTimeout": "20s",
+            "peerCA": {"secret": "authority"},
+            "copy": {"enabled": True},
+        },
+    },
+    "claimed": {
+        "stores": STORES,
+        "fullnameOverride": "a-name-that-is-as-long-as-the-name-of-any-service-is-allowed-be",
+        "replicas": 1,
+        "sharding": {
+            "shards": 3,
+            "topology": "whole",
+            "copy": {"enabled": True, "volumeClaim": CLAIM},
+            "keepWithin": "",
+        },
+    },
 }
 
 
@@ -79,6 +105,12 @@ def helm(*arguments, values, call=run):
 
 
 def rendered(values):
-    """The chart's objects, by kind."""
+    """The chart's objects, by kind. Of several groups of shards, it has the last."""
     documents = yaml.safe_load_all(helm("template", "hopfeed", values=values))
     return {document["kind"]: document for document in documents}
+
+
+def pod_of(values):
+    objects = rendered(values)
+    (kind,) = objects.keys() & {"Deployment", "StatefulSet"}
+    return objects[kind]["spec"]["template"]["spec"]

@@ -7,10 +7,19 @@ from programs import BINARY, attempt, run, tool
 
 
 @pytest.fixture(scope="session")
-def build_settings():
-    """The variables by which compose.yaml builds the server's image without a registry."""
+def engine():
     if attempt(tool("docker"), "info").returncode != 0:
         pytest.skip("no Docker engine answers")
+
+
+@pytest.fixture(scope="session")
+def light_image(engine):
+    return base_images.light()
+
+
+@pytest.fixture(scope="session")
+def build_settings(engine):
+    """The variables by which compose.yaml builds the server's image without a registry."""
     bases = {"RUST_IMAGE": base_images.rust(), "RUNTIME_IMAGE": base_images.runtime()}
     return bases | {"HOPFEED_IMAGE": "hopfeed-test"}
 
@@ -30,7 +39,8 @@ def stores(tmp_path_factory):
     for name, nodes in (("small", 5), ("large", 50)):
         edges = "".join(f"{node},{(node + 1) % nodes}\n" for node in range(nodes))
         (folder / "edges.csv").write_text(f"src,dst\n{edges}")
-        run(BINARY, "build", folder / "rings" / name, "--edges", folder / "edges.csv")
+        edge_file = f"--edges={folder / 'edges.csv'}"
+        run(BINARY, "build", folder / "rings" / name, edge_file, "--partitions=2")
     return folder
 
 
@@ -42,7 +52,10 @@ def credentials(tmp_path_factory):
     signed = ("-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE")
     for name, extra in (
         ("ca", ("-addext", "keyUsage=keyCertSign")),
-        ("tls", (*signed, "-addext", "subjectAltName=IP:127.0.0.1")),
+        (
+            "tls",
+            (*signed, "-addext", "subjectAltName=IP:127.0.0.1,DNS:*.hopfeed-peers.default.svc"),
+        ),
         ("client", (*signed, "-addext", "extendedKeyUsage=clientAuth")),
     ):
         key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")

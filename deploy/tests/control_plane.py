@@ -6,7 +6,9 @@ import ssl
 
 from programs import eventually, fetch, free_port, running, tool
 
-CONTROLLERS = "deployment,replicaset,endpointslice,disruption,serviceaccount"
+CONTROLLERS = (
+    "deployment,replicaset,statefulset,garbagecollector,endpointslice,disruption,serviceaccount"
+)
 # Stands in for the Prometheus Operator's definition. It does not check a ServiceMonitor's `spec`.
 SERVICE_MONITORS = {
     "metadata": {"name": "servicemonitors.monitoring.coreos.com"},

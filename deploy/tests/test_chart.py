@@ -1,16 +1,13 @@
 """What the chart renders, and that its pod, run as a container, serves."""
 
-import contextlib
 import json
 import re
-import shutil
 
-import grpc
 import hopfeed
 import pytest
-from charts import CHART, STORES, VALUES, helm, rendered
-from containers import container, published, wait_until_healthy
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from charts import CHART, CLAIM, STORES, THREE_SHARDS, VALUES, helm, pod_of, rendered
+from containers import wait_until_healthy
+from pods import Kubelet
 from programs import BINARY, attempt, fetch, run
 
 
@@ -32,6 +29,13 @@ def test_it_passes_lint(name):
         ({"replicaCount": 3}, "replicaCount"),
         ({"maxSurge": 0}, "maxSurge"),
         ({"drainSeconds": 0}, "drainSeconds"),
+        ({"sharding": {"shards": 3}}, "the demo graph cannot be sharded"),
+        ({"stores": STORES, "sharding": {"copy": {"enabled": True}}}, "set sharding.shards"),
+        (VALUES["sharded"] | {"tls": {}, "clientCA": {}}, "peerCA.secret needs"),
+        (
+            {"stores": STORES, "sharding": {"shards": 3, "copy": {"volumeClaim": CLAIM}}},
+            "set sharding.copy.enabled",
+        ),
     ],
 )
 def test_bad_values_are_refused(values, complaint):
@@ -43,8 +47,7 @@ def test_bad_values_are_refused(values, complaint):
 def test_every_flag_of_the_server_has_a_value():
     names = set()
     for values in VALUES.values():
-        pod = rendered(values)["Deployment"]["spec"]["template"]["spec"]
-        names |= {variable["name"] for variable in pod["containers"][0]["env"]}
+        names |= {variable["name"] for variable in pod_of(values)["containers"][0]["env"]}
     known = set(re.findall(r"env: (HOPFEED_\w+)", run(BINARY, "serve", "--help")))
     assert names - {"HOPFEED_LOG"} == known - {"HOPFEED_STOP_WITH_STDIN"}
     schema = json.loads((CHART / "values.schema.json").read_text())
@@ -64,46 +67,49 @@ def test_the_service_monitor_finds_the_port_and_has_the_credentials():
     assert endpoint["tlsConfig"].keys() == {"serverName", "ca", "cert", "keySecret"}
 
 
+def test_a_group_is_kept_in_a_zone_and_spread_over_its_nodes():
+    own = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
+    group = rendered(VALUES["sharded"] | {"affinity": own})["StatefulSet"]["spec"]
+    pod = group["template"]["spec"]
+    assert pod["affinity"].items() >= own.items()
+    (wish,) = pod["affinity"]["podAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    zone = {"topologyKey": "topology.kubernetes.io/zone", "labelSelector": group["selector"]}
+    assert wish["podAffinityTerm"] == zone
+    (spread,) = pod["topologySpreadConstraints"]
+    assert spread["topologyKey"] == "kubernetes.io/hostname"
+
+
+@pytest.mark.parametrize(
+    ("change", "is_new"),
+    [
+        ({"stores": STORES | {"paths": ["rings/other"]}}, True),
+        ({"sharding": {"shards": 4}}, True),
+        ({"sharding": {"shards": 3, "copy": {"enabled": True}}}, True),
+        ({"token": {"secret": "tokens"}}, True),
+        ({"tls": {"secret": "certificate"}}, True),
+        ({"sharding": {"shards": 3, "topology": "whole", "hotRows": "1Gi"}}, False),
+        ({"image": {"tag": "next"}, "server": {"threads": 2}}, False),
+    ],
+)
+def test_a_group_gets_new_names_only_if_its_old_shards_would_refuse_the_new(change, is_new):
+    old, new = (rendered(THREE_SHARDS | each)["StatefulSet"]["metadata"] for each in ({}, change))
+    assert (old["name"] != new["name"]) == is_new
+
+
+def test_shards_need_a_kubernetes_that_labels_pods_with_their_index():
+    done = helm("template", "--kube-version=1.27.9", "hopfeed", values=THREE_SHARDS, call=attempt)
+    assert "shards need Kubernetes 1.28" in done.stderr
+
+
 @pytest.fixture
 def start_pod(image, stores, credentials, tmp_path):
-    """Does a kubelet's work with Docker. Every Secret is taken to hold all of `credentials`."""
-
-    def mount_option(volume, mount):
-        if "emptyDir" in volume:
-            return f"--tmpfs={mount['mountPath']}"
-        source = stores
-        if "projected" in volume:
-            source = tmp_path / volume["name"]
-            source.mkdir()
-            for projection in volume["projected"]["sources"]:
-                for item in projection["secret"]["items"]:
-                    shutil.copyfile(credentials / item["key"], source / item["path"])
-        assert mount["readOnly"]
-        return f"--volume={source}:{mount['mountPath']}:ro"
-
     def start_pod(values):
-        pod = rendered(values)["Deployment"]["spec"]["template"]["spec"]
-        (spec,) = pod["containers"]
-        assert spec["securityContext"]["readOnlyRootFilesystem"]
-        volumes = {volume["name"]: volume for volume in pod["volumes"]}
-        options = (
-            "--user={runAsUser}:{runAsGroup}".format(**pod["securityContext"]),
-            *("--read-only", "--cap-drop=ALL"),
-            *("--env={name}={value}".format(**variable) for variable in spec["env"]),
-            *(mount_option(volumes[mount["name"]], mount) for mount in spec["volumeMounts"]),
-        )
-        name = started.enter_context(container(*options, image, *spec["args"]))
-        wait_until_healthy(name)
-        for probe in (
-            spec[f"{kind}Probe"]["grpc"] for kind in ("startup", "readiness", "liveness")
-        ):
-            with grpc.insecure_channel(published(name, probe["port"])) as channel:
-                request = health_pb2.HealthCheckRequest(service=probe.get("service", ""))
-                reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=60)
-                assert reply.status == reply.SERVING
-        return {port["name"]: published(name, port["containerPort"]) for port in spec["ports"]}
+        pod = kubelet.start(pod_of(values))
+        wait_until_healthy(pod.name)
+        assert all(map(pod.passes, ("startup", "readiness", "liveness")))
+        return pod.ports
 
-    with contextlib.ExitStack() as started:
+    with Kubelet(image, stores, credentials, tmp_path) as kubelet:
         yield start_pod
 
 

@@ -135,5 +135,7 @@ def test_by_default_every_port_is_on_loopback_and_every_mounted_file_exists():
     ports = [port for service in services for port in service.get("ports", [])]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
     assert len({port["published"] for port in ports}) == len(ports)
-    mounts = [mount["source"] for service in services for mount in service.get("volumes", [])]
-    assert sorted(mounts) == sorted(map(str, (DEPLOY / "monitoring").iterdir()))
+    mounts = [mount for service in services for mount in service.get("volumes", [])]
+    files = {mount["source"] for mount in mounts if mount["type"] == "bind"}
+    # The store of the shards is the user's.
+    assert files == set(map(str, [*(DEPLOY / "monitoring").iterdir(), DEPLOY / "store"]))

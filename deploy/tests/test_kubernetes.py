@@ -4,10 +4,11 @@ The tests say when a pod is ready, as a kubelet would.
 """
 
 import itertools
+import re
 import urllib.error
 
 import pytest
-from charts import VALUES, helm
+from charts import STORES, THREE_SHARDS, VALUES, helm
 from control_plane import control_plane
 from programs import attempt, eventually
 
@@ -49,14 +50,28 @@ class Release:
 
     def start(self, pod, ready=True):
         self.call(f"pods/{pod}/binding", {"metadata": {"name": pod}, "target": {"name": "node"}})
-        conditions = [{"type": "Ready", "status": str(ready)}]
         # Nothing connects to this address, which is of a range for documentation.
-        status = {"phase": "Running", "podIP": f"192.0.2.{next(NUMBERS)}", "conditions": conditions}
+        status = {"phase": "Running", "podIP": f"192.0.2.{next(NUMBERS)}"}
         self.call(f"pods/{pod}/status", {"status": status}, "PATCH")
+        self.set_ready([pod], ready)
 
-    def endpoints(self):
+    def set_ready(self, pods, ready):
+        conditions = [{"type": "Ready", "status": str(ready)}]
+        for pod in pods:
+            self.call(f"pods/{pod}/status", {"status": {"conditions": conditions}}, "PATCH")
+
+    def remove(self, pod):
+        self.call(f"pods/{pod}", {"gracePeriodSeconds": 0}, "DELETE")
+
+    def image_tags(self):
+        """In the order of the pods' names."""
+        pods = self.call("pods")["items"]
+        return [pod["spec"]["containers"][0]["image"].partition(":")[2] for pod in pods]
+
+    def endpoints(self, service="hopfeed"):
         """By pod, whether DNS would give its address."""
-        slices = self.call("endpointslices", api="apis/discovery.k8s.io/v1")["items"]
+        path = f"endpointslices?labelSelector=kubernetes.io/service-name={service}"
+        slices = self.call(path, api="apis/discovery.k8s.io/v1")["items"]
         found = [endpoint for each in slices for endpoint in each["endpoints"] or []]
         return {each["targetRef"]["name"]: each["conditions"]["ready"] for each in found}
 
@@ -73,8 +88,10 @@ def release(cluster):
 @pytest.mark.parametrize("name", VALUES)
 def test_it_installs_and_its_pods_are_admitted(release, name):
     notes = release.install(VALUES[name])
-    release.wait_for_pods(VALUES[name].get("replicas", 2))
-    (service,) = release.call("services")["items"]
+    shards = VALUES[name].get("sharding", {}).get("shards", 1)
+    release.wait_for_pods(VALUES[name].get("replicas", 2) * shards)
+    services = release.call("services")["items"]
+    (service,) = (each for each in services if not each["spec"].get("publishNotReadyAddresses"))
     assert service["spec"]["clusterIP"] == "None"
     assert f"://{service['metadata']['name']}.{release.namespace}.svc:8815" in notes
 
@@ -112,3 +129,78 @@ def test_an_update_keeps_the_capacity(release):
         release.start(new)
         started.add(new)
     eventually(lambda: release.pods() == started - old)
+
+
+def start_shards(release, values):
+    """Returns the pods of each group, which are ready."""
+    release.install(values)
+    shards = values["sharding"]["shards"]
+    pods = sorted(release.wait_for_pods(values["replicas"] * shards))
+    for pod in pods:
+        release.start(pod)
+    return [pods[first : first + shards] for first in range(0, len(pods), shards)]
+
+
+def test_shards_have_their_peers_names_before_any_is_ready(release):
+    release.install(THREE_SHARDS | {"replicas": 2})
+    pods = release.wait_for_pods(6)
+    for name in pods:
+        release.start(name, ready=False)
+    eventually(lambda: release.endpoints("hopfeed-peers") == dict.fromkeys(pods, True))
+    eventually(lambda: release.endpoints() == dict.fromkeys(pods, False))
+
+    groups = {}
+    for pod in release.call("pods")["items"]:
+        spec, index = pod["spec"], pod["metadata"]["labels"]["apps.kubernetes.io/pod-index"]
+        settings = {each["name"]: each.get("value") for each in spec["containers"][0]["env"]}
+        host = f"{spec['hostname']}.{spec['subdomain']}.{release.namespace}.svc"
+        groups.setdefault(settings["HOPFEED_PEERS"], {})[int(index)] = f"grpc://{host}:8815"
+    assert len(groups) == 2
+    for peers, uris in groups.items():
+        assert dict(enumerate(peers.split(","))) == uris
+
+
+def test_evictions_break_only_one_group_at_a_time(release):
+    broken, whole = start_shards(release, THREE_SHARDS | {"replicas": 2})
+    eventually(lambda: release.evict(broken[0]))
+    release.set_ready(broken, False)
+    assert release.evict(broken[1])["status"] == "Success"
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        release.evict(whole[0])
+    assert "disruption budget" in refusal.value.read().decode()
+
+
+def test_a_new_store_replaces_the_whole_group_without_waiting_for_a_pod(release):
+    (old,) = start_shards(release, THREE_SHARDS)
+    release.install(THREE_SHARDS | {"stores": STORES | {"paths": ["rings/next"]}})
+    eventually(lambda: len(pods := release.pods()) == 3 and pods.isdisjoint(old))
+
+
+def test_a_new_image_reaches_every_shard_though_they_are_only_ready_together(release):
+    values = THREE_SHARDS | {"minReadySeconds": 0}
+    (group,) = start_shards(release, values)
+    release.install(values | {"image": {"tag": "next"}})
+    for pod in reversed(group):
+        eventually(lambda pod=pod: release.pods() == set(group) - {pod})
+        release.set_ready(group, False)
+        release.remove(pod)
+        release.wait_for_pods(3)
+        release.start(pod)
+        release.set_ready(group, True)
+    assert release.image_tags() == ["next"] * 3
+
+
+def test_on_delete_the_notes_restart_one_group_at_a_time(release):
+    values = THREE_SHARDS | {"replicas": 2, "sharding": {"shards": 2, "updateStrategy": "OnDelete"}}
+    start_shards(release, values | {"image": {"tag": "old"}})
+    notes = release.install(values | {"image": {"tag": "next"}})
+
+    def is_noticed():
+        groups = release.call("statefulsets", api="apis/apps/v1")["items"]
+        return [group["status"].get("observedGeneration") for group in groups] == [2, 2]
+
+    eventually(is_noticed)
+    assert len(release.pods()) == 4
+    first, _ = re.findall(r"kubectl delete pods .* --selector (\S+)", notes)
+    release.call(f"pods?labelSelector={first}", {"gracePeriodSeconds": 0}, "DELETE")
+    eventually(lambda: release.image_tags() == ["next", "next", "old", "old"])

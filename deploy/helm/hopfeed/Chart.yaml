@@ -1,6 +1,6 @@
 apiVersion: v2
 name: hopfeed
-description: Replicas of the hopfeed sampling server, behind a headless Service
+description: Replicas or shards of the hopfeed sampling server, behind a headless Service
 type: application
 version: 0.1.0
 appVersion: "0.1.0"

@@ -8,6 +8,7 @@ imagePullSecrets: []
 
 # Names the Service and all else. By default it follows from the release's name.
 fullnameOverride: ""
+# Servers, or with `sharding.shards`, groups of that many shards.
 replicas: 2
 
 # With neither setting, the pods serve the demo graph.
@@ -17,6 +18,31 @@ stores:
   volume: {}
   # The stores' folders within it. A graph is named after its folder.
   paths: []
+
+# For stores that outgrow one machine. It needs Kubernetes 1.28.
+sharding:
+  # The pods of a group, each of which holds its own partitions. With 0, every pod holds all.
+  shards: 0
+  # With `whole`, every shard holds all edges, and samples without asking the others.
+  topology: own
+  # Memory in each shard for the other shards' hottest rows, such as 16GiB.
+  hotRows: 0
+  peerTimeout: 5s
+  # The authority of the certificate in `tls.secret`. By default shards trust that one's own chain.
+  peerCA:
+    secret: ""
+    key: ca.crt
+  # Before it starts, a pod copies its own files from `stores.volume`, and then serves the copy.
+  copy:
+    enabled: false
+    # The spec of a claim for each pod, which keeps the copy over restarts, such as
+    # {storageClassName: local, resources: {requests: {storage: 200Gi}}}. By default an emptyDir.
+    volumeClaim: {}
+  # With OnDelete, an upgrade restarts no pod, so that you can restart one group at a time.
+  updateStrategy: RollingUpdate
+  # Rows travel between a group's pods, so the scheduler tries to keep them within one of these,
+  # and does not spread them over it.
+  keepWithin: topology.kubernetes.io/zone
 
 # For tables that do not fit `server.tableMemory`: any writable volume source of a pod's own. By
 # default an emptyDir on the node's disk, of which `server.scratchSize` may be used.
@@ -49,7 +75,7 @@ drainSeconds: 20
 # How long a new pod is ready before an old one goes, so that its address has reached the clients
 # through DNS caches.
 minReadySeconds: 30
-# Pods above `replicas` during an update. The cluster needs room for them.
+# Pods above `replicas` during an update. The cluster needs room for them. Not for shards.
 maxSurge: 1
 
 disruptionBudget:

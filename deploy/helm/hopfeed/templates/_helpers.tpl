@@ -7,6 +7,10 @@
 {{ include "hopfeed.name" . }}.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{- define "hopfeed.image" -}}
+"{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+{{- end }}
+
 {{- define "hopfeed.selector" -}}
 app.kubernetes.io/name: hopfeed
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -44,6 +48,11 @@ HOPFEED_TLS_KEY: /etc/hopfeed/tls.key
 {{- end }}
 {{- if .Values.clientCA.secret }}
 HOPFEED_TLS_CLIENT_CA: /etc/hopfeed/client-ca.crt
+{{- end }}
+{{- if .Values.sharding.shards }}
+{{ include "hopfeed.shardSettings" . }}
+{{- else if or .Values.sharding.copy.enabled .Values.sharding.peerCA.secret .Values.sharding.hotRows }}
+  {{- fail "sharding.copy, sharding.peerCA and sharding.hotRows are for shards: set sharding.shards" }}
 {{- end }}
 {{- range $flag, $value := .Values.server }}
 {{- /* `quote` alone would write a million as 1e+06. */}}

@@ -1,0 +1,111 @@
+{{/*
+A hash of all that the shards of a group must agree on. It is in their names, so a change to any of
+it makes new groups, whose pods never meet the old ones. A rolling update would stop at its first
+pod, which could not become ready beside the old peers.
+
+The claim is here because a StatefulSet cannot change it, and the name because it is cut short.
+*/}}
+{{- define "hopfeed.layout" -}}
+{{- $values := .Values -}}
+{{- $access := list $values.token $values.tls $values.clientCA $values.sharding.peerCA -}}
+{{- list (include "hopfeed.name" .) $values.stores $values.sharding.shards $values.sharding.copy $access | toJson | sha256sum | trunc 6 -}}
+{{- end }}
+
+{{/* A StatefulSet whose name has over 52 characters cannot make its pods. */}}
+{{- define "hopfeed.groupName" -}}
+{{ include "hopfeed.name" . | trunc 40 | trimSuffix "-" }}-{{ include "hopfeed.layout" . }}-g{{ .group }}
+{{- end }}
+
+{{- define "hopfeed.groupSelector" -}}
+{{ include "hopfeed.selector" . }}
+hopfeed/layout: {{ include "hopfeed.layout" . | quote }}
+hopfeed/group: {{ quote .group }}
+{{- end }}
+
+{{- define "hopfeed.peersName" -}}
+{{ include "hopfeed.name" . | trunc 57 | trimSuffix "-" }}-peers
+{{- end }}
+
+{{- define "hopfeed.peersHost" -}}
+{{ include "hopfeed.peersName" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "hopfeed.shardIndex" -}}
+- name: HOPFEED_SHARD
+  valueFrom:
+    fieldRef:
+      fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
+{{- end }}
+
+{{- define "hopfeed.shardSettings" -}}
+{{- $sharding := .Values.sharding }}
+{{- if not .Values.stores.paths }}
+  {{- fail "the demo graph cannot be sharded: set stores.volume and stores.paths" }}
+{{- end }}
+{{- if semverCompare "<1.28.0-0" .Capabilities.KubeVersion.Version }}
+  {{- fail "shards need Kubernetes 1.28, where a pod is labelled with its index" }}
+{{- end }}
+{{- if and $sharding.peerCA.secret (not .Values.tls.secret) }}
+  {{- fail "sharding.peerCA.secret needs the shards' own certificate: set tls.secret" }}
+{{- end }}
+{{- if and $sharding.copy.volumeClaim (not $sharding.copy.enabled) }}
+  {{- fail "sharding.copy.volumeClaim is for a copy: set sharding.copy.enabled" }}
+{{- end }}
+{{- $scheme := ternary "grpc" "grpc+tls" (empty .Values.tls.secret) }}
+{{- $peers := list }}
+{{- range until (int $sharding.shards) }}
+  {{- $peers = printf "%s://%s-%d.%s:8815" $scheme (include "hopfeed.groupName" $) . (include "hopfeed.peersHost" $) | append $peers }}
+{{- end -}}
+HOPFEED_PEERS: {{ join "," $peers | quote }}
+HOPFEED_TOPOLOGY: {{ $sharding.topology }}
+HOPFEED_HOT_ROWS: {{ toJson $sharding.hotRows | trimAll "\"" | quote }}
+HOPFEED_PEER_TIMEOUT: {{ quote $sharding.peerTimeout }}
+{{- if $sharding.peerCA.secret }}
+HOPFEED_TLS_CA: /etc/hopfeed/peer-ca.crt
+{{- end }}
+{{- end }}
+
+{{/* Values that a shard has unless the user gives others. */}}
+{{- define "hopfeed.shardDefaults" -}}
+{{- if .Values.sharding.copy.volumeClaim }}
+podSecurityContext:
+  # A new volume belongs to root.
+  fsGroup: {{ .Values.podSecurityContext.runAsGroup | default 65532 | int }}
+  fsGroupChangePolicy: OnRootMismatch
+{{- end }}
+{{- with .Values.sharding.keepWithin }}
+affinity:
+  podAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: {{ quote . }}
+          labelSelector:
+            matchLabels: {{- include "hopfeed.groupSelector" $ | nindent 14 }}
+{{- end }}
+{{- end }}
+
+{{/* An init container for each store. The image has no shell in which to loop. */}}
+{{- define "hopfeed.copiers" -}}
+{{- range $number, $path := .Values.stores.paths }}
+- name: copy-{{ $number }}
+  image: {{ include "hopfeed.image" $ }}
+  imagePullPolicy: {{ $.Values.image.pullPolicy }}
+  args:
+    - shard
+    - {{ printf "/source/%s" $path | quote }}
+    - {{ printf "--to=/stores/%s" $path | quote }}
+    - --shard=$(HOPFEED_SHARD)
+    - --shards={{ int $.Values.sharding.shards }}
+    {{- if eq $.Values.sharding.topology "whole" }}
+    - --topology
+    {{- end }}
+  env: {{- include "hopfeed.shardIndex" $ | nindent 4 }}
+  terminationMessagePolicy: FallbackToLogsOnError
+  securityContext: {{- toYaml $.Values.securityContext | nindent 4 }}
+  resources: {{- toYaml $.Values.resources | nindent 4 }}
+  volumeMounts:
+    - { name: stores, mountPath: /source, readOnly: true }
+    - { name: shard, mountPath: /stores }
+{{- end }}
+{{- end }}

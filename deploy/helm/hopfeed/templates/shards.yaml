@@ -1,0 +1,44 @@
+{{- if .Values.sharding.shards }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "hopfeed.peersName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "hopfeed.labels" . | nindent 4 }}
+spec:
+  clusterIP: None
+  # A shard is ready only once it has reached its peers, so they need their names before that.
+  publishNotReadyAddresses: true
+  selector: {{- include "hopfeed.selector" . | nindent 4 }}
+  ports:
+    - { name: grpc, port: 8815, targetPort: grpc }
+{{- range $number := until (int .Values.replicas) }}
+{{- with dict "group" $number "Values" $.Values "Release" $.Release "Chart" $.Chart "Capabilities" $.Capabilities }}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ include "hopfeed.groupName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "hopfeed.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.sharding.shards }}
+  serviceName: {{ include "hopfeed.peersName" . }}
+  # In order, the first pod would wait for the others for ever.
+  podManagementPolicy: Parallel
+  minReadySeconds: {{ .Values.minReadySeconds }}
+  updateStrategy:
+    type: {{ .Values.sharding.updateStrategy }}
+  selector:
+    matchLabels: {{- include "hopfeed.groupSelector" . | nindent 6 }}
+  template: {{- include "hopfeed.pod" . | nindent 4 }}
+  {{- with .Values.sharding.copy.volumeClaim }}
+  # They hold only copies, and each layout has claims of its own.
+  persistentVolumeClaimRetentionPolicy: { whenDeleted: Delete, whenScaled: Retain }
+  volumeClaimTemplates:
+    - metadata: { name: shard }
+      spec: {{- merge (deepCopy .) (dict "accessModes" (list "ReadWriteOnce")) | toYaml | nindent 8 }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
