@@ -13,7 +13,7 @@ DEPLOY_TOOLS := .cache/deploy-tools
 
 .PHONY: demo test lint format test-peers test-deploy packages fuzz lock
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
-.PHONY: bench-inference
+.PHONY: bench-inference bench-shards
 
 demo: .venv/ready
 	cargo build --locked --release
@@ -81,6 +81,10 @@ bench-build: .venv/ready $(PEERS)/pyg/ready
 bench-soak: .venv/ready
 	cargo build --locked --release
 	$(BIN)/python benches/soak.py --data .cache/bench
+
+bench-shards: .venv/ready
+	cargo build --locked --release
+	$(BIN)/python benches/shards.py --data .cache/bench
 
 # Needs inj_cora under HOPFEED_TEST_DATA.
 bench-pygod: .venv/ready $(PEERS)/pyg/ready

@@ -83,20 +83,19 @@ def light():
     libraries = re.findall(r"/\S+", run(tool("ldd"), BINARY))
 
     def fill(folder):
-        for name in ("runtime/tmp", "build/usr/local/bin", "build/stores"):
+        for name in ("runtime/tmp", "usr/local/bin", "stores"):
             (folder / name).mkdir(parents=True)
+        (folder / "runtime/tmp").chmod(0o1777)
         run("cp", "--parents", "--dereference", *libraries, folder / "runtime")
-        shutil.copy(BINARY, folder / "build/usr/local/bin/hopfeed")
+        shutil.copy(BINARY, folder / "usr/local/bin/hopfeed")
         shutil.copy(ROOT / "LICENSE", folder)
 
     _, last_stage = (DEPLOY / "Dockerfile").read_text().split("FROM ${RUNTIME_IMAGE}\n")
     dockerfile = f"""
-FROM scratch AS build
-COPY build /
 FROM scratch
 COPY runtime /
 ENV PATH=/usr/local/bin
-{last_stage}"""
+{last_stage.replace("--from=build ", "")}"""
     return built("light", dockerfile, BINARY.stat().st_mtime_ns, fill)
 
 
