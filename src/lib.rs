@@ -1,9 +1,9 @@
 //! hopfeed samples neighbourhoods of a memory-mapped graph and streams them over Arrow Flight.
 //!
-//! Each module uses only those listed after it: [`cli`], `bench`, `client`, [`server`],
-//! [`flight`], [`pipeline`], [`metrics`], [`gather`], [`build`], [`sample`], [`index`], [`store`].
-//! Everything from [`gather`] on is synchronous. `docs/architecture.md` follows a request through
-//! them.
+//! Each module uses only those listed after it: [`cli`], `bench`, [`server`], [`cluster`],
+//! `client`, [`flight`], [`pipeline`], [`metrics`], [`gather`], [`build`], [`sample`], [`index`],
+//! [`store`]. Everything from [`gather`] on is synchronous. `docs/architecture.md` follows a request
+//! through them.
 
 #![deny(unsafe_code)]
 
@@ -14,6 +14,7 @@ mod bench;
 pub mod build;
 pub mod cli;
 mod client;
+pub mod cluster;
 pub mod flight;
 pub mod gather;
 pub mod index;

@@ -2,6 +2,7 @@
 //!
 //! Label values come from fixed lists and the graphs' names, never from a request.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Usage, UsageWho, getrusage};
@@ -32,6 +33,11 @@ pub struct Metrics {
     pub table_memory: IntGauge,
     pub scratch: IntGauge,
     pub threads: IntGauge,
+    pub peer_calls: IntCounterVec,
+    pub peer_bytes: IntCounterVec,
+    pub peers_down: IntGauge,
+    pub peer_memory: IntGauge,
+    pub hot_rows: IntGauge,
     stage_seconds: CounterVec,
     unavailable: IntCounterVec,
     major_page_faults: IntCounter,
@@ -40,7 +46,7 @@ pub struct Metrics {
 }
 
 /// Why a call should be made again, later or elsewhere.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Unavailable {
     #[error("overloaded: {0}; ask again later")]
     Overloaded(&'static str),
@@ -53,9 +59,14 @@ pub enum Unavailable {
 
     #[error("starting: the server is opening its stores; ask again later")]
     Starting,
+
+    /// The text names the shard.
+    #[error("peer: {0}")]
+    Peer(Arc<str>),
 }
 
-const REASONS: [&str; 4] = ["overloaded", "stalled", "draining", "starting"];
+pub const PEER_CALL_KINDS: [&str; 3] = ["rows", "picks", "other"];
+const REASONS: [&str; 5] = ["overloaded", "stalled", "draining", "starting", "peer"];
 const STAGES: [&str; 4] = ["queue", "sample", "gather", "send"];
 
 impl Default for Metrics {
@@ -87,7 +98,7 @@ impl Default for Metrics {
             calls: by("method", "calls_total", "Calls received"),
             errors: by("code", "errors_total", "Calls that failed, by gRPC status"),
             unavailable: by("reason", "unavailable_total", "Calls told to ask again"),
-            serving: gauge("serving", "1 unless starting or draining"),
+            serving: gauge("serving", "1 unless starting, draining or without a peer"),
             connections: gauge("connections", "Open TCP connections"),
             calls_in_flight: gauge("calls_in_flight", "Flight calls, queued ones included"),
             queue_length: gauge("queue_length", "Requests that wait for a worker or memory"),
@@ -98,6 +109,15 @@ impl Default for Metrics {
             table_memory: gauge("table_memory_bytes", "Tables in memory"),
             scratch: gauge("scratch_bytes", "Tables and indexes in scratch files"),
             threads: gauge("threads", "--threads"),
+            peer_calls: by("kind", "peer_calls_total", "Calls made to other shards"),
+            peer_bytes: by(
+                "kind",
+                "peer_bytes_total",
+                "Bytes of those calls, both ways",
+            ),
+            peers_down: gauge("peers_down", "Other shards that cannot be asked"),
+            peer_memory: gauge("peer_memory_bytes", "Claimed by other shards' calls"),
+            hot_rows: gauge("hot_row_bytes", "Copies of other shards' rows"),
             batch_seconds: added(&registry, Histogram::with_opts(batch)),
             stage_seconds: added(&registry, CounterVec::new(stages, &["stage"])),
             major_page_faults: added(&registry, IntCounter::with_opts(faults)),
@@ -106,6 +126,8 @@ impl Default for Metrics {
         };
         metrics.add_stages([Duration::ZERO; 4]);
         start_at_zero(&metrics.unavailable, REASONS);
+        start_at_zero(&metrics.peer_calls, PEER_CALL_KINDS);
+        start_at_zero(&metrics.peer_bytes, PEER_CALL_KINDS);
         metrics
     }
 }
@@ -141,6 +163,7 @@ impl Metrics {
             Unavailable::Stalled => REASONS[1],
             Unavailable::Draining => REASONS[2],
             Unavailable::Starting => REASONS[3],
+            Unavailable::Peer(_) => REASONS[4],
         };
         self.unavailable.with_label_values(&[reason]).inc();
         why

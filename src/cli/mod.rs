@@ -11,6 +11,7 @@ mod logging;
 mod remote;
 mod serve;
 mod serve_flags;
+mod shard;
 mod summary;
 mod verify;
 
@@ -40,6 +41,7 @@ enum Command {
     Add(Box<add::Add>),
     Info(info::Info),
     Verify(verify::Verify),
+    Shard(shard::Shard),
     Serve(Box<serve::Serve>),
     Health(health::Health),
     Bench(Box<bench::Bench>),
@@ -58,6 +60,7 @@ pub fn main() -> ExitCode {
         Command::Add(add) => add.run(),
         Command::Info(info) => info.run(),
         Command::Verify(verify) => verify.run(),
+        Command::Shard(shard) => shard.run(),
         Command::Serve(serve) => serve.run(),
         Command::Health(health) => health.run(),
         Command::Bench(bench) => bench.run(),

@@ -58,7 +58,11 @@ impl AccessFlags {
         if is_tls(uri) {
             let authority = pem("--tls-ca", &self.tls_ca, "CERTIFICATE")?;
             access.authority = authority.map(Certificate::from_pem);
-            access.identity = self.identity()?;
+            let files = (
+                ("--client-cert", &self.client_cert),
+                ("--client-key", &self.client_key),
+            );
+            access.identity = identity(files)?;
         }
         let remote = Remote::new(uri, &access, patience)?;
         if !is_tls(uri) && self.has_tls_flag() {
@@ -68,18 +72,6 @@ impl AccessFlags {
             );
         }
         Ok(remote)
-    }
-
-    fn identity(&self) -> Outcome<Option<Identity>> {
-        let certificate = pem("--client-cert", &self.client_cert, "CERTIFICATE")?;
-        match (
-            certificate,
-            pem("--client-key", &self.client_key, "PRIVATE KEY")?,
-        ) {
-            (Some(certificate), Some(key)) => Ok(Some(Identity::from_pem(certificate, key))),
-            (None, None) => Ok(None),
-            _ => Err("--client-cert and --client-key go together; give both".into()),
-        }
     }
 
     /// A variable does not count, since it may be meant for other servers.
@@ -109,7 +101,25 @@ impl AccessFlags {
     }
 }
 
-fn pem(flag: &'static str, path: &Option<PathBuf>, label: &str) -> Outcome<Option<String>> {
+/// A flag and its file.
+type Named<'a> = (&'static str, &'a Option<PathBuf>);
+
+pub(super) fn identity((certificate, key): (Named, Named)) -> Outcome<Option<Identity>> {
+    match (
+        pem(certificate.0, certificate.1, "CERTIFICATE")?,
+        pem(key.0, key.1, "PRIVATE KEY")?,
+    ) {
+        (Some(certificate), Some(key)) => Ok(Some(Identity::from_pem(certificate, key))),
+        (None, None) => Ok(None),
+        _ => Err(format!("{} and {} go together; give both", certificate.0, key.0).into()),
+    }
+}
+
+pub(super) fn pem(
+    flag: &'static str,
+    path: &Option<PathBuf>,
+    label: &str,
+) -> Outcome<Option<String>> {
     let Some(path) = path else {
         return Ok(None);
     };

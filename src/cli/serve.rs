@@ -12,9 +12,10 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::serve_flags::{AccessFlags, LimitFlags, time};
+use super::serve_flags::{AccessFlags, LimitFlags, ShardFlags, time};
 use super::{Outcome, graph_name};
 use crate::build::demo_store;
+use crate::cluster::{PeerSettings, Peers};
 use crate::flight::Catalog;
 use crate::pipeline::Settings;
 use crate::server::Server;
@@ -49,6 +50,8 @@ pub struct Serve {
     stop_with_stdin: bool,
     #[command(flatten)]
     limits: LimitFlags,
+    #[command(flatten)]
+    shard: ShardFlags,
     #[command(flatten)]
     access: AccessFlags,
 }
@@ -101,34 +104,44 @@ impl Serve {
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         }
-        let settings = (self.limits).settings(memory_limit(), self.paging.memory());
+        let peers = self.shard.peers(&self.access)?;
+        if peers.is_some() && self.demo {
+            return Err("the demo graph has no shards; give a STORE".into());
+        }
+        let settings = Settings {
+            has_peers: peers.as_ref().is_some_and(|peers| peers.uris.len() > 1),
+            ..self.limits.settings(memory_limit(), self.paging.memory())
+        };
         let streams = Builder::new_multi_thread()
             .worker_threads(settings.threads.get())
             .thread_name("socket")
-            .enable_time()
+            // A peer's call must find one while every client's call is waiting in one.
+            .max_blocking_threads(u32::MAX as usize)
+            .enable_all()
             .build()?;
         let control = Builder::new_current_thread().enable_all().build()?;
-        let outcome = control.block_on(Arc::new(self).serve(settings, streams.handle().clone()));
+        let outcome =
+            control.block_on(Arc::new(self).serve((settings, peers), streams.handle().clone()));
         // Nobody is left to want an index that is being built.
         streams.shutdown_background();
         control.shutdown_background();
         outcome
     }
 
-    async fn serve(self: Arc<Self>, settings: Settings, streams: Handle) -> Outcome {
+    async fn serve(
+        self: Arc<Self>,
+        (settings, peers): (Settings, Option<PeerSettings>),
+        streams: Handle,
+    ) -> Outcome {
         let mut stop = Box::pin(stop_request(self.stop_with_stdin)?);
         let mut server = Server::new(settings.clone(), self.access.access()?, streams).await?;
         let address = server.listen_for_grpc(&self.listen).await?;
         let http = self.listen_for_http(&mut server).await?;
-        let flags = self.clone();
-        let opening =
-            tokio::task::spawn_blocking(move || flags.catalog().map_err(|error| error.to_string()));
-        let catalog = tokio::select! {
-            opened = opening => opened??,
+        let peers = peers.map(|peers| server.peers(&peers)).transpose()?;
+        let graphs = tokio::select! {
+            graphs = self.clone().open(&mut server, peers) => graphs?,
             () = &mut stop => return Ok(()),
         };
-        let graphs: Vec<String> = catalog.0.keys().cloned().collect();
-        server.serve(catalog).await;
         let (http, memory) = (
             http.map(tracing::field::display),
             ByteSize(settings.memory_bytes),
@@ -144,6 +157,31 @@ impl Serve {
         Ok(())
     }
 
+    /// Returns the names of the graphs once the server serves them.
+    async fn open(
+        self: Arc<Self>,
+        server: &mut Server,
+        peers: Option<Arc<Peers>>,
+    ) -> Outcome<Vec<String>> {
+        let (flags, of_stores) = (self.clone(), peers.clone());
+        let opening = move || {
+            flags
+                .catalog(of_stores.as_ref())
+                .map_err(|error| error.to_string())
+        };
+        let catalog = tokio::task::spawn_blocking(opening).await??;
+        let graphs = catalog.0.keys().cloned().collect();
+        match &peers {
+            Some(peers) => {
+                server
+                    .serve_as_shard((catalog, peers), self.shard.hot_rows)
+                    .await?
+            }
+            None => server.serve(catalog).await,
+        }
+        Ok(graphs)
+    }
+
     async fn listen_for_http(&self, server: &mut Server) -> Outcome<Option<SocketAddr>> {
         Ok(match self.http.as_deref() {
             Some("off") => None,
@@ -155,15 +193,30 @@ impl Serve {
         })
     }
 
-    fn catalog(&self) -> Outcome<Catalog> {
+    fn catalog(&self, peers: Option<&Arc<Peers>>) -> Outcome<Catalog> {
         let mut graphs = Vec::new();
         for folder in &self.stores {
-            graphs.push((graph_name(folder), Store::open(folder)?));
+            let name = graph_name(folder);
+            let store = match peers {
+                Some(peers) => {
+                    let topology = self.shard.topology(peers.own, folder)?;
+                    let store =
+                        Store::open_shard((folder, &name), (peers.own, topology), peers.dialler())?;
+                    let bytes = ByteSize(store.held_bytes);
+                    tracing::info!(graph = name, ?topology, "{} holds {bytes}", peers.own);
+                    store
+                }
+                None => Store::open(folder)?,
+            };
+            graphs.push((name, store));
         }
         if self.demo {
             graphs.push(("demo".into(), demo_store()?));
         }
-        let on_disk = leave_on_disk(graphs.iter().map(|graph| &graph.1), self.paging.memory());
+        let on_disk = leave_on_disk(
+            graphs.iter().map(|graph| &graph.1),
+            self.paging.memory().saturating_sub(self.shard.hot_rows),
+        );
         if on_disk > 0 {
             tracing::info!("{} of the stores will be read from disk", ByteSize(on_disk));
         }

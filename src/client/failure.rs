@@ -22,7 +22,8 @@ pub enum Cause {
     Stalled,
     Draining,
     Starting,
-    /// Without one of those four reasons, as from a proxy.
+    Peer,
+    /// Without one of those five reasons, as from a proxy.
     Unavailable,
     Unreachable,
     Broken,
@@ -54,6 +55,7 @@ impl Remote {
             Some("stalled") => Cause::Stalled,
             Some("draining") => Cause::Draining,
             Some("starting") => Cause::Starting,
+            Some("peer") => Cause::Peer,
             _ => Cause::Unavailable,
         };
         let remedy = match status.code() {

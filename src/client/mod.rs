@@ -1,4 +1,4 @@
-//! How the command line reaches a server: its URI, TLS and the token.
+//! How the command line or a shard reaches a server: its URI, TLS and the token.
 
 mod failure;
 
@@ -69,6 +69,13 @@ impl Remote {
             endpoint,
             authorization: access.token.as_deref().map(bearer).transpose()?,
         })
+    }
+
+    pub fn with_windows(mut self, window_bytes: u32, frame_bytes: u32) -> Self {
+        self.endpoint = (self.endpoint.initial_stream_window_size(window_bytes))
+            .initial_connection_window_size(window_bytes)
+            .max_frame_size(frame_bytes);
+        self
     }
 
     /// Opens at the first call, and again after it breaks. `client` names the caller's share.

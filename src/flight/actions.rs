@@ -6,8 +6,9 @@ use super::catalog::{self, Catalog};
 use super::error::{Examples, Quoted, RequestError};
 use super::proto::supply_request;
 use super::{proto, ticket, to_json};
-use crate::index::{Indexes, Owner};
+use crate::index::{Indexes, Owner, SupplyAsked};
 use crate::store::manifest::ColumnEntry;
+use crate::store::shards::Topic;
 use crate::store::{Dtype, Store};
 
 /// The name and the description of each action.
@@ -93,6 +94,17 @@ pub(super) fn supply(
         Some(dtype) => indexes.supply(owner, dtype, &request.values)?.name.clone(),
         None => indexes.supply_set(owner, &request.values)?,
     };
+    if let Some((dtype, group)) = dtype.zip(store.pickers()) {
+        let (owner, values) = (owner.name().into(), request.values);
+        group.tell_all(
+            Topic::Supply,
+            &SupplyAsked {
+                owner,
+                dtype,
+                values,
+            },
+        )?;
+    }
     Ok(to_json(&proto::Supplied { name }))
 }
 

@@ -5,9 +5,10 @@ use std::fmt::{self, Debug, Display};
 use tonic::{Code, Status};
 
 use crate::index::IndexError;
-use crate::metrics::Unavailable;
+use crate::metrics::{Metrics, Unavailable};
 use crate::pipeline::{BudgetError, PipelineError, TableError};
 use crate::sample::SampleError;
+use crate::store::shards::PeerError;
 
 /// A status travels percent-encoded in a header, and clients cap their headers.
 const MAX_STATUS_BYTES: usize = 900;
@@ -57,8 +58,8 @@ pub enum RequestError {
         remedy: &'static str,
     },
 
-    #[error("this server does not hold {name} for {owner}; supply it again")]
-    NotSupplied { name: Quoted, owner: Quoted },
+    #[error("{problem}")]
+    NotPeer { problem: &'static str },
 
     #[error("{problem}")]
     Unauthenticated { problem: &'static str },
@@ -79,6 +80,12 @@ impl From<IndexError> for RequestError {
     }
 }
 
+impl From<PeerError> for RequestError {
+    fn from(error: PeerError) -> Self {
+        Self::Pipeline(error.into())
+    }
+}
+
 impl From<TableError> for RequestError {
     fn from(error: TableError) -> Self {
         Self::Pipeline(error.into())
@@ -92,9 +99,20 @@ impl RequestError {
         }
     }
 
+    /// Turns a lack of room that others cause into a reason to ask again.
+    pub(crate) fn unless_crowded(self, metrics: &Metrics) -> Self {
+        match self {
+            Self::Pipeline(PipelineError::Index(IndexError::Crowded)) => {
+                let why = "other requests hold the server's --index-memory";
+                metrics.counted(Unavailable::Overloaded(why)).into()
+            }
+            other => other,
+        }
+    }
+
     fn code(&self) -> Code {
-        use IndexError::{Allocation, BadWeight, Crowded, NoRoom, NoWeight};
-        use PipelineError::{Budget, DoesNotFit, Index, Panicked, Sample, Table};
+        use IndexError::{Allocation, BadWeight, Crowded, NoRoom, NoWeight, NotSupplied};
+        use PipelineError::{Budget, DoesNotFit, Index, Panicked, Peer, Sample, Table};
         use SampleError::{NoMemory, NoNegative, NoSeedTime, TooMany, UnusedId};
         match self {
             Self::Malformed { .. }
@@ -110,8 +128,18 @@ impl RequestError {
             Self::OutOfRange { .. } | Self::Pipeline(DoesNotFit(_) | Sample(UnusedId { .. })) => {
                 Code::OutOfRange
             }
-            Self::Changed { .. } | Self::Reordered => Code::FailedPrecondition,
-            Self::NotSupplied { .. } => Code::Aborted,
+            Self::Changed { .. } | Self::Reordered | Self::NotPeer { .. } => {
+                Code::FailedPrecondition
+            }
+            Self::Pipeline(Index(NotSupplied { .. })) => Code::Aborted,
+            Self::Pipeline(
+                Peer(error) | Index(IndexError::Peer(error)) | Sample(SampleError::Peer(error)),
+            ) => match error {
+                PeerError::Down(_) => Code::Unavailable,
+                PeerError::Refused { code, .. } => Code::from(*code),
+                PeerError::Malformed => Code::InvalidArgument,
+                PeerError::Cancelled => Code::Cancelled,
+            },
             Self::TooMany { .. }
             | Self::Pipeline(Index(NoRoom { .. } | Allocation(_)))
             | Self::Pipeline(Table(

@@ -7,7 +7,6 @@ use http_body_util::{BodyExt, StreamBody};
 use tonic::Status;
 use tonic::body::Body;
 
-use super::MAX_REQUEST_BYTES;
 use super::error::RequestError;
 use super::ticket::at_most;
 use crate::metrics::Unavailable;
@@ -22,6 +21,7 @@ const COPIES: u64 = 4;
 
 struct Intake {
     account: Account,
+    limit: u64,
     prefix: Vec<u8>,
     received: u64,
 }
@@ -39,12 +39,7 @@ impl Intake {
             .saturating_sub(PREFIX_BYTES as u64)
             .max(stated);
         let remedy = "use a smaller batch_size or a split in place of a list, or write fewer rows";
-        at_most(
-            "bytes of a request",
-            bytes,
-            MAX_REQUEST_BYTES as u64,
-            remedy,
-        )?;
+        at_most("bytes of a request", bytes, self.limit, remedy)?;
         if bytes > FREE_BYTES {
             (self.account.hold_request(bytes * COPIES)).map_err(PipelineError::from)?;
         }
@@ -52,10 +47,11 @@ impl Intake {
     }
 }
 
-pub(super) fn counted(body: Body, account: Account, pipeline: &Pipeline) -> Body {
+pub fn counted(body: Body, account: Account, pipeline: &Pipeline, limit: u64) -> Body {
     let (patience, metrics) = (pipeline.settings.stall_timeout, pipeline.metrics.clone());
     let intake = Intake {
         account,
+        limit,
         prefix: Vec::new(),
         received: 0,
     };

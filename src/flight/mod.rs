@@ -5,7 +5,7 @@ mod catalog;
 mod epoch;
 mod error;
 mod framing;
-mod intake;
+pub(crate) mod intake;
 mod paced;
 pub mod proto;
 mod put;
@@ -48,10 +48,10 @@ pub struct Flight {
 struct RawBody(Arc<Mutex<Body>>);
 
 impl Flight {
-    pub fn new(catalog: Catalog, pipeline: Arc<Pipeline>) -> Self {
+    pub fn new(catalog: Arc<Catalog>, pipeline: Arc<Pipeline>) -> Self {
         (catalog.0.keys()).for_each(|name| pipeline.metrics.add_graph(name));
         let handlers = Handlers {
-            catalog: Arc::new(catalog),
+            catalog,
             pipeline: pipeline.clone(),
         };
         let service =
@@ -64,8 +64,14 @@ impl Flight {
         request: http::Request<Body>,
         account: Account,
     ) -> http::Response<Body> {
-        let mut request =
-            request.map(|body| intake::counted(body, account.clone(), &self.pipeline));
+        let mut request = request.map(|body| {
+            intake::counted(
+                body,
+                account.clone(),
+                &self.pipeline,
+                MAX_REQUEST_BYTES as u64,
+            )
+        });
         request.extensions_mut().insert(account.clone());
         let Ok(mut response) = self.service.clone().oneshot(request).await;
         if let Some(RawBody(body)) = response.extensions_mut().remove() {

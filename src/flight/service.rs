@@ -17,9 +17,8 @@ use super::error::RequestError;
 use super::proto::request::Kind;
 use super::stream::reply_body;
 use super::{Catalog, RawBody, actions, epoch, proto, put, tables, ticket, to_json};
-use crate::index::IndexError;
-use crate::metrics::Unavailable;
-use crate::pipeline::{Account, ChunkSize, Holdings, Job, Pipeline, PipelineError};
+use crate::pipeline::{Account, ChunkSize, Holdings, Job, Pipeline};
+use crate::sample::prepare_peers;
 
 /// A ticket up to this size is parsed in less time than a hand-over to a busy worker takes.
 const INLINE_TICKET_BYTES: usize = 64 << 10;
@@ -50,14 +49,7 @@ impl Handlers {
     ) -> Result<T, RequestError> {
         let catalog = self.catalog.clone();
         let working = (self.pipeline).with_holdings(move |holdings| work(&catalog, holdings));
-        match working.await? {
-            Err(RequestError::Pipeline(PipelineError::Index(IndexError::Crowded))) => {
-                let why =
-                    Unavailable::Overloaded("other requests hold the server's --index-memory");
-                Err(self.pipeline.metrics.counted(why).into())
-            }
-            outcome => outcome,
-        }
+        (working.await?).map_err(|error| error.unless_crowded(&self.pipeline.metrics))
     }
 
     async fn plan(&self, json: Bytes) -> Result<Job, RequestError> {
@@ -83,10 +75,9 @@ impl Handlers {
             let Some(Kind::Sample(sample)) = &request.kind else {
                 return Err(RequestError::invalid("only `sample` can be prepared"));
             };
-            Ok((
-                store.clone(),
-                ticket::plan_epoch(store, holdings, sample)?.batch,
-            ))
+            let batch = ticket::plan_epoch(store, holdings, sample)?.batch;
+            prepare_peers(store, &batch.recipe)?;
+            Ok((store.clone(), batch))
         };
         let (store, batch) = self.with_holdings(planning).await?;
         let num_seeds = batch.seeds.epoch.list_length;

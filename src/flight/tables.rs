@@ -18,6 +18,11 @@ pub(super) fn open(
 ) -> Result<Vec<u8>, RequestError> {
     let request: proto::OpenTableRequest = parse(body)?;
     let (graph, store) = catalog.pinned(&request.graph, &request.digests)?;
+    require(
+        store.group.is_none(),
+        "shards keep no writable tables, which `History` and `infer` need; use a server that \
+         holds the whole store",
+    )?;
     let name = TableName {
         graph: graph.into(),
         job: key("job", &request.job)?,

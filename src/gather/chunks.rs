@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 
-use super::{BufferPool, DoesNotFit, Source, Tensor};
+use super::{BufferPool, GatherError, Source, Tensor};
 
 /// Some consecutive bytes of one tensor, yet to be gathered.
 #[derive(Debug)]
@@ -65,7 +65,7 @@ impl Slice {
         tensors: &[Tensor],
         pool: &Arc<BufferPool>,
         pieces: &mut Vec<Piece>,
-    ) -> Result<(), DoesNotFit> {
+    ) -> Result<(), GatherError> {
         let tensor = &tensors[self.tensor];
         let rows = self.bytes.start / tensor.unit_bytes()..self.bytes.end / tensor.unit_bytes();
         let mut scales = Ok(Vec::new());

@@ -11,8 +11,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
+use crate::store::shards::{PeerError, Topic, raw};
 use crate::store::{Edge, EdgeType};
+
+/// Sort keys are counted in blocks of this many.
+const BLOCK: u64 = 1 << 14;
 
 /// One entry for each row asked for.
 #[derive(Debug)]
@@ -23,8 +28,79 @@ pub struct FoundEdges {
 }
 
 /// `None` if cancelled, or if no edge has one of the ids.
-pub fn find_edges(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Option<FoundEdges> {
-    find_keys(edges, keys_of_rows(edges, rows, cancelled), cancelled)
+type Found<T> = Result<Option<T>, PeerError>;
+
+/// What a pass over the edges looks for, and what it lists.
+#[derive(Serialize, Deserialize)]
+enum Scan {
+    /// For each edge with one of these ascending keys: the key's rank, the ends, the position.
+    Keys(#[serde(with = "raw")] Vec<u64>),
+    /// Their ids.
+    Loops,
+    /// For each block, its edges.
+    Counts,
+    /// The sort keys in these blocks.
+    Blocks(Range<u64>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ScanAsked {
+    pub edge_type: String,
+    scan: Scan,
+}
+
+impl ScanAsked {
+    fn new(edges: &EdgeType, scan: Scan) -> Self {
+        let edge_type = edges.name.clone();
+        Self { edge_type, scan }
+    }
+
+    /// The lists of all shards, one after another.
+    fn everywhere(&self, edges: &EdgeType, cancelled: &AtomicBool) -> Result<Vec<u64>, PeerError> {
+        let calls = edges.adjacency.owners().into_iter().flat_map(|owners| {
+            (owners.nodes_of_peers())
+                .map(|(peer, targets)| owners.group.ask(peer, Topic::Scan, &(targets, self)))
+        });
+        let calls: Vec<_> = calls.collect();
+        let mut all = self.run(edges, edges.adjacency.held_targets(), cancelled);
+        for call in calls {
+            all.extend(call.decoded::<Vec<u64>>(cancelled)?);
+        }
+        Ok(all)
+    }
+
+    pub fn run(&self, edges: &EdgeType, targets: Range<u32>, cancelled: &AtomicBool) -> Vec<u64> {
+        let over = (edges, targets, cancelled);
+        match &self.scan {
+            Scan::Keys(keys) => {
+                let wanted = KeySet::new(keys);
+                let hits = scan(over, |target, position, edge| {
+                    let rank = wanted.rank(key(edge.id, edges.is_opposite(target, edge)))?;
+                    Some([rank as u64, edge.source.into(), target.into(), position])
+                });
+                hits.into_flattened()
+            }
+            Scan::Loops => scan(over, |target, _, edge| {
+                (edge.source == target).then_some(edge.id)
+            }),
+            Scan::Counts => {
+                let counts = Vec::from_iter((0..num_blocks(edges)).map(|_| AtomicU32::new(0)));
+                scan(over, |target, _, edge| {
+                    let block = counts.get((edges.sort_key(target, edge) / BLOCK) as usize)?;
+                    block.fetch_add(1, Ordering::Relaxed);
+                    None::<()>
+                });
+                (counts.into_iter().map(|count| count.into_inner().into())).collect()
+            }
+            Scan::Blocks(blocks) => scan(over, |target, _, edge| {
+                Some(edges.sort_key(target, edge)).filter(|key| blocks.contains(&(key / BLOCK)))
+            }),
+        }
+    }
+}
+
+pub fn find_edges(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Found<FoundEdges> {
+    find_keys(edges, keys_of_rows(edges, rows, cancelled)?, cancelled)
 }
 
 /// The range must end by the number of edges.
@@ -32,43 +108,51 @@ pub fn find_edge_range(
     edges: &EdgeType,
     rows: Range<u64>,
     cancelled: &AtomicBool,
-) -> Option<FoundEdges> {
-    match edges.has_gaps {
-        true => find_keys(edges, keys_past_gaps(edges, rows, cancelled)?, cancelled),
-        false => find_edges(edges, &rows.collect::<Vec<_>>(), cancelled),
+) -> Found<FoundEdges> {
+    if !edges.has_gaps {
+        return find_edges(edges, &rows.collect::<Vec<_>>(), cancelled);
     }
+    keys_past_gaps(edges, rows, cancelled)?
+        .map_or(Ok(None), |keys| find_keys(edges, keys, cancelled))
 }
 
-fn find_keys(edges: &EdgeType, keys: Vec<u64>, cancelled: &AtomicBool) -> Option<FoundEdges> {
-    let wanted = KeySet::new(&keys);
-    let mut hits = scan(edges, cancelled, |target, position, edge| {
-        let opposite = edges.is_opposite(target, edge);
-        let rank = wanted.rank(key(edge.id, opposite))?;
-        Some((rank, edge.source, target, position))
-    });
-    hits.par_sort_unstable_by_key(|hit| hit.0);
-    if !hits.iter().map(|hit| hit.0).eq(0..wanted.sorted.len()) {
-        return None;
+fn find_keys(edges: &EdgeType, keys: Vec<u64>, cancelled: &AtomicBool) -> Found<FoundEdges> {
+    let mut sorted = keys.clone();
+    sorted.par_sort_unstable();
+    sorted.dedup();
+    let asked = ScanAsked::new(edges, Scan::Keys(sorted.clone()));
+    let mut found = asked.everywhere(edges, cancelled)?;
+    let hits: &mut [[u64; 4]] = found.as_chunks_mut().0;
+    hits.par_sort_unstable_by_key(|hit| hit[0]);
+    if !hits.iter().map(|hit| hit[0]).eq(0..sorted.len() as u64) {
+        return Ok(None);
     }
+    let wanted = KeySet::new(&sorted);
     let in_order = || (keys.iter()).filter_map(|&key| wanted.rank(key).map(|rank| hits[rank]));
-    Some(FoundEdges {
-        sources: in_order().map(|hit| hit.1).collect(),
-        targets: in_order().map(|hit| hit.2).collect(),
-        positions: in_order().map(|hit| hit.3).collect(),
-    })
+    Ok(Some(FoundEdges {
+        sources: in_order().map(|hit| hit[1] as u32).collect(),
+        targets: in_order().map(|hit| hit[2] as u32).collect(),
+        positions: in_order().map(|hit| hit[3]).collect(),
+    }))
+}
+
+fn num_blocks(edges: &EdgeType) -> usize {
+    (2 * edges.num_ids / BLOCK + 1) as usize
 }
 
 fn key(id: u64, opposite: bool) -> u64 {
     2 * id + u64::from(opposite)
 }
 
-fn keys_of_rows(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Vec<u64> {
+fn keys_of_rows(
+    edges: &EdgeType,
+    rows: &[u64],
+    cancelled: &AtomicBool,
+) -> Result<Vec<u64>, PeerError> {
     // A loop has no opposite. For each, this counts the lower ids that do.
     let mut pairs_before_loop = Vec::new();
     if rows.iter().any(|&row| row >= edges.num_ids) {
-        pairs_before_loop = scan(edges, cancelled, |target, _, edge| {
-            (edge.source == target).then_some(edge.id)
-        });
+        pairs_before_loop = ScanAsked::new(edges, Scan::Loops).everywhere(edges, cancelled)?;
         pairs_before_loop.sort_unstable();
         for (loops_before, id) in pairs_before_loop.iter_mut().enumerate() {
             *id -= loops_before as u64;
@@ -81,73 +165,56 @@ fn keys_of_rows(edges: &EdgeType, rows: &[u64], cancelled: &AtomicBool) -> Vec<u
             key(pair + skipped as u64, true)
         }
     };
-    rows.iter().map(|&row| key_of(row)).collect()
+    Ok(rows.iter().map(|&row| key_of(row)).collect())
 }
 
 /// One scan counts the edges in each block of ids, and a second lists those of the blocks in range.
-fn keys_past_gaps(edges: &EdgeType, rows: Range<u64>, cancelled: &AtomicBool) -> Option<Vec<u64>> {
-    const BLOCK: u64 = 1 << 14;
-    let place = |target: u32, edge: Edge| edges.sort_key(target, edge);
-    let counts: Vec<AtomicU32> = (0..=2 * edges.num_ids / BLOCK)
-        .map(|_| AtomicU32::new(0))
-        .collect();
-    scan(edges, cancelled, |target, _, edge| {
-        counts
-            .get((place(target, edge) / BLOCK) as usize)?
-            .fetch_add(1, Ordering::Relaxed);
-        None::<()>
-    });
+fn keys_past_gaps(edges: &EdgeType, rows: Range<u64>, cancelled: &AtomicBool) -> Found<Vec<u64>> {
+    let by_shard = ScanAsked::new(edges, Scan::Counts).everywhere(edges, cancelled)?;
     let (mut blocks, mut skipped, mut end) = (0..0, 0, 0);
-    for (block, count) in (1..).zip(counts) {
+    for (index, block) in (0..num_blocks(edges)).zip(1..) {
         blocks.end = if end < rows.end { block } else { blocks.end };
-        end += u64::from(count.into_inner());
+        end += by_shard[index..]
+            .iter()
+            .step_by(num_blocks(edges))
+            .sum::<u64>();
         if end <= rows.start {
             (blocks.start, skipped) = (block, end);
         }
     }
-    let mut places = scan(edges, cancelled, |target, _, edge| {
-        Some(place(target, edge)).filter(|place| blocks.contains(&(place / BLOCK)))
-    });
+    let mut places = ScanAsked::new(edges, Scan::Blocks(blocks)).everywhere(edges, cancelled)?;
     places.par_sort_unstable();
-    let wanted = places.get((rows.start - skipped) as usize..(rows.end - skipped) as usize)?;
-    Some(
-        (wanted
-            .iter()
-            .map(|place| key(place % edges.num_ids, *place >= edges.num_ids)))
-        .collect(),
-    )
+    let wanted = places.get((rows.start - skipped) as usize..(rows.end - skipped) as usize);
+    let key_of = |place: &u64| key(place % edges.num_ids, *place >= edges.num_ids);
+    Ok(wanted.map(|places| places.iter().map(key_of).collect()))
 }
 
 fn scan<T: Send>(
-    edges: &EdgeType,
-    cancelled: &AtomicBool,
+    (edges, targets, cancelled): (&EdgeType, Range<u32>, &AtomicBool),
     select: impl Fn(u32, u64, Edge) -> Option<T> + Sync,
 ) -> Vec<T> {
     let (adjacency, select) = (&edges.adjacency, &select);
-    adjacency.flat_map_targets(cancelled, |target, span| {
+    adjacency.flat_map_targets(targets, cancelled, |target, span| {
         ((span.first..).zip(adjacency.edges(span)))
             .filter_map(move |(position, edge)| select(target, position, edge))
     })
 }
 
 /// Sorted keys, with a table of equal-width buckets that makes a search about one step.
-struct KeySet {
-    sorted: Vec<u64>,
+struct KeySet<'a> {
+    sorted: &'a [u64],
     lowest: u64,
     shift: u32,
     bucket_starts: Vec<u32>,
 }
 
-impl KeySet {
-    fn new(keys: &[u64]) -> Self {
-        let mut sorted = keys.to_vec();
-        sorted.par_sort_unstable();
-        sorted.dedup();
+impl<'a> KeySet<'a> {
+    fn new(sorted: &'a [u64]) -> Self {
         let lowest = sorted.first().copied().unwrap_or(0);
         let spread = sorted.last().map_or(0, |highest| highest - lowest);
         let shift = (spread / sorted.len().max(4096) as u64 + 1).ilog2();
         let mut bucket_starts = vec![0; (spread >> shift) as usize + 2];
-        for key in &sorted {
+        for key in sorted {
             bucket_starts[((key - lowest) >> shift) as usize + 1] += 1;
         }
         for bucket in 1..bucket_starts.len() {

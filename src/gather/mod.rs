@@ -5,10 +5,10 @@
 
 mod buffers;
 mod chunks;
-mod copy;
 mod edge_search;
 mod narrow;
 mod rows;
+mod spread;
 mod vector;
 mod whole;
 
@@ -16,13 +16,23 @@ use arrow_buffer::{Buffer, ScalarBuffer};
 
 pub use buffers::BufferPool;
 pub use chunks::{Cutter, Piece, Slice};
-pub use copy::copy_rows;
-pub use edge_search::{FoundEdges, find_edge_range, find_edges};
+pub use edge_search::{FoundEdges, ScanAsked, find_edge_range, find_edges};
 pub use narrow::{DoesNotFit, Narrow};
 pub use rows::{ColumnRows, Picks, Reduction};
+pub use spread::NarrowAsked;
 pub use whole::WholeNeighbourhoods;
 
 use crate::store::Dtype;
+use crate::store::shards::PeerError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GatherError {
+    #[error(transparent)]
+    DoesNotFit(#[from] DoesNotFit),
+
+    #[error(transparent)]
+    Peer(#[from] PeerError),
+}
 
 #[derive(Debug)]
 pub struct Tensor {
@@ -92,7 +102,7 @@ impl Tensor {
             Source::Ready(buffers) => buffers.iter().map(of_buffer).collect(),
             Source::Rows(rows) => match &rows.picks {
                 Picks::Nodes(numbers) => vec![of_buffer(numbers.inner())],
-                Picks::Edges(positions) => vec![of_buffer(positions.inner())],
+                Picks::Edges(indices) | Picks::Own(indices) => vec![of_buffer(indices.inner())],
                 Picks::Sums(of, _) => vec![of_vec(&of.starts), of_vec(&of.sources)],
                 Picks::Reduced(_, sums) => vec![of_buffer(sums.inner())],
             },

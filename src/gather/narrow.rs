@@ -2,11 +2,13 @@
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 use super::vector::{KERNELS, Kernels, visit_rows};
-use crate::store::Dtype;
+use crate::store::shards::{Fetcher, PeerError};
+use crate::store::{Dtype, Mapping};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Narrow {
     Float16,
     Bfloat16,
@@ -88,6 +90,17 @@ impl Widener {
     pub fn add_rows(&mut self, rows: &[&[u8]], count: usize, sums: &mut [f32]) {
         let (bytes, add) = (sums.len() * self.dtype.size(), KERNELS.add);
         visit_rows(rows, count, bytes, |row| add(self.read(row), sums));
+    }
+
+    /// The same for rows that may be at other shards.
+    pub fn add_fetched(
+        &mut self,
+        rows: &mut Fetcher<impl Mapping, u32>,
+        count: usize,
+        sums: &mut [f32],
+    ) -> Result<(), PeerError> {
+        let add = KERNELS.add;
+        (0..count).try_for_each(|_| rows.next_row().map(|row| add(self.read(row), sums)))
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use arrow_buffer::ScalarBuffer;
 
-use super::copy::copy_rows;
+use super::GatherError;
 use super::narrow::{DoesNotFit, Narrow, Widener, Writer};
 use super::vector::{LOOKAHEAD, prefetch_row};
 use crate::sample::Neighbourhoods;
+use crate::store::shards::PeerError;
 use crate::store::{Column, Dtype};
 
 #[derive(Debug)]
@@ -24,6 +25,8 @@ pub struct ColumnRows {
 pub enum Picks {
     Nodes(ScalarBuffer<u32>),
     Edges(ScalarBuffer<u64>),
+    /// Rows of a spread column that are all here.
+    Own(ScalarBuffer<u64>),
     Sums(Arc<Neighbourhoods>, Reduction),
     /// This many rows that have been reduced already.
     Reduced(usize, ScalarBuffer<f32>),
@@ -49,7 +52,7 @@ impl ColumnRows {
     pub fn count(&self) -> usize {
         match &self.picks {
             Picks::Nodes(numbers) => numbers.len(),
-            Picks::Edges(positions) => positions.len(),
+            Picks::Edges(indices) | Picks::Own(indices) => indices.len(),
             Picks::Sums(neighbourhoods, _) => neighbourhoods.starts.len() - 1,
             Picks::Reduced(count, _) => *count,
         }
@@ -60,16 +63,17 @@ impl ColumnRows {
     }
 
     /// Writes these rows of the tensor, and returns their scales if they have any.
-    pub fn fill(&self, rows: Range<usize>, out: &mut [u8]) -> Result<Vec<f32>, DoesNotFit> {
+    pub fn fill(&self, rows: Range<usize>, out: &mut [u8]) -> Result<Vec<f32>, GatherError> {
         let mut widener = Widener::new(self.column.dtype, self.column.values_per_row());
         let mut writer = Writer::new(self.narrow);
         let ends = (&mut widener, &mut writer);
         match &self.picks {
-            Picks::Nodes(numbers) => self.convert(&numbers[rows], ends, out),
-            Picks::Edges(positions) => self.convert(&positions[rows], ends, out),
+            Picks::Nodes(numbers) => self.convert(&numbers[rows], ends, out)?,
+            Picks::Edges(positions) => self.convert(&positions[rows], ends, out)?,
+            Picks::Own(indices) => self.narrow_here(&indices[rows], ends, out),
             Picks::Sums(of, reduction) => {
                 let starts = &of.starts[rows.start..=rows.end];
-                self.reduce((starts, &of.sources), *reduction, ends, out)
+                self.reduce((starts, &of.sources), *reduction, ends, out)?
             }
             Picks::Reduced(_, sums) => {
                 let width = self.column.values_per_row();
@@ -83,7 +87,8 @@ impl ColumnRows {
             false => Err(DoesNotFit {
                 column: self.column.name.clone(),
                 dtype: self.dtype,
-            }),
+            }
+            .into()),
         }
     }
 
@@ -92,10 +97,23 @@ impl ColumnRows {
         indices: &[I],
         (widener, writer): (&mut Widener, &mut Writer),
         out: &mut [u8],
-    ) {
-        if self.narrow.is_none() {
-            return copy_rows(&self.column.rows, indices, out);
+    ) -> Result<(), PeerError> {
+        let Some(narrow) = self.narrow else {
+            return self.column.rows.fetch(indices, out);
+        };
+        match self.column.rows.owners() {
+            Some(_) => self.narrow_spread((indices, narrow), (widener, writer), out)?,
+            None => self.narrow_here(indices, (widener, writer), out),
         }
+        Ok(())
+    }
+
+    fn narrow_here<I: Copy + Into<u64>>(
+        &self,
+        indices: &[I],
+        (widener, writer): (&mut Widener, &mut Writer),
+        out: &mut [u8],
+    ) {
         for (row, out) in self
             .read(indices)
             .zip(out.chunks_exact_mut(self.row_bytes()))
@@ -110,8 +128,10 @@ impl ColumnRows {
         reduction: Reduction,
         (widener, writer): (&mut Widener, &mut Writer),
         out: &mut [u8],
-    ) {
-        let mut rows = self.read(&sources[starts[0] as usize..starts[starts.len() - 1] as usize]);
+    ) -> Result<(), PeerError> {
+        let sources = &sources[starts[0] as usize..starts[starts.len() - 1] as usize];
+        let mut rows = self.read(sources);
+        let mut spread = (self.column.rows.owners()).map(|_| self.column.rows.fetcher(sources));
         let mut sums = vec![0f32; self.column.values_per_row()];
         for (ends, out) in starts
             .windows(2)
@@ -119,12 +139,15 @@ impl ColumnRows {
         {
             let count = (ends[1] - ends[0]) as usize;
             sums.fill(0.0);
-            for row in rows.by_ref().take(count) {
-                (writer.kernels.add)(widener.read(row), &mut sums);
+            match &mut spread {
+                Some(fetcher) => widener.add_fetched(fetcher, count, &mut sums)?,
+                None => (rows.by_ref().take(count))
+                    .for_each(|row| (writer.kernels.add)(widener.read(row), &mut sums)),
             }
             reduction.finish(&mut sums, count);
             writer.write(&sums, out);
         }
+        Ok(())
     }
 
     /// The stored rows, each with a later one on its way.

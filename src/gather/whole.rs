@@ -30,6 +30,7 @@ impl WholeNeighbourhoods<'_> {
         self.in_tasks(&mut counts, 1, 8, |targets, counts| {
             (self.neighbours).for_each_block(targets, self.cancelled, |block| {
                 (block.runs.iter()).for_each(|&(node, count)| counts[node] += count as i64);
+                Ok(())
             })
         })?;
         Ok(counts)
@@ -47,6 +48,18 @@ impl WholeNeighbourhoods<'_> {
             let (mut counts, mut addresses) = (vec![0; targets.0.len()], Vec::new());
             let mut widener = Widener::new(dtype, width);
             (self.neighbours).for_each_block(targets, self.cancelled, |block| {
+                (block.runs.iter()).for_each(|&(node, count)| counts[node] += count);
+                if rows.owners().is_some() {
+                    let mut fetcher = rows.fetcher(&block.sources);
+                    for &(node, count) in &block.runs {
+                        widener.add_fetched(
+                            &mut fetcher,
+                            count,
+                            &mut sums[node * width..][..width],
+                        )?;
+                    }
+                    return Ok(());
+                }
                 addresses.clear();
                 for sources in rows.paged_in(&block.sources) {
                     addresses.extend(sources.iter().map(|&source| rows.row(source.into())));
@@ -58,9 +71,9 @@ impl WholeNeighbourhoods<'_> {
                         Dtype::Float32 => (KERNELS.add_rows)(rest, count, sums),
                         _ => widener.add_rows(rest, count, sums),
                     }
-                    counts[node] += count;
                     rest = &rest[count..];
                 }
+                Ok(())
             })?;
             for (sums, count) in sums.chunks_exact_mut(width).zip(counts) {
                 reduction.finish(sums, count);

@@ -1,19 +1,30 @@
 //! A set of numbers as one bit each, which many workers can fill at once.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Debug)]
-pub struct Bits(Vec<AtomicU64>);
+pub struct Bits {
+    first_word: u64,
+    words: Vec<AtomicU64>,
+}
 
 impl Clone for Bits {
     fn clone(&self) -> Self {
-        Self((self.0.iter().map(|word| word.load(Relaxed).into())).collect())
+        Self {
+            first_word: self.first_word,
+            words: (self.words.iter().map(|word| word.load(Relaxed).into())).collect(),
+        }
     }
 }
 
 impl Bits {
-    pub(super) fn below(bound: u64) -> Self {
-        Self((0..bound.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
+    pub(super) fn within(numbers: Range<u64>) -> Self {
+        let words = numbers.start / 64..numbers.end.div_ceil(64);
+        Self {
+            first_word: words.start,
+            words: words.map(|_| AtomicU64::new(0)).collect(),
+        }
     }
 
     /// Eight numbers to a byte, the lowest first.
@@ -22,7 +33,10 @@ impl Bits {
             part.iter()
                 .rfold(0, |word, &byte| word << 8 | u64::from(byte))
         };
-        Self(bytes.chunks(8).map(|part| word(part).into()).collect())
+        Self {
+            first_word: 0,
+            words: bytes.chunks(8).map(|part| word(part).into()).collect(),
+        }
     }
 
     pub(super) fn insert(&self, number: u64) {
@@ -31,7 +45,7 @@ impl Bits {
 
     #[inline(always)]
     pub fn word(&self, number: u64) -> &AtomicU64 {
-        &self.0[(number / 64) as usize]
+        &self.words[(number / 64 - self.first_word) as usize]
     }
 
     #[inline(always)]

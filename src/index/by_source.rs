@@ -16,6 +16,10 @@ impl BySource {
         edges.ordered_by.is_none().then_some(Self(None))
     }
 
+    pub fn is_index(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// The ascending positions of the edges from `source` to `target`.
     pub fn between<'a>(
         &'a self,
@@ -24,10 +28,12 @@ impl BySource {
         target: u32,
     ) -> impl Iterator<Item = u64> + 'a {
         let span = edges.adjacency.span(target);
+        let first_held = edges.adjacency.records().held().start;
         let position = move |place: u64| match &self.0 {
             None => span.first + place,
             Some(ranks) => {
-                span.first + u64::from(ranks[(span.first + place) as usize].load(Relaxed))
+                span.first
+                    + u64::from(ranks[(span.first - first_held + place) as usize].load(Relaxed))
             }
         };
         let source_at = move |position: u64| edges.adjacency.record(position)[0];
@@ -48,16 +54,19 @@ impl Indexes {
         if let Some(as_stored) = BySource::as_stored(edges) {
             return Ok(as_stored);
         }
-        let ranks = self.get(format!("sources {}", edges.digest), |room| {
-            let count = edges.adjacency.num_edges();
-            room.claim(4 * count)?;
-            let ranks: Vec<_> = (0..count).map(|_| AtomicU32::new(0)).collect();
+        let ranks = self.get(format!("sources {}", edges.held_digest), |room| {
+            let held = edges.adjacency.records().held();
+            room.claim(4 * (held.end - held.start))?;
+            let ranks: Vec<_> = held.clone().map(|_| AtomicU32::new(0)).collect();
             edges.adjacency.for_each_target(|_, span| {
                 let degree = u32::try_from(span.degree).expect("no degree needs over 32 bits");
                 let sources = edges.adjacency.edges(span).map(|edge| edge.source);
                 let mut sorted: Vec<(u32, u32)> = sources.zip(0..degree).collect();
                 sorted.sort_unstable();
-                for (slot, (_, rank)) in ranks[span.first as usize..].iter().zip(sorted) {
+                for (slot, (_, rank)) in ranks[(span.first - held.start) as usize..]
+                    .iter()
+                    .zip(sorted)
+                {
                     slot.store(rank, Relaxed);
                 }
             });

@@ -1,10 +1,14 @@
 //! The edges of a type or of a split in the order of `edge_index`, to take links from.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
+
 use super::{IndexError, Indexes};
-use crate::store::{Column, EdgeType};
+use crate::store::shards::{Page, PeerError, Topic};
+use crate::store::{Column, EdgeType, Span};
 
 /// Slots beyond the list's own while it is built. With more, it takes fewer scans.
 const SPARE_SLOTS: u64 = 1 << 26;
@@ -15,6 +19,41 @@ pub struct EdgeList {
     pub(super) key: String,
     low: Vec<AtomicU32>,
     high: Vec<AtomicU32>,
+}
+
+/// For the sort keys and the positions of a peer's edges.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListedAsked {
+    pub edge_type: String,
+    pub split: Option<String>,
+    keys: Range<u64>,
+}
+
+impl ListedAsked {
+    pub fn page(
+        &self,
+        (edges, split): (&EdgeType, Option<&Column>),
+        targets: Range<u32>,
+    ) -> Page<(u64, u64)> {
+        (edges.adjacency).page(targets, |target, span| {
+            self.at((edges, split), target, span)
+        })
+    }
+
+    #[inline(always)]
+    fn at<'a>(
+        &'a self,
+        (edges, split): (&'a EdgeType, Option<&'a Column>),
+        target: u32,
+        span: Span,
+    ) -> impl Iterator<Item = (u64, u64)> + 'a {
+        let flags = split.map(|column| column.rows.run(span.first, span.degree));
+        (edges.adjacency.edges(span).enumerate()).filter_map(move |(rank, edge)| {
+            let key = edges.sort_key(target, edge);
+            (self.keys.contains(&key) && flags.is_none_or(|flags| flags[rank] != 0))
+                .then_some((key, span.first + rank as u64))
+        })
+    }
 }
 
 impl EdgeList {
@@ -42,19 +81,28 @@ impl EdgeList {
 
     /// Each scan drops a range of sort keys into the free slots, and the gaps are then closed.
     /// That is several times faster than looking up each edge's place, since no write waits.
-    fn fill(&mut self, edges: &EdgeType, split: Option<&Column>, count: u64) {
+    fn fill(
+        &mut self,
+        edges: &EdgeType,
+        split: Option<&Column>,
+        count: u64,
+    ) -> Result<(), PeerError> {
         let (slots, mut filled, mut first_key) = (self.count(), 0, 0);
         while filled < count && first_key < edges.num_sort_keys() {
-            let keys = first_key..first_key + slots - filled;
-            edges.adjacency.for_each_target(|target, span| {
-                let flags = split.map(|column| column.rows.run(span.first, span.degree));
-                for (rank, edge) in edges.adjacency.edges(span).enumerate() {
-                    let key = edges.sort_key(target, edge);
-                    if keys.contains(&key) && flags.is_none_or(|flags| flags[rank] != 0) {
-                        self.set(filled + key - first_key, span.first + rank as u64 + 1);
-                    }
-                }
+            let asked = ListedAsked {
+                edge_type: edges.name.clone(),
+                split: split.map(|column| column.name.clone()),
+                keys: first_key..first_key + slots - filled,
+            };
+            let put =
+                |(key, position): (u64, u64)| self.set(filled + key - first_key, position + 1);
+            (edges.adjacency).for_each_target(|target, span| {
+                asked.at((edges, split), target, span).for_each(put)
             });
+            if let Some(owners) = edges.adjacency.owners() {
+                let put_all = |found: Vec<_>| found.into_iter().for_each(put);
+                owners.for_each_page(Topic::ListedEdges, &asked, put_all)?;
+            }
             let written = filled..slots;
             for slot in written {
                 let value = self.get(slot);
@@ -62,13 +110,14 @@ impl EdgeList {
                 self.set(filled, value);
                 filled += u64::from(value > 0);
             }
-            first_key = keys.end;
+            first_key = asked.keys.end;
         }
         assert_eq!(filled, count, "each edge has a sort key of its own");
         for words in [&mut self.low, &mut self.high] {
             words.truncate(count as usize);
             words.shrink_to_fit();
         }
+        Ok(())
     }
 }
 
@@ -83,7 +132,7 @@ impl Indexes {
         let key = format!("edges {} {chosen}", edges.digest);
         self.get(key.clone(), |room| {
             let total = edges.adjacency.num_edges();
-            let count = split.map_or(total, Column::count_true);
+            let count = split.map_or(Ok(total), Column::count_true)?;
             let is_wide = total > u32::MAX.into();
             room.claim(count * if is_wide { 8 } else { 4 })?;
             let slots = (count + SPARE_SLOTS).min(edges.num_sort_keys());
@@ -93,7 +142,7 @@ impl Indexes {
                 low: zeros(slots),
                 high: zeros(if is_wide { slots } else { 0 }),
             };
-            list.fill(edges, split, count);
+            list.fill(edges, split, count)?;
             Ok(list)
         })
     }
@@ -116,7 +165,7 @@ mod tests {
             high: zeros(),
         };
         assert!(count < edges.num_sort_keys(), "loops leave gaps");
-        list.fill(edges, None, count);
+        list.fill(edges, None, count).unwrap();
         let keys = (0..count)
             .map(|place| list.position(place))
             .map(|position| {

@@ -1,47 +1,96 @@
 //! The positions of the edges that carry no messages: those masked, and the reverses of others.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use super::{Bits, IndexError, Indexes};
-use crate::store::{Column, EdgeType, Span};
+use super::{Bits, IndexError, Indexes, Owner};
+use crate::store::shards::{Page, Topic};
+use crate::store::{Column, EdgeType, Span, Store};
 
 /// Edges are matched with their reverses about this many at a time, at 16 bytes each.
-const SUSPECTS_PER_PASS: u64 = 1 << 24;
+const SUSPECTS_PER_PASS: usize = 1 << 24;
 
 #[derive(Debug)]
 pub struct HeldOut {
     pub(super) key: String,
+    pub masking: Masking,
+    /// Of the edges that are here.
     pub positions: Bits,
 }
 
+/// What one edge type holds out, by name, so that a peer can work out its own part.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Masking {
+    mask: Option<String>,
+    /// In the order in which they were added.
+    reverses_of: Vec<Opposed>,
+}
+
+/// An edge type that runs the other way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Opposed {
+    edge_type: String,
+    mask: Option<String>,
+    /// Whether it holds out the reverses of its own masked edges.
+    is_closed: bool,
+}
+
+/// For the suspects among a peer's edges whose sources are the asker's.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SuspectsAsked {
+    pub edge_type: String,
+    pub masking: Masking,
+    with_parallels: bool,
+    sources: Range<u32>,
+}
+
 /// An edge that is held out, or parallel to one that is.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Suspect {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Suspect {
     source: u32,
     target: u32,
     /// Twice the id, plus one if the edge is kept.
     id_and_kept: u64,
 }
 
+impl SuspectsAsked {
+    pub fn page(&self, of: (&EdgeType, &HeldOut), targets: Range<u32>) -> Page<Suspect> {
+        of.0.adjacency.page(targets, |target, span| {
+            suspects_at(of, target, span, self.with_parallels)
+                .filter(|suspect| self.sources.contains(&suspect.source))
+        })
+    }
+}
+
 impl Indexes {
     /// The edges at which `mask` is false.
     pub fn masked(&self, edges: &EdgeType, mask: &Column) -> Result<Arc<HeldOut>, IndexError> {
-        let key = format!("mask {} {}", edges.digest, mask.digest);
+        let key = format!("mask {} {}", edges.held_digest, mask.digest);
         self.get(key.clone(), |room| {
-            room.claim(edges.adjacency.num_edges() / 8)?;
-            let positions = Bits::below(edges.adjacency.num_edges());
+            let held = edges.adjacency.records().held();
+            room.claim((held.end - held.start) / 8)?;
+            let positions = Bits::within(held);
             edges.adjacency.for_each_target(|_, span| {
                 let flags = (span.first..).zip(mask.rows.run(span.first, span.degree));
                 (flags.filter(|flag| *flag.1 == 0)).for_each(|flag| positions.insert(flag.0));
             });
-            Ok(HeldOut { key, positions })
+            let masking = Masking {
+                mask: Some(mask.name.clone()),
+                reverses_of: Vec::new(),
+            };
+            Ok(HeldOut {
+                key,
+                masking,
+                positions,
+            })
         })
     }
 
-    /// What `own` holds out, and the edges that run against those that `theirs` does.
+    /// What `own` holds out, and the edges that run against those that `theirs` does. `theirs`
+    /// follows from its own type's mask alone.
     ///
     /// Between two types, an edge that shares its id with one that runs against it follows that
     /// one alone. So a `rev_` relation keeps the twins of a held-out edge's kept parallels.
@@ -51,28 +100,73 @@ impl Indexes {
         (other, theirs): (&EdgeType, &HeldOut),
     ) -> Result<Arc<HeldOut>, IndexError> {
         let has_twins = !std::ptr::eq(edges, other);
-        let own_key = own.map_or(&edges.digest, |own| &own.key);
+        let own_key = own.map_or(&edges.held_digest, |own| &own.key);
         let key = format!("reverses ({own_key}) ({}) {has_twins}", theirs.key);
         self.get(key.clone(), |room| {
-            let count = edges.adjacency.num_edges();
-            room.claim(count / 8)?;
-            let positions = own.map_or_else(|| Bits::below(count), |own| own.positions.clone());
-            let at = |target, span| suspects_at((other, theirs), target, span, has_twins);
-            let total = AtomicU64::new(0);
-            other.adjacency.for_each_target(|target, span| {
-                total.fetch_add(at(target, span).count() as u64, Relaxed);
-            });
-            let passes = total.into_inner().div_ceil(SUSPECTS_PER_PASS) as u32;
-            for pass in 0..passes {
-                let never = AtomicBool::new(false);
-                let mut suspects = other.adjacency.flat_map_targets(&never, |target, span| {
-                    at(target, span).filter(move |suspect| suspect.source % passes == pass)
-                });
-                suspects.par_sort_unstable();
-                hold_out_reverses(edges, &suspects, &positions);
+            let held = edges.adjacency.records().held();
+            room.claim((held.end - held.start) / 8)?;
+            let positions = own.map_or_else(|| Bits::within(held), |own| own.positions.clone());
+            let asked = SuspectsAsked {
+                edge_type: other.name.clone(),
+                masking: theirs.masking.clone(),
+                with_parallels: has_twins,
+                sources: edges.adjacency.held_targets(),
+            };
+            // A page has all suspects between any two nodes, so passes can end between pages.
+            let mut suspects = Vec::new();
+            let mut add = |page: Vec<Suspect>| {
+                suspects.extend(page);
+                if suspects.len() >= SUSPECTS_PER_PASS {
+                    hold_out_reverses(edges, &mut suspects, &positions);
+                    suspects.clear();
+                }
+            };
+            let mut targets = other.adjacency.held_targets();
+            while !targets.is_empty() {
+                let page = asked.page((other, theirs), targets.clone());
+                targets.start = page.end;
+                add(page.items);
             }
-            Ok(HeldOut { key, positions })
+            if let Some(owners) = other.adjacency.owners() {
+                owners.for_each_page(Topic::Suspects, &asked, add)?;
+            }
+            hold_out_reverses(edges, &mut suspects, &positions);
+
+            let mut masking = own.map(|own| own.masking.clone()).unwrap_or_default();
+            masking.reverses_of.push(Opposed {
+                edge_type: asked.edge_type,
+                is_closed: !asked.masking.reverses_of.is_empty(),
+                mask: asked.masking.mask,
+            });
+            Ok(HeldOut {
+                key,
+                masking,
+                positions,
+            })
         })
+    }
+
+    /// This shard's part of what a peer holds out.
+    pub fn held_out(
+        &self,
+        (store, edges): (&Store, &EdgeType),
+        masking: &Masking,
+    ) -> Result<Option<Arc<HeldOut>>, IndexError> {
+        let masked = |edges: &EdgeType, mask: &Option<String>| {
+            let masked = |name| self.masked(edges, &*self.steering(Owner::Edges(edges), name)?);
+            mask.as_deref().map(masked).transpose()
+        };
+        let mut own = masked(edges, &masking.mask)?;
+        for opposed in &masking.reverses_of {
+            let other = store.edge_type(&opposed.edge_type)?;
+            if let Some(mut theirs) = masked(other, &opposed.mask)? {
+                if opposed.is_closed {
+                    theirs = self.with_reverses((other, Some(&theirs)), (other, &theirs))?;
+                }
+                own = Some(self.with_reverses((edges, own.as_deref()), (other, &theirs))?);
+            }
+        }
+        Ok(own)
     }
 }
 
@@ -100,11 +194,12 @@ fn suspects_at<'a>(
         })
 }
 
-fn hold_out_reverses(edges: &EdgeType, suspects: &[Suspect], held_out: &Bits) {
+fn hold_out_reverses(edges: &EdgeType, suspects: &mut [Suspect], held_out: &Bits) {
     fn equal_range(list: &[Suspect], end: impl Fn(&Suspect) -> u32, node: u32) -> &[Suspect] {
         let rest = &list[list.partition_point(|suspect| end(suspect) < node)..];
         &rest[..rest.partition_point(|suspect| end(suspect) == node)]
     }
+    suspects.par_sort_unstable();
     edges.adjacency.for_each_target(|target, span| {
         let leaving = equal_range(suspects, |suspect| suspect.source, target);
         if leaving.is_empty() {

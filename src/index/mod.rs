@@ -5,6 +5,7 @@
 
 mod bits;
 mod by_source;
+mod columns;
 mod edge_list;
 mod edge_mask;
 mod kept;
@@ -22,13 +23,15 @@ use rayon::ThreadPool;
 
 pub use bits::Bits;
 pub use by_source::BySource;
-pub use edge_list::EdgeList;
-pub use edge_mask::HeldOut;
+pub use columns::Owner;
+pub use edge_list::{EdgeList, ListedAsked};
+pub use edge_mask::{HeldOut, Masking, SuspectsAsked};
 pub use kept::KeptReduction;
-pub use supplied::{Owner, SUPPLIED_PREFIX};
+pub use supplied::{SUPPLIED_PREFIX, SupplyAsked};
 pub use time_order::TimeOrder;
 pub use weights::{EdgeWeights, RunningSums};
 
+use crate::store::shards::PeerError;
 use crate::store::{Allotment, Space};
 
 /// Every index counts as at least this, which bounds how many there are.
@@ -51,6 +54,12 @@ pub enum IndexError {
 
     #[error("every weight in the column {column:?} that could be drawn is 0")]
     NoWeight { column: String },
+
+    #[error("this server does not hold {name:?} for {owner:?}; supply it again")]
+    NotSupplied { name: String, owner: String },
+
+    #[error(transparent)]
+    Peer(#[from] PeerError),
 
     #[error("the server could not allocate an index: {0}; check its memory and its --scratch")]
     Allocation(#[from] std::io::Error),
@@ -79,11 +88,33 @@ pub struct Indexes {
     /// For tables too.
     pub scratch: Arc<Space>,
     limit: u64,
-    workers: Arc<ThreadPool>,
+    builders: Builders,
     /// The least recently used comes first.
     entries: Arc<Mutex<IndexMap<String, Entry>>>,
     /// The keys that were asked for through this handle.
     own: Mutex<HashSet<String>>,
+}
+
+/// The threads that build indexes.
+#[derive(Clone, Debug)]
+pub enum Builders {
+    Workers(Arc<ThreadPool>),
+    /// This many new ones for each. A shard's workers may all be waiting for a peer that needs it.
+    Own(usize),
+}
+
+impl Builders {
+    fn run<T: Send>(&self, build: impl FnOnce() -> T + Send) -> T {
+        match self {
+            Self::Workers(workers) => workers.install(build),
+            Self::Own(threads) => {
+                let own = rayon::ThreadPoolBuilder::new()
+                    .num_threads(*threads)
+                    .build();
+                own.expect("threads can be started").install(build)
+            }
+        }
+    }
 }
 
 /// How a build claims its memory before it takes it.
@@ -93,11 +124,11 @@ struct Room<'a> {
 }
 
 impl Indexes {
-    pub fn new(limit: u64, scratch: Arc<Space>, workers: Arc<ThreadPool>) -> Self {
+    pub fn new(limit: u64, scratch: Arc<Space>, builders: Builders) -> Self {
         Self {
             scratch,
             limit,
-            workers,
+            builders,
             entries: Arc::default(),
             own: Mutex::default(),
         }
@@ -107,7 +138,7 @@ impl Indexes {
     pub fn for_request(&self) -> Self {
         Self {
             entries: self.entries.clone(),
-            ..Self::new(self.limit, self.scratch.clone(), self.workers.clone())
+            ..Self::new(self.limit, self.scratch.clone(), self.builders.clone())
         }
     }
 
@@ -156,7 +187,7 @@ impl Indexes {
                 indexes: self,
                 key: &key,
             };
-            let built = self.workers.install(|| build(room));
+            let built = self.builders.run(|| build(room));
             *held = Some(Arc::new(built.inspect_err(|_| {
                 locked(&self.entries)[&key].bytes = 0;
             })?));

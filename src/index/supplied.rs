@@ -5,51 +5,38 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use memmap2::MmapMut;
+use serde::{Deserialize, Serialize};
 
-use super::{Bits, IndexError, Indexes};
-use crate::store::{Column, Dtype, EdgeType, NodeType, digest};
+use super::{Bits, IndexError, Indexes, Owner};
+use crate::store::shards::raw;
+use crate::store::{Column, Dtype, MAX_NAME_BYTES, digest};
 
 /// No stored column's name has a slash.
 pub const SUPPLIED_PREFIX: &str = "supplied/";
 
-#[derive(Clone, Copy)]
-pub enum Owner<'a> {
-    Nodes(&'a NodeType),
-    Edges(&'a EdgeType),
+/// Hands a peer a column that steers its picks too.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SupplyAsked {
+    pub owner: String,
+    pub dtype: Dtype,
+    #[serde(with = "raw")]
+    pub values: Vec<u8>,
 }
 
-impl<'a> Owner<'a> {
-    pub fn name(self) -> &'a str {
-        match self {
-            Self::Nodes(nodes) => &nodes.name,
-            Self::Edges(edges) => &edges.name,
-        }
-    }
-
-    pub fn columns(self) -> &'a [Arc<Column>] {
-        match self {
-            Self::Nodes(nodes) => &nodes.columns,
-            Self::Edges(edges) => &edges.columns,
-        }
-    }
-
-    /// The bound on its node numbers or edge ids.
-    pub fn num_ids(self) -> u64 {
-        match self {
-            Self::Nodes(nodes) => nodes.count.into(),
-            Self::Edges(edges) => edges.num_ids,
-        }
-    }
-
+impl Owner<'_> {
+    /// The same on every server, however it holds the store.
     fn digest_of(self, dtype: impl Display, values: &[u8]) -> String {
-        let content = format!("{dtype} {}", digest::checksum(values));
-        digest::checksum(self.key(&content).as_bytes())
+        let own = match self {
+            Self::Nodes(nodes) => &nodes.digest,
+            Self::Edges(edges) => &edges.digest,
+        };
+        digest::checksum(format!("{dtype} {} {own}", digest::checksum(values)).as_bytes())
     }
 
     fn key(self, column: &str) -> String {
         match self {
             Self::Nodes(nodes) => format!("{column} {}", nodes.digest),
-            Self::Edges(edges) => format!("{column} {}", edges.digest),
+            Self::Edges(edges) => format!("{column} {}", edges.held_digest),
         }
     }
 }
@@ -68,14 +55,14 @@ impl Indexes {
             let size = dtype.size();
             let bytes = match owner {
                 Owner::Nodes(_) => values.len(),
-                Owner::Edges(edges) => edges.adjacency.num_edges() as usize * size,
+                Owner::Edges(edges) => edges.adjacency.records().held().count() * size,
             };
             room.claim(bytes as u64)?;
             let mut memory = MmapMut::map_anon(bytes)?;
             match owner {
                 Owner::Nodes(_) => memory.copy_from_slice(values),
                 Owner::Edges(edges) => {
-                    let ids = (0..edges.adjacency.num_targets())
+                    let ids = (edges.adjacency.held_targets())
                         .flat_map(|target| edges.adjacency.in_edges(target))
                         .map(|edge| edge.id as usize);
                     for (row, id) in memory.chunks_exact_mut(size).zip(ids) {
@@ -83,12 +70,14 @@ impl Indexes {
                     }
                 }
             }
-            Ok(Column::in_memory(
-                name,
-                dtype,
-                digest,
-                memory.make_read_only()?,
-            ))
+            let memory = memory.make_read_only()?;
+            if let Owner::Edges(edges) = owner
+                && let Some(owners) = edges.adjacency.records().owners()
+            {
+                let of = (edges.name.as_str(), owners.clone());
+                return Ok(Column::spread((name, dtype, digest), memory, of)?);
+            }
+            Ok(Column::in_memory(name, dtype, digest, memory))
         })
     }
 
@@ -102,8 +91,15 @@ impl Indexes {
         Ok(name)
     }
 
-    /// A [`Column`] or [`Bits`]. `None` if it was never supplied for this owner, or was dropped.
-    pub fn supplied<T: Any + Send + Sync>(&self, owner: Owner, name: &str) -> Option<Arc<T>> {
-        self.find(&owner.key(name))
+    /// A [`Column`] or [`Bits`]. It may never have been supplied for this owner, or been dropped.
+    pub fn supplied<T: Any + Send + Sync>(
+        &self,
+        owner: Owner,
+        name: &str,
+    ) -> Result<Arc<T>, IndexError> {
+        (self.find(&owner.key(name))).ok_or_else(|| IndexError::NotSupplied {
+            name: name.chars().take(MAX_NAME_BYTES / 2).collect(),
+            owner: owner.name().into(),
+        })
     }
 }

@@ -4,9 +4,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::{EdgeList, IndexError, Indexes, TimeOrder};
-use crate::store::{Column, EdgeType, prefetch};
+use crate::store::{Column, EdgeType, Number, prefetch};
 
-/// For each target, a float32 that none of its in-edges' weights is above.
+/// Weights that are read at a time, perhaps from other shards.
+const WEIGHTS_PER_BLOCK: u64 = 1 << 18;
+
+/// For each held target, a float32 that none of its in-edges' weights is above.
 #[derive(Debug)]
 struct Ceilings(Vec<AtomicU32>);
 
@@ -14,17 +17,18 @@ struct Ceilings(Vec<AtomicU32>);
 pub struct EdgeWeights {
     pub column: Arc<Column>,
     ceilings: Arc<Ceilings>,
+    first_target: u32,
 }
 
 impl EdgeWeights {
     #[inline(always)]
     pub fn prefetch_ceiling(&self, target: u32) {
-        prefetch(&self.ceilings.0[target as usize]);
+        prefetch(&self.ceilings.0[(target - self.first_target) as usize]);
     }
 
     #[inline(always)]
     pub fn ceiling(&self, target: u32) -> f64 {
-        f32::from_bits(self.ceilings.0[target as usize].load(Relaxed)).into()
+        f32::from_bits(self.ceilings.0[(target - self.first_target) as usize].load(Relaxed)).into()
     }
 }
 
@@ -33,13 +37,13 @@ impl EdgeWeights {
 pub struct RunningSums(Vec<f64>);
 
 impl RunningSums {
-    pub fn of(weights: impl IntoIterator<Item = f64>) -> Self {
+    pub fn of(mut weights: Vec<f64>) -> Self {
         let mut total = 0.0;
-        let sums = weights.into_iter().map(|weight| {
-            total += weight;
-            total
-        });
-        Self(sums.collect())
+        for weight in &mut weights {
+            total += *weight;
+            *weight = total;
+        }
+        Self(weights)
     }
 
     /// The sum of the first `count` weights.
@@ -71,11 +75,11 @@ impl Indexes {
         edges: &EdgeType,
         column: Arc<Column>,
     ) -> Result<EdgeWeights, IndexError> {
-        let key = format!("ceilings {} {}", edges.digest, column.digest);
+        let key = format!("ceilings {} {}", edges.held_digest, column.digest);
+        let targets = edges.adjacency.held_targets();
         let ceilings = self.get(key, |room| {
-            let targets = edges.adjacency.num_targets();
-            room.claim(4 * u64::from(targets))?;
-            let ceilings: Vec<_> = (0..targets).map(|_| AtomicU32::new(0)).collect();
+            room.claim(4 * targets.len() as u64)?;
+            let ceilings: Vec<_> = targets.clone().map(|_| AtomicU32::new(0)).collect();
             let (bad, dtype) = (OnceLock::new(), column.dtype);
             edges.adjacency.for_each_target(|target, span| {
                 let mut highest = 0f64;
@@ -91,12 +95,16 @@ impl Indexes {
                     true => rounded.next_up(),
                     false => rounded,
                 };
-                ceilings[target as usize].store(ceiling.to_bits(), Relaxed);
+                ceilings[(target - targets.start) as usize].store(ceiling.to_bits(), Relaxed);
             });
             bad.get()
                 .map_or(Ok(Ceilings(ceilings)), |&value| Err(refuse(&column, value)))
         })?;
-        Ok(EdgeWeights { column, ceilings })
+        Ok(EdgeWeights {
+            column,
+            ceilings,
+            first_target: targets.start,
+        })
     }
 
     /// Over the nodes of `split`, or all.
@@ -141,11 +149,14 @@ impl Indexes {
     ) -> Result<Arc<RunningSums>, IndexError> {
         self.get(format!("sums {} {count} {list}", weights.digest), |room| {
             room.claim(8 * count)?;
-            let mut bad = None;
-            let values = (0..count).map(|place| weights.number(row(place)).float());
-            let sums = RunningSums::of(values.inspect(|&value| {
-                bad = bad.or((!is_weight(value)).then_some(value));
-            }));
+            let mut values = Vec::with_capacity(count as usize);
+            for first in (0..count).step_by(WEIGHTS_PER_BLOCK as usize) {
+                let places = first..count.min(first + WEIGHTS_PER_BLOCK);
+                let numbers = weights.numbers(&Vec::from_iter(places.map(&row)))?;
+                values.extend(numbers.into_iter().map(Number::float));
+            }
+            let bad = values.iter().copied().find(|&value| !is_weight(value));
+            let sums = RunningSums::of(values);
             match bad {
                 Some(value) => Err(refuse(weights, value)),
                 None if sums.total(count) == 0.0 => Err(IndexError::NoWeight {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use super::budget::Claim;
 use super::chunking::Chunking;
 use super::{Outcome, Pipeline, PipelineError, Reply, received};
-use crate::gather::{Cutter, DoesNotFit, Piece};
+use crate::gather::{Cutter, GatherError, Piece};
 
-type Gathered = Result<(Vec<Piece>, Duration), DoesNotFit>;
+type Gathered = Result<(Vec<Piece>, Duration), GatherError>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timings {

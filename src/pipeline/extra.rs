@@ -11,10 +11,11 @@ use rayon::prelude::*;
 
 use super::output::Material;
 use super::{PipelineError, SharedTable, TableViews};
-use crate::gather::{DoesNotFit, Reduction, Tensor, WholeNeighbourhoods, copy_rows};
+use crate::gather::{DoesNotFit, Reduction, Tensor, WholeNeighbourhoods};
 use crate::index::{Indexes, KeptReduction};
 use crate::sample::{EdgeRecipe, Neighbours, SeedRules};
-use crate::store::{Column, Dtype, ROWS_PER_BLOCK, Store};
+use crate::store::shards::NEVER;
+use crate::store::{Column, Dtype, ROWS_PER_BLOCK, Store, copy_rows};
 
 /// The rows of one node type that a batch has after some hops.
 #[derive(Clone, Debug)]
@@ -69,12 +70,12 @@ impl Neighbourhood {
             method: format!("{reduction:?} {}", self.without_loops),
         };
         indexes.kept(of, |sums| {
-            let (rules, never) = (SeedRules::default(), AtomicBool::new(false));
+            let rules = SeedRules::default();
             let whole = WholeNeighbourhoods {
                 neighbours: self.neighbours(store, recipe, &rules),
                 nodes: &Vec::from_iter(0..edges.adjacency.num_targets()),
                 groups: &[],
-                cancelled: &never,
+                cancelled: &NEVER,
             };
             reduce_column(&whole, column, reduction, sums)
         })

@@ -19,7 +19,7 @@ const EXCLUDED_END_BYTES: u64 = 64;
 /// Three chances, and its number if it is chosen.
 const RANKED_NODE_BYTES: u64 = 20;
 /// Its ends and its position, and its id while it is searched for.
-const READ_EDGE_BYTES: u64 = 96;
+const READ_EDGE_BYTES: u64 = 112;
 
 #[derive(Debug)]
 pub struct Job {
@@ -234,7 +234,7 @@ fn read_edges(
         RowList::Listed(rows) => find_edges(edge_type, rows, cancelled),
         RowList::Range(rows) => find_edge_range(edge_type, rows.clone(), cancelled),
     };
-    match found {
+    match found? {
         Some(found) => Ok(Edges {
             sources: found.sources.into(),
             targets: found.targets.into(),

@@ -4,12 +4,15 @@
 //! task ever waits for a reader: a stream gathers a few chunks ahead and asks for the next only
 //! when one has been taken. Dropping a future or a [`Delivery`] cancels its work.
 
+mod answers;
 mod budget;
 mod chunking;
 mod delivery;
 mod extra;
+mod hot_rows;
 mod job;
 mod output;
+mod questions;
 mod tables;
 
 use std::num::NonZeroUsize;
@@ -22,24 +25,32 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tracing::Span;
 
+use answers::Answerers;
 pub use budget::{Account, BudgetError};
 use budget::{Budget, Claim};
 pub use chunking::ChunkSize;
 use chunking::Chunkings;
 pub use delivery::{Delivery, Timings};
 pub use extra::{FirstRows, Neighbourhood};
+pub use hot_rows::keep_hot_rows;
 pub use job::{Batch, Job, Reply, RowList, Selection};
 pub use output::{Output, RowsOf, SeedOwner, Sent};
 pub use tables::{SharedTable, TableError, TableName, TableSpec, TableViews, Tables, Write};
 
-use crate::gather::DoesNotFit;
-use crate::index::{IndexError, Indexes};
+use crate::gather::{DoesNotFit, GatherError};
+use crate::index::{Builders, IndexError, Indexes};
 use crate::metrics::{Metrics, Unavailable};
 use crate::sample::{Allowance, SampleError};
+use crate::store::shards::PeerError;
 use crate::store::{Space, Store};
+
+/// A shard has this many times its --threads, since most are waiting for peers.
+const WORKERS_PER_SHARD_THREAD: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Whether it waits for other servers, and answers them.
+    pub has_peers: bool,
     pub threads: NonZeroUsize,
     pub chunk_bytes: usize,
     pub max_batch_edges: u64,
@@ -62,6 +73,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            has_peers: false,
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             chunk_bytes: 2 << 20,
             max_batch_edges: 100_000_000,
@@ -98,11 +110,23 @@ pub enum PipelineError {
     #[error(transparent)]
     Table(#[from] TableError),
 
+    #[error(transparent)]
+    Peer(#[from] PeerError),
+
     #[error(
         "the server failed while working on this request, and its log has the details; run \
          `hopfeed verify` on the store, and if that passes, report a bug"
     )]
     Panicked,
+}
+
+impl From<GatherError> for PipelineError {
+    fn from(error: GatherError) -> Self {
+        match error {
+            GatherError::DoesNotFit(error) => error.into(),
+            GatherError::Peer(error) => error.into(),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -114,6 +138,7 @@ pub struct Pipeline {
     tables: Tables,
     budget: Arc<Budget>,
     chunkings: Chunkings,
+    answerers: Option<Answerers>,
 }
 
 /// What a server holds for its clients, beside the stores.
@@ -129,15 +154,26 @@ impl Pipeline {
     pub fn new(settings: Settings) -> Result<Arc<Self>, rayon::ThreadPoolBuildError> {
         let (threads, metrics) = (settings.threads.get(), Arc::new(Metrics::default()));
         metrics.threads.set(threads as i64);
+        let each = if settings.has_peers {
+            WORKERS_PER_SHARD_THREAD
+        } else {
+            1
+        };
         let workers = rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
+            .num_threads(threads * each)
             .thread_name(|index| format!("worker-{index}"));
         let workers = Arc::new(workers.build()?);
+        let builders = match settings.has_peers {
+            true => Builders::Own(threads),
+            false => Builders::Workers(workers.clone()),
+        };
+        let answerers = (settings.has_peers).then(|| Answerers::new(&settings, metrics.clone()));
         let budget = Budget::new(&settings, metrics.clone());
         let (folder, limit) = (settings.scratch.clone(), settings.scratch_bytes);
         let scratch = Space::scratch(folder, limit, settings.resident_bytes);
         Ok(Arc::new(Self {
-            indexes: Indexes::new(settings.index_bytes, scratch, workers.clone()),
+            indexes: Indexes::new(settings.index_bytes, scratch, builders),
+            answerers: answerers.transpose()?,
             tables: Tables::new(&settings),
             chunkings: Chunkings::new(&settings, budget.share_bytes()),
             settings,
@@ -230,13 +266,8 @@ impl Pipeline {
                     let chunking = self.chunkings.of(&reply, chunks).clone();
                     return Ok(Delivery::new(self.clone(), reply, chunking, claim, timings));
                 }
-                // With some to spare, since it may not have been the last step.
                 Err(PipelineError::Sample(SampleError::NoMemory { bytes })) => {
-                    wanted = bytes
-                        .saturating_add(bytes / 2)
-                        .min(account.room())
-                        .max(bytes);
-                    is_repeated = true;
+                    (wanted, is_repeated) = (account.with_spare(bytes), true);
                 }
                 Err(error) => return Err(error),
             }
@@ -252,14 +283,10 @@ impl Pipeline {
         cancelled: &AtomicBool,
     ) -> Result<Reply, PipelineError> {
         let least = job.least_bytes();
-        let grow = |bytes: u64| match claim.grow(bytes) {
-            true => Ok(()),
-            false => Err(SampleError::NoMemory { bytes }),
-        };
         let allowance = Allowance {
             max_edges: self.settings.max_batch_edges,
             max_nodes: self.settings.max_batch_nodes,
-            claim: &|bytes| grow(bytes.saturating_add(least)),
+            claim: &|bytes| grow(claim, bytes.saturating_add(least)),
             cancelled,
         };
         let reply = job.run(allowance, tables).inspect_err(|error| {
@@ -268,20 +295,34 @@ impl Pipeline {
             }
         })?;
         let held = self.chunkings.of(&reply, chunks).held_bytes(&reply);
-        grow(held)?;
+        grow(claim, held)?;
         claim.shrink(held);
         Ok(reply)
     }
 
-    /// Work whose receiver is gone before its turn comes is skipped.
     fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Outcome<T> {
-        let ((sender, receiver), span) = (oneshot::channel(), Span::current());
-        self.workers.spawn(move || {
-            if !sender.is_closed() {
-                let _ = sender.send(span.in_scope(|| catch_unwind(AssertUnwindSafe(work))));
-            }
-        });
-        receiver
+        spawn_on(&self.workers, work)
+    }
+}
+
+/// Work whose receiver is gone before its turn comes is skipped.
+fn spawn_on<T: Send + 'static>(
+    workers: &rayon::ThreadPool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Outcome<T> {
+    let ((sender, receiver), span) = (oneshot::channel(), Span::current());
+    workers.spawn(move || {
+        if !sender.is_closed() {
+            let _ = sender.send(span.in_scope(|| catch_unwind(AssertUnwindSafe(work))));
+        }
+    });
+    receiver
+}
+
+fn grow(claim: &Claim, bytes: u64) -> Result<(), SampleError> {
+    match claim.grow(bytes) {
+        true => Ok(()),
+        false => Err(SampleError::NoMemory { bytes }),
     }
 }
 

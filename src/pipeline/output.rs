@@ -264,8 +264,8 @@ impl Output {
             Self::EdgeIndex(of) => ends(&edges[of]),
             Self::LinkRows(_) => ends(links),
             Self::LinkIds(of) => {
-                let id_words = |&at| &store.edge_types[of].adjacency.record(at)[1..];
-                vector(&links.positions.iter().flat_map(id_words).copied().collect())
+                let adjacency = &store.edge_types[of].adjacency;
+                vector(&adjacency.fetch_id_words(&links.positions)?.into())
             }
             Self::Column(ref sent) => sent.tensor(sources)?,
             Self::Scales(_) => Tensor::scales_of(before.expect("scales follow their rows")),

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 
 use super::{Layout, SampleError};
+use crate::store::shards::NEVER;
 
 /// The highest limit on edges. With the seeds it keeps a batch under 2^31 rows.
 pub const MAX_EDGE_LIMIT: u64 = 2_000_000_000;
@@ -34,7 +35,6 @@ pub(super) struct Size {
 
 impl Allowance<'_> {
     pub fn unlimited() -> Self {
-        static NEVER: AtomicBool = AtomicBool::new(false);
         Self {
             max_edges: MAX_EDGE_LIMIT,
             max_nodes: u64::MAX,

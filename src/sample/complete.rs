@@ -2,11 +2,12 @@
 
 use rayon::prelude::*;
 
+use super::choose::{Choice, Chooser, Keep, Want};
 use super::relabel::Relabeller;
 use super::sieve::{Frontier, InEdges, Sieve};
 use super::strategy::{Picks, Strategy};
-use super::{EdgeRecipe, SampledEdges};
-use crate::store::EdgeType;
+use super::{EdgeRecipe, SampleError, SampledEdges};
+use crate::store::{EdgeType, id_from_words};
 
 /// A search for one source costs about as much as reading this many edges.
 const EDGES_PER_SEARCH: u64 = 32;
@@ -38,6 +39,29 @@ impl Strategy for Induced<'_> {
             out.ranks
                 .extend(inside.map(|edge| edge.0).filter(is_eligible));
         }
+    }
+}
+
+/// Takes one eligible edge from a given source. It needs [`Sieve::can_search`].
+#[derive(Clone)]
+pub struct Joining<'a> {
+    pub sieve: &'a Sieve<'a>,
+    pub frontier: Frontier<'a>,
+    pub sources: &'a [u32],
+    /// For each node, the id to prefer. May be empty.
+    pub ids: &'a [u64],
+}
+
+impl Strategy for Joining<'_> {
+    fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks) {
+        let (source, target) = (self.sources[index], self.frontier.nodes[index]);
+        let mut ranks = (self.sieve.ranks_between(source, target, edges.span))
+            .filter(|&rank| edges.weight(rank) > 0.0);
+        let id_at = |rank: u64| self.sieve.edges.adjacency.edge(edges.span.first + rank).id;
+        out.ranks.extend(match self.ids.get(index) {
+            Some(&id) => ranks.min_by_key(|&rank| id_at(rank) != id),
+            None => ranks.next(),
+        });
     }
 }
 
@@ -84,39 +108,67 @@ pub fn stored_images(
     (original_type, originals): (&EdgeType, &SampledEdges),
     sieve: &Sieve,
     (sources, targets): (&[u32], Frontier),
-) -> Vec<Joint> {
+    chooser: Chooser,
+) -> Result<Vec<Joint>, SampleError> {
     let mut wanted: Vec<Joint> = flipped(originals).collect();
     wanted.par_sort_unstable();
     wanted.dedup_by_key(|joint| (joint.target, joint.source));
-    let spans = sieve.spans(targets);
-    let image = |joint: Joint| {
-        let row = joint.target as usize;
-        let edges = sieve.in_edges(targets, row, spans[row]);
-        let id = original_type.adjacency.edge(joint.position).id;
-        (sieve.ranks_between(
-            sources[joint.source as usize],
-            targets.nodes[row],
-            edges.span,
-        ))
-        .filter(|&rank| edges.weight(rank) > 0.0)
-        .map(|rank| edges.span.first + rank)
-        .min_by_key(|&position| sieve.edges.adjacency.edge(position).id != id)
-        .map(|position| Joint { position, ..joint })
+    let of_rows = |list: &[u32], row: fn(&Joint) -> u32| -> Vec<u32> {
+        (wanted
+            .iter()
+            .filter_map(|joint| list.get(row(joint) as usize).copied()))
+        .collect()
     };
-    wanted.into_par_iter().filter_map(image).collect()
+    let adjacency = &original_type.adjacency;
+    let id_words = adjacency.fetch_id_words(&positions_of(&wanted))?;
+    let ids = id_words.chunks_exact(adjacency.id_dtype().size() / 4);
+    let found = chooser.list(Want {
+        sieve,
+        frontier: Frontier {
+            first_row: 0,
+            nodes: &of_rows(targets.nodes, |joint| joint.target),
+            groups: &of_rows(targets.groups, |joint| joint.target),
+        },
+        choice: Choice::From {
+            sources: &of_rows(sources, |joint| joint.source),
+            ids: &Vec::from_iter(ids.map(id_from_words)),
+        },
+        keep: Keep {
+            ids: false,
+            positions: true,
+        },
+    })?;
+    let image = |(&index, &position): (&u32, &u64)| Joint {
+        position,
+        ..wanted[index as usize]
+    };
+    Ok((found
+        .targets
+        .iter()
+        .zip(found.positions.iter().flatten())
+        .map(image))
+    .collect())
+}
+
+fn positions_of(joints: &[Joint]) -> Vec<u64> {
+    joints.iter().map(|joint| joint.position).collect()
 }
 
 /// One edge for each pair of rows, by target and then by source.
-pub fn coalesced(mut joints: Vec<Joint>, edges: &EdgeType, recipe: &EdgeRecipe) -> SampledEdges {
+pub fn coalesced(
+    mut joints: Vec<Joint>,
+    edges: &EdgeType,
+    recipe: &EdgeRecipe,
+) -> Result<SampledEdges, SampleError> {
     joints.par_sort_unstable();
     joints.dedup_by_key(|joint| (joint.target, joint.source));
-    let positions = || joints.iter().map(|joint| joint.position);
-    let id_words = |position| &edges.adjacency.record(position)[1..];
-    SampledEdges {
+    let positions = positions_of(&joints);
+    let id_words = (recipe.keep_ids).then(|| edges.adjacency.fetch_id_words(&positions));
+    Ok(SampledEdges {
         sources: joints.iter().map(|joint| joint.source).collect(),
         targets: joints.iter().map(|joint| joint.target).collect(),
-        id_words: (recipe.keep_ids).then(|| positions().flat_map(id_words).copied().collect()),
-        positions: recipe.keep_positions.then(|| positions().collect()),
+        id_words: id_words.transpose()?,
+        positions: recipe.keep_positions.then_some(positions),
         ..SampledEdges::default()
-    }
+    })
 }

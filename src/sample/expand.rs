@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::key::RowKeys;
 use super::pick::Picker;
 use super::strategy::Picks;
-use super::{Fanout, Key, SampledEdges};
+use super::{Fanout, SampledEdges};
 use crate::store::{Adjacency, EdgeType, Span, read_scattered};
 
 /// Tasks are large enough to dwarf a hand-over between threads, and small enough to balance.
@@ -24,12 +25,12 @@ pub struct Expansion<'a> {
     spans: Vec<Span>,
     /// For each frontier node, the picks up to and including its own.
     ends: Vec<u64>,
-    ranks: Ranks,
+    ranks: Ranks<'a>,
     weights: Vec<f32>,
 }
 
-enum Ranks {
-    Uniform(Fanout, Key),
+enum Ranks<'a> {
+    Uniform(Fanout, RowKeys<'a>),
     Listed(Vec<u64>),
 }
 
@@ -48,7 +49,7 @@ impl<'a> Expansion<'a> {
         first_row: u32,
         spans: Vec<Span>,
         fanout: Fanout,
-        key: Key,
+        keys: RowKeys<'a>,
     ) -> Self {
         let mut total = 0u64;
         let ends = (spans.iter())
@@ -62,7 +63,7 @@ impl<'a> Expansion<'a> {
             first_row,
             spans,
             ends,
-            ranks: Ranks::Uniform(fanout, key),
+            ranks: Ranks::Uniform(fanout, keys),
             weights: Vec::new(),
         }
     }
@@ -80,6 +81,12 @@ impl<'a> Expansion<'a> {
 
     pub fn num_edges(&self) -> u64 {
         self.ends.last().copied().unwrap_or(0)
+    }
+
+    /// For each frontier node. All must fit 32 bits.
+    pub fn counts(&self) -> impl Iterator<Item = u32> {
+        let starts = [&0].into_iter().chain(&self.ends);
+        (self.ends.iter().zip(starts)).map(|(end, start)| (end - start) as u32)
     }
 
     pub fn num_listed(&self) -> u64 {
@@ -162,8 +169,8 @@ impl<'a> Expansion<'a> {
                 records.push(&in_edges[rank as usize]);
             };
             match &self.ranks {
-                Ranks::Uniform(_, key) => {
-                    picker.pick(key.with(row.into()), degree, from - start..to - start, take)
+                Ranks::Uniform(_, keys) => {
+                    picker.pick(keys.of(node), degree, from - start..to - start, take)
                 }
                 Ranks::Listed(ranks) => {
                     (ranks[from as usize..to as usize].iter().copied()).for_each(take)

@@ -1,16 +1,15 @@
 //! One batch as it grows: hop by hop, and within a hop one edge type after another.
 
 use super::allowance::{Allowance, Size};
-use super::complete::{self, Induced};
-use super::expand::Expansion;
+use super::choose::{Choice, Chooser, Chosen, Draw, Keep, Want};
+use super::complete;
 use super::relabel::{NoSuchNode, Relabeller};
-use super::sieve::{Frontier, Sieve};
-use super::strategy::{self, Labor, Latest, Priority, Rejection, Strategy};
+use super::sieve::Sieve;
+use super::spread::Gathered;
 use super::{
     Completion, Fanout, Key, Layout, Method, Neighbourhoods, Recipe, SampleError, SampledEdges,
     Scope,
 };
-use crate::store::Span;
 
 pub struct Growth<'a> {
     pub recipe: &'a Recipe,
@@ -33,29 +32,20 @@ impl<'a> Growth<'a> {
         let mut layers: Layers = (self.reached.iter())
             .map(|seeded| vec![0, seeded.nodes().len()])
             .collect();
-        let mut edges = self.no_edges(recipe.layout);
+        let mut edges: Vec<_> = (0..self.sieves.len())
+            .map(|edge_type| self.keep(edge_type, recipe.layout).lists())
+            .collect();
         self.allowance.check_nodes(self.num_nodes())?;
         for hop in 0..recipe.hops {
             if hop == recipe.kept_hops() {
                 self.fill_in(&mut edges);
             }
+            let step = (hop, &layers, key);
+            let wants = (0..edges.len()).map(|edge_type| self.want(step, edge_type));
+            let mut from_owners = self.ask_owners(wants)?.into_iter();
             for (edge_type, drawn) in edges.iter_mut().enumerate() {
-                let sieve = &self.sieves[edge_type];
-                let ends = &layers[sieve.edges.target];
-                let first = match recipe.layout {
-                    Layout::Blocks => 0,
-                    _ => ends[hop],
-                };
-                let keyed_hop = match recipe.method {
-                    Method::LaborAcrossHops => 0,
-                    _ => hop as u64,
-                };
-                // Keyed by name, so that adding an edge type leaves the others' draws alone.
-                let key = key.with(keyed_hop).with_list(sieve.edges.name.as_bytes());
-                let frontier = self.reached[sieve.edges.target].frontier(first..ends[hop + 1]);
-                let fanout = recipe.edge_types[edge_type].fanouts[hop];
-                let is_kept = hop < recipe.kept_hops();
-                let expansion = self.choose(sieve, frontier, fanout, key)?;
+                let (sieve, is_kept) = (&self.sieves[edge_type], hop < recipe.kept_hops());
+                let expansion = self.chosen(from_owners.next(), self.want(step, edge_type))?;
                 self.admit(sieve, &expansion, is_kept)?;
                 if is_kept {
                     self.add(sieve, &expansion, drawn)?;
@@ -88,85 +78,68 @@ impl<'a> Growth<'a> {
         }
     }
 
-    /// Lists for what edges drawn for this layout have to keep.
-    fn no_edges(&self, layout: Layout) -> Vec<SampledEdges> {
-        let (is_final, is_mirrored) = (layout.is_as_drawn(), layout == Layout::Bidirectional);
-        (self.recipe.edge_types.iter())
-            .map(|wanted| SampledEdges {
-                id_words: (is_final && wanted.keep_ids).then(Vec::new),
-                positions: (is_mirrored || is_final && wanted.keep_positions).then(Vec::new),
-                ..SampledEdges::default()
-            })
-            .collect()
-    }
-
-    fn choose(
-        &self,
-        sieve: &Sieve<'a>,
-        mut frontier: Frontier,
-        fanout: Fanout,
-        key: Key,
-    ) -> Result<Expansion<'a>, SampleError> {
-        if let Fanout::Distinct(0) | Fanout::WithReplacement(0) = fanout {
-            frontier.nodes = &[];
-        }
-        let (mut spans, row) = (sieve.spans(frontier), frontier.first_row);
-        let wants_last = matches!(self.recipe.scope, Scope::Timed(bounds) if bounds.last);
-        let latest_by = sieve.clock().filter(|_| wants_last);
-        let (is_labor, by_source) = (
-            self.recipe.method != Method::Neighbour,
-            sieve.edges.ordered_by.is_none(),
-        );
-        if is_labor && sieve.has_weights() {
-            self.listed(
-                Priority::new(key, fanout, by_source),
-                sieve,
-                (frontier, spans),
-                fanout,
-            )
-        } else if is_labor {
-            self.listed(
-                Labor::new(key, fanout, by_source),
-                sieve,
-                (frontier, spans),
-                fanout,
-            )
-        } else if sieve.passes_all() {
-            if latest_by.is_some() {
-                (spans.iter_mut()).for_each(|span| *span = span.last(fanout.count(span.degree)));
-            }
-            Ok(Expansion::uniform(sieve.edges, row, spans, fanout, key))
-        } else if let Some(clock) = latest_by {
-            let latest = Latest::new(key, row, fanout, clock);
-            self.listed(latest, sieve, (frontier, spans), fanout)
-        } else {
-            let rejection = Rejection::new(key, row, fanout);
-            self.listed(rejection, sieve, (frontier, spans), fanout)
+    /// What edges drawn for this layout have to keep.
+    fn keep(&self, edge_type: usize, layout: Layout) -> Keep {
+        let (wanted, is_final) = (&self.recipe.edge_types[edge_type], layout.is_as_drawn());
+        Keep {
+            ids: is_final && wanted.keep_ids,
+            positions: layout == Layout::Bidirectional || is_final && wanted.keep_positions,
         }
     }
 
-    fn listed(
-        &self,
-        strategy: impl Strategy,
-        sieve: &Sieve<'a>,
-        (frontier, spans): (Frontier, Vec<Span>),
-        fanout: Fanout,
-    ) -> Result<Expansion<'a>, SampleError> {
-        let make_room = |picks: u64| self.make_room(picks, picks, 0);
-        // Any other count is at most a degree.
-        if let Fanout::WithReplacement(draws) = fanout
-            && spans.iter().any(|span| span.degree > 0)
-        {
-            make_room(draws)?;
+    fn want(&self, (hop, layers, key): (usize, &Layers, Key), edge_type: usize) -> Want<'a, '_> {
+        let (recipe, sieve) = (self.recipe, &self.sieves[edge_type]);
+        let (ends, fanout) = (&layers[sieve.edges.target], sieve.recipe.fanouts[hop]);
+        let first = match (fanout, recipe.layout) {
+            (Fanout::Distinct(0) | Fanout::WithReplacement(0), _) => ends[hop + 1],
+            (_, Layout::Blocks) => 0,
+            _ => ends[hop],
+        };
+        let keyed_hop = match recipe.method {
+            Method::LaborAcrossHops => 0,
+            _ => hop as u64,
+        };
+        Want {
+            sieve,
+            frontier: self.reached[sieve.edges.target].frontier(first..ends[hop + 1]),
+            choice: Choice::Drawn(Draw {
+                method: recipe.method,
+                last: matches!(recipe.scope, Scope::Timed(bounds) if bounds.last),
+                fanout,
+                // Keyed by name, so that adding an edge type leaves the others' draws alone.
+                key: key.with(keyed_hop).with_list(sieve.edges.name.as_bytes()),
+            }),
+            keep: match hop < recipe.kept_hops() {
+                true => self.keep(edge_type, recipe.layout),
+                false => Keep::default(),
+            },
         }
-        let cancelled = self.allowance.cancelled;
-        let picks = strategy::pick_all(strategy, sieve, (frontier, &spans), make_room, cancelled)?;
-        Ok(Expansion::listed(
-            sieve.edges,
-            frontier.first_row,
-            spans,
-            picks,
-        ))
+    }
+
+    fn choosing<T>(&self, work: impl FnOnce(Chooser) -> T) -> T {
+        work(Chooser {
+            make_room: &|picks| self.make_room(picks, picks, 0),
+            cancelled: self.allowance.cancelled,
+        })
+    }
+
+    /// Shards are asked for all edge types at once. What is here is chosen one type at a time.
+    fn ask_owners<'f>(
+        &self,
+        wants: impl Iterator<Item = Want<'a, 'f>>,
+    ) -> Result<Vec<Gathered>, SampleError> {
+        self.choosing(|chooser| chooser.ask_owners(&Vec::from_iter(wants)))
+    }
+
+    fn chosen(
+        &self,
+        from_owners: Option<Gathered>,
+        want: Want<'a, '_>,
+    ) -> Result<Chosen<'a>, SampleError> {
+        match from_owners {
+            Some(gathered) => Ok(Chosen::Gathered(gathered)),
+            None => self.choosing(|chooser| chooser.choose(want)),
+        }
     }
 
     fn num_nodes(&self) -> u64 {
@@ -188,7 +161,7 @@ impl<'a> Growth<'a> {
     fn admit(
         &mut self,
         sieve: &Sieve,
-        chosen: &Expansion,
+        chosen: &Chosen,
         adds_nodes: bool,
     ) -> Result<(), SampleError> {
         let edges = chosen.num_edges();
@@ -202,7 +175,7 @@ impl<'a> Growth<'a> {
     fn add(
         &mut self,
         sieve: &Sieve,
-        expansion: &Expansion,
+        expansion: &Chosen,
         drawn: &mut SampledEdges,
     ) -> Result<(), SampleError> {
         let (count, rows) = (expansion.num_edges(), expansion.rows());
@@ -228,7 +201,7 @@ impl<'a> Growth<'a> {
     fn neighbourhoods(
         &self,
         sieve: &Sieve,
-        last: &Expansion,
+        last: &Chosen,
         earlier: &SampledEdges,
     ) -> Result<Neighbourhoods, SampleError> {
         let of_sources = &self.reached[sieve.edges.source];
@@ -253,37 +226,52 @@ impl<'a> Growth<'a> {
 
     fn induced(&mut self) -> Result<Vec<SampledEdges>, SampleError> {
         self.replaced_edges = std::mem::take(&mut self.num_edges);
-        self.edges_into_batch(None, self.no_edges(Layout::Directional))
+        self.edges_into_batch(None)
     }
 
     /// Every eligible edge from these rows, which are the batch's first, to any of its rows.
     pub fn edges_from(&mut self, seeds: &[Relabeller]) -> Result<Vec<SampledEdges>, SampleError> {
-        let lists = self.sieves.iter().map(|_| SampledEdges::default());
-        self.edges_into_batch(Some(seeds), lists.collect())
+        self.edges_into_batch(Some(seeds))
     }
 
     /// From `origins`, or else from the batch itself.
+    fn want_into_batch<'f>(
+        &'f self,
+        origins: Option<&'f [Relabeller]>,
+        edge_type: usize,
+    ) -> Want<'a, 'f> {
+        let sieve = &self.sieves[edge_type];
+        let sources = &origins.unwrap_or(&self.reached)[sieve.edges.source];
+        let targets = &self.reached[sieve.edges.target];
+        let has_none = sieve.recipe.completion == Completion::Nothing || sources.nodes().is_empty();
+        Want {
+            sieve,
+            frontier: if has_none {
+                targets.frontier(0..0)
+            } else {
+                targets.all()
+            },
+            choice: Choice::Among(sources),
+            keep: match origins {
+                Some(_) => Keep::default(),
+                None => self.keep(edge_type, Layout::Directional),
+            },
+        }
+    }
+
     fn edges_into_batch(
         &mut self,
         origins: Option<&[Relabeller]>,
-        mut edges: Vec<SampledEdges>,
     ) -> Result<Vec<SampledEdges>, SampleError> {
-        for ((sieve, wanted), found) in
-            (self.sieves.iter().zip(&self.recipe.edge_types)).zip(&mut edges)
-        {
-            let sources = &origins.unwrap_or(&self.reached)[sieve.edges.source];
-            if wanted.completion != Completion::Nothing && !sources.nodes().is_empty() {
-                let frontier = self.reached[sieve.edges.target].all();
-                let induced = Induced {
-                    sieve,
-                    frontier,
-                    sources,
-                };
-                let spans = (frontier, sieve.spans(frontier));
-                let expansion = self.listed(induced, sieve, spans, Fanout::All)?;
-                self.admit(sieve, &expansion, false)?;
-                self.add(sieve, &expansion, found)?;
-            }
+        let wants = (0..self.sieves.len()).map(|of| self.want_into_batch(origins, of));
+        let (mut from_owners, mut edges) = (self.ask_owners(wants)?.into_iter(), Vec::new());
+        for (edge_type, sieve) in self.sieves.iter().enumerate() {
+            let want = self.want_into_batch(origins, edge_type);
+            let (mut found, expansion) =
+                (want.keep.lists(), self.chosen(from_owners.next(), want)?);
+            self.admit(sieve, &expansion, false)?;
+            self.add(sieve, &expansion, &mut found)?;
+            edges.push(found);
         }
         self.fill_in(&mut edges);
         Ok(edges)
@@ -300,12 +288,15 @@ impl<'a> Growth<'a> {
                 }
                 Completion::MirrorOf(other) => {
                     let ends = (sources, self.reached[sieve.edges.target].all());
-                    complete::stored_images((self.sieves[other].edges, &drawn[other]), sieve, ends)
+                    let originals = (self.sieves[other].edges, &drawn[other]);
+                    // Each has been paid for with its original.
+                    let chooser = Chooser::unlimited(self.allowance.cancelled);
+                    complete::stored_images(originals, sieve, ends, chooser)?
                 }
                 Completion::Own | Completion::Nothing => Vec::new(),
             };
             joints.extend(complete::drawn(own));
-            let edges = complete::coalesced(joints, sieve.edges, wanted);
+            let edges = complete::coalesced(joints, sieve.edges, wanted)?;
             self.num_edges += edges.sources.len() as u64;
             self.allowance.check_edges(self.num_edges)?;
             all.push(edges);

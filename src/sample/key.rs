@@ -3,6 +3,8 @@
 //! `docs/draws.md` spells out version 1 of the draws. Changing what they compute changes every
 //! user's batches.
 
+use serde::{Deserialize, Serialize};
+
 /// The version of the draws that this release makes.
 pub const DRAW_VERSION: u32 = 1;
 
@@ -17,7 +19,7 @@ pub enum Purpose {
     Seeds = 6,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key(u64);
 
 impl Key {
@@ -63,6 +65,32 @@ impl Key {
     #[inline(always)]
     pub fn below_and_unit(self, bound: u64) -> (u64, f64) {
         (self.below(bound), Self(self.0.wrapping_mul(bound)).unit())
+    }
+}
+
+/// The keys of a frontier's nodes, which follow from their rows in the batch.
+#[derive(Clone, Copy)]
+pub struct RowKeys<'a> {
+    key: Key,
+    first_row: u32,
+    /// Empty where the rows are consecutive.
+    rows: &'a [u32],
+}
+
+impl<'a> RowKeys<'a> {
+    pub fn new(key: Key, first_row: u32, rows: &'a [u32]) -> Self {
+        Self {
+            key,
+            first_row,
+            rows,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of(&self, index: usize) -> Key {
+        let row = self.rows.get(index).copied();
+        self.key
+            .with(row.unwrap_or(self.first_row + index as u32).into())
     }
 }
 

@@ -5,6 +5,7 @@
 //! rows. The work runs on the current rayon pool, and the result does not depend on the pool's size.
 
 mod allowance;
+mod choose;
 mod complete;
 mod epoch;
 mod expand;
@@ -21,6 +22,7 @@ mod relabel;
 mod seeds;
 mod seen;
 mod sieve;
+mod spread;
 mod strategy;
 mod time;
 
@@ -29,7 +31,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use allowance::{Allowance, MAX_EDGE_LIMIT};
 pub use epoch::{Cut, Epoch, Order};
 use hops::Growth;
-pub use hottest::hottest;
+pub use hottest::{HazardsAsked, hottest, likeliest};
 pub use key::{DRAW_VERSION, Key, Purpose};
 pub use negatives::{Negatives, NodePool};
 pub use neighbours::{Neighbours, SourceBlock};
@@ -40,9 +42,11 @@ use relabel::Relabeller;
 pub use seeds::{LinkList, Links, NodeList, Roots, SeedList, SeedTimes, Seeds};
 pub use sieve::SeedRules;
 use sieve::Sieve;
+pub use spread::{PicksAsked, prepare_peers};
 pub use time::{Clock, TimeBounds};
 
 use crate::store::Store;
+use crate::store::shards::PeerError;
 
 pub const MAX_SEEDS: u64 = 1 << 24;
 const TYPICAL_DEGREE: u64 = 16;
@@ -80,6 +84,9 @@ pub enum SampleError {
          ids that batches give, or read a range"
     )]
     UnusedId { edge_type: String },
+
+    #[error(transparent)]
+    Peer(#[from] PeerError),
 
     #[error("the request was cancelled")]
     Cancelled,

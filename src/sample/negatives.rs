@@ -6,17 +6,23 @@ use std::sync::atomic::AtomicBool;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::{Key, Permutation, SampleError};
+use super::choose::{Choice, Chooser, Keep, Want};
+use super::sieve::{Frontier, SeedRules, Sieve};
+use super::{EdgeRecipe, Key, Permutation, SampleError};
 use crate::index::{BySource, RunningSums, TimeOrder};
 use crate::store::{Column, EdgeType, Number};
 
 /// After this many real edges in a row, a strict negative is searched for instead.
 const TRIES: u64 = 256;
 const NEGATIVES_PER_TASK: usize = 2048;
+/// Links that are looked up at a time, perhaps at other shards.
+const LINKS_PER_ROUND: usize = 1 << 16;
 /// A task forgets the free targets that it has listed once they are this many.
 const MOST_REMEMBERED: usize = 1 << 20;
 
 type Link = (u32, u32);
+/// No node has this number.
+const NO_LINK: Link = (u32::MAX, u32::MAX);
 
 #[derive(Clone, Debug)]
 pub struct Negatives {
@@ -81,27 +87,90 @@ impl Negatives {
         key: Key,
         cancelled: &AtomicBool,
     ) -> Result<Vec<Link>, SampleError> {
+        let recipe = EdgeRecipe {
+            by_source: self.strict.clone(),
+            ..EdgeRecipe::default()
+        };
+        let no_rules = SeedRules::default();
         let search = Search {
             negatives: self,
-            edges,
+            sieve: Sieve::new(edges, &recipe, &no_rules),
             positives: (positives.iter().copied().filter(|_| self.strict.is_some())).collect(),
             cancelled,
         };
-        (0..self.count(positives.len() as u64) as usize)
-            .into_par_iter()
+        let wanted = |index: usize| {
+            let own = index % positives.len();
+            let time = times.get(own).copied();
+            Wanted {
+                key: key.with(index as u64),
+                own_source: positives[own].0,
+                sources: self.sources.as_ref().map(|pool| (pool, pool.reach(time))),
+                reach: self.targets.reach(time),
+            }
+        };
+        let indices = (0..self.count(positives.len() as u64) as usize).into_par_iter();
+        let first_try = |index| self.attempt(wanted(index), 0);
+        let mut links: Vec<Link> = indices
             .with_min_len(NEGATIVES_PER_TASK)
-            .map_init(FreeTargets::default, |known, index| {
-                let own = index % positives.len();
-                let (source, time) = (positives[own].0, times.get(own).copied());
-                search.negative(key.with(index as u64), source, time, known)
+            .map(first_try)
+            .collect();
+        if self.strict.is_none() {
+            return Ok(links);
+        }
+
+        // Each takes its first try that is not refused. Rounds make that few calls to other shards.
+        let mut open = search.refused(&links)?;
+        let mut attempts = 1..1;
+        while !open.is_empty() && attempts.end < TRIES {
+            let each = (LINKS_PER_ROUND / open.len()).clamp(1, 4 * attempts.end as usize);
+            attempts = attempts.end..TRIES.min(attempts.end + each as u64);
+            let tries = open.iter().flat_map(|&index| {
+                let wanted = wanted(index);
+                attempts
+                    .clone()
+                    .map(move |attempt| self.attempt(wanted, attempt))
+            });
+            let mut tries: Vec<_> = tries.collect();
+            let refused = search.refused(&tries)?;
+            refused.into_iter().for_each(|place| tries[place] = NO_LINK);
+            let mut by_negative = tries.chunks(attempts.clone().count());
+            open.retain(|&index| {
+                let mut own = by_negative.next().into_iter().flatten();
+                let found = own.find(|&&link| link != NO_LINK);
+                found.map(|&link| links[index] = link).is_none()
+            });
+        }
+        let searched: Vec<Link> = (open.par_iter().with_min_len(NEGATIVES_PER_TASK))
+            .map_init(FreeTargets::default, |known, &index| {
+                search.among_free(wanted(index), known)
             })
-            .collect()
+            .collect::<Result<_, _>>()?;
+        (open.into_iter().zip(searched)).for_each(|(index, link)| links[index] = link);
+        Ok(links)
     }
+
+    fn attempt(&self, wanted: Wanted, attempt: u64) -> Link {
+        let Wanted { key, sources, .. } = wanted;
+        let source = sources.map(|(pool, reach)| pool.draw(key.with(2 * attempt), reach));
+        let target = self.targets.draw(key.with(2 * attempt + 1), wanted.reach);
+        (source.unwrap_or(wanted.own_source), target)
+    }
+}
+
+/// One negative.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    key: Key,
+    own_source: u32,
+    /// With its reach.
+    sources: Option<(&'a NodePool, u64)>,
+    /// Of the targets.
+    reach: u64,
 }
 
 struct Search<'a> {
     negatives: &'a Negatives,
-    edges: &'a EdgeType,
+    sieve: Sieve<'a>,
     positives: HashSet<Link>,
     cancelled: &'a AtomicBool,
 }
@@ -114,35 +183,44 @@ struct FreeTargets {
 }
 
 impl Search<'_> {
-    fn is_refused(&self, link @ (source, target): Link) -> bool {
-        (self.negatives.strict.as_ref()).is_some_and(|by_source| {
-            let mut stored = by_source.between(self.edges, source, target);
-            stored.next().is_some() || self.positives.contains(&link)
-        })
+    /// The ascending places of the links that are edges or positives.
+    fn refused(&self, links: &[Link]) -> Result<Vec<usize>, SampleError> {
+        let mut are_refused =
+            Vec::from_iter(links.iter().map(|link| self.positives.contains(link)));
+        for (links, flags) in links
+            .chunks(LINKS_PER_ROUND)
+            .zip(are_refused.chunks_mut(LINKS_PER_ROUND))
+        {
+            let (sources, targets): (Vec<u32>, Vec<u32>) = links.iter().copied().unzip();
+            let stored = Chooser::unlimited(self.cancelled).list(Want {
+                sieve: &self.sieve,
+                frontier: Frontier {
+                    first_row: 0,
+                    nodes: &targets,
+                    groups: &[],
+                },
+                choice: Choice::From {
+                    sources: &sources,
+                    ids: &[],
+                },
+                keep: Keep::default(),
+            })?;
+            (stored.targets.into_iter()).for_each(|place| flags[place as usize] = true);
+        }
+        Ok((0..links.len())
+            .filter(|&place| are_refused[place])
+            .collect())
     }
 
-    fn negative(
-        &self,
-        key: Key,
-        own_source: u32,
-        time: Option<Number>,
-        known: &mut FreeTargets,
-    ) -> Result<Link, SampleError> {
-        let Negatives {
-            sources, targets, ..
-        } = self.negatives;
-        let mut sources = sources.as_ref().map(|pool| (pool, pool.reach(time)));
-        let mut reach = targets.reach(time);
-        for attempt in 0..TRIES {
-            let source = sources.map(|(pool, reach)| pool.draw(key.with(2 * attempt), reach));
-            let target = targets.draw(key.with(2 * attempt + 1), reach);
-            let link = (source.unwrap_or(own_source), target);
-            if !self.is_refused(link) {
-                return Ok(link);
-            }
-        }
-
-        let key = key.with(2 * TRIES);
+    /// For a negative whose tries have all been refused.
+    fn among_free(&self, wanted: Wanted, known: &mut FreeTargets) -> Result<Link, SampleError> {
+        let Wanted {
+            own_source,
+            mut sources,
+            mut reach,
+            ..
+        } = wanted;
+        let (key, targets) = (wanted.key.with(2 * TRIES), &self.negatives.targets);
         loop {
             let count = sources.map_or(1, |(_, reach)| reach);
             let order = Permutation::new(key, count);
@@ -153,7 +231,7 @@ impl Search<'_> {
             });
             for source in candidates {
                 SampleError::unless_cancelled(self.cancelled)?;
-                if let Some(target) = self.free_target(key, (source, reach), known) {
+                if let Some(target) = self.free_target(key, (source, reach), known)? {
                     return Ok((source, target));
                 }
             }
@@ -174,20 +252,28 @@ impl Search<'_> {
         key: Key,
         (source, reach): (u32, u64),
         known: &mut FreeTargets,
-    ) -> Option<u32> {
+    ) -> Result<Option<u32>, SampleError> {
         if known.remembered > MOST_REMEMBERED {
             *known = FreeTargets::default();
         }
         let pool = &self.negatives.targets;
-        let (free, sums) = known.lists.entry((source, reach)).or_insert_with(|| {
-            let (free, weights): (Vec<u32>, Vec<f64>) = (0..reach)
-                .map(|item| (pool.node(item), pool.weight(item)))
-                .filter(|&(target, weight)| weight > 0.0 && !self.is_refused((source, target)))
-                .unzip();
+        if !known.lists.contains_key(&(source, reach)) {
+            let (mut free, mut weights) = (Vec::new(), Vec::new());
+            for first in (0..reach).step_by(LINKS_PER_ROUND) {
+                let items = first..reach.min(first + LINKS_PER_ROUND as u64);
+                let links = Vec::from_iter(items.clone().map(|item| (source, pool.node(item))));
+                let mut own = Vec::from_iter(items.map(|item| pool.weight(item)));
+                (self.refused(&links)?.into_iter()).for_each(|place| own[place] = 0.0);
+                for (link, weight) in links.into_iter().zip(own).filter(|pair| pair.1 > 0.0) {
+                    free.push(link.1);
+                    weights.push(weight);
+                }
+            }
             known.remembered += free.len();
-            (free, RunningSums::of(weights))
-        });
-        free.get(sums.item_at(key.unit(), free.len() as u64) as usize)
-            .copied()
+            (known.lists).insert((source, reach), (free, RunningSums::of(weights)));
+        }
+        let (free, sums) = &known.lists[&(source, reach)];
+        let place = sums.item_at(key.unit(), free.len() as u64);
+        Ok(free.get(place as usize).copied())
     }
 }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
+use super::choose::{Choice, Chooser, Draw, Keep, Want};
 use super::sieve::{Frontier, InEdges, SeedRules, Sieve};
-use super::{EdgeRecipe, SampleError};
+use super::{EdgeRecipe, Fanout, Key, Method, Purpose, SampleError};
 use crate::store::{ROWS_PER_BLOCK, Store};
 
 /// How many nodes ahead the first edges are asked for.
@@ -49,27 +50,30 @@ impl<'a> Neighbours<'a> {
         &self,
         (nodes, groups): (&[u32], &[u32]),
         cancelled: &AtomicBool,
-        mut visit: impl FnMut(&SourceBlock),
+        mut visit: impl FnMut(&SourceBlock) -> Result<(), SampleError>,
     ) -> Result<(), SampleError> {
         let frontier = Frontier {
             first_row: 0,
             nodes,
             groups,
         };
-        let all: Vec<InEdges> = (self.sieve.spans(frontier).into_iter().enumerate())
-            .map(|(index, span)| self.sieve.in_edges(frontier, index, span))
-            .collect();
         let mut hand_over = |block: &mut SourceBlock| {
             SampleError::unless_cancelled(cancelled)?;
             let largest = block.sources.iter().copied().max();
             if largest.is_some_and(|source| source >= self.num_sources) {
                 return Err(self.sieve.damaged());
             }
-            visit(block);
+            visit(block)?;
             block.sources.clear();
             block.runs.clear();
             Ok(())
         };
+        if self.sieve.edges.adjacency.owners().is_some() {
+            return self.for_each_block_of_owners(frontier, cancelled, hand_over);
+        }
+        let all: Vec<InEdges> = (self.sieve.spans(frontier).into_iter().enumerate())
+            .map(|(index, span)| self.sieve.in_edges(frontier, index, span))
+            .collect();
         let mut block = SourceBlock::default();
         for (index, edges) in all.iter().enumerate() {
             all.get(index + LOOKAHEAD).inspect(|of| of.prefetch_start());
@@ -83,6 +87,39 @@ impl<'a> Neighbours<'a> {
                     hand_over(&mut block)?;
                 }
                 first = end;
+            }
+        }
+        hand_over(&mut block)
+    }
+
+    /// Here the edges are listed whole, as their owners send them.
+    fn for_each_block_of_owners(
+        &self,
+        frontier: Frontier,
+        cancelled: &AtomicBool,
+        mut hand_over: impl FnMut(&mut SourceBlock) -> Result<(), SampleError>,
+    ) -> Result<(), SampleError> {
+        let every_edge = Draw {
+            method: Method::Neighbour,
+            last: false,
+            fanout: Fanout::All,
+            key: Key::new(Purpose::Neighbours),
+        };
+        let edges = Chooser::unlimited(cancelled).list(Want {
+            sieve: &self.sieve,
+            frontier,
+            choice: Choice::Drawn(every_edge),
+            keep: Keep::default(),
+        })?;
+        let mut block = SourceBlock::default();
+        for (source, index) in edges.sources.into_iter().zip(edges.targets) {
+            let index = index as usize;
+            if !(self.without_loops && source == frontier.nodes[index]) {
+                block.sources.push(source);
+                match block.runs.last_mut() {
+                    Some((last, count)) if *last == index => *count += 1,
+                    _ => block.runs.push((index, 1)),
+                }
             }
         }
         hand_over(&mut block)

@@ -5,13 +5,15 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Key, Permutation};
 
 /// Floyd's algorithm is quadratic in the fan-out and cannot be cut. Above this, a keyed
 /// permutation takes over.
 const MAX_FLOYD: u64 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fanout {
     All,
     /// This many different edges, or all where there are no more.

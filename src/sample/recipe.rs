@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Clock, Fanout, TimeBounds};
 use crate::index::{BySource, EdgeWeights, HeldOut};
 
@@ -42,7 +44,7 @@ impl Layout {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Method {
     /// Each target draws by itself.
     Neighbour,
@@ -85,7 +87,7 @@ impl EdgeRecipe {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Direction {
     Along,
     Against,

@@ -14,6 +14,8 @@ use super::sieve::Frontier;
 
 /// Bits for this many nodes, for each one expected, cost about what the hash table would.
 const BITS_PER_EXPECTED_NODE: u64 = 32;
+/// A set of members is asked about every in-edge of as many nodes, which favours bits.
+const LOOKUPS_PER_MEMBER: u64 = 4;
 /// Nodes relabelled at a time: their slots stay in the first-level cache and TLB.
 const BLOCK: usize = 256;
 
@@ -46,6 +48,18 @@ impl Relabeller {
 
     pub fn disjoint(num_nodes: u32) -> Self {
         Self::new(num_nodes, Table::ByGroup(Vec::new()))
+    }
+
+    /// Only to say what it [`Relabeller::has`]. `groups` is empty unless the batch is disjoint.
+    pub fn of_members(num_nodes: u32, nodes: &[u32], groups: &[u32]) -> Self {
+        if groups.is_empty() {
+            let mut members = Self::shared(num_nodes, (nodes.len() as u64) * LOOKUPS_PER_MEMBER);
+            members.add_seeds(nodes, 0);
+            return members;
+        }
+        let mut members = Self::disjoint(num_nodes);
+        (nodes.iter().zip(groups)).for_each(|(&node, &group)| members.add_seeds(&[node], group));
+        members
     }
 
     fn new(num_nodes: u32, table: Table) -> Self {

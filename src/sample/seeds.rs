@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::{Epoch, Key, Negatives, Purpose, SampleError, Scope};
 use crate::index::EdgeList;
-use crate::store::{Column, Number, Store};
+use crate::store::{Column, EdgeType, Number, Store};
 
 #[derive(Debug)]
 pub struct Seeds {
@@ -114,7 +114,7 @@ impl Seeds {
             }
             SeedList::Links(edge_type, list, negatives) => {
                 let edges = &store.edge_types[*edge_type];
-                let mut links = list.at(&positions, |position| edges.adjacency.ends(position));
+                let mut links = list.at(&positions, edges)?;
                 let times = self.times(&positions, links.edge_positions.iter().copied())?;
                 let (mut sources, mut targets): (Vec<_>, Vec<_>) =
                     links.positives.iter().copied().unzip();
@@ -158,7 +158,7 @@ impl Seeds {
             SeedTimes::OfList(times) => positions.iter().map(|&at| times[at as usize]).collect(),
             SeedTimes::OfBatch(times) => times.clone(),
             SeedTimes::Column(column) => {
-                let times: Vec<Number> = rows.map(|row| column.number(row)).collect();
+                let times: Vec<Number> = column.numbers(&Vec::from_iter(rows))?;
                 if times.iter().any(|time| time.is_nan()) {
                     let column = column.name.clone();
                     return Err(SampleError::NoSeedTime { column });
@@ -180,24 +180,24 @@ impl NodeList {
 }
 
 impl LinkList {
-    fn at(&self, positions: &[u64], ends: impl Fn(u64) -> (u32, u32)) -> Links {
+    fn at(&self, positions: &[u64], edges: &EdgeType) -> Result<Links, SampleError> {
         let (positives, edge_positions) = match self {
             Self::Listed(links) => {
                 let listed = positions.iter().map(|&at| links[at as usize]);
                 (listed.collect(), Vec::new())
             }
-            Self::Stored(list) => (positions.iter())
-                .map(|&at| list.position(at))
-                .map(|position| (ends(position), position))
-                .unzip(),
+            Self::Stored(list) => {
+                let stored = Vec::from_iter(positions.iter().map(|&at| list.position(at)));
+                (edges.adjacency.fetch_ends(&stored)?, stored)
+            }
         };
-        Links {
+        Ok(Links {
             positives,
             edge_positions,
             source_rows: Vec::new(),
             target_rows: Vec::new(),
             num_sources: 0,
-        }
+        })
     }
 }
 

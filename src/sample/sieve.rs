@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::time::{Period, Periods};
 use super::{Clock, Direction, EdgeRecipe, Recipe, Roots, SampleError, Scope};
@@ -30,7 +31,7 @@ impl Frontier<'_> {
 }
 
 /// What a batch's seeds change about which edges are eligible.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SeedRules {
     positives: Vec<(u32, u32)>,
     periods: Periods,
@@ -53,7 +54,8 @@ impl SeedRules {
 /// The rules of one edge type, for one batch.
 pub struct Sieve<'a> {
     pub edges: &'a EdgeType,
-    recipe: &'a EdgeRecipe,
+    pub recipe: &'a EdgeRecipe,
+    pub rules: &'a SeedRules,
     /// One for each seed, if the type has a clock.
     periods: &'a [Period],
     /// By target: the ascending sources from which no edge may come.
@@ -77,6 +79,7 @@ impl<'a> Sieve<'a> {
         Self {
             edges,
             recipe,
+            rules,
             periods,
             excluded,
         }

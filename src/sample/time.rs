@@ -60,8 +60,8 @@ impl TimeBounds {
 /// Where the times of an edge type are.
 #[derive(Clone, Debug)]
 pub struct Clock {
-    column: Arc<Column>,
-    is_of_sources: bool,
+    pub column: Arc<Column>,
+    pub is_of_sources: bool,
     /// Each node's in-edges lie by these times, so the eligible ones are a run.
     pub is_sorted: bool,
 }
@@ -76,8 +76,10 @@ impl Clock {
     }
 
     fn new(edges: &EdgeType, column: Arc<Column>, is_of_sources: bool) -> Self {
+        // By name, since a shard's column may be a copy.
+        let is_named = (edges.ordered_by.as_ref()).is_some_and(|own| own.name == column.name);
         Self {
-            is_sorted: (edges.ordered_by.as_ref()).is_some_and(|own| Arc::ptr_eq(own, &column)),
+            is_sorted: is_named && is_of_sources == edges.time.is_none(),
             column,
             is_of_sources,
         }

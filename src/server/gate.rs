@@ -1,6 +1,6 @@
 //! Every request passes here: access is checked, a Flight call is admitted, and each is routed.
 
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
@@ -19,6 +19,7 @@ use tracing::Instrument;
 use super::call::{self, Call};
 use super::connections::{Peer, Port};
 use super::{Access, admin};
+use crate::cluster::{Answering, is_from_peer};
 use crate::flight::{Flight, RequestError};
 use crate::metrics::Unavailable;
 use crate::pipeline::Pipeline;
@@ -35,6 +36,8 @@ pub(super) struct Gate {
     pub access: Access,
     pub pipeline: Arc<Pipeline>,
     pub streams: Handle,
+    /// Of a shard whose stores are open.
+    pub answering: OnceLock<Answering>,
     phase: RwLock<Phase>,
     health: HealthReporter,
     /// The gRPC services but Flight. They answer in every phase, and under any load.
@@ -57,6 +60,7 @@ impl Gate {
             access,
             pipeline,
             streams,
+            answering: OnceLock::new(),
             phase: RwLock::new(Err(Unavailable::Starting)),
             health,
         };
@@ -109,9 +113,23 @@ impl Gate {
             let Ok(response) = self.others.clone().oneshot(request).await;
             return Ok(response);
         }
+        if is_from_peer(request.headers()) {
+            return self.answer_peer(request).await;
+        }
         let flight = (self.phase()).map_err(|why| self.pipeline.metrics.counted(why))?;
         let account = call.account.insert(self.pipeline.open(&call.client)?);
         Ok(flight.call(request, account.clone()).await)
+    }
+
+    async fn answer_peer(&self, request: Request<Body>) -> Result<Response<Body>, RequestError> {
+        if !self.pipeline.settings.has_peers {
+            let problem = "this server is no shard of several; start it with --shard and --peers";
+            return Err(RequestError::NotPeer { problem });
+        }
+        let answering = self.answering.get().ok_or(Unavailable::Starting)?;
+        let is_draining = matches!(self.phase(), Err(Unavailable::Draining));
+        let response = answering.call(request, is_draining).await;
+        Ok(response.unwrap_or_else(Status::into_http))
     }
 
     fn page(&self, peer: &Peer, request: &Request<Body>) -> Response<Body> {

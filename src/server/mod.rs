@@ -6,6 +6,7 @@ mod call;
 mod connections;
 mod gate;
 mod lane;
+mod shard;
 
 use std::io;
 use std::net::SocketAddr;
@@ -50,6 +51,7 @@ pub struct Server {
     ports: JoinSet<()>,
     closing: CancellationToken,
     _lease_watch: JoinSet<()>,
+    beside_peers: JoinSet<()>,
 }
 
 impl Server {
@@ -65,6 +67,7 @@ impl Server {
         Ok(Self {
             _lease_watch: lease_watch,
             gate: Gate::starting(access, pipeline, streams).await,
+            beside_peers: JoinSet::new(),
             ports: JoinSet::new(),
             closing: CancellationToken::new(),
         })
@@ -103,12 +106,13 @@ impl Server {
     }
 
     pub async fn serve(&self, catalog: Catalog) {
-        let flight = Flight::new(catalog, self.gate.pipeline.clone());
+        let flight = Flight::new(Arc::new(catalog), self.gate.pipeline.clone());
         self.gate.enter(Ok(Arc::new(flight))).await;
     }
 
     /// Refuses new calls, and gives those in progress this long. Health is answered meanwhile.
-    pub async fn drain(self, patience: Duration) {
+    pub async fn drain(mut self, patience: Duration) {
+        self.beside_peers.shutdown().await;
         self.gate.enter(Err(Unavailable::Draining)).await;
         let calls = &self.gate.pipeline.metrics.calls_in_flight;
         tracing::info!(calls = calls.get(), "draining");

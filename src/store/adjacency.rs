@@ -3,7 +3,7 @@
 //! An edge's **position** counts through all edges by (target, time if any, source, id), across
 //! partitions. Its source and id lie side by side, so a drawn edge costs one cache miss, not two.
 
-use std::path::Path;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use memmap2::Mmap;
@@ -11,10 +11,13 @@ use rayon::prelude::*;
 
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
-use super::rows::open_parts;
+use super::opening::Opening;
+use super::shards::{NEVER, Owners, Page, PeerError, TableName, Topic};
 use super::{Bounds, Dtype, Rows, StoreError, read_scattered};
 
 const NODES_PER_ROUND: u32 = 1 << 14;
+/// A page ends with the target at which it has this many edges.
+const EDGES_PER_PAGE: u64 = 1 << 20;
 
 /// The positions of one node's in-edges, or of a run of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,14 +38,19 @@ pub struct Adjacency {
     offsets: Vec<Mmap>,
     records: Rows,
     id_dtype: Dtype,
+    owners: Option<Owners>,
 }
 
 impl Adjacency {
     pub(super) fn open(
         entry: &EdgeTypeEntry,
         targets: &Bounds,
-        folder: &Path,
+        opening: Opening,
     ) -> Result<Self, StoreError> {
+        let table = TableName {
+            owner: entry.name(),
+            column: None,
+        };
         let id_dtype = entry.id_dtype;
         require(matches!(id_dtype, Dtype::Uint32 | Dtype::Uint64), || {
             format!("edge ids cannot be {id_dtype}")
@@ -51,10 +59,27 @@ impl Adjacency {
         let offset_counts = targets.sizes().map(|nodes| nodes + 1);
         Ok(Self {
             targets: targets.clone(),
-            offsets: open_parts(&entry.offsets, offset_counts, 8, folder)?,
-            records: Rows::open(&entry.edges, &positions, 4 + id_dtype.size(), folder)?,
+            offsets: opening.parts(&entry.offsets, offset_counts, 8)?,
+            records: Rows::open(
+                &entry.edges,
+                &positions,
+                4 + id_dtype.size(),
+                (opening, table),
+            )?,
             id_dtype,
+            owners: opening.owners(targets),
         })
+    }
+
+    /// Of the targets. `None` if all in-edges are here.
+    pub fn owners(&self) -> Option<&Owners> {
+        self.owners.as_ref()
+    }
+
+    /// The targets whose in-edges are here. Methods that cannot fail are about these alone.
+    pub fn held_targets(&self) -> Range<u32> {
+        let held = self.owners().map_or(0..self.targets.total(), Owners::own);
+        held.start as u32..held.end as u32
     }
 
     pub fn num_targets(&self) -> u32 {
@@ -132,6 +157,34 @@ impl Adjacency {
         (self.edge(position).source, target as u32)
     }
 
+    /// [`Adjacency::ends`] for edges that may be at other shards.
+    pub fn fetch_ends(&self, positions: &[u64]) -> Result<Vec<(u32, u32)>, PeerError> {
+        let Some(Owners { group, .. }) = self.owners() else {
+            return Ok(positions.iter().map(|&at| self.ends(at)).collect());
+        };
+        let dealt = (self.records).deal(positions, |to| group.ask(to.peer, Topic::Ends, &to.asked));
+        let mut ends = vec![(0, 0); positions.len()];
+        for place in dealt.places.into_iter().map(|place| place as usize) {
+            ends[place] = self.ends(positions[place]);
+        }
+        for (share, call) in dealt.calls {
+            let found: Vec<(u32, u32)> = call.decoded(&NEVER)?;
+            PeerError::unless(found.len() == share.places.len())?;
+            (share.places.iter().zip(found)).for_each(|(&place, pair)| ends[place as usize] = pair);
+        }
+        Ok(ends)
+    }
+
+    /// The ids of edges that may be at other shards, as the words of their records.
+    pub fn fetch_id_words(&self, positions: &[u64]) -> Result<Vec<u32>, PeerError> {
+        let mut records = self.records.fetcher(positions);
+        let mut words = Vec::with_capacity(positions.len() * self.id_dtype.size() / 4);
+        for _ in positions {
+            words.extend(&bytemuck::cast_slice::<_, u32>(records.next_row()?)[1..]);
+        }
+        Ok(words)
+    }
+
     #[inline]
     pub fn edges(&self, span: Span) -> impl Iterator<Item = Edge> + Send {
         let words = self.record_words(span);
@@ -142,29 +195,45 @@ impl Adjacency {
         self.edges(self.span(target))
     }
 
-    /// Scans all targets on the current pool, until cancelled. The results are in order.
+    /// Scans on the current pool, until cancelled. The results are in order.
     pub fn flat_map_targets<Items: IntoIterator<Item: Send>>(
         &self,
+        targets: Range<u32>,
         cancelled: &AtomicBool,
         visit: impl Fn(u32, Span) -> Items + Sync,
     ) -> Vec<Items::Item> {
-        let (count, mut all) = (self.num_targets(), Vec::new());
+        let (end, mut all) = (targets.end, Vec::new());
         // Workers take up other streams' chunks only when they run dry, which they do between rounds.
-        for first in (0..count).step_by(NODES_PER_ROUND as usize) {
+        for first in targets.step_by(NODES_PER_ROUND as usize) {
             if cancelled.load(Ordering::Relaxed) {
                 break;
             }
-            let round = (first..first.saturating_add(NODES_PER_ROUND).min(count)).into_par_iter();
+            let round = (first..first.saturating_add(NODES_PER_ROUND).min(end)).into_par_iter();
             all.par_extend(round.flat_map_iter(|target| visit(target, self.span(target))));
         }
         all
     }
 
     pub fn for_each_target(&self, visit: impl Fn(u32, Span) + Sync) {
-        self.flat_map_targets(&AtomicBool::new(false), |target, span| {
+        self.flat_map_targets(self.held_targets(), &NEVER, |target, span| {
             visit(target, span);
             None::<()>
         });
+    }
+
+    /// Scans only the first of the targets, so that the result has a bounded size.
+    pub fn page<Items: IntoIterator<Item: Send>>(
+        &self,
+        targets: Range<u32>,
+        visit: impl Fn(u32, Span) -> Items + Sync,
+    ) -> Page<Items::Item> {
+        let (mut end, mut edges) = (targets.start, 0);
+        while end < targets.end && edges < EDGES_PER_PAGE {
+            edges += self.span(end).degree;
+            end += 1;
+        }
+        let items = self.flat_map_targets(targets.start..end, &NEVER, visit);
+        Page { items, end }
     }
 }
 
@@ -189,7 +258,13 @@ impl Edge {
     pub fn from_record(words: &[u32]) -> Self {
         Self {
             source: words[0],
-            id: u64::from(words[1]) | u64::from(*words.get(2).unwrap_or(&0)) << 32,
+            id: id_from_words(&words[1..]),
         }
     }
+}
+
+/// One word, or two with the low one first.
+#[inline]
+pub fn id_from_words(words: &[u32]) -> u64 {
+    u64::from(words[0]) | u64::from(*words.get(1).unwrap_or(&0)) << 32
 }

@@ -1,13 +1,15 @@
 //! A typed column of a node type or an edge type.
 
-use std::path::Path;
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use memmap2::Mmap;
 
 use super::error::require;
 use super::manifest::ColumnEntry;
-use super::rows::open_sized;
+use super::opening::{Opening, open_sized};
+use super::shards::{NEVER, Owners, PeerError, TableName, Topic};
 use super::{Allotment, Bounds, Dtype, MAX_ROW_BYTES, Number, Rows, StoreError};
 
 /// Node columns are indexed by node number, edge columns by edge position.
@@ -25,29 +27,37 @@ pub struct Column {
 impl Column {
     pub(super) fn open_all(
         entries: &[ColumnEntry],
-        bounds: &Bounds,
-        folder: &Path,
+        (owner, bounds): (&str, &Bounds),
+        opening: Opening,
     ) -> Result<Vec<Arc<Self>>, StoreError> {
         super::require_names(entries.iter().map(|entry| entry.name.as_str()))?;
         (entries.iter())
-            .map(|entry| Self::open(entry, bounds, folder).map(Arc::new))
+            .map(|entry| Self::open(entry, (owner, bounds), opening).map(Arc::new))
             .collect()
     }
 
-    fn open(entry: &ColumnEntry, bounds: &Bounds, folder: &Path) -> Result<Self, StoreError> {
+    fn open(
+        entry: &ColumnEntry,
+        (owner, bounds): (&str, &Bounds),
+        opening: Opening,
+    ) -> Result<Self, StoreError> {
+        let table = TableName {
+            owner: owner.into(),
+            column: Some(entry.name.clone()),
+        };
         let row_bytes = row_bytes(entry.dtype, &entry.row_shape);
         require(row_bytes <= MAX_ROW_BYTES, || {
             format!("the rows of {:?} are too wide", entry.name)
         })?;
         let split = (entry.split.as_ref())
-            .map(|file| open_sized(file, file.bytes / 4, 4, folder))
+            .map(|file| open_sized(file, file.bytes / 4, 4, opening.folder))
             .transpose()?;
         Ok(Self {
             name: entry.name.clone(),
             dtype: entry.dtype,
             row_shape: entry.row_shape.clone(),
             digest: entry.digest.clone(),
-            rows: Rows::open(&entry.parts, bounds, row_bytes, folder)?,
+            rows: Rows::open(&entry.parts, bounds, row_bytes, (opening, table))?,
             split,
             _allotment: None,
         })
@@ -64,6 +74,27 @@ impl Column {
             split: None,
             _allotment: None,
         }
+    }
+
+    /// The same, where each shard has only its own values.
+    pub fn spread(
+        (name, dtype, digest): (String, Dtype, String),
+        own_values: Mmap,
+        (owner, owners): (&str, Owners),
+    ) -> io::Result<Self> {
+        let table = TableName {
+            owner: owner.into(),
+            column: Some(name.clone()),
+        };
+        Ok(Self {
+            name,
+            dtype,
+            row_shape: Vec::new(),
+            digest,
+            rows: Rows::spread((own_values, dtype.size()), owners, table)?,
+            split: None,
+            _allotment: None,
+        })
     }
 
     /// A column of float32 rows of this one's shape, that is no part of a store.
@@ -102,9 +133,29 @@ impl Column {
         self.dtype.order_key(self.rows.row(row))
     }
 
-    pub fn count_true(&self) -> u64 {
-        let parts = (0..self.rows.bounds().sizes().len()).map(|part| self.rows.part(part));
-        (parts.map(|flags| flags.iter().filter(|&&flag| flag != 0).count() as u64)).sum()
+    /// [`Column::number`] for rows that may be at other shards.
+    pub fn numbers(&self, rows: &[u64]) -> Result<Vec<Number>, PeerError> {
+        let mut fetcher = self.rows.fetcher(rows);
+        (rows
+            .iter()
+            .map(|_| Ok(self.dtype.read(fetcher.next_row()?))))
+        .collect()
+    }
+
+    pub fn count_true(&self) -> Result<u64, PeerError> {
+        let calls = self.rows.away.iter().flat_map(|away| {
+            let (owners, group) = (&away.owners, &away.owners.group);
+            (group.peers())
+                .map(|peer| group.ask(peer, Topic::TrueCount, &(&away.table, owners.range(peer))))
+        });
+        let calls: Vec<_> = calls.collect();
+        let own = self.count_true_in(self.rows.held());
+        (calls.into_iter()).try_fold(own, |sum, call| Ok(sum + call.decoded::<u64>(&NEVER)?))
+    }
+
+    pub fn count_true_in(&self, rows: Range<u64>) -> u64 {
+        let count = |flags: &[u8]| flags.iter().filter(|&&flag| flag != 0).count() as u64;
+        self.rows.runs(rows).map(count).sum()
     }
 
     /// For a node column of one boolean a row: the nodes at which it is true, ascending.

@@ -1,8 +1,10 @@
 //! Why a store does not open or does not verify.
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 
+use super::Shard;
 use super::manifest::FORMAT_VERSION;
 
 const RESTORE: &str = "copy the store again, or rebuild it";
@@ -23,6 +25,26 @@ pub enum StoreError {
 
     #[error("{path:?} is listed in the manifest but missing; {RESTORE}")]
     MissingFile { path: PathBuf },
+
+    #[error(
+        "{shard} holds the partitions {} to {}, and {path:?} is missing; check the count of \
+         shards, and copy this one's files with `hopfeed shard`",
+        partitions.start, partitions.end - 1
+    )]
+    MissingPartition {
+        path: PathBuf,
+        shard: Shard,
+        partitions: Range<usize>,
+    },
+
+    #[error("there is no {shard}; shards are counted from 0")]
+    NoSuchShard { shard: Shard },
+
+    #[error(
+        "{count} shards are more than the store's {partitions} partitions; use fewer, or build it \
+         with more --partitions"
+    )]
+    TooManyShards { count: usize, partitions: usize },
 
     #[error("{path:?} has {found} bytes, not {expected}: it is truncated or replaced; {RESTORE}")]
     WrongSize {

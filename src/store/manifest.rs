@@ -1,11 +1,12 @@
 //! `manifest.json`: the list of a store's types, columns and files. See `docs/store-format.md`.
 
+use std::ops::Range;
 use std::path::Path;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dtype, IdKind, StoreError};
+use super::{Dtype, IdKind, StoreError, digest};
 
 pub const MANIFEST_FILE: &str = "manifest.json";
 /// The newest format that this release reads, and the one that it writes.
@@ -145,28 +146,49 @@ impl Manifest {
         serde_json::from_slice(&json).map_err(damaged)
     }
 
+    /// Equal only for stores that are the same in every file.
+    pub fn fingerprint(&self) -> String {
+        digest::checksum(&serde_json::to_vec(self).expect("it has only text keys"))
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
-        let of_nodes = self.node_types.iter().flat_map(|nodes| {
-            let ids = nodes.original_ids.iter();
-            ids.flat_map(|ids| [&ids.keys, &ids.order].into_iter().chain(&ids.offsets))
-                .chain(nodes.columns.iter().flat_map(ColumnEntry::files))
-        });
-        let of_edges = self.edge_types.iter().flat_map(|edges| {
-            let columns = edges.columns.iter().flat_map(ColumnEntry::files);
-            edges.offsets.iter().chain(&edges.edges).chain(columns)
-        });
-        of_nodes.chain(of_edges)
+        self.files_of(0..usize::MAX, 0..usize::MAX)
+    }
+
+    /// The columns of some partitions, the in-edges of some, and what belongs to no partition.
+    pub(super) fn files_of(
+        &self,
+        columns: Range<usize>,
+        topology: Range<usize>,
+    ) -> impl Iterator<Item = &FileEntry> {
+        fn within<'a>(files: &'a [FileEntry], partitions: &Range<usize>) -> &'a [FileEntry] {
+            &files[partitions.start.min(files.len())..partitions.end.min(files.len())]
+        }
+        let mut files = Vec::new();
+        for nodes in &self.node_types {
+            if let Some(ids) = &nodes.original_ids {
+                files.extend([&ids.keys, &ids.order].into_iter().chain(&ids.offsets));
+            }
+            for column in &nodes.columns {
+                files.extend(within(&column.parts, &columns).iter().chain(&column.split));
+            }
+        }
+        for edges in &self.edge_types {
+            files.extend(within(&edges.offsets, &topology));
+            files.extend(within(&edges.edges, &topology));
+            files.extend(
+                edges
+                    .columns
+                    .iter()
+                    .flat_map(|of| within(&of.parts, &columns)),
+            );
+        }
+        files.into_iter()
     }
 }
 
 impl EdgeTypeEntry {
     pub fn name(&self) -> String {
         format!("{}/{}/{}", self.source, self.relation, self.target)
-    }
-}
-
-impl ColumnEntry {
-    fn files(&self) -> impl Iterator<Item = &FileEntry> {
-        self.parts.iter().chain(&self.split)
     }
 }

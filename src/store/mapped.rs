@@ -48,6 +48,10 @@ pub(super) fn map_memory(bytes: u64) -> io::Result<MmapMut> {
     MmapMut::map_anon(bytes as usize).inspect(Mapping::use_huge_pages)
 }
 
+pub(super) fn map_nothing() -> io::Result<Mmap> {
+    MmapMut::map_anon(0)?.make_read_only()
+}
+
 /// Zeros in a file without a name, which is gone with the mapping or the process.
 pub(super) fn map_scratch(folder: &Path, bytes: u64) -> io::Result<MmapMut> {
     let file = tempfile::tempfile_in(folder)?;

@@ -6,15 +6,18 @@
 
 mod adjacency;
 mod column;
+mod copy;
 pub mod digest;
 mod dtype;
 mod error;
 pub mod manifest;
 mod mapped;
 mod number;
+mod opening;
 mod original_ids;
 mod paging;
 mod rows;
+pub mod shards;
 mod space;
 mod table;
 mod verify;
@@ -23,20 +26,23 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use adjacency::{Adjacency, Edge, Span};
+pub use adjacency::{Adjacency, Edge, Span, id_from_words};
 pub use column::{Column, row_bytes};
+pub use copy::copy_rows;
 pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;
 use manifest::{EdgeTypeEntry, Manifest, NodeTypeEntry};
 pub use mapped::{Mapping, map_file, prefetch, prefetch_all, read_scattered};
 pub use number::Number;
+use opening::Opening;
 pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
 pub use paging::leave_on_disk;
 pub use rows::{Bounds, ROWS_PER_BLOCK, Rows};
+use shards::{Dialler, Group, Owners, Shard, Topology};
 pub use space::{Allotment, Space};
 pub use table::{Stamp, Table, TableShape};
-pub use verify::verify;
+pub use verify::{verify, verify_files};
 
 /// Node numbers are 32 bits, and the largest value is kept free to mean "none".
 pub const MAX_NODES: u64 = u32::MAX as u64;
@@ -48,6 +54,10 @@ pub struct Store {
     pub manifest: Manifest,
     pub node_types: Vec<NodeType>,
     pub edge_types: Vec<EdgeType>,
+    /// `None` if all of it is here.
+    pub group: Option<Arc<Group>>,
+    /// Of the files that are mapped.
+    pub held_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -58,6 +68,8 @@ pub struct NodeType {
     pub columns: Vec<Arc<Column>>,
     pub time: Option<Arc<Column>>,
     pub original_ids: OriginalIds,
+    /// `None` if all rows are here.
+    pub owners: Option<Owners>,
     bounds: Bounds,
 }
 
@@ -74,6 +86,8 @@ pub struct EdgeType {
     /// Some ids have no edge.
     pub has_gaps: bool,
     pub digest: String,
+    /// The digest, and which part of the edges is here. It tells their indexes from others.
+    pub held_digest: String,
     pub adjacency: Adjacency,
     pub columns: Vec<Arc<Column>>,
     pub time: Option<Arc<Column>>,
@@ -83,21 +97,55 @@ pub struct EdgeType {
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        let opening = Opening {
+            folder,
+            group: None,
+            topology: Topology::Whole,
+        };
+        Self::map(Manifest::read(folder)?, opening)
+    }
+
+    /// Opens only what one shard holds. Its peers know the store as `graph`.
+    pub fn open_shard(
+        (folder, graph): (&Path, &str),
+        (shard, topology): (Shard, Topology),
+        dial: Dialler,
+    ) -> Result<Self, StoreError> {
         let manifest = Manifest::read(folder)?;
+        let files = shard.files(&manifest, topology)?;
+        let held_bytes = files.iter().map(|file| file.bytes).sum();
+        let group = Group::new(shard, graph, &manifest.fingerprint(), dial);
+        let opening = Opening {
+            folder,
+            group: (shard.count > 1).then_some(&group),
+            topology,
+        };
+        let partitions = manifest.num_partitions;
+        let store =
+            Self::map(manifest, opening).map_err(|error| shard.explain(error, partitions))?;
+        Ok(Self {
+            held_bytes,
+            ..store
+        })
+    }
+
+    fn map(manifest: Manifest, opening: Opening) -> Result<Self, StoreError> {
         require(manifest.format_version > 0, || "format 0".into())?;
         require(!manifest.node_types.is_empty(), || "no node types".into())?;
         require_names(manifest.node_types.iter().map(|nodes| nodes.name.as_str()))?;
         let node_types = (manifest.node_types.iter())
-            .map(|entry| NodeType::open(entry, manifest.num_partitions, folder))
+            .map(|entry| NodeType::open(entry, manifest.num_partitions, opening))
             .collect::<Result<Vec<_>, _>>()?;
         let edge_types = (manifest.edge_types.iter())
-            .map(|entry| EdgeType::open(entry, &node_types, folder))
+            .map(|entry| EdgeType::open(entry, &node_types, opening))
             .collect::<Result<Vec<_>, _>>()?;
         let names: HashSet<_> = edge_types.iter().map(|edges| &edges.name).collect();
         require(names.len() == edge_types.len(), || {
             "an edge type is listed twice".into()
         })?;
         Ok(Self {
+            group: opening.group.cloned(),
+            held_bytes: (manifest.files()).fold(0, |sum, file| file.bytes.saturating_add(sum)),
             manifest,
             node_types,
             edge_types,
@@ -109,26 +157,42 @@ impl Store {
         self.node_types.len() == 1 && self.edge_types.len() == 1
     }
 
+    /// The group, if this shard asks its peers for picks.
+    pub fn pickers(&self) -> Option<&Group> {
+        Some(&self.edge_types.first()?.adjacency.owners()?.group)
+    }
+
+    /// For a name that a peer has sent.
+    pub fn edge_type(&self, name: &str) -> Result<&EdgeType, shards::PeerError> {
+        (self.edge_types.iter().find(|edges| edges.name == name))
+            .ok_or(shards::PeerError::Malformed)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.manifest.files().map(|file| file.bytes).sum()
     }
 }
 
 impl NodeType {
-    fn open(entry: &NodeTypeEntry, partitions: usize, folder: &Path) -> Result<Self, StoreError> {
+    fn open(
+        entry: &NodeTypeEntry,
+        partitions: usize,
+        opening: Opening,
+    ) -> Result<Self, StoreError> {
         let bounds = Bounds::new(&entry.bounds, partitions)?;
         require(bounds.total() <= MAX_NODES, || {
             format!("{:?} has more than {MAX_NODES} nodes", entry.name)
         })?;
         let count = bounds.total() as u32;
-        let columns = Column::open_all(&entry.columns, &bounds, folder)?;
+        let columns = Column::open_all(&entry.columns, (&entry.name, &bounds), opening)?;
         Ok(Self {
             name: entry.name.clone(),
             count,
             digest: digest::of_node_type(count, entry),
             time: time_column(entry.time.as_deref(), &columns)?,
             columns,
-            original_ids: OriginalIds::open(entry, count, folder)?,
+            original_ids: OriginalIds::open(entry, count, opening.folder)?,
+            owners: opening.owners(&bounds),
             bounds,
         })
     }
@@ -154,7 +218,7 @@ impl EdgeType {
     fn open(
         entry: &EdgeTypeEntry,
         node_types: &[NodeType],
-        folder: &Path,
+        opening: Opening,
     ) -> Result<Self, StoreError> {
         let find = |name: &str| {
             let index = node_types.iter().position(|nodes| nodes.name == name);
@@ -164,11 +228,18 @@ impl EdgeType {
         };
         require_names([entry.relation.as_str()])?;
         let (source, target) = (find(&entry.source)?, find(&entry.target)?);
-        let adjacency = Adjacency::open(entry, &node_types[target].bounds, folder)?;
-        let columns = Column::open_all(&entry.columns, adjacency.records().bounds(), folder)?;
+        let adjacency = Adjacency::open(entry, &node_types[target].bounds, opening.of_topology())?;
+        let (name, positions) = (entry.name(), adjacency.records().bounds());
+        let columns = Column::open_all(&entry.columns, (&name, positions), opening)?;
         let time = time_column(entry.time.as_deref(), &columns)?;
         Ok(Self {
-            name: entry.name(),
+            held_digest: match adjacency.owners() {
+                None => entry.digest.clone(),
+                Some(owners) => {
+                    format!("{} {name:?} in {}", entry.digest, owners.group.fingerprint)
+                }
+            },
+            name,
             source,
             target,
             undirected: entry.undirected,

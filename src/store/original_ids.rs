@@ -10,7 +10,7 @@ use super::StoreError;
 use super::error::require;
 use super::manifest::NodeTypeEntry;
 use super::mapped::map_entry;
-use super::rows::open_sized;
+use super::opening::open_sized;
 
 /// How a node type's ids are kept. An id's **key** is its bytes in that form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,17 +11,17 @@ pub fn leave_on_disk<'a>(stores: impl Iterator<Item = &'a Store>, memory: u64) -
         let of_edges = store.edge_types.iter().flat_map(|edges| &edges.columns);
         tables.extend(of_nodes.chain(of_edges).map(|column| (true, &column.rows)));
         tables.extend((store.edge_types.iter()).map(|edges| (false, edges.adjacency.records())));
-        total += store.bytes();
+        total += store.held_bytes;
     }
     // A column this small stays in the cache by itself, where advice would only cost time.
-    tables.retain(|(_, rows)| rows.bytes() > memory / 16);
-    tables.sort_by_key(|&(is_column, rows)| (is_column, rows.bytes()));
+    tables.retain(|(_, rows)| rows.held_bytes() > memory / 16);
+    tables.sort_by_key(|&(is_column, rows)| (is_column, rows.held_bytes()));
     let mut on_disk = 0;
     while total - on_disk > memory
         && let Some((_, rows)) = tables.pop()
     {
         rows.leave_on_disk();
-        on_disk += rows.bytes();
+        on_disk += rows.held_bytes();
     }
     on_disk
 }

@@ -1,6 +1,7 @@
 //! A table of equal-sized rows, cut into one mapped file a partition.
 
-use std::path::Path;
+use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use memmap2::{Advice, Mmap, MmapMut};
@@ -8,7 +9,9 @@ use memmap2::{Advice, Mmap, MmapMut};
 use super::StoreError;
 use super::error::require;
 use super::manifest::FileEntry;
-use super::mapped::{Mapping, map_entry};
+use super::mapped::{Mapping, map_nothing};
+use super::opening::Opening;
+use super::shards::{Away, Owners, TableName};
 
 /// Rows whose addresses are worked out, or whose pages are asked for, at a time.
 pub const ROWS_PER_BLOCK: usize = 4096;
@@ -18,6 +21,12 @@ const PAGE_BYTES: usize = 4096;
 /// Where each partition starts, and where the last one ends.
 #[derive(Clone, Debug)]
 pub struct Bounds(Vec<u64>);
+
+impl FromIterator<u64> for Bounds {
+    fn from_iter<Starts: IntoIterator<Item = u64>>(starts: Starts) -> Self {
+        Self(starts.into_iter().collect())
+    }
+}
 
 impl Bounds {
     pub(super) fn new(bounds: &[u64], partitions: usize) -> Result<Self, StoreError> {
@@ -60,6 +69,8 @@ pub struct Rows<Part = Mmap> {
     bounds: Bounds,
     parts: Vec<Part>,
     is_on_disk: AtomicBool,
+    /// `None` if all rows are here.
+    pub(super) away: Option<Away>,
 }
 
 impl Rows {
@@ -67,13 +78,30 @@ impl Rows {
         files: &[FileEntry],
         bounds: &Bounds,
         row_bytes: usize,
-        folder: &Path,
+        (opening, table): (Opening, TableName),
     ) -> Result<Self, StoreError> {
         Ok(Self {
             row_bytes,
             bounds: bounds.clone(),
-            parts: open_parts(files, bounds.sizes(), row_bytes, folder)?,
+            parts: opening.parts(files, bounds.sizes(), row_bytes)?,
             is_on_disk: AtomicBool::new(false),
+            away: opening.away(bounds, table),
+        })
+    }
+
+    /// Rows that are in no store, of which each shard has its own in memory.
+    pub(super) fn spread(
+        (own, row_bytes): (Mmap, usize),
+        owners: Owners,
+        table: TableName,
+    ) -> io::Result<Self> {
+        let (Range { start, end }, last) = (owners.own(), owners.group.own.count - 1);
+        Ok(Self {
+            row_bytes,
+            bounds: Bounds(vec![0, start, end, owners.range(last).end]),
+            parts: vec![map_nothing()?, own, map_nothing()?],
+            is_on_disk: AtomicBool::new(false),
+            away: Some(Away::new(owners, table)),
         })
     }
 }
@@ -96,6 +124,7 @@ impl<Part: Mapping> Rows<Part> {
             ]),
             parts: vec![memory],
             is_on_disk: AtomicBool::new(false),
+            away: None,
         }
     }
 
@@ -111,10 +140,17 @@ impl<Part: Mapping> Rows<Part> {
         &self.bounds
     }
 
-    /// All rows of a partition.
-    #[inline(always)]
-    pub fn part(&self, partition: usize) -> &[u8] {
-        &self.parts[partition]
+    /// The rows that are here.
+    pub fn held(&self) -> Range<u64> {
+        self.owners().map_or(0..self.count(), Owners::own)
+    }
+
+    /// Consecutive rows, as a run for each partition.
+    pub fn runs(&self, rows: Range<u64>) -> impl Iterator<Item = &[u8]> {
+        self.bounds.0.windows(2).map(move |ends| {
+            let first = ends[0].max(rows.start);
+            self.run(first, ends[1].min(rows.end).saturating_sub(first))
+        })
     }
 
     #[inline(always)]
@@ -122,8 +158,8 @@ impl<Part: Mapping> Rows<Part> {
         self.run(index, 1)
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.count() * self.row_bytes as u64
+    pub fn held_bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.len() as u64).sum()
     }
 
     /// For rows that will mostly not be in the page cache.
@@ -167,32 +203,4 @@ impl<Part: Mapping> Rows<Part> {
         let (partition, local) = self.bounds.locate(first);
         &self.parts[partition][local * self.row_bytes..][..count as usize * self.row_bytes]
     }
-}
-
-/// Opens one file a partition, each of which must hold its count of items.
-pub(super) fn open_parts(
-    files: &[FileEntry],
-    counts: impl ExactSizeIterator<Item = u64>,
-    item_bytes: usize,
-    folder: &Path,
-) -> Result<Vec<Mmap>, StoreError> {
-    require(files.len() == counts.len(), || {
-        format!("{} files for {} partitions", files.len(), counts.len())
-    })?;
-    (files.iter().zip(counts))
-        .map(|(file, count)| open_sized(file, count, item_bytes, folder))
-        .collect()
-}
-
-pub(super) fn open_sized(
-    file: &FileEntry,
-    count: u64,
-    item_bytes: usize,
-    folder: &Path,
-) -> Result<Mmap, StoreError> {
-    require(
-        count.checked_mul(item_bytes as u64) == Some(file.bytes),
-        || format!("{:?} is not {count} items of {item_bytes} bytes", file.path),
-    )?;
-    map_entry(folder, file)
 }

@@ -4,21 +4,26 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
+use super::manifest::FileEntry;
 use super::{Column, Edge, EdgeType, NodeType, Rows, Store, StoreError, digest, mapped};
 
 pub fn verify(folder: &Path) -> Result<Store, StoreError> {
     let store = Store::open(folder)?;
-    let files: Vec<_> = store.manifest.files().collect();
-    files.par_iter().try_for_each(|file| {
-        let found = digest::checksum(&mapped::map_entry(folder, file)?);
-        let path = format!("{:?}", folder.join(&file.path));
-        check(found == file.checksum, &path, "its checksum is wrong")
-    })?;
+    verify_files(folder, &Vec::from_iter(store.manifest.files()))?;
     store.node_types.iter().try_for_each(verify_nodes)?;
     for edges in &store.edge_types {
         verify_edges(edges, &store.node_types[edges.source])?;
     }
     Ok(store)
+}
+
+/// Only their sizes and checksums.
+pub fn verify_files(folder: &Path, files: &[&FileEntry]) -> Result<(), StoreError> {
+    files.par_iter().try_for_each(|file| {
+        let found = digest::checksum(&mapped::map_entry(folder, file)?);
+        let path = format!("{:?}", folder.join(&file.path));
+        check(found == file.checksum, &path, "its checksum is wrong")
+    })
 }
 
 fn check(holds: bool, what: &str, problem: &str) -> Result<(), StoreError> {

@@ -120,7 +120,11 @@ static SERVER: LazyLock<(Runtime, Arc<Pipeline>, Flight)> = LazyLock::new(|| {
     };
     let pipeline = Pipeline::new(settings).unwrap();
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
-    (runtime, pipeline.clone(), Flight::new(catalog, pipeline))
+    (
+        runtime,
+        pipeline.clone(),
+        Flight::new(catalog.into(), pipeline),
+    )
 });
 
 async fn call(name: &str, json: Vec<u8>) -> Result<(), Status> {

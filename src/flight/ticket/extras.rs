@@ -137,7 +137,8 @@ impl Planner<'_, '_> {
                 of_sources.all.retain(|owned| owned.owner == edges.source);
                 let stored = of_sources.only(name)?;
                 let rules = &self.recipe.edge_types[over.edge_type];
-                if !wanted.keep || rules.depends_on_seeds() {
+                // Every shard would keep a row for every node.
+                if !wanted.keep || rules.depends_on_seeds() || store.group.is_some() {
                     let rows = RowsOf::Whole(rows, (over, reduction));
                     return self.sent(stored, stored.column.clone(), rows);
                 }

@@ -1,6 +1,5 @@
 //! Finds the columns and reads the numbers that steer a sample request.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use crate::flight::error::{Quoted, RequestError};
@@ -33,7 +32,7 @@ impl<'a> Resolver<'a> {
             return Ok(column.clone());
         }
         if name.starts_with(SUPPLIED_PREFIX) {
-            return self.supplied(owner, name);
+            return Ok(self.holdings.indexes.supplied(owner, name)?);
         }
         let full_name = |column: &Arc<Column>| format!("{}/{}", owner.name(), column.name);
         Err(RequestError::Unknown {
@@ -46,22 +45,22 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn set(&self, node_type: usize, name: &str) -> Result<Arc<Bits>, RequestError> {
-        self.supplied(self.nodes(node_type), name)
+        Ok((self.holdings.indexes).supplied(self.nodes(node_type), name)?)
     }
 
-    fn supplied<T: Any + Send + Sync>(
-        &self,
+    /// [`Resolver::scalar_in_place`], for a column that draws read at any row.
+    pub fn scalar(
+        &mut self,
         owner: Owner,
         name: &str,
-    ) -> Result<Arc<T>, RequestError> {
-        (self.holdings.indexes.supplied(owner, name)).ok_or_else(|| RequestError::NotSupplied {
-            name: name.into(),
-            owner: owner.name().into(),
-        })
+        role: &str,
+    ) -> Result<Option<Arc<Column>>, RequestError> {
+        let column = self.scalar_in_place(owner, name, role)?;
+        Ok((column.map(|column| self.holdings.indexes.at_hand(owner, column))).transpose()?)
     }
 
     /// A column of one value a row, unless `name` is empty. `role` says what it is wanted as.
-    pub fn scalar(
+    pub fn scalar_in_place(
         &mut self,
         owner: Owner,
         name: &str,

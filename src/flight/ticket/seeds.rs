@@ -196,7 +196,8 @@ fn order(
     }
     require(is_stored(given), "`weight` needs `split` or `all`")?;
     let owner = owner(resolver, list)?;
-    let weights = (resolver.scalar(owner, &given.weight, "weights")?).expect("it has a name");
+    let weights =
+        (resolver.scalar_in_place(owner, &given.weight, "weights")?).expect("it has a name");
     let sums = match list {
         SeedList::Links(_, LinkList::Stored(stored), _) => {
             resolver.holdings.indexes.edge_sums(&weights, stored)
@@ -260,7 +261,8 @@ fn times(
         return Ok(SeedTimes::None);
     }
     if has_column {
-        let column = resolver.scalar(owner(resolver, list)?, &given.time_column, "times")?;
+        let column =
+            resolver.scalar_in_place(owner(resolver, list)?, &given.time_column, "times")?;
         return Ok(column.map_or(SeedTimes::None, SeedTimes::Column));
     }
     let times = given.times.iter().map(|time| number("times", time));

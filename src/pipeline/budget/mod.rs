@@ -43,6 +43,7 @@ pub struct Budget {
     limit: Usage,
     share: Usage,
     queue_timeout: Duration,
+    is_for_peers: bool,
     metrics: Arc<Metrics>,
     state: Mutex<State>,
 }
@@ -82,7 +83,19 @@ pub struct Account(Arc<Claim>);
 #[derive(Debug)]
 pub struct Turn(Arc<Budget>);
 
+/// The part of a shard's memory in which it answers its peers.
+fn peer_bytes(settings: &Settings) -> u64 {
+    settings.memory_bytes / 4 * u64::from(settings.has_peers)
+}
+
 impl State {
+    fn with_turns(free_turns: usize) -> Mutex<Self> {
+        Mutex::new(Self {
+            free_turns,
+            ..Self::default()
+        })
+    }
+
     fn of(&self, client: &str) -> Usage {
         self.clients.get(client).copied().unwrap_or_default()
     }
@@ -98,12 +111,45 @@ impl State {
 }
 
 impl Budget {
+    /// For clients.
     pub fn new(settings: &Settings, metrics: Arc<Metrics>) -> Arc<Self> {
-        let share_of = |limit: u64| (limit as f64 * settings.client_share).ceil() as u64;
-        let (calls, lobby_bytes) = (settings.max_calls, settings.memory_bytes / 8);
-        let bytes = settings.memory_bytes - lobby_bytes;
         metrics.memory_limit.set(settings.memory_bytes as i64);
-        Arc::new(Self {
+        let (bytes, threads) = (
+            settings.memory_bytes - peer_bytes(settings),
+            settings.threads.get(),
+        );
+        let mut budget = Self::of(
+            (settings.max_calls, bytes),
+            settings.client_share,
+            settings,
+            metrics,
+        );
+        // While one batch of a shard waits for its peers, another can use the core.
+        budget.state = State::with_turns(threads << u8::from(settings.has_peers));
+        Arc::new(budget)
+    }
+
+    /// For a shard's peers. Their own budgets bound their calls.
+    pub fn for_peers(settings: &Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        let mut budget = Self::of(
+            (u32::MAX.into(), peer_bytes(settings)),
+            1.0,
+            settings,
+            metrics,
+        );
+        budget.is_for_peers = true;
+        Arc::new(budget)
+    }
+
+    fn of(
+        (calls, memory): (u64, u64),
+        share: f64,
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let share_of = |limit: u64| (limit as f64 * share).ceil() as u64;
+        let (bytes, lobby_bytes) = (memory - memory / 8, memory / 8);
+        Self {
             limit: Usage {
                 calls,
                 bytes,
@@ -115,12 +161,10 @@ impl Budget {
                 lobby_bytes: share_of(lobby_bytes),
             },
             queue_timeout: settings.queue_timeout,
+            is_for_peers: false,
             metrics,
-            state: Mutex::new(State {
-                free_turns: settings.threads.get(),
-                ..State::default()
-            }),
-        })
+            state: State::with_turns(settings.threads.get()),
+        }
     }
 
     pub fn share_bytes(&self) -> u64 {
@@ -192,11 +236,14 @@ impl Budget {
                 place += 1;
             }
         }
-        self.metrics.calls_in_flight.set(state.total.calls as i64);
-        self.metrics
-            .memory_used
-            .set((state.total.bytes + state.total.lobby_bytes) as i64);
-        self.metrics.queue_length.set(state.queue.len() as i64);
+        let used = (state.total.bytes + state.total.lobby_bytes) as i64;
+        if self.is_for_peers {
+            self.metrics.peer_memory.set(used);
+        } else {
+            self.metrics.calls_in_flight.set(state.total.calls as i64);
+            self.metrics.memory_used.set(used);
+            self.metrics.queue_length.set(state.queue.len() as i64);
+        }
         // A grant that nobody takes is dropped, which locks.
         drop(state);
         for waiter in started {
@@ -258,9 +305,11 @@ impl Account {
         }
     }
 
-    /// The most that [`Account::admit`] can grant.
-    pub fn room(&self) -> u64 {
-        self.0.budget.share.bytes - self.0.bytes.load(Relaxed)
+    /// What to ask [`Account::admit`] for after `bytes` were not free, since a later step may need
+    /// more.
+    pub fn with_spare(&self, bytes: u64) -> u64 {
+        let most = self.0.budget.share.bytes - self.0.bytes.load(Relaxed);
+        bytes.saturating_add(bytes / 2).min(most).max(bytes)
     }
 }
 

@@ -2,14 +2,14 @@
 
 use super::sum_tree::SumTree;
 use super::{Picks, Strategy};
+use crate::sample::key::RowKeys;
 use crate::sample::pick::Picker;
 use crate::sample::sieve::InEdges;
-use crate::sample::{Clock, Fanout, Key};
+use crate::sample::{Clock, Fanout};
 
 #[derive(Clone)]
 pub struct Latest<'a> {
-    key: Key,
-    first_row: u32,
+    keys: RowKeys<'a>,
     fanout: Fanout,
     clock: &'a Clock,
     by_time: Vec<(u64, u64)>,
@@ -19,10 +19,9 @@ pub struct Latest<'a> {
 }
 
 impl<'a> Latest<'a> {
-    pub fn new(key: Key, first_row: u32, fanout: Fanout, clock: &'a Clock) -> Self {
+    pub fn new(keys: RowKeys<'a>, fanout: Fanout, clock: &'a Clock) -> Self {
         Self {
-            key,
-            first_row,
+            keys,
             fanout,
             clock,
             by_time: Vec::new(),
@@ -56,7 +55,7 @@ impl<'a> Latest<'a> {
 impl Strategy for Latest<'_> {
     fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks) {
         self.find(edges);
-        let key = self.key.with(u64::from(self.first_row) + index as u64);
+        let key = self.keys.of(index);
         if edges.have_weights() {
             return (self.tree).draw(key, self.fanout, (edges, &self.latest), &mut out.ranks);
         }

@@ -6,6 +6,7 @@
 
 use super::sum_tree::SumTree;
 use super::{Picks, Strategy};
+use crate::sample::key::RowKeys;
 use crate::sample::pick::Picker;
 use crate::sample::sieve::InEdges;
 use crate::sample::{Fanout, Key};
@@ -14,9 +15,8 @@ use crate::sample::{Fanout, Key};
 const MOST_PREFETCHED: u64 = 24;
 
 #[derive(Clone)]
-pub struct Rejection {
-    key: Key,
-    first_row: u32,
+pub struct Rejection<'a> {
+    keys: RowKeys<'a>,
     fanout: Fanout,
     uniform: Picker,
     /// A bit for each rank that the node has taken. All are clear between nodes.
@@ -25,22 +25,16 @@ pub struct Rejection {
     tree: SumTree,
 }
 
-impl Rejection {
-    pub fn new(key: Key, first_row: u32, fanout: Fanout) -> Self {
+impl<'a> Rejection<'a> {
+    pub fn new(keys: RowKeys<'a>, fanout: Fanout) -> Self {
         Self {
-            key,
-            first_row,
+            keys,
             fanout,
             uniform: Picker::new(fanout),
             taken: Vec::new(),
             candidates: Vec::new(),
             tree: SumTree::default(),
         }
-    }
-
-    #[inline(always)]
-    fn key_of(&self, index: usize) -> Key {
-        self.key.with(u64::from(self.first_row) + index as u64)
     }
 
     fn draw(&mut self, key: Key, edges: &InEdges, out: &mut Vec<u64>) {
@@ -80,10 +74,10 @@ impl Rejection {
     }
 }
 
-impl Strategy for Rejection {
+impl Strategy for Rejection<'_> {
     #[inline(always)]
     fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks) {
-        let (key, degree) = (self.key_of(index), edges.span.degree);
+        let (key, degree) = (self.keys.of(index), edges.span.degree);
         let count = self.fanout.count(degree);
         if edges.are_alike() {
             (self.uniform).pick(key, degree, 0..count, |rank| out.ranks.push(rank));
@@ -97,7 +91,7 @@ impl Strategy for Rejection {
     #[inline(always)]
     fn prefetch(&self, index: usize, edges: &InEdges) {
         if !edges.are_alike() {
-            let (key, degree) = (self.key_of(index), edges.span.degree);
+            let (key, degree) = (self.keys.of(index), edges.span.degree);
             let tries = (2 * self.fanout.count(degree))
                 .min(degree)
                 .min(MOST_PREFETCHED);

@@ -1,6 +1,6 @@
 //! Copies scattered rows into one buffer.
 
-use crate::store::{Mapping, ROWS_PER_BLOCK, Rows, read_scattered};
+use super::{Mapping, ROWS_PER_BLOCK, Rows, read_scattered};
 
 /// `out` holds exactly one row for each index.
 pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows<impl Mapping>, indices: &[I], out: &mut [u8]) {

@@ -1,0 +1,86 @@
+//! Finds a type's columns by name, and gives a shard whole copies of those that steer its draws.
+
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+
+use super::{IndexError, Indexes};
+use crate::store::shards::PeerError;
+use crate::store::{Column, EdgeType, NodeType, Store};
+
+#[derive(Clone, Copy)]
+pub enum Owner<'a> {
+    Nodes(&'a NodeType),
+    Edges(&'a EdgeType),
+}
+
+impl<'a> Owner<'a> {
+    /// For a name that a peer has sent.
+    pub fn named(store: &'a Store, name: &str) -> Result<Self, PeerError> {
+        match store.node_types.iter().find(|nodes| nodes.name == name) {
+            Some(nodes) => Ok(Self::Nodes(nodes)),
+            None => store.edge_type(name).map(Self::Edges),
+        }
+    }
+
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Nodes(nodes) => &nodes.name,
+            Self::Edges(edges) => &edges.name,
+        }
+    }
+
+    pub fn columns(self) -> &'a [Arc<Column>] {
+        match self {
+            Self::Nodes(nodes) => &nodes.columns,
+            Self::Edges(edges) => &edges.columns,
+        }
+    }
+
+    /// The bound on its node numbers or edge ids.
+    pub fn num_ids(self) -> u64 {
+        match self {
+            Self::Nodes(nodes) => nodes.count.into(),
+            Self::Edges(edges) => edges.num_ids,
+        }
+    }
+}
+
+impl Indexes {
+    /// Stored or supplied.
+    pub fn column(&self, owner: Owner, name: &str) -> Result<Arc<Column>, IndexError> {
+        let stored = owner.columns().iter().find(|column| column.name == name);
+        stored
+            .cloned()
+            .map_or_else(|| self.supplied(owner, name), Ok)
+    }
+
+    /// [`Indexes::column`], made [`Indexes::at_hand`].
+    pub fn steering(&self, owner: Owner, name: &str) -> Result<Arc<Column>, IndexError> {
+        let column = self.column(owner, name)?;
+        PeerError::unless(column.is_scalar())?;
+        self.at_hand(owner, column)
+    }
+
+    /// A column of one value a row, with every value here that a pick made here can read.
+    pub fn at_hand(&self, owner: Owner, column: Arc<Column>) -> Result<Arc<Column>, IndexError> {
+        let reads_only_own = matches!(owner, Owner::Edges(of) if of.adjacency.owners().is_some());
+        if reads_only_own || column.rows.owners().is_none() {
+            return Ok(column);
+        }
+        let (Column { name, digest, .. }, count) = (&*column, column.rows.count());
+        self.get(format!("whole {digest} {count} {name:?}"), |room| {
+            let bytes = count * column.dtype.size() as u64;
+            room.claim(bytes)?;
+            let mut memory = MmapMut::map_anon(bytes as usize)?;
+            column.rows.fetch_all(0..count, &mut memory)?;
+            let values = memory.make_read_only()?;
+            Ok(Column::in_memory(
+                name.clone(),
+                column.dtype,
+                digest.clone(),
+                values,
+            ))
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! A shard's readiness, which follows its peers', and the copying of its hot rows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::Server;
+use super::gate::Gate;
+use crate::cluster::{Answering, ClusterError, Identity, PeerSettings, Peers, Watch};
+use crate::flight::{Catalog, Flight};
+use crate::index::IndexError;
+use crate::metrics::Unavailable;
+use crate::pipeline::keep_hot_rows;
+
+const HOT_ROWS_PAUSE: Duration = Duration::from_secs(1);
+
+impl Server {
+    /// For opening the stores of a shard. The server must have been made for one.
+    pub fn peers(&self, settings: &PeerSettings) -> Result<Arc<Peers>, ClusterError> {
+        Peers::new(
+            settings,
+            &self.gate.streams,
+            self.gate.pipeline.metrics.clone(),
+        )
+    }
+
+    /// Answers its peers from now on, and returns once all have answered with the same stores.
+    ///
+    /// Only until then is a peer that does not match an error. Later it counts as down, since its
+    /// address may for a moment be another server's.
+    pub async fn serve_as_shard(
+        &mut self,
+        (catalog, peers): (Catalog, &Arc<Peers>),
+        hot_bytes: u64,
+    ) -> Result<(), ClusterError> {
+        let (gate, catalog) = (self.gate.clone(), Arc::new(catalog));
+        let identity = Arc::new(Identity::new(peers.own, &catalog));
+        gate.answering.get_or_init(|| Answering {
+            identity: identity.clone(),
+            catalog: catalog.clone(),
+            pipeline: gate.pipeline.clone(),
+        });
+        let flight = Arc::new(Flight::new(catalog.clone(), gate.pipeline.clone()));
+        let mut watch = peers.watch(identity);
+        while !follow(&gate, &watch, &flight).await {
+            if let Some(trouble) = watch.troubles().into_iter().find(|of| of.is_mismatch) {
+                return Err(ClusterError::Mismatch(trouble.text));
+            }
+            watch.changed().await;
+        }
+        if hot_bytes > 0 && peers.own.count > 1 {
+            (self.beside_peers).spawn(copy_hot_rows(gate.clone(), catalog, hot_bytes));
+        }
+        self.beside_peers.spawn(async move {
+            loop {
+                watch.changed().await;
+                follow(&gate, &watch, &flight).await;
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Serves if and only if all peers are up, and says whether they are.
+async fn follow(gate: &Gate, watch: &Watch, flight: &Arc<Flight>) -> bool {
+    let phase = match watch.troubles().into_iter().next() {
+        Some(trouble) => Err(Unavailable::Peer(trouble.text)),
+        None => Ok(flight.clone()),
+    };
+    let is_ready = phase.is_ok();
+    gate.enter(phase).await;
+    is_ready
+}
+
+async fn copy_hot_rows(gate: Arc<Gate>, catalog: Arc<Catalog>, budget: u64) {
+    loop {
+        let stores = Vec::from_iter(catalog.0.values().cloned());
+        let copying = (gate.pipeline).with_holdings(move |_| keep_hot_rows(&stores, budget));
+        match copying.await {
+            Ok(Ok(bytes)) => {
+                gate.pipeline.metrics.hot_rows.set(bytes as i64);
+                return tracing::info!("{} of hot rows are here", ByteSize(bytes));
+            }
+            Ok(Err(IndexError::Peer(error))) => tracing::debug!(%error, "no hot rows yet"),
+            Ok(Err(error)) => return tracing::error!(%error, "no hot rows; lower --hot-rows"),
+            Err(error) => return tracing::error!(%error, "no hot rows"),
+        }
+        tokio::time::sleep(HOT_ROWS_PAUSE).await;
+    }
+}

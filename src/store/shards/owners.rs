@@ -1,0 +1,76 @@
+//! Which shard owns which of a type's nodes or edge positions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Group, NEVER, PeerError, Shard, Topic};
+use crate::store::Bounds;
+
+#[derive(Clone, Debug)]
+pub struct Owners {
+    pub group: Arc<Group>,
+    /// By shard.
+    bounds: Bounds,
+}
+
+/// Part of an answer about a range of targets: what those before `end` have.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub end: u32,
+}
+
+impl Owners {
+    pub(in crate::store) fn new(group: &Arc<Group>, by_partition: &Bounds) -> Self {
+        let (partitions, count) = (by_partition.sizes().len(), group.own.count);
+        let first = |index| Shard { index, count }.partitions(partitions).start;
+        Self {
+            group: group.clone(),
+            bounds: Bounds::from_iter((0..=count).map(|index| by_partition.start(first(index)))),
+        }
+    }
+
+    #[inline(always)]
+    pub fn of(&self, index: u64) -> usize {
+        self.bounds.locate(index).0
+    }
+
+    pub fn range(&self, shard: usize) -> Range<u64> {
+        self.bounds.start(shard)..self.bounds.start(shard + 1)
+    }
+
+    pub fn own(&self) -> Range<u64> {
+        self.range(self.group.own.index)
+    }
+
+    /// Where nodes are owned: each peer with its own.
+    pub fn nodes_of_peers(&self) -> impl Iterator<Item = (usize, Range<u32>)> {
+        let narrow = |nodes: Range<u64>| nodes.start as u32..nodes.end as u32;
+        (self.group.peers()).map(move |peer| (peer, narrow(self.range(peer))))
+    }
+
+    /// Asks each peer about its targets, as `(targets, question)`, until its [`Page`]s end.
+    pub fn for_each_page<T: DeserializeOwned>(
+        &self,
+        topic: Topic,
+        question: &impl Serialize,
+        mut visit: impl FnMut(Vec<T>),
+    ) -> Result<(), PeerError> {
+        let mut left: Vec<_> = self.nodes_of_peers().collect();
+        while !left.is_empty() {
+            let calls: Vec<_> = (left.iter())
+                .map(|(peer, targets)| self.group.ask(*peer, topic, &(targets, question)))
+                .collect();
+            for ((_, targets), call) in left.iter_mut().zip(calls) {
+                let page: Page<T> = call.decoded(&NEVER)?;
+                targets.start = page.end;
+                visit(page.items);
+            }
+            left.retain(|(_, targets)| !targets.is_empty());
+        }
+        Ok(())
+    }
+}
