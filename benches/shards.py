@@ -104,9 +104,10 @@ def tables(results: dict[str, Any]) -> str:
     for name, figures in settings.items():
         label, layout, dtype = SETTINGS[name]
         single = settings.get(BASELINES[dtype])
-        calls = sum(figures[f"{kind}_calls"] for kind in KINDS)
         between = [number(figures[f"{kind}_bytes"] / 1e6) for kind in KINDS]
-        between += [f"{calls:.1f}", f"{calls / max(layout.shards - 1, 1):.1f}"]
+        # Sampling asks all peers at once and waits. The calls for rows overlap.
+        trips = (figures["picks_calls"] + figures["other_calls"]) / max(layout.shards - 1, 1)
+        between += [f"{figures['rows_calls']:.0f}", f"{trips:.1f}"]
         ratio = f"**{figures['cpu_ms'] / single['cpu_ms']:.2f}x**" if single else ""
         cells = [label, number(figures["cpu_ms"]), ratio, number(figures["bytes"] / 1e6)]
         costs.append(cells + (between if layout.shards > 1 else [""] * len(between)))
@@ -115,7 +116,13 @@ def tables(results: dict[str, Any]) -> str:
             sizes = ("disk_bytes", "mapped_bytes", "heap_bytes", "hot_row_bytes")
             holdings.append([label, share, *(f"{figures[key] / 1e6:.0f}" for key in sizes)])
     cost = ["a batch at", "CPU ms, summed", "against a single server", "MB to the client"]
-    cost += ["MB between shards: rows", "picks", "other", "calls", "round trips"]
+    cost += [
+        "MB between shards: rows",
+        "picks",
+        "other",
+        "calls for rows",
+        "round trips of sampling",
+    ]
     holding = ["the largest of", "share of the store", "MB on disk", "resident MB: mapped"]
     return "\n\n".join([table(cost, costs), table([*holding, "heap", "hot rows in it"], holdings)])
 

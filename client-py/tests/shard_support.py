@@ -10,7 +10,7 @@ import urllib.request
 import hopfeed
 import numpy as np
 from sampling_support import SOURCES, plain
-from support import BINARY, Server, build_types, cli, eventually
+from support import BINARY, Server, build_types, cli, eventually, random_graph
 from transfer_support import GRAPH, TYPED
 
 SHARDS = 3
@@ -28,8 +28,10 @@ FLAWED = plain(
 
 def build_stores(folder):
     """Returns their folders."""
-    stores = [folder / "plain", folder / "named"]
+    stores = [folder / "plain", folder / "ballast", folder / "named"]
     hopfeed.build(GRAPH, folder / "plain", partitions=PARTITIONS)
+    # Without it, the least `--hot-rows` would hold every row of the others.
+    hopfeed.build(random_graph(width=2048), folder / "ballast", partitions=PARTITIONS)
 
     pairs = np.random.default_rng(0).choice(NAMES, (300, 2))
     (folder / "named.csv").write_text("src,dst\n" + "".join(f"{a},{b}\n" for a, b in pairs))

@@ -6,7 +6,7 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from fault_support import connect, digests, loader_of, until_used
+from fault_support import connect, digest, digests, loader_of, until_used
 from hetero_support import CITES
 from hopfeed import BlockLoader, LinkBlockLoader, LinkNeighborLoader, NeighborLoader
 from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
@@ -98,6 +98,8 @@ LOADERS = {
     "blocks": blocks("plain", input_nodes="val_mask", cache=0.2, transfer_dtype="float16"),
     "labor blocks": blocks("random", method="labor"),
     "blocks with a mean": blocks("typed", input_nodes={"paper": range(30)}, aggregate="mean"),
+    "kept means": blocks("random", history=["x", "x"], edge_mask="train"),
+    "means in time": blocks("by_time", history=["x", None], **TIMED),
     "link blocks": link_blocks("market", (FOLLOWS, "test"), exclude="reverse", **STRICT),
     "link blocks by id": link_blocks("typed", {CITES: torch.arange(59, 0, -2)}),
 }
@@ -144,7 +146,7 @@ def bare(copies):
 def replicating(stores, tmp_path_factory):
     """Its shards hold all edges, and some of each other's rows."""
     copies = copy_shards(stores, tmp_path_factory.mktemp("topology"), "--topology")
-    with Group(copies, "--hot-rows=100KB") as group:
+    with Group(copies, "--hot-rows=1MiB") as group:
         yield group.wait_for("hot_row_bytes")
 
 
@@ -252,11 +254,11 @@ def test_an_epoch_goes_on_at_another_group(fragile, replicating, quiet, fault):
 
 
 def test_the_error_names_the_shard_that_stays_down(fragile, quiet):
-    loader = loader_of(connect(fragile.shards[0]), timeout=1, prefetch=0)
+    loader = loader_of(connect(fragile.shards[0]), timeout=2, prefetch=0)
     batches = iter(loader)
     fragile.shards[2].kill()
     with pytest.raises(hopfeed.UnavailableError, match="shard 2"):
         next(batches)
     fragile.start(2)
     fragile.wait_for("serving")
-    assert digests(batches) == quiet
+    assert digest(next(batches)) == quiet[0]

@@ -80,7 +80,7 @@ VALUES = {
         "clientCA": {"secret": "authority"},
         "sharding": {
             "shards": 2,
-            "hotRows": 1_000_000,
+            "hotRows": 2_000_000,
             "peerTimeout": "20s",
             "peerCA": {"secret": "authority"},
             "copy": {"enabled": True},

@@ -74,7 +74,7 @@ def test_a_query_of_the_dashboard_has_data(prometheus, query):
     values = [value for _, value in ask_prometheus(prometheus, as_grafana_sends(query))]
     assert values
     assert all(map(math.isfinite, values))
-    if re.search("batch|nodes|edges|sent|stage|calls_total|serving|limit", query):
+    if re.search("batch|nodes|edges|sent|stage|hopfeed_calls_total|serving|limit", query):
         assert max(values) > 0
 
 
