@@ -7,6 +7,9 @@ import pytest
 from base_images import docker
 from programs import DEPLOY, attempt, eventually, run, tool
 
+# Docker would pass the name of a container that is down on to the host's resolver.
+NO_RESOLVER = "127.0.0.1"
+
 
 def docker_compose(*arguments, **options):
     program = tool("docker-compose")

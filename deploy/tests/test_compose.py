@@ -8,7 +8,7 @@ import base_images
 import pytest
 import yaml
 from base_images import docker
-from containers import docker_compose, inspect, logs, published
+from containers import NO_RESOLVER, docker_compose, inspect, logs, published
 from programs import DEPLOY, ask_prometheus, attempt, eventually, fetch
 
 PROJECT = f"hopfeed-test-{os.getpid()}"
@@ -24,7 +24,8 @@ def project(image, build_settings, tmp_path_factory):
         "volumes": [f"{base_images.SITE_PACKAGES}:/host-packages:ro"],
         "environment": {"OMP_NUM_THREADS": "1"},
     }
-    override.write_text(yaml.safe_dump({"services": {"trainer": trainer}}))
+    services = {"trainer": trainer, "prometheus": {"dns": [NO_RESOLVER]}}
+    override.write_text(yaml.safe_dump({"services": services}))
     settings = build_settings | {f"{name}_PORT": "0" for name in PORTS} | {"HOPFEED_IMAGE": PROJECT}
 
     def compose(*arguments, **variables):

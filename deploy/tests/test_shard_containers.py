@@ -15,15 +15,13 @@ import pytest
 import yaml
 from base_images import docker
 from charts import VALUES, pod_of
-from containers import docker_compose, inspect, logs, published
+from containers import NO_RESOLVER, docker_compose, inspect, logs, published
 from pods import Kubelet
 from programs import BINARY, attempt, eventually, fetch, free_port, run
 
 PROJECT = f"hopfeed-test-shards-{os.getpid()}"
 NETWORK = f"{PROJECT}_default"
 SHARDS = ("shard-0", "shard-1", "shard-2")
-# Docker would pass the name of a shard that is down on to the host's resolver.
-NO_RESOLVER = "127.0.0.1"
 USERS, ITEMS = 900, 600
 RATES = ("user", "rates", "item")
 SPEC = f"""
