@@ -145,9 +145,10 @@ impl RequestError {
             | Self::Pipeline(Table(
                 TableError::NoRoom { .. } | TableError::TooMany { .. } | TableError::Allocation(_),
             ))
-            | Self::Pipeline(Sample(TooMany { .. }) | Budget(BudgetError::TooLarge { .. })) => {
-                Code::ResourceExhausted
-            }
+            | Self::Pipeline(
+                Sample(TooMany { .. })
+                | Budget(BudgetError::TooLarge { .. } | BudgetError::TooLargeToAnswer { .. }),
+            ) => Code::ResourceExhausted,
             Self::Unavailable(_)
             | Self::Pipeline(Index(Crowded))
             | Self::Pipeline(Sample(NoMemory { .. }) | Budget(BudgetError::Unavailable(_))) => {

@@ -140,6 +140,11 @@ impl<Part: Mapping> Rows<Part> {
         &self.bounds
     }
 
+    /// All rows of a partition that is here.
+    pub fn part(&self, partition: usize) -> &[u8] {
+        &self.parts[partition]
+    }
+
     /// The rows that are here.
     pub fn held(&self) -> Range<u64> {
         self.owners().map_or(0..self.count(), Owners::own)

@@ -11,6 +11,7 @@ mod extras;
 mod faults;
 mod footprint;
 mod graphs;
+mod groups;
 #[path = "../fuzz/harness.rs"]
 mod harness;
 mod indexes;
@@ -25,6 +26,8 @@ mod running;
 mod sampling;
 mod saved;
 mod serving;
+mod shard_processes;
+mod shards;
 mod specs;
 mod tables;
 #[path = "../fuzz/tickets.rs"]

@@ -25,20 +25,24 @@ impl Running {
     }
 
     pub fn with(command: &mut Command) -> Self {
-        let log = NamedTempFile::new().unwrap();
         let ports = ["HOPFEED_LISTEN", "HOPFEED_HTTP"].map(|name| (name, "127.0.0.1:0"));
-        let mut process = (command.envs(ports).stdin(Stdio::piped()))
-            .stdout(Stdio::piped())
-            .stderr(log.reopen().unwrap())
-            .spawn()
-            .unwrap();
-        let uri = BufReader::new(process.stdout.take().unwrap())
-            .lines()
-            .next();
-        let uri = uri
-            .unwrap_or_else(|| panic!("{:?}", fs::read_to_string(&log)))
-            .unwrap();
+        let mut server = Self::waiting(command.envs(ports));
+        server.wait_for_uri();
+        server
+    }
+
+    /// It may not be serving yet, and has no URI.
+    pub fn waiting(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let command = command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let process = command.stderr(log.reopen().unwrap()).spawn().unwrap();
+        let uri = String::new();
         Self { process, uri, log }
+    }
+
+    pub fn wait_for_uri(&mut self) {
+        let mut lines = BufReader::new(self.process.stdout.take().unwrap()).lines();
+        self.uri = (lines.next().unwrap_or_else(|| panic!("{}", self.log()))).unwrap();
     }
 
     pub fn address(&self) -> &str {

@@ -30,9 +30,9 @@ pub type Client = FlightServiceClient<Channel>;
 pub struct Served {
     pub client: Client,
     channel: Channel,
-    _server: Server,
+    pub server: Server,
     pub runtime: Runtime,
-    uri: String,
+    pub uri: String,
 }
 
 /// Tensors are keyed by `TYPE/NAME`.
@@ -71,6 +71,13 @@ impl Served {
     }
 
     pub fn catalog(catalog: Catalog, settings: Settings) -> Self {
+        let served = Self::starting(settings);
+        served.runtime.block_on(served.server.serve(catalog));
+        served
+    }
+
+    /// It listens, and has no graphs yet.
+    pub fn starting(settings: Settings) -> Self {
         let runtime = Runtime::new().unwrap();
         let mut server = (runtime.block_on(Server::new(
             settings,
@@ -79,13 +86,12 @@ impl Served {
         )))
         .unwrap();
         let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
-        runtime.block_on(server.serve(catalog));
         let uri = format!("http://{}", address.unwrap());
         let channel = connect(&runtime, &uri);
         Self {
             client: client_on(channel.clone()),
             channel,
-            _server: server,
+            server,
             runtime,
             uri,
         }

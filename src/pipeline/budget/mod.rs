@@ -29,6 +29,13 @@ pub enum BudgetError {
         ByteSize(*bytes), ByteSize(*share)
     )]
     TooLarge { bytes: u64, share: u64 },
+
+    #[error(
+        "an answer for this request needs {} or more, and a shard has {} for its answers; lower \
+         the batch size or the fan-out, or raise the shards' --memory",
+        ByteSize(*bytes), ByteSize(*share)
+    )]
+    TooLargeToAnswer { bytes: u64, share: u64 },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -212,8 +219,9 @@ impl Budget {
 
     fn could_fit(&self, bytes: u64) -> Result<(), BudgetError> {
         match self.share.bytes {
-            share if bytes > share => Err(BudgetError::TooLarge { bytes, share }),
-            _ => Ok(()),
+            share if bytes <= share => Ok(()),
+            share if self.is_for_peers => Err(BudgetError::TooLargeToAnswer { bytes, share }),
+            share => Err(BudgetError::TooLarge { bytes, share }),
         }
     }
 

@@ -1,0 +1,74 @@
+//! A group of real shards on free ports, each in a folder that has only its own files.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hopfeed::cluster::{Credentials, PeerSettings};
+use hopfeed::flight::Catalog;
+use hopfeed::pipeline::Settings;
+use hopfeed::store::Store;
+use hopfeed::store::manifest::{MANIFEST_FILE, Manifest};
+use hopfeed::store::shards::{Shard, Topology};
+use tempfile::TempDir;
+
+use crate::saved::Graph;
+use crate::serving::{Served, eventually};
+
+pub struct Group {
+    pub shards: Vec<Served>,
+    /// A server of the whole store.
+    pub single: Served,
+}
+
+impl Group {
+    pub fn of(graph: &Graph, partitions: usize, shards: &[(Topology, u64)], of: Settings) -> Self {
+        let folder = TempDir::new().unwrap();
+        graph.write(folder.path(), partitions);
+        Self::of_store(folder.path(), shards, of)
+    }
+
+    /// For each shard: its topology, and the bytes of its hot rows.
+    pub fn of_store(store: &Path, wanted: &[(Topology, u64)], settings: Settings) -> Self {
+        let of_shards = Settings {
+            has_peers: wanted.len() > 1,
+            ..settings.clone()
+        };
+        let mut shards = Vec::from_iter(wanted.iter().map(|_| Served::starting(of_shards.clone())));
+        let uris = Vec::from_iter(shards.iter().map(|of| of.uri.replace("http", "grpc")));
+        std::thread::scope(|scope| {
+            for (index, (served, &(topology, hot))) in shards.iter_mut().zip(wanted).enumerate() {
+                let peers = served.server.peers(&PeerSettings {
+                    index,
+                    uris: uris.clone(),
+                    credentials: Credentials::default(),
+                    patience: Duration::from_secs(60),
+                });
+                let peers = peers.unwrap();
+                let folder = own_files(store, peers.own, topology);
+                let part =
+                    Store::open_shard((folder.path(), "g"), (peers.own, topology), peers.dialler());
+                let catalog = Catalog([("g".into(), Arc::new(part.unwrap()))].into());
+                scope.spawn(move || {
+                    let serving = served.server.serve_as_shard((catalog, &peers), hot);
+                    served.runtime.block_on(serving).unwrap();
+                });
+            }
+        });
+        eventually(|| shards.iter().all(|of| of.metric("serving", "") == 1.0));
+        let single = Served::store(Store::open(store).unwrap(), Settings::default());
+        Self { shards, single }
+    }
+}
+
+fn own_files(store: &Path, shard: Shard, topology: Topology) -> TempDir {
+    let (folder, manifest) = (TempDir::new().unwrap(), Manifest::read(store).unwrap());
+    let files = shard.files(&manifest, topology).unwrap();
+    for path in files.iter().map(|file| &*file.path).chain([MANIFEST_FILE]) {
+        let target = folder.path().join(path);
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::hard_link(store.join(path), target).unwrap();
+    }
+    folder
+}
