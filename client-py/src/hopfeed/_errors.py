@@ -45,7 +45,7 @@ class PassingError(UnavailableError):
 
     def __init__(self, cause: str, text: str) -> None:
         super().__init__(text)
-        # One of the server's four reasons, or else "gone", "frozen" or "outdated".
+        # One of the server's five reasons, or else "gone", "frozen" or "outdated".
         self.cause = cause
 
 

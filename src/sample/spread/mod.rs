@@ -309,5 +309,8 @@ pub fn prepare_peers(store: &Store, recipe: &Recipe) -> Result<(), PeerError> {
         room: 0,
         parts: parts.collect(),
     };
-    group.tell_all(Topic::Picks, &question)
+    match question.needs_indexes() {
+        true => group.tell_all(Topic::Picks, &question),
+        false => Ok(()),
+    }
 }
