@@ -109,7 +109,7 @@ impl Serve {
             return Err("the demo graph has no shards; give a STORE".into());
         }
         let settings = Settings {
-            has_peers: peers.as_ref().is_some_and(|peers| peers.uris.len() > 1),
+            shards: peers.as_ref().map_or(1, |peers| peers.uris.len()),
             ..self.limits.settings(memory_limit(), self.paging.memory())
         };
         let streams = Builder::new_multi_thread()

@@ -75,7 +75,7 @@ pub struct LimitFlags {
 impl LimitFlags {
     pub fn settings(&self, machine_bytes: u64, resident_bytes: u64) -> Settings {
         Settings {
-            has_peers: false,
+            shards: 1,
             threads: self.threads.unwrap_or(Settings::default().threads),
             chunk_bytes: self.chunk_bytes as usize,
             max_batch_edges: self.max_batch_edges,

@@ -21,7 +21,7 @@ pub struct Answering {
 }
 
 impl Answering {
-    /// A shard that is draining answers questions to the end, but is greeted as down.
+    /// A greeting tells a draining shard's peers to stop asking it.
     pub async fn call(
         &self,
         request: Request<Body>,

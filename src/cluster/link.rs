@@ -84,7 +84,7 @@ impl Link {
     pub async fn greet(&self, own: &Identity) -> bool {
         let known = (self.state().as_ref().ok()).map(|lines| lines.for_greetings.clone());
         let connection = known.unwrap_or_else(|| self.connection());
-        let greeting = wire::call(connection.clone(), wire::HELLO, Bytes::new());
+        let greeting = wire::call(connection.clone(), wire::HELLO, &[]);
         let trouble = match tokio::time::timeout(self.remote.patience, greeting).await {
             Err(_) => Some(self.down(&self.remote.frozen().message)),
             Ok(Err(status)) => Some(self.trouble_from(&status)),
@@ -133,7 +133,14 @@ impl Link {
 
     fn trouble_from(&self, status: &Status) -> Trouble {
         let failure = self.remote.failure(status);
+        let is_distrust = ["invalid peer certificate", "received fatal alert"]
+            .iter()
+            .any(|text| failure.message.contains(text));
         match failure.passing {
+            Some(_) if is_distrust => {
+                let cause = failure.message.replace("--client-cert", "--tls-cert");
+                self.mismatch(&format!("and this one do not trust each other: {cause}"))
+            }
             Some(_) => self.down(&failure.message),
             None => self.mismatch(&format!("refuses this one: {}", text_of(status))),
         }
@@ -143,15 +150,13 @@ impl Link {
     pub fn start(self: &Arc<Self>, call: Call) -> JoinSet<()> {
         let (link, mut task) = (self.clone(), JoinSet::new());
         let asking = async move {
-            let _ = call
-                .answer
-                .send(link.ask(call.topic, call.body.into()).await);
+            let _ = call.answer.send(link.ask(call.topic, &call.body).await);
         };
         task.spawn_on(asking, &self.runtime);
         task
     }
 
-    async fn ask(&self, topic: Topic, question: Bytes) -> Result<Bytes, PeerError> {
+    async fn ask(&self, topic: Topic, question: &[Bytes]) -> Result<Bytes, PeerError> {
         let (connection, lost) = match &*self.state() {
             Ok(lines) => {
                 let turn = self.turn.fetch_add(1, Relaxed) % self.num_connections;
@@ -159,14 +164,15 @@ impl Link {
             }
             Err(trouble) => return Err(PeerError::Down(trouble.text.clone())),
         };
-        let kind = &[PEER_CALL_KINDS[match topic {
-            Topic::Rows | Topic::NarrowRows => 0,
-            Topic::Picks => 1,
-            _ => 2,
-        }]];
+        let [rows, picks, other] = PEER_CALL_KINDS;
+        let kind = &[match topic {
+            Topic::Rows | Topic::NarrowRows => rows,
+            Topic::Picks => picks,
+            _ => other,
+        }];
         let bytes = self.metrics.peer_bytes.with_label_values(kind);
         self.metrics.peer_calls.with_label_values(kind).inc();
-        bytes.inc_by(question.len() as u64);
+        bytes.inc_by(question.iter().map(|part| part.len() as u64).sum());
         let asking = wire::call(connection, wire::QUESTION, question);
         match lost.run_until_cancelled(asking).await {
             Some(Ok(answer)) => {
@@ -186,7 +192,9 @@ impl Link {
         let is_own_word = status.message().starts_with('[');
         let is_of_request = match status.code() {
             Code::Unauthenticated | Code::FailedPrecondition => false,
-            Code::Unavailable => text_of(status).starts_with("overloaded"),
+            Code::Unavailable => ["overloaded:", "peer:"]
+                .iter()
+                .any(|why| text_of(status).starts_with(why)),
             _ => is_own_word,
         };
         match is_of_request {

@@ -17,14 +17,13 @@ use tower::ServiceExt;
 
 use crate::client::Connection;
 use crate::flight::RequestError;
+use crate::flight::intake::PREFIX_BYTES;
 
 const HEADER: &str = "hopfeed-peer";
-/// Changes whenever a question or an answer does. Shards that differ in it refuse each other.
+/// Changes with any question, answer or draw. Shards that differ in it refuse each other.
 const VERSION: &str = "1";
 const PATH: &str = "/arrow.flight.protocol.FlightService/DoAction";
 const GRPC: &str = "application/grpc";
-/// gRPC puts a flag and a length before a message.
-const PREFIX_BYTES: usize = 5;
 /// The field numbers of `Action.body` and `Result.body`.
 const ACTION_BODY: u32 = 2;
 const RESULT_BODY: u32 = 1;
@@ -48,20 +47,26 @@ pub(super) fn check_version(headers: &HeaderMap) -> Result<(), RequestError> {
     }
 }
 
-/// The frames of a message that has `fields`, and then `body` as the field `number`.
-fn message(mut fields: Vec<u8>, number: u32, body: Bytes) -> Result<[Frame<Bytes>; 2], Status> {
+/// The frames of a message that has `fields`, and then the parts of `body` as the field `number`.
+fn message(mut fields: Vec<u8>, number: u32, body: &[Bytes]) -> Result<Vec<Frame<Bytes>>, Status> {
+    let bytes: u64 = body.iter().map(|part| part.len() as u64).sum();
     encode_key(number, WireType::LengthDelimited, &mut fields);
-    encode_varint(body.len() as u64, &mut fields);
-    let length = u32::try_from(fields.len() + body.len()).map_err(|_| RequestError::TooMany {
+    encode_varint(bytes, &mut fields);
+    let length = u32::try_from(fields.len() as u64 + bytes).map_err(|_| RequestError::TooMany {
         what: "bytes between two shards",
-        count: body.len() as u64,
+        count: bytes,
         limit: u32::MAX.into(),
         remedy: "lower the batch size or the fan-out",
     })?;
     let mut head = vec![0];
     head.put_u32(length);
     head.extend(fields);
-    Ok([head.into(), body].map(Frame::data))
+    let parts = body.iter().filter(|part| !part.is_empty()).cloned();
+    Ok([head.into()]
+        .into_iter()
+        .chain(parts)
+        .map(Frame::data)
+        .collect())
 }
 
 fn body_of(frames: impl IntoIterator<Item = Frame<Bytes>, IntoIter: Send + 'static>) -> Body {
@@ -78,7 +83,7 @@ fn only_message<M: Message + Default>(mut bytes: impl Buf) -> Result<M, Status> 
     decoded.ok_or_else(|| Status::invalid_argument("[INVALID_ARGUMENT] this is not one message"))
 }
 
-pub(super) async fn call(to: Connection, action: &str, body: Bytes) -> Result<Bytes, Status> {
+pub(super) async fn call(to: Connection, action: &str, body: &[Bytes]) -> Result<Bytes, Status> {
     let frames = message(Action::new(action, "").encode_to_vec(), ACTION_BODY, body)?;
     let request = (Request::post(PATH).header(HEADER, VERSION))
         .header(CONTENT_TYPE, GRPC)
@@ -108,7 +113,7 @@ pub(super) async fn receive(body: Body) -> Result<Action, Status> {
 pub(super) fn respond(answer: Bytes) -> Result<Response<Body>, Status> {
     let mut trailers = HeaderMap::new();
     Status::ok("").add_header(&mut trailers)?;
-    let frames = message(Vec::new(), RESULT_BODY, answer)?.into_iter();
+    let frames = message(Vec::new(), RESULT_BODY, &[answer])?.into_iter();
     let body = body_of(frames.chain([Frame::trailers(trailers)]));
     let response = Response::builder().header(CONTENT_TYPE, GRPC).body(body);
     Ok(response.expect("the header is valid"))

@@ -137,7 +137,7 @@ impl RequestError {
             ) => match error {
                 PeerError::Down(_) => Code::Unavailable,
                 PeerError::Refused { code, .. } => Code::from(*code),
-                PeerError::Malformed => Code::InvalidArgument,
+                PeerError::Malformed => Code::Internal,
                 PeerError::Cancelled => Code::Cancelled,
             },
             Self::TooMany { .. }

@@ -13,7 +13,7 @@ use crate::metrics::Unavailable;
 use crate::pipeline::{Account, Pipeline, PipelineError};
 
 /// gRPC puts a flag and a length before a message.
-const PREFIX_BYTES: usize = 5;
+pub const PREFIX_BYTES: usize = 5;
 /// A request up to this size claims no memory. `--max-calls` bounds these.
 const FREE_BYTES: u64 = 64 << 10;
 /// The JSON, its numbers once they are parsed, and the job's lists of them.

@@ -8,7 +8,7 @@ use arrow_buffer::Buffer;
 use super::{BufferPool, GatherError, Source, Tensor};
 
 /// Some consecutive bytes of one tensor, yet to be gathered.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Slice {
     tensor: usize,
     bytes: Range<usize>,
@@ -59,8 +59,49 @@ impl Cutter {
     }
 }
 
+/// The pieces of some consecutive chunks. Each tensor's are gathered at once, into one buffer.
+pub fn gather_chunks(
+    chunks: &[Vec<Slice>],
+    tensors: &[Tensor],
+    pool: &Arc<BufferPool>,
+) -> Result<Vec<Vec<Piece>>, GatherError> {
+    let (slices, mut joined) = (chunks.concat(), Vec::new());
+    for run in slices.chunk_by(|left, right| left.tensor == right.tensor) {
+        let whole = Slice {
+            tensor: run[0].tensor,
+            bytes: run[0].bytes.start..run[run.len() - 1].bytes.end,
+        };
+        whole.gather(tensors, pool, &mut joined)?;
+    }
+    let pieces_of = |slice: &Slice| {
+        let unit = tensors[slice.tensor].unit_bytes();
+        let (first, count) = (slice.bytes.start / unit, slice.bytes.len() / unit);
+        let owner = slice.tensor;
+        let is_own = move |piece: &&Piece| match tensors[piece.tensor].source {
+            Source::Scales => piece.tensor == owner + 1,
+            _ => piece.tensor == owner,
+        };
+        joined.iter().filter(is_own).map(move |piece| {
+            let (unit, size) = (
+                tensors[piece.tensor].unit_bytes(),
+                tensors[piece.tensor].dtype.size(),
+            );
+            let start = first * unit - piece.offset as usize * size;
+            Piece {
+                tensor: piece.tensor,
+                offset: (first * unit / size) as u64,
+                values: piece.values.slice_with_length(start, count * unit),
+            }
+        })
+    };
+    Ok((chunks
+        .iter()
+        .map(|slices| slices.iter().flat_map(pieces_of).collect()))
+    .collect())
+}
+
 impl Slice {
-    pub fn gather(
+    fn gather(
         &self,
         tensors: &[Tensor],
         pool: &Arc<BufferPool>,

@@ -57,11 +57,8 @@ impl ScanAsked {
 
     /// The lists of all shards, one after another.
     fn everywhere(&self, edges: &EdgeType, cancelled: &AtomicBool) -> Result<Vec<u64>, PeerError> {
-        let calls = edges.adjacency.owners().into_iter().flat_map(|owners| {
-            (owners.nodes_of_peers())
-                .map(|(peer, targets)| owners.group.ask(peer, Topic::Scan, &(targets, self)))
-        });
-        let calls: Vec<_> = calls.collect();
+        let owners = edges.adjacency.owners();
+        let calls = owners.map_or(Vec::new(), |owners| owners.group.ask_all(Topic::Scan, self));
         let mut all = self.run(edges, edges.adjacency.held_targets(), cancelled);
         for call in calls {
             all.extend(call.decoded::<Vec<u64>>(cancelled)?);

@@ -15,7 +15,7 @@ mod whole;
 use arrow_buffer::{Buffer, ScalarBuffer};
 
 pub use buffers::BufferPool;
-pub use chunks::{Cutter, Piece, Slice};
+pub use chunks::{Cutter, Piece, gather_chunks};
 pub use edge_search::{FoundEdges, ScanAsked, find_edge_range, find_edges};
 pub use narrow::{DoesNotFit, Narrow};
 pub use rows::{ColumnRows, Picks, Reduction};

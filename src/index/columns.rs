@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 
-use super::{IndexError, Indexes};
+use super::{IndexError, Indexes, SUPPLIED_PREFIX};
 use crate::store::shards::PeerError;
 use crate::store::{Column, EdgeType, NodeType, Store};
 
@@ -47,9 +47,10 @@ impl<'a> Owner<'a> {
 }
 
 impl Indexes {
-    /// Stored or supplied.
+    /// Stored or supplied, by a name that a peer has sent.
     pub fn column(&self, owner: Owner, name: &str) -> Result<Arc<Column>, IndexError> {
         let stored = owner.columns().iter().find(|column| column.name == name);
+        PeerError::unless(stored.is_some() || name.starts_with(SUPPLIED_PREFIX))?;
         stored
             .cloned()
             .map_or_else(|| self.supplied(owner, name), Ok)
@@ -73,7 +74,7 @@ impl Indexes {
             let bytes = count * column.dtype.size() as u64;
             room.claim(bytes)?;
             let mut memory = MmapMut::map_anon(bytes as usize)?;
-            column.rows.fetch_all(0..count, &mut memory)?;
+            column.rows.fetch_whole(&mut memory)?;
             let values = memory.make_read_only()?;
             Ok(Column::in_memory(
                 name.clone(),

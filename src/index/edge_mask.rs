@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Bits, IndexError, Indexes, Owner};
-use crate::store::shards::{Page, Topic};
+use crate::store::shards::{Page, PeerError, Topic};
 use crate::store::{Column, EdgeType, Span, Store};
 
 /// Edges are matched with their reverses about this many at a time, at 16 bytes each.
@@ -156,6 +156,7 @@ impl Indexes {
             let masked = |name| self.masked(edges, &*self.steering(Owner::Edges(edges), name)?);
             mask.as_deref().map(masked).transpose()
         };
+        PeerError::unless(masking.reverses_of.len() <= store.edge_types.len())?;
         let mut own = masked(edges, &masking.mask)?;
         for opposed in &masking.reverses_of {
             let other = store.edge_type(&opposed.edge_type)?;

@@ -1,8 +1,8 @@
 //! Answers a shard's peers, with threads and memory that no client can take.
 //!
 //! A client's request holds memory and a thread while it waits for a peer. An answer holds them
-//! only while it is worked out and sent, and waits for no other shard meanwhile. So waits between
-//! shards form no cycle.
+//! only once it has its indexes, and from then on waits for no other shard. So waits between shards
+//! form no cycle.
 
 use std::sync::Arc;
 
@@ -65,24 +65,31 @@ impl Pipeline {
         (topic, question): (Topic, &[u8]),
         account: &Account,
     ) -> Result<Bytes, PipelineError> {
-        let question = Question::decode(topic, question)?;
-        let work = match question.needs_indexes() {
-            false => question.plan(store, &self.indexes)?,
-            true => (self.with_holdings(move |of| question.plan(store, of.indexes))).await??,
+        let Question {
+            needs_indexes,
+            plan,
+        } = Question::decode(topic, question)?;
+        let of_plan = store.clone();
+        let work = match needs_indexes {
+            false => plan(&store, &self.indexes)?,
+            true => (self.with_holdings(move |of| plan(&of_plan, of.indexes))).await??,
         };
         let (guard, max_edges) = (CancelOnDrop::default(), self.settings.max_batch_edges);
-        let (mut wanted, mut is_repeated) = (0, false);
+        let (mut wanted, mut is_repeated) = (work.least_bytes, false);
         loop {
             let (claim, turn) = account.admit(wanted, is_repeated).await?;
-            let (work, cancelled) = (work.clone(), guard.0.clone());
+            let (run, store, cancelled) = (work.run.clone(), store.clone(), guard.0.clone());
             let working = spawn_on(&self.answerers().workers, move || {
                 let _turn = turn;
-                let bytes = work(Allowance {
-                    max_edges,
-                    max_nodes: u64::MAX,
-                    claim: &|bytes| grow(&claim, bytes),
-                    cancelled: &cancelled,
-                })?;
+                let bytes = run(
+                    &store,
+                    Allowance {
+                        max_edges,
+                        max_nodes: u64::MAX,
+                        claim: &|bytes| grow(&claim, bytes),
+                        cancelled: &cancelled,
+                    },
+                )?;
                 grow(&claim, bytes.capacity() as u64)?;
                 claim.shrink(bytes.capacity() as u64);
                 Ok(Bytes::from_owner(Answer {

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::{Reply, Settings};
 use crate::gather::BufferPool;
+use crate::store::shards::stretch_bytes;
 
 /// The most chunks that one stream gathers ahead, however many workers there are.
 const MAX_WINDOW: usize = 16;
 /// Chunks that have left the pipeline, and not yet the socket's buffers.
 const CHUNKS_IN_TRANSIT: usize = 2;
+const MOST_STRETCH: usize = 16;
 const LARGE_FACTOR: usize = 4;
 /// With fewer, gathering would hardly overlap sending.
 const LEAST_LARGE_CHUNKS: usize = 8;
@@ -24,6 +26,9 @@ pub enum ChunkSize {
 #[derive(Clone, Debug)]
 pub(super) struct Chunking {
     pub bytes: usize,
+    /// Chunks that one task gathers. A shard takes several, so that it makes fewer calls for rows.
+    pub stretch: usize,
+    /// In tasks.
     pub window: usize,
     pub buffers: Arc<BufferPool>,
 }
@@ -36,7 +41,7 @@ pub(super) struct Chunkings {
 
 impl Chunking {
     pub fn held_bytes(&self, reply: &Reply) -> u64 {
-        reply.held_bytes(self.bytes, self.window + CHUNKS_IN_TRANSIT)
+        reply.held_bytes(self.bytes, self.stretch * (self.window + CHUNKS_IN_TRANSIT))
     }
 }
 
@@ -47,16 +52,32 @@ impl Chunkings {
             // With little memory, chunks are smaller so as to leave most of a share for sampling.
             let affordable = share_bytes as usize / 4 / (window + CHUNKS_IN_TRANSIT);
             let bytes = bytes.min(affordable.max(64));
+            let stretch = match settings.has_peers() {
+                true => {
+                    (stretch_bytes(settings.shards).min(affordable) / bytes).clamp(1, MOST_STRETCH)
+                }
+                false => 1,
+            };
             Chunking {
                 bytes,
+                stretch,
                 window,
-                buffers: BufferPool::new(bytes, 4 * window + 2 * threads),
+                buffers: BufferPool::new(
+                    stretch * bytes,
+                    (4 * window + 2 * threads).div_ceil(stretch).max(2 * window),
+                ),
             }
         };
         let large_bytes = settings.chunk_bytes.saturating_mul(LARGE_FACTOR);
+        let of_large = (threads + 1).min(MAX_WINDOW / 2);
+        let window = if settings.has_peers() {
+            of_large
+        } else {
+            (2 * threads).min(MAX_WINDOW)
+        };
         Self {
-            usual: chunking(settings.chunk_bytes, (2 * threads).min(MAX_WINDOW)),
-            large: chunking(large_bytes, (threads + 1).min(MAX_WINDOW / 2)),
+            usual: chunking(settings.chunk_bytes, window),
+            large: chunking(large_bytes, of_large),
         }
     }
 

@@ -1,15 +1,16 @@
 //! The chunks of one reply, gathered a few ahead of their reader.
 
 use std::collections::VecDeque;
+use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::budget::Claim;
 use super::chunking::Chunking;
 use super::{Outcome, Pipeline, PipelineError, Reply, received};
-use crate::gather::{Cutter, GatherError, Piece};
+use crate::gather::{Cutter, GatherError, Piece, gather_chunks};
 
-type Gathered = Result<(Vec<Piece>, Duration), GatherError>;
+type Gathered = Result<(Vec<Vec<Piece>>, Duration), GatherError>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timings {
@@ -29,6 +30,8 @@ pub struct Delivery {
     _memory: Claim,
     cutter: Cutter,
     gathering: VecDeque<Outcome<Gathered>>,
+    /// The chunks that are left of the oldest task.
+    ready: VecDeque<Vec<Piece>>,
     timings: Timings,
     chunks_taken: u64,
     last_taken: Instant,
@@ -50,6 +53,7 @@ impl Delivery {
             _memory: memory,
             cutter: Cutter::default(),
             gathering: VecDeque::new(),
+            ready: VecDeque::new(),
             timings,
             chunks_taken: 0,
             last_taken: Instant::now(),
@@ -67,39 +71,45 @@ impl Delivery {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.gathering.is_empty()
+        self.gathering.is_empty() && self.ready.is_empty()
     }
 
     /// The pieces of the next chunk. There are none once the delivery is finished.
     pub async fn next_chunk(&mut self) -> Result<Vec<Piece>, PipelineError> {
-        let Some(oldest) = self.gathering.front_mut() else {
-            return Ok(Vec::new());
-        };
         self.timings.send += self.last_taken.elapsed();
-        let (pieces, spent) = received(oldest.await)??;
-        self.gathering.pop_front();
-        self.timings.gather += spent;
-        self.chunks_taken += 1;
+        if self.ready.is_empty()
+            && let Some(oldest) = self.gathering.front_mut()
+        {
+            let (chunks, spent) = received(oldest.await)??;
+            self.gathering.pop_front();
+            self.timings.gather += spent;
+            self.ready = chunks.into();
+            self.gather_ahead();
+        }
+        self.chunks_taken += u64::from(!self.ready.is_empty());
         self.last_taken = Instant::now();
-        self.gather_ahead();
-        Ok(pieces)
+        Ok(self.ready.pop_front().unwrap_or_default())
     }
 
     fn gather_ahead(&mut self) {
         let (pipeline, chunking) = (&self.pipeline, &self.chunking);
         while self.gathering.len() < chunking.window {
-            let slices = (self.cutter).next_chunk(&self.reply.tensors, chunking.bytes);
-            if slices.is_empty() {
+            let cut =
+                iter::repeat_with(|| self.cutter.next_chunk(&self.reply.tensors, chunking.bytes));
+            let chunks = cut
+                .take(chunking.stretch)
+                .take_while(|slices| !slices.is_empty());
+            let chunks = Vec::from_iter(chunks);
+            if chunks.is_empty() {
                 break;
             }
             let (reply, buffers) = (self.reply.clone(), chunking.buffers.clone());
             self.gathering.push_back(pipeline.spawn(move || {
                 let started = Instant::now();
-                let mut pieces = Vec::new();
-                for slice in slices {
-                    slice.gather(&reply.tensors, &buffers, &mut pieces)?;
-                }
-                Ok((pieces, started.elapsed()))
+                Ok((
+                    gather_chunks(&chunks, &reply.tensors, &buffers)?,
+                    started.elapsed(),
+                ))
             }));
         }
     }

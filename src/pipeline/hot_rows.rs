@@ -12,7 +12,7 @@ use crate::store::{NodeType, Store};
 /// Edges that are looked at for each row that fits, and in any case.
 const EDGES_PER_ROW: u64 = 16;
 const LEAST_EDGES: u64 = 1 << 25;
-const EDGES_PER_CALL: usize = 1 << 18;
+const EDGES_PER_CALL: usize = 1 << 16;
 
 /// Waits for the peers. Returns the bytes that the copies take.
 pub fn keep_hot_rows(stores: &[Arc<Store>], budget: u64) -> Result<u64, IndexError> {

@@ -49,8 +49,8 @@ const WORKERS_PER_SHARD_THREAD: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Whether it waits for other servers, and answers them.
-    pub has_peers: bool,
+    /// In its group. 1 for a server that holds whole stores.
+    pub shards: usize,
     pub threads: NonZeroUsize,
     pub chunk_bytes: usize,
     pub max_batch_edges: u64,
@@ -70,10 +70,17 @@ pub struct Settings {
     pub stall_timeout: Duration,
 }
 
+impl Settings {
+    /// Whether it waits for other servers, and answers them.
+    pub fn has_peers(&self) -> bool {
+        self.shards > 1
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            has_peers: false,
+            shards: 1,
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             chunk_bytes: 2 << 20,
             max_batch_edges: 100_000_000,
@@ -154,7 +161,7 @@ impl Pipeline {
     pub fn new(settings: Settings) -> Result<Arc<Self>, rayon::ThreadPoolBuildError> {
         let (threads, metrics) = (settings.threads.get(), Arc::new(Metrics::default()));
         metrics.threads.set(threads as i64);
-        let each = if settings.has_peers {
+        let each = if settings.has_peers() {
             WORKERS_PER_SHARD_THREAD
         } else {
             1
@@ -163,11 +170,11 @@ impl Pipeline {
             .num_threads(threads * each)
             .thread_name(|index| format!("worker-{index}"));
         let workers = Arc::new(workers.build()?);
-        let builders = match settings.has_peers {
+        let builders = match settings.has_peers() {
             true => Builders::Own(threads),
             false => Builders::Workers(workers.clone()),
         };
-        let answerers = (settings.has_peers).then(|| Answerers::new(&settings, metrics.clone()));
+        let answerers = (settings.has_peers()).then(|| Answerers::new(&settings, metrics.clone()));
         let budget = Budget::new(&settings, metrics.clone());
         let (folder, limit) = (settings.scratch.clone(), settings.scratch_bytes);
         let scratch = Space::scratch(folder, limit, settings.resident_bytes);

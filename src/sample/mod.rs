@@ -218,8 +218,7 @@ fn expected_nodes(store: &Store, recipe: &Recipe, roots: &Roots) -> Vec<u64> {
     for hop in 0..recipe.kept_hops() {
         let mut next = vec![0u64; total.len()];
         for (edges, wanted) in store.edge_types.iter().zip(&recipe.edge_types) {
-            let targets = u64::from(edges.adjacency.num_targets()).max(1);
-            let degree = edges.adjacency.num_edges().div_ceil(targets);
+            let degree = edges.adjacency.mean_degree();
             let picks = wanted.fanouts[hop].count(degree).min(degree);
             let added = frontier[edges.target].saturating_mul(picks);
             next[edges.source] = next[edges.source].saturating_add(added);

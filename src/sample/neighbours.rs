@@ -41,8 +41,7 @@ impl<'a> Neighbours<'a> {
     }
 
     pub fn mean_degree(&self) -> u64 {
-        let adjacency = &self.sieve.edges.adjacency;
-        (adjacency.num_edges()).div_ceil(adjacency.num_targets().max(1).into())
+        self.sieve.edges.adjacency.mean_degree()
     }
 
     /// `groups` are those of a disjoint batch, or else empty.

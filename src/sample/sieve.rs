@@ -15,7 +15,7 @@ use crate::store::{Dtype, EdgeType, Span, prefetch};
 const NODES_PER_TASK: usize = 4096;
 
 /// Consecutive rows of one node type, whose in-edges are wanted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Frontier<'a> {
     pub first_row: u32,
     pub nodes: &'a [u32],

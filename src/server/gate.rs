@@ -122,7 +122,7 @@ impl Gate {
     }
 
     async fn answer_peer(&self, request: Request<Body>) -> Result<Response<Body>, RequestError> {
-        if !self.pipeline.settings.has_peers {
+        if !self.pipeline.settings.has_peers() {
             let problem = "this server is no shard of several; start it with --shard and --peers";
             return Err(RequestError::NotPeer { problem });
         }

@@ -82,8 +82,10 @@ async fn copy_hot_rows(gate: Arc<Gate>, catalog: Arc<Catalog>, budget: u64) {
                 gate.pipeline.metrics.hot_rows.set(bytes as i64);
                 return tracing::info!("{} of hot rows are here", ByteSize(bytes));
             }
-            Ok(Err(IndexError::Peer(error))) => tracing::debug!(%error, "no hot rows yet"),
-            Ok(Err(error)) => return tracing::error!(%error, "no hot rows; lower --hot-rows"),
+            Ok(Err(IndexError::Peer(error))) if error.may_pass() => {
+                tracing::debug!(%error, "no hot rows yet")
+            }
+            Ok(Err(error)) => return tracing::error!(%error, "no hot rows"),
             Err(error) => return tracing::error!(%error, "no hot rows"),
         }
         tokio::time::sleep(HOT_ROWS_PAUSE).await;

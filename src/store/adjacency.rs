@@ -90,6 +90,11 @@ impl Adjacency {
         self.records.count()
     }
 
+    /// Rounded up.
+    pub fn mean_degree(&self) -> u64 {
+        self.num_edges().div_ceil(self.targets.total().max(1))
+    }
+
     pub fn id_dtype(&self) -> Dtype {
         self.id_dtype
     }

@@ -24,6 +24,16 @@ pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows<impl Mapping>, indices: &[I], 
     }
 }
 
+/// The same into a new list, which is not zeroed first.
+pub fn collect_rows(rows: &Rows, indices: &[u64]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(indices.len() * rows.row_bytes());
+    for indices in rows.paged_in(indices) {
+        let block = Vec::from_iter(indices.iter().map(|&index| rows.row(index)));
+        read_scattered(&block, indices, |row, _| out.extend_from_slice(row));
+    }
+    out
+}
+
 /// Only a row's first cache line is prefetched: asking for the others too measured slower.
 #[inline(always)]
 fn copy_block(width: usize, block: &[&[u8]], out: &mut [u8]) {

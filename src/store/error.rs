@@ -23,7 +23,10 @@ pub enum StoreError {
     #[error("the store's manifest is damaged: {problem}; {RESTORE}")]
     BadManifest { problem: String },
 
-    #[error("{path:?} is listed in the manifest but missing; {RESTORE}")]
+    #[error(
+        "{path:?} is listed in the manifest but missing; {RESTORE}, unless this is a shard's folder, \
+         which needs --shard"
+    )]
     MissingFile { path: PathBuf },
 
     #[error(

@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 pub use adjacency::{Adjacency, Edge, Span, id_from_words};
 pub use column::{Column, row_bytes};
-pub use copy::copy_rows;
+pub use copy::{collect_rows, copy_rows};
 pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;

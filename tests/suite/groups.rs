@@ -32,7 +32,7 @@ impl Group {
     /// For each shard: its topology, and the bytes of its hot rows.
     pub fn of_store(store: &Path, wanted: &[(Topology, u64)], settings: Settings) -> Self {
         let of_shards = Settings {
-            has_peers: wanted.len() > 1,
+            shards: wanted.len(),
             ..settings.clone()
         };
         let mut shards = Vec::from_iter(wanted.iter().map(|_| Served::starting(of_shards.clone())));

@@ -192,7 +192,7 @@ fn shards_call_each_other_under_their_own_tls_and_token() {
     make_certificates(&workspace);
     let guards = "--token-file token --tls-cert server.pem --tls-key server.key \
                   --tls-client-ca ca.pem --tls-ca ca.pem";
-    let shards = start_all(&workspace, |index| {
+    let mut shards = start_all(&workspace, |index| {
         format!("{} {guards}", flags("grpc+tls", &at, index))
     });
     let access =
@@ -203,6 +203,20 @@ fn shards_call_each_other_under_their_own_tls_and_token() {
         digest(&workspace, &single.uri, "")
     );
     assert!(!shards[1].log().contains("s3cret"));
+
+    drop(shards.pop());
+    for (from, to) in [
+        ("--tls-ca ca.pem", "--tls-ca stranger.pem"),
+        ("server.", "stranger."),
+    ] {
+        let arguments = format!(
+            "serve 2/g {} {}",
+            flags("grpc+tls", &at, 2),
+            guards.replace(from, to)
+        );
+        let error = workspace.run(&arguments).unwrap_err();
+        assert!(error.contains("do not trust each other"), "{error}");
+    }
 }
 
 #[test]

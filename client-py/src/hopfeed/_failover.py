@@ -36,7 +36,7 @@ def _cause(error: Error) -> str:
 
 def _log_level(replica: Replica, error: Error) -> int:
     """One warning for each loss or refusal. Draining and overload are routine."""
-    is_lost = _cause(error) in _LOST and replica.has_answered and not replica.trouble
+    is_lost = _cause(error) in (*_LOST, "peer") and replica.has_answered and not replica.trouble
     is_refusal = _cause(error) == "refused" and replica.trouble != str(error)
     return logging.WARNING if is_lost or is_refusal else logging.INFO
 

@@ -92,7 +92,7 @@ pub struct Turn(Arc<Budget>);
 
 /// The part of a shard's memory in which it answers its peers.
 fn peer_bytes(settings: &Settings) -> u64 {
-    settings.memory_bytes / 4 * u64::from(settings.has_peers)
+    settings.memory_bytes / 4 * u64::from(settings.has_peers())
 }
 
 impl State {
@@ -132,7 +132,7 @@ impl Budget {
             metrics,
         );
         // While one batch of a shard waits for its peers, another can use the core.
-        budget.state = State::with_turns(threads << u8::from(settings.has_peers));
+        budget.state = State::with_turns(threads << u8::from(settings.has_peers()));
         Arc::new(budget)
     }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::index::{BySource, IndexError, Indexes, Masking, Owner};
 use crate::sample::{Clock, Direction, EdgeRecipe};
+use crate::store::shards::PeerError;
 use crate::store::{EdgeType, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +39,7 @@ impl NamedRules {
 
     pub fn recipe(&self, store: &Store, indexes: &Indexes) -> Result<EdgeRecipe, IndexError> {
         let edges = store.edge_type(&self.edge_type)?;
+        PeerError::unless(self.excluded.len() <= 2)?;
         let (own, sources) = (
             Owner::Edges(edges),
             Owner::Nodes(&store.node_types[edges.source]),

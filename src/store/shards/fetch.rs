@@ -1,15 +1,16 @@
 //! Reads rows wherever they are: in this shard's files, among its hot rows, or at their owners.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
 use super::hot::HotRows;
-use super::{NEVER, Owners, PeerError, Pending, Topic, raw};
+use super::{NEVER, Owners, PeerError, Pending, Topic, raw, stretch_bytes};
 use crate::store::{Mapping, Rows, copy_rows, read_scattered};
 
-/// A call for this much costs far more in copying than in waiting.
-const BLOCK_BYTES: usize = 4 << 20;
+/// Bounds the indices in a question, where rows are narrow.
+const MOST_ROWS_AT_ONCE: usize = 1 << 17;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableName {
@@ -158,6 +159,33 @@ impl<Part: Mapping> Rows<Part> {
         Ok(())
     }
 
+    /// Every row, in order.
+    pub fn fetch_whole(&self, out: &mut [u8]) -> Result<(), PeerError> {
+        let Away { owners, table, .. } = self.away.as_ref().expect("the rows are spread");
+        let (own, width) = (owners.group.own, self.row_bytes());
+        let step = (stretch_bytes(1) / width).max(1);
+        let bytes = |rows: &Range<u64>| rows.start as usize * width..rows.end as usize * width;
+        // Each shard starts with the next, so that they do not all ask one at once.
+        for peer in (1..own.count).map(|after| (own.index + after) % own.count) {
+            for first in owners.range(peer).step_by(step) {
+                let rows = first..owners.range(peer).end.min(first + step as u64);
+                let answer = owners
+                    .group
+                    .ask(peer, Topic::Run, &(table, &rows))
+                    .bytes(&NEVER)?;
+                PeerError::unless(answer.len() == bytes(&rows).len())?;
+                out[bytes(&rows)].copy_from_slice(&answer);
+            }
+        }
+        let mut out = &mut out[bytes(&owners.own())];
+        for run in self.runs(owners.own()) {
+            (out.split_off_mut(..run.len())
+                .expect("they are the same rows"))
+            .copy_from_slice(run);
+        }
+        Ok(())
+    }
+
     pub fn fetcher<'a, I>(&'a self, indices: &'a [I]) -> Fetcher<'a, Part, I> {
         Fetcher {
             rows: self,
@@ -168,7 +196,8 @@ impl<Part: Mapping> Rows<Part> {
     }
 
     fn rows_per_call(&self) -> usize {
-        (BLOCK_BYTES / self.row_bytes().max(size_of::<u64>())).max(1)
+        let shards = self.owners().map_or(1, |owners| owners.group.own.count);
+        (stretch_bytes(shards) / self.row_bytes().max(1)).clamp(1, MOST_ROWS_AT_ONCE)
     }
 }
 
@@ -179,7 +208,7 @@ pub struct Fetcher<'a, Part, I> {
     indices: &'a [I],
     /// Of words, so that rows of any dtype are aligned.
     block: Vec<u64>,
-    unread: std::ops::Range<usize>,
+    unread: Range<usize>,
 }
 
 impl<Part: Mapping, I: Copy + Into<u64>> Fetcher<'_, Part, I> {

@@ -24,6 +24,9 @@ pub use owners::{Owners, Page};
 pub use placement::{Shard, Topology};
 pub use question::{Envelope, PeerError, Topic, decode, encode, raw};
 
+/// A call costs as much CPU time as half a megabyte in it.
+const BYTES_PER_CALL: usize = 4 << 20;
+const MOST_STRETCH_BYTES: usize = 32 << 20;
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 /// For work that nobody cancels.
@@ -32,7 +35,8 @@ pub static NEVER: AtomicBool = AtomicBool::new(false);
 pub struct Call {
     pub peer: usize,
     pub topic: Topic,
-    pub body: Vec<u8>,
+    /// One after the other.
+    pub body: [Bytes; 2],
     pub answer: mpsc::SyncSender<Result<Bytes, PeerError>>,
 }
 
@@ -75,6 +79,17 @@ impl Group {
     }
 
     pub fn ask(&self, peer: usize, topic: Topic, question: &impl Serialize) -> Pending {
+        self.ask_with(peer, topic, question, &Bytes::new())
+    }
+
+    /// For a question that ends with the same encoded `rest` for every peer.
+    pub fn ask_with(
+        &self,
+        peer: usize,
+        topic: Topic,
+        start: &impl Serialize,
+        rest: &Bytes,
+    ) -> Pending {
         let envelope = Envelope {
             topic,
             graph: &self.graph,
@@ -88,17 +103,30 @@ impl Group {
         let _call = (self.dial)(Call {
             peer,
             topic,
-            body: encode(&(envelope, question)),
+            body: [encode(&(envelope, start)).into(), rest.clone()],
             answer: sender,
         });
         Pending { answer, _call }
     }
 
+    pub fn ask_all(&self, topic: Topic, question: &impl Serialize) -> Vec<Pending> {
+        let question = encode(question).into();
+        (self
+            .peers()
+            .map(|peer| self.ask_with(peer, topic, &(), &question)))
+        .collect()
+    }
+
     /// For a question whose answer says only that it is done.
     pub fn tell_all(&self, topic: Topic, question: &impl Serialize) -> Result<(), PeerError> {
-        let calls: Vec<_> = (self.peers().map(|peer| self.ask(peer, topic, question))).collect();
-        (calls.into_iter()).try_for_each(|call| call.bytes(&NEVER).map(drop))
+        (self.ask_all(topic, question).into_iter())
+            .try_for_each(|call| call.bytes(&NEVER).map(drop))
     }
+}
+
+/// How many bytes of rows a shard of this many fetches at a time.
+pub fn stretch_bytes(shards: usize) -> usize {
+    (shards * BYTES_PER_CALL).min(MOST_STRETCH_BYTES)
 }
 
 impl Pending {

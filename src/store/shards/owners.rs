@@ -46,10 +46,9 @@ impl Owners {
         self.range(self.group.own.index)
     }
 
-    /// Where nodes are owned: each peer with its own.
-    pub fn nodes_of_peers(&self) -> impl Iterator<Item = (usize, Range<u32>)> {
-        let narrow = |nodes: Range<u64>| nodes.start as u32..nodes.end as u32;
-        (self.group.peers()).map(move |peer| (peer, narrow(self.range(peer))))
+    /// [`Owners::range`], where nodes are owned.
+    pub fn nodes(&self, shard: usize) -> Range<u32> {
+        self.range(shard).start as u32..self.range(shard).end as u32
     }
 
     /// Asks each peer about its targets, as `(targets, question)`, until its [`Page`]s end.
@@ -59,7 +58,7 @@ impl Owners {
         question: &impl Serialize,
         mut visit: impl FnMut(Vec<T>),
     ) -> Result<(), PeerError> {
-        let mut left: Vec<_> = self.nodes_of_peers().collect();
+        let mut left: Vec<_> = (self.group.peers().map(|peer| (peer, self.nodes(peer)))).collect();
         while !left.is_empty() {
             let calls: Vec<_> = (left.iter())
                 .map(|(peer, targets)| self.group.ask(*peer, topic, &(targets, question)))

@@ -9,6 +9,7 @@ use super::Shard;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Topic {
     Rows,
+    Run,
     NarrowRows,
     Picks,
     Ends,
@@ -51,6 +52,19 @@ pub enum PeerError {
 }
 
 impl PeerError {
+    /// Whether the same question may be answered later.
+    pub fn may_pass(&self) -> bool {
+        const UNAVAILABLE: i32 = 14;
+        matches!(
+            self,
+            Self::Down(_)
+                | Self::Refused {
+                    code: UNAVAILABLE,
+                    ..
+                }
+        )
+    }
+
     pub fn unless(holds: bool) -> Result<(), Self> {
         holds.then_some(()).ok_or(Self::Malformed)
     }
