@@ -99,7 +99,7 @@ fuzz:
 
 # Needs uv.
 lock:
-	cd client-py && uv pip compile pyproject.toml --extra pygod --group dev --universal \
+	cd client-py && uv pip compile pyproject.toml --extra pygod --extra ray --group dev --universal \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.txt
 
 .venv/ready: client-py/requirements.txt client-py/pyproject.toml

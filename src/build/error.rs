@@ -53,6 +53,26 @@ pub enum BuildError {
     #[error("the build's scratch files were changed or removed while it ran; run it again")]
     ScratchLost,
 
+    #[error("the workers did not finish their tasks; run the build again to go on")]
+    Interrupted,
+
+    #[error("another build has taken over the store's folder, or the folder was removed")]
+    Displaced,
+
+    #[error(
+        "cannot find the build's orders at {ticket:?}; unless the build has ended, this machine \
+         does not see the store's folder"
+    )]
+    NoOrders { ticket: PathBuf },
+
+    #[error(
+        "this machine has another spec or another hopfeed program than the build was started with"
+    )]
+    OtherBuild,
+
+    #[error("{path:?} is not the file that the build was started with: its size or time differs")]
+    OtherInput { path: PathBuf },
+
     /// Never reported: the failure of the earlier task is.
     #[error("an earlier task failed")]
     Abandoned,

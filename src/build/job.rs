@@ -6,18 +6,26 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
-use super::input::{self, Table, in_archive};
+use super::input::{self, Table};
 use super::plan::{Addition, Draft, Goal, Plan};
 use super::spec::Spec;
-use super::stages::{self, Space};
-use super::work::{Budget, Disk, Fault, Folder, SMALLEST_HELD_MEMORY, Work};
+use super::stages;
+use super::ticket::{self, Brief};
+use super::work::{
+    Allowance, Disk, Dispatch, Driver, Fault, Folder, Orders, Role, SMALLEST_HELD_MEMORY, Work,
+};
 use super::{BuildError, Result};
 use crate::store::Store;
 use crate::store::digest::checksum;
 use crate::store::manifest::Manifest;
 
-/// Scratch is not synced, so it can be trusted only while the machine has not restarted.
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+/// Processes that share the build's folders, and call [`run_ticket`](super::run_ticket).
+#[derive(Clone)]
+pub struct Workers {
+    /// How many run at once, which says how finely the work is cut.
+    pub count: NonZeroUsize,
+    pub dispatch: Dispatch,
+}
 
 /// How to build. Only `partitions` changes the store.
 #[derive(Clone)]
@@ -31,6 +39,8 @@ pub struct Options {
     /// Whether a build may replace a store, and an addition a column.
     pub overwrite: bool,
     pub check_disk: bool,
+    /// Who runs the tasks of a build in place of threads. Each then has `memory` to itself.
+    pub workers: Option<Workers>,
     /// For tests of failures.
     pub fault: Option<Fault>,
 }
@@ -44,32 +54,36 @@ impl Default for Options {
             scratch: None,
             overwrite: false,
             check_disk: true,
+            workers: None,
             fault: None,
         }
     }
 }
 
 impl Options {
-    fn budget(&self, reader_bytes: u64) -> Budget {
+    /// The most that one task can have. The program itself takes some.
+    fn usable_memory(&self) -> u64 {
+        self.memory - (self.memory / 4).min(16 << 20)
+    }
+
+    fn allowance(&self) -> Allowance {
+        let memory = self.usable_memory();
+        if let Some(workers) = &self.workers {
+            let threads = workers.count.get();
+            let memory = memory.saturating_mul(threads as u64);
+            return Allowance { memory, threads };
+        }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let affordable = (self.memory / SMALLEST_HELD_MEMORY).max(1) as usize;
         let threads = self.threads.map_or(cores.min(affordable), usize::from);
-        // The program itself takes some.
-        Budget::new(
-            self.memory - (self.memory / 4).min(16 << 20),
-            threads,
-            reader_bytes,
-        )
+        Allowance { memory, threads }
     }
 
-    fn check_space(&self, work: &Work, space: Space) -> Result<()> {
-        work.once(|_| {
-            if self.check_disk {
-                space.check(work)
-            } else {
-                Ok(())
-            }
-        })
+    fn disk(&self) -> Disk {
+        match self.workers {
+            Some(_) => Disk::shared(self.fault.clone(), None),
+            None => Disk::local(self.fault.clone()),
+        }
     }
 }
 
@@ -78,13 +92,15 @@ pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<()> {
     Plan::check_spec(spec)?;
     run(spec, store, options, Goal::Build, |work, draft, tables| {
         let plan = Plan::new(spec, draft, tables, work.budget, options.partitions)?;
-        options.check_space(work, Space::of(&plan))?;
-        stages::build_graph(work, &plan, options.partitions)
+        stages::build_graph(work, &plan, options.partitions, options.check_disk)
     })
 }
 
 /// Adds the columns and splits of a spec to the store in the folder `store`.
 pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<()> {
+    if options.workers.is_some() {
+        return Err(BuildError::invalid("workers cannot add columns"));
+    }
     Addition::check_spec(spec)?;
     Store::open(store)?;
     run(spec, store, options, Goal::Add, |work, draft, tables| {
@@ -92,7 +108,7 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<()> {
         let addition = Addition::new(spec, draft, tables, work.budget, (store, &old))?;
         // Only once, since a resumed addition may find its own columns published.
         work.once(|_| addition.check_names(&old, options.overwrite))?;
-        options.check_space(work, stages::space_to_add(&addition, &old.manifest))?;
+        stages::space_to_add(&addition, &old.manifest).check(work, options.check_disk)?;
         stages::add_columns(work, &addition, &old.manifest)
     })
 }
@@ -104,33 +120,48 @@ fn run(
     goal: Goal,
     stages: impl FnOnce(&Work, &Draft, Vec<Table>) -> Result<Manifest>,
 ) -> Result<()> {
-    let draft = Draft::new(spec, goal)?;
+    let mut draft = Draft::new(spec, goal)?;
     let fingerprint = fingerprint(spec, &draft, options, goal)?;
-    let folder = Folder::lock(
-        store,
-        options.scratch.as_deref(),
-        Disk(options.fault.clone()),
-    )?;
+    let folder = Folder::lock(store, options.scratch.as_deref(), options.disk())?;
     if folder.was_published_by(&fingerprint) && Store::open(store).is_ok() {
         return folder.clear();
     }
-    let is_resumed = folder.was_left_by(&fingerprint);
-    if is_resumed {
-        tracing::info!("going on with the build that was stopped here");
-    } else {
-        folder.check(options.overwrite || goal == Goal::Add)?;
+    let resumed = folder.resume(&fingerprint, options.usable_memory())?;
+    match resumed {
+        Some(_) => tracing::info!("going on with the build that was stopped here"),
+        None => folder.check(options.overwrite || goal == Goal::Add)?,
     }
     if options.memory < SMALLEST_HELD_MEMORY {
         tracing::warn!("the program and its readers need some 40 MB, however small --memory is");
     }
 
+    let (allowance, mut orders) = (resumed.unwrap_or(options.allowance()), None);
     let attempt = || {
-        if !is_resumed {
-            folder.begin(&fingerprint)?;
+        if resumed.is_none() {
+            folder.begin(&fingerprint, allowance)?;
         }
-        let mut work = Work::new(&folder, options.budget(0));
-        let budget_for = |held: u64| options.budget(held);
-        let tables = input::survey(&mut work, &draft.requests, &draft.parts, budget_for)?;
+        let role = match &options.workers {
+            None => Role::Alone(options.allowance()),
+            Some(workers) => {
+                for part in draft.parts.iter_mut().flatten() {
+                    part.stamp = Some(part.read_stamp()?);
+                }
+                let brief = Brief {
+                    digest: ticket::digest(spec),
+                    paths: folder.paths(),
+                    partitions: options.partitions,
+                    allowance,
+                    parts: draft.parts.clone(),
+                };
+                Role::Driver(Driver {
+                    orders: orders.insert(Orders::begin(&folder, &brief)?).clone(),
+                    workers: workers.count.get(),
+                    dispatch: workers.dispatch.clone(),
+                })
+            }
+        };
+        let mut work = Work::new(folder.paths(), folder.disk.clone(), allowance, role);
+        let tables = input::survey(&mut work, &draft.requests, &draft.parts)?;
         let held = input::most_held(&tables);
         if held > options.memory.max(SMALLEST_HELD_MEMORY) / 4 * 3 {
             tracing::warn!(
@@ -140,23 +171,32 @@ fn run(
         }
         stages(&work, &draft, tables)
     };
-    // The error that ended the build is the one to report, not a failure to tidy up.
-    let manifest = attempt().inspect_err(|_| _ = folder.clear())?;
+    let manifest = attempt().map_err(|error| tidy_up(&folder, orders.as_ref(), error))?;
     // From here on the work is kept on failure, since running again has little left to do.
     folder.publish(&manifest)?;
     folder.clear()
 }
 
-/// Is the same only for a run that would write the same scratch files.
+/// Returns the error that ended the build, and never a failure to tidy up.
+fn tidy_up(folder: &Folder, orders: Option<&Orders>, error: BuildError) -> BuildError {
+    // The folder's lock does not reach other machines, so a run there may own the work now.
+    if orders.is_some_and(|orders| !orders.stand()) {
+        return BuildError::Displaced;
+    }
+    _ = match error {
+        BuildError::Interrupted => folder.withdraw_orders(),
+        _ => folder.clear(),
+    };
+    error
+}
+
+/// Is the same only for a run that, with the same allowance, would write the same scratch files.
 fn fingerprint(spec: &Spec, draft: &Draft, options: &Options, goal: Goal) -> Result<String> {
-    let boot = std::fs::read_to_string(BOOT_ID).unwrap_or_else(|_| std::process::id().to_string());
-    let (partitions, overwrite, budget) =
-        (options.partitions, options.overwrite, options.budget(0));
-    let version = env!("CARGO_PKG_VERSION");
-    let mut text =
-        format!("{version} {boot} {goal:?} {spec:?} {partitions} {overwrite} {budget:?}");
+    let (digest, partitions, overwrite) =
+        (ticket::digest(spec), options.partitions, options.overwrite);
+    let mut text = format!("{digest} {goal:?} {partitions} {overwrite}");
     for part in draft.parts.iter().flatten() {
-        let path = in_archive(&part.path).map_or(&*part.path, |(archive, _)| archive);
+        let path = part.file();
         let facts = path
             .metadata()
             .and_then(|file| Ok((path.canonicalize()?, file.len(), file.modified()?)));

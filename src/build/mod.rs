@@ -1,7 +1,8 @@
 //! Makes stores of any size in bounded memory.
 //!
 //! Each module uses only those listed after it: `job` runs the `stages` that a `plan` lays out from
-//! a [`spec`] and a survey of its `input`, as tasks of `work`.
+//! a [`spec`] and a survey of its `input`, as tasks of `work`. On another machine, `ticket` runs a
+//! few of a job's tasks.
 
 mod demo;
 mod error;
@@ -12,12 +13,14 @@ mod plan;
 pub mod spec;
 mod stages;
 mod strided;
+mod ticket;
 mod work;
 
 pub use demo::demo_store;
 pub use error::BuildError;
 use error::Result;
 pub use import::{import, lists_one_direction};
-pub use job::{Options, add, build};
+pub use job::{Options, Workers, add, build};
 pub use plan::MAX_PARTITIONS;
-pub use work::Fault;
+pub use ticket::run_ticket;
+pub use work::{Dispatch, Fault, Report, Round};

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Outcome;
 use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
+use super::build_workers::{Modes, run_ticket};
 use crate::build::spec::{ColumnSpec, EdgeLayout, SelfLoops, Spec};
 use crate::build::{self, MAX_PARTITIONS, Options};
 
@@ -35,6 +36,8 @@ pub struct Build {
     changes: Changes,
     #[command(flatten)]
     resources: Resources,
+    #[command(flatten)]
+    modes: Modes,
 }
 
 #[derive(Debug, clap::Args)]
@@ -89,11 +92,20 @@ impl Build {
             _ => self.plain()?,
         };
         self.changes.apply(&mut spec)?;
+        if let Some(ticket) = &self.modes.ticket {
+            return run_ticket(&spec, ticket);
+        }
         let options = Options {
             partitions: self.partitions.into(),
+            workers: self.modes.workers(),
             ..self.resources.options(self.overwrite)
         };
-        report(&self.store, || build::build(&spec, &self.store, &options))
+        let build = || build::build(&spec, &self.store, &options);
+        match options.workers {
+            // Standard output is for the rounds.
+            Some(_) => Ok(build()?),
+            None => report(&self.store, build),
+        }
     }
 
     fn imported(&self, folder: &Path) -> Outcome<Spec> {

@@ -4,6 +4,7 @@ mod add;
 mod bench;
 mod build;
 mod build_flags;
+mod build_workers;
 mod environment;
 mod health;
 mod info;

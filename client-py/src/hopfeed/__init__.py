@@ -63,7 +63,7 @@ __all__ = [
     "serve",
 ]
 
-# These import PyG or Lightning, so they are loaded on use, and `import *` leaves them out.
+# These import PyG, Lightning or Ray, so they are loaded on use, and `import *` leaves them out.
 if TYPE_CHECKING:
     from ._inference import Inferred as Inferred
     from ._inference import infer as infer
@@ -76,6 +76,6 @@ else:
             return getattr(import_module("._pyg_stores", __name__), name)
         if name in ("Inferred", "infer"):
             return getattr(import_module("._inference", __name__), name)
-        if name in ("lightning", "nn", "pygod"):
+        if name in ("lightning", "nn", "pygod", "ray"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

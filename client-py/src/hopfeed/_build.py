@@ -5,6 +5,8 @@ import re
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,48 +36,56 @@ def build(
     `memory` bounds the process that builds: a number of bytes, or a size such as "2GB".
     """
     store = Path(path).absolute()
-    arguments = [str(store), f"--partitions={whole_number('partitions', partitions, 1)}"]
-    arguments += ["--overwrite"] * overwrite + size_flag("memory", memory)
+    flags = build_flags(store, partitions, overwrite) + size_flag("memory", memory)
+    with spec_file(data, store) as (spec, contents):
+        done = subprocess.run(
+            [find_binary(), "build", *flags, f"--spec={spec}"],
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | {"HOPFEED_LOG": "warn"},
+        )
+    check_outcome(done.returncode, done.stderr, contents)
 
+
+def build_flags(store: Path, partitions: int, overwrite: bool) -> list[str]:
+    flags = [str(store), f"--partitions={whole_number('partitions', partitions, 1)}"]
+    return flags + ["--overwrite"] * overwrite
+
+
+@contextmanager
+def spec_file(data: Any, store: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Gives the path of a spec, and what each file holds that was written for it."""
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix != ".toml":
             raise ArgumentError(
                 f"{os.fspath(data)!r} is no .toml spec; for other files, run `hopfeed build`"
             )
-        _run([*arguments, f"--spec={os.fspath(data)}"], {})
+        yield os.fspath(data), {}
         return
 
     graph = take_apart(data)
     for note in graph.notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=4)
     store.parent.mkdir(parents=True, exist_ok=True)
     # Beside the store, because the system's temporary folder is often small or in memory.
     with tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=store.parent) as scratch:
         files = _SpecFiles(Path(scratch))
-        _run([*arguments, f"--spec={files.write(graph)}"], files.contents)
+        yield str(files.write(graph)), files.contents
 
 
-def _run(arguments: list[str], contents: dict[str, str]) -> None:
+def check_outcome(status: int, stderr: str, contents: dict[str, str]) -> None:
     """`contents` says what each scratch file holds, because their names mean nothing to users."""
-    done = subprocess.run(
-        [find_binary(), "build", *arguments],
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        env=os.environ | {"HOPFEED_LOG": "warn"},
-    )
-    said = re.sub(
-        r'"[^"\n]*/(array\d+\.npy)"', lambda path: contents.get(path[1], path[0]), done.stderr
-    )
+    said = re.sub(r'"[^"\n]*/(array\d+\.npy)"', lambda path: contents.get(path[1], path[0]), stderr)
     log, _, cause = f"\n{said}".partition("\nerror: ")
     for warning in re.findall(r"WARN (.*)", log):
         warnings.warn(warning, stacklevel=3)
-    if done.returncode:
+    if status:
         cause = cause.strip().replace("--overwrite", "overwrite=True")
         if contents:
             # A graph in memory has no table of ids, and no flags to pass.
             cause = re.sub(r"; other ids need .*", "; correct it, or set num_nodes", cause)
-        raise BuildError(cause or f"the build ended with status {done.returncode}{log.rstrip()}")
+        raise BuildError(cause or f"the build ended with status {status}{log.rstrip()}")
 
 
 class _SpecFiles:

@@ -1,7 +1,10 @@
 //! Turns files, folders and globs into the ordered list of a table's parts.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use super::super::spec::Files;
 use crate::build::{BuildError, Result};
@@ -19,7 +22,7 @@ const WARNING_SIGNS: [(&str, &str); 3] = [
     (".hoodie", "a Hudi table keeps deleted rows in its files"),
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
     /// As the user knows it.
     pub path: PathBuf,
@@ -27,6 +30,33 @@ pub struct Part {
     pub source: PathBuf,
     /// Columns with one value for the whole file, such as those in the names of Hive's folders.
     pub constants: Vec<(String, String)>,
+    /// As a driver found it. Another machine may have another file at the same path.
+    pub stamp: Option<Stamp>,
+}
+
+/// A file's size, and the second of its last change.
+type Stamp = (u64, i64);
+
+impl Part {
+    /// The file that holds it.
+    pub fn file(&self) -> &Path {
+        in_archive(&self.path).map_or(&self.path, |(archive, _)| archive)
+    }
+
+    pub fn read_stamp(&self) -> Result<Stamp> {
+        let found = File::open(self.file()).and_then(|file| file.metadata());
+        let found = found.map_err(BuildError::reading(self.file()))?;
+        Ok((found.len(), found.mtime()))
+    }
+
+    pub(super) fn check_stamp(&self) -> Result<()> {
+        match self.stamp {
+            Some(stamp) if stamp != self.read_stamp()? => Err(BuildError::OtherInput {
+                path: self.file().to_owned(),
+            }),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub fn list(folder: &Path, files: &Files) -> Result<Vec<Part>> {
@@ -46,6 +76,7 @@ pub fn list(folder: &Path, files: &Files) -> Result<Vec<Part>> {
                 source: path.clone(),
                 path,
                 constants,
+                stamp: None,
             });
         }
     }

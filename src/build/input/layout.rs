@@ -154,6 +154,7 @@ impl Layout {
         (row, mark): (u64, Option<Mark>),
         block_rows: usize,
     ) -> Result<PartReader> {
+        part.check_stamp()?;
         let (own, constant) = fields.split_at(fields.partition_point(|&at| at < self.fields.width));
         let names = || -> Vec<String> {
             own.iter()

@@ -21,7 +21,7 @@ mod text;
 
 pub use convert::{Conversion, NO_NODE, SPLITS, Typed, converted_keys, split_index};
 pub use facts::{IdFacts, Kind, ValueFacts, is_null};
-pub use files::{Part, SPLIT_COLUMN, in_archive, list};
+pub use files::{Part, SPLIT_COLUMN, list};
 pub use header::Role;
 pub use matrix_market::{VALUE_COLUMN, matrix_in};
 pub use row_reader::{Extract, RowReader};

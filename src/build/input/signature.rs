@@ -5,13 +5,14 @@ use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
+use serde::{Deserialize, Serialize};
 use zip::ZipArchive;
 
 use super::files::in_archive;
 use crate::build::work::{Task, written_bytes};
 use crate::build::{BuildError, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signature {
     Gzip,
     Zstd,

@@ -1,25 +1,17 @@
 //! The first pass over the input: counts rows and learns types, so that all the rest can be planned.
 
-use std::path::PathBuf;
-
 use super::files::Part;
 use super::layout::{Format, Layout, common_signature};
 use super::signature::{self, Signature};
 use super::survey_part::{Survey, survey_part};
 use super::{Request, Table, header};
-use crate::build::work::{Budget, Work};
+use crate::build::work::Work;
 use crate::build::{BuildError, Result};
 
-/// Gives a table for each request and its parts. `budget_for` is told what a task's readers hold,
-/// and sets the budget for the survey and for all that follows.
-pub fn survey(
-    work: &mut Work,
-    requests: &[Request],
-    parts: &[Vec<Part>],
-    budget_for: impl Fn(u64) -> Budget,
-) -> Result<Vec<Table>> {
+/// Gives a table for each request and its parts, and fits the budget to what their readers hold.
+pub fn survey(work: &mut Work, requests: &[Request], parts: &[Vec<Part>]) -> Result<Vec<Table>> {
     let signatures: Vec<Signature> =
-        (parts.iter().map(|parts| common_signature(parts))).collect::<Result<_>>()?;
+        work.learn(|| parts.iter().map(|parts| common_signature(parts)).collect())?;
     let parts = unpack(work, parts.to_vec(), &signatures)?;
     let jobs: Vec<_> = (0..requests.len()).map(|table| (table, 0)).collect();
     let layouts = work.stage(("reading headers", "tables"), &jobs, |_, &table| {
@@ -27,42 +19,54 @@ pub fn survey(
         Ok((layout.held_bytes(&parts[table])?, layout))
     })?;
     let (held, layouts): (Vec<u64>, Vec<Layout>) = layouts.into_iter().unzip();
-    work.budget = budget_for(held.into_iter().max().unwrap_or(0));
+    work.make_room_for_readers(held.into_iter().max().unwrap_or(0));
 
-    let mut jobs = Vec::new();
-    for (table, parts) in parts.iter().enumerate() {
-        for part in parts {
-            jobs.push(((table, part), signature::stored_bytes(&part.path)?));
-        }
-    }
+    let size = |part: &Part| signature::stored_bytes(&part.path);
+    let sizes: Vec<u64> = work.learn(|| parts.iter().flatten().map(size).collect())?;
+    let jobs = (parts.iter().enumerate())
+        .flat_map(|(table, parts)| parts.iter().map(move |part| (table, part)));
+    let jobs: Vec<_> = jobs.zip(sizes).collect();
     // Each part may list every class, so the receipts are read one at a time.
     let title = ("surveying the input", "bytes");
     let mut surveys = work.lazy_stage(title, &jobs, |task, &(table, part)| {
         survey_part(task, &requests[table], &layouts[table], part)
     })?;
 
-    let mut tables = Vec::new();
-    for ((request, layout), parts) in requests.iter().zip(layouts).zip(&parts) {
-        let (mut total, mut starts, mut marks) = (Survey::new(&layout), vec![0], Vec::new());
-        for survey in surveys.by_ref().take(parts.len()) {
-            let survey = survey?;
-            total.merge(&survey);
-            starts.push(total.rows);
-            marks.push(survey.marks);
-        }
-        check(request, &layout, &total)?;
-        tables.push(Table {
-            parts: parts.clone(),
-            layout,
-            starts,
-            marks,
-            held_bytes: total.held_bytes,
-            id_facts: total.ids,
-            value_facts: total.columns,
-        });
-    }
-    work.budget = budget_for(most_held(&tables));
+    let mut tables: Vec<Table> = work.learn(|| {
+        (requests.iter().zip(layouts).zip(&parts))
+            .map(|((request, layout), parts)| table_of(request, layout, parts, &mut surveys))
+            .collect()
+    })?;
+    (tables.iter_mut()).for_each(|table| table.is_vetted = work.is_replay());
+    work.make_room_for_readers(most_held(&tables));
     Ok(tables)
+}
+
+/// Takes a survey for each part.
+fn table_of(
+    request: &Request,
+    layout: Layout,
+    parts: &[Part],
+    surveys: impl Iterator<Item = Result<Survey>>,
+) -> Result<Table> {
+    let (mut total, mut starts, mut marks) = (Survey::new(&layout), vec![0], Vec::new());
+    for survey in surveys.take(parts.len()) {
+        let survey = survey?;
+        total.merge(&survey);
+        starts.push(total.rows);
+        marks.push(survey.marks);
+    }
+    check(request, &layout, &total)?;
+    Ok(Table {
+        parts: parts.to_vec(),
+        layout,
+        starts,
+        marks,
+        held_bytes: total.held_bytes,
+        id_facts: total.ids,
+        value_facts: total.columns,
+        is_vetted: false,
+    })
 }
 
 pub fn most_held(tables: &[Table]) -> u64 {
@@ -71,19 +75,25 @@ pub fn most_held(tables: &[Table]) -> u64 {
 
 /// Compressed text is read as a stream. Other formats need seeking, so they are unpacked first.
 fn unpack(work: &Work, mut parts: Vec<Vec<Part>>, formats: &[Signature]) -> Result<Vec<Vec<Part>>> {
-    let mut jobs: Vec<((PathBuf, PathBuf), u64)> = Vec::new();
-    for (parts, format) in parts.iter_mut().zip(formats) {
-        let is_text = matches!(format, Signature::Text | Signature::MatrixMarket);
-        for part in parts {
-            if !is_text && signature::is_packed(&part.path)? {
-                part.source = work.scratch.join(format!("unpacked{}", jobs.len()));
-                let bytes = signature::stored_bytes(&part.path)?;
-                jobs.push(((part.path.clone(), part.source.clone()), bytes));
+    let packed: Vec<((usize, usize), u64)> = work.learn(|| {
+        let mut packed = Vec::new();
+        for (table, (parts, format)) in parts.iter().zip(formats).enumerate() {
+            let is_text = matches!(format, Signature::Text | Signature::MatrixMarket);
+            for (index, part) in parts.iter().enumerate() {
+                if !is_text && signature::is_packed(&part.path)? {
+                    packed.push(((table, index), signature::stored_bytes(&part.path)?));
+                }
             }
         }
+        Ok(packed)
+    })?;
+    for (copy, &((table, index), _)) in packed.iter().enumerate() {
+        parts[table][index].source = work.scratch.join(format!("unpacked{copy}"));
     }
-    work.stage(("unpacking", "bytes"), &jobs, |task, (path, copy)| {
-        signature::unpack(task, path, copy)
+    work.stage(("unpacking", "bytes"), &packed, |task, &(table, index)| {
+        let part = &parts[table][index];
+        part.check_stamp()?;
+        signature::unpack(task, &part.path, &part.source)
     })?;
     Ok(parts)
 }

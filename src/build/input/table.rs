@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use super::block::{Block, Misfit};
 use super::facts::{IdFacts, ValueFacts};
 use super::files::Part;
@@ -12,6 +14,7 @@ use crate::build::error::quoted;
 use crate::build::work::Work;
 use crate::build::{BuildError, Result};
 
+#[derive(Serialize, Deserialize)]
 pub struct Table {
     pub(super) parts: Vec<Part>,
     pub layout: Layout,
@@ -23,6 +26,8 @@ pub struct Table {
     /// About each of the layout's ids, and each of its columns.
     pub id_facts: Vec<IdFacts>,
     pub value_facts: Vec<ValueFacts>,
+    /// A driver has looked at the doubtful rows, which can take reading all that is before them.
+    pub is_vetted: bool,
 }
 
 impl Table {
@@ -113,7 +118,7 @@ impl Table {
     /// Deletes the unpacked copies.
     pub fn release(&self, work: &Work) -> Result<()> {
         let mut copies = self.parts.iter().filter(|part| part.source != part.path);
-        copies.try_for_each(|part| work.disk.remove(&part.source))
+        copies.try_for_each(|part| work.discard(&part.source))
     }
 }
 

@@ -180,8 +180,9 @@ impl Planner<'_> {
     fn try_doubtful_rows(&self, extract: &Extract, facts: &ValueFacts) -> Result<()> {
         let rows =
             [Kind::Blank, Kind::Null, Kind::Word, Kind::Other].map(|kind| facts.first_row(kind));
-        let is_text = self.tables[extract.table].is_text();
-        let rows: BTreeSet<u64> = rows.into_iter().flatten().filter(|_| is_text).collect();
+        let table = &self.tables[extract.table];
+        let is_due = table.is_text() && !table.is_vetted;
+        let rows: BTreeSet<u64> = rows.into_iter().flatten().filter(|_| is_due).collect();
         (rows.into_iter()).try_for_each(|row| {
             RowReader::new(self.tables, vec![extract.clone()], row, 1024).read(1)
         })

@@ -68,7 +68,15 @@ struct Owner<'a> {
 
 impl Draft {
     pub fn new(spec: &Spec, goal: Goal) -> Result<Self> {
-        let mut draft = Self::default();
+        Self::with_parts(spec, goal, Vec::new())
+    }
+
+    /// `parts` are those of another draft of the same spec, so that no folder is listed again.
+    pub fn with_parts(spec: &Spec, goal: Goal, parts: Vec<Vec<Part>>) -> Result<Self> {
+        let mut draft = Self {
+            parts,
+            ..Self::default()
+        };
         for (name, nodes) in &spec.nodes {
             if nodes.file.is_some() && nodes.count.is_some()
                 || nodes.file.is_none() && nodes.id.is_some()
@@ -144,7 +152,7 @@ impl Draft {
             .file
             .as_ref()
             .filter(|_| columns.is_empty() && goal == Goal::Build)
-            && let Some(matrix) = input::matrix_in(&input::list(&spec.folder, files)?[0].path)?
+            && let Some(matrix) = input::matrix_in(&self.next_parts(&spec.folder, files)?[0].path)?
             && matrix.has_values
         {
             let dtype = matrix.is_real.then_some(Dtype::Float32);
@@ -177,10 +185,18 @@ impl Draft {
         self.add_type(&spec.folder, owner)
     }
 
+    /// The parts of the table that is added next.
+    fn next_parts(&mut self, folder: &Path, files: &Files) -> Result<&[Part]> {
+        if self.parts.len() == self.requests.len() {
+            self.parts.push(input::list(folder, files)?);
+        }
+        Ok(&self.parts[self.requests.len()])
+    }
+
     fn add_table(&mut self, folder: &Path, files: &Files, request: Request) -> Result<usize> {
-        self.parts.push(input::list(folder, files)?);
+        self.next_parts(folder, files)?;
         self.requests.push(request);
-        Ok(self.parts.len() - 1)
+        Ok(self.requests.len() - 1)
     }
 
     fn add_id_table(&mut self, folder: &Path, files: &Files) -> Result<usize> {

@@ -66,13 +66,13 @@ pub(super) fn choose<'a>(
     if let Some(table) = own_table {
         let file = &tables[table];
         let (facts, count) = (&file.id_facts[0], node_count(file.rows())?);
-        if let (Some(row), 1, 2..) = (facts.first_word, facts.words, count) {
+        if let (Some(row), 1, 2.., false) = (facts.first_word, facts.words, count, file.is_vetted) {
             let doubt = |id: &str| {
                 format!("only the id {id} is text; if it is a total or a note, remove it")
             };
             tracing::warn!("{}", file.explain(row, file.layout.ids[0], doubt));
         }
-        if let Some(row) = facts.first_float.filter(|_| facts.words == 0) {
+        if let Some(row) = (facts.first_float).filter(|_| facts.words == 0 && !file.is_vetted) {
             let doubt = |id: &str| {
                 format!("the id {id} looks like a float; ids match only as they are spelled")
             };

@@ -177,7 +177,7 @@ fn write_edge_columns<'a>(
     RowLookup::answer_all(work, columns.iter().map(|column| &column.by_id))?;
     by_id
         .iter()
-        .try_for_each(|rows| work.disk.remove(&rows.paths[0]))?;
+        .try_for_each(|rows| work.discard(&rows.paths[0]))?;
     work.stage(
         ("writing edge columns", "edges"),
         &jobs,

@@ -23,11 +23,11 @@ mod write_columns;
 mod write_edges;
 
 pub use add::{add_columns, space_to_add};
-pub use space::Space;
 pub use whole::build_graph;
 
 use numbering::Numbering;
 use seal::{Sealed, Sealing};
+use space::Space;
 use splits::{NodeColumn, SplitList};
 
 use super::Result;

@@ -86,7 +86,7 @@ pub fn number_nodes(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
         .filter(|one| one.kept_ids().is_none())
         .flat_map(|one| &one.files)
     {
-        work.disk.remove(&files.keys)?;
+        work.discard(&files.keys)?;
     }
     Ok(all)
 }

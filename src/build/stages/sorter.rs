@@ -106,7 +106,7 @@ impl<'a> Sorter<'a> {
         while left > 0 {
             let (count, path) = (
                 left.min(most),
-                task.scratch(&format!("{name}{}", runs.len())),
+                task.temporary(&format!("{name}{}", runs.len())),
             );
             let mut run = task.sink(path.clone(), 0, task.budget.scratch_buffer(4));
             self.load(&mut unread, count as usize)?;

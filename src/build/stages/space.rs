@@ -75,7 +75,12 @@ impl Space {
         space
     }
 
-    pub fn check(self, work: &Work) -> Result<()> {
+    /// Only once, since a resumed build has used some of the room.
+    pub fn check(self, work: &Work, is_wanted: bool) -> Result<()> {
+        work.once(|_| if is_wanted { self.fit(work) } else { Ok(()) })
+    }
+
+    fn fit(self, work: &Work) -> Result<()> {
         let device = |path: &Path| {
             path.metadata()
                 .map(|found| found.dev())

@@ -1,6 +1,5 @@
 //! Builds a whole graph: numbers the nodes, sorts the edges, and describes the files.
 
-use super::NodeColumns;
 use super::buckets::Buckets;
 use super::count::{Degrees, count};
 use super::numbering::{Numbering, number_nodes, order_stem};
@@ -8,6 +7,7 @@ use super::partition::{EdgeFiles, partition};
 use super::scatter::scatter;
 use super::seal::{Sealed, Sealing};
 use super::write_edges::write_edges;
+use super::{NodeColumns, Space};
 use crate::build::Result;
 use crate::build::plan::{ColumnPlan, Plan, time_column};
 use crate::build::work::Work;
@@ -16,7 +16,13 @@ use crate::store::manifest::{
     EdgeTypeEntry, FORMAT_VERSION, Manifest, NodeTypeEntry, OriginalIdsEntry,
 };
 
-pub fn build_graph(work: &Work, plan: &Plan, num_partitions: usize) -> Result<Manifest> {
+pub fn build_graph(
+    work: &Work,
+    plan: &Plan,
+    num_partitions: usize,
+    check_disk: bool,
+) -> Result<Manifest> {
+    Space::of(plan).check(work, check_disk)?;
     let numberings = number_nodes(work, plan)?;
     let buckets =
         (0..plan.edges.len()).map(|index| Buckets::new(work.budget, plan, &numberings, index));

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 
 use crate::build::{BuildError, Result};
 
@@ -15,20 +16,41 @@ const CACHED_BYTES: u64 = 16 << 20;
 /// More parts make files too small, so beyond this they grow instead, as far as memory allows.
 const USUAL_MOST_PARTS: u64 = 2048;
 
+/// The memory of so many tasks together.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Allowance {
+    pub memory: u64,
+    pub threads: usize,
+}
+
+impl Allowance {
+    pub fn share(self) -> u64 {
+        self.memory / self.threads as u64
+    }
+
+    /// How many tasks of a budget can run at once. It may have been made for other machines.
+    pub fn threads_for(self, budget: Budget) -> usize {
+        ((self.memory / budget.share.max(1)) as usize).clamp(1, self.threads)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub threads: usize,
+    /// What one task may hold in all.
+    pub share: u64,
     /// What one task may hold, apart from its readers.
     pub task_bytes: usize,
 }
 
 impl Budget {
     /// `reader_bytes` is what a task's readers need, however small the budget.
-    pub fn new(memory: u64, threads: usize, reader_bytes: u64) -> Self {
+    pub fn new(Allowance { memory, threads }: Allowance, reader_bytes: u64) -> Self {
         let threads = threads.min((memory / (2 * reader_bytes).max(1)).max(1) as usize);
         let share = memory / threads as u64;
         Self {
             threads,
+            share,
             task_bytes: (share - reader_bytes.min(share / 2)).max(KIB as u64) as usize,
         }
     }

@@ -5,7 +5,10 @@ use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use super::Disk;
+use serde::{Deserialize, Serialize};
+
+use super::orders::{self, unique_name};
+use super::{Allowance, Disk};
 use crate::build::{BuildError, Result};
 use crate::store::digest::checksum;
 use crate::store::manifest::{MANIFEST_FILE, Manifest};
@@ -19,11 +22,42 @@ pub(super) const DRAFTS: &str = "drafts";
 const OWNER: &str = "owner";
 /// The same file, renamed once the store is in place.
 const PUBLISHED: &str = "published";
+const ORDERS: &str = "orders";
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+#[derive(Serialize, Deserialize)]
+struct Owner {
+    fingerprint: String,
+    /// The scratch folder has the same.
+    name: String,
+    /// What the tasks were cut for.
+    allowance: Allowance,
+    /// Work that is not synced can be trusted only while the machine has not restarted.
+    unsynced_on: Option<String>,
+}
+
+fn boot_id() -> String {
+    fs::read_to_string(BOOT_ID).unwrap_or_else(|_| std::process::id().to_string())
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Paths {
+    pub(super) store: PathBuf,
+    pub(super) scratch: PathBuf,
+    pub(super) drafts: PathBuf,
+}
+
+impl Paths {
+    /// Fails on a machine that does not see the folders.
+    pub fn refresh(&self) -> Result<()> {
+        orders::refresh(&self.scratch).and_then(|()| orders::refresh(&self.drafts))
+    }
+}
 
 pub struct Folder {
-    pub(super) disk: Disk,
-    pub(super) path: PathBuf,
-    pub(super) scratch: PathBuf,
+    pub disk: Disk,
+    path: PathBuf,
+    scratch: PathBuf,
     is_new: bool,
     /// The folder itself, locked against other builds.
     _lock: File,
@@ -79,8 +113,27 @@ impl Folder {
         self.path.join(PARTIAL).join(name)
     }
 
-    pub(super) fn drafts(&self) -> PathBuf {
+    fn drafts(&self) -> PathBuf {
         self.partial(DRAFTS)
+    }
+
+    pub(super) fn orders(&self) -> PathBuf {
+        self.partial(ORDERS)
+    }
+
+    pub fn paths(&self) -> Paths {
+        Paths {
+            store: self.path.clone(),
+            scratch: self.scratch.clone(),
+            drafts: self.drafts(),
+        }
+    }
+
+    fn owner(&self, file: &str, fingerprint: &str) -> Option<Owner> {
+        (orders::read(&self.partial(file)).ok()).filter(|owner: &Owner| {
+            owner.fingerprint == fingerprint
+                && (owner.unsynced_on.as_ref()).is_none_or(|boot| *boot == boot_id())
+        })
     }
 
     fn names(&self) -> Result<Vec<String>> {
@@ -91,12 +144,35 @@ impl Folder {
 
     /// Whether the build with this fingerprint was stopped after it had published its store.
     pub fn was_published_by(&self, fingerprint: &str) -> bool {
-        holds(&self.partial(PUBLISHED), fingerprint)
+        self.owner(PUBLISHED, fingerprint).is_some()
     }
 
-    /// Whether the build with this fingerprint was stopped here, and can go on.
-    pub fn was_left_by(&self, fingerprint: &str) -> bool {
-        holds(&self.partial(OWNER), fingerprint) && holds(&self.scratch.join(OWNER), fingerprint)
+    /// Takes over the build with this fingerprint, if it was stopped here and one of its tasks fits
+    /// in `most_memory`. Returns what its tasks were cut for.
+    pub fn resume(&self, fingerprint: &str, most_memory: u64) -> Result<Option<Allowance>> {
+        let fits = |owner: &Owner| {
+            let name = fs::read(self.scratch.join(OWNER)).unwrap_or_default();
+            name == owner.name.as_bytes() && owner.allowance.share() <= most_memory
+        };
+        let Some(mut owner) = self.owner(OWNER, fingerprint).filter(fits) else {
+            return Ok(None);
+        };
+        self.withdraw_orders()?;
+        if owner.unsynced_on.is_none() && !self.disk.is_shared() {
+            owner.unsynced_on = Some(boot_id());
+            orders::write(&self.disk, &self.partial(OWNER), &owner)?;
+            self.disk.sync(&self.partial(OWNER))?;
+            self.disk.sync(&self.path.join(PARTIAL))?;
+        }
+        Ok(Some(owner.allowance))
+    }
+
+    /// Stops any worker that is still running from writing.
+    pub fn withdraw_orders(&self) -> Result<()> {
+        match self.orders().exists() {
+            true => self.disk.remove_folder(&self.orders()),
+            false => Ok(()),
+        }
     }
 
     pub fn check(&self, may_replace: bool) -> Result<()> {
@@ -116,20 +192,30 @@ impl Folder {
         }
     }
 
-    pub fn begin(&self, fingerprint: &str) -> Result<()> {
+    pub fn begin(&self, fingerprint: &str, allowance: Allowance) -> Result<()> {
         self.clear()?;
         self.disk.create_folder(&self.drafts())?;
         self.disk.create_folder(&self.scratch)?;
-        [self.scratch.join(OWNER), self.partial(OWNER)]
-            .iter()
-            .try_for_each(|owner| self.disk.replace(owner, fingerprint.as_bytes()))
+        let owner = Owner {
+            fingerprint: fingerprint.to_owned(),
+            name: unique_name(),
+            allowance,
+            unsynced_on: (!self.disk.is_shared()).then(boot_id),
+        };
+        (self.disk).replace(&self.scratch.join(OWNER), owner.name.as_bytes())?;
+        orders::write(&self.disk, &self.partial(OWNER), &owner)
     }
 
     pub fn publish(&self, manifest: &Manifest) -> Result<()> {
         for file in manifest.files() {
             let (stem, path) = (stem_of(&file.path), self.path.join(&file.path));
             let draft = stem.map(|stem| self.drafts().join(stem));
-            match draft.filter(|draft| draft.exists()) {
+            // A worker that has lost its ticket may have left an empty one.
+            let is_whole = |draft: &PathBuf| {
+                (File::open(draft).and_then(|draft| draft.metadata()))
+                    .is_ok_and(|found| found.len() == file.bytes)
+            };
+            match draft.filter(is_whole) {
                 // The stem of a column that `add` leaves alone has no draft.
                 Some(draft) => self.disk.rename(&draft, &path)?,
                 None if path.exists() => {}
@@ -150,6 +236,7 @@ impl Folder {
     /// that has those mapped keeps them until it exits.
     pub fn clear(&self) -> Result<()> {
         self.disk.remove(&self.partial(OWNER))?;
+        self.withdraw_orders()?;
         self.disk.remove_folder(&self.scratch)?;
         let listed: Option<HashSet<String>> = match Manifest::read(&self.path) {
             Ok(manifest) => Some(manifest.files().map(|file| file.path.clone()).collect()),
@@ -173,8 +260,4 @@ impl Drop for Folder {
             let _ = fs::remove_dir(&self.path);
         }
     }
-}
-
-fn holds(path: &Path, fingerprint: &str) -> bool {
-    fs::read(path).is_ok_and(|found| found == fingerprint.as_bytes())
 }

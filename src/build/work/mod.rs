@@ -4,35 +4,49 @@
 //! **receipt** with its small result. Only then is what it consumed deleted. Tasks share no memory
 //! and write the same bytes whenever they run, so one may run again, or on another machine. The
 //! code between stages depends on receipts alone, so a build resumes by running from the top.
+//!
+//! A process runs the tasks itself, or is a `driver` that hands them to a `worker` by `orders`.
 
 mod budget;
 mod disk;
+mod driver;
 mod exchange;
 mod folder;
+mod orders;
 mod progress;
 mod row_files;
 mod streams;
+mod worker;
 
 use std::cell::{Cell, RefCell};
-use std::fs;
 use std::panic::resume_unwind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use budget::{Budget, Ranges, SMALLEST_HELD_MEMORY};
+pub use budget::{Allowance, Budget, Ranges, SMALLEST_HELD_MEMORY};
 pub use disk::{Disk, Fault};
+pub use driver::{Dispatch, Driver, Report, Round};
 pub use exchange::{Asker, Exchange, Replies};
-pub use folder::{Folder, published_name};
+pub use folder::{Folder, Paths, published_name};
+pub use orders::{Orders, stands};
 use progress::Progress;
 pub use progress::even_share;
 pub use row_files::{RowFiles, RowWriter};
 pub use streams::{Cursor, Sink, read_at, written_bytes};
+pub use worker::Worker;
 
 use super::{BuildError, Result};
+
+pub enum Role {
+    /// Runs as many tasks at once as this allows.
+    Alone(Allowance),
+    Driver(Driver),
+    Worker(Worker),
+}
 
 pub struct Work {
     pub disk: Disk,
@@ -41,91 +55,192 @@ pub struct Work {
     pub scratch: PathBuf,
     /// Holds the files of the store until they are published.
     pub drafts: PathBuf,
+    /// What the tasks are cut for.
+    allowance: Allowance,
+    role: Role,
     stages_begun: AtomicUsize,
+    notes_taken: AtomicUsize,
 }
 
 /// What a stage does, and what its tasks' sizes count.
 pub type Title = (&'static str, &'static str);
 
-type Receipts<Receipt> =
-    std::iter::Map<std::vec::IntoIter<PathBuf>, fn(PathBuf) -> Result<Receipt>>;
+/// A stage while it runs.
+struct Stage {
+    number: usize,
+    title: &'static str,
+    tasks: usize,
+    progress: Progress,
+    first_failed: AtomicUsize,
+}
 
-fn read_receipt<Receipt: DeserializeOwned>(path: PathBuf) -> Result<Receipt> {
-    let json = fs::read(&path).map_err(BuildError::reading(&path))?;
-    serde_json::from_slice(&json).map_err(|_| BuildError::ScratchLost)
+fn receipt_path(scratch: &Path, stage: usize, task: usize) -> PathBuf {
+    scratch.join(format!("receipt{stage}-{task}.json"))
 }
 
 impl Work {
-    pub fn new(folder: &Folder, budget: Budget) -> Self {
+    pub fn new(paths: Paths, disk: Disk, allowance: Allowance, role: Role) -> Self {
         Self {
-            disk: folder.disk.clone(),
-            budget,
-            store: folder.path.clone(),
-            scratch: folder.scratch.clone(),
-            drafts: folder.drafts(),
+            disk,
+            budget: Budget::new(allowance, 0),
+            store: paths.store,
+            scratch: paths.scratch,
+            drafts: paths.drafts,
+            allowance,
+            role,
             stages_begun: AtomicUsize::new(0),
+            notes_taken: AtomicUsize::new(0),
         }
     }
 
+    /// Sets the budget of all that follows, for tasks whose readers hold so much.
+    pub fn make_room_for_readers(&mut self, bytes: u64) {
+        self.budget = Budget::new(self.allowance, bytes);
+    }
+
+    /// Whether this process only follows a plan that a driver has made and checked.
+    pub fn is_replay(&self) -> bool {
+        matches!(self.role, Role::Worker(_))
+    }
+
+    /// What came of a worker's ticket, if the replay got to it.
+    pub fn into_report(self) -> Option<Report> {
+        match self.role {
+            Role::Worker(worker) => worker.report.into_inner(),
+            _ => None,
+        }
+    }
+
+    /// Learns something from files between stages. A driver notes it, so that workers need not.
+    pub fn learn<Fact: Serialize + DeserializeOwned>(
+        &self,
+        learn: impl FnOnce() -> Result<Fact>,
+    ) -> Result<Fact> {
+        let index = self.notes_taken.fetch_add(1, Relaxed);
+        match &self.role {
+            Role::Alone(_) => learn(),
+            Role::Driver(driver) => {
+                let fact = learn()?;
+                orders::write(&self.disk, &driver.orders.note(index), &fact)?;
+                Ok(fact)
+            }
+            Role::Worker(worker) => orders::read(&worker.orders.note(index)),
+        }
+    }
+
+    /// Deletes a file between stages.
+    pub fn discard(&self, path: &Path) -> Result<()> {
+        match self.is_replay() {
+            true => Ok(()),
+            false => self.disk.remove(path),
+        }
+    }
+
+    fn has_receipt(&self, stage: usize, task: usize) -> bool {
+        receipt_path(&self.scratch, stage, task).exists()
+    }
+
     /// Runs each task that has no receipt yet. Each comes with its size, for showing progress.
-    pub fn stage<Job: Sync, Receipt: Serialize + DeserializeOwned>(
+    pub fn stage<Job: Sync, Receipt: Serialize + DeserializeOwned + 'static>(
         &self,
         title: Title,
         jobs: &[(Job, u64)],
         run: impl Fn(&Task, &Job) -> Result<Receipt> + Sync,
     ) -> Result<Vec<Receipt>> {
-        self.lazy_stage(title, jobs, run)?.collect()
+        let receipts = self.lazy_stage(title, jobs, run)?;
+        match jobs {
+            [] => Ok(Vec::new()),
+            _ => self.learn(|| receipts.collect()),
+        }
     }
 
     /// The same, but each receipt is read only when it is asked for.
-    pub fn lazy_stage<Job: Sync, Receipt: Serialize + DeserializeOwned>(
+    pub fn lazy_stage<Job: Sync, Receipt: Serialize + DeserializeOwned + 'static>(
         &self,
         (title, unit): Title,
         jobs: &[(Job, u64)],
         run: impl Fn(&Task, &Job) -> Result<Receipt> + Sync,
-    ) -> Result<Receipts<Receipt>> {
-        let stage = self.stages_begun.fetch_add(1, Relaxed);
-        let path = |index: usize| self.scratch.join(format!("receipt{stage}-{index}.json"));
-        let open: Vec<usize> = (0..jobs.len())
-            .filter(|&index| !path(index).exists())
+    ) -> Result<Box<dyn Iterator<Item = Result<Receipt>>>> {
+        let (number, scratch) = (
+            self.stages_begun.fetch_add(1, Relaxed),
+            self.scratch.clone(),
+        );
+        let open: Vec<(usize, u64)> = (jobs.iter().map(|(_, size)| *size).enumerate())
+            .filter(|&(index, _)| !self.is_replay() && !self.has_receipt(number, index))
             .collect();
-        let total = open.iter().map(|&index| jobs[index].1).sum();
-        let progress = Progress::start(title, unit, total);
-        let (next, first_failed) = (AtomicUsize::new(0), AtomicUsize::new(usize::MAX));
-        let attempt = |index: usize, deleter: &Sender<PathBuf>| {
+        let total = open.iter().map(|(_, size)| size).sum();
+        let stage = Stage {
+            number,
+            title,
+            tasks: jobs.len(),
+            progress: Progress::start(title, unit, total),
+            first_failed: AtomicUsize::new(usize::MAX),
+        };
+        let attempt = |index: usize| {
             let task = Task {
                 work: self,
                 budget: self.budget,
                 index,
-                progress: &progress,
-                first_failed: &first_failed,
+                stage: &stage,
                 unreported: Cell::new(jobs[index].1),
                 consumed: RefCell::default(),
             };
             task.advance(0)?;
             let receipt = run(&task, &jobs[index].0)?;
-            let json = serde_json::to_vec(&receipt).expect("a receipt is plain data");
-            self.disk.replace(&path(index), &json)?;
-            progress.advance(task.unreported.get());
-            (task.consumed.take().into_iter()).for_each(|file| _ = deleter.send(file));
-            Ok(())
+            orders::write(&self.disk, &receipt_path(&scratch, number, index), &receipt)?;
+            stage.progress.advance(task.unreported.get());
+            Ok(task.consumed.take())
         };
-        let worker = |deleter: Sender<PathBuf>| {
-            let mut indices = std::iter::from_fn(|| open.get(next.fetch_add(1, Relaxed)));
-            let failure = indices.find_map(|&index| Some((index, attempt(index, &deleter).err()?)));
-            failure.inspect(|(index, _)| _ = first_failed.fetch_min(*index, Relaxed))
+        match &self.role {
+            Role::Alone(allowance) => {
+                self.run_here(&stage, &open, allowance.threads_for(self.budget), attempt)?;
+            }
+            // Tasks without a size are too short to send away.
+            Role::Driver(_) if total == 0 => self.run_here(&stage, &open, 1, attempt)?,
+            Role::Driver(driver) => driver.run(self, &stage, &open)?,
+            Role::Worker(worker) if worker.ticket.stage == number => {
+                return Err(worker.run(self, jobs.len(), attempt));
+            }
+            Role::Worker(_) => {}
+        }
+        if total > 0 {
+            stage.progress.finish();
+        }
+        let read = move |index: usize| orders::read(&receipt_path(&scratch, number, index));
+        Ok(Box::new((0..jobs.len()).map(read)))
+    }
+
+    /// `attempt` runs a task, and returns what it consumed.
+    fn run_here(
+        &self,
+        stage: &Stage,
+        open: &[(usize, u64)],
+        threads: usize,
+        attempt: impl Fn(usize) -> Result<Vec<PathBuf>> + Sync,
+    ) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        let thread = |deleter: Sender<PathBuf>| {
+            while let Some(&(index, _)) = open.get(next.fetch_add(1, Relaxed)) {
+                match attempt(index) {
+                    Ok(consumed) => consumed.into_iter().for_each(|file| _ = deleter.send(file)),
+                    Err(error) => {
+                        stage.first_failed.fetch_min(index, Relaxed);
+                        return Some((index, error));
+                    }
+                }
+            }
+            None
         };
         let failures: Vec<(usize, BuildError)> = std::thread::scope(|scope| {
             let (deleter, consumed) = mpsc::channel();
-            let deleters = std::iter::repeat_n(deleter, self.budget.threads.min(open.len()));
-            let workers: Vec<_> = deleters
-                .map(|deleter| scope.spawn(|| worker(deleter)))
+            let threads: Vec<_> = std::iter::repeat_n(deleter, threads.min(open.len()))
+                .map(|deleter| scope.spawn(|| thread(deleter)))
                 .collect();
-            // Deleting can wait for the disk, which no worker should.
+            // Deleting can wait for the disk, which no task should.
             let deleted = consumed
                 .into_iter()
                 .try_for_each(|file| self.disk.remove(&file));
-            let ended = workers.into_iter().map(|worker| worker.join());
+            let ended = threads.into_iter().map(|thread| thread.join());
             let failures =
                 ended.filter_map(|ended| ended.unwrap_or_else(|panic| resume_unwind(panic)));
             failures
@@ -133,18 +248,12 @@ impl Work {
                 .collect()
         });
         // The earliest failure is reported, so a bad file gives the same message on every run.
-        if let Some((_, error)) = failures.into_iter().min_by_key(|(index, _)| *index) {
-            return Err(error);
-        }
-        if total > 0 {
-            progress.finish();
-        }
-        let paths: Vec<PathBuf> = (0..jobs.len()).map(path).collect();
-        Ok(paths.into_iter().map(read_receipt))
+        let earliest = failures.into_iter().min_by_key(|(index, _)| *index);
+        earliest.map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// A stage of one short task.
-    pub fn once<Receipt: Serialize + DeserializeOwned>(
+    pub fn once<Receipt: Serialize + DeserializeOwned + 'static>(
         &self,
         run: impl Fn(&Task) -> Result<Receipt> + Sync,
     ) -> Result<Receipt> {
@@ -157,8 +266,7 @@ pub struct Task<'a> {
     pub work: &'a Work,
     pub budget: Budget,
     index: usize,
-    progress: &'a Progress,
-    first_failed: &'a AtomicUsize,
+    stage: &'a Stage,
     unreported: Cell<u64>,
     consumed: RefCell<Vec<PathBuf>>,
 }
@@ -168,8 +276,8 @@ impl<'a> Task<'a> {
     pub fn advance(&self, amount: u64) -> Result<()> {
         let amount = amount.min(self.unreported.get());
         self.unreported.set(self.unreported.get() - amount);
-        self.progress.advance(amount);
-        match self.first_failed.load(Relaxed) < self.index {
+        self.stage.progress.advance(amount);
+        match self.stage.first_failed.load(Relaxed) < self.index {
             true => Err(BuildError::Abandoned),
             false => Ok(()),
         }
@@ -177,6 +285,11 @@ impl<'a> Task<'a> {
 
     pub fn scratch(&self, name: &str) -> PathBuf {
         self.work.scratch.join(name)
+    }
+
+    /// A file that this task reads back and deletes, which no other attempt at it may share.
+    pub fn temporary(&self, name: &str) -> PathBuf {
+        self.scratch(&self.work.disk.own_name(name))
     }
 
     pub fn sink(&self, path: PathBuf, offset: u64, capacity: usize) -> Sink<'a> {

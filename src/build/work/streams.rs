@@ -1,6 +1,6 @@
 //! Buffered writing and reading that hold no file open, since a task has thousands at once.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -82,7 +82,8 @@ impl<'a> Sink<'a> {
 
 /// The length of a file that a [`Sink`] wrote.
 pub fn written_bytes(path: &Path) -> Result<u64> {
-    match fs::metadata(path) {
+    // Without the `open`, NFS could give a length from before another machine wrote.
+    match File::open(path).and_then(|file| file.metadata()) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(0),
         found => Ok(found.map_err(BuildError::reading(path))?.len()),
     }

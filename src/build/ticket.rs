@@ -1,0 +1,68 @@
+//! A worker's part in a build: it replays the driver's plan up to its ticket, and runs that.
+//!
+//! The driver leaves notes of all that it learnt from files. So a replay lists no folder, opens no
+//! input, and reads one small file for each stage.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::input::{self, Part};
+use super::plan::{Draft, Goal, Plan};
+use super::spec::Spec;
+use super::work::{Allowance, Disk, Fault, Orders, Paths, Report, Role, Work, Worker, stands};
+use super::{BuildError, Result, stages};
+use crate::store::digest::checksum;
+
+/// What a worker needs besides the spec.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Brief {
+    pub digest: String,
+    pub paths: Paths,
+    pub partitions: usize,
+    pub allowance: Allowance,
+    pub parts: Vec<Vec<Part>>,
+}
+
+/// Is the same only where the same program has read the same spec.
+pub(super) fn digest(spec: &Spec) -> String {
+    checksum(format!("{} {spec:?}", env!("CARGO_PKG_VERSION")).as_bytes())
+}
+
+/// Runs the tasks on a ticket of a [`Round`](super::Round). An error is about this machine or this
+/// attempt, so the ticket is worth another. `fault` is for tests.
+pub fn run_ticket(spec: &Spec, ticket: &Path, fault: Option<Fault>) -> Result<Report> {
+    let orders = Orders::of_ticket(ticket);
+    if !orders.stand() {
+        return Err(BuildError::NoOrders {
+            ticket: ticket.to_owned(),
+        });
+    }
+    let outcome = replay(spec, ticket, &orders, fault);
+    match stands(ticket).map_err(BuildError::reading(ticket))? {
+        true => outcome,
+        // Another attempt has finished, so what this one met after that means nothing.
+        false => Ok(Report::Done),
+    }
+}
+
+fn replay(spec: &Spec, ticket: &Path, orders: &Orders, fault: Option<Fault>) -> Result<Report> {
+    let brief: Brief = orders.brief()?;
+    if brief.digest != digest(spec) {
+        return Err(BuildError::OtherBuild);
+    }
+    brief.paths.refresh()?;
+    let (disk, role) = (
+        Disk::shared(fault, Some(ticket)),
+        Role::Worker(Worker::new(ticket)?),
+    );
+    let mut work = Work::new(brief.paths, disk, brief.allowance, role);
+    let replay = || {
+        let draft = Draft::with_parts(spec, Goal::Build, brief.parts)?;
+        let tables = input::survey(&mut work, &draft.requests, &draft.parts)?;
+        let plan = Plan::new(spec, &draft, tables, work.budget, brief.partitions)?;
+        stages::build_graph(&work, &plan, brief.partitions, false)
+    };
+    let stop = replay().err().unwrap_or(BuildError::OtherBuild);
+    work.into_report().ok_or(stop)
+}

@@ -1,0 +1,115 @@
+//! Hands the open tasks of a stage to workers, in groups, and waits for them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::orders::{self, Orders, Ticket};
+use super::{SMALLEST_HELD_MEMORY, Stage, Work};
+use crate::build::{BuildError, Result};
+
+/// More groups than workers even out their lengths, and each more costs a replay of the plan.
+const GROUPS_FOR_WORKER: u64 = 4;
+/// A group is worth a process with a row for so many bytes of its memory: 65,536 for a gigabyte.
+const BYTES_FOR_ROW: u64 = 1 << 14;
+
+/// The tickets of a stage. Each is to be run at least once, in any order, and may be run again.
+#[derive(Debug, Serialize)]
+pub struct Round {
+    pub title: &'static str,
+    /// The bytes that a worker's process needs for one ticket.
+    pub memory: u64,
+    pub tickets: Vec<PathBuf>,
+}
+
+/// What came of a ticket.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Report {
+    Done,
+    /// The build cannot succeed, on any machine.
+    Failed(String),
+}
+
+/// Has a round run, and gives the reports in the order of its tickets. To end them early
+/// interrupts the build.
+pub type Dispatch = Arc<dyn Fn(Round) -> Box<dyn Iterator<Item = Report>> + Send + Sync>;
+
+pub struct Driver {
+    pub orders: Orders,
+    pub workers: usize,
+    pub dispatch: Dispatch,
+}
+
+impl Driver {
+    /// `open` has the index and the size of each task to run.
+    pub(super) fn run(&self, work: &Work, stage: &Stage, open: &[(usize, u64)]) -> Result<()> {
+        let least = work.budget.share / BYTES_FOR_ROW;
+        let groups = group(open, GROUPS_FOR_WORKER * self.workers as u64, least);
+        let mut tickets = Vec::new();
+        for (index, group) in groups.iter().enumerate() {
+            let ticket = Ticket {
+                stage: stage.number,
+                stage_tasks: stage.tasks,
+                tasks: group.iter().map(|(task, _)| *task).collect(),
+            };
+            tickets.push(self.orders.ticket(stage.number, index));
+            orders::write(&work.disk, &tickets[index], &ticket)?;
+        }
+        let mut reports = (self.dispatch)(Round {
+            title: stage.title,
+            memory: work.budget.share + SMALLEST_HELD_MEMORY,
+            tickets: tickets.clone(),
+        });
+        // In order, so that the earliest failure is the one reported, as without workers.
+        for (group, ticket) in groups.iter().zip(&tickets) {
+            match reports.next().ok_or(BuildError::Interrupted)? {
+                Report::Done => work.disk.remove(ticket)?,
+                Report::Failed(problem) => return Err(BuildError::Invalid { problem }),
+            }
+            (stage.progress).advance(group.iter().map(|(_, size)| size).sum());
+        }
+        orders::refresh(&work.scratch)?;
+        orders::refresh(&work.drafts)?;
+        match (open.iter()).all(|(task, _)| work.has_receipt(stage.number, *task)) {
+            true => Ok(()),
+            false => Err(BuildError::Interrupted),
+        }
+    }
+}
+
+/// Cuts tasks into at most `most` runs, each but the last of the size `least` or more.
+fn group(tasks: &[(usize, u64)], most: u64, least: u64) -> Vec<&[(usize, u64)]> {
+    // One is added to each size, since a task without rows takes time too.
+    let total: u64 = tasks.iter().map(|(_, size)| size + 1).sum();
+    let (share, mut done) = (total.div_ceil(most).max(least), 0);
+    let (mut groups, mut start, mut size) = (Vec::new(), 0, 0);
+    for (index, (_, own)) in tasks.iter().enumerate() {
+        let crosses_a_share = (done + own + 1) / share > done / share;
+        (done, size) = (done + own + 1, size + own + 1);
+        if crosses_a_share && size >= least || index + 1 == tasks.len() {
+            groups.push(&tasks[start..=index]);
+            (start, size) = (index + 1, 0);
+        }
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    fn lengths(sizes: &[u64], most: u64, least: u64) -> Vec<usize> {
+        let tasks: Vec<_> = sizes.iter().copied().enumerate().collect();
+        let groups = super::group(&tasks, most, least);
+        assert_eq!(groups.concat(), tasks);
+        groups.iter().map(|group| group.len()).collect()
+    }
+
+    #[test]
+    fn small_tasks_share_a_group_and_large_ones_do_not() {
+        assert_eq!(lengths(&[9; 1000], 4, 0), [250; 4]);
+        assert_eq!(lengths(&[9; 1000], 4, 6000), [600, 400]);
+        assert_eq!(lengths(&[0; 6], 2, 0), [3, 3]);
+        assert_eq!(lengths(&[900, 800, 1, 2, 3], 8, 10), [1, 1, 3]);
+    }
+}

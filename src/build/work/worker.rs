@@ -1,0 +1,76 @@
+//! Runs the tasks of one ticket, once the replay of the plan has come to their stage.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::orders::{self, Orders, Ticket};
+use super::{Report, Work};
+use crate::build::{BuildError, Result};
+
+pub struct Worker {
+    pub orders: Orders,
+    path: PathBuf,
+    pub(super) ticket: Ticket,
+    pub(super) report: OnceLock<Report>,
+}
+
+impl Worker {
+    pub fn new(ticket: &Path) -> Result<Self> {
+        Ok(Self {
+            orders: Orders::of_ticket(ticket),
+            path: ticket.to_owned(),
+            ticket: orders::read(ticket)?,
+            report: OnceLock::new(),
+        })
+    }
+
+    /// `attempt` runs a task, and returns what it consumed. Always ends the replay with an error.
+    pub(super) fn run(
+        &self,
+        work: &Work,
+        stage_tasks: usize,
+        attempt: impl Fn(usize) -> Result<Vec<PathBuf>>,
+    ) -> BuildError {
+        if stage_tasks != self.ticket.stage_tasks {
+            return BuildError::OtherBuild;
+        }
+        let report = match self.run_tasks(work, attempt) {
+            Ok(()) => Report::Done,
+            Err(error) if may_pass(&error, work) => return error,
+            Err(error) => Report::Failed(error.to_string()),
+        };
+        _ = self.report.set(report);
+        BuildError::Abandoned
+    }
+
+    fn run_tasks(
+        &self,
+        work: &Work,
+        attempt: impl Fn(usize) -> Result<Vec<PathBuf>>,
+    ) -> Result<()> {
+        let mut consumed = Vec::new();
+        for &task in &self.ticket.tasks {
+            if !work.has_receipt(self.ticket.stage, task) {
+                consumed.extend(attempt(task)?);
+            }
+        }
+        // This fails if the ticket is gone. Its tasks may then be on a new one, and need the files.
+        work.disk.hand_in(&self.path)?;
+        (consumed.iter().take_while(|_| self.orders.stand()))
+            .try_for_each(|file| work.disk.remove(file))
+    }
+}
+
+/// Whether the trouble is this machine's or this moment's, so that another attempt may succeed.
+fn may_pass(error: &BuildError, work: &Work) -> bool {
+    match error {
+        BuildError::Read { path, cause } => {
+            let is_own = path.starts_with(&work.scratch) || path.starts_with(&work.drafts);
+            // A decoder's error has no number. Lost scratch stays lost.
+            cause.raw_os_error().is_some() && !(is_own && cause.kind() == io::ErrorKind::NotFound)
+        }
+        BuildError::Write { .. } | BuildError::OtherInput { .. } => true,
+        _ => false,
+    }
+}
