@@ -7,6 +7,7 @@ mod building;
 mod combinations;
 mod command_line;
 mod damaged_stores;
+mod delegating;
 mod extras;
 mod faults;
 mod footprint;
