@@ -105,12 +105,14 @@ def has_ended(process):
     return True
 
 
-def freeze_mid_task(store, but=()):
+def freeze_mid_task(store, but=(), node=None):
     """Stops a worker's program that has written something and not finished, if there is one."""
     for process in programs(store):
         with contextlib.suppress(psutil.Error):
             flag, _, ticket = "".join(process.cmdline()[-1:]).partition("=")
-            if flag == "--ticket" and ticket not in but and process.io_counters().write_chars > 999:
+            is_wanted = flag == "--ticket" and ticket not in but
+            is_wanted = is_wanted and node in (None, process.environ().get("NODE_NAME"))
+            if is_wanted and process.io_counters().write_chars > 999:
                 process.suspend()
                 if Path(ticket).exists() and not has_ended(process):
                     return process, ticket
@@ -149,7 +151,9 @@ def two_nodes():
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         # On any system, this makes Ray use loopback and not look for an address of its own.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        patch.setenv("RAY_task_retry_delay_ms", "0")
+        # A lost node is noticed in seconds.
+        patch.setenv("RAY_health_check_initial_delay_ms", "0")
+        patch.setenv("RAY_health_check_period_ms", "500")
         import ray
         from ray import cluster_utils
 

@@ -1,7 +1,9 @@
 """`hopfeed.ray.build` on a real Ray cluster of two local nodes."""
 
+import contextlib
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,7 +17,7 @@ import numpy as np
 import psutil
 import pytest
 from ray_support import files_of, freeze_mid_task, has_ended, programs, two_nodes, write_payments
-from support import BINARY, cli, eventually, python
+from support import BINARY, ROOT, cli, eventually, python
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed"),
@@ -57,6 +59,12 @@ def tiny(tmp_path):
     return tmp_path / "tiny.toml"
 
 
+def thaw_and_see_end(program):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        program.resume()
+    eventually(lambda: has_ended(program))
+
+
 def test_two_nodes_build_the_local_store(cluster, spec, expected, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     caplog.set_level(logging.INFO, "hopfeed.ray")
@@ -81,9 +89,7 @@ def test_workers_that_are_killed_mid_task_change_no_byte(cluster, spec, expected
             program, ticket = found
             choose(program).kill()
             victims.append(ticket)
-            if not has_ended(program):
-                program.resume()
-            eventually(lambda program=program: has_ended(program))
+            thaw_and_see_end(program)
         building.result()
     assert files_of(store) == expected
     attempts = Counter(ticket for _, ticket in cluster.attempts())
@@ -102,7 +108,9 @@ def test_ctrl_c_leaves_nothing_running_and_a_local_build_goes_on(cluster, spec, 
     store = tmp_path / "g"
     # The script has no Ray session, so the build connects by itself.
     script = f"import hopfeed, sys; hopfeed.ray.build(*sys.argv[1:], **{SMALL})"
-    with subprocess.Popen([sys.executable, "-c", script, spec, store], stderr=subprocess.PIPE) as job:
+    with subprocess.Popen(
+        [sys.executable, "-c", script, spec, store], stderr=subprocess.PIPE
+    ) as job:
         eventually(lambda: any(store.glob("partial.hop/scratch/receipt4-*.json")))
         # A frozen task stands for a long one.
         while not freeze_mid_task(store):
@@ -120,11 +128,8 @@ def test_ctrl_c_leaves_nothing_running_and_a_local_build_goes_on(cluster, spec, 
 
 
 def test_a_build_that_ran_out_of_retries_goes_on(cluster, tiny, tmp_path):
-    binary = os.path.abspath(BINARY)
-    cluster.replace_program(
-        f'case "$*" in *json) [ -e "$2"/partial.hop/scratch/receipt2-0.json ] && kill -9 $$;; esac\n'
-        f'exec "{binary}" "$@"'
-    )
+    surveyed = '[ -e "$2"/partial.hop/scratch/receipt2-0.json ]'
+    cluster.replace_program(f'{surveyed} && kill -9 $$\nexec "{os.path.abspath(BINARY)}" "$@"')
     with pytest.raises(hopfeed.BuildError, match=r"(?s)dealing out edges: .* status -9.*is kept"):
         hopfeed.ray.build(tiny, tmp_path / "g", retries=1)
     cluster.reset()
@@ -159,9 +164,8 @@ def test_a_graph_in_memory_replaces_a_store_only_if_told(cluster, graph, store, 
     with warnings.catch_warnings(action="error", category=UserWarning):
         hopfeed.ray.build(graph, tmp_path / "g", 3, overwrite=True)
     assert files_of(tmp_path / "g") == files_of(store)
-    # Its 22 files are too small to be worth a task each.
-    assert len({ticket.rpartition("-")[0] for _, ticket in cluster.attempts()}) > 4
-    assert len(cluster.attempts()) < 12
+    # Each file is a task, and too small to be worth a process of its own.
+    assert len(cluster.attempts()) < len(files_of(store)) / 2
 
 
 def test_tasks_reserve_their_cpus_and_memory(cluster, tiny, tmp_path):
@@ -190,7 +194,7 @@ def test_tasks_reserve_their_cpus_and_memory(cluster, tiny, tmp_path):
 def test_a_node_needs_the_same_program(cluster, tiny, tmp_path, script, message):
     cluster.replace_program(script) if script else cluster.program.unlink()
     with pytest.raises(hopfeed.BuildError, match=rf"on the node \S+ \(127.0.0.1\): .*{message}"):
-        hopfeed.ray.build(tiny, tmp_path / "g")
+        hopfeed.ray.build(tiny, tmp_path / "g", retries=0)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +216,28 @@ def test_a_node_needs_the_same_files(cluster, tiny, tmp_path, monkeypatch, priva
         for kind, name in {"spec": "tiny.toml", "store": "g", "scratch": "scratch"}.items()
     )
     with pytest.raises(hopfeed.BuildError, match=f"(?s)on the node .*{message}.*same paths"):
-        hopfeed.ray.build(spec, store, scratch=scratch)
+        hopfeed.ray.build(spec, store, scratch=scratch, retries=0)
+
+
+def test_the_example_in_the_docs_runs(cluster, tiny, tmp_path):
+    block = re.search(r"```py\n(.*?)```", (ROOT / "docs/ray.md").read_text(), re.S)[1]
+    exec(block.replace("/shared/payments/graph.toml", str(tiny)).replace("/shared", str(tmp_path)))
+    assert cli("verify", tmp_path / "stores/payments").returncode == 0
+
+
+def test_a_lost_node_changes_no_byte(cluster, spec, expected, tmp_path):
+    """The last test to need both nodes."""
+    store, (second,) = tmp_path / "g", cluster.nodes.worker_nodes
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(hopfeed.ray.build, spec, store, **SMALL)
+        while not (found := freeze_mid_task(store, node="second")):
+            assert not building.done(), building.result()
+        program, ticket = found
+        cluster.nodes.remove_node(second, allow_graceful=False)
+        building.result()
+    assert files_of(store) == expected
+    assert [node for node, one in cluster.attempts() if one == ticket] == ["second", "head"]
+    thaw_and_see_end(program)
 
 
 def test_bad_arguments_are_refused(cluster, tiny, tmp_path):

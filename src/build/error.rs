@@ -103,6 +103,21 @@ impl BuildError {
         }
     }
 
+    /// Whether the trouble is one machine's or one moment's, so that another attempt may succeed.
+    /// A file that is lost from the build's `own` folders stays lost.
+    pub(super) fn may_pass(&self, own: [&Path; 2]) -> bool {
+        match self {
+            Self::Read { path, cause } => {
+                let is_own = own.iter().any(|folder| path.starts_with(folder));
+                // A decoder's error has no number.
+                cause.raw_os_error().is_some()
+                    && !(is_own && cause.kind() == io::ErrorKind::NotFound)
+            }
+            Self::Write { .. } | Self::OtherInput { .. } | Self::Interrupted => true,
+            _ => false,
+        }
+    }
+
     pub(super) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self::Read {
             path: path.to_owned(),

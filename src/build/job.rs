@@ -183,9 +183,10 @@ fn tidy_up(folder: &Folder, orders: Option<&Orders>, error: BuildError) -> Build
     if orders.is_some_and(|orders| !orders.stand()) {
         return BuildError::Displaced;
     }
-    _ = match error {
-        BuildError::Interrupted => folder.withdraw_orders(),
-        _ => folder.clear(),
+    let paths = folder.paths();
+    _ = match orders.is_some() && error.may_pass([&paths.scratch, &paths.drafts]) {
+        true => folder.withdraw_orders(),
+        false => folder.clear(),
     };
     error
 }

@@ -43,8 +43,8 @@ fn boot_id() -> String {
 #[derive(Serialize, Deserialize)]
 pub struct Paths {
     pub(super) store: PathBuf,
-    pub(super) scratch: PathBuf,
-    pub(super) drafts: PathBuf,
+    pub scratch: PathBuf,
+    pub drafts: PathBuf,
 }
 
 impl Paths {

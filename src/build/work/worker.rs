@@ -1,6 +1,5 @@
 //! Runs the tasks of one ticket, once the replay of the plan has come to their stage.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -37,7 +36,7 @@ impl Worker {
         }
         let report = match self.run_tasks(work, attempt) {
             Ok(()) => Report::Done,
-            Err(error) if may_pass(&error, work) => return error,
+            Err(error) if error.may_pass([&work.scratch, &work.drafts]) => return error,
             Err(error) => Report::Failed(error.to_string()),
         };
         _ = self.report.set(report);
@@ -59,18 +58,5 @@ impl Worker {
         work.disk.hand_in(&self.path)?;
         (consumed.iter().take_while(|_| self.orders.stand()))
             .try_for_each(|file| work.disk.remove(file))
-    }
-}
-
-/// Whether the trouble is this machine's or this moment's, so that another attempt may succeed.
-fn may_pass(error: &BuildError, work: &Work) -> bool {
-    match error {
-        BuildError::Read { path, cause } => {
-            let is_own = path.starts_with(&work.scratch) || path.starts_with(&work.drafts);
-            // A decoder's error has no number. Lost scratch stays lost.
-            cause.raw_os_error().is_some() && !(is_own && cause.kind() == io::ErrorKind::NotFound)
-        }
-        BuildError::Write { .. } | BuildError::OtherInput { .. } => true,
-        _ => false,
     }
 }

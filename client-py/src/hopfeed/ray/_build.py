@@ -21,7 +21,8 @@ from ._node import Command, NodeError, run_ticket
 
 # Scratch files grow in number with the pieces, of which there are four for each worker.
 MOST_USUAL_WORKERS = 64
-CANCEL_SECONDS = 10
+# How long the driver, and then the tasks, get to stop by themselves.
+STOP_SECONDS = 5
 # The build sets these for each task.
 OWN_OPTIONS = ("max_retries", "memory", "name", "num_returns", "retry_exceptions")
 
@@ -93,6 +94,7 @@ def _usual_workers() -> int:
 def _drive(command: Command, workers: int, options: dict[str, Any]) -> tuple[int, str]:
     """Returns the driver's status and its log."""
     task = ray.remote(run_ticket)
+    pending: list[Any] = []
     with (
         ThreadPoolExecutor(1) as reader,
         subprocess.Popen(
@@ -118,13 +120,16 @@ def _drive(command: Command, workers: int, options: dict[str, Any]) -> tuple[int
                 for line in driver.stdout:
                     stage = json.loads(line)
                     needs = {"name": f"hopfeed: {stage['title']}", "memory": stage["memory"]}
-                    _run_round(task.options(**options, **needs), command, stage, driver.stdin)
+                    of_stage = task.options(**options, **needs)
+                    pending.extend(of_stage.remote(command, ticket) for ticket in stage["tickets"])
+                    _pass_reports(pending, stage["title"], driver.stdin)
             driver.wait()
         finally:
             # With its input closed, it withdraws the tickets and keeps the finished work.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                driver.wait(1)
+                driver.wait(STOP_SECONDS)
             driver.kill()
+            _settle(pending)
             said = log.result()
     return driver.returncode, said
 
@@ -138,33 +143,36 @@ def _relay(log: IO[str]) -> str:
     return "".join(lines)
 
 
-def _run_round(task: Any, command: Command, stage: dict[str, Any], driver: IO[str]) -> None:
-    """Reports go back in the order of the tickets, up to the first failure."""
-    pending: list[Any] = []
-    try:
-        for ticket in stage["tickets"]:
-            pending.append(task.remote(command, ticket))
-        while pending and (report := _report(pending[0], stage["title"])) == "done":
-            del pending[0]
-            print(json.dumps(report), file=driver)
-        has_failed = bool(pending)
-    finally:
-        for running in pending:
-            ray.cancel(running)
-        if pending:
-            ray.wait(pending, num_returns=len(pending), timeout=CANCEL_SECONDS)
-    # Only now, because the driver then deletes the files that the other tasks use.
-    if has_failed:
+def _pass_reports(pending: list[Any], title: str, driver: IO[str]) -> None:
+    """In the order of the tickets, up to the first failure."""
+    report = "done"
+    while pending and report == "done":
+        report = _report(pending[0], title)
+        del pending[0]
         print(json.dumps(report), file=driver)
 
 
 def _report(running: Any, title: str) -> Any:
+    cause = None
     try:
-        return ray.get(running)
+        if not isinstance(report := ray.get(running), NodeError):
+            return report
+        problem = str(report)
     except NodeError as error:
-        problem, cause = str(getattr(error, "cause", error)), None
+        problem = str(getattr(error, "cause", error))
     except ray.exceptions.RayError as error:
         problem, cause = f"Ray could not run a task: {error}", error
     raise BuildError(
         f"{title}: {problem}\nThe finished work is kept, and the same call goes on from it."
     ) from cause
+
+
+def _settle(pending: list[Any]) -> None:
+    """Tasks end by themselves once the driver has withdrawn its orders.
+
+    Only those that get no turn are cancelled, because Ray 2.61 can abort the calling process when
+    it cancels a task that is just finishing.
+    """
+    if pending:
+        for waiting in ray.wait(pending, num_returns=len(pending), timeout=STOP_SECONDS)[1]:
+            ray.cancel(waiting)

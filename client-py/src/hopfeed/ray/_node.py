@@ -1,5 +1,6 @@
 """What runs on a node of the cluster: the `hopfeed` program, on one ticket."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -16,8 +17,7 @@ from .._errors import BuildError, ServerError
 
 # These stand for flags of `hopfeed build`, so they must be the same for all of its processes.
 FLAG_VARIABLES = "HOPFEED_BUILD_"
-# Ray's cancellation is seen only between calls that block.
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.25
 NEEDS = (
     "Every node needs the same version of hopfeed, and must see the spec, the inputs and the store "
     "at the same paths."
@@ -25,7 +25,7 @@ NEEDS = (
 
 
 class NodeError(BuildError):
-    """A ticket could not be run here and now. Ray tries it again."""
+    """A ticket could not be run on this node. When that is raised, Ray tries it again."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,26 @@ class Command:
 
 def run_ticket(command: Command, ticket: str) -> Any:
     """Returns the report for the driver. Bad input is such a report, so Ray does not retry it."""
+    orders = os.path.dirname(ticket)
     try:
-        binary = _own_binary(command)
-        if (version := _version(binary)) != command.version:
-            raise NodeError(f"{binary} is {version}, and the build runs {command.version}")
-        return json.loads(_run([binary, *command.arguments, f"--ticket={ticket}"], command))
+        if _stands(orders):
+            binary = _own_binary(command)
+            if (version := _version(binary)) != command.version:
+                raise NodeError(f"{binary} is {version}, and the build runs {command.version}")
+            if report := _run([binary, *command.arguments, f"--ticket={ticket}"], command, orders):
+                return json.loads(report)
+        problem = ""
     except (NodeError, OSError, ServerError) as error:
-        node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
-        raise NodeError(f"on the node {node}: {error}\n{NEEDS}") from None
+        problem = str(error)
+    if problem and _stands(orders):
+        raise _on_this_node(problem)
+    # The tasks of a build that has stopped end here too, so this is not tried again.
+    return _on_this_node(f"it does not see the store's folder, where {orders!r} should be")
+
+
+def _on_this_node(problem: str) -> NodeError:
+    node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+    return NodeError(f"on the node {node}: {problem}\n{NEEDS}")
 
 
 def _own_binary(command: Command) -> str:
@@ -75,7 +87,16 @@ def _version(binary: str) -> str:
     return done.stdout.strip() or f"no hopfeed that runs here ({done.stderr.strip()})"
 
 
-def _run(arguments: list[str], command: Command) -> str:
+def _stands(orders: str) -> bool:
+    """NFS answers a `stat` from its cache, but asks the server at each `open`."""
+    try:
+        os.close(os.open(orders, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+def _run(arguments: list[str], command: Command, orders: str) -> str | None:
     others = {
         name: value for name, value in os.environ.items() if not name.startswith(FLAG_VARIABLES)
     }
@@ -96,19 +117,22 @@ def _run(arguments: list[str], command: Command) -> str:
         ) as process,
     ):
         try:
-            report, log = _wait(process)
+            output = _wait(process, orders)
         finally:
             process.kill()
             process.wait()
+    if output is None:
+        return None
+    report, log = output
     if process.returncode:
         cause = f"\n{log}".partition("\nerror: ")[2].strip()
         raise NodeError(cause or f"hopfeed ended with status {process.returncode} {log}".strip())
     return report
 
 
-def _wait(process: subprocess.Popen[str]) -> tuple[str, str]:
-    while True:
-        try:
+def _wait(process: subprocess.Popen[str], orders: str) -> tuple[str, str] | None:
+    """Gives up when the build stops."""
+    while _stands(orders):
+        with contextlib.suppress(subprocess.TimeoutExpired):
             return process.communicate(timeout=POLL_SECONDS)
-        except subprocess.TimeoutExpired:
-            continue
+    return None
