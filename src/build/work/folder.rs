@@ -23,6 +23,7 @@ const OWNER: &str = "owner";
 /// The same file, renamed once the store is in place.
 const PUBLISHED: &str = "published";
 const ORDERS: &str = "orders";
+const WITHDRAWN: &str = "withdrawn";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 #[derive(Serialize, Deserialize)]
@@ -169,10 +170,16 @@ impl Folder {
 
     /// Stops any worker that is still running from writing.
     pub fn withdraw_orders(&self) -> Result<()> {
-        match self.orders().exists() {
-            true => self.disk.remove_folder(&self.orders()),
-            false => Ok(()),
+        let (orders, withdrawn) = (self.orders(), self.partial(WITHDRAWN));
+        if withdrawn.exists() {
+            self.disk.remove_folder(&withdrawn)?;
         }
+        if orders.exists() {
+            // All at once, so that no worker takes half of them for a fault of its machine.
+            self.disk.rename(&orders, &withdrawn)?;
+            self.disk.remove_folder(&withdrawn)?;
+        }
+        Ok(())
     }
 
     pub fn check(&self, may_replace: bool) -> Result<()> {
