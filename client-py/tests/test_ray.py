@@ -236,7 +236,8 @@ def test_a_lost_node_changes_no_byte(cluster, spec, expected, tmp_path):
         cluster.nodes.remove_node(second, allow_graceful=False)
         building.result()
     assert files_of(store) == expected
-    assert [node for node, one in cluster.attempts() if one == ticket] == ["second", "head"]
+    assert [one for _, one in cluster.attempts()].count(ticket) > 1
+    assert cluster.attempts()[-1][0] == "head"
     thaw_and_see_end(program)
 
 

@@ -56,7 +56,8 @@ def build(
         flags.append(f"--scratch={Path(scratch).absolute()}")
     if taken := [name for name in OWN_OPTIONS if name in (ray_options or {})]:
         raise ArgumentError(f"ray_options cannot set {taken}; see `memory` and `retries`")
-    options = {"num_cpus": 1, **(ray_options or {})}
+    # Ray would fill one node first, and these tasks need every node's path to the file system.
+    options = {"num_cpus": 1, "scheduling_strategy": "SPREAD", **(ray_options or {})}
     options |= {"max_retries": whole_number("retries", retries, 0), "retry_exceptions": [NodeError]}
     workers = None if workers is None else whole_number("workers", workers, 1)
     binary = find_binary()
