@@ -53,6 +53,26 @@ pub enum BuildError {
     #[error("the build's scratch files were changed or removed while it ran; run it again")]
     ScratchLost,
 
+    #[error("the workers did not finish their tasks; run the build again to go on")]
+    Interrupted,
+
+    #[error("another build has taken over the store's folder, or the folder was removed")]
+    Displaced,
+
+    #[error(
+        "cannot find the build's orders at {ticket:?}; unless the build has ended, this machine \
+         does not see the store's folder"
+    )]
+    NoOrders { ticket: PathBuf },
+
+    #[error(
+        "this machine has another spec or another hopfeed program than the build was started with"
+    )]
+    OtherBuild,
+
+    #[error("{path:?} is not the file that the build was started with: its size or time differs")]
+    OtherInput { path: PathBuf },
+
     /// Never reported: the failure of the earlier task is.
     #[error("an earlier task failed")]
     Abandoned,
@@ -80,6 +100,21 @@ impl BuildError {
     pub(super) fn invalid(problem: impl Into<String>) -> Self {
         Self::Invalid {
             problem: problem.into(),
+        }
+    }
+
+    /// Whether the trouble is one machine's or one moment's, so that another attempt may succeed.
+    /// A file that is lost from the build's `own` folders stays lost.
+    pub(super) fn may_pass(&self, own: [&Path; 2]) -> bool {
+        match self {
+            Self::Read { path, cause } => {
+                let is_own = own.iter().any(|folder| path.starts_with(folder));
+                // A decoder's error has no number.
+                cause.raw_os_error().is_some()
+                    && !(is_own && cause.kind() == io::ErrorKind::NotFound)
+            }
+            Self::Write { .. } | Self::OtherInput { .. } | Self::Interrupted => true,
+            _ => false,
         }
     }
 

@@ -1,0 +1,62 @@
+//! Runs the tasks of one ticket, once the replay of the plan has come to their stage.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::orders::{self, Orders, Ticket};
+use super::{Report, Work};
+use crate::build::{BuildError, Result};
+
+pub struct Worker {
+    pub orders: Orders,
+    path: PathBuf,
+    pub(super) ticket: Ticket,
+    pub(super) report: OnceLock<Report>,
+}
+
+impl Worker {
+    pub fn new(ticket: &Path) -> Result<Self> {
+        Ok(Self {
+            orders: Orders::of_ticket(ticket),
+            path: ticket.to_owned(),
+            ticket: orders::read(ticket)?,
+            report: OnceLock::new(),
+        })
+    }
+
+    /// `attempt` runs a task, and returns what it consumed. Always ends the replay with an error.
+    pub(super) fn run(
+        &self,
+        work: &Work,
+        stage_tasks: usize,
+        attempt: impl Fn(usize) -> Result<Vec<PathBuf>>,
+    ) -> BuildError {
+        if stage_tasks != self.ticket.stage_tasks {
+            return BuildError::OtherBuild;
+        }
+        let report = match self.run_tasks(work, attempt) {
+            Ok(()) => Report::Done,
+            Err(error) if error.may_pass([&work.scratch, &work.drafts]) => return error,
+            Err(error) => Report::Failed(error.to_string()),
+        };
+        _ = self.report.set(report);
+        BuildError::Abandoned
+    }
+
+    fn run_tasks(
+        &self,
+        work: &Work,
+        attempt: impl Fn(usize) -> Result<Vec<PathBuf>>,
+    ) -> Result<()> {
+        let mut consumed = Vec::new();
+        for &task in &self.ticket.tasks {
+            if !work.has_receipt(self.ticket.stage, task) {
+                consumed.extend(attempt(task)?);
+            }
+        }
+        // This fails if the ticket is gone. Its tasks may then be on a new one, and need the files.
+        work.disk.hand_in(&self.path)?;
+        (consumed.iter().take_while(|_| self.orders.stand()))
+            .try_for_each(|file| work.disk.remove(file))
+    }
+}
