@@ -25,7 +25,7 @@ use crate::client::Remote;
 use crate::metrics::Metrics;
 use crate::store::shards::{Call, Dialler, Shard};
 
-const GREETING_PAUSE: Duration = Duration::from_millis(250);
+pub const GREETING_PAUSE: Duration = Duration::from_millis(250);
 /// One connection's bytes are all handled by one thread at a time.
 const MOST_CONNECTIONS: usize = 8;
 

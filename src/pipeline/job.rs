@@ -19,7 +19,7 @@ const EXCLUDED_END_BYTES: u64 = 64;
 /// Three chances, and its number if it is chosen.
 const RANKED_NODE_BYTES: u64 = 20;
 /// Its ends and its position, and its id while it is searched for.
-const READ_EDGE_BYTES: u64 = 112;
+const READ_EDGE_BYTES: u64 = 128;
 
 #[derive(Debug)]
 pub struct Job {

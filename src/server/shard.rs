@@ -7,12 +7,13 @@ use bytesize::ByteSize;
 
 use super::Server;
 use super::gate::Gate;
-use crate::cluster::{Answering, ClusterError, Identity, PeerSettings, Peers, Watch};
+use crate::cluster::{Answering, ClusterError, GREETING_PAUSE, Identity, PeerSettings, Peers, Watch};
 use crate::flight::{Catalog, Flight};
 use crate::index::IndexError;
 use crate::metrics::Unavailable;
 use crate::pipeline::keep_hot_rows;
 
+const LAST_WORDS: Duration = GREETING_PAUSE.saturating_mul(3);
 const HOT_ROWS_PAUSE: Duration = Duration::from_secs(1);
 
 impl Server {
@@ -45,6 +46,8 @@ impl Server {
         let mut watch = peers.watch(identity);
         while !follow(&gate, &watch, &flight).await {
             if let Some(trouble) = watch.troubles().into_iter().find(|of| of.is_mismatch) {
+                // So that a peer which is starting too learns it, and does not wait for ever.
+                tokio::time::sleep(LAST_WORDS).await;
                 return Err(ClusterError::Mismatch(trouble.text));
             }
             watch.changed().await;

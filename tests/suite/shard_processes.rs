@@ -125,53 +125,57 @@ fn a_shards_files_are_listed_copied_once_and_verified() {
 #[test]
 fn a_shard_that_does_not_fit_its_group_does_not_start() {
     let (workspace, at) = (workspace(), addresses(7));
-    let of = |count: usize, index: usize| flags("grpc", &at[..count], index);
-    let guarded = format!("serve 0/g {} --token-file token", of(3, 0));
-    let _first = Running::waiting(&mut workspace.command(&guarded));
+    let _group = start_all(&workspace, |index| format!("{} --token-file token", flags("grpc", &at[..3], index)));
+    // These listen elsewhere, so the group never meets them.
+    let elsewhere = |order: &[usize], index: usize| {
+        let listed = Vec::from_iter(order.iter().map(|&place| at[place].clone()));
+        flags("grpc", &listed, index).replace(&format!("--listen {}", listed[index]), "--listen 127.0.0.1:0")
+    };
+    let of = |count: usize, index: usize| elsewhere(&Vec::from_iter(0..count), index);
     let plain = Running::start(&workspace, "g");
-    let swapped = flags("grpc", &[1, 0, 2].map(|index| at[index].clone()), 2);
+    let swapped = elsewhere(&[1, 0, 2], 2);
     for (arguments, cause) in [
         (
             format!("other/g {}", of(3, 1)),
-            "has another store for the graph \"g\"".into(),
+            "has another store for the graph \"g\"",
         ),
         (
             format!("g {}", of(2, 1)),
-            "is one of 3 shards, and this server of 2".into(),
+            "is one of 3 shards, and this server of 2",
         ),
-        (format!("g {swapped}"), "says that it is shard 0".into()),
+        (format!("g {swapped}"), "says that it is shard"),
         (
             format!("1/g {}", of(2, 1)),
-            "shard 1 of 2 holds the partitions 3 to 5".into(),
+            "shard 1 of 2 holds the partitions 3 to 5",
         ),
         (
             format!("1/g {} --topology whole", of(3, 1)),
-            "is missing".into(),
+            "is missing",
         ),
         (
             format!("g {}", of(7, 1)),
-            "7 shards are more than the store's 6".into(),
+            "7 shards are more than the store's 6",
         ),
         (
             format!("g {}", of(3, 1).replace("--shard 1", "--shard 3")),
-            "no shard 3".into(),
+            "no shard 3",
         ),
         (
             format!("g {}", of(3, 1).replace(&at[0], "nowhere")),
-            "shard 0 of --peers".into(),
+            "shard 0 of --peers",
         ),
         (
             format!("g {}", of(3, 1).replace(&at[0], plain.address())),
-            "is no shard".into(),
+            "is no shard",
         ),
         (
             format!("--demo {}", of(3, 1)),
-            "demo graph has no shards".into(),
+            "demo graph has no shards",
         ),
-        ("g --shard 1".into(), "--peers".into()),
+        ("g --shard 1".into(), "--peers"),
         (
             format!("1/g {} --token-file wrong", of(3, 1)),
-            format!("{}\") refuses this one", at[0]),
+            "refuses this one: the token",
         ),
     ] {
         let token = if arguments.contains("wrong") {
@@ -182,7 +186,7 @@ fn a_shard_that_does_not_fit_its_group_does_not_start() {
         let error = workspace
             .run(&format!("serve {arguments} {token}"))
             .unwrap_err();
-        assert!(error.contains(&cause), "{arguments}: {error}");
+        assert!(error.contains(cause), "{arguments}: {error}");
     }
 }
 
