@@ -4,10 +4,10 @@ import json
 
 import pyarrow.flight as flight
 import pytest
-from hopfeed._call import Progress
-from hopfeed._direct import DirectChannel
-from hopfeed._pool import BufferPool
-from hopfeed._reply import Landing, read_reply
+from hopfeed._transport.call import Progress
+from hopfeed._transport.direct import DirectChannel
+from hopfeed._transport.pool import BufferPool
+from hopfeed._transport.reply import Landing, read_reply
 from support import Server
 
 SAMPLE = {"sample": {"seeds": {"ids": [0, 5, 9]}, "fanout": [3, 3]}}

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.flight as flight
 import pytest
-from hopfeed import _channel, _replicas
+from hopfeed._transport import channel, replicas
 from support import Server, eventually
 
 NAME = "sampler.test"
@@ -104,7 +104,7 @@ def start():
 @pytest.fixture(params=["direct", "pyarrow"])
 def reader(request, monkeypatch):
     if request.param == "pyarrow":
-        monkeypatch.setattr(_channel, "_MOST_DECLINES", 0)
+        monkeypatch.setattr(channel, "_MOST_DECLINES", 0)
 
 
 @pytest.fixture
@@ -125,5 +125,5 @@ def dns(monkeypatch):
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    monkeypatch.setattr(_replicas, "_LOOKUP_SECONDS", 0.1)
+    monkeypatch.setattr(replicas, "_LOOKUP_SECONDS", 0.1)
     return hosts

@@ -84,12 +84,12 @@ def assert_same(found, expected, tolerance=1e-5):
 @contextmanager
 def recorded_requests(monkeypatch):
     """Yields the list of the samples that are asked for. They still go to the server."""
-    asked, stream = [], hopfeed._connection.Connection.stream
+    asked, stream = [], hopfeed._transport.connection.Connection.stream
 
     def recording(self, request, *args, **kwargs):
         asked.extend([request["sample"]] if "sample" in request else [])
         return stream(self, request, *args, **kwargs)
 
     with monkeypatch.context() as patch:
-        patch.setattr(hopfeed._connection.Connection, "stream", recording)
+        patch.setattr(hopfeed._transport.connection.Connection, "stream", recording)
         yield asked

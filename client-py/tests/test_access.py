@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from fault_support import NAME, connect, digests, loader_of, until_used
-from hopfeed import _connection
+from hopfeed._transport import connection as connection_module
 from support import eventually
 
 TOKEN, OTHER_TOKEN = "the-secret-of-the-tests", "another-secret-entirely"
@@ -193,7 +193,7 @@ def test_a_certificate_is_checked_against_the_name_at_each_address(start, store,
 
 
 def test_a_frozen_replica_with_tls(start, store, pki, quiet, monkeypatch):
-    monkeypatch.setattr(_connection, "_FROZEN_SECONDS", 0.5)
+    monkeypatch.setattr(connection_module, "_FROZEN_SECONDS", 0.5)
     servers = [start(store, *tls(pki)) for _ in range(2)]
     data = until_used(connect(*servers, tls_ca=pki / "ca.crt"), *servers)
     assert digests(loader_of(data), {1: servers[0].freeze}) == quiet

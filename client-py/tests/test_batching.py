@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from hopfeed import LinkNeighborLoader, NeighborLoader
-from hopfeed._schedule import Ranks, Schedule
+from hopfeed._seeds.schedule import Ranks, Schedule
 from sampling_support import (
     EDGES,
     NODES,

@@ -12,7 +12,7 @@ import hopfeed
 import numpy as np
 import psutil
 import pytest
-from hopfeed._binary import find_binary
+from hopfeed._program.binary import find_binary
 from support import cli, eventually
 
 NODES, EDGES = 600_000, 6_000_000

@@ -6,9 +6,9 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from hopfeed import _caching, _host_rows, _row_cache
-from hopfeed._memory import _left_in_cgroups, free_bytes, parse_size
-from hopfeed._node_set import NodeSet
+from hopfeed._base.memory import _left_in_cgroups, free_bytes, parse_size
+from hopfeed._batches import caching, host_rows, row_cache
+from hopfeed._batches.node_set import NodeSet
 from support import Server, eventually
 from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader
 
@@ -17,8 +17,8 @@ ROW = 37 * 4
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(_host_rows, "_STEP_BYTES", 1500)
-    monkeypatch.setattr(_row_cache, "_READ_ROWS", 90)
+    monkeypatch.setattr(host_rows, "_STEP_BYTES", 1500)
+    monkeypatch.setattr(row_cache, "_READ_ROWS", 90)
 
 
 def of_x(data, **options):
@@ -164,14 +164,14 @@ def test_a_named_column_that_does_not_fit_is_left_to_the_cache(
     connect, monkeypatch, free, ranks, filled
 ):
     assert free_bytes(None) > 0
-    monkeypatch.setattr(_caching, "free_bytes", lambda device: free * 500 * ROW)
+    monkeypatch.setattr(caching, "free_bytes", lambda device: free * 500 * ROW)
     cached = of_x(connect().to("cpu", "x"), cache=0.1, rank=0, world_size=ranks)
     next(iter(cached))
     assert cached.stats.fill_bytes == filled * ROW
 
 
 def test_a_cache_larger_than_the_free_memory_is_refused(connect, monkeypatch):
-    monkeypatch.setattr(_caching, "free_bytes", lambda device: 99 * ROW)
+    monkeypatch.setattr(caching, "free_bytes", lambda device: 99 * ROW)
     with pytest.raises(hopfeed.LimitError, match=f"{100 * ROW:,} bytes"):
         iter(of_x(connect(), cache=0.2))
 

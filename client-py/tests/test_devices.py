@@ -1,4 +1,4 @@
-"""The path to another device. The CPU stands in for one, so all but `_cuda.py` runs anywhere."""
+"""The path to another device. The CPU stands in for one, so all but `cuda.py` runs anywhere."""
 
 import contextlib
 import copy
@@ -10,7 +10,8 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from hopfeed import _cuda, _delivery, _staging
+from hopfeed._base import cuda
+from hopfeed._batches import delivery, staging
 from transfer_support import FLOATS, GRAPH, LOADERS, bits, loader
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
@@ -19,7 +20,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch find
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])])
 def device(request, monkeypatch):
     """Loaders that are given no device still take the host's path."""
-    monkeypatch.setattr(_delivery, "_is_staged", lambda device: device is not None)
+    monkeypatch.setattr(delivery, "_is_staged", lambda device: device is not None)
     return request.param
 
 
@@ -38,8 +39,8 @@ def test_a_device_gets_the_bits_that_the_host_does(connect, device, kind, dtype)
 
 
 def test_rows_and_ids_go_up_as_they_travelled(connect, device, monkeypatch):
-    copied, up = [], _staging._up
-    monkeypatch.setattr(_staging, "_up", lambda *a: (copied.append(a[0].nbytes), up(*a))[1])
+    copied, up = [], staging._up
+    monkeypatch.setattr(staging, "_up", lambda *a: (copied.append(a[0].nbytes), up(*a))[1])
     batches = loader(connect(), device=device, transfer_dtype="int8", aggregate="sum")
     for batch in batches:
         tensors = [each for each in vars(batch).values() if torch.is_tensor(each)]
@@ -50,7 +51,7 @@ def test_rows_and_ids_go_up_as_they_travelled(connect, device, monkeypatch):
 
 def test_ids_from_two_to_the_31_stay_positive(device):
     ids = [0, 2**31, 2**32 - 1]
-    assert _staging._ids(np.array(ids, np.uint32), torch.device(device)).tolist() == ids
+    assert staging._ids(np.array(ids, np.uint32), torch.device(device)).tolist() == ids
 
 
 def test_each_attribute_may_have_its_own_device(connect, device):
@@ -132,9 +133,9 @@ def test_the_order_of_the_calls_to_cuda(connect, monkeypatch):
     }.items():
         monkeypatch.setattr(torch.cuda, name, mock)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda each, _: recorded.add(id(each)))
-    monkeypatch.setattr(_cuda, "_side_stream", lambda device: None)
-    monkeypatch.setattr(_cuda, "is_cuda", lambda device: True)
-    monkeypatch.setattr(_delivery, "_is_staged", lambda device: True)
+    monkeypatch.setattr(cuda, "_side_stream", lambda device: None)
+    monkeypatch.setattr(cuda, "is_cuda", lambda device: True)
+    monkeypatch.setattr(delivery, "_is_staged", lambda device: True)
     batch = next(iter(loader(connect(), device="cpu", prefetch=0, rank=0, world_size=1)))
     ahead = ["set_device", "set_stream", "record", "synchronize", "record"]
     assert calls == [(name, False) for name in ahead] + [("wait_event", True)]

@@ -20,11 +20,13 @@ from direct_support import (
     read,
     serve_large,  # noqa: F401
 )
-from hopfeed import NeighborLoader, _direct, _flight_data, _hpack, _http2
-from hopfeed._call import Progress
-from hopfeed._direct import Declined, DirectChannel
-from hopfeed._pool import BufferPool
-from hopfeed._reply import Landing
+from hopfeed import NeighborLoader
+from hopfeed._transport import direct as direct_module
+from hopfeed._transport import flight_data, hpack, http2
+from hopfeed._transport.call import Progress
+from hopfeed._transport.direct import Declined, DirectChannel
+from hopfeed._transport.pool import BufferPool
+from hopfeed._transport.reply import Landing
 from reframing import Reframer, frame, recut
 from support import Server, eventually
 from transfer_support import LOADERS, bits, loader
@@ -45,7 +47,7 @@ def chunked_server(request, transfer_stores):
 
 @pytest.fixture
 def any_frames(monkeypatch):
-    monkeypatch.setattr(_direct, "_MOST_EXTRA_FRAMES", 1 << 30)
+    monkeypatch.setattr(direct_module, "_MOST_EXTRA_FRAMES", 1 << 30)
 
 
 @pytest.fixture
@@ -160,7 +162,7 @@ def test_large_replies_in_a_proxys_small_frames_are_left_to_pyarrow(large_server
 
 
 def test_the_servers_own_frames_are_never_taken_for_a_proxys(wide_server, monkeypatch):
-    monkeypatch.setattr(_direct, "_MOST_EXTRA_FRAMES", 0)
+    monkeypatch.setattr(direct_module, "_MOST_EXTRA_FRAMES", 0)
     channel = channel_to(wide_server.port)
     for request in (LARGE, read(3000), SAMPLE, SAMPLE):
         check(channel, wide_server, request)
@@ -168,11 +170,11 @@ def test_the_servers_own_frames_are_never_taken_for_a_proxys(wide_server, monkey
 
 def test_headers_decode_as_in_the_examples_of_rfc_7541():
     custom = "828785bf408825a849e95ba97d7f8925a849e95bb8e8b4bf"
-    assert _hpack.decode(bytes.fromhex(custom)) == {b"custom-key": b"custom-value"}
+    assert hpack.decode(bytes.fromhex(custom)) == {b"custom-key": b"custom-value"}
     with pytest.raises(ValueError, match="ends inside"):
-        _hpack.decode(bytes.fromhex(custom)[:-1])
+        hpack.decode(bytes.fromhex(custom)[:-1])
     long = {b"name": b"v" * 1337}
-    assert _hpack.decode(_hpack.encode(list(long.items()))) == long
+    assert hpack.decode(hpack.encode(list(long.items()))) == long
 
 
 def test_one_connection_carries_more_than_its_window(large_server, wide_graph):
@@ -187,7 +189,7 @@ def test_one_connection_carries_more_than_its_window(large_server, wide_graph):
 
 
 def test_one_call_carries_more_than_its_window(large_server, monkeypatch):
-    monkeypatch.setattr(_http2, "_WINDOW", 300_000)
+    monkeypatch.setattr(http2, "_WINDOW", 300_000)
     channel = channel_to(large_server.port)
     for request in (LARGE, SAMPLE, read(3000)):
         check(channel, large_server, request)
@@ -196,14 +198,14 @@ def test_one_call_carries_more_than_its_window(large_server, monkeypatch):
 @pytest.mark.parametrize("header_bytes", [0, 1, 4, 5, 6, 127, 128, 20_000])
 def test_a_message_is_read_up_to_its_body_whatever_the_lengths(header_bytes):
     def field(number, value):
-        return _hpack.varint(number << 3 | 2) + _hpack.varint(len(value)) + value if value else b""
+        return hpack.varint(number << 3 | 2) + hpack.varint(len(value)) + value if value else b""
 
     rng = random.Random(0)
     for lengths in itertools.product([header_bytes], [0, 1, 3, 200], [0, 1, 4, 5, 1 << 21]):
         header, metadata, body = map(rng.randbytes, lengths)
         message = field(2, header) + field(3, metadata) + field(1000, body)
         stream = io.BytesIO(struct.pack(">BI", 0, len(message)) + message + b"next")
-        *found, gone, size = _flight_data.up_to_body(stream.read)
+        *found, gone, size = flight_data.up_to_body(stream.read)
         assert (found, size) == ([header, metadata], len(body))
         # A list's two offsets come before its values.
         assert gone <= 8
@@ -215,4 +217,4 @@ def test_a_message_is_read_up_to_its_body_whatever_the_lengths(header_bytes):
 )
 def test_a_compressed_foreign_or_overlong_field_is_declined(message):
     with pytest.raises(Declined):
-        _flight_data.up_to_body(io.BytesIO(message).read)
+        flight_data.up_to_body(io.BytesIO(message).read)

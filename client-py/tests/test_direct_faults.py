@@ -28,10 +28,10 @@ from direct_support import (
     read,
     serve_large,  # noqa: F401
 )
-from hopfeed import _hpack
-from hopfeed._call import Progress
-from hopfeed._direct import Declined, Refused
-from hopfeed._errors import from_flight
+from hopfeed._base.errors import from_flight
+from hopfeed._transport import hpack
+from hopfeed._transport.call import Progress
+from hopfeed._transport.direct import Declined, Refused
 from reframing import Reframer, frame, recut
 from support import Relay, Server, eventually
 
@@ -66,7 +66,7 @@ def test_a_stream_that_is_reset_or_ended_at_any_frame_gives_no_reply(server):
         return rewrite
 
     def trailers(code):
-        block = _hpack.encode([(b"grpc-status", code)])
+        block = hpack.encode([(b"grpc-status", code)])
         return frame(h2.HEADERS, h2.END_STREAM | h2.END_HEADERS, 1, block)
 
     errors = {
@@ -160,7 +160,7 @@ def test_a_refusal_may_come_before_the_request_is_sent(store, tmp_path):
 def test_a_whole_batch_is_no_reply_without_an_ok_status(server, status, error):
     def failing(kind, flags, stream, payload):
         if kind == h2.HEADERS and flags & h2.END_STREAM:
-            payload, flags = bytes(5) + _hpack.encode(list(status.items())), flags | h2.PRIORITY
+            payload, flags = bytes(5) + hpack.encode(list(status.items())), flags | h2.PRIORITY
         return [frame(kind, flags, stream, payload)]
 
     with Reframer(server.port, failing) as relay, pytest.raises(error) as raised:

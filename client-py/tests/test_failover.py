@@ -12,7 +12,7 @@ import psutil
 import pyarrow.flight as flight
 import pytest
 from fault_support import Slow, calls_in_flight, connect, digests, loader_of, until_used
-from hopfeed import _connection, _replicas
+from hopfeed._transport import connection, replicas
 from support import Relay, Server, eventually, python
 
 # Batches of half a megabyte then take several messages.
@@ -33,7 +33,7 @@ def pair(start, wide_store):
 @pytest.fixture
 def impatient(monkeypatch):
     """A frozen server is found out sooner, while the deadline stays far off."""
-    monkeypatch.setattr(_connection, "_FROZEN_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "_FROZEN_SECONDS", 0.5)
 
 
 def test_a_killed_replica_costs_no_batch(pair, quiet, reader, caplog):
@@ -79,7 +79,7 @@ def test_connecting_and_preparing_pass_a_frozen_replica_by(pair, impatient):
 
 
 def test_a_slow_server_is_not_taken_for_a_frozen_one(wide_server, quiet, reader, monkeypatch):
-    monkeypatch.setattr(_connection, "_FROZEN_SECONDS", 0.8)
+    monkeypatch.setattr(connection, "_FROZEN_SECONDS", 0.8)
     with Slow(wide_server, "get") as slow:
         slow.seconds = 1.9
         loader = loader_of(connect(slow), prefetch=0)
@@ -225,7 +225,7 @@ def test_overload_that_lasts_is_an_error_in_the_servers_words(start, wide_store)
 
 def test_pauses_are_bounded_and_jittered_without_the_scripts_generator():
     state = random.getstate()
-    pauses = [_replicas.pause(10_000) for _ in range(50)]
+    pauses = [replicas.pause(10_000) for _ in range(50)]
     assert 1 <= min(pauses) < max(pauses) <= 2
     assert random.getstate() == state
 
@@ -245,7 +245,7 @@ def test_a_stream_that_the_server_aborted_as_stalled_is_asked_for_again(start, w
 
 
 def test_a_link_cut_at_seeded_offsets_changes_no_batch(wide_server, quiet, reader, monkeypatch):
-    monkeypatch.setattr(_replicas, "_LONGEST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(replicas, "_LONGEST_PAUSE_SECONDS", 0.01)
     rng = np.random.default_rng(0)
     # Evenly by magnitude, so that some fall in the handshake, the headers and the schema.
     offsets = [0, 9, *np.geomspace(1, 1e6, 1000)[rng.integers(0, 1000, 40)].astype(int).tolist()]

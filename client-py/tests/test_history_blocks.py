@@ -8,7 +8,8 @@ import pytest
 import torch
 from block_support import FORMATS, ID, contents, global_ends, same
 from history_support import close, exact_means, filled, private, random_rows
-from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, _delivery, estimate_mean
+from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, estimate_mean
+from hopfeed._batches import delivery
 from sampling_support import EDGE, FOLLOWS, NODE, RATED, RATES, SOURCES
 from support import eventually
 
@@ -116,7 +117,7 @@ def test_the_gradient_is_that_of_the_sampled_mean(data):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_a_device_gets_what_the_host_does(data, graph, dtype, monkeypatch):
     """The CPU stands in for one."""
-    monkeypatch.setattr(_delivery, "_is_staged", lambda device: device is not None)
+    monkeypatch.setattr(delivery, "_is_staged", lambda device: device is not None)
     history, _ = filled(data, dtype=dtype)
     options = {"history": ["x", history], "transfer_dtype": "int8", "cache": 0.3}
     host, device = (next(iter(loader_of(data, **options, device=d)))[2] for d in (None, "cpu"))

@@ -9,7 +9,8 @@ import pytest
 from block_support import same
 from fault_support import connect
 from history_support import filled, private
-from hopfeed import BlockLoader, LostTableError, _connection
+from hopfeed import BlockLoader, LostTableError
+from hopfeed._transport import connection
 from support import Relay, eventually
 
 ALL = np.arange(500)
@@ -22,14 +23,14 @@ def loader_of(data, history, **options):
 @pytest.fixture
 def held_writes(monkeypatch):
     """Each write is held up until the event is set, or for 10 ms if it is."""
-    released, put = threading.Event(), _connection.PinnedConnection.put
+    released, put = threading.Event(), connection.PinnedConnection.put
 
     def held(*arguments):
         released.wait()
         time.sleep(0.01)
         return put(*arguments)
 
-    monkeypatch.setattr(_connection.PinnedConnection, "put", held)
+    monkeypatch.setattr(connection.PinnedConnection, "put", held)
     yield released
     released.set()
 

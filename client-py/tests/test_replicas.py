@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.flight as flight
 import pytest
 from fault_support import NAME, Slow, connect, digests, loader_of, until_used
-from hopfeed import _visit
+from hopfeed._transport import visit
 from support import Relay, build_types, eventually, random_graph
 
 
@@ -226,7 +226,7 @@ def test_a_batch_over_every_replicas_limit_is_refused_at_once(start, store, vaca
 def test_a_limit_of_the_client_is_tried_at_no_other_replica(start, store, server, monkeypatch):
     other = start(store)
     loader = large(until_used(connect(server, other), server, other))
-    monkeypatch.setattr(_visit, "_MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr(visit, "_MAX_REQUEST_BYTES", 1000)
     with pytest.raises(hopfeed.LimitError, match="smaller batch_size"):
         digests(loader)
     assert loader.stats.retries == 0

@@ -4,7 +4,7 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from hopfeed import _delivery
+from hopfeed._batches import delivery
 from sampling_support import (
     EDGES,
     FOLLOWS,
@@ -133,7 +133,7 @@ def test_a_hub_with_parallel_edges(tmp_path):
 
 @pytest.mark.parametrize("format", ["torch", "pyg"])
 def test_they_take_the_path_to_a_device(view, format, monkeypatch):
-    monkeypatch.setattr(_delivery, "_is_staged", lambda device: device is not None)
+    monkeypatch.setattr(delivery, "_is_staged", lambda device: device is not None)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     options = {"batch_size": 13, "seed_edges": True, "device": device}
     batches = list(hopfeed.NeighborLoader(view("random", format), [2], **options))

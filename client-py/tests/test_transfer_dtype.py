@@ -2,14 +2,14 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from hopfeed import _host_rows
+from hopfeed._batches import host_rows
 from support import python
 from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader, narrowed
 
 
 @pytest.mark.parametrize("dtype", NARROW)
 def test_every_float_column_arrives_rounded_and_in_its_stored_dtype(connect, dtype, monkeypatch):
-    monkeypatch.setattr(_host_rows, "_STEP_BYTES", 700)
+    monkeypatch.setattr(host_rows, "_STEP_BYTES", 700)
     options = {"transfer_dtype": dict.fromkeys(FLOATS, dtype)}
     both = zip(
         loader(connect(), **options), loader(connect(format="numpy"), **options), strict=True
@@ -81,7 +81,7 @@ def test_it_is_a_setting(connect):
 def test_numpy_batches_need_no_torch_and_torch_starts_no_threads(transfer_server):
     code = """if True:
         import sys, warnings, hopfeed
-        from hopfeed import _widening
+        from hopfeed._batches import widening
         warnings.simplefilter("error", UserWarning)
 
         def run(format):
@@ -94,8 +94,8 @@ def test_numpy_batches_need_no_torch_and_torch_starts_no_threads(transfer_server
 
         import torch
         torch.set_num_threads(2)
-        seen, widen = set(), _widening.widen_tensors
-        _widening.widen_tensors = lambda *rows: (seen.add(torch.get_num_threads()), widen(*rows))
+        seen, widen = set(), widening.widen_tensors
+        widening.widen_tensors = lambda *rows: (seen.add(torch.get_num_threads()), widen(*rows))
         run("torch")
         print(seen, torch.get_num_threads())
     """

@@ -3,14 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._batch import Batch, HeteroBatch
-from ._block import Block, PairGraph
-from ._block_link_loader import LinkBlockLoader
-from ._block_loader import BlockLoader
-from ._build import build
-from ._connect import connect
-from ._data import RemoteData
-from ._errors import (
+from ._base.errors import (
     AccessError,
     ArgumentError,
     BuildError,
@@ -25,12 +18,19 @@ from ._errors import (
     ServerError,
     UnavailableError,
 )
-from ._estimate import estimate_mean
-from ._history import History
-from ._link_loader import LinkNeighborLoader
-from ._node_loader import NeighborLoader
-from ._serve import serve
-from ._stats import Stats
+from ._batches.batch import Batch, HeteroBatch
+from ._blocks.block import Block, PairGraph
+from ._blocks.estimate import estimate_mean
+from ._blocks.link_loader import LinkBlockLoader
+from ._blocks.node_loader import BlockLoader
+from ._loaders.link_loader import LinkNeighborLoader
+from ._loaders.node_loader import NeighborLoader
+from ._program.build import build
+from ._program.serve import serve
+from ._tables.history import History
+from ._transport.stats import Stats
+from ._view.connect import connect
+from ._view.data import RemoteData
 
 __all__ = [
     "AccessError",
@@ -67,13 +67,13 @@ __all__ = [
 if TYPE_CHECKING:
     from ._inference import Inferred as Inferred
     from ._inference import infer as infer
-    from ._pyg_stores import FeatureStore as FeatureStore
-    from ._pyg_stores import GraphStore as GraphStore
+    from ._view.pyg_stores import FeatureStore as FeatureStore
+    from ._view.pyg_stores import GraphStore as GraphStore
 else:
 
     def __getattr__(name):
         if name in ("FeatureStore", "GraphStore"):
-            return getattr(import_module("._pyg_stores", __name__), name)
+            return getattr(import_module("._view.pyg_stores", __name__), name)
         if name in ("Inferred", "infer"):
             return getattr(import_module("._inference", __name__), name)
         if name in ("lightning", "nn", "pygod", "ray"):

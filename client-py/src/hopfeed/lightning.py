@@ -7,11 +7,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from ._data import RemoteData
-from ._errors import ArgumentError
-from ._link_loader import LinkNeighborLoader
-from ._loader import checked_view
-from ._node_loader import NeighborLoader
+from ._base.errors import ArgumentError
+from ._loaders.link_loader import LinkNeighborLoader
+from ._loaders.node_loader import NeighborLoader
+from ._view.data import RemoteData, checked_view
 
 __all__ = ["LightningLinkData", "LightningNodeData", "TrainerLoader"]
 

@@ -11,7 +11,7 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor
 
-from ._errors import ArgumentError
+from ._base.errors import ArgumentError
 
 __all__ = ["GraphSAGE", "SAGEConv", "first_layer"]
 

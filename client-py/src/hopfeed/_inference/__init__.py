@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arguments import one_of, whole_number
-from .._data import RemoteData
-from .._errors import ArgumentError
-from .._formats import checked_device
-from .._graph import GraphType
-from .._loader import checked_view
-from .._seeds import Seeds, parse_seeds
-from .._table_rows import DTYPES
-from .._type_keys import by_type
-from .._type_storage import NodeStorage
+from .._base.arguments import one_of, whole_number
+from .._base.errors import ArgumentError
+from .._base.formats import checked_device
+from .._base.type_keys import by_type
+from .._seeds.seeds import Seeds, parse_seeds
+from .._tables.rows import DTYPES
+from .._view.data import RemoteData, checked_view
+from .._view.graph import GraphType
+from .._view.type_storage import NodeStorage
 from .arguments import Arguments
 from .passes import Planner
 from .requests import EdgeMask

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from .._data import RemoteData
-from .._errors import ArgumentError
-from .._formats import from_numpy, is_tensor, to_numpy
-from .._graph import Column, GraphType
-from .._sources import find_column, no_such_column, stored_column
-from .._storage import Local
+from .._base.errors import ArgumentError
+from .._base.formats import from_numpy, is_tensor, to_numpy
+from .._draws.sources import find_column, no_such_column, stored_column
+from .._view.data import RemoteData
+from .._view.graph import Column, GraphType
+from .._view.storage import Local
 from .steps import parameters_of
 from .trees import leaves, mapped
 from .values import Edges, Input

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from .._graph import Column, GraphType
-from .._table_rows import DTYPES
+from .._tables.rows import DTYPES
+from .._view.graph import Column, GraphType
 from .sums import Degree, Sum
 from .values import Computed, Input, Value, in_order
 

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._graph import GraphType
+from .._view.graph import GraphType
 from .values import Batch, Computed, Edges, Input, Value
 
 _LEAST_NODES = 150

@@ -11,8 +11,8 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._errors import ArgumentError
-from .._graph import GraphType
+from .._base.errors import ArgumentError
+from .._view.graph import GraphType
 from .probe import Probe
 from .sums import Normalisation
 from .trees import leaves, mapped

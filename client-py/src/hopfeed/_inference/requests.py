@@ -8,19 +8,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._call import Call
-from .._data import RemoteData
-from .._edge_rules import EdgeRules
-from .._formats import from_numpy
-from .._graph import Column, GraphType
-from .._pool import BufferPool
-from .._reply import Key, Reply
-from .._sampling import Sampling
-from .._seeds import Seeds
-from .._sources import Sources
-from .._storage import Local
-from .._supply import Supplied
-from .._visit import Send
+from .._base.formats import from_numpy
+from .._draws.edge_rules import EdgeRules
+from .._draws.sampling import Sampling
+from .._draws.sources import Sources
+from .._draws.supply import Supplied
+from .._seeds.seeds import Seeds
+from .._transport.call import Call
+from .._transport.pool import BufferPool
+from .._transport.reply import Key, Reply
+from .._transport.visit import Send
+from .._view.data import RemoteData
+from .._view.graph import Column, GraphType
+from .._view.storage import Local
 from .arguments import local_rows
 from .passes import Pass
 from .sums import Degree

@@ -14,9 +14,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._errors import ArgumentError
-from .._seeds import Seeds
-from .._type_storage import NodeStorage
+from .._base.errors import ArgumentError
+from .._seeds.seeds import Seeds
+from .._view.type_storage import NodeStorage
 from .values import Value
 
 # Ids travel as text, which takes many times their size while it is parsed.

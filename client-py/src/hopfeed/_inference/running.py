@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from .._data import RemoteData
-from .._graph import GraphType
-from .._prefetch import Prefetcher
-from .._reply import Reply
-from .._seeds import Seeds
+from .._seeds.seeds import Seeds
+from .._transport.prefetch import Prefetcher
+from .._transport.reply import Reply
+from .._view.data import RemoteData
+from .._view.graph import GraphType
 from .passes import Pass
 from .requests import EdgeMask, Requests, n_id
 from .results import Sink

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch_geometric.nn as pyg
 
-from .._errors import ArgumentError
+from .._base.errors import ArgumentError
 
 # By name, whether it is required.
 Parameters = dict[str, bool]

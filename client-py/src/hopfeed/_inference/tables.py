@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._errors import Error
-from .._table import Table
+from .._base.errors import Error
+from .._tables.table import Table
 from .passes import TABLE_DTYPES
 from .values import Value
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import ArgumentError, Error
-from .._graph import GraphType
+from .._base.errors import ArgumentError, Error
+from .._view.graph import GraphType
 from .arguments import Arguments, sampled_rows
 from .layers import watching
 from .probe import Probe, is_close

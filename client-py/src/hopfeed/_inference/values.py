@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._graph import Column, GraphType
-from .._storage import Local
+from .._view.graph import Column, GraphType
+from .._view.storage import Local
 from .trees import leaves, mapped
 
 

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from .._errors import ArgumentError
+from .._base.errors import ArgumentError
 
 if _missing := [name for name in ("pygod", "torch_geometric") if not find_spec(name)]:
     raise ModuleNotFoundError(

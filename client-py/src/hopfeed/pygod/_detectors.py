@@ -11,7 +11,7 @@ from pygod import detector
 from torch import Tensor
 from torch_geometric.nn import MLP
 
-from .._errors import ArgumentError
+from .._base.errors import ArgumentError
 from ._products import (
     ENTROPY_TO_ONE,
     ENTROPY_TO_ZERO,

@@ -11,13 +11,12 @@ from pygod.utils import logger
 from scipy.stats import binom
 from torch import Tensor
 
-from .._arguments import whole_number
-from .._data import RemoteData
-from .._errors import ArgumentError, first_few
-from .._formats import to_numpy
-from .._loader import checked_view
-from .._memory import free_bytes
-from .._node_loader import NeighborLoader
+from .._base.arguments import whole_number
+from .._base.errors import ArgumentError, first_few
+from .._base.formats import to_numpy
+from .._base.memory import free_bytes
+from .._loaders.node_loader import NeighborLoader
+from .._view.data import RemoteData, checked_view
 from ._sizing import Workload
 
 # With these, each node is still a seed once an epoch, in a batch of one subgraph with its `x`.

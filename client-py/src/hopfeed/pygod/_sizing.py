@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._errors import LimitError
+from .._base.errors import LimitError
 
 _FLOAT_BYTES = 4
 # For each node and layer: the input, the output, and their gradients.

@@ -13,10 +13,10 @@ from typing import IO, Any
 
 import ray
 
-from .._arguments import whole_number
-from .._binary import find_binary, size_flag
-from .._build import build_flags, check_outcome, spec_file
-from .._errors import ArgumentError, BuildError
+from .._base.arguments import whole_number
+from .._base.errors import ArgumentError, BuildError
+from .._program.binary import find_binary, size_flag
+from .._program.build import build_flags, check_outcome, spec_file
 from ._node import Command, NodeError, run_ticket
 
 # Scratch files grow in number with the pieces, of which there are four for each worker.

@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import ray
 
-from .._binary import find_binary
-from .._errors import BuildError, ServerError
+from .._base.errors import BuildError, ServerError
+from .._program.binary import find_binary
 
 # These stand for flags of `hopfeed build`, so they must be the same for all of its processes.
 FLAG_VARIABLES = "HOPFEED_BUILD_"

@@ -1,0 +1,1 @@
+"""Errors, checks of arguments, and what numpy, torch and devices need."""

@@ -1,0 +1,1 @@
+"""What a batch holds, and how a reply becomes one."""

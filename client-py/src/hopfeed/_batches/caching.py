@@ -1,0 +1,170 @@
+"""A loader's `cache`, and the columns named in `data.to`: what is kept, and when it is filled."""
+
+import math
+import numbers
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.errors import ArgumentError, LimitError
+from .._base.memory import free_bytes, parse_size
+from .._transport.reply import Field, Key, numpy_dtype
+from .._transport.stats import Stats
+from .._view.graph import Column, GraphType
+from .maker import Delivered
+from .node_set import NodeSet
+from .row_cache import Cacheable, RowCache, row_bytes
+from .staging import DeviceRowCache
+
+# A shorter row costs more to look up than to receive.
+_WIDE_ROW_BYTES = 64
+# Of what is free on a device, the most that one whole column may take.
+_SHARE_OF_FREE = 0.25
+
+# Takes each type's bytes a row and the budget, and returns each type's nodes.
+AskHottest = Callable[[dict[str, int], int], Mapping[str, NDArray[np.int64]]]
+Caches = dict[Key, RowCache]
+
+
+def _parse(given: Any) -> int | float | None:
+    """A count of bytes, or as a float a share of the rows."""
+    if given is None:
+        return None
+    if isinstance(given, str):
+        # "0.2" would be no bytes.
+        if (size := parse_size(given)) is not None and (size or "." not in given):
+            return size
+    elif isinstance(given, numbers.Integral):
+        if given is not True and 0 <= int(given) < 1 << 63:
+            return int(given)
+    elif isinstance(given, numbers.Real) and 0 <= float(given) <= 1:
+        return float(given)
+    raise ArgumentError(
+        "cache is a whole number of bytes, a size such as '2GB', or a float up to 1.0 for a share "
+        f"of the rows, not {given!r}"
+    )
+
+
+def _stored_row_bytes(column: Column) -> int:
+    return math.prod(column.shape[1:]) * numpy_dtype(column.dtype).itemsize
+
+
+def _empty(source: Cacheable, field: Field, nodes: NodeSet | None, count: int) -> RowCache:
+    return (DeviceRowCache if source.device else RowCache)(source, field, nodes, count)
+
+
+class Caching:
+    """What one loader keeps. It is filled for the first epoch, and again if the columns change."""
+
+    def __init__(self, given: Any, processes: int) -> None:
+        self._size, self._processes = _parse(given), processes
+        self._filled_for: tuple[list[Cacheable], ...] | None = None
+        self._caches: Caches = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Caching, (self._size, self._processes)
+
+    def choose(self, delivered: Sequence[Delivered]) -> tuple[list[Delivered], list[Delivered]]:
+        """The columns to keep whole if they fit, and those of which `cache` keeps some rows."""
+        if self._size == 0:
+            return [], []
+        of_nodes = [each for each in delivered if each.column.kind == "node_column"]
+        filled = [each for each in of_nodes if math.prod(each.column.shape)]
+        named = [each for each in filled if each.is_named]
+        if self._size is None:
+            return named, []
+        wide = [
+            each
+            for each in filled
+            if each.is_x or _stored_row_bytes(each.column) >= _WIDE_ROW_BYTES
+        ]
+        if not wide:
+            raise ArgumentError(
+                f"cache keeps rows of a stored x, or of node columns of {_WIDE_ROW_BYTES} bytes a "
+                "row or more, and this loader is sent none; leave it out"
+            )
+        if isinstance(self._size, int) and self._size < min(
+            _stored_row_bytes(each.column) for each in wide
+        ):
+            raise ArgumentError(
+                f"cache={self._size} is in bytes, and less than a row; for a share of the rows "
+                "pass a float, such as 1.0"
+            )
+        return named, wide
+
+    def filled(
+        self,
+        delivered: Sequence[Delivered],
+        narrowed: Mapping[Column, str],
+        ask: AskHottest,
+        stats: Stats,
+        timeout: float,
+    ) -> Caches:
+        named, wide = (
+            [Cacheable(each.column, narrowed.get(each.column), each.device) for each in group]
+            for group in self.choose(delivered)
+        )
+        if (named, wide) == self._filled_for:
+            return self._caches
+        # Let go first, so that the old rows and the new are not held together.
+        self._filled_for, self._caches = None, {}
+        started = time.perf_counter()
+        wholes = (self._whole(each, stats, timeout) for each in named)
+        caches = {cache.source: cache for cache in wholes if cache}
+        if fields := {each: each.field(timeout) for each in wide if each not in caches}:
+            caches |= self._hottest(fields, ask, stats, timeout)
+        if caches:
+            stats.fill_seconds += time.perf_counter() - started
+        self._caches = {cache.field.key: cache for cache in caches.values()}
+        self._filled_for = (named, wide)
+        return self._caches
+
+    def _whole(self, source: Cacheable, stats: Stats, timeout: float) -> RowCache | None:
+        kept, count = source.column.graph.connection.whole_columns, source.column.num_rows
+        if source not in kept:
+            field = source.field(timeout)
+            room = _SHARE_OF_FREE * free_bytes(source.device)
+            # Ranks may be on one machine, and then all find the same memory free.
+            if count * row_bytes(field) > room / (1 if source.device else self._processes):
+                return None
+            cache = _empty(source, field, None, count)
+            cache.fill(range(count), stats, timeout)
+            kept[source] = cache
+        found: RowCache = kept[source]
+        return found
+
+    def _hottest(
+        self, fields: dict[Cacheable, Field], ask: AskHottest, stats: Stats, timeout: float
+    ) -> dict[Cacheable, RowCache]:
+        costs: Counter[GraphType] = Counter()
+        for source, field in fields.items():
+            costs[source.column.owner] += row_bytes(field)
+        budget = self._size or 0
+        if isinstance(budget, float):
+            budget = sum(int(budget * owner.count) * cost for owner, cost in costs.items())
+        hottest = ask({owner.name: cost for owner, cost in costs.items()}, min(budget, 1 << 63))
+        # A GPU refuses too much by itself. The host would grant it, and later kill the process.
+        on_host = sum(
+            row_bytes(field) * len(hottest[source.column.owner.name])
+            for source, field in fields.items()
+            if source.device is None
+        )
+        if 0 < (free := free_bytes(None)) < on_host:
+            raise LimitError(
+                f"the cache would take {on_host:,} bytes, and {free:,} are free; pass a smaller "
+                "cache, or a narrower transfer_dtype"
+            )
+        sets = {
+            owner: NodeSet(owner, hottest[owner.name], cost * len(hottest[owner.name]))
+            for owner, cost in costs.items()
+        }
+        caches = {}
+        for source, field in fields.items():
+            nodes = hottest[source.column.owner.name]
+            caches[source] = _empty(source, field, sets[source.column.owner], len(nodes))
+            caches[source].fill(nodes, stats, timeout)
+        return caches

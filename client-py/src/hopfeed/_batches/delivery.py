@@ -1,0 +1,68 @@
+"""Puts a batch's values into the loader's format, and on their devices."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.formats import Format, checked_device, from_numpy, is_tensor, to_numbers
+from .._transport.reply import Key, Reply
+from .._view.storage import Storage
+from .aggregate import X_AGG
+
+HISTORY = "history"
+
+
+def _is_staged(device: Any) -> bool:
+    return device is not None and device.type != "cpu"
+
+
+class Delivery:
+    """For the attributes of one storage of the view. `device` overrides what `to` has set."""
+
+    def __init__(self, store: Storage, format: Format, device: Any) -> None:
+        self.format = format
+        devices = dict(store._devices) if device is None else {None: device}
+        self._devices = {name: checked_device(each, format) for name, each in devices.items()}
+        self._default = self._devices.get(None)
+        # The attributes that `to` was given by name.
+        self.named = store._devices.keys() - {None}
+        if "x" in self._devices:
+            self._devices = dict.fromkeys((X_AGG, HISTORY), self._devices["x"]) | self._devices
+
+    def device(self, name: str) -> Any:
+        return self._devices.get(name, self._default)
+
+    def staging_device(self, name: str) -> Any:
+        """Where a tensor is widened and assembled. None for this process's own memory."""
+        return device if _is_staged(device := self.device(name)) else None
+
+    @property
+    def all_devices(self) -> list[Any]:
+        return list(self._devices.values())
+
+    def received(
+        self, name: str, reply: Reply, key: Key, dtype: str = "", copy: bool = False
+    ) -> Any:
+        if key in reply.on_device:
+            return reply.on_device[key].to(self.device(name) or "cpu", copy=copy)
+        return self.converted(name, reply.arrays[key].copy() if copy else reply.arrays[key], dtype)
+
+    def converted(self, name: str, array: NDArray[Any], dtype: str = "") -> Any:
+        return from_numpy(array, dtype, self.format, self.device(name))
+
+    def moved(self, name: str, value: Any) -> Any:
+        device = self.device(name)
+        return value.to(device) if is_tensor(value) and device is not None else value
+
+    def joined(self, name: str, value: Any, ids: NDArray[Any], on_device: Any = None) -> Any:
+        """The rows `ids` of a value that this process holds. `on_device` are the same ids."""
+        if isinstance(value, list | tuple):
+            return [value[each] for each in ids.tolist()]
+        if is_tensor(value) and self.format != "numpy":
+            if on_device is None or on_device.device != value.device:
+                wide = ids.astype(np.int64, copy=False)
+                on_device = from_numpy(wide, "int64", "torch", value.device)
+            return self.moved(name, value.index_select(0, on_device))
+        array = to_numbers(value)[ids]
+        return self.converted(name, array) if array.dtype.kind in "biuf" else array

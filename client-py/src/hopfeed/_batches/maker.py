@@ -1,0 +1,231 @@
+"""Decides what a batch holds, and makes it from a reply."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._base.errors import ArgumentError, NotFoundError
+from .._base.formats import Format
+from .._base.type_keys import TypeKey, by_type
+from .._draws.sampling import Sampling
+from .._transport.reply import Key, Reply
+from .._view.data import RemoteData
+from .._view.graph import Column, GraphType
+from .._view.storage import Local, Storage
+from .aggregate import X_AGG, Aggregated
+from .batch import Attributes
+from .delivery import Delivery
+
+# Names for every type that has them, names by type, or None for all.
+ColumnChoice = Sequence[str] | Mapping[Any, Sequence[str]] | None
+Chosen = dict[TypeKey, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """A stored column of a batch. It travels once, however many names it has."""
+
+    column: Column
+    is_x: bool
+    # Where it is finished. None for this process's own memory.
+    device: Any
+    # Whether `data.to` named it.
+    is_named: bool
+
+
+def chosen_names(
+    argument: str, choice: ColumnChoice, known: dict[TypeKey, list[str]], what: str
+) -> Chosen:
+    if choice is None:
+        return dict(known)
+    if not isinstance(choice, Mapping):
+        of_any_type = list(dict.fromkeys(name for names in known.values() for name in names))
+        return dict.fromkeys(known, _checked(argument, choice, of_any_type))
+    given = by_type(argument, choice, known, what)
+    return {key: _checked(f"{argument}[{key!r}]", given.get(key, ()), known[key]) for key in known}
+
+
+def _checked(argument: str, names: Any, known: list[str]) -> Collection[str]:
+    if isinstance(names, str) or not isinstance(names, Collection):
+        example = f": write [{names!r}]" if isinstance(names, str) else ""
+        raise ArgumentError(f"{argument} is a list of names{example}")
+    if unknown := [name for name in names if name not in known]:
+        raise NotFoundError(f"{argument} has the unknown {unknown}; choose from {known}")
+    return names
+
+
+def _columns_by_type(stores: Sequence[Storage], of_edges: bool) -> dict[TypeKey, list[str]]:
+    return {
+        owner.key: [
+            name
+            for name, value in store._values.items()
+            if value.owner is owner and name != "edge_index"
+        ]
+        for store in stores
+        for owner in store._owners
+        if owner.is_edge_type == of_edges
+    }
+
+
+def choose_columns(
+    data: RemoteData, node_columns: ColumnChoice, edge_columns: ColumnChoice
+) -> Chosen:
+    of_nodes, of_edges = (_columns_by_type(data.stores, each) for each in (False, True))
+    chosen = chosen_names("node_columns", node_columns, of_nodes, "node type")
+    return chosen | chosen_names("edge_columns", edge_columns, of_edges, "edge type")
+
+
+class BatchMaker:
+    """Made at the start of each epoch, from the view as it is then."""
+
+    def __init__(
+        self,
+        data: RemoteData,
+        chosen: Chosen,
+        aggregated: Aggregated,
+        edge_ids: bool,
+        sampling: Sampling,
+        format: Format,
+        device: Any,
+    ) -> None:
+        tensors = {each: _tensors(each, edge_ids, sampling, aggregated) for each in data._types}
+        self._parts = {
+            store._key: _Part(store, chosen, tensors, sampling, Delivery(store, format, device))
+            for store in data.stores
+        }
+        self.delivered = [each for part in self._parts.values() for each in part.delivered()]
+        self._columns = [each.column for each in self.delivered]
+        self._edge_ids, self._aggregated = edge_ids, aggregated
+
+    def staged(self) -> dict[Key, Any]:
+        """The tensors of a reply that are finished on another device, with that device."""
+        devices = {key: each for part in self._parts.values() for key, each in part.structure()}
+        devices |= {_key(each.column): each.device for each in self.delivered}
+        return {key: device for key, device in devices.items() if device}
+
+    @property
+    def all_devices(self) -> list[Any]:
+        return [device for part in self._parts.values() for device in part.all_devices]
+
+    def used(self) -> list[Column]:
+        """Those that are delivered or aggregated."""
+        return [*self._columns, *self._aggregated.columns.values()]
+
+    def request(self, held: Collection[Column] = ()) -> dict[str, Any]:
+        """The fields of a sample request that say what to send. `held` are cached whole."""
+        sent = [column for column in self._columns if column not in held]
+        owners = (each.owner for part in self._parts.values() for each in part.local.values())
+        return {
+            "node_columns": {"names": [c.path for c in sent if c.kind == "node_column"]},
+            "edge_columns": {"names": [c.path for c in sent if c.kind == "edge_column"]},
+            "edge_ids": self._edge_ids or any(owner and owner.is_edge_type for owner in owners),
+            **self._aggregated.request(),
+        }
+
+    def convert(self, reply: Reply) -> Attributes:
+        """The attributes that come from the server. This runs ahead of the trainer."""
+        attributes = {key: part.convert(reply) for key, part in self._parts.items()}
+        for values in attributes.values():
+            self._aggregated.mark(values)
+        return attributes
+
+    def join(self, reply: Reply, attributes: Attributes) -> None:
+        """Adds assigned values. That waits for the trainer, which may be changing them."""
+        for key, part in self._parts.items():
+            part.join(reply, attributes[key])
+
+
+class _Part:
+    """Makes the attributes of a batch that stem from one storage of the view."""
+
+    def __init__(
+        self,
+        store: Storage,
+        chosen: Chosen,
+        tensors: dict[GraphType, dict[str, str]],
+        sampling: Sampling,
+        delivery: Delivery,
+    ) -> None:
+        self._tensors = {owner: tensors[owner] for owner in store._owners}
+        # As in PyG, a column takes the place of `n_id` or `e_id`, but not of what was drawn.
+        drawn = {name for each in self._tensors.values() for name in each} - {"n_id", "e_id"}
+        values = {
+            name: value
+            for name, value in store._values.items()
+            if name not in drawn and (value.owner is None or name in chosen[value.owner.key])
+        }
+        self.remote = {name: each for name, each in values.items() if isinstance(each, Column)}
+        self.local = {name: each for name, each in values.items() if isinstance(each, Local)}
+        self._delivery, self._has_hops = delivery, sampling.has_hops
+        self.all_devices = delivery.all_devices
+        # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
+        self._states_num_nodes = delivery.format != "pyg" or "x" not in values
+
+    def structure(self) -> list[tuple[Key, Any]]:
+        """Its tensors that are no columns, and where each is finished."""
+        return [
+            ((owner.name, tensor), self._delivery.staging_device(name))
+            for owner, tensors in self._tensors.items()
+            for name, tensor in tensors.items()
+        ]
+
+    def delivered(self) -> list[Delivered]:
+        names: dict[Column, list[str]] = {}
+        for name, column in self.remote.items():
+            names.setdefault(column, []).append(name)
+        return [self._delivered(column, own) for column, own in names.items()]
+
+    def _delivered(self, column: Column, names: list[str]) -> Delivered:
+        """After `data.x = data.feat` it is known as `x`, and is kept if `to` named either."""
+        named = [name for name in names if name in self._delivery.named]
+        leading = "x" if "x" in (named or names) else (named or names)[0]
+        device = self._delivery.staging_device(leading)
+        return Delivered(column, "x" in names, device, bool(named))
+
+    def convert(self, reply: Reply) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        used = set()
+        for name, column in self.remote.items():
+            # A column under two names must not make an edit of one show in the other.
+            copy = column in used
+            values[name] = self._delivery.received(name, reply, _key(column), column.dtype, copy)
+            used.add(column)
+        structure: dict[str, Any] = {}
+        for owner, tensors in self._tensors.items():
+            for name, tensor in tensors.items():
+                structure[name] = self._delivery.received(name, reply, (owner.name, tensor))
+            if self._has_hops:
+                counts = "num_sampled_edges" if owner.is_edge_type else "num_sampled_nodes"
+                structure[counts] = reply.header[counts][owner.name].get("hops", [])
+            if self._states_num_nodes and not owner.is_edge_type:
+                structure["num_nodes"] = len(reply.arrays[owner.name, "n_id"])
+        return structure | values
+
+    def join(self, reply: Reply, values: dict[str, Any]) -> None:
+        for name, local in self.local.items():
+            if owner := local.owner:
+                key = (owner.name, "e_id" if owner.is_edge_type else "n_id")
+                ids = (reply.arrays[key], reply.on_device.get(key))
+                values[name] = self._delivery.joined(name, local.value, *ids)
+            else:
+                values.setdefault(name, self._delivery.moved(name, local.value))
+
+
+def _key(column: Column) -> Key:
+    return column.owner.name, column.name
+
+
+def _tensors(
+    owner: GraphType, edge_ids: bool, sampling: Sampling, aggregated: Aggregated
+) -> dict[str, str]:
+    """By attribute, a type's tensors in a reply that follow from the draws and are no columns."""
+    if not owner.is_edge_type:
+        return {"n_id": "n_id"} | ({"batch": "sampled/batch"} if sampling.disjoint else {})
+    tensors = {"edge_index": "edge_index"} | ({"e_id": "e_id"} if edge_ids else {})
+    if sampling.method == "labor" and sampling.has_hops:
+        tensors["labor_weight"] = "sampled/weight"
+    if sampling.seed_edges:
+        tensors["seed_edge_index"] = "sampled/seed_edges"
+    if column := aggregated.columns.get(owner):
+        tensors[X_AGG] = f"aggregate/{column.name}"
+    return tensors

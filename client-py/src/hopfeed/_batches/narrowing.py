@@ -1,0 +1,75 @@
+"""A loader's `transfer_dtype`: which columns travel narrow."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .._base.errors import ArgumentError, NotFoundError
+from .._view.data import RemoteData
+from .._view.graph import Column
+from .aggregate import X_AGG
+
+_DTYPES = ["float16", "bfloat16", "int8"]
+
+# One for the features, or one by column name.
+TransferDtype = str | dict[str, str] | None
+
+
+def parse_transfer_dtype(given: Any) -> TransferDtype:
+    if isinstance(given, Mapping):
+        named = {name: each for name, each in given.items() if each is not None}
+        return {name: _dtype(f"transfer_dtype[{name!r}]", named[name]) for name in named} or None
+    return None if given is None else _dtype("transfer_dtype", given)
+
+
+def _dtype(argument: str, given: Any) -> str:
+    # numpy's scalar types are classes.
+    name = str(getattr(given, "__name__", given)).removeprefix("torch.")
+    if name not in _DTYPES:
+        raise ArgumentError(f"{argument} is one of {_DTYPES}, not {given!r}")
+    return name
+
+
+def narrowed_columns(
+    data: RemoteData, given: TransferDtype, sent: Collection[Column]
+) -> dict[Column, str]:
+    """Of those that are sent or aggregated. The server leaves rows that would not shrink alone."""
+    if given is None:
+        return {}
+    if isinstance(given, dict):
+        names: dict[Column, str] = {}
+        for name in given:
+            for column in _named(data, name):
+                if given[other := names.setdefault(column, name)] != given[name]:
+                    raise ArgumentError(
+                        f"transfer_dtype gives {other!r} and {name!r} different dtypes, and they "
+                        "are one stored column, which travels once; give them the same"
+                    )
+        return {column: given[name] for column, name in names.items() if column in sent}
+    vectors = [each for each in _stored(data, "edge_attr") if math.prod(each.shape[1:]) > 1]
+    features = [each for each in _stored(data, "x") + vectors if each in sent]
+    if not features:
+        raise ArgumentError(
+            "transfer_dtype narrows a stored x or edge_attr, and this loader is sent neither; "
+            f"name the columns, as in {{'NAME': {given!r}}}, or leave it out"
+        )
+    return dict.fromkeys(features, given)
+
+
+def _stored(data: RemoteData, name: str) -> list[Column]:
+    values = (store._values.get(name) for store in data.stores)
+    return [each for each in values if isinstance(each, Column)]
+
+
+def _named(data: RemoteData, name: str) -> list[Column]:
+    if name not in data:
+        remedy = "it travels as x does" if name == X_AGG else f"choose from {data.keys()}"
+        raise NotFoundError(f"transfer_dtype names {name!r}, which is no column; {remedy}")
+    # An aggregate is of floats, whatever `x` holds.
+    found = [each for each in _stored(data, name) if "float" in each.dtype or name == "x"]
+    if not found:
+        raise ArgumentError(
+            f"transfer_dtype names {name!r}, and only stored columns of floats can be narrowed; "
+            "leave it out"
+        )
+    return found

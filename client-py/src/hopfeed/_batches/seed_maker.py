@@ -1,0 +1,121 @@
+"""What a batch says about its seeds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.type_keys import TypeKey
+from .._seeds.seeds import Seeds
+from .._seeds.values import Listed
+from .._transport.reply import Reply
+from .._view.graph import Column, GraphType
+from .._view.storage import Local
+from .delivery import Delivery
+
+SeedValues = dict[str, Column | Local | Listed]
+
+
+@dataclass(slots=True)
+class BatchSeeds:
+    # Of the seeds, or the positive links.
+    count: int
+    # `input_id`, and where they apply `padding` and `seed_time`. For links also `edge_label`,
+    # `edge_label_id` and `edge_label_index`, which alone covers the negatives too.
+    values: dict[str, Any]
+    # The columns that the loader asked for the seeds alone.
+    columns: dict[str, Any]
+
+
+# By the key of each type that the list of seeds has, even if this batch has none of it.
+SeedsByType = dict[TypeKey, BatchSeeds]
+
+
+@dataclass(slots=True)
+class Pick:
+    """The seeds of one batch, as far as the client knows them before the reply."""
+
+    count: int
+    # Those from here on are padding.
+    num_real: int
+    positions: NDArray[np.int64] | None
+
+    def of_type(self, seeds: Seeds, owner: GraphType) -> "Pick":
+        if not seeds.counts or self.positions is None:
+            return self
+        is_own = seeds.type_numbers(self.positions) == seeds.owners.index(owner)
+        return Pick(int(is_own.sum()), int(is_own[: self.num_real].sum()), self.positions[is_own])
+
+
+class SeedMaker:
+    """For the seeds of one type. Made at the start of each epoch, like a `BatchMaker`."""
+
+    def __init__(
+        self,
+        seeds: Seeds,
+        owner: GraphType,
+        values: SeedValues,
+        columns: SeedValues,
+        marks_padding: bool,
+        delivery: Delivery,
+    ) -> None:
+        self._seeds, self._owner, self._values, self._columns = seeds, owner, values, columns
+        self._marks_padding, self._delivery = marks_padding, delivery
+        self.all_devices = delivery.all_devices
+        wanted = [*values.values(), *columns.values()]
+        self.stored = list(dict.fromkeys(each for each in wanted if isinstance(each, Column)))
+        self._has_local = not all(isinstance(each, Column) for each in wanted)
+        is_listed = any(isinstance(each, Listed) for each in wanted)
+        self.needs_positions = seeds.input_id_is_position or is_listed
+
+    def convert(self, reply: Reply, pick: Pick) -> BatchSeeds:
+        """What comes from the server. This runs ahead of the trainer."""
+        seeds, pick = self._seeds, pick.of_type(self._seeds, self._owner)
+        arrays: dict[str, NDArray[Any]] = {}
+        if "input_id" not in self._values:
+            by_position = seeds.input_id_is_position
+            ids = self._positions(reply, pick) if by_position else self._ids(reply, pick)
+            arrays["input_id"] = ids.copy()
+        if self._marks_padding:
+            arrays["padding"] = np.arange(pick.count) >= pick.num_real
+        if seeds.owner.is_edge_type:
+            arrays["edge_label_index"] = reply.arrays[seeds.owner.name, "input/pairs"]
+            if seeds.ids is None:
+                arrays["edge_label_id"] = self._ids(reply, pick)
+        values = {name: self._delivery.converted(name, each) for name, each in arrays.items()}
+        if not self.stored:
+            return BatchSeeds(pick.count, values, {})
+        values |= self._received(reply, self._values)
+        return BatchSeeds(pick.count, values, self._received(reply, self._columns))
+
+    def _received(self, reply: Reply, wanted: SeedValues) -> dict[str, Any]:
+        # Copied, since one column may be both the label and the time.
+        return {
+            name: self._delivery.converted(
+                name, reply.arrays[each.owner.name, f"seed/{each.name}"].copy(), each.dtype
+            )
+            for name, each in wanted.items()
+            if isinstance(each, Column)
+        }
+
+    def join(self, reply: Reply, pick: Pick, batch: BatchSeeds) -> None:
+        """Adds the values that this process holds."""
+        if not self._has_local:
+            return
+        pick = pick.of_type(self._seeds, self._owner)
+        for wanted, values in ((self._values, batch.values), (self._columns, batch.columns)):
+            for name, each in wanted.items():
+                if not isinstance(each, Column):
+                    find_rows = self._positions if isinstance(each, Listed) else self._ids
+                    values[name] = self._delivery.joined(name, each.value, find_rows(reply, pick))
+
+    def _positions(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
+        if pick.positions is not None:
+            return pick.positions
+        return reply.arrays[self._seeds.owner.name, "input/position"]
+
+    def _ids(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
+        owner = self._owner
+        ids = reply.arrays[owner.name, "input/e_id" if owner.is_edge_type else "n_id"]
+        return ids[: pick.count].astype(np.int64, copy=False)

@@ -1,0 +1,1 @@
+"""The loaders that look like DGL's, and their blocks."""

@@ -1,0 +1,153 @@
+"""`LinkBlockLoader`."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._base.errors import ArgumentError
+from .._base.formats import to_numpy
+from .._batches.batch import Attributes
+from .._batches.maker import Chosen, ColumnChoice
+from .._batches.seed_maker import SeedsByType, SeedValues
+from .._loaders.link_loader import LinkNeighborLoader
+from .._seeds.links import type_and_links
+from .._seeds.seeds import origin_of
+from .._seeds.values import Listed
+from .._view.data import RemoteData, checked_view
+from .block import PairGraph
+from .columns import label_names, with_dgl_names
+from .dgl_arguments import from_the_seeds, take_exclusion, take_negative_sampler
+from .edge_ids import listed_edges
+from .frames import ID, Frame
+from .layers import Columns, Layers
+from .node_loader import BlockFormat, BlockMaking
+
+# Arguments that may name an edge column.
+_FOR_EACH_LINK = {"edge_label", "edge_label_time", "input_weight"}
+
+
+class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
+    """DGL's `DataLoader` with `as_edge_prediction_sampler`.
+
+    It yields (input_nodes, pair_graph, blocks), and with negatives (input_nodes, pair_graph,
+    negative_pair_graph, blocks).
+
+    Args:
+        data: From `hopfeed.connect` or `hopfeed.serve`.
+        fanouts: As for `BlockLoader`, and likewise `format`, `history` and `staleness`.
+        edge_label_index: Edge ids, pairs of node numbers, or a boolean edge column; by default
+            all edges. With several edge types, ``{TYPE: links}`` or ``(TYPE, links)``.
+        label_columns: Edge columns for the pair graph's `edata`. By default `y` and `label`.
+        negative_sampler: DGL's `Uniform` or `GlobalUniform`, in place of `neg_sampling`.
+        exclude: ``"self"`` or ``"reverse"``. DGL's ``"reverse_id"`` and ``"reverse_types"`` are
+            the latter.
+        reverse_eids: Not needed, since an edge's reverse is found by its ends.
+        options: Those of `LinkNeighborLoader`, and of DGL's samplers and `DataLoader`.
+    """
+
+    # The negatives have a graph of their own.
+    _labels_negatives = False
+
+    def __init__(
+        self,
+        data: RemoteData | tuple[Any, Any],
+        fanouts: Any,
+        edge_label_index: Any = None,
+        *,
+        label_columns: ColumnChoice = None,
+        negative_sampler: Any = None,
+        exclude: str | None = None,
+        reverse_eids: Any = None,
+        reverse_etypes: Any = None,
+        format: BlockFormat | None = None,
+        **options: Any,
+    ) -> None:
+        data = checked_view(data)
+        edges, links = type_and_links(data, _of_one_type(edge_label_index))
+        self._listed_edges = listed = listed_edges(edges, links)
+        if listed and listed.is_whole:
+            links, self._listed_edges = None, None
+        elif listed:
+            origins, links = origin_of(links, listed.ids), listed.ends()
+            for name in options.keys() & _FOR_EACH_LINK:
+                options[name] = listed.deferred(data, name, options[name])
+        self._negative_filter = take_negative_sampler(options, negative_sampler)
+        take_exclusion(options, exclude, reverse_etypes)
+        options |= {"label_columns": label_columns, "format": format}
+        options = self._take_options(data, [edges], options)
+        super().__init__(data, from_the_seeds(data, fanouts), (edges.key, links), **options)
+        self._show_fanouts_as_given()
+        if self._listed_edges:
+            self._seeds = dataclasses.replace(self._seeds, origins=origins)
+
+    def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
+        if self._label_columns and not self._seeds.has_columns and not self._listed_edges:
+            raise ArgumentError(
+                "label_columns are columns of edges, and pairs need not be edges; give edge ids "
+                "or a mask as edge_label_index, or the labels as edge_label"
+            )
+        return super()._choose_columns(chosen)
+
+    def _seed_values(self) -> SeedValues:
+        """The server takes listed edges as pairs, so their ids and labels are joined here."""
+        values, listed = super()._seed_values(), self._listed_edges
+        if listed is None:
+            return values
+        edges = self._seeds.owner
+        labels: SeedValues = {
+            name: Listed(listed.rows(self.data, "label_columns", name, self._format))
+            for name in label_names(self.data, self._label_columns, [edges])
+        }
+        return labels | values | {"edge_label_id": Listed(listed.ids)}
+
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        layers, links = self._layers(attributes), seeds[self._seeds.owner.key]
+        blocks = self._blocks(layers)
+        columns = links.columns | links.values
+        ends = columns.pop("edge_label_index")
+        if "edge_label_id" in columns:
+            columns[ID] = columns.pop("edge_label_id")
+        columns = with_dgl_names(self.data, self._seeds.owner, columns)
+        graphs = [self._pair_graph(layers, ends[:, : links.count], columns)]
+        if self._negatives:
+            graphs.append(
+                self._negative_graph(layers, ends[:, links.count :], links.count, columns)
+            )
+        return blocks[0].srcdata[ID], *self._delivered(graphs), self._delivered(blocks)
+
+    def _negative_graph(
+        self, layers: Layers, ends: Any, count: int, positive: Columns
+    ) -> PairGraph:
+        """As in DGL, a link's negatives lie together: scripts reshape their scores by link."""
+        order = np.arange(ends.shape[1])
+        if self._negative_filter:
+            nodes, types = layers.nodes(0), self._seeds.owner.key[::2]
+            sources, targets = (to_numpy(nodes[types[end]][ID][ends[end]]) for end in (0, 1))
+            order = self._negative_filter.kept(sources, targets, has_loops=types[0] == types[1])
+        order = order[np.argsort(order % count, kind="stable")]
+        inherited = positive.keys() & {"padding", "seed_time"}
+        columns = {name: positive[name][order % count] for name in inherited}
+        return self._pair_graph(layers, ends[:, order], columns)
+
+    def _pair_graph(self, layers: Layers, ends: Any, columns: Columns) -> PairGraph:
+        """As in DGL, it has every type, and edges of one."""
+        own = tuple(self._seeds.owner.key)
+        keys = sorted({own, *layers.edge_types})
+        return PairGraph(
+            layers.nodes(0),
+            {key: ends if key == own else ends[:, :0] for key in keys},
+            {key: Frame(ends.shape[1], columns) if key == own else Frame(0, {}) for key in keys},
+        )
+
+
+def _of_one_type(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    if len(given) != 1:
+        raise ArgumentError(
+            f"edge_label_index names {len(given)} edge types, and a batch has links of one; make "
+            "one loader for each type"
+        )
+    return next(iter(given.items()))

@@ -1,0 +1,191 @@
+"""`BlockLoader`, and what it shares with `LinkBlockLoader`."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from .._base.arguments import one_of, whole_number
+from .._base.errors import ArgumentError
+from .._base.formats import Format
+from .._batches.aggregate import X_AGG, block_key
+from .._batches.batch import Attributes
+from .._batches.maker import Chosen, ColumnChoice
+from .._batches.seed_maker import SeedsByType
+from .._loaders.epoch import Epoch
+from .._loaders.loader import PREFETCH, Loader
+from .._loaders.plan import BATCH_HISTORY
+from .._seeds.seeds import parse_seeds
+from .._tables.history import at_one_server
+from .._view.data import RemoteData, checked_view
+from .._view.graph import GraphType
+from .block import Block, PairGraph
+from .columns import by_own_names, for_all_rows, in_own_names, label_names, with_dgl_names
+from .dgl_arguments import LayerFanouts, from_the_seeds, own_options
+from .dgl_graphs import check_possible, to_dgl
+from .frames import ID
+from .history_plan import parse_history
+from .layers import Columns, Layers
+
+BlockFormat = Format | Literal["dgl"]
+
+
+class _EpochWithTables(Epoch):
+    def __next__(self) -> Any:
+        with at_one_server():
+            return super().__next__()
+
+
+class BlockMaking(Loader):
+    """The part of a loader that takes DGL's arguments and makes blocks."""
+
+    _layout = "BLOCKS"
+    _fanout_argument = "fanouts"
+
+    def __iter__(self) -> Iterator[Any]:
+        return _EpochWithTables(self) if self._has_tables else super().__iter__()
+
+    def _take_options(
+        self, data: RemoteData, seed_types: Sequence[GraphType], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Keeps what is about blocks, and returns the options for `Loader`."""
+        options = own_options(given)
+        if options["format"] is not None:
+            one_of("format", options["format"], ("dgl", "pyg", "torch", "numpy"))
+        self._is_dgl = options["format"] == "dgl"
+        if self._is_dgl:
+            check_possible(data)
+            options["format"] = "torch"
+        for argument, owners in (
+            ("node_columns", [each for each in data._types if not each.is_edge_type]),
+            ("edge_columns", [each for each in data._types if each.is_edge_type]),
+            ("label_columns", seed_types),
+        ):
+            options[argument] = in_own_names(data, argument, options.get(argument), owners)
+        options["transfer_dtype"] = by_own_names(data, options.get("transfer_dtype"))
+        self._label_columns: ColumnChoice = options.pop("label_columns")
+        self._take_history(data, options)
+        # A plain graph's columns arrive side by side. An epoch may outlive one's place in the view.
+        self._column_owners: dict[str, GraphType | None] = {}
+        return options
+
+    def _take_history(self, data: RemoteData, options: dict[str, Any]) -> None:
+        history, staleness = options.pop("history", None), options.pop("staleness", None)
+        self._history = None if history is None else parse_history(data, history)
+        if staleness is None:
+            return
+        if not self._has_tables:
+            raise ArgumentError("staleness needs a History in history; pass one, or leave it out")
+        # A batch is asked for `prefetch` batches ahead, and waits for the writes until then.
+        prefetch = whole_number("prefetch", options.get("prefetch", PREFETCH), 0, 10)
+        options["prefetch"] = min(prefetch, whole_number("staleness", staleness, 0))
+
+    def _show_fanouts_as_given(self) -> None:
+        self._fanouts = LayerFanouts(self._fanouts.hops, self._fanouts.by_edge_type)
+
+    def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
+        self._column_owners |= {name: value.owner for name, value in self.data._values.items()}
+        owners = self._seeds.owners
+        choice = self._edge_columns if owners[0].is_edge_type else self._node_columns
+        labels = label_names(self.data, self._label_columns, owners)
+        return for_all_rows(chosen, owners if choice is None else []), labels
+
+    def _layers(self, attributes: Attributes) -> Layers:
+        types, aggregates = self.data._graph.types, self._take_aggregates(attributes)
+        history = attributes[None].pop(BATCH_HISTORY, None)
+        if self.data._graph.is_plain:
+            attributes = self._by_type(attributes[None])
+        nodes, edges = {}, {}
+        for key, columns in attributes.items():
+            if isinstance(key, str):
+                nodes[key] = with_dgl_names(self.data, types[key], columns)
+            elif key is not None:
+                edges[key] = with_dgl_names(self.data, types[key], columns)
+        return Layers(nodes, edges, aggregates, history)
+
+    def _take_aggregates(self, attributes: Attributes) -> dict[tuple[str, str], Any]:
+        """They have a row for each node, so they must not be cut up with the edges' columns."""
+        if not self._aggregate:
+            return {}
+        if self.data._graph.is_plain:
+            return {(self.data.node_types[0], X_AGG): attributes[None].pop(X_AGG)}
+        return {
+            (key[2], block_key(key)): columns.pop(X_AGG)
+            for key, columns in attributes.items()
+            if isinstance(key, tuple) and X_AGG in columns
+        }
+
+    def _by_type(self, values: Columns) -> Attributes:
+        nodes, edges = self.data._graph.types.values()
+        owners = self._column_owners | dict.fromkeys(("n_id", "num_sampled_nodes"), nodes)
+        owners |= dict.fromkeys(("edge_index", "e_id", "num_sampled_edges"), edges)
+        if self._sampling.disjoint:
+            owners["batch"] = nodes
+        if self._sampling.method == "labor":
+            owners["labor_weight"] = edges
+        return {
+            each.key: {name: value for name, value in values.items() if owners.get(name) is each}
+            for each in (nodes, edges)
+        }
+
+    def _blocks(self, layers: Layers) -> list[Block]:
+        return layers.blocks(self._fanouts.hops - bool(self._aggregate))
+
+    def _delivered(self, graphs: Sequence[Block | PairGraph]) -> list[Any]:
+        return list(map(to_dgl, graphs) if self._is_dgl else graphs)
+
+
+class BlockLoader(BlockMaking):
+    """DGL's `DataLoader` with a `NeighborSampler`. It yields (input_nodes, output_nodes, blocks).
+
+    Args:
+        data: From `hopfeed.connect` or `hopfeed.serve`.
+        fanouts: In-edges to draw for each node, input layer first; -1 for all. Each is a number,
+            or a dict by edge type.
+        input_nodes: The seeds: a mask or a list of node numbers; by default all nodes. With
+            several node types, a dict of those by type.
+        input_time: A time for each seed, or a node column. By default the seeds' `time_attr`.
+        label_columns: Sent for the seeds alone, in the last block's `dstdata`. By default `y`.
+        format: ``"dgl"`` for DGL's own blocks. Any other gives light ones.
+        history: For control variates, each layer's input as it was, input layer first: a stored
+            column's name, a `History`, None, or a dict of those by node type. A block then has
+            ``srcdata["history"]``, and in ``dstdata["history_mean"]`` its mean over all in-edges.
+        staleness: Batch `i` sees all that this process wrote to those tables before it asked for
+            batch ``i - staleness``. By default `prefetch`; 0 sees every write.
+        options: Those of `Loader`, and of DGL's samplers and `DataLoader`.
+    """
+
+    def __init__(
+        self,
+        data: RemoteData | tuple[Any, Any],
+        fanouts: Any,
+        input_nodes: Any = None,
+        *,
+        input_time: Any = None,
+        label_columns: ColumnChoice = None,
+        format: BlockFormat | None = None,
+        history: Sequence[Any] | None = None,
+        staleness: int | None = None,
+        **options: Any,
+    ) -> None:
+        data = checked_view(data)
+        seeds = parse_seeds(data, input_nodes)
+        options |= {"label_columns": label_columns, "format": format}
+        options |= {"history": history, "staleness": staleness}
+        options = self._take_options(data, seeds.owners, options)
+        self._outputs_by_type = isinstance(input_nodes, Mapping) or len(data.node_types) > 1
+        # As in DGL, a plain graph's seeds come back under the name that they were given by.
+        has_dgl_name = isinstance(input_nodes, Mapping) and "_N" in input_nodes
+        self._output_names = {"node": "_N"} if has_dgl_name and data._graph.is_plain else {}
+        super().__init__(data, from_the_seeds(data, fanouts), seeds, input_time, **options)
+        self._show_fanouts_as_given()
+
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        blocks = self._blocks(self._layers(attributes))
+        outputs = {}
+        for key, own in seeds.items():
+            frame = blocks[-1].dstnodes[key].data
+            labels = with_dgl_names(self.data, self.data._graph.types[key], own.columns)
+            outputs[key] = frame[ID]
+            frame.update(labels | own.values | {ID: frame[ID]})
+        by_name = {self._output_names.get(str(key), key): ids for key, ids in outputs.items()}
+        output_nodes = by_name if self._outputs_by_type else outputs[self._seeds.owner.key]
+        return blocks[0].srcdata[ID], output_nodes, self._delivered(blocks)

@@ -1,0 +1,1 @@
+"""The arguments that say which neighbours and negatives are drawn."""

@@ -1,0 +1,95 @@
+"""The arguments that say how neighbours are drawn, checked against each other."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._base.arguments import one_of
+from .._base.errors import ArgumentError
+from .._base.times import parse_window
+
+
+@dataclass(kw_only=True)
+class Sampling:
+    """Its fields are the loader's arguments of the same names."""
+
+    replace: bool
+    subgraph_type: str
+    directed: bool
+    disjoint: bool
+    method: str
+    layer_dependency: bool
+    weight_attr: Any
+    time_attr: Any
+    temporal_strategy: str
+    time_window: Any
+    time_strict: bool
+    edge_mask: Any
+    mask_reverses: bool | None
+    reverse_edge_types: Any
+    seed_edges: bool
+
+    def __post_init__(self) -> None:
+        layouts = ("directional", "bidirectional", "induced")
+        self.subgraph_type = one_of("subgraph_type", self.subgraph_type, layouts)
+        if not self.directed:
+            if self.subgraph_type == "bidirectional":
+                raise ArgumentError("directed=False means subgraph_type='induced'; keep one")
+            self.subgraph_type = "induced"
+        self.method = one_of("method", self.method, ("neighbor", "labor"))
+        self.temporal_strategy = one_of(
+            "temporal_strategy", self.temporal_strategy, ("uniform", "last")
+        )
+        self._check_needs()
+        self.disjoint = bool(self.disjoint) or self.time_attr is not None
+
+    def _check_needs(self) -> None:
+        has_time, is_labor = self.time_attr is not None, self.method == "labor"
+        for argument, is_given, needed, is_met in (
+            ("temporal_strategy", self.temporal_strategy == "last", "time_attr", has_time),
+            ("time_window", self.time_window is not None, "time_attr", has_time),
+            ("time_strict", self.time_strict, "time_attr", has_time),
+            ("layer_dependency", self.layer_dependency, "method='labor'", is_labor),
+            ("mask_reverses", self.mask_reverses, "edge_mask", self.edge_mask is not None),
+        ):
+            if is_given and not is_met:
+                raise ArgumentError(f"{argument} needs {needed}; pass that, or leave it out")
+        refused = {"disjoint": self.disjoint, "time_attr": has_time, "replace": self.replace}
+        if is_labor and (names := [name for name, is_given in refused.items() if is_given]):
+            raise ArgumentError(
+                f"method='labor' shares draws between nodes, so it cannot be combined with "
+                f"{' or '.join(names)}; leave one out"
+            )
+
+    @property
+    def has_hops(self) -> bool:
+        return self.subgraph_type == "directional"
+
+    def request(self) -> dict[str, Any]:
+        """The fields of a sample request. Defaults are left out."""
+        labor = "LABOR_ACROSS_HOPS" if self.layer_dependency else "LABOR"
+        fields = {
+            "replace": bool(self.replace),
+            "layout": not self.has_hops and self.subgraph_type.upper(),
+            "method": self.method == "labor" and labor,
+            "disjoint": self.disjoint,
+            "time": self.time_attr is not None and self._time(),
+            "seed_edges": bool(self.seed_edges),
+        }
+        return {name: value for name, value in fields.items() if value}
+
+    def _time(self) -> dict[str, Any]:
+        window = {} if self.time_window is None else {"window": parse_window(self.time_window)[0]}
+        return {"strict": bool(self.time_strict), "last": self.temporal_strategy == "last"} | window
+
+    def settings(self) -> dict[str, Any]:
+        time = self._time()
+        return {
+            "replace": bool(self.replace),
+            "subgraph_type": None if self.has_hops else self.subgraph_type,
+            "disjoint": self.disjoint or None,
+            "method": "labor" if self.method == "labor" else None,
+            "layer_dependency": bool(self.layer_dependency) or None,
+            "temporal_strategy": "last" if time["last"] else None,
+            "time_window": time.get("window"),
+            "time_strict": time["strict"] or None,
+        }

@@ -1,0 +1,1 @@
+"""The base of all loaders, and the two that look like PyG's."""

@@ -1,0 +1,178 @@
+"""`LinkNeighborLoader`."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._base.arguments import one_of
+from .._base.errors import ArgumentError
+from .._base.formats import from_numpy, is_tensor, to_numbers
+from .._batches.batch import Attributes, assemble
+from .._batches.seed_maker import SeedsByType, SeedValues
+from .._draws.negatives import parse_negatives
+from .._seeds.links import MaskWatch, parse_links
+from .._seeds.seeds import Seeds
+from .._seeds.values import Listed, copied, seed_values
+from .._view.data import RemoteData, checked_view
+from .._view.graph import Column
+from .._view.storage import Local
+from .loader import Loader
+from .plan import Plan
+
+# A view may hold these for the whole graph, as `RandomLinkSplit` leaves them.
+_LINK_ATTRIBUTES = ("edge_label_index", "edge_label", "edge_label_time")
+
+
+class LinkNeighborLoader(Loader):
+    """PyG's `LinkNeighborLoader`, with the sampling and gathering done by a server.
+
+    Args:
+        data: From `hopfeed.connect` or `hopfeed.serve`.
+        num_neighbors: As for `NeighborLoader`.
+        edge_label_index: Pairs of node numbers, or a boolean edge column; by default all edges.
+            With several edge types, ``TYPE`` or ``(TYPE, pairs_or_mask)``.
+        edge_label: A row for each link, or an edge column where the links are the graph's edges.
+            Likewise `edge_label_time`.
+        exclude: ``"self"`` keeps a batch's positive links out of its edges, and ``"reverse"``
+            their reverses too.
+        strict_negatives: Whether a negative must be neither an edge nor a positive of its batch.
+        options: Those of torch's `DataLoader` and of `Loader`.
+
+    The others are as in PyG.
+    """
+
+    _time_argument = "edge_label_time"
+    # Whether a batch's `edge_label` covers the negatives too, as in PyG.
+    _labels_negatives: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        data: RemoteData | tuple[Any, Any],
+        num_neighbors: Any,
+        edge_label_index: Any = None,
+        edge_label: Any = None,
+        edge_label_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        neg_sampling: Any = None,
+        neg_sampling_ratio: float | None = None,
+        time_attr: Any = None,
+        weight_attr: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: None = None,
+        directed: bool = True,
+        *,
+        exclude: str | None = None,
+        strict_negatives: bool = False,
+        **options: Any,
+    ) -> None:
+        data = checked_view(data)
+        self._negatives = parse_negatives(neg_sampling, neg_sampling_ratio, strict_negatives)
+        self._exclude = None if exclude is None else one_of("exclude", exclude, ("self", "reverse"))
+        is_triplet = self._negatives and self._negatives.is_triplet
+        if edge_label is not None and is_triplet and self._labels_negatives:
+            raise ArgumentError(
+                "triplet neg_sampling has no edge_label; leave it out, and use the batch's "
+                "src_index, dst_pos_index and dst_neg_index"
+            )
+        self._edge_label, self._shifts_labels = copied(edge_label), False
+        # By stored column, whether its least label is 0.
+        self._starts_at_zero: dict[Column, bool] = {}
+        seeds = parse_links(data, edge_label_index)
+        self._mask_watch = MaskWatch(data, seeds, edge_label_index, options.get("edge_mask"))
+        super().__init__(
+            data,
+            num_neighbors,
+            seeds,
+            edge_label_time,
+            replace=replace,
+            subgraph_type=subgraph_type,
+            disjoint=disjoint,
+            temporal_strategy=temporal_strategy,
+            time_attr=time_attr,
+            weight_attr=weight_attr,
+            transform=transform,
+            transform_sampler_output=transform_sampler_output,
+            neighbor_sampler=neighbor_sampler,
+            directed=directed,
+            **options,
+        )
+
+    def _prepared_plan(self) -> Plan:
+        self._mask_watch.check(self.data)
+        return super()._prepared_plan()
+
+    def _seed_values(self) -> SeedValues:
+        if self._edge_label is None:
+            return super()._seed_values()
+        labels = seed_values(self.data, self._seeds, "edge_label", self._edge_label)
+        if not isinstance(labels, Column) and to_numbers(labels.value[:1]).dtype.kind not in "biuf":
+            raise ArgumentError("edge_label must hold numbers; number the classes")
+        if isinstance(labels, Local) and isinstance(labels.value, list | tuple):
+            labels = Local(np.asarray(labels.value), labels.owner)
+        if self._negatives and self._labels_negatives:
+            self._shifts_labels = self._is_zero_based(labels)
+        return super()._seed_values() | {"edge_label": labels}
+
+    def _is_zero_based(self, labels: Column | Local | Listed) -> bool:
+        seeds = self._seeds
+        if not seeds.count:
+            return False
+        if isinstance(labels, Column):
+            if labels not in self._starts_at_zero:
+                self._starts_at_zero[labels] = _least_label(seeds, labels) == 0
+            return self._starts_at_zero[labels]
+        if isinstance(labels, Listed) or not (seeds.split or seeds.owner.has_gaps):
+            return bool(to_numbers(labels.value).min() == 0)
+        return _least_label(seeds, labels) == 0
+
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        key = self._seeds.owner.key
+        keys = [None] * 3 if self.data._graph.is_plain else [key[0], key, key[2]]
+        sources, links, targets = (attributes.setdefault(each, {}) for each in keys)
+        for name in _LINK_ATTRIBUTES:
+            links.pop(name, None)
+        values, count = seeds[key].values, seeds[key].count
+        pairs, times = values.pop("edge_label_index"), values.pop("seed_time", None)
+        links |= values
+        if self._negatives and self._negatives.is_triplet:
+            negatives = pairs[1, count:]
+            if (amount := int(self._negatives.amount)) > 1:
+                negatives = negatives.reshape(amount, count).T.reshape(-1).reshape(count, amount)
+            sources["src_index"] = pairs[0, :count]
+            targets |= {"dst_pos_index": pairs[1, :count], "dst_neg_index": negatives}
+            if times is not None:
+                sources["seed_time"] = targets["seed_time"] = times
+            return assemble(attributes, self._format)
+
+        links["edge_label_index"] = pairs
+        if self._negatives:
+            links["edge_label"] = self._with_negatives(values.get("edge_label"), pairs, count)
+        if times is not None:
+            links["edge_label_time"] = times[np.arange(pairs.shape[1]) % max(count, 1)]
+        return assemble(attributes, self._format)
+
+    def _with_negatives(self, labels: Any, pairs: Any, count: int) -> Any:
+        """Zero marks a negative."""
+        if labels is None:
+            ones = (np.arange(pairs.shape[1]) < count).astype(np.float32)
+            return from_numpy(ones, "", self._format, pairs.device if is_tensor(pairs) else None)
+        labels = labels + 1 if self._shifts_labels else labels
+        shape = (pairs.shape[1], *labels.shape[1:])
+        padded = labels.new_zeros(shape) if is_tensor(labels) else np.zeros(shape, labels.dtype)
+        padded[:count] = labels
+        return padded
+
+
+def _least_label(seeds: Seeds, labels: Column | Local) -> float:
+    """Over a stored list, which only the server knows. It is read in parts, and not kept."""
+    if isinstance(labels, Column):
+        return float(np.min([part.min() for part in seeds.parts(labels)]))
+    values = to_numbers(labels.value)
+    return float(np.min([values[ids].min() for ids in seeds.parts()]))

@@ -1,0 +1,337 @@
+"""What all loaders share: their arguments, their epochs and their state."""
+
+import contextlib
+import copy
+import numbers
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._base.arguments import check_others, whole_number
+from .._base.errors import ArgumentError, GraphChangedError
+from .._base.formats import Format, choose_format
+from .._batches.aggregate import parse_aggregate
+from .._batches.batch import Attributes
+from .._batches.caching import Caching
+from .._batches.maker import Chosen, ColumnChoice
+from .._batches.narrowing import parse_transfer_dtype
+from .._batches.seed_maker import SeedsByType, SeedValues
+from .._blocks.history_plan import Layer
+from .._draws.fanouts import parse_fanouts
+from .._draws.negatives import Negatives
+from .._draws.sampling import Sampling
+from .._seeds.batching import Batching
+from .._seeds.schedule import parse_ranks
+from .._seeds.seeds import Seeds
+from .._seeds.values import Listed, copied, listed
+from .._tables.history import History
+from .._transport.stats import Stats
+from .._view.data import RemoteData
+from .epoch import Cursor, Epoch, Position
+from .plan import Plan
+
+PREFETCH = 3
+
+
+class Loader(ABC):
+    """The arguments that all loaders have, besides PyG's.
+
+    Args:
+        seed: Fixes every batch. By default it is drawn from `generator` or from torch's global
+            generator (numpy's, for numpy batches) at the first iteration; with several ranks, 0.
+        device: Where batches are delivered; by default as set by `data.to`.
+        prefetch: Batches to have ready or on their way, besides the trainer's own.
+        timeout: Seconds without progress, from any replica, after which a batch fails; 0 for the
+            connection's.
+        node_columns: The node columns to deliver; by default all. A list of names, or a dict of
+            such lists by type. Likewise `edge_columns`.
+        edge_ids: Whether to deliver `e_id`.
+        format: ``"pyg"``, ``"torch"`` or ``"numpy"``; by default the connection's.
+        time_window: How much older than its seed an edge may be.
+        time_strict: Whether an edge must be older than its seed, and not just as old.
+        method: ``"labor"`` shares draws between the nodes of a hop, and with `layer_dependency`
+            between hops too. Batches then have `labor_weight`.
+        edge_mask: Only edges at which this boolean column is true carry messages.
+        mask_reverses: Whether the reverses of the other edges are held out too. By default, those
+            in the ``rev_`` relation are, and in link loaders all are.
+        reverse_edge_types: A dict from an edge type to its reverse, where names do not tell.
+        seed_edges: Adds `seed_edge_index`: every eligible edge from a seed to a node of the batch,
+            drawn or not. Not for blocks.
+        rank: Which share of each step this process takes, out of `world_size`.
+        pad: Whether ranks get equal batches in the last step. `batch.padding` marks the repeats.
+        input_weight: Draws `num_samples` seeds an epoch by these weights, with replacement.
+        aggregate: ``"mean"`` or ``"sum"``. The last hop is left out, and `x_agg` holds that
+            reduction of `x` over each node's drawn neighbours.
+        transfer_dtype: ``"float16"``, ``"bfloat16"`` or ``"int8"``, in which the features travel;
+            or a dict of those by column. They are delivered in their stored dtype.
+        cache: How much to keep on the device of the rows most likely to be drawn: bytes, a size
+            such as ``"2GB"``, or a float share of the rows. 0 also turns off the caching of the
+            columns named in `data.to`. It never changes a batch.
+
+    `num_workers`, `pin_memory` and their kin are accepted and not needed.
+    """
+
+    _fanout_argument: ClassVar[str] = "num_neighbors"
+    _time_argument: ClassVar[str] = "input_time"
+    # In place of the layout that `subgraph_type` would ask for.
+    _layout: ClassVar[str | None] = None
+
+    _negatives: Negatives | None = None
+    _exclude: str | None = None
+    _history: list[Layer] | None = None
+
+    def __init__(
+        self,
+        data: RemoteData,
+        fanouts: Any,
+        seeds: Seeds,
+        seed_time: Any,
+        /,
+        *,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        drop_last: bool = False,
+        sampler: Any = None,
+        batch_sampler: Any = None,
+        input_weight: Any = None,
+        num_samples: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        pad: bool = True,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        directed: bool = True,
+        disjoint: bool = False,
+        method: str | None = "neighbor",
+        layer_dependency: bool = False,
+        weight_attr: Any = None,
+        time_attr: Any = None,
+        temporal_strategy: str = "uniform",
+        time_window: Any = None,
+        time_strict: bool = False,
+        edge_mask: Any = None,
+        mask_reverses: bool | None = None,
+        reverse_edge_types: Any = None,
+        seed_edges: bool = False,
+        input_id: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        generator: Any = None,
+        seed: int | None = None,
+        device: Any = None,
+        prefetch: int = PREFETCH,
+        timeout: float = 0,
+        node_columns: ColumnChoice = None,
+        edge_columns: ColumnChoice = None,
+        edge_ids: bool = True,
+        format: Format | None = None,
+        aggregate: str | None = None,
+        transfer_dtype: Any = None,
+        cache: float | str | None = None,
+        **others: Any,
+    ) -> None:
+        check_others(others)
+        self.data, self.transform, self.stats = data, transform, Stats()
+        self._fanouts = parse_fanouts(data, fanouts, self._fanout_argument)
+        self._seeds, self._seed_time = seeds, copied(seed_time)
+        self._input_id = None if input_id is None else listed(seeds, "input_id", copied(input_id))
+        self._batching = Batching(
+            seeds.count,
+            parse_ranks(rank, world_size, pad),
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            input_weight=input_weight,
+            num_samples=num_samples,
+        )
+        self._sampling = Sampling(
+            replace=replace,
+            subgraph_type=subgraph_type,
+            directed=directed,
+            disjoint=disjoint,
+            method=method or "neighbor",
+            layer_dependency=layer_dependency,
+            weight_attr=weight_attr,
+            time_attr=time_attr,
+            temporal_strategy=temporal_strategy,
+            time_window=time_window,
+            time_strict=time_strict,
+            edge_mask=edge_mask,
+            mask_reverses=mask_reverses,
+            reverse_edge_types=reverse_edge_types,
+            seed_edges=seed_edges,
+        )
+        if self._layout and not self._sampling.has_hops:
+            raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
+        if self._layout and seed_edges:
+            raise ArgumentError(f"{type(self).__name__} has no seed_edges; leave it out")
+        self._aggregate = parse_aggregate(aggregate, self._sampling, self._fanouts.hops)
+        self._transfer_dtype = parse_transfer_dtype(transfer_dtype)
+        self._caching = Caching(cache, self._batching.ranks.size)
+        self._seed = None if seed is None else whole_number("seed", seed, 0)
+        self._generator, self._is_seed_given = generator, seed is not None
+        if seed is not None and generator is not None:
+            raise ArgumentError("generator only serves to draw a seed, and seed is given; keep one")
+        has_ranks = self._batching.ranks.size > 1
+        if has_ranks and seed is None:
+            # Ranks that drew their seeds would cut their shares from different orders.
+            if generator is not None:
+                raise ArgumentError("ranks could differ in their generator; pass seed instead")
+            self._seed = 0
+        self._prefetch = whole_number("prefetch", prefetch, 0, 10)
+        self._format, self._device = choose_format(format or data._format), device
+        self._node_columns, self._edge_columns = node_columns, edge_columns
+        self._edge_ids = bool(edge_ids)
+        if not (isinstance(timeout, float | numbers.Real) and float(timeout) >= 0):
+            raise ArgumentError(
+                f"timeout is a number of seconds, or 0 for the connection's, not {timeout!r}"
+            )
+        # For a call, infinity would mean the connection's timeout while no server is up.
+        self._timeout = min(timeout, sys.float_info.max)
+        self._cursor = Cursor(moves_by_itself=not has_ranks)
+        self._prepared: Any = None
+        self._checked_plan()
+
+    def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
+        """The columns to deliver for all rows, and those of the seeds' type for the seeds alone."""
+        return chosen, ()
+
+    def _seed_values(self) -> SeedValues:
+        """What `BatchSeeds.values` is to hold for each seed, besides its time."""
+        return {} if self._input_id is None else {"input_id": Listed(self._input_id)}
+
+    @abstractmethod
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        """Makes the object that the loader yields."""
+
+    @property
+    def _has_tables(self) -> bool:
+        entries = (entry for layer in self._history or () for entry in layer.values())
+        return any(isinstance(entry, History) for entry in entries)
+
+    @property
+    def batch_size(self) -> int | None:
+        """As in torch, None where there is a `batch_sampler`."""
+        return self._batching.batch_size if self.batch_sampler is None else None
+
+    @property
+    def drop_last(self) -> bool:
+        return self._batching.drop_last
+
+    @property
+    def dataset(self) -> range:
+        """As in PyG, one index for each seed."""
+        return range(self._seeds.count)
+
+    @property
+    def sampler(self) -> Any:
+        """The one that was given. Otherwise its `set_epoch` is the loader's."""
+        sampler = self._batching.sampler
+        return sampler.given if sampler and not sampler.is_of_batches else _OwnSampler(self)
+
+    @property
+    def batch_sampler(self) -> Any:
+        sampler = self._batching.sampler
+        return sampler.given if sampler and sampler.is_of_batches else None
+
+    def __len__(self) -> int:
+        return self._batching.steps()
+
+    def __repr__(self) -> str:
+        fanouts = f"{self._fanout_argument}={self._fanouts.setting(self.data)}"
+        batches = "" if self._batching.sampler else f", batches={len(self)}"
+        return f"{type(self).__name__}({fanouts}{batches})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process may reach another server.
+        return vars(self) | {"_prepared": None, "_cursor": copy.deepcopy(self._cursor)}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Says which epoch the next iteration is. A restored position in that epoch is kept."""
+        epoch = whole_number("epoch", epoch, 0)
+        self._cursor.set_epoch(epoch)
+        if self._batching.sampler:
+            self._batching.sampler.set_epoch(epoch)
+
+    def enable_cpu_affinity(self, *cores: Any, **named: Any) -> contextlib.nullcontext[None]:
+        """Does nothing: PyG and DGL pin their worker processes with it, and here there are none."""
+        return contextlib.nullcontext()
+
+    def __iter__(self) -> Iterator[Any]:
+        return Epoch(self)
+
+    def _prepared_plan(self) -> Plan:
+        plan = self._checked_plan()
+        plan.use_caches()
+        return plan
+
+    def _checked_plan(self) -> Plan:
+        plan = Plan(self)
+        if plan.indexes not in (None, self._prepared):
+            plan.prepare(self._seed or 0)
+            self._prepared = plan.indexes
+        return plan
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch received, as plain values."""
+        position, sampler = self._cursor.position, self._batching.sampler
+        state = {"seed": self._fixed_seed(), "epoch": position.epoch, "batch": position.batch}
+        drawn = {"sampler": sampler.state(position.drawn)} if sampler and position.drawn else {}
+        return state | copy.deepcopy(position.pinned or Plan(self).pinned()) | drawn
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Makes the next iteration go on from a saved position, with the same batches."""
+        if missing := {"seed", "epoch", "batch", "settings", "digests"} - state.keys():
+            raise ArgumentError(f"this is not a loader's state_dict: it lacks {sorted(missing)}")
+        settings = Plan(self).pinned()["settings"]
+        for name in settings | state["settings"]:
+            if (saved := state["settings"].get(name)) != (own := settings.get(name)):
+                raise ArgumentError(
+                    f"the state was saved with {name}={saved!r} and this loader has {own!r}; make "
+                    "them agree, or start an epoch afresh with set_epoch"
+                )
+        digests = self.data._graph.digests
+        if changed := [name for name, pin in state["digests"].items() if digests.get(name) != pin]:
+            raise GraphChangedError(
+                f"the state was saved for other data in {changed}; serve the earlier store, or "
+                "start an epoch afresh with set_epoch"
+            )
+        seed, epoch, batch = (
+            whole_number(key, state[key], 0) for key in ("seed", "epoch", "batch")
+        )
+        if self._is_seed_given and seed != self._seed:
+            raise ArgumentError(
+                f"the state was saved with seed={seed} and this loader has {self._seed}; make them "
+                "agree, or leave seed out to take the state's"
+            )
+        sampler, drawn = self._batching.sampler, None
+        if sampler and "sampler" in state:
+            drawn = sampler.restore(state["sampler"], seed, epoch)
+        self._seed = seed
+        self._cursor.move_to(Position(epoch, batch, drawn))
+
+    def _fixed_seed(self) -> int:
+        if self._seed is None and self._format == "numpy" and self._generator is None:
+            self._seed = int(np.random.randint(1 << 63, dtype=np.uint64))
+        elif self._seed is None:
+            import torch
+
+            drawn = torch.empty((), dtype=torch.int64, device="cpu")
+            self._seed = int(drawn.random_(generator=self._generator))
+        return self._seed
+
+
+class _OwnSampler:
+    """Stands where scripts and Lightning look for `set_epoch`, and for this rank's seed count."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.set_epoch, self._batching = loader.set_epoch, loader._batching
+
+    def __len__(self) -> int:
+        schedule, ranks = self._batching.schedule(None), self._batching.ranks
+        indices = range(ranks.rank, schedule.steps * ranks.size, ranks.size)
+        return sum(len(schedule.places(index)) for index in indices)

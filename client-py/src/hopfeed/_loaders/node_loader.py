@@ -1,0 +1,71 @@
+"""`NeighborLoader`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._batches.batch import Attributes, assemble
+from .._batches.seed_maker import SeedsByType
+from .._seeds.seeds import parse_seeds
+from .._view.data import RemoteData, checked_view
+from .loader import Loader
+
+
+class NeighborLoader(Loader):
+    """PyG's `NeighborLoader`, with the sampling and gathering done by a server.
+
+    Args:
+        data: From `hopfeed.connect` or `hopfeed.serve`.
+        num_neighbors: In-edges to draw for each node, from the seeds outward; -1 for all. One
+            list for all edge types, or a dict with a list for each.
+        input_nodes: A mask or a list of node numbers; by default all nodes. With several node
+            types, ``"paper"`` or ``("paper", mask_or_numbers)``, or a dict of those by type.
+        input_time: A time for each seed, or a node column. By default the seeds' `time_attr`.
+        options: Those of torch's `DataLoader` and of `Loader`.
+
+    The others are as in PyG.
+    """
+
+    def __init__(
+        self,
+        data: RemoteData | tuple[Any, Any],
+        num_neighbors: Any,
+        input_nodes: Any = None,
+        input_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: Any = None,
+        weight_attr: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: None = None,
+        directed: bool = True,
+        **options: Any,
+    ) -> None:
+        data = checked_view(data)
+        super().__init__(
+            data,
+            num_neighbors,
+            parse_seeds(data, input_nodes),
+            input_time,
+            replace=replace,
+            subgraph_type=subgraph_type,
+            disjoint=disjoint,
+            temporal_strategy=temporal_strategy,
+            time_attr=time_attr,
+            weight_attr=weight_attr,
+            transform=transform,
+            transform_sampler_output=transform_sampler_output,
+            neighbor_sampler=neighbor_sampler,
+            directed=directed,
+            **options,
+        )
+
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        for key, own in seeds.items():
+            of_nodes = attributes[None if self.data._graph.is_plain else key]
+            of_nodes.update(own.values, batch_size=own.count)
+        return assemble(attributes, self._format)

@@ -1,0 +1,1 @@
+"""Running the `hopfeed` program."""

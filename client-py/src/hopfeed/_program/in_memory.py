@@ -1,0 +1,224 @@
+"""Takes PyG's and DGL's graphs apart into types and columns. Neither library is imported."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.arguments import whole_number
+from .._base.errors import ArgumentError
+from .._base.formats import is_tensor, to_numpy
+from .._base.type_keys import DGL_PLAIN_EDGES, PLAIN_EDGES, PLAIN_NODES
+
+EdgeType = tuple[str, str, str]
+
+_DGL_NODE_NAMES = {"feat": "x", "label": "y", "labels": "y"}
+_DGL_EDGE_NAMES = {"feat": "edge_attr"}
+# A model cannot do without these, so a wrong length is an error and not a warning.
+_ESSENTIAL = ("x", "edge_attr", "edge_weight")
+
+
+@dataclass
+class Nodes:
+    count: int
+    columns: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Edges:
+    edge_index: NDArray[Any]
+    columns: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return int(self.edge_index.shape[1])
+
+
+@dataclass
+class InMemoryGraph:
+    """Columns stay as the caller gave them, so that only one at a time is copied off a GPU."""
+
+    nodes: dict[str, Nodes] = field(default_factory=dict)
+    edges: dict[EdgeType, Edges] = field(default_factory=dict)
+    # What the caller is to be warned of.
+    notes: list[str] = field(default_factory=list)
+
+
+def take_apart(data: Any) -> InMemoryGraph:
+    if isinstance(data, Mapping):
+        return _from_attributes(dict(data))
+    if hasattr(data, "canonical_etypes"):
+        graph = _from_dgl(data)
+    elif hasattr(data, "node_items") and hasattr(data, "edge_items"):
+        graph = _from_hetero_data(data)
+    elif hasattr(data, "to_dict"):
+        return _from_attributes(data.to_dict() | {"num_nodes": data.num_nodes})
+    else:
+        raise ArgumentError(
+            f"data is a {type(data).__name__}; pass a Data, a HeteroData or a DGL graph, such as "
+            "dataset[0]"
+        )
+    _separate_names(graph)
+    return graph
+
+
+def describe(name: str, owner: str | EdgeType) -> str:
+    """An attribute, for a message."""
+    return name if owner in (PLAIN_NODES, PLAIN_EDGES) else f"{name} of {owner!r}"
+
+
+def as_array(what: str, value: Any) -> NDArray[Any]:
+    if is_tensor(value):
+        import torch
+
+        if value.layout != torch.strided:
+            raise ArgumentError(f"{what} is sparse; a store holds dense rows, so call to_dense()")
+        # numpy has no bfloat16, and saves it as two raw bytes.
+        if value.dtype == torch.bfloat16:
+            return to_numpy(value.view(torch.int16)).view("V2")
+    array = to_numpy(value)
+    if array.dtype.kind not in "biuf":
+        raise ArgumentError(f"{what} holds {array.dtype}; columns hold numbers or booleans")
+    return array
+
+
+def _from_attributes(attributes: dict[str, Any]) -> InMemoryGraph:
+    attributes = {name: value for name, value in attributes.items() if value is not None}
+    edges = _pop_edges(attributes, PLAIN_EDGES)
+    count = attributes.pop("num_nodes", None)
+    if count is None:
+        count = len(attributes["x"]) if "x" in attributes else _ids_needed(edges.edge_index)
+    nodes = Nodes(whole_number("num_nodes", count, 0))
+    graph = InMemoryGraph({PLAIN_NODES: nodes}, {PLAIN_EDGES: edges})
+    _deal(attributes, PLAIN_NODES, [nodes, edges], graph.notes)
+    return graph
+
+
+def _from_hetero_data(data: Any) -> InMemoryGraph:
+    graph = InMemoryGraph()
+    # Indexing a HeteroData would add the types that it lacks.
+    node_stores = dict(data.node_items())
+    ids_needed = dict.fromkeys(node_stores, 0)
+    for edge_type, store in data.edge_items():
+        attributes = dict(store.items()) or {"edge_index": np.zeros((2, 0), np.int64)}
+        edges = graph.edges[edge_type] = _pop_edges(attributes, edge_type)
+        _deal(attributes, edge_type, [edges], graph.notes)
+        for name, ids in zip(edge_type[::2], edges.edge_index, strict=True):
+            ids_needed[name] = max(ids_needed.get(name, 0), _ids_needed(ids))
+    for name, needed in ids_needed.items():
+        attributes = dict(node_stores.get(name, {}).items())
+        nodes = graph.nodes[name] = Nodes(_count_nodes(name, node_stores.get(name), needed))
+        attributes.pop("num_nodes", None)
+        _deal(attributes, name, [nodes], graph.notes)
+    graph.notes += [_left_out(repr(name)) for name in data.stores[0]]
+    return graph
+
+
+def _count_nodes(name: str, store: Any, ids_needed: int) -> int:
+    if store is None:
+        return ids_needed
+    # PyG warns where it cannot tell, and here the edges can.
+    with warnings.catch_warnings(action="ignore"):
+        count = store.num_nodes
+    if count is not None:
+        return whole_number(describe("num_nodes", name), count, 0)
+    labels = [value for key, value in store.items() if key == "y" or key.endswith("_mask")]
+    return max([ids_needed, *(_rows(value) or 0 for value in labels)])
+
+
+def _from_dgl(source: Any) -> InMemoryGraph:
+    if source.is_block:
+        raise ArgumentError("data is a sampled block; pass the graph that it came from")
+    is_plain = source.ntypes == ["_N"] and source.canonical_etypes == [DGL_PLAIN_EDGES]
+    graph = InMemoryGraph()
+    for name in source.ntypes:
+        columns = _dgl_columns(source.nodes[name].data, _DGL_NODE_NAMES)
+        graph.nodes[PLAIN_NODES if is_plain else name] = Nodes(source.num_nodes(name), columns)
+    for edge_type in source.canonical_etypes:
+        # A graph that is kept only as CSC or CSR cannot list its edges in order of id.
+        sources, targets, ids = map(to_numpy, source.edges("all", order=None, etype=edge_type))
+        ends = np.empty((2, len(ids)), sources.dtype)
+        ends[0, ids], ends[1, ids] = sources, targets
+        columns = _dgl_columns(source.edges[edge_type].data, _DGL_EDGE_NAMES)
+        graph.edges[PLAIN_EDGES if is_plain else edge_type] = Edges(ends, columns)
+    return graph
+
+
+def _dgl_columns(frame: Mapping[str, Any], pyg_names: Mapping[str, str]) -> dict[str, Any]:
+    columns = {}
+    for name, value in frame.items():
+        # Several of DGL's data sets keep their masks as bytes.
+        if str(name).endswith("_mask") and str(value.dtype).endswith("uint8"):
+            value = value != 0
+        columns[name] = value
+    for old, new in pyg_names.items():
+        _rename_if_free(columns, old, new)
+    return columns
+
+
+def _separate_names(graph: InMemoryGraph) -> None:
+    """A batch of one node type and one edge type has all its columns side by side."""
+    if len(graph.nodes) == len(graph.edges) == 1:
+        [nodes], [edges] = graph.nodes.values(), graph.edges.values()
+        for name in nodes.columns:
+            if _rename_if_free(edges.columns, name, new := f"edge_{name}"):
+                graph.notes.append(
+                    f"nodes and edges both have {name!r}, so the edges' column is {new!r}"
+                )
+
+
+def _rename_if_free(columns: dict[str, Any], old: str, new: str) -> bool:
+    if renames := old in columns and new not in columns:
+        columns[new] = columns.pop(old)
+    return renames
+
+
+def _pop_edges(attributes: dict[str, Any], owner: EdgeType) -> Edges:
+    what = describe("edge_index", owner)
+    if "edge_index" not in attributes:
+        raise ArgumentError(f"data has no {what}; build the store before making it sparse")
+    edge_index = as_array(what, attributes.pop("edge_index"))
+    if edge_index.ndim != 2 or len(edge_index) != 2:
+        raise ArgumentError(f"{what} has the shape {list(edge_index.shape)}, not [2, E]")
+    # `torch.empty(2, 0)` holds floats.
+    return Edges(edge_index if edge_index.size else np.zeros((2, 0), np.int64))
+
+
+def _deal(
+    attributes: dict[str, Any],
+    owner: str | EdgeType,
+    candidates: list[Nodes | Edges],
+    notes: list[str],
+) -> None:
+    """Makes each attribute a column of the nodes or edges that it has a row for."""
+    for name, value in attributes.items():
+        rows = _rows(value)
+        if name in ("n_id", "e_id") and np.array_equal(to_numpy(value), np.arange(rows or 0)):
+            continue
+        if fitting := [each for each in candidates if each.count == rows]:
+            fitting[-1 if "edge" in str(name) else 0].columns[name] = value
+        elif name in _ESSENTIAL:
+            counts = (f"{each.count} {type(each).__name__.lower()}" for each in candidates)
+            raise ArgumentError(
+                f"{describe(name, owner)} has {rows} rows, and there are {' and '.join(counts)}"
+            )
+        else:
+            notes.append(_left_out(describe(repr(name), owner)))
+
+
+def _left_out(what: str) -> str:
+    return (
+        f"{what} is not an array with a row for each node or edge, so the store leaves it out; "
+        "assign it to the connection to have it in batches"
+    )
+
+
+def _rows(value: Any) -> int | None:
+    return next(iter(getattr(value, "shape", ())), None)
+
+
+def _ids_needed(ids: NDArray[Any]) -> int:
+    return max(int(ids.max()) + 1, 0) if ids.size else 0

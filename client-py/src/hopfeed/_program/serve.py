@@ -1,0 +1,98 @@
+"""Runs a server for the life of a script."""
+
+import os
+import subprocess
+import sys
+import threading
+import weakref
+from typing import IO, Any
+
+from .._base.arguments import whole_number
+from .._base.errors import ServerError
+from .._transport.access import Access
+from .._transport.addresses import parse_uris
+from .._view.connect import open_view
+from .._view.data import RemoteData
+from .binary import find_binary, size_flag
+
+
+def serve(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    demo: bool = False,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    index_memory: int | str | None = None,
+    table_memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    scratch_size: int | str | None = None,
+    max_lease: float | str | None = None,
+    **options: Any,
+) -> RemoteData:
+    """Starts a server for one store on a free loopback port, and connects to it.
+
+    The server stops at the end of a ``with`` block, on ``close()``, or when the view, its copies
+    and its loaders are gone. The named arguments are the server's flags. A size is a number of
+    bytes, or such as "2GB". `max_lease` is seconds, or such as "10m". `options` are `graph`,
+    `timeout`, `format` and `fetch_limit`, as in `connect`.
+    """
+    command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--http=off", "--stop-with-stdin"]
+    if threads is not None:
+        command.append(f"--threads={whole_number('threads', threads, 1)}")
+    command += size_flag("memory", memory) + size_flag("index_memory", index_memory)
+    command += size_flag("table_memory", table_memory, 0)
+    command += size_flag("scratch_size", scratch_size, 0)
+    if scratch is not None:
+        command.append(f"--scratch={os.fspath(scratch)}")
+    if max_lease is not None:
+        command.append(f"--max-lease={max_lease}{'' if isinstance(max_lease, str) else 's'}")
+    command += ["--demo"] * demo + ([] if path is None else ["--", os.fspath(path)])
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=_environment(),
+        # Ctrl-C in a terminal or a notebook is meant for the script.
+        start_new_session=True,
+    )
+    assert process.stdout
+    assert process.stderr
+    try:
+        with process.stdout:
+            uri = process.stdout.readline().strip()
+        if not uri:
+            with process.stderr:
+                cause = process.stderr.read().strip().removeprefix("error: ")
+            raise ServerError(f"the server did not start: {cause}")
+        threading.Thread(target=_relay, args=(process.stderr,), daemon=True).start()
+        data = open_view(parse_uris(uri), Access(False, uses_environment=False), **options)
+    except BaseException:
+        _stop(process, os.getpid())
+        raise
+    connection = data._graph.connection
+    connection.stop_server = weakref.finalize(connection, _stop, process, os.getpid())
+    return data
+
+
+def _environment() -> dict[str, str]:
+    """Without the variables of the server's flags: they are meant for a service."""
+    others = {name: value for name, value in os.environ.items() if not name.startswith("HOPFEED_")}
+    return others | {"HOPFEED_LOG": os.environ.get("HOPFEED_LOG") or "warn"}
+
+
+def _relay(log: IO[str]) -> None:
+    with log:
+        for line in log:
+            sys.stderr.write(line)
+
+
+def _stop(process: subprocess.Popen[str], parent: int) -> None:
+    # A forked child inherits this duty, but not the server.
+    if os.getpid() == parent:
+        # The server has nothing to save, and nobody is left to drain for.
+        process.kill()
+        process.wait()
+        assert process.stdin
+        process.stdin.close()

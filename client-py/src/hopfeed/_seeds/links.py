@@ -1,0 +1,131 @@
+"""A link loader's `edge_label_index`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._base.errors import ArgumentError, NotFoundError
+from .._base.formats import to_numpy
+from .._base.type_keys import by_type, matching_types
+from .._draws.sources import Sources, find_column, identity, stored_column
+from .._draws.supply import Supplied
+from .._view.data import RemoteData
+from .._view.graph import GraphType
+from .._view.lazy import check_range
+from .._view.storage import Local
+from .seeds import Seeds, origin_of
+
+_ARGUMENT = "edge_label_index"
+
+
+def parse_links(data: RemoteData, edge_label_index: Any) -> Seeds:
+    edges, given = type_and_links(data, edge_label_index)
+    column = stored_column(data, given)
+    if column and column.kind == "edge_index" and column.owner is not edges:
+        if column.owner.key[::2] != edges.key[::2]:
+            raise ArgumentError(
+                f"{_ARGUMENT} names {edges.key} and gives the edges of {column.owner.key}; take "
+                "both from one type"
+            )
+    elif given is None or (column and column.kind == "edge_index"):
+        return Seeds(edges, edges.count, input_id_is_position=True)
+    if isinstance(given, str) or (column and column.kind != "edge_index"):
+        return _masked(data, edges, given)
+
+    try:
+        pairs = to_numpy(given)
+    except ValueError:
+        raise ArgumentError(f"{_ARGUMENT} has two rows of equal length, or is a mask") from None
+    if pairs.dtype == bool:
+        return _masked(data, edges, pairs)
+    if pairs.ndim != 2 or len(pairs) != 2 or (pairs.size and pairs.dtype.kind not in "iu"):
+        raise ArgumentError(
+            f"{_ARGUMENT} is {pairs.dtype} of shape {list(pairs.shape)}; give node numbers of "
+            "shape [2, links], or a boolean for each edge"
+        )
+    for ends, key, end in zip(pairs, edges.key[::2], ("sources", "targets"), strict=True):
+        check_range(f"the {end} in {_ARGUMENT}", ends, 0, data._graph.types[key].count)
+    ids = pairs.astype(np.int64)
+    return Seeds(
+        edges, ids.shape[1], input_id_is_position=True, ids=ids, origins=origin_of(given, ids)
+    )
+
+
+def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
+    """A hidden type may be named: its links are then predicted, and carry no messages."""
+    known = {key: each for key, each in data._graph.types.items() if each.is_edge_type}
+    query, links = None, given
+    if _is_type(given):
+        is_pair = len(given) == 2 and isinstance(given, tuple | list)
+        if is_pair and not matching_types(tuple(given), known) and matching_types(given[0], known):
+            query, links = given
+        elif not (data._graph.is_plain and isinstance(given, str) and given in data):
+            query, links = given, None
+    elif isinstance(given, tuple | list) and len(given) == 2 and _is_type(given[0]):
+        query, links = given
+    if query is not None:
+        query = query if isinstance(query, str) else tuple(query)
+        [key] = by_type(_ARGUMENT, {query: None}, known, "edge type")
+    elif len(data.edge_types) == 1:
+        [key] = data.edge_types
+    elif (column := stored_column(data, given)) and column.owner.is_edge_type:
+        key = column.owner.key
+    else:
+        raise ArgumentError(
+            f"{_ARGUMENT} must name one of the edge types {data.edge_types}; pass TYPE, or "
+            "(TYPE, pairs or a mask)"
+        )
+    if hidden := [end for end in key[::2] if end not in data.node_types]:
+        raise NotFoundError(f"{_ARGUMENT} has ends of {hidden[0]!r}, which has been deleted")
+    return known[key], links
+
+
+def _is_type(given: Any) -> bool:
+    is_listed = isinstance(given, tuple | list) and len(given) in (2, 3)
+    return isinstance(given, str) or (is_listed and all(isinstance(each, str) for each in given))
+
+
+def _masked(data: RemoteData, edges: GraphType, mask: Any) -> Seeds:
+    split = Sources(data).of(_ARGUMENT, mask, "mask", edges)
+    seeds = Seeds(edges, 0, input_id_is_position=True, split=split)
+    # Only the server knows which ids have an edge, and which have two.
+    resupply = split.send_again if isinstance(split, Supplied) else None
+    request = seeds.bare_request({"batch_size": 1})
+    answer = data._graph.connection.long_action("prepare", request, resupply)
+    return dataclasses.replace(seeds, count=int(answer.get("num_seeds", 0)))
+
+
+class MaskWatch:
+    """The links are fixed, while `edge_mask` is read anew each epoch.
+
+    After a new split, the links to predict would be among the edges that carry messages.
+    """
+
+    def __init__(
+        self, data: RemoteData, seeds: Seeds, edge_label_index: Any, edge_mask: Any
+    ) -> None:
+        self._seeds = seeds
+        given = type_and_links(data, edge_label_index)[1]
+        # Names, or values that can be edited in place.
+        self._masks = [given] if seeds.split else []
+        edge_masks = edge_mask.values() if isinstance(edge_mask, Mapping) else [edge_mask]
+        if seeds.split and any(isinstance(each, str) for each in edge_masks):
+            # Beside a name, `data.train_mask` is easily taken to follow assignments too.
+            for name in data.keys():  # noqa: SIM118
+                column = find_column(data, seeds.owner, name)
+                if column is seeds.split or (isinstance(column, Local) and column.value is given):
+                    self._masks.append(name)
+
+    def check(self, data: RemoteData) -> None:
+        edges, split = self._seeds.owner, self._seeds.split
+        for mask in self._masks:
+            is_name = isinstance(mask, str)
+            if not split or (is_name and not find_column(data, edges, mask)):
+                continue
+            if identity(Sources(data).of(_ARGUMENT, mask, "mask", edges)) != identity(split):
+                raise ArgumentError(
+                    f"{_ARGUMENT} is {repr(mask) if is_name else 'a mask'}, which has changed "
+                    "since the loader took its links from it; make a new loader"
+                )

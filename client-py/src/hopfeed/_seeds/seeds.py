@@ -1,0 +1,207 @@
+"""A loader's seeds: a list that the server holds, or one that travels batch by batch."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.errors import ArgumentError, NotFoundError
+from .._base.formats import from_numpy, to_numpy
+from .._base.type_keys import by_type, matching_types
+from .._draws.sources import Source, identity, stored_column
+from .._draws.supply import Supplied
+from .._transport.pool import BufferPool
+from .._view.data import RemoteData
+from .._view.graph import Column, GraphType
+from .._view.lazy import check_range, column_of
+
+# Entries of a stored list that are read in one call.
+_PART = 1 << 20
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """Nodes, or links where `owner` is an edge type."""
+
+    owner: GraphType
+    count: int
+    # As in PyG: node numbers for a mask of nodes, and positions for any other list.
+    input_id_is_position: bool
+    # One of these, or neither for all of the type. The ids of links have two rows.
+    split: Source | None = None
+    ids: NDArray[np.int64] | None = None
+    # For nodes of several types: how many of `ids` each type has, in turn. `owner` is the first.
+    counts: dict[GraphType, int] | None = None
+    # What the caller gave for `ids`, each with a copy of it as it was.
+    origins: tuple[tuple[Any, NDArray[Any]], ...] = ()
+    # The rows at `ids` of the stored columns that every epoch needs.
+    fetched: dict[Column, NDArray[Any]] = field(default_factory=dict)
+
+    @property
+    def was_edited(self) -> bool:
+        return not all(np.array_equal(to_numpy(given), old) for given, old in self.origins)
+
+    @property
+    def owners(self) -> list[GraphType]:
+        return list(self.counts or [self.owner])
+
+    def type_numbers(self, positions: NDArray[np.int64]) -> NDArray[np.intp]:
+        """Which of `owners` the seed at each position is of."""
+        assert self.counts
+        return np.searchsorted(np.cumsum(list(self.counts.values())), positions, side="right")
+
+    @property
+    def argument(self) -> str:
+        return "edge_label_index" if self.owner.is_edge_type else "input_nodes"
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether one column has a value for each seed. Given links need not be edges."""
+        return not self.counts and (self.ids is None or not self.owner.is_edge_type)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if self.ids is not None:
+            counts = "".join(f"{each.name}:{n}," for each, n in (self.counts or {}).items())
+            return counts + hashlib.sha256(self.ids.tobytes()).hexdigest()
+        return identity(self.split) if self.split else "all"
+
+    def request(self, positions: NDArray[np.int64] | None = None) -> dict[str, Any]:
+        """The fields that name the list, or the seeds at these positions of it."""
+        fields: dict[str, Any] = {
+            "edge_type" if self.owner.is_edge_type else "node_type": self.owner.name
+        }
+        if self.ids is None:
+            fields |= {"split": self.split.name} if self.split else {"all": True}
+            if positions is not None:
+                fields["positions"] = {"values": positions.tolist()}
+        elif self.owner.is_edge_type:
+            fields["ids"], fields["target_ids"] = self.ids[:, positions].tolist()
+        else:
+            fields["ids"] = self.ids[positions].tolist()
+        if self.counts and positions is not None and len(positions):
+            names = np.array([each.name for each in self.counts])
+            return {"ids": fields["ids"], "id_types": names[self.type_numbers(positions)].tolist()}
+        return fields
+
+    def bare_request(self, fields: dict[str, Any], paths: Sequence[str] = ()) -> dict[str, Any]:
+        """Asks about a stored list, with no neighbours or columns."""
+        split = [self.split.path] if isinstance(self.split, Column) else []
+        request = self.owner.graph.request([self.owner], [*split, *paths])
+        nothing = {"node_columns": {}, "edge_columns": {}, "edge_ids": False}
+        return request | {"sample": nothing | {"seeds": self.request() | fields}}
+
+    def read(self, request: dict[str, Any], tensor: str, resupply: Any = None) -> NDArray[Any]:
+        """One tensor of the answer to a `bare_request`."""
+        if resupply is None and isinstance(self.split, Supplied):
+            resupply = self.split.send_again
+        call = self.owner.graph.connection.stream(
+            request, BufferPool(0), lambda reply: reply.arrays, resupply=resupply
+        )
+        return call.result()[self.owner.name, tensor]
+
+    def parts(self, column: Column | None = None) -> Iterator[NDArray[Any]]:
+        """A column along a stored list of links, or else their ids. Only the server knows them."""
+        for start in range(0, self.count, _PART):
+            fields = {"places": {"start": start, "stop": min(start + _PART, self.count)}}
+            if column is None:
+                yield self.read(self.bare_request(fields), "input/e_id")
+            else:
+                request = self.bare_request(fields | {"columns": [column.name]}, [column.path])
+                yield from_numpy(self.read(request, f"seed/{column.name}"), column.dtype, "numpy")
+
+
+def origin_of(given: Any, copy: NDArray[Any]) -> tuple[tuple[Any, NDArray[Any]], ...]:
+    """For `Seeds.origins`. A range or a lazy column cannot be edited."""
+    return () if isinstance(given, range) or column_of(given) else ((given, copy),)
+
+
+def _type_and_nodes(data: RemoteData, input_nodes: Any) -> tuple[str, Any]:
+    if isinstance(input_nodes, str):
+        input_nodes = (input_nodes, None)
+    is_pair = isinstance(input_nodes, tuple | list) and len(input_nodes) == 2
+    if not (is_pair and isinstance(input_nodes[0], str)):
+        if len(data.node_types) != 1:
+            raise ArgumentError(
+                f"input_nodes must name one of the node types {data.node_types}; pass TYPE, or "
+                "(TYPE, a mask or node numbers)"
+            )
+        return data.node_types[0], input_nodes
+    if not (found := matching_types(input_nodes[0], data.node_types)):
+        holder = "data" if data._graph.is_plain else "data[TYPE]"
+        raise NotFoundError(
+            f"input_nodes names the node type {input_nodes[0]!r}, and the graph has only "
+            f"{data.node_types}; for a split pass {holder}.train_mask, and for original ids "
+            f"{holder}.lookup(ids)"
+        )
+    return str(found[0]), input_nodes[1]
+
+
+def _of_several_types(data: RemoteData, input_nodes: Mapping[Any, Any]) -> Seeds:
+    given = by_type("input_nodes", input_nodes, data.node_types, "node type")
+    parts = [parse_seeds(data, pair) for pair in given.items()]
+    if not parts:
+        raise ArgumentError("input_nodes is an empty dict; name a node type")
+    if len(parts) == 1:
+        return parts[0]
+    ids = np.concatenate([_node_numbers(part) for part in parts])
+    counts = {part.owner: part.count for part in parts}
+    origins = tuple(origin for part in parts for origin in part.origins)
+    return Seeds(
+        parts[0].owner, len(ids), input_id_is_position=True, ids=ids, counts=counts, origins=origins
+    )
+
+
+def _node_numbers(seeds: Seeds) -> NDArray[np.int64]:
+    if isinstance(seeds.split, Column):
+        return seeds.split.whole().astype(np.int64)
+    return np.arange(seeds.count) if seeds.ids is None else seeds.ids
+
+
+def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
+    if isinstance(input_nodes, Mapping):
+        return _of_several_types(data, input_nodes)
+    node_type, input_nodes = _type_and_nodes(data, input_nodes)
+    nodes = data._graph.types[node_type]
+    count = nodes.count
+    if input_nodes is None:
+        return Seeds(nodes, count, input_id_is_position=False)
+
+    column = stored_column(data, input_nodes)
+    if column and (split := column if column.kind == "split" else column.split):
+        if split.owner is not nodes:
+            raise ArgumentError(
+                f"input_nodes names the node type {node_type!r}, and gives {split.name!r} of "
+                f"{split.owner.name!r}; take both from one type"
+            )
+        return Seeds(nodes, split.num_rows, input_id_is_position=split is column, split=split)
+
+    given = to_numpy(input_nodes)
+    if given.dtype == bool:
+        if given.shape != (count,):
+            raise ArgumentError(
+                f"input_nodes is a mask of shape {list(given.shape)}, and {node_type!r} has "
+                f"{count} nodes; give one boolean a node"
+            )
+        ids = np.flatnonzero(given)
+        origins = origin_of(input_nodes, given.copy())
+        return Seeds(nodes, len(ids), input_id_is_position=False, ids=ids, origins=origins)
+    if given.shape == (count,) and given.size > 2 and np.isin(given, (0, 1)).all():
+        raise ArgumentError(
+            f"input_nodes has a 0 or 1 for each node, but as {given.dtype}, so it would be a list "
+            "of the nodes 0 and 1; for a mask use .bool(), or store the column as booleans"
+        )
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise ArgumentError(
+            f"input_nodes is {given.dtype} of shape {list(given.shape)}; give a mask or a flat "
+            "list of node numbers (data.lookup turns original ids into numbers)"
+        )
+    check_range("input_nodes", given, 0, count)
+    ids = given.astype(np.int64)
+    return Seeds(
+        nodes, len(ids), input_id_is_position=True, ids=ids, origins=origin_of(input_nodes, ids)
+    )

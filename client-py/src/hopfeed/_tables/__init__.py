@@ -1,0 +1,1 @@
+"""Writable tables on a server, and `History`."""

@@ -1,0 +1,217 @@
+"""`History`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.errors import (
+    ArgumentError,
+    DeadlineError,
+    Error,
+    GraphChangedError,
+    LostTableError,
+    UnavailableError,
+)
+from .._base.formats import Format, from_numpy, to_numbers
+from .._base.type_keys import find_type
+from .._transport.access import File
+from .._view.data import RemoteData, checked_view
+from .._view.graph import GraphType
+from .files import RowsAt, parts, save_rows, saved_rows
+from .job import find_job
+from .rows import checked_rows
+from .table import LEASE_SECONDS, Table
+
+
+@contextmanager
+def at_one_server() -> Iterator[None]:
+    """Says why the other replicas were not asked."""
+    try:
+        yield
+    except (UnavailableError, DeadlineError) as error:
+        raise type(error)(
+            f"{error}. A History is on one server, for which no replica can stand in; if that one "
+            "has ended, load the History from a checkpoint"
+        ) from None
+
+
+class History:
+    """A table on the server with a row for each node, at first of zeros.
+
+    The ranks of a job share it by name. It ends when the last of them has closed it, dropped it
+    or exited, or when none has been heard from for `lease` seconds.
+
+    Args:
+        data: From `hopfeed.connect` or `hopfeed.serve`.
+        name: Tells it from the job's other tables.
+        width: Values in a row.
+        node_type: Needed where there are several.
+        dtype: ``"float32"``, ``"float16"`` or ``"bfloat16"``, in which rows are kept and travel.
+        job: A secret that the ranks know. By default ``HOPFEED_JOB``; or else one that the ranks
+            of torchrun or `torch.distributed` agree on; or else one of this process and those
+            that it spawns.
+        lease: It is renewed in the background, so it only says how long a killed job's table stays.
+    """
+
+    def __init__(
+        self,
+        data: RemoteData | tuple[Any, Any],
+        name: str,
+        width: int,
+        *,
+        node_type: str | None = None,
+        dtype: Any = "float32",
+        job: str | None = None,
+        lease: float = LEASE_SECONDS,
+    ) -> None:
+        data = checked_view(data)
+        self._owner, self._format = _node_type(data, node_type), data._format
+        self._job, self._lease, self._is_closed = find_job(job), lease, False
+        self.name, self.width, self.dtype = name, width, dtype
+        self._held: Table | None = None
+        self._hold(self._open())
+
+    def _open(self, same_as: str | None = None) -> Table:
+        settings = (self._owner, self._job.key, self.name, self.width, self.dtype, self._lease)
+        return Table(*settings, agree=self._job.agree_on_server, same_as=same_as, is_finite=True)
+
+    def _hold(self, table: Table) -> Table:
+        self._held, self._id, self.width, self.dtype = table, table.id, table.width, table.dtype
+        return table
+
+    @property
+    def _table(self) -> Table:
+        if self._is_closed:
+            raise ArgumentError(f"the History {self.name!r} is closed; open it again")
+        return self._held or self._hold(self._open(same_as=self._id))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # A pickle in a checkpoint outlives its table. Its first use says so, unless that is `load`.
+        with suppress(Error):
+            if not self._is_closed:
+                self._hold(self._open(same_as=self._id))
+
+    @property
+    def node_type(self) -> str:
+        return self._owner.name
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._owner.count, self.width
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether it lies in the server's scratch file, since its memory for tables is used up."""
+        return self._table.is_on_disk
+
+    def __repr__(self) -> str:
+        return f"History({self.name!r}, {self.node_type}: {self.dtype} {list(self.shape)})"
+
+    def write(self, n_id: Any, rows: Any) -> None:
+        """Sets these nodes' rows. They are checked and copied now, and sent in the background.
+
+        If sending fails, the next write, flush, read or batch raises the error.
+        """
+        with at_one_server():
+            self._table.write(n_id, rows)
+
+    def flush(self) -> None:
+        """Waits until the server has this process's writes."""
+        with at_one_server():
+            self._table.flush()
+
+    def __getitem__(self, nodes: Any) -> Any:
+        """The rows of a node, a list, a slice or a mask, after this process's writes."""
+        rows = self._read(self._ids(nodes), self._format)
+        return rows if isinstance(nodes, slice) or np.ndim(nodes) else rows[0]
+
+    def _read(self, ids: range | NDArray[Any], format: Format) -> Any:
+        with at_one_server():
+            return from_numpy(self._table.read(ids), self.dtype, format)
+
+    def _ids(self, nodes: Any) -> range | NDArray[Any]:
+        if isinstance(nodes, slice):
+            return range(self._owner.count)[nodes]
+        if isinstance(nodes, tuple):
+            raise ArgumentError("a History is indexed by nodes alone; write history[nodes][:, ...]")
+        ids = np.atleast_1d(to_numbers(nodes))
+        return np.flatnonzero(ids) if ids.dtype == bool and ids.shape == self.shape[:1] else ids
+
+    def state_dict(self) -> dict[str, Any]:
+        """All rows, in this process's memory. `save` needs little."""
+        return {"rows": self[:], "digest": self._digest}
+
+    @property
+    def _digest(self) -> str:
+        return self._owner.graph.digests[self._owner.name]
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """As `load`."""
+        if not (isinstance(state, Mapping) and {"rows", "digest"} <= state.keys()):
+            raise ArgumentError("this is not a History's state_dict, which has rows and digest")
+        if state["digest"] != self._digest:
+            raise GraphChangedError(
+                f"the state was saved for other nodes than these of {self.node_type!r}; serve the "
+                "earlier store"
+            )
+        rows = state["rows"]
+        if (shape := tuple(np.shape(rows))) != self.shape:
+            raise ArgumentError(
+                f"the state has the shape {list(shape)}, and the table {list(self.shape)}; open a "
+                "History of that width"
+            )
+        self._restore(lambda part: rows[part.start : part.stop])
+
+    def save(self, path: File) -> None:
+        """Writes a `.npy` file, whole or not at all. bfloat16 is saved as float32."""
+        save_rows(path, self.shape, lambda part: self._read(part, "numpy"))
+
+    def load(self, path: File) -> None:
+        """Replaces all rows by those of a `.npy` file. A table that was lost is made anew."""
+        with saved_rows(path, self.shape) as rows_at:
+            self._restore(rows_at)
+
+    def _restore(self, rows_at: RowsAt) -> None:
+        for part in parts(self.shape):
+            checked_rows(rows_at(part), (len(part), self.width), self.dtype, is_finite=True)
+        try:
+            table = self._table
+            table.renew()
+        except (LostTableError, UnavailableError, DeadlineError):
+            if self._held:
+                self._held.abandon()
+            # Until a new one is filled, this stays lost.
+            self._held, table = None, self._open()
+        # It no longer matters if an earlier write has failed.
+        with suppress(Error):
+            table.flush()
+        for part in parts(self.shape):
+            table.write(np.arange(part.start, part.stop), rows_at(part))
+        table.flush()
+        self._hold(table)
+
+    def close(self) -> None:
+        """Flushes, and lets go of the table."""
+        held, self._held, self._is_closed = self._held, None, True
+        if held:
+            held.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _node_type(data: RemoteData, given: Any) -> GraphType:
+    if given is None and len(data.node_types) != 1:
+        raise ArgumentError(f"a History is of one node type; pass node_type from {data.node_types}")
+    key = data.node_types[0] if given is None else find_type(given, data.node_types, "node type")
+    return data._graph.types[key]

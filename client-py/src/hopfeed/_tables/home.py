@@ -1,0 +1,77 @@
+"""Chooses the replica for a job's tables, so that all its processes choose the same."""
+
+import hashlib
+from collections.abc import Callable, Container
+from typing import Any
+
+from .._base.errors import ArgumentError, DeadlineError, Error, LostTableError, UnavailableError
+from .._transport.connection import Connection, PinnedConnection
+from .._transport.replicas import log
+
+# Takes the table's name, a server's id and those within reach, and gives the id that counts.
+Agree = Callable[[str, str, Container[str]], str]
+# By server: the way to it, and its table of this job and name, if it has one.
+Found = dict[str, tuple[PinnedConnection, str | None]]
+
+
+def choose_home(
+    connection: Connection, request: dict[str, Any], preferred: Container[str], agree: Agree | None
+) -> tuple[PinnedConnection, str]:
+    """With its server's id. `request` opens the table. `preferred` have others of its job."""
+    found = _search(connection, request)
+
+    def merit(server: str) -> tuple[bool, bool, bytes]:
+        lot = hashlib.sha256(f"{request['job']}/{server}".encode()).digest()
+        return found[server][1] is not None, server in preferred, lot
+
+    server = max(found, key=merit)
+    if agree:
+        server = agree(f"{request['graph']}/{request['name']}", server, found)
+    if server not in found:
+        raise LostTableError(
+            f"another rank has the table {request['name']!r} on a server that this one does not "
+            f"reach at {connection.uri}; connect all ranks to the same servers, by their own "
+            "addresses and not through a balancer"
+        )
+    return found[server][0], server
+
+
+def find_home(
+    connection: Connection, request: dict[str, Any], table: str
+) -> tuple[PinnedConnection, str]:
+    """Of the table with this id."""
+    for server, (replica, own) in _search(connection, request).items():
+        if own == table:
+            return replica, server
+    raise LostTableError(
+        f"no server at {connection.uri} holds the table {request['name']!r} any more; load it "
+        "from a checkpoint"
+    )
+
+
+def _search(connection: Connection, request: dict[str, Any]) -> Found:
+    search = request | {"only_find": True}
+    if found := _ask_all(connection, search):
+        return found
+    # This waits for a replica, or says what is wrong.
+    connection.action("open_table", search)
+    if found := _ask_all(connection, search):
+        return found
+    raise UnavailableError(f"no server at {connection.uri} answers for long; try again")
+
+
+def _ask_all(connection: Connection, search: dict[str, Any]) -> Found:
+    calls = [(each, each.start_action("open_table", search)) for each in connection.each_replica()]
+    found: Found = {}
+    for replica, call in calls:
+        try:
+            answer = call.result()
+        except ArgumentError:
+            raise
+        except Error as error:
+            # One that is silent here may be answering other ranks.
+            report = log.warning if isinstance(error, DeadlineError) else log.info
+            report("%s is passed over for the table %r: %s", replica.uri, search["name"], error)
+        else:
+            found.setdefault(answer["server"], (replica, answer.get("table")))
+    return found

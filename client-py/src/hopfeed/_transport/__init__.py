@@ -1,0 +1,1 @@
+"""Calls to a graph's replicas, and their replies."""

@@ -1,0 +1,89 @@
+"""Where a loader's time went."""
+
+import threading
+from dataclasses import dataclass
+
+from .reply import Reply
+
+# Retries are counted on the calls' threads.
+_COUNTING = threading.Lock()
+
+
+@dataclass
+class Stats:
+    """Totals over the batches that the trainer has received.
+
+    Batches overlap, so only `waiting_seconds` is time that training lost.
+    """
+
+    batches: int = 0
+    nodes: int = 0
+    edges: int = 0
+    bytes: int = 0
+    # On the server: waiting for a worker, sampling, and gathering (summed over workers).
+    queue_seconds: float = 0.0
+    sampling_seconds: float = 0.0
+    gathering_seconds: float = 0.0
+    # The rest of each call, up to its last byte in place. Gathering runs alongside it.
+    network_seconds: float = 0.0
+    # The trainer, blocked in `next`.
+    waiting_seconds: float = 0.0
+    # Of the cached columns' rows, as they would travel: those found, and those that were sent.
+    hit_bytes: int = 0
+    missed_bytes: int = 0
+    # Ranking and reading the cache's rows, which is in none of the above.
+    fill_bytes: int = 0
+    fill_seconds: float = 0.0
+    # Counted as they happen: each time a batch was asked for again, and those at another replica.
+    retries: int = 0
+    failovers: int = 0
+
+    @property
+    def hit_rate(self) -> float:
+        """With one cached column, the share of the batches' rows that the cache had."""
+        return self.hit_bytes / max(self.hit_bytes + self.missed_bytes, 1)
+
+    def _add(self, reply: Reply, waited: float) -> None:
+        queue = reply.footer.get("queue_seconds", 0.0)
+        sampling = reply.footer.get("sample_seconds", 0.0)
+        self.batches += 1
+        for (_, name), array in reply.arrays.items():
+            if name == "n_id":
+                self.nodes += len(array)
+            elif name == "edge_index":
+                self.edges += array.shape[1]
+        self.bytes += reply.bytes
+        self.hit_bytes += reply.hit_bytes
+        self.missed_bytes += reply.missed_bytes
+        self.queue_seconds += queue
+        self.sampling_seconds += sampling
+        self.gathering_seconds += reply.footer.get("gather_seconds", 0.0)
+        self.network_seconds += max(reply.seconds - queue - sampling, 0.0)
+        self.waiting_seconds += waited
+
+    def _add_retry(self, is_failover: bool) -> None:
+        with _COUNTING:
+            self.retries += 1
+            self.failovers += is_failover
+
+    def __str__(self) -> str:
+        batches = max(self.batches, 1)
+        stages = {
+            "queue": self.queue_seconds,
+            "sampling": self.sampling_seconds,
+            "gathering": self.gathering_seconds,
+            "network": self.network_seconds,
+            "trainer waiting": self.waiting_seconds,
+        }
+        times = ", ".join(f"{name} {1e3 * total / batches:.1f}" for name, total in stages.items())
+        cache = (
+            f"; cache hits {self.hit_rate:.0%}, after a fill of {self.fill_bytes / 1e6:.1f} MB in "
+            f"{self.fill_seconds:.1f} s"
+        )
+        retries = f"; asked again {self.retries} times, {self.failovers} of them at another replica"
+        return (
+            f"{self.batches} batches of {self.nodes // batches:,} nodes and "
+            f"{self.bytes / batches / 1e6:.1f} MB; ms a batch: {times}"
+            + (cache if self.hit_bytes or self.missed_bytes else "")
+            + (retries if self.retries else "")
+        )

@@ -1,0 +1,1 @@
+"""A served graph, as a script sees it."""

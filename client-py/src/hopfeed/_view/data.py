@@ -1,0 +1,158 @@
+"""The view of a served graph, and its form that stands in for a PyG `Data`."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+from .._base.errors import ArgumentError, NotFoundError
+from .._base.formats import Format
+from .._base.type_keys import matching_types
+from .graph import Graph, GraphType
+from .storage import Storage
+from .type_storage import EdgeStorage, NodeStorage
+
+# PyG answers None for these, where any other missing attribute is an error.
+_OPTIONAL = frozenset({"x", "y", "edge_attr", "edge_weight", "pos", "time", "batch", "face"})
+# What PyG asks of a graph only where it needs all of it in memory.
+_NEEDS_MEMORY = {
+    "is_cuda": (
+        "PyG's own loaders cannot sample from a view, which has no 'is_cuda'; use "
+        "hopfeed.NeighborLoader or hopfeed.LinkNeighborLoader, with the same arguments"
+    ),
+    "_store": (
+        "this part of PyG needs the whole graph in memory, and data is a view of a server's; run "
+        "a transform such as RandomLinkSplit before hopfeed.build, and use hopfeed's loaders"
+    ),
+}
+_NEEDS_MEMORY["__cat_dim__"] = _NEEDS_MEMORY["_store"]
+
+
+class _NotInMemoryError(ArgumentError, AttributeError):
+    """`hasattr` survives it."""
+
+
+class RemoteData(Storage, ABC):
+    """A graph on a server. Its columns are lazy, and changes to the view stay in this process."""
+
+    _pyg_class: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def stores(self) -> list[Storage]:
+        """The view itself, then its types where it has several. PyG's transforms walk these."""
+
+    @property
+    def node_stores(self) -> list[NodeStorage]:
+        return [store for store in self.stores if isinstance(store, NodeStorage)]
+
+    @property
+    def edge_stores(self) -> list[EdgeStorage]:
+        return [store for store in self.stores if isinstance(store, EdgeStorage)]
+
+    @property
+    def _types(self) -> list[GraphType]:
+        """Those that are not hidden, in the store's order."""
+        return [owner for store in self.stores for owner in store._owners]
+
+    def _store_of(self, owner: GraphType) -> Storage | None:
+        """None if the type is hidden."""
+        return next((store for store in self.stores if owner in store._owners), None)
+
+    @property
+    def node_types(self) -> list[str]:
+        return [each.key for each in self._types if isinstance(each.key, str)]
+
+    @property
+    def edge_types(self) -> list[tuple[str, ...]]:
+        return [each.key for each in self._types if isinstance(each.key, tuple)]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type["RemoteData"]:
+        """`isinstance` reads this, so PyG, once loaded, takes the view for one of its graphs."""
+        if stood_for := getattr(sys.modules.get("torch_geometric.data"), self._pyg_class, None):
+            stood_for.register(type(self))
+        return type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _NEEDS_MEMORY:
+            raise _NotInMemoryError(_NEEDS_MEMORY[name])
+        return super().__getattr__(name)
+
+    def metadata(self) -> tuple[list[str], list[tuple[str, ...]]]:
+        return self.node_types, self.edge_types
+
+    @property
+    def num_nodes(self) -> int:
+        return sum(each.count for each in self._types if not each.is_edge_type)
+
+    @property
+    def num_edges(self) -> int:
+        return sum(each.count for each in self._types if each.is_edge_type)
+
+    def size(self, dim: int | None = None) -> int | tuple[int, int]:
+        return (self.num_nodes, self.num_nodes) if dim is None else self.num_nodes
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(self.items())
+
+    @property
+    def uri(self) -> str:
+        return self._graph.connection.uri
+
+    def close(self) -> None:
+        """Closes the connection that this view and its copies share, and stops its own server."""
+        self._graph.connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        parts = [*self._shapes(), f"graph={self._graph.name!r}", f"uri={self.uri!r}"]
+        return f"RemoteData({', '.join(parts)})"
+
+
+class PlainView(RemoteData, NodeStorage, EdgeStorage):
+    """One node type and one edge type, with their columns side by side."""
+
+    _pyg_class = "Data"
+
+    def __init__(self, graph: Graph, format: Format) -> None:
+        super().__init__(graph, format, *graph.types.values())
+
+    @property
+    def stores(self) -> list[Storage]:
+        return [self]
+
+    def _names_a_type(self, query: Any) -> bool:
+        return query not in self and bool(matching_types(query, self._graph.types))
+
+    def __getitem__(self, query: Any) -> Any:
+        if self._names_a_type(query):
+            return self
+        if query not in self:
+            raise NotFoundError(f"there is no column or type {query!r}; choose from {self.keys()}")
+        return super().__getitem__(query)
+
+    def __delitem__(self, query: Any) -> None:
+        if self._names_a_type(query):
+            raise ArgumentError(f"{query!r} is the graph's only type of its kind, so it must stay")
+        super().__delitem__(query)
+
+    def _missing(self, name: str) -> Any:
+        return None if name in _OPTIONAL else super()._missing(name)
+
+
+def checked_view(data: Any) -> RemoteData:
+    """As in PyG, `data` may also be a feature store and a graph store."""
+    if isinstance(data, tuple) and data and hasattr(data[0], "_shared_view"):
+        data = data[0]._shared_view(*data[1:])
+    if not isinstance(data, RemoteData):
+        raise ArgumentError(
+            f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "
+            "pass what hopfeed.serve or hopfeed.connect returns"
+        )
+    return data

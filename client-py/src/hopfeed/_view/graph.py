@@ -1,0 +1,203 @@
+"""A served graph as it was described at connection time, and reads of its columns."""
+
+import math
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.errors import LimitError
+from .._base.type_keys import TypeKey
+from .._transport.connection import Connection
+from .._transport.pool import BufferPool
+from .._transport.reply import Reply, numpy_dtype
+
+Kind = Literal["node_column", "edge_column", "edge_index", "split"]
+
+# Rows in one call. A range is cheap to send, and each read of edges costs the server a scan.
+_LISTED_ROWS = 1 << 20
+_RANGE_ROWS = 1 << 23
+# A column up to this size that is indexed again is fetched whole: it is probably read in a loop.
+_SMALL_BYTES = 16 << 20
+
+
+class Graph:
+    def __init__(self, connection: Connection, name: str | None, fetch_limit: int) -> None:
+        info = connection.describe(name or "")
+        self.connection, self.fetch_limit = connection, fetch_limit
+        self.name: str = info["name"]
+        nodes, edges = info["node_types"], info.get("edge_types", [])
+        self.is_plain = len(nodes) == len(edges) == 1
+        # In the store's order, node types first.
+        self.types: dict[TypeKey, GraphType] = {}
+        self.digests: dict[str, str] = {}
+        for described in (*nodes, *edges):
+            each = GraphType(self, described)
+            self.types[each.key] = each
+            self.digests[each.name] = described["digest"]
+            for column in described.get("columns", ()):
+                self.digests[each.columns[column["name"]].path] = column["digest"]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
+        return self
+
+    def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> dict[str, Any]:
+        """The start of a request that fails if these types or columns have changed."""
+        names = [*(each.name for each in types), *paths]
+        return {"graph": self.name, "digests": {name: self.digests[name] for name in names}}
+
+    def edge_type_order(self, among: Container[str]) -> list[str]:
+        """It decides the order of a batch's nodes, and no digest covers it."""
+        types = self.types.values()
+        return [each.name for each in types if each.is_edge_type and each.name in among]
+
+
+class GraphType:
+    """A node type or an edge type. `name` is what the server calls it, and `key` what PyG does."""
+
+    def __init__(self, graph: Graph, info: dict[str, Any]) -> None:
+        self.graph = graph
+        self.name: str = info["name"]
+        self.is_edge_type = "/" in self.name
+        self.key: TypeKey = tuple(self.name.split("/")) if self.is_edge_type else self.name
+        self.count = int(info.get("num_edges" if self.is_edge_type else "num_nodes", 0))
+        self.num_ids = int(info.get("num_ids", 0)) if self.is_edge_type else self.count
+        self.has_gaps: bool = info.get("has_gaps", False)
+        self.is_undirected: bool = info.get("undirected", False)
+        self.has_text_ids: bool = info.get("text_ids", False)
+        self.columns = {each["name"]: self._column(each) for each in info.get("columns", ())}
+        if self.is_edge_type:
+            ends = Column(self, "edge_index", self.name, "int64", (2, self.count))
+            self.columns["edge_index"] = ends
+
+    def _column(self, info: dict[str, Any]) -> "Column":
+        kind: Kind = "edge_column" if self.is_edge_type else "node_column"
+        path = f"{self.name}/{info['name']}"
+        shape = (self.count, *map(int, info.get("row_shape", ())))
+        column = Column(self, kind, path, info["dtype"], shape)
+        if "split_size" in info:
+            column.split = Column(self, "split", path, "int64", (int(info["split_size"]),))
+        if "num_classes" in info:
+            column.num_classes = int(info["num_classes"])
+        column.class_names = info.get("class_names")
+        column.is_timestamp = info.get("is_timestamp", False)
+        return column
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GraphType":
+        return self
+
+    def translate(self, action: str, given: str, values: list[Any], wanted: str) -> list[Any]:
+        answers = []
+        request = self.graph.request(self.graph.types.values()) | {"node_type": self.name}
+        for start in range(0, len(values), _LISTED_ROWS):
+            part = {given: values[start : start + _LISTED_ROWS]}
+            answers += self.graph.connection.action(action, request | part)[wanted]
+        return answers
+
+
+@dataclass(eq=False)
+class Column:
+    """Something on the server whose rows can be read."""
+
+    owner: GraphType
+    kind: Kind
+    path: str
+    dtype: str
+    shape: tuple[int, ...]
+    # For a mask: the list of its true rows.
+    split: "Column | None" = None
+    num_classes: int | None = None
+    class_names: list[str] | None = None
+    is_timestamp: bool = False
+    _whole: NDArray[Any] | None = field(default=None, repr=False)
+    _was_read: bool = field(default=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_whole": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Column":
+        return self
+
+    @property
+    def graph(self) -> Graph:
+        return self.owner.graph
+
+    @property
+    def name(self) -> str:
+        return "edge_index" if self.kind == "edge_index" else self.path.rpartition("/")[2]
+
+    @property
+    def row_axis(self) -> int:
+        return int(self.kind == "edge_index")
+
+    @property
+    def num_rows(self) -> int:
+        return self.shape[self.row_axis]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether its rows are not at their ids, since the build dropped or merged edges."""
+        return self.owner.has_gaps
+
+    def whole(self) -> NDArray[Any]:
+        """A new copy of all rows, which are fetched only once."""
+        if self._whole is None:
+            self._whole = self._fetch(range(self.num_rows))
+        return self._whole.copy()
+
+    def forget(self) -> None:
+        self._whole = None
+
+    def take(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        if self.has_gaps:
+            # Listed rows are edge ids, and only the server knows where those are.
+            if isinstance(rows, range) and rows.step != 1:
+                return self.whole().take(rows, self.row_axis)
+            return self._fetch(rows)
+        size = math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
+        is_small = size <= min(_SMALL_BYTES, self.graph.fetch_limit)
+        if self._whole is None and self._was_read and is_small:
+            self._whole = self._fetch(range(self.num_rows))
+        self._was_read = True
+        if isinstance(rows, range) and (rows.step != 1 or self._whole is not None):
+            rows = np.arange(rows.start, rows.stop, rows.step)
+        return self._fetch(rows) if self._whole is None else self._whole.take(rows, self.row_axis)
+
+    def _fetch(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        shape = list(self.shape)
+        shape[self.row_axis] = len(rows)
+        dtype = numpy_dtype(self.dtype)
+        if (size := math.prod(shape) * dtype.itemsize) > self.graph.fetch_limit:
+            raise LimitError(
+                f"these rows of {self.name!r} are {size:,} bytes, over the fetch_limit of "
+                f"{self.graph.fetch_limit:,}; index fewer rows, or connect with a higher limit"
+            )
+        step = _RANGE_ROWS if isinstance(rows, range) else _LISTED_ROWS
+        parts = [self._read(rows[start : start + step]) for start in range(0, len(rows), step)]
+        if not parts:
+            return np.empty(shape, dtype)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, self.row_axis)
+
+    def _read(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        [array] = self.read(rows, BufferPool(0)).arrays.values()
+        return array
+
+    def read(
+        self,
+        rows: range | NDArray[np.int64],
+        pool: BufferPool,
+        transfer_dtype: str | None = None,
+        timeout: float = 0,
+    ) -> Reply:
+        """In one call, and as the rows travel."""
+        read: dict[str, Any] = {self.kind: self.path}
+        if transfer_dtype:
+            read["transfer_dtype"] = transfer_dtype
+        if isinstance(rows, range):
+            read["range"] = {"start": rows.start, "stop": rows.stop}
+        else:
+            read["ids"] = rows.tolist()
+        request = self.graph.request(self.graph.types.values(), [self.path]) | {"read": read}
+        return self.graph.connection.stream(request, pool, lambda reply: reply, timeout).result()

@@ -1,0 +1,149 @@
+"""The form of the view that stands in for a PyG `HeteroData`."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+from .._base.errors import ArgumentError, NotCollectedError, NotFoundError
+from .._base.formats import Format
+from .._base.type_keys import TypeKey, by_type, find_type, matching_types
+from .data import RemoteData
+from .graph import Graph
+from .storage import Storage, refuse_change
+from .type_storage import EdgeStorage, NodeStorage, Splits
+
+
+class HeteroView(RemoteData):
+    """Any number of types, each with its own columns. Its own attributes go into batches whole."""
+
+    _pyg_class = "HeteroData"
+    _stores: dict[TypeKey, Storage]
+
+    def __init__(self, graph: Graph, format: Format) -> None:
+        super().__init__(graph, format)
+        vars(self)["_stores"] = {
+            key: (EdgeStorage if each.is_edge_type else NodeStorage)(graph, format, each)
+            for key, each in graph.types.items()
+        }
+
+    @property
+    def stores(self) -> list[Storage]:
+        return [self, *self._stores.values()]
+
+    def node_items(self) -> list[tuple[str, NodeStorage]]:
+        return list(zip(self.node_types, self.node_stores, strict=True))
+
+    def edge_items(self) -> list[tuple[tuple[str, ...], EdgeStorage]]:
+        return list(zip(self.edge_types, self.edge_stores, strict=True))
+
+    @property
+    def num_node_features(self) -> dict[str, int]:
+        return {key: store.num_node_features for key, store in self.node_items()}
+
+    @property
+    def num_features(self) -> dict[str, int]:
+        return self.num_node_features
+
+    @property
+    def num_edge_features(self) -> dict[tuple[str, ...], int]:
+        return {key: store.num_edge_features for key, store in self.edge_items()}
+
+    @property
+    def num_classes(self) -> int:
+        """That of the one node type that has `y`."""
+        if "num_classes" in self._values:
+            return int(self["num_classes"])
+        labelled = {key: store for key, store in self.node_items() if "y" in store}
+        if len(labelled) > 1:
+            raise ArgumentError(f"{list(labelled)} all have y; use data[TYPE].num_classes")
+        return next((store.num_classes for store in labelled.values()), 0)
+
+    def get_idx_split(self) -> dict[str, Any]:
+        """As OGB has it: by split, and then by node type."""
+        splits = Splits()
+        for key, store in self.node_items():
+            for name, ids in store.get_idx_split().items():
+                splits.setdefault(name, {})[key] = ids
+        return splits
+
+    def collect(self, name: str, allow_empty: bool = False) -> dict[TypeKey, Any]:
+        """An attribute of each type that has it. ``data.x_dict`` is ``data.collect("x")``."""
+        found = {
+            key: store[name] if name in store else getattr(store, name)
+            for key, store in self._stores.items()
+            if name in store or hasattr(type(store), name)
+        }
+        if not found and not allow_empty:
+            raise NotCollectedError(f"no type has {name!r}; the columns are {self.keys()}")
+        return found
+
+    def set_value_dict(self, name: str, values: Mapping[Any, Any] | None) -> Self:
+        for key, value in by_type(f"{name}_dict", values or {}, self._stores, "type").items():
+            self._stores[key][name] = value
+        return self
+
+    def to(self, device: Any, *names: str, non_blocking: bool = False) -> Self:
+        for store in self._stores.values():
+            store.to(device, *names)
+        return super().to(device, *names)
+
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(name for store in self.stores for name in store._values))
+
+    def to_dict(self) -> dict[Any, Any]:
+        types = {key: store.to_dict() for key, store in self._stores.items()}
+        return {"_global_store": super().to_dict(), **types}
+
+    def __getitem__(self, query: Any) -> Any:
+        if isinstance(query, str) and query in self._values:
+            return super().__getitem__(query)
+        try:
+            return self._stores[find_type(query, self._stores, "type")]
+        except NotFoundError as error:
+            raise NotFoundError(f"{error}, or make a new type with hopfeed.build") from None
+
+    def _missing(self, name: str) -> Any:
+        if name.endswith("_dict"):
+            return self.collect(name.removesuffix("_dict"))
+        for key, store in self._stores.items():
+            if name in store or hasattr(type(store), name):
+                raise AttributeError(f"{name!r} belongs to a type; write data[{key!r}].{name}")
+        return super()._missing(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not isinstance(name, str) or name in self._graph.types:
+            refuse_change(f"the type {name!r}")
+        is_dict = name.endswith("_dict") and isinstance(value, Mapping)
+        # Kept whole, as PyG would, it would take the place of every batch's own `x_dict`.
+        if is_dict and any(matching_types(query, self._graph.types) for query in value):
+            self.set_value_dict(name.removesuffix("_dict"), value)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self._values and (name in self or name in self._stores):
+            raise ArgumentError(
+                f"{name!r} is not the graph's own attribute; write `del data[TYPE].NAME` to hide "
+                "a column, or `del data[TYPE]` to hide a type"
+            )
+        super().__delattr__(name)
+
+    def __delitem__(self, query: Any) -> None:
+        """Hides a type. A node type takes along the edge types that start or end at it."""
+        if isinstance(query, str) and query in self._values:
+            super().__delitem__(query)
+            return
+        # A script may well go on to delete the edge types that went with their node type.
+        known = self._stores if matching_types(query, self._stores) else self._graph.types
+        hidden = find_type(query, known, "type")
+        for key in list(self._stores):
+            if key == hidden or (isinstance(key, tuple) and hidden in key[::2]):
+                del self._stores[key]
+
+    def __copy__(self) -> Self:
+        other = super().__copy__()
+        vars(other)["_stores"] = {key: copy.copy(store) for key, store in self._stores.items()}
+        return other
+
+    def _shapes(self) -> list[str]:
+        return super()._shapes() + [f"{key!r}: {store}" for key, store in self._stores.items()]

@@ -1,0 +1,138 @@
+"""Columns that stay on the server until they are indexed or used as an array."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.errors import ArgumentError, OutOfRangeError, first_few
+from .._base.formats import Format, from_numpy, is_tensor, to_numpy
+from .._transport.reply import numpy_dtype
+from .graph import Column
+from .positions import array_function, refuse_positions
+
+
+def lazy(column: Column, format: Format, device: Any) -> Any:
+    if format == "numpy":
+        return LazyArray(column)
+    from .lazy_tensor import LazyTensor
+
+    return LazyTensor(column, device)
+
+
+def column_of(value: Any) -> Column | None:
+    """What a lazy column stands for; None for any other value."""
+    column = getattr(value, "_column", None)
+    return column if isinstance(column, Column) else None
+
+
+def describe(column: Column) -> str:
+    return f"<remote {column.name}: {column.dtype} {list(column.shape)}>"
+
+
+def refuse_edit(column: Column) -> NoReturn:
+    holder = "data" if column.graph.is_plain else f"data[{column.owner.key!r}]"
+    raise ArgumentError(
+        f"{column.name!r} is on the server and cannot be changed in place; edit a copy and assign "
+        f"that: {holder}.{column.name} = {holder}.{column.name}[:]"
+    )
+
+
+def check_range(what: str, values: NDArray[Any], start: int, stop: int) -> None:
+    outside = values[(values < start) | (values >= stop)]
+    if len(outside):
+        raise OutOfRangeError(
+            f"{what} out of range: {first_few(outside[:8].tolist(), len(outside))}; use numbers "
+            f"from 0 to below {stop} (data.lookup turns original ids into numbers)"
+        )
+
+
+def fetch_for(column: Column, key: Any) -> tuple[NDArray[Any], tuple[Any, ...]]:
+    """Fetches just the rows that `key` touches. Returns them, and the key that applies to them."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    axis, count = column.row_axis, column.num_rows
+    if len(keys) <= axis or not all(isinstance(before, int | slice) for before in keys[:axis]):
+        return column.whole(), tuple(keys)
+    index = keys[axis]
+    if isinstance(index, slice) and index != slice(None):
+        keys[axis] = slice(None)
+        return column.take(range(count)[index]), tuple(keys)
+    if not (is_tensor(index) or isinstance(index, int | np.integer | np.ndarray | list | range)):
+        return column.whole(), tuple(keys)
+
+    rows = to_numpy(index)
+    if column.has_gaps:
+        # Ids and positions differ. A mask can only mean positions, and a list is taken for `e_id`.
+        if rows.dtype == bool or rows.ndim == 0:
+            return column.whole(), tuple(keys)
+        count = column.owner.num_ids
+        check_range(f"edge ids for {column.name!r}", rows.reshape(-1), 0, count)
+    if rows.dtype == bool and rows.shape == (count,):
+        rows = np.flatnonzero(rows)
+    # torch reads a uint8 index as a mask, so that is left to it.
+    elif rows.size and (rows.dtype.kind not in "iu" or rows.dtype == np.uint8):
+        return column.whole(), tuple(keys)
+    check_range(f"rows of {column.name!r}", rows.reshape(-1), -count, count)
+    keys[axis] = np.arange(rows.size).reshape(rows.shape) if rows.ndim else 0
+    return column.take(rows.reshape(-1).astype(np.int64) % max(count, 1)), tuple(keys)
+
+
+class LazyArray(np.lib.mixins.NDArrayOperatorsMixin):
+    """Acts as a read-only numpy array."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self.shape, self.ndim, self.size = column.shape, len(column.shape), math.prod(column.shape)
+        self.dtype = self._widened(np.empty(0, numpy_dtype(column.dtype))).dtype
+
+    def _widened(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(from_numpy(array, self._column.dtype, "numpy"))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self))
+
+    def __repr__(self) -> str:
+        return describe(self._column)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazyArray, (self._column,)
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, key = fetch_for(self._column, key)
+        return self._widened(rows)[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        refuse_edit(self._column)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self._widened(self._column.whole()), dtype)
+
+    __array_function__ = array_function
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        written = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(target, LazyArray) for target in written):
+            refuse_edit(self._column)
+        arrays = [np.asarray(each) if isinstance(each, LazyArray) else each for each in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        array = np.asarray(self)
+        # So that `fill` and `sort` fail, rather than change a copy that nobody sees.
+        array.flags.writeable = False
+        attribute = getattr(array, name)
+        if not callable(attribute):
+            return attribute
+
+        def method(*arguments: Any, **named: Any) -> Any:
+            refuse_positions(name, (self, *arguments), named)
+            return attribute(*arguments, **named)
+
+        return method

@@ -1,0 +1,206 @@
+"""The attributes of a view or of one of its types: stored columns, and what a script assigned."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+from .._base.errors import ArgumentError, NotFoundError
+from .._base.formats import Format, checked_device, is_tensor
+from .._base.type_keys import TypeKey
+from .graph import Column, Graph, GraphType
+from .lazy import column_of, lazy
+from .rows_by_id import rows_by_id
+
+# Whole in every batch, these would give a model the rows of other nodes or edges.
+_ALWAYS_JOINED = ("x", "edge_attr")
+
+
+@dataclass(frozen=True)
+class Local:
+    """A value that the script assigned, and the type by whose ids a batch takes its rows."""
+
+    value: Any
+    owner: GraphType | None
+
+
+def refuse_change(what: str) -> NoReturn:
+    raise ArgumentError(
+        f"{what} is fixed by the store; make the change in PyG, and write a new store with "
+        "hopfeed.build"
+    )
+
+
+class Storage:
+    """Like PyG's storage classes, and like them it calls its type `_key`.
+
+    `_owners` are the types whose columns it holds: both types of a plain graph, one type of a
+    heterogeneous graph, or none for the attributes of that graph as a whole.
+    """
+
+    _graph: Graph
+    _format: Format
+    _key: TypeKey | None
+    _owners: tuple[GraphType, ...]
+    _values: dict[str, Column | Local]
+    # By attribute; under None, for all the others.
+    _devices: dict[str | None, Any]
+
+    def __init__(self, graph: Graph, format: Format, *owners: GraphType) -> None:
+        key = owners[0].key if len(owners) == 1 else None
+        vars(self).update(_graph=graph, _format=format, _key=key, _owners=owners, _devices={})
+        vars(self).update(_values=self._stored())
+
+    def _stored(self) -> dict[str, Column]:
+        columns = {name: each for owner in self._owners for name, each in owner.columns.items()}
+        return dict(sorted(columns.items(), key=lambda item: item[0] != "edge_index"))
+
+    def _width(self, name: str) -> int:
+        if name not in self._values:
+            return 0
+        shape = self[name].shape
+        return int(shape[-1]) if len(shape) > 1 else 1
+
+    def to(self, device: Any, *names: str, non_blocking: bool = False) -> Self:
+        """Sets where batches are delivered: the named attributes, or all. Nothing is fetched."""
+        device = checked_device(device, self._format)
+        if not names:
+            self._devices.clear()
+        self._devices.update(dict.fromkeys(names or [None], device))
+        for name, value in self._values.items():
+            if isinstance(value, Local) and is_tensor(value.value) and name in (names or [name]):
+                self._values[name] = Local(value.value.to(device), value.owner)
+        return self
+
+    def cpu(self, *names: str) -> Self:
+        return self.to("cpu", *names)
+
+    def cuda(self, device: Any = None, *names: str, non_blocking: bool = False) -> Self:
+        return self.to("cuda" if device is None else device, *names)
+
+    def contiguous(self, *names: str) -> Self:
+        """Does nothing, like `pin_memory` and `share_memory_`: the columns are on the server."""
+        return self
+
+    pin_memory = share_memory_ = contiguous
+
+    def keys(self) -> list[str]:
+        return list(self._values)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.keys()
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._values else default
+
+    def items(self, *names: str) -> list[tuple[str, Any]]:
+        return [(name, self[name]) for name in names or self._values if name in self._values]
+
+    def to_dict(self) -> dict[Any, Any]:
+        return dict(self.items())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.keys())
+
+    def is_node_attr(self, name: str) -> bool:
+        owner = self._values[name].owner
+        return owner is not None and not owner.is_edge_type
+
+    def is_edge_attr(self, name: str) -> bool:
+        owner = self._values[name].owner
+        return owner is not None and owner.is_edge_type and name != "edge_index"
+
+    def __getitem__(self, name: Any) -> Any:
+        value = self._values.get(name)
+        if value is None:
+            raise NotFoundError(f"there is no column {name!r}; choose from {self.keys()}")
+        if isinstance(value, Local):
+            return value.value
+        return lazy(value, self._format, self._devices.get(name, self._devices.get(None)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name] if name in self._values else self._missing(name)
+
+    def _missing(self, name: str) -> Any:
+        holder = "the graph" if self._key is None else repr(self._key)
+        raise AttributeError(
+            f"{holder} has no {name!r}; its columns are {self.keys()}, and work on the whole "
+            "graph belongs in PyG, before hopfeed.build"
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not isinstance(name, str):
+            refuse_change(f"the type {name!r}")
+        if name in ("num_nodes", "num_edges") and value == getattr(self, name, None):
+            return
+        column = column_of(value)
+        if name == "edge_index" and column and column is self._values.get(name):
+            return
+        if name in ("edge_index", "num_nodes", "num_edges"):
+            refuse_change(name)
+        if value is None:
+            self._values.pop(name, None)
+        elif column and column.owner in self._owners and column.kind.endswith("_column"):
+            self._values[name] = column
+        else:
+            value = value[:] if column else value
+            stored = self._stored().get(name)
+            owner = _owner_of(name, value, self._owners, stored)
+            value = rows_by_id(repr(name), value, owner) if owner else value
+            self._values[name] = Local(value, owner)
+            if stored:
+                stored.forget()
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name == "edge_index":
+            remedy = "pass num_neighbors=[]" if self._graph.is_plain else "delete the edge type"
+            raise ArgumentError(f"edge_index cannot be hidden; for no edges, {remedy}")
+        self._values.pop(name, None)
+
+    def __delitem__(self, name: Any) -> None:
+        self.__delattr__(name)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _values=dict(self._values), _devices=dict(self._devices))
+        return other
+
+    def clone(self) -> Self:
+        return copy.deepcopy(self)
+
+    def _shapes(self) -> list[str]:
+        return [f"{name}={list(getattr(value, 'shape', ()))}" for name, value in self.items()]
+
+    def __repr__(self) -> str:
+        return f"{{{', '.join(self._shapes())}}}"
+
+
+def _owner_of(
+    name: str, value: Any, owners: tuple[GraphType, ...], stored: Column | None
+) -> GraphType | None:
+    """The type that an assigned value has the rows of. `stored` is what it replaces."""
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    rows = next(iter(shape), None)
+    candidates = (stored.owner,) if stored else owners
+    fitting = [owner for owner in candidates if rows in (owner.num_ids, owner.count)]
+    # With as many nodes as edges, PyG goes by the name.
+    fitting.sort(key=lambda owner: owner.is_edge_type != ("edge" in name))
+    if fitting:
+        return fitting[0]
+    if stored:
+        raise ArgumentError(
+            f"{name!r} needs {stored.owner.num_ids} rows, as in the store; to split or change the "
+            "graph, do so in PyG before hopfeed.build"
+        )
+    if owners and name in _ALWAYS_JOINED:
+        counts = " or ".join(str(owner.num_ids) for owner in owners)
+        raise ArgumentError(f"{name!r} needs {counts} rows, one for each id, and has {rows}")
+    return None

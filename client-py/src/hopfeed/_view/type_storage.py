@@ -1,0 +1,120 @@
+"""What a view knows about one node type, and about one edge type."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.errors import ArgumentError, NotFoundError
+from .._base.formats import from_numpy, to_numpy
+from .graph import Column, GraphType
+from .lazy import lazy
+from .storage import Local, Storage
+
+
+class Splits(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        if name == "val":
+            return self["valid"]
+        raise NotFoundError(f"there is no split {name!r}; choose from {list(self)}")
+
+
+class NodeStorage(Storage):
+    @property
+    def _nodes(self) -> GraphType:
+        return self._owners[0]
+
+    @property
+    def num_nodes(self) -> int:
+        return self._nodes.count
+
+    @property
+    def num_node_features(self) -> int:
+        return self._width("x")
+
+    @property
+    def num_features(self) -> int:
+        return self._width("x")
+
+    @property
+    def num_classes(self) -> int:
+        """The largest label in `y` plus one, or the width of `y` where it has several columns."""
+        if "num_classes" in self:
+            return int(self["num_classes"])
+        labels = self._values.get("y")
+        if labels is None or self._width("y") > 1:
+            return self._width("y")
+        if isinstance(labels, Local):
+            return int(np.nanmax(to_numpy(labels.value))) + 1
+        if labels.num_classes is None:
+            raise ArgumentError("y holds fractions, not classes, so there is no num_classes")
+        return labels.num_classes
+
+    def class_names(self, column: str = "y") -> list[str]:
+        """What each value of a column stands for, where the build numbered its labels."""
+        labels = self._values.get(column)
+        if not isinstance(labels, Column) or labels.class_names is None:
+            raise ArgumentError(f"{column!r} is no column that was built from text labels")
+        return list(labels.class_names)
+
+    def get_idx_split(self) -> dict[str, Any]:
+        """The node numbers of each ``NAME_mask``, under OGB's keys: train, valid and test."""
+        splits = Splits()
+        for name, value in self._values.items():
+            key = name.removesuffix("_mask")
+            key = "valid" if key == "val" else key
+            if not name.endswith("_mask"):
+                continue
+            if isinstance(value, Column) and value.split:
+                splits[key] = lazy(value.split, self._format, None)
+            elif isinstance(value, Local) and value.owner is self._nodes:
+                splits[key] = self._ids(np.flatnonzero(to_numpy(value.value)))
+        return splits
+
+    def lookup(self, ids: Any) -> Any:
+        """The node numbers of ids as they were in the build's input."""
+        given = np.asarray(ids if isinstance(ids, list) else to_numpy(ids), dtype=object)
+        texts = [str(each) for each in given.reshape(-1)]
+        numbers = self._nodes.translate("lookup", "original_ids", texts, "numbers")
+        return self._ids(np.array(list(map(int, numbers)), np.int64).reshape(given.shape))
+
+    def original_ids(self, n_id: Any) -> NDArray[Any]:
+        """The input's ids of these nodes: int64, or Python objects for text and larger integers."""
+        numbers = to_numpy(n_id)
+        if numbers.size and numbers.dtype.kind not in "iu":
+            raise ArgumentError(f"original_ids takes node numbers, not {numbers.dtype}")
+        listed = numbers.reshape(-1).tolist()
+        ids = self._nodes.translate("original_ids", "numbers", listed, "original_ids")
+        if not self._nodes.has_text_ids:
+            ids = list(map(int, ids))
+        fit = not self._nodes.has_text_ids and all(-(2**63) <= each < 2**63 for each in ids)
+        return np.array(ids, np.int64 if fit else object).reshape(numbers.shape)
+
+    def _ids(self, numbers: NDArray[Any]) -> Any:
+        return from_numpy(numbers, "int64", self._format)
+
+
+class EdgeStorage(Storage):
+    @property
+    def _edges(self) -> GraphType:
+        return self._owners[-1]
+
+    @property
+    def num_edges(self) -> int:
+        return self._edges.count
+
+    @property
+    def num_edge_features(self) -> int:
+        return self._width("edge_attr")
+
+    @property
+    def num_features(self) -> int:
+        return self._width("edge_attr")
+
+    def size(self, dim: int | None = None) -> int | tuple[int, int]:
+        """The counts of the source type's nodes and of the target type's."""
+        source, target = (self._graph.types[end].count for end in self._edges.key[::2])
+        return (source, target) if dim is None else (source, target)[dim]
+
+    def is_bipartite(self) -> bool:
+        return self._edges.key[0] != self._edges.key[2]
