@@ -9,7 +9,7 @@ from .._base.type_keys import PLAIN_EDGES
 from .._view.data import RemoteData
 from .block import Block, PairGraph
 
-_DGL_PLAIN_EDGES = ("_N", "_E", "_N")
+DGL_PLAIN_EDGES = ("_N", "_E", "_N")
 
 
 def check_possible(data: RemoteData) -> None:
@@ -72,7 +72,7 @@ def _pair_graph(pairs: PairGraph) -> Any:
 
 def _dgl_names(graph: Block | PairGraph, node_types: list[str]) -> dict[Any, Any]:
     if len(node_types) == 1 and graph.canonical_etypes == [PLAIN_EDGES]:
-        return {PLAIN_EDGES[0]: _DGL_PLAIN_EDGES[0], PLAIN_EDGES: _DGL_PLAIN_EDGES}
+        return {PLAIN_EDGES[0]: DGL_PLAIN_EDGES[0], PLAIN_EDGES: DGL_PLAIN_EDGES}
     return {key: key for key in (*node_types, *graph.canonical_etypes)}
 
 

@@ -62,7 +62,7 @@ class Frame(MutableMapping[str, Any]):
 class ColumnsByType(MutableMapping[str, Any]):
     """The frames of several types, as DGL shows them: ``data[name][type]``."""
 
-    def __init__(self, frames: Mapping[Any, Frame]) -> None:
+    def __init__(self, frames: Mapping[Any, MutableMapping[str, Any]]) -> None:
         self._frames = frames
 
     def __getitem__(self, name: str) -> dict[Any, Any]:
@@ -97,14 +97,14 @@ class ColumnsByType(MutableMapping[str, Any]):
 class FramesByType:
     """DGL's ``block.srcnodes`` and its kin: ``view[type].data``."""
 
-    def __init__(self, frames: Mapping[Any, Frame]) -> None:
+    def __init__(self, frames: Mapping[Any, MutableMapping[str, Any]]) -> None:
         self._frames = frames
 
     def __getitem__(self, key: Any) -> SimpleNamespace:
         return SimpleNamespace(data=self._frames[find_type(key, self._frames, "type")])
 
 
-def data_view(frames: Mapping[Any, Frame]) -> MutableMapping[str, Any]:
+def data_view(frames: Mapping[Any, MutableMapping[str, Any]]) -> MutableMapping[str, Any]:
     return next(iter(frames.values())) if len(frames) == 1 else ColumnsByType(frames)
 
 
