@@ -142,7 +142,7 @@ def test_strict_negatives_are_never_edges_or_fail_promptly(view):
     [batch] = loader(data, (RATES, [[0], [0]]), [], **options)
     assert batch["item"].n_id[batch["item"].dst_neg_index].tolist() == [[1] * 20]
     assert_refused(
-        lambda: loader(data, (VIEWS, [[0], [0]]), [], **options), ValueError, "neg_sampling"
+        lambda: loader(data, (VIEWS, [[0], [0]]), [], **options), ValueError, "strict negatives"
     )
 
 

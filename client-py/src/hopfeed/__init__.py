@@ -20,6 +20,7 @@ from ._base.errors import (
 )
 from ._batches.batch import Batch, HeteroBatch
 from ._blocks.block import Block, PairGraph
+from ._blocks.dgl_view import DGLGraph
 from ._blocks.estimate import estimate_mean
 from ._blocks.link_loader import LinkBlockLoader
 from ._blocks.node_loader import BlockLoader
@@ -39,6 +40,7 @@ __all__ = [
     "Block",
     "BlockLoader",
     "BuildError",
+    "DGLGraph",
     "DeadlineError",
     "Error",
     "ForkError",
@@ -63,7 +65,17 @@ __all__ = [
     "serve",
 ]
 
+# Pickles, reprs and tracebacks are to name no private module, since those may move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
 # These import PyG, Lightning or Ray, so they are loaded on use, and `import *` leaves them out.
+_ON_USE = {
+    "._inference": ("Inferred", "infer"),
+    "._view.pyg_stores": ("FeatureStore", "GraphStore"),
+}
+_SUBMODULES = ("lightning", "nn", "pygod", "ray")
+
 if TYPE_CHECKING:
     from ._inference import Inferred as Inferred
     from ._inference import infer as infer
@@ -72,10 +84,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in ("FeatureStore", "GraphStore"):
-            return getattr(import_module("._view.pyg_stores", __name__), name)
-        if name in ("Inferred", "infer"):
-            return getattr(import_module("._inference", __name__), name)
-        if name in ("lightning", "nn", "pygod", "ray"):
+        if name in _SUBMODULES:
             return import_module(f".{name}", __name__)
+        for path, names in _ON_USE.items():
+            if name in names:
+                module = import_module(path, __name__)
+                for each in names:
+                    getattr(module, each).__module__ = __name__
+                return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

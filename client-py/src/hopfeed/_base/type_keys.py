@@ -20,6 +20,11 @@ _FROM_DGL: list[tuple[TypeKey, TypeKey]] = [
 ]
 
 
+def is_named_for_edges(attribute: str) -> bool:
+    """With as many nodes as edges, PyG tells by this whose attribute it is."""
+    return "edge" in attribute
+
+
 def matching_types(query: Any, known: Collection[TypeKey]) -> list[TypeKey]:
     """As in PyG, an edge type also answers to its relation, its two ends, and ``"a__r__b"``."""
     if not isinstance(query, str | tuple):

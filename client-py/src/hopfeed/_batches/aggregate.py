@@ -38,7 +38,7 @@ def parse_aggregate(given: Any, sampling: Sampling, hops: int) -> str | None:
     if not sampling.has_hops:
         raise ArgumentError(
             "aggregate replaces the last hop, so it cannot be combined with "
-            f"subgraph_type={sampling.subgraph_type!r}; leave one out"
+            f"{sampling.subgraph_argument}; leave one out"
         )
     if not hops:
         raise ArgumentError("aggregate replaces the last hop, and there is none; give a fan-out")

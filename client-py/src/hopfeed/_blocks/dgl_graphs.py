@@ -5,11 +5,9 @@ from typing import Any
 
 from .._base.errors import ArgumentError
 from .._base.formats import is_tensor
-from .._base.type_keys import PLAIN_EDGES
+from .._base.type_keys import DGL_PLAIN_EDGES, PLAIN_EDGES
 from .._view.data import RemoteData
 from .block import Block, PairGraph
-
-DGL_PLAIN_EDGES = ("_N", "_E", "_N")
 
 
 def check_possible(data: RemoteData) -> None:

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
 from .._base.errors import ArgumentError, NotFoundError
-from .._base.type_keys import PLAIN_EDGES, TypeKey, find_type
+from .._base.type_keys import DGL_PLAIN_EDGES, PLAIN_EDGES, TypeKey, find_type
 from .._draws.sources import find_column
 from .._view.data import RemoteData, checked_view
 from .._view.graph import GraphType
 from .._view.storage import Storage
 from .columns import with_dgl_names
-from .dgl_graphs import DGL_PLAIN_EDGES
 from .frames import FramesByType, data_view
 
 

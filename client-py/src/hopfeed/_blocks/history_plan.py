@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.errors import ArgumentError
 from .._base.type_keys import by_type
+from .._batches.batch import Attributes
 from .._batches.delivery import HISTORY, Delivery
 from .._batches.maker import Chosen
 from .._draws.sources import find_column, no_such_column, stored_column
+from .._loaders.extras import Extras
+from .._loaders.options import Options
 from .._tables.history import History
 from .._tables.table import Table
 from .._tables.writer import waiting_for
@@ -19,10 +22,9 @@ from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .block import Block
 
-if TYPE_CHECKING:
-    from .._loaders.loader import Loader
-
 HISTORY_MEAN = "history_mean"
+# The attribute that takes a batch's history to its blocks. No column's name has a slash.
+BATCH_HISTORY = "sampled/history"
 
 # A layer's history: by node type, a column's name or a table.
 Layer = dict[GraphType, str | History]
@@ -43,6 +45,10 @@ def parse_history(data: RemoteData, given: Any) -> list[Layer]:
     if not any(layers):
         raise ArgumentError("history gives no layer a column or a History; leave it out")
     return layers
+
+
+def tables_in(layers: Sequence[Layer]) -> list[History]:
+    return [entry for layer in layers for entry in layer.values() if isinstance(entry, History)]
 
 
 def _layer(data: RemoteData, entry: Any) -> Layer:
@@ -112,24 +118,24 @@ class BatchHistory:
             )
 
 
-class HistoryPlan:
-    """Made at the start of each epoch, from the view as it is then."""
-
-    def __init__(self, loader: "Loader", layers: Sequence[Layer], chosen: Chosen) -> None:
-        _check_options(loader, layers)
-        self._loader, self._data, self._chosen = loader, loader.data, chosen
+class HistoryPlan(Extras):
+    def __init__(
+        self, data: RemoteData, options: Options, layers: Sequence[Layer], chosen: Chosen
+    ) -> None:
+        _check_options(options, layers)
+        super().__init__(data)
+        self._options, self._chosen = options, chosen
         taken = (chosen[key] for key in self._data.node_types)
         if hidden := sorted({HISTORY, HISTORY_MEAN} & {name for each in taken for name in each}):
             raise ArgumentError(f"history would hide {hidden}; leave them out with node_columns")
-        self.extras: list[dict[str, Any]] = []
-        self.columns: list[Column] = []
         self._places: list[_Place] = []
         self._deliveries: dict[Key, Delivery] = {}
-        self._histories = [h for each in layers for h in each.values() if isinstance(h, History)]
+        self._histories = tables_in(layers)
+        self.has_tables = bool(self._histories)
         for number, layer in enumerate(layers):
             for owner, entry in layer.items():
                 if owner in self._data._types:
-                    self._add(number - bool(loader._aggregate), len(layers) - number, owner, entry)
+                    self._add(number - bool(options.aggregate), len(layers) - number, owner, entry)
 
     def _add(self, block: int, hops: int, owner: GraphType, entry: str | History) -> None:
         """`hops` lead from the seeds to the block's sources."""
@@ -161,13 +167,13 @@ class HistoryPlan:
         return column
 
     def _ask(self, block: int, owner: GraphType, name: str, extra: dict[str, Any]) -> None:
-        number = str(len(self.extras))
-        key, loader = (owner.name, f"extra/{number}"), self._loader
+        number = str(len(self.requests))
+        key, options = (owner.name, f"extra/{number}"), self._options
         store = self._data._store_of(owner)
         assert store is not None
-        self.extras.append({"name": number} | extra)
+        self.requests.append({"name": number} | extra)
         self._places.append(_Place(block, owner, name, key))
-        self._deliveries[key] = Delivery(store, loader._format, loader._device)
+        self._deliveries[key] = Delivery(store, options.format, options.device)
 
     @property
     def _tables(self) -> list[Table]:
@@ -181,46 +187,45 @@ class HistoryPlan:
                 f"the tables in history, {[each.name for each in tables]}, are on different "
                 "servers; open them with the same data and job"
             )
-        return tables[0].connection if tables else self._data._graph.connection
+        return tables[0].connection if tables else super().connection()
 
     def staged(self) -> dict[Key, Any]:
-        """As `BatchMaker.staged`."""
         devices = {key: each.staging_device(HISTORY) for key, each in self._deliveries.items()}
         return {key: device for key, device in devices.items() if device}
 
-    def warn_if_apart(self) -> None:
+    def before_epoch(self) -> None:
         for history in self._histories:
-            history._job.warn_if_apart(self._loader._batching.ranks.size)
+            history._job.warn_if_apart(self._options.batching.ranks.size)
 
     def check(self) -> None:
         """Raises the error of a write that has failed."""
         for table in self._tables:
             table.check()
 
-    def after_writes(self) -> Callable[[Progress], None]:
+    def before_call(self) -> Callable[[Progress], None]:
         """Makes a call wait for the writes so far."""
         self.check()
         return waiting_for([ended for each in self._tables for ended in each.unfinished_writes()])
 
-    def convert(self, reply: Reply) -> BatchHistory:
+    def convert(self, reply: Reply, attributes: Attributes) -> None:
         tensors = {
             key: delivery.received(HISTORY, reply, key, reply.fields[key].wide_dtype)
             for key, delivery in self._deliveries.items()
         }
-        return BatchHistory(self._places, tensors)
+        attributes[None][BATCH_HISTORY] = BatchHistory(self._places, tensors)
 
 
-def _check_options(loader: "Loader", layers: Sequence[Layer]) -> None:
-    if len(layers) != (hops := loader._fanouts.hops):
+def _check_options(options: Options, layers: Sequence[Layer]) -> None:
+    if len(layers) != (hops := options.fanouts.hops):
         raise ArgumentError(
             f"history has {len(layers)} entries and fanouts {hops}; give each layer one, or None"
         )
-    if loader._aggregate and layers[0]:
+    if options.aggregate and layers[0]:
         raise ArgumentError(
             "aggregate replaces the input layer's block, so that layer can have no history; make "
             "its entry None, or leave aggregate out and make its fan-out 0, which is exact"
         )
-    sampling = loader._sampling
+    sampling = options.sampling
     for argument, is_given in (
         ("weight_attr", sampling.weight_attr is not None),
         ("temporal_strategy='last'", sampling.temporal_strategy == "last"),

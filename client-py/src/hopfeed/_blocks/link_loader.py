@@ -19,6 +19,7 @@ from .._view.data import RemoteData, checked_view
 from .block import PairGraph
 from .columns import label_names, with_dgl_names
 from .dgl_arguments import from_the_seeds, take_exclusion, take_negative_sampler
+from .dgl_view import DGLGraph, default_format
 from .edge_ids import listed_edges
 from .frames import ID, Frame
 from .layers import Columns, Layers
@@ -35,7 +36,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
     negative_pair_graph, blocks).
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`.
+        data: From `hopfeed.connect` or `hopfeed.serve`, or a `DGLGraph` of that.
         fanouts: As for `BlockLoader`, and likewise `format`, `history` and `staleness`.
         edge_label_index: Edge ids, pairs of node numbers, or a boolean edge column; by default
             all edges. With several edge types, ``{TYPE: links}`` or ``(TYPE, links)``.
@@ -52,7 +53,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
 
     def __init__(
         self,
-        data: RemoteData | tuple[Any, Any],
+        data: RemoteData | DGLGraph | tuple[Any, Any],
         fanouts: Any,
         edge_label_index: Any = None,
         *,
@@ -64,7 +65,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         format: BlockFormat | None = None,
         **options: Any,
     ) -> None:
-        data = checked_view(data)
+        data, format = checked_view(data), format or default_format(data)
         edges, links = type_and_links(data, _of_one_type(edge_label_index))
         self._listed_edges = listed = listed_edges(edges, links)
         if listed and listed.is_whole:
@@ -80,10 +81,11 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         super().__init__(data, from_the_seeds(data, fanouts), (edges.key, links), **options)
         self._show_fanouts_as_given()
         if self._listed_edges:
-            self._seeds = dataclasses.replace(self._seeds, origins=origins)
+            seeds = dataclasses.replace(self._options.seeds, origins=origins)
+            self._options = dataclasses.replace(self._options, seeds=seeds)
 
     def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
-        if self._label_columns and not self._seeds.has_columns and not self._listed_edges:
+        if self._label_columns and not self._options.seeds.has_columns and not self._listed_edges:
             raise ArgumentError(
                 "label_columns are columns of edges, and pairs need not be edges; give edge ids "
                 "or a mask as edge_label_index, or the labels as edge_label"
@@ -95,21 +97,21 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         values, listed = super()._seed_values(), self._listed_edges
         if listed is None:
             return values
-        edges = self._seeds.owner
+        edges = self._options.seeds.owner
         labels: SeedValues = {
-            name: Listed(listed.rows(self.data, "label_columns", name, self._format))
+            name: Listed(listed.rows(self.data, "label_columns", name, self._options.format))
             for name in label_names(self.data, self._label_columns, [edges])
         }
         return labels | values | {"edge_label_id": Listed(listed.ids)}
 
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
-        layers, links = self._layers(attributes), seeds[self._seeds.owner.key]
+        layers, links = self._layers(attributes), seeds[self._options.seeds.owner.key]
         blocks = self._blocks(layers)
         columns = links.columns | links.values
         ends = columns.pop("edge_label_index")
         if "edge_label_id" in columns:
             columns[ID] = columns.pop("edge_label_id")
-        columns = with_dgl_names(self.data, self._seeds.owner, columns)
+        columns = with_dgl_names(self.data, self._options.seeds.owner, columns)
         graphs = [self._pair_graph(layers, ends[:, : links.count], columns)]
         if self._negatives:
             graphs.append(
@@ -123,7 +125,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         """As in DGL, a link's negatives lie together: scripts reshape their scores by link."""
         order = np.arange(ends.shape[1])
         if self._negative_filter:
-            nodes, types = layers.nodes(0), self._seeds.owner.key[::2]
+            nodes, types = layers.nodes(0), self._options.seeds.owner.key[::2]
             sources, targets = (to_numpy(nodes[types[end]][ID][ends[end]]) for end in (0, 1))
             order = self._negative_filter.kept(sources, targets, has_loops=types[0] == types[1])
         order = order[np.argsort(order % count, kind="stable")]
@@ -133,7 +135,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
 
     def _pair_graph(self, layers: Layers, ends: Any, columns: Columns) -> PairGraph:
         """As in DGL, it has every type, and edges of one."""
-        own = tuple(self._seeds.owner.key)
+        own = tuple(self._options.seeds.owner.key)
         keys = sorted({own, *layers.edge_types})
         return PairGraph(
             layers.nodes(0),

@@ -1,5 +1,6 @@
 """`BlockLoader`, and what it shares with `LinkBlockLoader`."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -11,8 +12,8 @@ from .._batches.batch import Attributes
 from .._batches.maker import Chosen, ColumnChoice
 from .._batches.seed_maker import SeedsByType
 from .._loaders.epoch import Epoch
+from .._loaders.extras import Extras
 from .._loaders.loader import PREFETCH, Loader
-from .._loaders.plan import BATCH_HISTORY
 from .._seeds.seeds import parse_seeds
 from .._tables.history import at_one_server
 from .._view.data import RemoteData, checked_view
@@ -21,8 +22,9 @@ from .block import Block, PairGraph
 from .columns import by_own_names, for_all_rows, in_own_names, label_names, with_dgl_names
 from .dgl_arguments import LayerFanouts, from_the_seeds, own_options
 from .dgl_graphs import check_possible, to_dgl
+from .dgl_view import DGLGraph, default_format
 from .frames import ID
-from .history_plan import parse_history
+from .history_plan import BATCH_HISTORY, HistoryPlan, parse_history, tables_in
 from .layers import Columns, Layers
 
 BlockFormat = Format | Literal["dgl"]
@@ -41,7 +43,13 @@ class BlockMaking(Loader):
     _fanout_argument = "fanouts"
 
     def __iter__(self) -> Iterator[Any]:
-        return _EpochWithTables(self) if self._has_tables else super().__iter__()
+        kind = _EpochWithTables if tables_in(self._history) else Epoch
+        return kind(self, self._cursor, self._begin_epoch)
+
+    def _extras(self, chosen: Chosen) -> Extras:
+        if not self._history:
+            return super()._extras(chosen)
+        return HistoryPlan(self.data, self._options, self._history, chosen)
 
     def _take_options(
         self, data: RemoteData, seed_types: Sequence[GraphType], given: Mapping[str, Any]
@@ -69,21 +77,23 @@ class BlockMaking(Loader):
 
     def _take_history(self, data: RemoteData, options: dict[str, Any]) -> None:
         history, staleness = options.pop("history", None), options.pop("staleness", None)
-        self._history = None if history is None else parse_history(data, history)
+        self._history = [] if history is None else parse_history(data, history)
         if staleness is None:
             return
-        if not self._has_tables:
+        if not tables_in(self._history):
             raise ArgumentError("staleness needs a History in history; pass one, or leave it out")
         # A batch is asked for `prefetch` batches ahead, and waits for the writes until then.
         prefetch = whole_number("prefetch", options.get("prefetch", PREFETCH), 0, 10)
         options["prefetch"] = min(prefetch, whole_number("staleness", staleness, 0))
 
     def _show_fanouts_as_given(self) -> None:
-        self._fanouts = LayerFanouts(self._fanouts.hops, self._fanouts.by_edge_type)
+        fanouts = self._options.fanouts
+        shown = LayerFanouts(fanouts.hops, fanouts.by_edge_type)
+        self._options = dataclasses.replace(self._options, fanouts=shown)
 
     def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
         self._column_owners |= {name: value.owner for name, value in self.data._values.items()}
-        owners = self._seeds.owners
+        owners = self._options.seeds.owners
         choice = self._edge_columns if owners[0].is_edge_type else self._node_columns
         labels = label_names(self.data, self._label_columns, owners)
         return for_all_rows(chosen, owners if choice is None else []), labels
@@ -103,7 +113,7 @@ class BlockMaking(Loader):
 
     def _take_aggregates(self, attributes: Attributes) -> dict[tuple[str, str], Any]:
         """They have a row for each node, so they must not be cut up with the edges' columns."""
-        if not self._aggregate:
+        if not self._options.aggregate:
             return {}
         if self.data._graph.is_plain:
             return {(self.data.node_types[0], X_AGG): attributes[None].pop(X_AGG)}
@@ -117,9 +127,9 @@ class BlockMaking(Loader):
         nodes, edges = self.data._graph.types.values()
         owners = self._column_owners | dict.fromkeys(("n_id", "num_sampled_nodes"), nodes)
         owners |= dict.fromkeys(("edge_index", "e_id", "num_sampled_edges"), edges)
-        if self._sampling.disjoint:
+        if self._options.sampling.disjoint:
             owners["batch"] = nodes
-        if self._sampling.method == "labor":
+        if self._options.sampling.method == "labor":
             owners["labor_weight"] = edges
         return {
             each.key: {name: value for name, value in values.items() if owners.get(name) is each}
@@ -127,7 +137,7 @@ class BlockMaking(Loader):
         }
 
     def _blocks(self, layers: Layers) -> list[Block]:
-        return layers.blocks(self._fanouts.hops - bool(self._aggregate))
+        return layers.blocks(self._options.fanouts.hops - bool(self._options.aggregate))
 
     def _delivered(self, graphs: Sequence[Block | PairGraph]) -> list[Any]:
         return list(map(to_dgl, graphs) if self._is_dgl else graphs)
@@ -137,14 +147,15 @@ class BlockLoader(BlockMaking):
     """DGL's `DataLoader` with a `NeighborSampler`. It yields (input_nodes, output_nodes, blocks).
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`.
+        data: From `hopfeed.connect` or `hopfeed.serve`, or a `DGLGraph` of that.
         fanouts: In-edges to draw for each node, input layer first; -1 for all. Each is a number,
             or a dict by edge type.
         input_nodes: The seeds: a mask or a list of node numbers; by default all nodes. With
             several node types, a dict of those by type.
         input_time: A time for each seed, or a node column. By default the seeds' `time_attr`.
         label_columns: Sent for the seeds alone, in the last block's `dstdata`. By default `y`.
-        format: ``"dgl"`` for DGL's own blocks. Any other gives light ones.
+        format: ``"dgl"`` for DGL's own blocks, as a `DGLGraph` has by default. Any other gives
+            light ones.
         history: For control variates, each layer's input as it was, input layer first: a stored
             column's name, a `History`, None, or a dict of those by node type. A block then has
             ``srcdata["history"]``, and in ``dstdata["history_mean"]`` its mean over all in-edges.
@@ -155,7 +166,7 @@ class BlockLoader(BlockMaking):
 
     def __init__(
         self,
-        data: RemoteData | tuple[Any, Any],
+        data: RemoteData | DGLGraph | tuple[Any, Any],
         fanouts: Any,
         input_nodes: Any = None,
         *,
@@ -166,7 +177,7 @@ class BlockLoader(BlockMaking):
         staleness: int | None = None,
         **options: Any,
     ) -> None:
-        data = checked_view(data)
+        data, format = checked_view(data), format or default_format(data)
         seeds = parse_seeds(data, input_nodes)
         options |= {"label_columns": label_columns, "format": format}
         options |= {"history": history, "staleness": staleness}
@@ -187,5 +198,5 @@ class BlockLoader(BlockMaking):
             outputs[key] = frame[ID]
             frame.update(labels | own.values | {ID: frame[ID]})
         by_name = {self._output_names.get(str(key), key): ids for key, ids in outputs.items()}
-        output_nodes = by_name if self._outputs_by_type else outputs[self._seeds.owner.key]
+        output_nodes = by_name if self._outputs_by_type else outputs[self._options.seeds.owner.key]
         return blocks[0].srcdata[ID], output_nodes, self._delivered(blocks)

@@ -64,6 +64,11 @@ class Sampling:
     def has_hops(self) -> bool:
         return self.subgraph_type == "directional"
 
+    @property
+    def subgraph_argument(self) -> str:
+        """As it was given, for a message."""
+        return f"subgraph_type={self.subgraph_type!r}" if self.directed else "directed=False"
+
     def request(self) -> dict[str, Any]:
         """The fields of a sample request. Defaults are left out."""
         labor = "LABOR_ACROSS_HOPS" if self.layer_dependency else "LABOR"

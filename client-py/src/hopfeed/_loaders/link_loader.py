@@ -104,14 +104,14 @@ class LinkNeighborLoader(Loader):
             **options,
         )
 
-    def _prepared_plan(self) -> Plan:
+    def _begin_epoch(self) -> tuple[Plan, int]:
         self._mask_watch.check(self.data)
-        return super()._prepared_plan()
+        return super()._begin_epoch()
 
     def _seed_values(self) -> SeedValues:
         if self._edge_label is None:
             return super()._seed_values()
-        labels = seed_values(self.data, self._seeds, "edge_label", self._edge_label)
+        labels = seed_values(self.data, self._options.seeds, "edge_label", self._edge_label)
         if not isinstance(labels, Column) and to_numbers(labels.value[:1]).dtype.kind not in "biuf":
             raise ArgumentError("edge_label must hold numbers; number the classes")
         if isinstance(labels, Local) and isinstance(labels.value, list | tuple):
@@ -121,7 +121,7 @@ class LinkNeighborLoader(Loader):
         return super()._seed_values() | {"edge_label": labels}
 
     def _is_zero_based(self, labels: Column | Local | Listed) -> bool:
-        seeds = self._seeds
+        seeds = self._options.seeds
         if not seeds.count:
             return False
         if isinstance(labels, Column):
@@ -133,7 +133,7 @@ class LinkNeighborLoader(Loader):
         return _least_label(seeds, labels) == 0
 
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
-        key = self._seeds.owner.key
+        key = self._options.seeds.owner.key
         keys = [None] * 3 if self.data._graph.is_plain else [key[0], key, key[2]]
         sources, links, targets = (attributes.setdefault(each, {}) for each in keys)
         for name in _LINK_ATTRIBUTES:
@@ -149,20 +149,22 @@ class LinkNeighborLoader(Loader):
             targets |= {"dst_pos_index": pairs[1, :count], "dst_neg_index": negatives}
             if times is not None:
                 sources["seed_time"] = targets["seed_time"] = times
-            return assemble(attributes, self._format)
+            return assemble(attributes, self._options.format)
 
         links["edge_label_index"] = pairs
         if self._negatives:
             links["edge_label"] = self._with_negatives(values.get("edge_label"), pairs, count)
         if times is not None:
             links["edge_label_time"] = times[np.arange(pairs.shape[1]) % max(count, 1)]
-        return assemble(attributes, self._format)
+        return assemble(attributes, self._options.format)
 
     def _with_negatives(self, labels: Any, pairs: Any, count: int) -> Any:
         """Zero marks a negative."""
         if labels is None:
             ones = (np.arange(pairs.shape[1]) < count).astype(np.float32)
-            return from_numpy(ones, "", self._format, pairs.device if is_tensor(pairs) else None)
+            return from_numpy(
+                ones, "", self._options.format, pairs.device if is_tensor(pairs) else None
+            )
         labels = labels + 1 if self._shifts_labels else labels
         shape = (pairs.shape[1], *labels.shape[1:])
         padded = labels.new_zeros(shape) if is_tensor(labels) else np.zeros(shape, labels.dtype)

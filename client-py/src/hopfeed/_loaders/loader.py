@@ -11,15 +11,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._base.arguments import check_others, whole_number
-from .._base.errors import ArgumentError, GraphChangedError
+from .._base.errors import ArgumentError
 from .._base.formats import Format, choose_format
 from .._batches.aggregate import parse_aggregate
 from .._batches.batch import Attributes
 from .._batches.caching import Caching
-from .._batches.maker import Chosen, ColumnChoice
+from .._batches.maker import Chosen, ColumnChoice, choose_columns
 from .._batches.narrowing import parse_transfer_dtype
 from .._batches.seed_maker import SeedsByType, SeedValues
-from .._blocks.history_plan import Layer
 from .._draws.fanouts import parse_fanouts
 from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
@@ -27,11 +26,14 @@ from .._seeds.batching import Batching
 from .._seeds.schedule import parse_ranks
 from .._seeds.seeds import Seeds
 from .._seeds.values import Listed, copied, listed
-from .._tables.history import History
 from .._transport.stats import Stats
 from .._view.data import RemoteData
-from .epoch import Cursor, Epoch, Position
+from .contents import Wanted
+from .epoch import Epoch
+from .extras import Extras
+from .options import Options
 from .plan import Plan
+from .state import Cursor, Position, check_keys, check_pinned
 
 PREFETCH = 3
 
@@ -76,12 +78,10 @@ class Loader(ABC):
 
     _fanout_argument: ClassVar[str] = "num_neighbors"
     _time_argument: ClassVar[str] = "input_time"
-    # In place of the layout that `subgraph_type` would ask for.
     _layout: ClassVar[str | None] = None
 
     _negatives: Negatives | None = None
     _exclude: str | None = None
-    _history: list[Layer] | None = None
 
     def __init__(
         self,
@@ -134,10 +134,9 @@ class Loader(ABC):
     ) -> None:
         check_others(others)
         self.data, self.transform, self.stats = data, transform, Stats()
-        self._fanouts = parse_fanouts(data, fanouts, self._fanout_argument)
-        self._seeds, self._seed_time = seeds, copied(seed_time)
+        fanouts = parse_fanouts(data, fanouts, self._fanout_argument)
         self._input_id = None if input_id is None else listed(seeds, "input_id", copied(input_id))
-        self._batching = Batching(
+        batching = Batching(
             seeds.count,
             parse_ranks(rank, world_size, pad),
             batch_size=batch_size,
@@ -148,7 +147,7 @@ class Loader(ABC):
             input_weight=input_weight,
             num_samples=num_samples,
         )
-        self._sampling = Sampling(
+        sampling = Sampling(
             replace=replace,
             subgraph_type=subgraph_type,
             directed=directed,
@@ -165,33 +164,45 @@ class Loader(ABC):
             reverse_edge_types=reverse_edge_types,
             seed_edges=seed_edges,
         )
-        if self._layout and not self._sampling.has_hops:
-            raise ArgumentError(f"{type(self).__name__} has no subgraph_type; leave it out")
+        if self._layout and not sampling.has_hops:
+            raise ArgumentError(
+                f"{type(self).__name__} has no {sampling.subgraph_argument}; leave it out"
+            )
         if self._layout and seed_edges:
             raise ArgumentError(f"{type(self).__name__} has no seed_edges; leave it out")
-        self._aggregate = parse_aggregate(aggregate, self._sampling, self._fanouts.hops)
-        self._transfer_dtype = parse_transfer_dtype(transfer_dtype)
-        self._caching = Caching(cache, self._batching.ranks.size)
+        self._options = Options(
+            seeds=seeds,
+            seed_time=copied(seed_time),
+            batching=batching,
+            fanouts=fanouts,
+            sampling=sampling,
+            layout=self._layout,
+            negatives=self._negatives,
+            exclude=self._exclude,
+            aggregate=parse_aggregate(aggregate, sampling, fanouts.hops),
+            transfer_dtype=parse_transfer_dtype(transfer_dtype),
+            edge_ids=bool(edge_ids),
+            format=choose_format(format or data._format),
+            device=device,
+            prefetch=whole_number("prefetch", prefetch, 0, 10),
+            timeout=_parse_timeout(timeout),
+            fanout_argument=self._fanout_argument,
+            time_argument=self._time_argument,
+        )
+        self._node_columns, self._edge_columns = node_columns, edge_columns
+        self._caching = Caching(cache, batching.ranks.size)
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._generator, self._is_seed_given = generator, seed is not None
         if seed is not None and generator is not None:
             raise ArgumentError("generator only serves to draw a seed, and seed is given; keep one")
-        has_ranks = self._batching.ranks.size > 1
+        has_ranks = batching.ranks.size > 1
         if has_ranks and seed is None:
             # Ranks that drew their seeds would cut their shares from different orders.
             if generator is not None:
-                raise ArgumentError("ranks could differ in their generator; pass seed instead")
+                raise ArgumentError(
+                    "with a world_size above 1, ranks could differ in their generator; pass seed"
+                )
             self._seed = 0
-        self._prefetch = whole_number("prefetch", prefetch, 0, 10)
-        self._format, self._device = choose_format(format or data._format), device
-        self._node_columns, self._edge_columns = node_columns, edge_columns
-        self._edge_ids = bool(edge_ids)
-        if not (isinstance(timeout, float | numbers.Real) and float(timeout) >= 0):
-            raise ArgumentError(
-                f"timeout is a number of seconds, or 0 for the connection's, not {timeout!r}"
-            )
-        # For a call, infinity would mean the connection's timeout while no server is up.
-        self._timeout = min(timeout, sys.float_info.max)
         self._cursor = Cursor(moves_by_itself=not has_ranks)
         self._prepared: Any = None
         self._checked_plan()
@@ -204,46 +215,44 @@ class Loader(ABC):
         """What `BatchSeeds.values` is to hold for each seed, besides its time."""
         return {} if self._input_id is None else {"input_id": Listed(self._input_id)}
 
+    def _extras(self, chosen: Chosen) -> Extras:
+        return Extras(self.data)
+
     @abstractmethod
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
         """Makes the object that the loader yields."""
 
     @property
-    def _has_tables(self) -> bool:
-        entries = (entry for layer in self._history or () for entry in layer.values())
-        return any(isinstance(entry, History) for entry in entries)
-
-    @property
     def batch_size(self) -> int | None:
         """As in torch, None where there is a `batch_sampler`."""
-        return self._batching.batch_size if self.batch_sampler is None else None
+        return self._options.batching.batch_size if self.batch_sampler is None else None
 
     @property
     def drop_last(self) -> bool:
-        return self._batching.drop_last
+        return self._options.batching.drop_last
 
     @property
     def dataset(self) -> range:
         """As in PyG, one index for each seed."""
-        return range(self._seeds.count)
+        return range(self._options.seeds.count)
 
     @property
     def sampler(self) -> Any:
         """The one that was given. Otherwise its `set_epoch` is the loader's."""
-        sampler = self._batching.sampler
+        sampler = self._options.batching.sampler
         return sampler.given if sampler and not sampler.is_of_batches else _OwnSampler(self)
 
     @property
     def batch_sampler(self) -> Any:
-        sampler = self._batching.sampler
+        sampler = self._options.batching.sampler
         return sampler.given if sampler and sampler.is_of_batches else None
 
     def __len__(self) -> int:
-        return self._batching.steps()
+        return self._options.batching.steps()
 
     def __repr__(self) -> str:
-        fanouts = f"{self._fanout_argument}={self._fanouts.setting(self.data)}"
-        batches = "" if self._batching.sampler else f", batches={len(self)}"
+        fanouts = f"{self._fanout_argument}={self._options.fanouts.setting(self.data)}"
+        batches = "" if self._options.batching.sampler else f", batches={len(self)}"
         return f"{type(self).__name__}({fanouts}{batches})"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -254,23 +263,35 @@ class Loader(ABC):
         """Says which epoch the next iteration is. A restored position in that epoch is kept."""
         epoch = whole_number("epoch", epoch, 0)
         self._cursor.set_epoch(epoch)
-        if self._batching.sampler:
-            self._batching.sampler.set_epoch(epoch)
+        if self._options.batching.sampler:
+            self._options.batching.sampler.set_epoch(epoch)
 
     def enable_cpu_affinity(self, *cores: Any, **named: Any) -> contextlib.nullcontext[None]:
         """Does nothing: PyG and DGL pin their worker processes with it, and here there are none."""
         return contextlib.nullcontext()
 
     def __iter__(self) -> Iterator[Any]:
-        return Epoch(self)
+        return Epoch(self, self._cursor, self._begin_epoch)
 
-    def _prepared_plan(self) -> Plan:
+    def _begin_epoch(self) -> tuple[Plan, int]:
         plan = self._checked_plan()
-        plan.use_caches()
+        plan.use_caches(self._caching, self.stats)
+        return plan, self._fixed_seed()
+
+    def _plan(self) -> Plan:
+        data = self.data
+        self._options.seeds.check_in(data)
+        values = self._seed_values()
+        chosen = choose_columns(data, self._node_columns, self._edge_columns)
+        chosen, seed_columns = self._choose_columns(chosen)
+        wanted = Wanted(chosen, seed_columns, values, self._extras(chosen), self._assemble)
+        plan = Plan(data, self._options, wanted)
+        # So that a cache with nothing to keep fails when the loader is made.
+        self._caching.choose(plan.contents.maker.delivered)
         return plan
 
     def _checked_plan(self) -> Plan:
-        plan = Plan(self)
+        plan = self._plan()
         if plan.indexes not in (None, self._prepared):
             plan.prepare(self._seed or 0)
             self._prepared = plan.indexes
@@ -278,28 +299,15 @@ class Loader(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch received, as plain values."""
-        position, sampler = self._cursor.position, self._batching.sampler
+        position, sampler = self._cursor.position, self._options.batching.sampler
         state = {"seed": self._fixed_seed(), "epoch": position.epoch, "batch": position.batch}
         drawn = {"sampler": sampler.state(position.drawn)} if sampler and position.drawn else {}
-        return state | copy.deepcopy(position.pinned or Plan(self).pinned()) | drawn
+        return state | copy.deepcopy(position.pinned or self._plan().pinned()) | drawn
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Makes the next iteration go on from a saved position, with the same batches."""
-        if missing := {"seed", "epoch", "batch", "settings", "digests"} - state.keys():
-            raise ArgumentError(f"this is not a loader's state_dict: it lacks {sorted(missing)}")
-        settings = Plan(self).pinned()["settings"]
-        for name in settings | state["settings"]:
-            if (saved := state["settings"].get(name)) != (own := settings.get(name)):
-                raise ArgumentError(
-                    f"the state was saved with {name}={saved!r} and this loader has {own!r}; make "
-                    "them agree, or start an epoch afresh with set_epoch"
-                )
-        digests = self.data._graph.digests
-        if changed := [name for name, pin in state["digests"].items() if digests.get(name) != pin]:
-            raise GraphChangedError(
-                f"the state was saved for other data in {changed}; serve the earlier store, or "
-                "start an epoch afresh with set_epoch"
-            )
+        check_keys(state)
+        check_pinned(state, self._plan().pinned()["settings"], self.data._graph.digests)
         seed, epoch, batch = (
             whole_number(key, state[key], 0) for key in ("seed", "epoch", "batch")
         )
@@ -308,14 +316,14 @@ class Loader(ABC):
                 f"the state was saved with seed={seed} and this loader has {self._seed}; make them "
                 "agree, or leave seed out to take the state's"
             )
-        sampler, drawn = self._batching.sampler, None
+        sampler, drawn = self._options.batching.sampler, None
         if sampler and "sampler" in state:
             drawn = sampler.restore(state["sampler"], seed, epoch)
         self._seed = seed
         self._cursor.move_to(Position(epoch, batch, drawn))
 
     def _fixed_seed(self) -> int:
-        if self._seed is None and self._format == "numpy" and self._generator is None:
+        if self._seed is None and self._options.format == "numpy" and self._generator is None:
             self._seed = int(np.random.randint(1 << 63, dtype=np.uint64))
         elif self._seed is None:
             import torch
@@ -325,13 +333,22 @@ class Loader(ABC):
         return self._seed
 
 
+def _parse_timeout(given: Any) -> float:
+    if not (isinstance(given, float | numbers.Real) and float(given) >= 0):
+        raise ArgumentError(
+            f"timeout is a number of seconds, or 0 for the connection's, not {given!r}"
+        )
+    # For a call, infinity would mean the connection's timeout while no server is up.
+    return min(float(given), sys.float_info.max)
+
+
 class _OwnSampler:
     """Stands where scripts and Lightning look for `set_epoch`, and for this rank's seed count."""
 
     def __init__(self, loader: Loader) -> None:
-        self.set_epoch, self._batching = loader.set_epoch, loader._batching
+        self.set_epoch, self._options = loader.set_epoch, loader._options
 
     def __len__(self) -> int:
-        schedule, ranks = self._batching.schedule(None), self._batching.ranks
+        schedule, ranks = self._options.batching.schedule(None), self._options.batching.ranks
         indices = range(ranks.rank, schedule.steps * ranks.size, ranks.size)
         return sum(len(schedule.places(index)) for index in indices)

@@ -68,4 +68,4 @@ class NeighborLoader(Loader):
         for key, own in seeds.items():
             of_nodes = attributes[None if self.data._graph.is_plain else key]
             of_nodes.update(own.values, batch_size=own.count)
-        return assemble(attributes, self._format)
+        return assemble(attributes, self._options.format)

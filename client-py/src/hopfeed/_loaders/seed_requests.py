@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.times import decimal
-from .._batches.seed_maker import Pick
+from .._base.errors import ArgumentError
+from .._base.times import decimal, to_times
+from .._batches.seed_maker import Pick, SeedValues
+from .._draws.edge_rules import EdgeRules
+from .._draws.sources import Sources, flat
 from .._seeds.batching import Batching
 from .._seeds.order import Order, in_blocks, in_list_order, wrapped
 from .._seeds.permutation import DRAW_VERSION, shuffled, weighted
 from .._seeds.samplers import Drawn
 from .._seeds.seeds import Seeds
+from .._seeds.values import Listed, is_column, listed, seed_weights
+from .._view.data import RemoteData
+from .._view.graph import Column
+from .._view.storage import Local
+from .options import Options
 
 # Of a longer list that the client holds, an even sample stands for the whole.
 _MOST_RANKED = 1 << 21
@@ -35,6 +43,46 @@ class SeedRequests:
     times: NDArray[Any] | None = None
     weights: NDArray[np.float64] | None = None
     needs_positions: bool = False
+
+    def take_weights(self, data: RemoteData, sources: Sources) -> None:
+        if (given := self.batching.input_weight) is None:
+            return
+        weights = seed_weights(data, self.seeds, given, sources)
+        if isinstance(weights, np.ndarray):
+            self.weights = weights
+        elif self.seeds.count:
+            self.order_fields = {"weight": weights.name, "num_draws": self.batching.length}
+
+    def take_times(
+        self, data: RemoteData, options: Options, sources: Sources, rules: EdgeRules
+    ) -> SeedValues:
+        """Returns what a batch is to say about its seeds' times."""
+        seeds, argument, given = self.seeds, options.time_argument, options.seed_time
+        if options.sampling.time_attr is None:
+            if given is not None:
+                raise ArgumentError(f"{argument} needs time_attr; pass that, or leave it out")
+            return {}
+        if given is None:
+            if seeds.owner.is_edge_type or seeds.counts or seeds.owner not in rules.times:
+                raise ArgumentError(
+                    f"time_attr needs {argument}: pass a time for each seed"
+                    + (", or the name of a column that has them" if seeds.has_columns else "")
+                )
+            self.fields["time_column"] = rules.times[seeds.owner].name
+            return {}
+        if not is_column(data, seeds, argument, given):
+            times, are_dates = to_times(argument, listed(seeds, argument, given))
+            self.times = flat(argument, times).copy()
+            if are_dates:
+                rules.check_dates(argument)
+            return {"seed_time": Listed(self.times)}
+        column = sources.of(argument, given, "time", seeds.owner)
+        if column.is_timestamp:
+            rules.check_dates(argument)
+        self.fields["time_column"] = column.name
+        if isinstance(column, Column):
+            return {"seed_time": column}
+        return {"seed_time": Local(column.values, seeds.owner)}
 
     def of_epoch(
         self, seed: int, epoch: int, length: int, drawn: Drawn | None, ask: AskPositions

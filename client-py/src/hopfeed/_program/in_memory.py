@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError
 from .._base.formats import is_tensor, to_numpy
-from .._base.type_keys import DGL_PLAIN_EDGES, PLAIN_EDGES, PLAIN_NODES
+from .._base.type_keys import DGL_PLAIN_EDGES, PLAIN_EDGES, PLAIN_NODES, is_named_for_edges
 
 EdgeType = tuple[str, str, str]
 
@@ -199,7 +199,7 @@ def _deal(
         if name in ("n_id", "e_id") and np.array_equal(to_numpy(value), np.arange(rows or 0)):
             continue
         if fitting := [each for each in candidates if each.count == rows]:
-            fitting[-1 if "edge" in str(name) else 0].columns[name] = value
+            fitting[-1 if is_named_for_edges(str(name)) else 0].columns[name] = value
         elif name in _ESSENTIAL:
             counts = (f"{each.count} {type(each).__name__.lower()}" for each in candidates)
             raise ArgumentError(

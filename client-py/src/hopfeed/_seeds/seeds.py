@@ -14,13 +14,10 @@ from .._base.formats import from_numpy, to_numpy
 from .._base.type_keys import by_type, matching_types
 from .._draws.sources import Source, identity, stored_column
 from .._draws.supply import Supplied
-from .._transport.pool import BufferPool
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .._view.lazy import check_range, column_of
-
-# Entries of a stored list that are read in one call.
-_PART = 1 << 20
+from .._view.stored_lists import bare_request, in_parts, read_tensor
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,12 @@ class Seeds:
     @property
     def owners(self) -> list[GraphType]:
         return list(self.counts or [self.owner])
+
+    def check_in(self, data: RemoteData) -> None:
+        """Raises if the view has hidden a node type that the seeds are of, or lead from or to."""
+        ends = self.owner.key[::2] if self.owner.is_edge_type else [o.name for o in self.owners]
+        if hidden := [end for end in ends if end not in data.node_types]:
+            raise NotFoundError(f"{self.argument} are of {hidden[0]!r}, which has been deleted")
 
     def type_numbers(self, positions: NDArray[np.int64]) -> NDArray[np.intp]:
         """Which of `owners` the seed at each position is of."""
@@ -91,23 +94,17 @@ class Seeds:
     def bare_request(self, fields: dict[str, Any], paths: Sequence[str] = ()) -> dict[str, Any]:
         """Asks about a stored list, with no neighbours or columns."""
         split = [self.split.path] if isinstance(self.split, Column) else []
-        request = self.owner.graph.request([self.owner], [*split, *paths])
-        nothing = {"node_columns": {}, "edge_columns": {}, "edge_ids": False}
-        return request | {"sample": nothing | {"seeds": self.request() | fields}}
+        return bare_request(self.owner, self.request() | fields, [*split, *paths])
 
     def read(self, request: dict[str, Any], tensor: str, resupply: Any = None) -> NDArray[Any]:
         """One tensor of the answer to a `bare_request`."""
         if resupply is None and isinstance(self.split, Supplied):
             resupply = self.split.send_again
-        call = self.owner.graph.connection.stream(
-            request, BufferPool(0), lambda reply: reply.arrays, resupply=resupply
-        )
-        return call.result()[self.owner.name, tensor]
+        return read_tensor(self.owner, request, tensor, resupply)
 
     def parts(self, column: Column | None = None) -> Iterator[NDArray[Any]]:
         """A column along a stored list of links, or else their ids. Only the server knows them."""
-        for start in range(0, self.count, _PART):
-            fields = {"places": {"start": start, "stop": min(start + _PART, self.count)}}
+        for fields in in_parts(self.count):
             if column is None:
                 yield self.read(self.bare_request(fields), "input/e_id")
             else:

@@ -147,9 +147,10 @@ class PlainView(RemoteData, NodeStorage, EdgeStorage):
 
 
 def checked_view(data: Any) -> RemoteData:
-    """As in PyG, `data` may also be a feature store and a graph store."""
+    """As in PyG, `data` may also be a feature store and a graph store. Or a `DGLGraph`."""
     if isinstance(data, tuple) and data and hasattr(data[0], "_shared_view"):
         data = data[0]._shared_view(*data[1:])
+    data = getattr(data, "_wrapped_view", data)
     if not isinstance(data, RemoteData):
         raise ArgumentError(
             f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "

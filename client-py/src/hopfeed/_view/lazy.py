@@ -8,18 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, OutOfRangeError, first_few
-from .._base.formats import Format, from_numpy, is_tensor, to_numpy
+from .._base.formats import from_numpy, is_tensor, to_numpy
 from .._transport.reply import numpy_dtype
 from .graph import Column
 from .positions import array_function, refuse_positions
-
-
-def lazy(column: Column, format: Format, device: Any) -> Any:
-    if format == "numpy":
-        return LazyArray(column)
-    from .lazy_tensor import LazyTensor
-
-    return LazyTensor(column, device)
 
 
 def column_of(value: Any) -> Column | None:

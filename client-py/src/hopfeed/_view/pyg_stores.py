@@ -95,7 +95,7 @@ class FeatureStore(pyg.FeatureStore):  # type: ignore[misc]
         name, columns = attr.attr_name, self._columns(attr.group_name)
         found = columns.get(name)
         if isinstance(found, Column):
-            device = storage._devices.get(name, storage._devices.get(None))
+            device = storage._device_of(name)
             return LazyTensor(found, device), found.owner
         if found and found.owner:
             return torch.as_tensor(found.value), found.owner

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from .._base.errors import ArgumentError
 from .._base.formats import to_numbers
 from .graph import GraphType
+from .stored_lists import bare_request, in_parts, read_tensor
 
 _EDGE_IDS: WeakKeyDictionary[GraphType, NDArray[np.int64]] = WeakKeyDictionary()
 
@@ -48,10 +49,10 @@ def _edge_ids(edges: GraphType) -> NDArray[np.int64]:
     if not edges.has_gaps and edges.count == 2 * edges.num_ids:
         return np.tile(np.arange(edges.num_ids), 2)
     if edges not in _EDGE_IDS:
-        # That module needs the view, which needs this one.
-        from .._seeds.seeds import Seeds
-
-        links = Seeds(edges, edges.count, input_id_is_position=True)
-        edges.graph.connection.long_action("prepare", links.bare_request({"batch_size": 1}))
-        _EDGE_IDS[edges] = np.concatenate(list(links.parts()))
+        links = {"edge_type": edges.name, "all": True}
+        prepare = bare_request(edges, links | {"batch_size": 1})
+        edges.graph.connection.long_action("prepare", prepare)
+        requests = (bare_request(edges, links | part) for part in in_parts(edges.count))
+        parts = [read_tensor(edges, request, "input/e_id") for request in requests]
+        _EDGE_IDS[edges] = np.concatenate(parts)
     return _EDGE_IDS[edges]

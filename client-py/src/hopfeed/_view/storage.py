@@ -7,9 +7,9 @@ from typing import Any, NoReturn, Self
 
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import Format, checked_device, is_tensor
-from .._base.type_keys import TypeKey
+from .._base.type_keys import TypeKey, is_named_for_edges
 from .graph import Column, Graph, GraphType
-from .lazy import column_of, lazy
+from .lazy import LazyArray, column_of
 from .rows_by_id import rows_by_id
 
 # Whole in every batch, these would give a model the rows of other nodes or edges.
@@ -119,7 +119,17 @@ class Storage:
             raise NotFoundError(f"there is no column {name!r}; choose from {self.keys()}")
         if isinstance(value, Local):
             return value.value
-        return lazy(value, self._format, self._devices.get(name, self._devices.get(None)))
+        return self._lazy(value, self._device_of(name))
+
+    def _device_of(self, name: str) -> Any:
+        return self._devices.get(name, self._devices.get(None))
+
+    def _lazy(self, column: Column, device: Any) -> Any:
+        if self._format == "numpy":
+            return LazyArray(column)
+        from .lazy_tensor import LazyTensor
+
+        return LazyTensor(column, device)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -145,12 +155,18 @@ class Storage:
             refuse_change(name)
         if value is None:
             self._values.pop(name, None)
-        elif column and column.owner in self._owners and column.kind.endswith("_column"):
+        else:
+            self._assign(name, value, self._owners)
+
+    def _assign(self, name: str, value: Any, owners: tuple[GraphType, ...]) -> None:
+        """`owners` are the types whose rows `value` may have."""
+        column = column_of(value)
+        if column and column.owner in owners and column.kind.endswith("_column"):
             self._values[name] = column
         else:
             value = value[:] if column else value
             stored = self._stored().get(name)
-            owner = _owner_of(name, value, self._owners, stored)
+            owner = _owner_of(name, value, owners, stored)
             value = rows_by_id(repr(name), value, owner) if owner else value
             self._values[name] = Local(value, owner)
             if stored:
@@ -191,8 +207,7 @@ def _owner_of(
     rows = next(iter(shape), None)
     candidates = (stored.owner,) if stored else owners
     fitting = [owner for owner in candidates if rows in (owner.num_ids, owner.count)]
-    # With as many nodes as edges, PyG goes by the name.
-    fitting.sort(key=lambda owner: owner.is_edge_type != ("edge" in name))
+    fitting.sort(key=lambda owner: owner.is_edge_type != is_named_for_edges(name))
     if fitting:
         return fitting[0]
     if stored:

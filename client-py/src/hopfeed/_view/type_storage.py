@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
 from .graph import Column, GraphType
-from .lazy import lazy
 from .storage import Local, Storage
 
 
@@ -66,7 +65,7 @@ class NodeStorage(Storage):
             if not name.endswith("_mask"):
                 continue
             if isinstance(value, Column) and value.split:
-                splits[key] = lazy(value.split, self._format, None)
+                splits[key] = self._lazy(value.split, None)
             elif isinstance(value, Local) and value.owner is self._nodes:
                 splits[key] = self._ids(np.flatnonzero(to_numpy(value.value)))
         return splits

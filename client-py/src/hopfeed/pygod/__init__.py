@@ -15,6 +15,9 @@ from ._detectors import DOMINANT, GAAN, GAE, OCGNN, CoLA
 
 __all__ = ["DOMINANT", "GAAN", "GAE", "OCGNN", "CoLA"]
 
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
 _WHOLE_ROWS = "its layers take a node's whole row of the adjacency matrix as input"
 _NO_BATCHES = "it has no batches, and learns matrices with a row for each node"
 _UNSUPPORTED = {

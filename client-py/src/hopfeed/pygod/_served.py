@@ -57,7 +57,7 @@ def _not_finite(batch: Any) -> ArgumentError:
 class Served(DeepDetector):  # type: ignore[misc]
     """Goes before one of PyGOD's detectors, which keeps its constructor and its `init_model`."""
 
-    loader_options: Mapping[str, Any] = MappingProxyType({})
+    _loader_options: Mapping[str, Any] = MappingProxyType({})
     batch_size: int
     model: Any
 
@@ -78,7 +78,7 @@ class Served(DeepDetector):  # type: ignore[misc]
             raise ArgumentError(
                 f"a detector's loader cannot take {refused}; choose from {list(_LOADER_OPTIONS)}"
             )
-        self.loader_options = {**self.loader_options, **options}
+        self._loader_options = {**self._loader_options, **options}
         return self
 
     def process_graph(self, data: RemoteData) -> None:
@@ -118,7 +118,7 @@ class Served(DeepDetector):  # type: ignore[misc]
             seed_edges=self._needs_seed_edges,
             format="pyg",
             device=self.device,
-            **self.loader_options,
+            **self._loader_options,
         )
 
     def _logged_label(self, label: Any, nodes: int) -> Tensor | None:

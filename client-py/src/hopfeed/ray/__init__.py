@@ -8,3 +8,5 @@ if find_spec("ray") is None:
 from ._build import build
 
 __all__ = ["build"]
+
+build.__module__ = __name__

@@ -1,0 +1,111 @@
+"""What the batches of one epoch hold, and how each is made from its reply."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from .._base.cuda import SideStreams, hand_over
+from .._batches.aggregate import find_aggregated
+from .._batches.batch import Attributes
+from .._batches.delivery import Delivery
+from .._batches.maker import BatchMaker, Chosen
+from .._batches.narrowing import narrowed_columns
+from .._batches.seed_maker import Pick, SeedMaker, SeedsByType, SeedValues
+from .._draws.sources import find_column
+from .._transport.reply import Key, Reply
+from .._view.data import RemoteData
+from .._view.graph import GraphType
+from .extras import Extras
+from .options import Options
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a kind of loader wants in its batches, of the view as it is now."""
+
+    # For all rows, and of the seeds' type for the seeds alone.
+    columns: Chosen
+    seed_columns: Collection[str]
+    seed_values: SeedValues
+    extras: Extras
+    # Makes the object that the loader yields.
+    assemble: Callable[[Attributes, SeedsByType], Any]
+
+
+@dataclass(slots=True)
+class Received:
+    """A batch, but for the values that this process holds."""
+
+    reply: Reply
+    pick: Pick
+    attributes: Attributes
+    seeds: SeedsByType
+    # By GPU, the event after which the batch is ready.
+    events: dict[Any, Any]
+
+
+class Contents:
+    def __init__(
+        self, data: RemoteData, options: Options, wanted: Wanted, times: SeedValues
+    ) -> None:
+        self._extras, self._assemble = wanted.extras, wanted.assemble
+        self.maker = BatchMaker(
+            data,
+            wanted.columns,
+            find_aggregated(data, options.aggregate),
+            options.edge_ids,
+            options.sampling,
+            options.format,
+            options.device,
+        )
+        self._seed_makers = {
+            owner.key: _seed_maker(data, options, owner, wanted, times)
+            for owner in options.seeds.owners
+        }
+        makers = self._seed_makers.values()
+        self.needs_positions = any(maker.needs_positions for maker in makers)
+        # The stored columns that are read for the seeds alone, and all others.
+        self.seed_columns = [column for maker in makers for column in maker.stored]
+        self.columns = self.maker.used() + self._extras.columns
+        self.narrowed = narrowed_columns(data, options.transfer_dtype, self.columns)
+
+    def side_streams(self) -> SideStreams:
+        of_seeds = (device for each in self._seed_makers.values() for device in each.all_devices)
+        return SideStreams([*self.maker.all_devices, *of_seeds])
+
+    def staged(self) -> dict[Key, Any]:
+        """As `BatchMaker.staged`."""
+        return self.maker.staged() | self._extras.staged()
+
+    def convert(self, pick: Pick, streams: SideStreams, reply: Reply) -> Received:
+        """This runs ahead of the trainer."""
+        seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
+        attributes = self.maker.convert(reply)
+        self._extras.convert(reply, attributes)
+        return Received(reply, pick, attributes, seeds, streams.record())
+
+    def finish(self, received: Received) -> Any:
+        """This runs on the trainer's thread."""
+        reply, attributes, seeds = received.reply, received.attributes, received.seeds
+        self._extras.check()
+        of_seeds = (group for each in seeds.values() for group in (each.values, each.columns))
+        groups: list[dict[Any, Any]] = [reply.on_device, *attributes.values(), *of_seeds]
+        hand_over(received.events, (value for group in groups for value in group.values()))
+        self.maker.join(reply, attributes)
+        for key, maker in self._seed_makers.items():
+            maker.join(reply, received.pick, seeds[key])
+        return self._assemble(attributes, seeds)
+
+
+def _seed_maker(
+    data: RemoteData, options: Options, owner: GraphType, wanted: Wanted, times: SeedValues
+) -> SeedMaker:
+    seeds = options.seeds
+    names = () if seeds.owner.is_edge_type and not seeds.has_columns else wanted.seed_columns
+    columns: SeedValues = {
+        name: column for name in names if (column := find_column(data, owner, name))
+    }
+    store = data._store_of(owner)
+    delivery = Delivery(data if store is None else store, options.format, options.device)
+    marks_padding = options.batching.ranks.is_given
+    return SeedMaker(seeds, owner, times | wanted.seed_values, columns, marks_padding, delivery)

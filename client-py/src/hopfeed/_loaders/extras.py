@@ -1,0 +1,44 @@
+"""Tensors that a kind of loader asks for beside a batch's columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._batches.batch import Attributes
+from .._transport.call import Progress
+from .._transport.connection import Connection
+from .._transport.reply import Key, Reply
+from .._view.data import RemoteData
+from .._view.graph import Column
+
+
+class Extras:
+    """This class asks for none. Made at the start of each epoch, from the view as it is then."""
+
+    has_tables = False
+
+    def __init__(self, data: RemoteData) -> None:
+        self._data = data
+        # The `extras` of a sample request, and the stored columns that they read.
+        self.requests: list[dict[str, Any]] = []
+        self.columns: list[Column] = []
+
+    def connection(self) -> Connection:
+        """On which the batches are asked for."""
+        return self._data._graph.connection
+
+    def staged(self) -> dict[Key, Any]:
+        """As `BatchMaker.staged`."""
+        return {}
+
+    def before_epoch(self) -> None:
+        pass
+
+    def before_call(self) -> Callable[[Progress], None] | None:
+        """Returns what a batch's call is to wait for."""
+        return None
+
+    def convert(self, reply: Reply, attributes: Attributes) -> None:
+        """Adds to the attributes. This runs ahead of the trainer."""
+
+    def check(self) -> None:
+        """Raises what should keep the next batch from the trainer."""

@@ -1,0 +1,37 @@
+"""A loader's arguments, once they have been checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._base.formats import Format
+from .._batches.narrowing import TransferDtype
+from .._draws.fanouts import Fanouts
+from .._draws.negatives import Negatives
+from .._draws.sampling import Sampling
+from .._seeds.batching import Batching
+from .._seeds.seeds import Seeds
+
+
+@dataclass(frozen=True)
+class Options:
+    """Columns are still as they were given, since each epoch looks them up in the view anew."""
+
+    seeds: Seeds
+    seed_time: Any
+    batching: Batching
+    fanouts: Fanouts
+    sampling: Sampling
+    # In place of the layout that `subgraph_type` would ask for.
+    layout: str | None
+    negatives: Negatives | None
+    exclude: str | None
+    aggregate: str | None
+    transfer_dtype: TransferDtype
+    edge_ids: bool
+    format: Format
+    device: Any
+    prefetch: int
+    timeout: float
+    # What this kind of loader calls `fanouts` and `seed_time`.
+    fanout_argument: str
+    time_argument: str
