@@ -11,25 +11,18 @@ import pytest
 import torch
 from block_support import same
 from history_support import filled, is_gone, private, random_rows
-from hopfeed import (
-    ArgumentError,
-    LimitError,
-    LostTableError,
-    OutOfRangeError,
-    _table,
-    _table_files,
-    _table_writer,
-)
+from hopfeed import ArgumentError, LimitError, LostTableError, OutOfRangeError
+from hopfeed._tables import files, table, writer
 from support import eventually
 
 
 @pytest.fixture
 def small_parts(monkeypatch):
     """So that these tables take many calls."""
-    monkeypatch.setattr(_table_writer, "_PUT_BYTES", 2000)
-    monkeypatch.setattr(_table_writer, "_MOST_QUEUED_BYTES", 4000)
-    monkeypatch.setattr(_table_files, "_PART_BYTES", 3000)
-    monkeypatch.setattr(_table, "_READ_BYTES", 2500)
+    monkeypatch.setattr(writer, "_PUT_BYTES", 2000)
+    monkeypatch.setattr(writer, "_MOST_QUEUED_BYTES", 4000)
+    monkeypatch.setattr(files, "_PART_BYTES", 3000)
+    monkeypatch.setattr(table, "_READ_BYTES", 2500)
 
 
 def test_it_follows_a_plain_array_through_random_writes(data, small_parts):
