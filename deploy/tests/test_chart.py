@@ -67,6 +67,24 @@ def test_the_service_monitor_finds_the_port_and_has_the_credentials():
     assert endpoint["tlsConfig"].keys() == {"serverName", "ca", "cert", "keySecret"}
 
 
+EPHEMERAL = {"scratchVolume": {"ephemeral": {"volumeClaimTemplate": {"spec": CLAIM}}}}
+
+
+@pytest.mark.parametrize(
+    ("values", "group"),
+    [
+        ({}, None),
+        (VALUES["placed"], None),
+        (VALUES["claimed"], 65532),
+        (EPHEMERAL, 65532),
+        (THREE_SHARDS | EPHEMERAL | {"podSecurityContext": {"fsGroup": 7}}, 7),
+    ],
+)
+def test_a_volume_that_would_belong_to_root_is_given_to_the_pods_group(values, group):
+    context = pod_of(values)["securityContext"]
+    assert (context.get("fsGroup"), context["runAsUser"]) == (group, 65532)
+
+
 def test_a_group_is_kept_in_a_zone_and_spread_over_its_nodes():
     own = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
     group = rendered(VALUES["sharded"] | {"affinity": own})["StatefulSet"]["spec"]

@@ -45,7 +45,8 @@ sharding:
   keepWithin: topology.kubernetes.io/zone
 
 # For tables that do not fit `server.tableMemory`: any writable volume source of a pod's own. By
-# default an emptyDir on the node's disk, of which `server.scratchSize` may be used.
+# default an emptyDir on the node's disk, of which `server.scratchSize` may be used. Any but an
+# emptyDir or a hostPath gives the pod an fsGroup.
 scratchVolume: {}
 
 # Secrets that exist already, so that none passes through Helm's values.
@@ -54,7 +55,7 @@ token:
   secret: ""
   key: token
 tls:
-  # It has the keys tls.crt and tls.key.
+  # It has the keys tls.crt and tls.key, and for `metrics.serviceMonitor` also ca.crt.
   secret: ""
 clientCA:
   # Its key holds the authority that clients' certificates must come from. It needs `tls`.

@@ -4,6 +4,11 @@
 {{- $sharding := .Values.sharding -}}
 {{- $labels := include "hopfeed.labels" . | fromYaml -}}
 {{- $options := deepCopy .Values -}}
+{{- /* A new volume belongs to root. Anyone can write to an emptyDir, and a hostPath keeps its owner. */ -}}
+{{- if or $sharding.copy.volumeClaim (omit .Values.scratchVolume "emptyDir" "hostPath") }}
+  {{- $group := .Values.podSecurityContext.runAsGroup | default 65532 | int }}
+  {{- $_ := merge $options (dict "podSecurityContext" (dict "fsGroup" $group "fsGroupChangePolicy" "OnRootMismatch")) }}
+{{- end -}}
 {{- if $sharding.shards }}
   {{- $_ := merge $labels (include "hopfeed.groupSelector" . | fromYaml) }}
   {{- $_ := merge $options (include "hopfeed.shardDefaults" . | fromYaml) }}

@@ -67,12 +67,6 @@ HOPFEED_TLS_CA: /etc/hopfeed/peer-ca.crt
 
 {{/* Values that a shard has unless the user gives others. */}}
 {{- define "hopfeed.shardDefaults" -}}
-{{- if .Values.sharding.copy.volumeClaim }}
-podSecurityContext:
-  # A new volume belongs to root.
-  fsGroup: {{ .Values.podSecurityContext.runAsGroup | default 65532 | int }}
-  fsGroupChangePolicy: OnRootMismatch
-{{- end }}
 {{- with .Values.sharding.keepWithin }}
 affinity:
   podAffinity:
