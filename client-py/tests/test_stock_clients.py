@@ -59,3 +59,10 @@ def test_standard_health(server):
         for service in ("", "arrow.flight.protocol.FlightService"):
             answer = HealthStub(channel).Check(health.HealthCheckRequest(service=service))
             assert answer.status == health.HealthCheckResponse.SERVING
+        stub = HealthStub(channel)
+        assert next(stub.Watch(health.HealthCheckRequest())).status == answer.status
+        unknown = health.HealthCheckRequest(service="another")
+        with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+            stub.Check(unknown)
+        with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+            next(stub.Watch(unknown))
