@@ -9,10 +9,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hopfeed::flight::{Catalog, plan};
-use hopfeed::pipeline::{ChunkSize, Job, Pipeline, Settings};
-use hopfeed::sample::Allowance;
-use hopfeed::store::Store;
+use hopfeed::internals::{Allowance, Catalog, ChunkSize, Job, Pipeline, Settings, Store, plan};
 use serde_json::{Value, json};
 
 #[global_allocator]

@@ -74,6 +74,9 @@ def contestant(task: dict[str, Any]) -> dict[str, float]:
         ready = time.perf_counter()
         loader = fastest_loader(model, graph, sampler, task)
         setting = {"batch_size": loader.batch_size, "workers": loader.num_workers}
+        # On the CPU the last layer's rows stay views of their whole batches, which fill the memory.
+        per_layer = model.inference_per_layer
+        model.inference_per_layer = lambda *arguments: per_layer(*arguments).clone()
         begun = time.perf_counter()
         values = model.inference(loader)
     ended, peak = time.perf_counter(), memory_bytes(os.getpid(), "VmHWM")

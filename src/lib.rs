@@ -1,9 +1,7 @@
 //! hopfeed samples neighbourhoods of a memory-mapped graph and streams them over Arrow Flight.
 //!
-//! Each module uses only those listed after it: [`cli`], `bench`, [`server`], [`cluster`],
-//! `client`, [`flight`], [`pipeline`], [`metrics`], [`gather`], [`build`], [`sample`], [`index`],
-//! [`store`]. Everything from [`gather`] on is synchronous. `docs/architecture.md` follows a request
-//! through them.
+//! The crate is the `hopfeed` program. Its interfaces are the command line and the wire, and its
+//! only public item is [`main`]. `docs/architecture.md` follows a request through its modules.
 
 #![deny(unsafe_code)]
 
@@ -11,15 +9,19 @@
 compile_error!("stores are mapped as they lie on disk, which needs a 64-bit little-endian machine");
 
 mod bench;
-pub mod build;
-pub mod cli;
+mod build;
+mod cli;
 mod client;
-pub mod cluster;
-pub mod flight;
-pub mod gather;
-pub mod index;
-pub mod metrics;
-pub mod pipeline;
-pub mod sample;
-pub mod server;
-pub mod store;
+mod cluster;
+mod flight;
+mod gather;
+mod index;
+#[doc(hidden)]
+pub mod internals;
+mod metrics;
+mod pipeline;
+mod sample;
+mod server;
+mod store;
+
+pub use cli::main;

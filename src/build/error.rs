@@ -60,10 +60,10 @@ pub enum BuildError {
     Displaced,
 
     #[error(
-        "cannot find the build's orders at {ticket:?}; unless the build has ended, this machine \
+        "cannot find the build's orders at {assignment:?}; unless the build has ended, this machine \
          does not see the store's folder"
     )]
-    NoOrders { ticket: PathBuf },
+    NoOrders { assignment: PathBuf },
 
     #[error(
         "this machine has another spec or another hopfeed program than the build was started with"

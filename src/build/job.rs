@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
+use super::assignment::{self, Brief};
 use super::input::{self, Table};
 use super::plan::{Addition, Draft, Goal, Plan};
 use super::spec::Spec;
 use super::stages;
-use super::ticket::{self, Brief};
 use super::work::{
     Allowance, Disk, Dispatch, Driver, Fault, Folder, Orders, Role, SMALLEST_HELD_MEMORY, Work,
 };
@@ -19,7 +19,7 @@ use crate::store::Store;
 use crate::store::digest::checksum;
 use crate::store::manifest::Manifest;
 
-/// Processes that share the build's folders, and call [`run_ticket`](super::run_ticket).
+/// Processes that share the build's folders, and call [`run_assignment`](super::run_assignment).
 #[derive(Clone)]
 pub struct Workers {
     /// How many run at once, which says how finely the work is cut.
@@ -147,7 +147,7 @@ fn run(
                     part.stamp = Some(part.read_stamp()?);
                 }
                 let brief = Brief {
-                    digest: ticket::digest(spec),
+                    digest: assignment::digest(spec),
                     paths: folder.paths(),
                     partitions: options.partitions,
                     allowance,
@@ -193,8 +193,11 @@ fn tidy_up(folder: &Folder, orders: Option<&Orders>, error: BuildError) -> Build
 
 /// Is the same only for a run that, with the same allowance, would write the same scratch files.
 fn fingerprint(spec: &Spec, draft: &Draft, options: &Options, goal: Goal) -> Result<String> {
-    let (digest, partitions, overwrite) =
-        (ticket::digest(spec), options.partitions, options.overwrite);
+    let (digest, partitions, overwrite) = (
+        assignment::digest(spec),
+        options.partitions,
+        options.overwrite,
+    );
     let mut text = format!("{digest} {goal:?} {partitions} {overwrite}");
     for part in draft.parts.iter().flatten() {
         let path = part.file();

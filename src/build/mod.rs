@@ -1,9 +1,10 @@
 //! Makes stores of any size in bounded memory.
 //!
 //! Each module uses only those listed after it: `job` runs the `stages` that a `plan` lays out from
-//! a [`spec`] and a survey of its `input`, as tasks of `work`. On another machine, `ticket` runs a
+//! a [`spec`] and a survey of its `input`, as tasks of `work`. On another machine, `assignment` runs a
 //! few of a job's tasks.
 
+mod assignment;
 mod demo;
 mod error;
 mod import;
@@ -13,14 +14,13 @@ mod plan;
 pub mod spec;
 mod stages;
 mod strided;
-mod ticket;
 mod work;
 
+pub use assignment::run_assignment;
 pub use demo::demo_store;
 pub use error::BuildError;
 use error::Result;
 pub use import::{import, lists_one_direction};
 pub use job::{Options, Workers, add, build};
 pub use plan::MAX_PARTITIONS;
-pub use ticket::run_ticket;
-pub use work::{Dispatch, Fault, Report, Round};
+pub use work::{Fault, Report, Round};

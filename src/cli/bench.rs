@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Outcome;
 use super::remote::AccessFlags;
-use super::serve_flags::time;
+use super::serve::time;
 use crate::bench::{self, Load, Shape, Wanted};
 use crate::flight::proto::Request;
 use crate::server::read_text;

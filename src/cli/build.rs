@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Outcome;
 use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
-use super::build_workers::{Modes, run_ticket};
+use super::build_workers::{Modes, run_assignment};
 use crate::build::spec::{ColumnSpec, EdgeLayout, SelfLoops, Spec};
 use crate::build::{self, MAX_PARTITIONS, Options};
 
@@ -92,8 +92,8 @@ impl Build {
             _ => self.plain()?,
         };
         self.changes.apply(&mut spec)?;
-        if let Some(ticket) = &self.modes.ticket {
-            return run_ticket(&spec, ticket);
+        if let Some(assignment) = &self.modes.assignment {
+            return run_assignment(&spec, assignment);
         }
         let options = Options {
             partitions: self.partitions.into(),

@@ -1,7 +1,7 @@
 //! The two modes of `hopfeed build` in which a scheduler such as Ray runs its tasks.
 //!
 //! With `--delegate`, it prints each stage's round as a line of JSON, and reads a line for each
-//! ticket. That line is what the same command printed when it was run with `--ticket`. Either
+//! assignment. That line is what the same command printed when it was run with `--assignment`. Either
 //! process ends when its standard input does, and so with its parent.
 
 use std::io::{self, Write};
@@ -18,9 +18,9 @@ pub struct Modes {
     /// Leave the tasks to about so many workers, each of which has --memory
     #[arg(long, value_name = "N", hide = true)]
     delegate: Option<NonZeroUsize>,
-    /// Run only the tasks on this ticket of a build that delegates
+    /// Run only the tasks of this assignment of a build that delegates
     #[arg(long, value_name = "FILE", hide = true, conflicts_with = "delegate")]
-    pub ticket: Option<PathBuf>,
+    pub assignment: Option<PathBuf>,
 }
 
 impl Modes {
@@ -40,13 +40,13 @@ fn dispatch(round: Round) -> Box<dyn Iterator<Item = Report>> {
     Box::new(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))
 }
 
-pub fn run_ticket(spec: &Spec, ticket: &Path) -> Outcome {
+pub fn run_assignment(spec: &Spec, assignment: &Path) -> Outcome {
     std::thread::spawn(|| {
         _ = io::copy(&mut io::stdin(), &mut io::sink());
         // A task may stop anywhere.
         std::process::exit(1);
     });
-    print_line(&build::run_ticket(spec, ticket, None)?)
+    print_line(&build::run_assignment(spec, assignment, None)?)
 }
 
 fn print_line(message: &impl serde::Serialize) -> Outcome {

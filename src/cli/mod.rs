@@ -11,7 +11,6 @@ mod info;
 mod logging;
 mod remote;
 mod serve;
-mod serve_flags;
 mod shard;
 mod summary;
 mod verify;
@@ -48,6 +47,7 @@ enum Command {
     Bench(Box<bench::Bench>),
 }
 
+/// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
     let matches = environment::with_variables(Arguments::command()).get_matches();
     let Arguments {

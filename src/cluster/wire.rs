@@ -16,8 +16,8 @@ use tonic::{Code, Status};
 use tower::ServiceExt;
 
 use crate::client::Connection;
-use crate::flight::RequestError;
 use crate::flight::intake::PREFIX_BYTES;
+use crate::flight::{RequestError, trailers};
 
 const HEADER: &str = "hopfeed-peer";
 /// Changes with any question, answer or draw. Shards that differ in it refuse each other.
@@ -111,10 +111,8 @@ pub(super) async fn receive(body: Body) -> Result<Action, Status> {
 }
 
 pub(super) fn respond(answer: Bytes) -> Result<Response<Body>, Status> {
-    let mut trailers = HeaderMap::new();
-    Status::ok("").add_header(&mut trailers)?;
     let frames = message(Vec::new(), RESULT_BODY, &[answer])?.into_iter();
-    let body = body_of(frames.chain([Frame::trailers(trailers)]));
+    let body = body_of(frames.chain([trailers(Status::ok(""))?]));
     let response = Response::builder().header(CONTENT_TYPE, GRPC).body(body);
     Ok(response.expect("the header is valid"))
 }

@@ -13,8 +13,11 @@ use arrow_flight::FlightData;
 use arrow_ipc::writer::StreamEncoder;
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use http::HeaderMap;
+use http_body::Frame;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
+use tonic::Status;
 
 use super::{proto, to_json};
 use crate::gather::Piece;
@@ -82,6 +85,14 @@ impl Framer {
         let buffers = self.encoder.encode(&batch)?;
         Ok(buffers.into_iter().map(Bytes::from).collect())
     }
+}
+
+/// What ends a response.
+pub fn trailers(status: Status) -> Result<Frame<Bytes>, Status> {
+    let mut headers = HeaderMap::new();
+    status
+        .add_header(&mut headers)
+        .map(|()| Frame::trailers(headers))
 }
 
 fn single_list(field: &Field, values: Option<Buffer>) -> Result<ArrayRef, ArrowError> {

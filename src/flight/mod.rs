@@ -5,7 +5,7 @@ mod catalog;
 mod epoch;
 mod error;
 mod framing;
-pub(crate) mod intake;
+pub mod intake;
 mod paced;
 pub mod proto;
 mod put;
@@ -26,6 +26,7 @@ use tower::ServiceExt;
 pub use actions::describe;
 pub use catalog::Catalog;
 pub use error::{RequestError, code_name};
+pub use framing::trailers;
 use service::Handlers;
 pub use ticket::plan;
 

@@ -5,15 +5,12 @@
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyStream, StreamBody};
-use tonic::Status;
 use tonic::body::Body;
 
-use super::RequestError;
+use super::framing::trailers;
 use super::stall::unless_stalled;
-use crate::metrics::Unavailable;
 use crate::pipeline::{Account, Pipeline};
 
 const SLICE_BYTES: usize = 256 << 10;
@@ -24,13 +21,7 @@ pub(super) fn paced(body: Body, account: Account, pipeline: &Pipeline) -> Body {
         Ok(Err(trailers)) => stream::iter([Ok(trailers)]).right_stream(),
         Err(status) => stream::iter([Err(status)]).right_stream(),
     });
-    let metrics = pipeline.metrics.clone();
-    let frames = unless_stalled(frames, pipeline.settings.stall_timeout, move || {
-        account.release();
-        let (stalled, mut trailers) = (metrics.counted(Unavailable::Stalled), HeaderMap::new());
-        Status::from(RequestError::from(stalled)).add_header(&mut trailers)?;
-        Ok(Frame::trailers(trailers))
-    });
+    let frames = unless_stalled(frames, (account, pipeline), |error| trailers(error.into()));
     Body::new(StreamBody::new(frames))
 }
 

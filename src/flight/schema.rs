@@ -28,7 +28,7 @@ fn field(store: &Store, output: &Output) -> Field {
         RowsOf::Nodes(of, _) => (nodes(of), sent.column.name.clone()),
         RowsOf::Edges(of) => (edges(of), sent.column.name.clone()),
         RowsOf::Seeds(of) => (seeds(of), format!("seed/{}", sent.column.name)),
-        RowsOf::Neighbours(of, _) => (edges(of), format!("aggregate/{}", sent.column.name)),
+        RowsOf::Neighbors(of, _) => (edges(of), format!("aggregate/{}", sent.column.name)),
         RowsOf::First(ref rows) | RowsOf::Whole(ref rows, _) => of_first(rows),
     };
     // No column's name has a slash, or is one of the first three.

@@ -4,7 +4,6 @@
 //! itself. A task beside it does.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
@@ -12,18 +11,24 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::RequestError;
+use crate::metrics::Unavailable;
+use crate::pipeline::{Account, Pipeline};
+
 struct Watched<T> {
     items: BoxStream<'static, T>,
     /// `None` while the reader is the one that waits.
     unread_since: Option<Instant>,
 }
 
-/// If the next item is not asked for within `patience`, the rest gives way to `last`.
-pub(super) fn unless_stalled<T: Send + 'static>(
-    items: impl Stream<Item = T> + Send + 'static,
-    patience: Duration,
-    last: impl FnOnce() -> T + Send + 'static,
-) -> impl Stream<Item = T> {
+/// If the next item is not asked for in time, the call's memory is given back, and the rest gives
+/// way to what `last` makes of the error.
+pub(super) fn unless_stalled<T: Send + 'static, Items: Stream<Item = T> + Send + 'static>(
+    items: Items,
+    (account, pipeline): (Account, &Pipeline),
+    last: fn(RequestError) -> T,
+) -> impl Stream<Item = T> + use<T, Items> {
+    let (patience, metrics) = (pipeline.settings.stall_timeout, pipeline.metrics.clone());
     let watched = Arc::new(Mutex::new(Watched {
         items: items.boxed(),
         unread_since: Some(Instant::now()),
@@ -42,7 +47,10 @@ pub(super) fn unless_stalled<T: Send + 'static>(
             let unread = watched.unread_since.map(|since| since.elapsed());
             left = patience.saturating_sub(unread.unwrap_or_default());
             if left.is_zero() {
-                watched.items = stream::iter([last()]).boxed();
+                tracing::warn!("aborted a stream that nobody reads");
+                account.release();
+                let error = metrics.counted(Unavailable::Stalled).into();
+                watched.items = stream::iter([last(error)]).boxed();
                 break;
             }
         }

@@ -6,17 +6,16 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
-use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tonic::Status;
 use tonic::body::Body;
 
 use super::error::RequestError;
-use super::framing::Framer;
+use super::framing::{Framer, trailers};
 use super::stall::unless_stalled;
 use super::{proto, schema};
-use crate::metrics::{Metrics, Unavailable};
+use crate::metrics::Metrics;
 use crate::pipeline::{Account, ChunkSize, Delivery, Job, Pipeline, Reply, Selection};
 use crate::store::Store;
 
@@ -31,8 +30,7 @@ pub(super) fn reply_body(
 ) -> Result<Body, RequestError> {
     // pyarrow's `do_get` cannot be cancelled until it has the schema, so that never waits.
     let (framer, opening) = Framer::new(schema::schema(&job.store, &job.outputs))?;
-    let (patience, metrics) = (pipeline.settings.stall_timeout, pipeline.metrics.clone());
-    let stalled_account = account.clone();
+    let of_stall = (account.clone(), pipeline.clone());
     let chunks = stream::once(async move {
         let (store, graph) = (job.store.clone(), job.graph.clone());
         let (is_batch, asked) = (matches!(job.selection, Selection::Batch(_)), Instant::now());
@@ -55,11 +53,7 @@ pub(super) fn reply_body(
     });
     let messages = stream::once(future::ok(opening)).chain(chunks.try_flatten());
     // Between messages, so that a reader that comes back finds a status and not half a message.
-    let messages = unless_stalled(messages, patience, move || {
-        tracing::warn!("aborted a stream that nobody reads");
-        stalled_account.release();
-        Err(metrics.counted(Unavailable::Stalled).into())
-    });
+    let messages = unless_stalled(messages, (of_stall.0, &of_stall.1), Err);
     Ok(Body::new(StreamBody::new(with_status(messages))))
 }
 
@@ -148,9 +142,7 @@ fn with_status(
             Some(Err(error)) => error.into(),
             None => Status::ok(""),
         };
-        let mut trailers = HeaderMap::new();
-        let written = status.add_header(&mut trailers);
-        Some((vec![written.map(|()| Frame::trailers(trailers))], None))
+        Some((vec![trailers(status)], None))
     });
     frames.flat_map(stream::iter)
 }

@@ -16,11 +16,11 @@ use arrow_buffer::{Buffer, ScalarBuffer};
 
 pub use buffers::BufferPool;
 pub use chunks::{Cutter, Piece, gather_chunks};
-pub use edge_search::{FoundEdges, ScanAsked, find_edge_range, find_edges};
+pub use edge_search::{ScanAsked, find_edge_range, find_edges};
 pub use narrow::{DoesNotFit, Narrow};
 pub use rows::{ColumnRows, Picks, Reduction};
 pub use spread::NarrowAsked;
-pub use whole::WholeNeighbourhoods;
+pub use whole::WholeNeighborhoods;
 
 use crate::store::Dtype;
 use crate::store::shards::PeerError;

@@ -8,7 +8,7 @@ use arrow_buffer::ScalarBuffer;
 use super::GatherError;
 use super::narrow::{DoesNotFit, Narrow, Widener, Writer};
 use super::vector::{LOOKAHEAD, prefetch_row};
-use crate::sample::Neighbourhoods;
+use crate::sample::Neighborhoods;
 use crate::store::shards::PeerError;
 use crate::store::{Column, Dtype};
 
@@ -27,7 +27,7 @@ pub enum Picks {
     Edges(ScalarBuffer<u64>),
     /// Rows of a spread column that are all here.
     Own(ScalarBuffer<u64>),
-    Sums(Arc<Neighbourhoods>, Reduction),
+    Sums(Arc<Neighborhoods>, Reduction),
     /// This many rows that have been reduced already.
     Reduced(usize, ScalarBuffer<f32>),
 }
@@ -53,7 +53,7 @@ impl ColumnRows {
         match &self.picks {
             Picks::Nodes(numbers) => numbers.len(),
             Picks::Edges(indices) | Picks::Own(indices) => indices.len(),
-            Picks::Sums(neighbourhoods, _) => neighbourhoods.starts.len() - 1,
+            Picks::Sums(neighborhoods, _) => neighborhoods.starts.len() - 1,
             Picks::Reduced(count, _) => *count,
         }
     }

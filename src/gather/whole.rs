@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::Reduction;
 use super::narrow::Widener;
 use super::vector::KERNELS;
-use crate::sample::{Neighbours, SampleError};
+use crate::sample::{Neighbors, SampleError};
 use crate::store::{Dtype, Mapping, Rows};
 
 /// A task reads about this much, which dwarfs a hand-over between threads.
@@ -16,19 +16,19 @@ const MOST_NODES_PER_TASK: u64 = 2048;
 /// Workers take up other streams' chunks only when they run dry, which they do between rounds.
 const TASKS_PER_WORKER: usize = 32;
 
-pub struct WholeNeighbourhoods<'a> {
-    pub neighbours: Neighbours<'a>,
+pub struct WholeNeighborhoods<'a> {
+    pub neighbors: Neighbors<'a>,
     pub nodes: &'a [u32],
     /// Those of a disjoint batch, or else empty.
     pub groups: &'a [u32],
     pub cancelled: &'a AtomicBool,
 }
 
-impl WholeNeighbourhoods<'_> {
+impl WholeNeighborhoods<'_> {
     pub fn count(&self) -> Result<Vec<i64>, SampleError> {
         let mut counts = vec![0; self.nodes.len()];
         self.in_tasks(&mut counts, 1, 8, |targets, counts| {
-            (self.neighbours).for_each_block(targets, self.cancelled, |block| {
+            (self.neighbors).for_each_block(targets, self.cancelled, |block| {
                 (block.runs.iter()).for_each(|&(node, count)| counts[node] += count as i64);
                 Ok(())
             })
@@ -47,7 +47,7 @@ impl WholeNeighbourhoods<'_> {
         self.in_tasks(sums, width, rows.row_bytes(), |targets, sums| {
             let (mut counts, mut addresses) = (vec![0; targets.0.len()], Vec::new());
             let mut widener = Widener::new(dtype, width);
-            (self.neighbours).for_each_block(targets, self.cancelled, |block| {
+            (self.neighbors).for_each_block(targets, self.cancelled, |block| {
                 (block.runs.iter()).for_each(|&(node, count)| counts[node] += count);
                 if rows.owners().is_some() {
                     let mut fetcher = rows.fetcher(&block.sources);
@@ -95,7 +95,7 @@ impl WholeNeighbourhoods<'_> {
         if out.is_empty() {
             return Ok(());
         }
-        let node_bytes = (self.neighbours.mean_degree() + 1).saturating_mul(edge_bytes as u64);
+        let node_bytes = (self.neighbors.mean_degree() + 1).saturating_mul(edge_bytes as u64);
         let per_task = (TASK_BYTES / node_bytes).clamp(1, MOST_NODES_PER_TASK) as usize;
         let per_round = per_task * TASKS_PER_WORKER * rayon::current_num_threads();
         for (round, out) in out.chunks_mut(per_round * width).enumerate() {

@@ -11,9 +11,9 @@ use rayon::prelude::*;
 
 use super::output::Material;
 use super::{PipelineError, SharedTable, TableViews};
-use crate::gather::{DoesNotFit, Reduction, Tensor, WholeNeighbourhoods};
+use crate::gather::{DoesNotFit, Reduction, Tensor, WholeNeighborhoods};
 use crate::index::{Indexes, KeptReduction};
-use crate::sample::{EdgeRecipe, Neighbours, SeedRules};
+use crate::sample::{EdgeRecipe, Neighbors, SeedRules};
 use crate::store::shards::NEVER;
 use crate::store::{Column, Dtype, ROWS_PER_BLOCK, Store, copy_rows};
 
@@ -27,7 +27,7 @@ pub struct FirstRows {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Neighbourhood {
+pub struct Neighborhood {
     pub edge_type: usize,
     pub without_loops: bool,
 }
@@ -53,7 +53,7 @@ impl FirstRows {
     }
 }
 
-impl Neighbourhood {
+impl Neighborhood {
     /// A column with a row for every target. The recipe must not depend on the seeds.
     pub fn kept(
         self,
@@ -71,8 +71,8 @@ impl Neighbourhood {
         };
         indexes.kept(of, |sums| {
             let rules = SeedRules::default();
-            let whole = WholeNeighbourhoods {
-                neighbours: self.neighbours(store, recipe, &rules),
+            let whole = WholeNeighborhoods {
+                neighbors: self.neighbors(store, recipe, &rules),
                 nodes: &Vec::from_iter(0..edges.adjacency.num_targets()),
                 groups: &[],
                 cancelled: &NEVER,
@@ -81,18 +81,18 @@ impl Neighbourhood {
         })
     }
 
-    fn neighbours<'a>(
+    fn neighbors<'a>(
         self,
         store: &'a Store,
         recipe: &'a EdgeRecipe,
         rules: &'a SeedRules,
-    ) -> Neighbours<'a> {
-        Neighbours::new(store, (self.edge_type, recipe), rules, self.without_loops)
+    ) -> Neighbors<'a> {
+        Neighbors::new(store, (self.edge_type, recipe), rules, self.without_loops)
     }
 }
 
 fn reduce_column(
-    whole: &WholeNeighbourhoods,
+    whole: &WholeNeighborhoods,
     column: &Column,
     reduction: Reduction,
     sums: &mut [f32],
@@ -107,17 +107,17 @@ fn reduce_column(
 }
 
 impl Sources<'_> {
-    fn whole<'a>(&'a self, rows: &FirstRows, over: Neighbourhood) -> WholeNeighbourhoods<'a> {
+    fn whole<'a>(&'a self, rows: &FirstRows, over: Neighborhood) -> WholeNeighborhoods<'a> {
         let nodes = &self.material.nodes[rows.node_type];
-        WholeNeighbourhoods {
-            neighbours: over.neighbours(self.store, &self.recipes[over.edge_type], self.rules),
+        WholeNeighborhoods {
+            neighbors: over.neighbors(self.store, &self.recipes[over.edge_type], self.rules),
             nodes: &nodes.numbers[..rows.of(self.material).len()],
             groups: &nodes.groups,
             cancelled: self.cancelled,
         }
     }
 
-    pub fn degrees(&self, rows: &FirstRows, over: Neighbourhood) -> Result<Tensor, PipelineError> {
+    pub fn degrees(&self, rows: &FirstRows, over: Neighborhood) -> Result<Tensor, PipelineError> {
         let counts = self.whole(rows, over).count()?;
         Ok(Tensor::vector(Dtype::Int64, Buffer::from_vec(counts)))
     }
@@ -126,7 +126,7 @@ impl Sources<'_> {
         &self,
         column: &Column,
         rows: &FirstRows,
-        (over, reduction): (Neighbourhood, Reduction),
+        (over, reduction): (Neighborhood, Reduction),
     ) -> Result<ScalarBuffer<f32>, PipelineError> {
         let whole = self.whole(rows, over);
         let mut sums = vec![0.0; whole.nodes.len() * column.values_per_row()];
@@ -138,7 +138,7 @@ impl Sources<'_> {
         &self,
         table: &Arc<SharedTable>,
         rows: &FirstRows,
-        (over, reduction): (Neighbourhood, Reduction),
+        (over, reduction): (Neighborhood, Reduction),
     ) -> Result<Tensor, PipelineError> {
         let (whole, shape) = (self.whole(rows, over), table.spec.shape);
         let mut sums = vec![0.0f32; whole.nodes.len() * shape.width as usize];

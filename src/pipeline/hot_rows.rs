@@ -59,7 +59,10 @@ fn count_sources(store: &Store, step: u64) -> Result<Vec<Vec<f32>>, IndexError> 
             let mut words = vec![0u32; block.len() * records.row_bytes() / 4];
             records.fetch(&block, bytemuck::cast_slice_mut(&mut words))?;
             for &source in words.iter().step_by(records.row_bytes() / 4) {
-                (counts[edges.source].get_mut(source as usize)).map(|count| *count += 1.0);
+                // A damaged store is found out by the requests that read it.
+                if let Some(count) = counts[edges.source].get_mut(source as usize) {
+                    *count += 1.0;
+                }
             }
         }
     }

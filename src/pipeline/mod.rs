@@ -31,7 +31,7 @@ use budget::{Budget, Claim};
 pub use chunking::ChunkSize;
 use chunking::Chunkings;
 pub use delivery::{Delivery, Timings};
-pub use extra::{FirstRows, Neighbourhood};
+pub use extra::{FirstRows, Neighborhood};
 pub use hot_rows::keep_hot_rows;
 pub use job::{Batch, Job, Reply, RowList, Selection};
 pub use output::{Output, RowsOf, SeedOwner, Sent};

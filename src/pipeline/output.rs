@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow_buffer::{Buffer, ScalarBuffer};
 
-use super::extra::{FirstRows, Neighbourhood, Sources};
+use super::extra::{FirstRows, Neighborhood, Sources};
 use super::{PipelineError, SharedTable};
 use crate::gather::{ColumnRows, Narrow, Picks, Reduction, Tensor};
 use crate::index::Bits;
-use crate::sample::{Neighbourhoods, Roots, SampledEdges, Subgraph};
+use crate::sample::{Neighborhoods, Roots, SampledEdges, Subgraph};
 use crate::store::{Column, Dtype, Store};
 
 /// One tensor of a reply. The number is the index of its node type or edge type.
@@ -30,9 +30,9 @@ pub enum Output {
     Table(
         Arc<SharedTable>,
         FirstRows,
-        Option<(Neighbourhood, Reduction)>,
+        Option<(Neighborhood, Reduction)>,
     ),
-    Degrees(FirstRows, Neighbourhood),
+    Degrees(FirstRows, Neighborhood),
 }
 
 /// A column as it travels.
@@ -50,10 +50,10 @@ pub enum RowsOf {
     Edges(usize),
     Seeds(SeedOwner),
     /// For each target of an edge type: its sources' rows, reduced.
-    Neighbours(usize, Reduction),
+    Neighbors(usize, Reduction),
     First(FirstRows),
     /// For each of these rows: all its neighbours' rows, reduced.
-    Whole(FirstRows, (Neighbourhood, Reduction)),
+    Whole(FirstRows, (Neighborhood, Reduction)),
 }
 
 impl Sent {
@@ -71,7 +71,7 @@ impl Sent {
 
     pub fn wide_dtype(&self) -> Dtype {
         match self.rows {
-            RowsOf::Neighbours(..) | RowsOf::Whole(..) => Dtype::Float32,
+            RowsOf::Neighbors(..) | RowsOf::Whole(..) => Dtype::Float32,
             _ => self.column.dtype,
         }
     }
@@ -103,8 +103,8 @@ impl Sent {
                 Picks::Nodes(material.nodes[of].numbers.slice(0, seeds))
             }
             RowsOf::Seeds(SeedOwner::Links(_)) => Picks::Edges(material.links.positions.clone()),
-            RowsOf::Neighbours(of, reduction) => {
-                Picks::Sums(material.edges[of].neighbourhoods.clone(), reduction)
+            RowsOf::Neighbors(of, reduction) => {
+                Picks::Sums(material.edges[of].neighborhoods.clone(), reduction)
             }
             RowsOf::First(ref rows) => Picks::Nodes(rows.of(material)),
             RowsOf::Whole(ref rows, how) => {
@@ -153,7 +153,7 @@ pub(super) struct Edges {
     pub id_words: ScalarBuffer<u32>,
     pub positions: ScalarBuffer<u64>,
     pub weights: ScalarBuffer<f32>,
-    pub neighbourhoods: Arc<Neighbourhoods>,
+    pub neighborhoods: Arc<Neighborhoods>,
 }
 
 impl Material {
@@ -184,7 +184,7 @@ impl Material {
                 id_words: sampled.id_words.unwrap_or_default().into(),
                 positions: sampled.positions.unwrap_or_default().into(),
                 weights: sampled.weights.into(),
-                neighbourhoods: sampled.neighbourhoods.into(),
+                neighborhoods: sampled.neighborhoods.into(),
             });
             material.edges_per_hop.push(sampled.per_hop);
         }
@@ -204,7 +204,7 @@ impl Material {
             let ends = [&of.sources, &of.targets, &of.id_words].map(ScalarBuffer::inner);
             (ends.into_iter()).chain([of.positions.inner(), of.weights.inner()])
         });
-        let summed = edges().map(|of| 4 * of.neighbourhoods.sources.capacity());
+        let summed = edges().map(|of| 4 * of.neighborhoods.sources.capacity());
         (of_nodes.chain(of_edges).map(Buffer::capacity).chain(summed)).sum::<usize>() as u64
     }
 }

@@ -138,10 +138,7 @@ impl<'r> Chooser<'r> {
         };
         let keys = RowKeys::new(key, frontier.first_row, rows);
         let latest_by = sieve.clock().filter(|_| last);
-        let (is_labor, by_source) = (
-            method != Method::Neighbour,
-            sieve.edges.ordered_by.is_none(),
-        );
+        let (is_labor, by_source) = (method != Method::Neighbor, sieve.edges.ordered_by.is_none());
         if is_labor && sieve.has_weights() {
             self.listed(Priority::new(key, fanout, by_source), want)
         } else if is_labor {

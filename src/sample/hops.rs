@@ -7,7 +7,7 @@ use super::relabel::{NoSuchNode, Relabeller};
 use super::sieve::Sieve;
 use super::spread::Gathered;
 use super::{
-    Completion, Fanout, Key, Layout, Method, Neighbourhoods, Recipe, SampleError, SampledEdges,
+    Completion, Fanout, Key, Layout, Method, Neighborhoods, Recipe, SampleError, SampledEdges,
     Scope,
 };
 
@@ -51,7 +51,7 @@ impl<'a> Growth<'a> {
                     self.add(sieve, &expansion, drawn)?;
                     drawn.per_hop.push(expansion.num_edges() as u32);
                 } else {
-                    drawn.neighbourhoods = self.neighbourhoods(sieve, &expansion, drawn)?;
+                    drawn.neighborhoods = self.neighborhoods(sieve, &expansion, drawn)?;
                 }
             }
             if hop < recipe.kept_hops() {
@@ -198,12 +198,12 @@ impl<'a> Growth<'a> {
     }
 
     /// The sources of the last hop. Those of the `earlier` hops count too, except between blocks.
-    fn neighbourhoods(
+    fn neighborhoods(
         &self,
         sieve: &Sieve,
         last: &Chosen,
         earlier: &SampledEdges,
-    ) -> Result<Neighbourhoods, SampleError> {
+    ) -> Result<Neighborhoods, SampleError> {
         let of_sources = &self.reached[sieve.edges.source];
         let mut all = SampledEdges::default();
         if self.recipe.layout != Layout::Blocks {
@@ -221,7 +221,7 @@ impl<'a> Growth<'a> {
         (all.targets.iter()).for_each(|&row| starts[row as usize + 1] += 1);
         (1..starts.len()).for_each(|row| starts[row] += starts[row - 1]);
         let sources = all.sources;
-        Ok(Neighbourhoods { starts, sources })
+        Ok(Neighborhoods { starts, sources })
     }
 
     fn induced(&mut self) -> Result<Vec<SampledEdges>, SampleError> {

@@ -12,7 +12,7 @@ pub const DRAW_VERSION: u32 = 1;
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
     Shuffle = 1,
-    Neighbours = 2,
+    Neighbors = 2,
     Demo = 3,
     Split = 4,
     Negatives = 5,

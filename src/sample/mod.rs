@@ -14,7 +14,7 @@ mod hops;
 mod hottest;
 mod key;
 mod negatives;
-mod neighbours;
+mod neighbors;
 mod permutation;
 mod pick;
 mod recipe;
@@ -34,12 +34,12 @@ use hops::Growth;
 pub use hottest::{HazardsAsked, hottest, likeliest};
 pub use key::{DRAW_VERSION, Key, Purpose};
 pub use negatives::{Negatives, NodePool};
-pub use neighbours::{Neighbours, SourceBlock};
+pub use neighbors::Neighbors;
 pub use permutation::Permutation;
 pub use pick::Fanout;
 pub use recipe::{Completion, Direction, EdgeRecipe, Layout, Method, Recipe, Scope};
 use relabel::Relabeller;
-pub use seeds::{LinkList, Links, NodeList, Roots, SeedList, SeedTimes, Seeds};
+pub use seeds::{LinkList, NodeList, Roots, SeedList, SeedTimes, Seeds};
 pub use sieve::SeedRules;
 use sieve::Sieve;
 pub use spread::{PicksAsked, prepare_peers};
@@ -133,12 +133,12 @@ pub struct SampledEdges {
     /// Empty unless the edges are as drawn.
     pub per_hop: Vec<u32>,
     /// Where the recipe aggregates.
-    pub neighbourhoods: Neighbourhoods,
+    pub neighborhoods: Neighborhoods,
 }
 
 /// For each row of the targets' type, the nodes that its aggregate is over.
 #[derive(Debug, Default)]
-pub struct Neighbourhoods {
+pub struct Neighborhoods {
     /// Where each row's sources start, and the end of the last.
     pub starts: Vec<u32>,
     pub sources: Vec<u32>,

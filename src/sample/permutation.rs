@@ -2,7 +2,7 @@
 //!
 //! An index is a cell of the smallest square that holds `len`. A Feistel network permutes the
 //! square, and is applied again until it lands below `len` (cycle walking). The Python client has
-//! the same function in `_permutation.py`.
+//! the same function in `_seeds/permutation.py`.
 
 use super::Key;
 

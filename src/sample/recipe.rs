@@ -47,7 +47,7 @@ impl Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Method {
     /// Each target draws by itself.
-    Neighbour,
+    Neighbor,
     /// A hop's targets share a random number for each source.
     Labor,
     LaborAcrossHops,

@@ -135,7 +135,7 @@ impl Seeds {
                 (links.place(ends, scope), times, Some(links))
             }
         };
-        let key = (nodes.iter()).fold(key_for(Purpose::Neighbours), |key, (_, list)| {
+        let key = (nodes.iter()).fold(key_for(Purpose::Neighbors), |key, (_, list)| {
             key.with_list(list)
         });
         Ok(Roots {

@@ -15,7 +15,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
-use super::connections::Peer;
+use super::connections::Caller;
 use crate::flight::RequestError;
 
 /// It never quotes the file.
@@ -153,12 +153,12 @@ impl Access {
         }
     }
 
-    pub(super) fn check(&self, peer: &Peer, headers: &HeaderMap) -> Result<(), RequestError> {
+    pub(super) fn check(&self, caller: &Caller, headers: &HeaderMap) -> Result<(), RequestError> {
         let refuse = |problem| Err(RequestError::Unauthenticated { problem });
-        if self.tls.is_some() && !peer.is_encrypted {
+        if self.tls.is_some() && !caller.is_encrypted {
             return refuse("this server takes only TLS; connect to grpc+tls://HOST:PORT");
         }
-        if self.wants_certificate && !peer.has_certificate {
+        if self.wants_certificate && !caller.has_certificate {
             return refuse("this server needs a client certificate, and none was given");
         }
         if self.tokens.is_empty() {

@@ -13,7 +13,7 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 use tracing::Span;
 
-use super::connections::Peer;
+use super::connections::Caller;
 use crate::flight::code_name;
 use crate::metrics::{Metrics, start_at_zero};
 use crate::pipeline::Account;
@@ -56,7 +56,7 @@ pub(super) fn start_counters(metrics: &Metrics) {
 }
 
 impl Call {
-    pub fn new(request: &http::Request<Body>, peer: &Peer, metrics: Arc<Metrics>) -> Self {
+    pub fn new(request: &http::Request<Body>, caller: &Caller, metrics: Arc<Metrics>) -> Self {
         let header = |name| {
             let text = request.headers().get(name)?.to_str().ok()?;
             Some(&text[..text.len().min(MOST_NAME_BYTES)]).filter(|text| !text.is_empty())
@@ -64,8 +64,8 @@ impl Call {
         let fresh_id = || format!("{:016x}", RandomState::new().hash_one(()));
         let id = header(REQUEST_ID).map_or_else(fresh_id, String::from);
         let client = match header(CLIENT_NAME) {
-            Some(name) => format!("{}/{name}", peer.address.ip()),
-            None => peer.address.to_string(),
+            Some(name) => format!("{}/{name}", caller.address.ip()),
+            None => caller.address.to_string(),
         };
         let asked = request.uri().path().rsplit('/').next();
         let method = METHODS.into_iter().find(|&known| Some(known) == asked);

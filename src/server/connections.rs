@@ -42,7 +42,7 @@ pub(super) enum Port {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Peer {
+pub(super) struct Caller {
     pub address: SocketAddr,
     pub is_encrypted: bool,
     /// One that the clients' authority has signed.
@@ -102,7 +102,7 @@ impl Connection {
     }
 
     async fn serve(&self, socket: TcpStream) -> Served {
-        let mut peer = Peer {
+        let mut caller = Caller {
             address: socket.peer_addr()?,
             is_encrypted: false,
             has_certificate: false,
@@ -110,20 +110,20 @@ impl Connection {
         let mut first = [0];
         timeout(HANDSHAKE_TIME, socket.peek(&mut first)).await??;
         let Some(tls) = self.gate.access.tls().filter(|_| first == [TLS_RECORD]) else {
-            return self.speak(socket, peer).await;
+            return self.speak(socket, caller).await;
         };
         let secured = timeout(HANDSHAKE_TIME, tls.accept(socket)).await?.inspect_err(|error| {
-            tracing::info!(peer = %peer.address, error = error.to_string(), "TLS handshake failed");
+            tracing::info!(caller = %caller.address, error = error.to_string(), "TLS handshake failed");
         })?;
-        peer.is_encrypted = true;
-        peer.has_certificate = secured.get_ref().1.peer_certificates().is_some();
-        self.speak(secured, peer).await
+        caller.is_encrypted = true;
+        caller.has_certificate = secured.get_ref().1.peer_certificates().is_some();
+        self.speak(secured, caller).await
     }
 
     async fn speak(
         &self,
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        peer: Peer,
+        caller: Caller,
     ) -> Served {
         let (gate, port) = (self.gate.clone(), self.port);
         let lane = Lane::new(gate.streams.clone());
@@ -132,7 +132,7 @@ impl Connection {
             if service_of(&request) == Some(FLIGHT) {
                 lane_of_calls.move_to_streams();
             }
-            (gate.clone().answer(port, peer, request.map(Body::new))).map(Ok::<_, Infallible>)
+            (gate.clone().answer(port, caller, request.map(Body::new))).map(Ok::<_, Infallible>)
         });
         let mut builder = Builder::new(lane.clone());
         builder.http1().timer(TokioTimer::new());

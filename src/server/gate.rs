@@ -17,7 +17,7 @@ use tower::ServiceExt;
 use tracing::Instrument;
 
 use super::call::{self, Call};
-use super::connections::{Peer, Port};
+use super::connections::{Caller, Port};
 use super::{Access, admin};
 use crate::cluster::{Answering, is_from_peer};
 use crate::flight::{Flight, RequestError};
@@ -87,27 +87,30 @@ impl Gate {
     pub async fn answer(
         self: Arc<Self>,
         port: Port,
-        peer: Peer,
+        caller: Caller,
         request: Request<Body>,
     ) -> Response<Body> {
         if let Port::Http = port {
-            return self.page(&peer, &request);
+            return self.page(&caller, &request);
         }
-        let mut call = Call::new(&request, &peer, self.pipeline.metrics.clone());
+        let mut call = Call::new(&request, &caller, self.pipeline.metrics.clone());
         let span = call.span.clone();
-        let routed = self.route(&mut call, &peer, request).instrument(span).await;
+        let routed = self
+            .route(&mut call, &caller, request)
+            .instrument(span)
+            .await;
         call.respond(routed.unwrap_or_else(|error| Status::from(error).into_http()))
     }
 
     async fn route(
         &self,
         call: &mut Call,
-        peer: &Peer,
+        caller: &Caller,
         request: Request<Body>,
     ) -> Result<Response<Body>, RequestError> {
         let service = service_of(&request);
         if service != Some(HEALTH) {
-            self.access.check(peer, request.headers())?;
+            self.access.check(caller, request.headers())?;
         }
         if service != Some(FLIGHT) {
             let Ok(response) = self.others.clone().oneshot(request).await;
@@ -132,7 +135,7 @@ impl Gate {
         Ok(response.unwrap_or_else(Status::into_http))
     }
 
-    fn page(&self, peer: &Peer, request: &Request<Body>) -> Response<Body> {
+    fn page(&self, caller: &Caller, request: &Request<Body>) -> Response<Body> {
         let page =
             Response::builder().header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
         let (page, text) = match request.uri().path() {
@@ -143,7 +146,7 @@ impl Gate {
                     format!("{why}\n"),
                 ),
             },
-            "/metrics" => match self.access.check(peer, request.headers()) {
+            "/metrics" => match self.access.check(caller, request.headers()) {
                 Ok(()) => (page, admin::current(&self.pipeline).text()),
                 Err(why) => {
                     let page = page.status(StatusCode::UNAUTHORIZED);

@@ -7,7 +7,9 @@ use bytesize::ByteSize;
 
 use super::Server;
 use super::gate::Gate;
-use crate::cluster::{Answering, ClusterError, GREETING_PAUSE, Identity, PeerSettings, Peers, Watch};
+use crate::cluster::{
+    Answering, ClusterError, GREETING_PAUSE, Identity, PeerSettings, Peers, Watch,
+};
 use crate::flight::{Catalog, Flight};
 use crate::index::IndexError;
 use crate::metrics::Unavailable;

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use hopfeed::build::spec::{Files, Spec};
-use hopfeed::build::{self, Options};
-use hopfeed::store::verify;
+use hopfeed::internals::spec::{Files, Spec};
+use hopfeed::internals::{Options, build, verify};
 
 const SPEC: &str = r#"
 [nodes.n]
@@ -57,11 +56,11 @@ pub fn try_input(input: &[u8]) -> Option<Vec<u8>> {
         threads: 1.try_into().ok(),
         ..Options::default()
     };
-    build::build(&spec, &store, &options).ok()?;
+    build(&spec, &store, &options).ok()?;
     verify(&store).expect("a build that succeeds gives a whole store");
     if chosen == manifest {
         fs::write(folder.path().join(manifest), content).unwrap();
-        hopfeed::flight::describe("fuzzed", &verify(&store).ok()?);
+        hopfeed::internals::describe("fuzzed", &verify(&store).ok()?);
     }
     fs::read(folder.path().join(manifest)).ok()
 }

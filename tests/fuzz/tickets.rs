@@ -6,10 +6,8 @@ use std::sync::{Arc, LazyLock};
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightDescriptor, Ticket};
 use futures::TryStreamExt;
-use hopfeed::build::spec::Spec;
-use hopfeed::flight::{Catalog, Flight, proto};
-use hopfeed::pipeline::{Pipeline, Settings};
-use hopfeed::store::Store;
+use hopfeed::internals::spec::Spec;
+use hopfeed::internals::{Catalog, Flight, Pipeline, Settings, Store, proto};
 use tokio::runtime::{Builder, Runtime};
 use tonic::{Code, Status};
 
@@ -91,7 +89,7 @@ const VALID: [(&str, &str); 15] = [
     ),
     (
         "get",
-        r#"{"sample":{"seeds":{"ids":[1,2]},"fanout":[1],"seed_edges":true,"extras":[{"name":"m","hops":1,"column":"x","neighbourhood":{"reduction":"MEAN","keep":true}}]}}"#,
+        r#"{"sample":{"seeds":{"ids":[1,2]},"fanout":[1],"seed_edges":true,"extras":[{"name":"m","hops":1,"column":"x","neighborhood":{"reduction":"MEAN","keep":true}}]}}"#,
     ),
     (
         "open_table",
@@ -107,7 +105,7 @@ static SERVER: LazyLock<(Runtime, Arc<Pipeline>, Flight)> = LazyLock::new(|| {
         std::fs::write(folder.path().join(name), content).unwrap();
     }
     let (spec, store) = (folder.path().join("graph.toml"), folder.path().join("g"));
-    hopfeed::build::build(&Spec::read(&spec).unwrap(), &store, &Default::default()).unwrap();
+    hopfeed::internals::build(&Spec::read(&spec).unwrap(), &store, &Default::default()).unwrap();
     let catalog = Catalog([("g".into(), Arc::new(Store::open(&store).unwrap()))].into());
     // So little memory refuses a request that is merely vast.
     let settings = Settings {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hopfeed::store::Dtype;
+use hopfeed::internals::Dtype;
 use serde_json::{Value, json};
 
 use crate::command_line::Workspace;

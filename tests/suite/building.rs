@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use hopfeed::build::spec::{ColumnSpec, EdgeSpec, Reduction, SelfLoops, Spec};
-use hopfeed::build::{self, Options};
-use hopfeed::store::{Dtype, EdgeType, Store, verify};
+use hopfeed::internals::spec::{ColumnSpec, EdgeSpec, Reduction, SelfLoops, Spec};
+use hopfeed::internals::{Dtype, EdgeType, Options, Store, add, build, verify};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -171,7 +170,7 @@ fn build_both_ways(spec: &Spec, folder: &Path, random: &mut Random) -> Store {
         ..ample.clone()
     };
     let [first, second] = [("ample", ample), ("scant", scant)].map(|(name, options)| {
-        build::build(spec, &folder.join(name), &options).unwrap();
+        build(spec, &folder.join(name), &options).unwrap();
         verify(&folder.join(name)).unwrap()
     });
     assert_eq!(first.manifest, second.manifest);
@@ -334,7 +333,7 @@ fn added_columns_equal_built_ones_and_leave_the_other_files_alone() {
             folder.path().join("added"),
             build_both_ways(&whole, folder.path(), random),
         );
-        build::build(
+        build(
             &bare,
             &path,
             &Options {
@@ -344,7 +343,7 @@ fn added_columns_equal_built_ones_and_leave_the_other_files_alone() {
         )
         .unwrap();
         let before = Store::open(&path).unwrap().manifest;
-        build::add(
+        add(
             &addition,
             &path,
             &Options {
@@ -359,7 +358,7 @@ fn added_columns_equal_built_ones_and_leave_the_other_files_alone() {
                 .files()
                 .all(|file| after.manifest.files().any(|kept| kept == file))
         );
-        let [built, added] = [&built, &after].map(|store| hopfeed::flight::describe("g", store));
+        let [built, added] = [&built, &after].map(|store| hopfeed::internals::describe("g", store));
         assert_eq!(
             (built.node_types, built.edge_types),
             (added.node_types, added.edge_types)
@@ -421,7 +420,7 @@ fn random_splits_are_exact_for_nodes_and_keep_pairs_of_nodes_together() {
     assert!((trained - 0.7).abs() < 0.03, "{trained}");
 
     spec.nodes[0].split.seed = 1;
-    build::build(&spec, &folder.path().join("other"), &Options::default()).unwrap();
+    build(&spec, &folder.path().join("other"), &Options::default()).unwrap();
     assert_ne!(
         verify(&folder.path().join("other")).unwrap().node_types[0].columns[2]
             .split()
@@ -438,7 +437,7 @@ fn where_ids_have_gaps_a_list_reads_by_id_and_a_range_by_rank() {
         .collect();
     let mut spec = plain(400, &pairs).save(folder.path());
     (spec.edges[0].coalesce, spec.edges[0].undirected) = (true, true);
-    build::build(&spec, &folder.path().join("g"), &Options::default()).unwrap();
+    build(&spec, &folder.path().join("g"), &Options::default()).unwrap();
     let store = verify(&folder.path().join("g")).unwrap();
     let mut rows = stored_rows(&store, &store.edge_types[0]);
     rows.sort_by_key(|&(target, _, source, id, _)| (source > target, id));

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
-use hopfeed::store::{Dtype, Store};
+use hopfeed::internals::{Dtype, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -48,7 +48,7 @@ impl Workspace {
     }
 
     pub fn open(&self, store: &str) -> Store {
-        hopfeed::store::verify(&self.0.path().join(store)).unwrap()
+        hopfeed::internals::verify(&self.0.path().join(store)).unwrap()
     }
 }
 

@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hopfeed::pipeline::Settings;
-use hopfeed::store::{Store, verify};
+use hopfeed::internals::{Settings, Store, verify};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Code;

@@ -1,4 +1,4 @@
-//! A build whose tasks are run by ticket gives the local store, whatever befalls its workers.
+//! A build whose tasks are run by assignment gives the local store, whatever befalls its workers.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
-use hopfeed::build::spec::Spec;
-use hopfeed::build::{BuildError, Fault, Options, Report, Round, Workers, build, run_ticket};
+use hopfeed::internals::spec::Spec;
+use hopfeed::internals::{
+    BuildError, Fault, Options, Report, Round, Workers, build, run_assignment,
+};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -57,10 +59,10 @@ fn local() -> Options {
     }
 }
 
-/// `run` is given each ticket in turn. It interrupts the build by returning nothing.
+/// `run` is given each assignment in turn. It interrupts the build by returning nothing.
 fn delegated(run: impl Fn(&Path) -> Option<Report> + Send + Sync + 'static) -> Options {
     let dispatch = move |round: Round| -> Box<dyn Iterator<Item = Report>> {
-        let reports: Vec<_> = round.tickets.iter().map_while(|one| run(one)).collect();
+        let reports: Vec<_> = round.assignments.iter().map_while(|one| run(one)).collect();
         Box::new(reports.into_iter())
     };
     Options {
@@ -75,7 +77,7 @@ fn delegated(run: impl Fn(&Path) -> Option<Report> + Send + Sync + 'static) -> O
 
 fn plainly(spec: &Spec) -> impl Fn(&Path) -> Option<Report> + Clone + Send + Sync + use<> {
     let spec = spec.clone();
-    move |ticket| Some(run_ticket(&spec, ticket, None).unwrap())
+    move |assignment| Some(run_assignment(&spec, assignment, None).unwrap())
 }
 
 fn files_of(store: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -104,53 +106,55 @@ fn sweep(run: impl Fn(&Spec, &Path, u64) -> Report + Copy + Send + Sync + 'stati
     let spec = write_inputs(inputs.path(), 1);
     let (expected, most) = (built(&spec, &local()), Arc::new(AtomicU64::new(0)));
     let (own, seen) = (spec.clone(), most.clone());
-    let counting = delegated(move |ticket| {
+    let counting = delegated(move |assignment| {
         let (changes, seen) = (AtomicU64::new(0), seen.clone());
         let count = move || {
             seen.fetch_max(changes.fetch_add(1, Relaxed), Relaxed);
             Ok(())
         };
-        run_ticket(&own, ticket, Some(Arc::new(count))).ok()
+        run_assignment(&own, assignment, Some(Arc::new(count))).ok()
     });
     assert!(built(&spec, &counting) == expected);
     let numbers = (0..=most.load(Relaxed)).into_par_iter();
     (numbers.filter(|number| *number < 24 || number % 7 == 0)).for_each(|number| {
         let own = spec.clone();
-        let options = delegated(move |ticket| Some(run(&own, ticket, number)));
+        let options = delegated(move |assignment| Some(run(&own, assignment, number)));
         assert!(built(&spec, &options) == expected, "change {number}");
     });
 }
 
 #[test]
 fn an_attempt_may_fail_at_any_change() {
-    sweep(|spec, ticket, number| {
+    sweep(|spec, assignment, number| {
         let fault = at_change(number, || Err(io::ErrorKind::TimedOut.into()));
-        (run_ticket(spec, ticket, Some(fault)).or_else(|_| run_ticket(spec, ticket, None))).unwrap()
+        (run_assignment(spec, assignment, Some(fault))
+            .or_else(|_| run_assignment(spec, assignment, None)))
+        .unwrap()
     });
 }
 
 #[test]
 fn an_attempt_may_be_overtaken_at_any_change() {
-    sweep(|spec, ticket, number| {
-        let (retry, same) = (plainly(spec), ticket.to_owned());
+    sweep(|spec, assignment, number| {
+        let (retry, same) = (plainly(spec), assignment.to_owned());
         let overtake = at_change(number, move || {
             assert_eq!(retry(&same), Some(Report::Done));
             Ok(())
         });
-        run_ticket(spec, ticket, Some(overtake)).unwrap()
+        run_assignment(spec, assignment, Some(overtake)).unwrap()
     });
 }
 
 #[test]
 fn an_attempt_may_go_on_after_a_retry_that_failed_later() {
-    sweep(|spec, ticket, number| {
-        let (own, same) = (spec.clone(), ticket.to_owned());
+    sweep(|spec, assignment, number| {
+        let (own, same) = (spec.clone(), assignment.to_owned());
         let overtake = at_change(number, move || {
             let fault = at_change(2 * number + 9, || Err(io::ErrorKind::TimedOut.into()));
-            _ = run_ticket(&own, &same, Some(fault));
+            _ = run_assignment(&own, &same, Some(fault));
             Ok(())
         });
-        run_ticket(spec, ticket, Some(overtake)).unwrap()
+        run_assignment(spec, assignment, Some(overtake)).unwrap()
     });
 }
 
@@ -161,29 +165,29 @@ fn workers_of_a_stopped_build_cannot_write_into_the_next() {
         write_inputs(inputs.path(), 1),
         write_inputs(other.path(), 5),
     );
-    // Each ticket gets an attempt that stalls before its first write, and one that works.
+    // Each assignment gets an attempt that stalls before its first write, and one that works.
     let stalled = Arc::new(Mutex::new(Vec::new()));
     let (own, list) = (first.clone(), stalled.clone());
-    let stalling = delegated(move |ticket| {
+    let stalling = delegated(move |assignment| {
         let ((arrive, arrived), (wake, woken)) = (mpsc::channel(), mpsc::channel::<()>());
-        let (spec, same, woken) = (own.clone(), ticket.to_owned(), Mutex::new(woken));
+        let (spec, same, woken) = (own.clone(), assignment.to_owned(), Mutex::new(woken));
         let stall = at_change(0, move || {
             arrive.send(()).unwrap();
             _ = woken.lock().unwrap().recv();
             Ok(())
         });
-        let attempt = thread::spawn(move || _ = run_ticket(&spec, &same, Some(stall)));
+        let attempt = thread::spawn(move || _ = run_assignment(&spec, &same, Some(stall)));
         arrived.recv().unwrap();
         list.lock().unwrap().push((wake, attempt));
-        plainly(&own)(ticket)
+        plainly(&own)(assignment)
     });
     build(&first, store.path(), &stalling).unwrap();
 
     // Each wakes when the next build has just run the same tasks.
     stalled.lock().unwrap().reverse();
     let run = plainly(&second);
-    let waking = delegated(move |ticket| {
-        let report = run(ticket);
+    let waking = delegated(move |assignment| {
+        let report = run(assignment);
         let (wake, attempt) = stalled.lock().unwrap().pop().unwrap();
         drop(wake);
         attempt.join().unwrap();
@@ -205,8 +209,8 @@ fn an_interrupted_build_goes_on_with_or_without_workers() {
     let up_to = |most: u64| {
         let (run, count) = (plainly(&spec), Arc::new(AtomicU64::new(0)));
         let counter = count.clone();
-        let limited = move |ticket: &Path| {
-            (counter.fetch_add(1, Relaxed) < most).then(|| run(ticket).unwrap())
+        let limited = move |assignment: &Path| {
+            (counter.fetch_add(1, Relaxed) < most).then(|| run(assignment).unwrap())
         };
         (delegated(limited), count)
     };
@@ -236,7 +240,7 @@ fn a_replay_needs_no_receipts_and_no_other_parts() {
         Arc::new(AtomicU64::new(0)),
     );
     let count = hidden.clone();
-    let options = delegated(move |ticket| {
+    let options = delegated(move |assignment| {
         let mut files = Vec::new();
         // From when the edges are counted, no task reads their files.
         if scratch.join("edges0-starts0").exists() || count.load(Relaxed) > 0 {
@@ -248,7 +252,7 @@ fn a_replay_needs_no_receipts_and_no_other_parts() {
         }
         let aside = |file: &PathBuf| file.with_extension("aside");
         (files.iter()).for_each(|file| fs::rename(file, aside(file)).unwrap());
-        let report = run(ticket);
+        let report = run(assignment);
         (files.iter()).for_each(|file| fs::rename(aside(file), file).unwrap());
         report
     });
@@ -262,13 +266,15 @@ fn a_worker_refuses_another_spec_and_another_file() {
     let (inputs, store) = (temporary_folder(), temporary_folder());
     let spec = write_inputs(inputs.path(), 1);
     let (own, folder) = (spec.clone(), inputs.path().to_owned());
-    let options = delegated(move |ticket| {
+    let options = delegated(move |assignment| {
         let mut other = own.clone();
         other.edges[0].undirected = true;
-        let refusal = run_ticket(&other, ticket, None).unwrap_err();
+        let refusal = run_assignment(&other, assignment, None).unwrap_err();
         assert!(refusal.to_string().contains("another spec"), "{refusal}");
         fs::write(folder.join("a.csv"), "id,t\nn0,1").unwrap();
-        let refusal = run_ticket(&own, ticket, None).unwrap_err().to_string();
+        let refusal = run_assignment(&own, assignment, None)
+            .unwrap_err()
+            .to_string();
         assert!(refusal.contains("a.csv\" is not the file"), "{refusal}");
         None
     });

@@ -1,8 +1,7 @@
 //! Extras and the edges from seeds: against the verifier in every mix of options, and by eye.
 
 use half::f16;
-use hopfeed::pipeline::Settings;
-use hopfeed::store::Dtype;
+use hopfeed::internals::{Dtype, Settings};
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -84,7 +83,7 @@ fn with_extras(seeds: &[u32], extras: Value) -> Value {
 }
 
 fn mean_of(column: &str, keep: bool) -> Value {
-    json!({"name": "m", "column": column, "neighbourhood": {"reduction": "MEAN", "keep": keep}})
+    json!({"name": "m", "column": column, "neighborhood": {"reduction": "MEAN", "keep": keep}})
 }
 
 #[test]
@@ -95,8 +94,8 @@ fn a_hub_is_summed_whole_in_every_dtype_of_table() {
         let mut table = Held::open(&served, fields).unwrap();
         let rows: Vec<f32> = (0..10_001 * 64).map(|at| (at % 64) as f32).collect();
         table.write(&Vec::from_iter(0..=10_000), &rows).unwrap();
-        let sum = json!({"name": "s", "table": table.id, "neighbourhood": {}});
-        let degree = json!({"name": "d", "neighbourhood": {"reduction": "COUNT"}});
+        let sum = json!({"name": "s", "table": table.id, "neighborhood": {}});
+        let degree = json!({"name": "d", "neighborhood": {"reduction": "COUNT"}});
         let batch = served
             .get(&with_extras(&[5, 0], json!([sum, degree])))
             .unwrap();
@@ -176,8 +175,8 @@ fn bad_extras_are_refused_by_name() {
     let table = Held::open(&served, json!({"node_type": "other"}))
         .unwrap()
         .id;
-    let kept = json!({"name": "m", "table": table, "neighbourhood": {"keep": true}});
-    let counted = json!({"name": "m", "column": "x", "neighbourhood": {"reduction": "COUNT"}});
+    let kept = json!({"name": "m", "table": table, "neighborhood": {"keep": true}});
+    let counted = json!({"name": "m", "column": "x", "neighborhood": {"reduction": "COUNT"}});
     for (extras, cause) in [
         (json!([{"column": "node/x"}]), "`name`"),
         (json!([mean_of("x", false), mean_of("x", true)]), "`name`"),
@@ -188,7 +187,7 @@ fn bad_extras_are_refused_by_name() {
         (json!([{"name": "m"}]), "`column` or `table`"),
         (json!([{"name": "m", "column": "x"}]), "TYPE/NAME"),
         (
-            json!([{"name": "m", "table": table, "neighbourhood": {}}]),
+            json!([{"name": "m", "table": table, "neighborhood": {}}]),
             "sources",
         ),
         (json!([kept]), "can be kept"),

@@ -6,10 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hopfeed::build::spec::{ColumnSpec, Reduction, SelfLoops, Spec};
-use hopfeed::build::{self, BuildError, Options};
-use hopfeed::store::manifest::Manifest;
-use hopfeed::store::{Dtype, StoreError, verify};
+use hopfeed::internals::spec::{ColumnSpec, Reduction, SelfLoops, Spec};
+use hopfeed::internals::{BuildError, Dtype, Manifest, Options, StoreError, add, build, verify};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -129,13 +127,7 @@ fn sweep(run: Run, spec: &Spec, old: Option<&Path>, overwrite: bool, failure: Fa
 #[test]
 fn a_first_build_survives_a_kill_at_every_step() {
     let inputs = TempDir::new().unwrap();
-    sweep(
-        build::build,
-        &spec(inputs.path()),
-        None,
-        false,
-        Failure::Killed,
-    );
+    sweep(build, &spec(inputs.path()), None, false, Failure::Killed);
 }
 
 #[test]
@@ -143,14 +135,14 @@ fn a_rebuild_survives_a_full_disk_or_a_kill_at_every_step() {
     let (inputs, old) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     plain(3, &[(0, 1)]).write(old.path(), 2);
     sweep(
-        build::build,
+        build,
         &spec(inputs.path()),
         Some(old.path()),
         true,
         Failure::DiskFull,
     );
     sweep(
-        build::build,
+        build,
         &plain(3, &[(0, 2)]).save(inputs.path()),
         Some(old.path()),
         true,
@@ -162,7 +154,7 @@ fn a_rebuild_survives_a_full_disk_or_a_kill_at_every_step() {
 fn an_addition_survives_a_full_disk_or_a_kill_at_every_step() {
     let (inputs, old) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let whole = spec(inputs.path());
-    build::build(&whole, old.path(), &Options::default()).unwrap();
+    build(&whole, old.path(), &Options::default()).unwrap();
     let mut addition = Spec::default();
     let listed = [("test".into(), inputs.path().join("train.csv"))];
     addition.nodes.entry("a".into()).or_default().split.files = listed.into();
@@ -172,7 +164,7 @@ fn an_addition_survives_a_full_disk_or_a_kill_at_every_step() {
     };
     addition.edges.entry("a/has/b".into()).or_default().columns = [("again".into(), column)].into();
     for failure in [Failure::Killed, Failure::DiskFull] {
-        sweep(build::add, &addition, Some(old.path()), false, failure);
+        sweep(add, &addition, Some(old.path()), false, failure);
     }
 }
 
@@ -180,7 +172,7 @@ fn an_addition_survives_a_full_disk_or_a_kill_at_every_step() {
 fn work_left_by_a_killed_build_is_not_used_for_other_input() {
     let (inputs, store) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let first = plain(3, &[(0, 1)]).save(inputs.path());
-    build::build(&first, store.path(), &failing(Failure::Killed, 45, false).0).unwrap_err();
+    build(&first, store.path(), &failing(Failure::Killed, 45, false).0).unwrap_err();
     assert!(
         store
             .path()
@@ -188,7 +180,7 @@ fn work_left_by_a_killed_build_is_not_used_for_other_input() {
             .exists()
     );
     let second = plain(3, &[(0, 2), (0, 2)]).save(inputs.path());
-    build::build(
+    build(
         &second,
         store.path(),
         &failing(Failure::Killed, u64::MAX, false).0,
@@ -210,13 +202,13 @@ fn scratch_that_vanishes_is_an_error_and_never_a_wrong_store() {
         spec(inputs.path()),
         failing(Failure::Killed, u64::MAX, false),
     );
-    build::build(&spec, whole.path(), &options).unwrap();
+    build(&spec, whole.path(), &options).unwrap();
     (0..steps.load(Relaxed))
         .into_par_iter()
         .filter(|step| step % 3 == 0)
         .for_each(|step| {
             let store = TempDir::new().unwrap();
-            build::build(
+            build(
                 &spec,
                 store.path(),
                 &failing(Failure::Killed, step, false).0,
@@ -233,7 +225,7 @@ fn scratch_that_vanishes_is_an_error_and_never_a_wrong_store() {
             if !files.is_empty() {
                 fs::remove_file(&files[step as usize % files.len()]).unwrap();
             }
-            match build::build(&spec, store.path(), &options) {
+            match build(&spec, store.path(), &options) {
                 Ok(()) => assert_eq!(held(store.path()), held(whole.path()), "step {step}"),
                 Err(error) => assert!(
                     held(store.path()).is_none_or(|left| Some(left) == held(whole.path())),
@@ -247,16 +239,16 @@ fn scratch_that_vanishes_is_an_error_and_never_a_wrong_store() {
 fn a_killed_addition_does_not_replace_a_column_when_it_is_run_again() {
     let (inputs, store) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let mut spec = plain(3, &[(0, 1)]).save(inputs.path());
-    build::build(&spec, store.path(), &Options::default()).unwrap();
+    build(&spec, store.path(), &Options::default()).unwrap();
     (spec.nodes[0].count, spec.edges) = (None, Default::default());
     for step in 0..25 {
-        build::add(
+        add(
             &spec,
             store.path(),
             &failing(Failure::Killed, step, false).0,
         )
         .unwrap_err();
-        let again = build::add(
+        let again = add(
             &spec,
             store.path(),
             &failing(Failure::Killed, u64::MAX, false).0,

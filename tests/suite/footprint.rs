@@ -5,9 +5,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hopfeed::flight::{Catalog, plan};
-use hopfeed::pipeline::{Job, Pipeline};
-use hopfeed::sample::Allowance;
+use hopfeed::internals::{Allowance, Catalog, Job, Pipeline, plan};
 use serde_json::json;
 
 use crate::combinations::random_request;

@@ -1,7 +1,6 @@
 //! Graphs for tests: small ones to check by eye, and seeded random ones.
 
-use hopfeed::sample::{Key, Purpose};
-use hopfeed::store::Dtype;
+use hopfeed::internals::{Dtype, Key, Purpose};
 
 use crate::saved::{Array, Edges, Graph, Nodes};
 

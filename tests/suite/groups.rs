@@ -5,12 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hopfeed::cluster::{Credentials, PeerSettings};
-use hopfeed::flight::Catalog;
-use hopfeed::pipeline::Settings;
-use hopfeed::store::Store;
-use hopfeed::store::manifest::{MANIFEST_FILE, Manifest};
-use hopfeed::store::shards::{Shard, Topology};
+use hopfeed::internals::{
+    Catalog, Credentials, MANIFEST_FILE, Manifest, PeerSettings, Settings, Shard, Store, Topology,
+};
 use tempfile::TempDir;
 
 use crate::saved::Graph;

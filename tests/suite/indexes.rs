@@ -1,8 +1,8 @@
 //! What the server keeps beside its stores: it is bounded, and dropping it changes no batch.
 
 use futures::future;
-use hopfeed::flight::proto::{SupplyRequest, supply_request::Owner};
-use hopfeed::pipeline::Settings;
+use hopfeed::internals::Settings;
+use hopfeed::internals::proto::{SupplyRequest, supply_request::Owner};
 use serde_json::{Value, json};
 use tonic::Code;
 

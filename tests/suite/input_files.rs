@@ -3,7 +3,7 @@
 
 use std::io::Write;
 
-use hopfeed::store::{Dtype, Store};
+use hopfeed::internals::{Dtype, Store};
 
 use crate::command_line::Workspace;
 

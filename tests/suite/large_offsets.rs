@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use hopfeed::pipeline::Settings;
-use hopfeed::store::Store;
+use hopfeed::internals::{Settings, Store};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Code;

@@ -1,6 +1,6 @@
 //! Links as seeds: stored lists, and the negatives beside them.
 
-use hopfeed::store::Dtype;
+use hopfeed::internals::Dtype;
 use serde_json::{Value, json};
 use tonic::Code;
 

@@ -11,6 +11,7 @@ mod delegating;
 mod extras;
 mod faults;
 mod footprint;
+mod frozen;
 mod graphs;
 mod groups;
 #[path = "../fuzz/harness.rs"]
@@ -18,6 +19,7 @@ mod harness;
 mod indexes;
 mod input_files;
 mod large_offsets;
+mod layers;
 mod links;
 mod operating;
 mod overload;

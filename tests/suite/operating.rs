@@ -2,9 +2,7 @@
 
 use arrow_flight::{FlightData, Ticket};
 use futures::TryStreamExt;
-use hopfeed::flight::Catalog;
-use hopfeed::pipeline::Settings;
-use hopfeed::server::{Access, Server};
+use hopfeed::internals::{Access, Catalog, Server, Settings};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::Channel;

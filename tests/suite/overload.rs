@@ -5,8 +5,7 @@ use std::time::Duration;
 use arrow_flight::{FlightData, Ticket};
 use futures::TryStreamExt;
 use futures::future::join_all;
-use hopfeed::flight::MAX_REQUEST_BYTES;
-use hopfeed::pipeline::Settings;
+use hopfeed::internals::{MAX_REQUEST_BYTES, Settings};
 use serde_json::{Value, json};
 use tonic::{Code, Request, Status, Streaming};
 

@@ -2,9 +2,8 @@
 
 use std::io::Write;
 
-use hopfeed::build::spec::Spec;
-use hopfeed::build::{self, Options};
-use hopfeed::store::verify;
+use hopfeed::internals::spec::Spec;
+use hopfeed::internals::{Options, build, verify};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -93,7 +92,7 @@ fn any_id_survives_any_dialect() {
         let mut spec: Spec =
             toml::from_str("nodes.n = { file = 'nodes', columns.x = 'value' }").unwrap();
         spec.folder = folder.path().into();
-        let built = build::build(&spec, &folder.path().join("g"), &Options::default());
+        let built = build(&spec, &folder.path().join("g"), &Options::default());
         built.unwrap_or_else(|error| panic!("case {case}: {error}"));
 
         let nodes = verify(&folder.path().join("g"))

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use arrow_flight::{Criteria, FlightDescriptor, Ticket};
 use arrow_schema::Schema;
 use futures::TryStreamExt;
-use hopfeed::flight::{Catalog, proto};
-use hopfeed::pipeline::Settings;
-use hopfeed::store::Dtype;
+use hopfeed::internals::{Catalog, Dtype, Settings, proto};
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -104,7 +102,7 @@ fn digests_do_not_depend_on_partitions() {
     for case in 0..8 {
         let graph = graphs::random(&mut Random::new(case));
         let [one, five] =
-            [1, 5].map(|count| hopfeed::flight::describe("g", &graph.to_store(count)));
+            [1, 5].map(|count| hopfeed::internals::describe("g", &graph.to_store(count)));
         assert_eq!(
             (one.node_types, one.edge_types),
             (five.node_types, five.edge_types)

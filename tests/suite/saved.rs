@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use hopfeed::build::spec::{ColumnSpec, EdgeLayout, EdgeSpec, Files, NodeSpec, Spec};
-use hopfeed::build::{self, Options};
-use hopfeed::store::{Dtype, Store};
+use hopfeed::internals::spec::{ColumnSpec, EdgeLayout, EdgeSpec, Files, NodeSpec, Spec};
+use hopfeed::internals::{Dtype, Options, Store, build};
 use tempfile::TempDir;
 
 #[derive(Clone, Debug, Default)]
@@ -143,7 +142,7 @@ impl Graph {
 
     pub fn write(&self, store: &Path, partitions: usize) {
         let inputs = TempDir::new().unwrap();
-        build::build(
+        build(
             &self.save(inputs.path()),
             store,
             &Options {

@@ -125,11 +125,16 @@ fn a_shards_files_are_listed_copied_once_and_verified() {
 #[test]
 fn a_shard_that_does_not_fit_its_group_does_not_start() {
     let (workspace, at) = (workspace(), addresses(7));
-    let _group = start_all(&workspace, |index| format!("{} --token-file token", flags("grpc", &at[..3], index)));
+    let _group = start_all(&workspace, |index| {
+        format!("{} --token-file token", flags("grpc", &at[..3], index))
+    });
     // These listen elsewhere, so the group never meets them.
     let elsewhere = |order: &[usize], index: usize| {
         let listed = Vec::from_iter(order.iter().map(|&place| at[place].clone()));
-        flags("grpc", &listed, index).replace(&format!("--listen {}", listed[index]), "--listen 127.0.0.1:0")
+        flags("grpc", &listed, index).replace(
+            &format!("--listen {}", listed[index]),
+            "--listen 127.0.0.1:0",
+        )
     };
     let of = |count: usize, index: usize| elsewhere(&Vec::from_iter(0..count), index);
     let plain = Running::start(&workspace, "g");
@@ -148,10 +153,7 @@ fn a_shard_that_does_not_fit_its_group_does_not_start() {
             format!("1/g {}", of(2, 1)),
             "shard 1 of 2 holds the partitions 3 to 5",
         ),
-        (
-            format!("1/g {} --topology whole", of(3, 1)),
-            "is missing",
-        ),
+        (format!("1/g {} --topology whole", of(3, 1)), "is missing"),
         (
             format!("g {}", of(7, 1)),
             "7 shards are more than the store's 6",
@@ -168,10 +170,7 @@ fn a_shard_that_does_not_fit_its_group_does_not_start() {
             format!("g {}", of(3, 1).replace(&at[0], plain.address())),
             "is no shard",
         ),
-        (
-            format!("--demo {}", of(3, 1)),
-            "demo graph has no shards",
-        ),
+        (format!("--demo {}", of(3, 1)), "demo graph has no shards"),
         ("g --shard 1".into(), "--peers"),
         (
             format!("1/g {} --token-file wrong", of(3, 1)),

@@ -1,12 +1,10 @@
 //! Shards give a single server's replies, bit for bit, and in few calls.
 
 use futures::future;
-use hopfeed::build::spec::{Reduction, SelfLoops};
-use hopfeed::build::{self, Options};
-use hopfeed::flight::proto::{SupplyRequest, supply_request::Owner};
-use hopfeed::pipeline::Settings;
-use hopfeed::store::Dtype;
-use hopfeed::store::shards::Topology::{self, Own, Whole};
+use hopfeed::internals::Topology::{self, Own, Whole};
+use hopfeed::internals::proto::{SupplyRequest, supply_request::Owner};
+use hopfeed::internals::spec::{Reduction, SelfLoops};
+use hopfeed::internals::{Dtype, Options, Settings, build};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Code;
@@ -182,7 +180,7 @@ fn edges_whose_ids_have_gaps_are_found_across_shards() {
         partitions: 3,
         ..Options::default()
     };
-    build::build(&spec, store.path(), &options).unwrap();
+    build(&spec, store.path(), &options).unwrap();
     let group = Group::of_store(store.path(), &THREE, settings(1, 1 << 16));
     for (start, stop) in [(0, 12_000), (9_000, 9_500), (7, 7)] {
         let range = json!({"start": start, "stop": stop});

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hopfeed::store::{Column, Store};
+use hopfeed::internals::{Column, Store};
 
 use crate::command_line::Workspace;
 

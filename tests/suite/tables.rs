@@ -12,8 +12,7 @@ use arrow_flight::utils::batches_to_flight_data;
 use arrow_flight::{FlightData, FlightDescriptor};
 use arrow_schema::Field;
 use half::{bf16, f16};
-use hopfeed::flight::Catalog;
-use hopfeed::pipeline::Settings;
+use hopfeed::internals::{Catalog, Settings};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
@@ -367,7 +366,7 @@ fn a_batch_sees_each_table_in_one_state_while_others_write() {
     );
     let read = |order: [&String; 2]| {
         let extras = order.map(|id| {
-            let mean = json!({"name": format!("mean {id}"), "table": id, "neighbourhood": {"reduction": "MEAN"}});
+            let mean = json!({"name": format!("mean {id}"), "table": id, "neighborhood": {"reduction": "MEAN"}});
             [json!({"name": id, "table": id, "hops": 1}), mean]
         });
         let sample = json!({"seeds": {"ids": [0]}, "fanout": [-1], "extras": extras.concat()});

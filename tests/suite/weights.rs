@@ -1,6 +1,6 @@
 //! Frequencies under weights, masks and LABOR, against the exact chances.
 
-use hopfeed::store::Dtype;
+use hopfeed::internals::Dtype;
 use serde_json::{Value, json};
 
 use crate::graphs::{column, plain, star};

@@ -10,7 +10,7 @@ use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
 use arrow_ipc::reader::{FileDecoder, StreamDecoder, read_footer_length};
-use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{ArrowError, DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -135,20 +135,31 @@ impl ColumnarReader {
     }
 }
 
+fn has_int96(stored: &TypePtr) -> bool {
+    match stored.is_primitive() {
+        true => stored.get_physical_type() == PhysicalType::INT96,
+        false => stored.get_fields().iter().any(has_int96),
+    }
+}
+
+fn in_microseconds(field: &FieldRef) -> FieldRef {
+    let kind = match field.data_type() {
+        DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::List(item) => DataType::List(in_microseconds(item)),
+        DataType::LargeList(item) => DataType::LargeList(in_microseconds(item)),
+        DataType::FixedSizeList(item, len) => DataType::FixedSizeList(in_microseconds(item), *len),
+        other => other.clone(),
+    };
+    field.as_ref().clone().with_data_type(kind).into()
+}
+
 /// As nanoseconds, the decoder lets a far date such as 9999-12-31 wrap around unnoticed.
 fn with_int96_in_microseconds(
     found: ArrowReaderMetadata,
 ) -> parquet::errors::Result<ArrowReaderMetadata> {
     let stored = found.parquet_schema().root_schema().get_fields();
-    let field = |(field, stored): (&FieldRef, &TypePtr)| match stored.is_primitive()
-        && stored.get_physical_type() == PhysicalType::INT96
-    {
-        true => Field::new(
-            field.name(),
-            DataType::Timestamp(TimeUnit::Microsecond, None),
-            field.is_nullable(),
-        )
-        .into(),
+    let field = |(field, stored): (&FieldRef, &TypePtr)| match has_int96(stored) {
+        true => in_microseconds(field),
         false => field.clone(),
     };
     let fields: Fields = found
@@ -192,6 +203,14 @@ fn find(path: &Path, schema: &SchemaRef, names: &[String]) -> Result<Vec<usize>>
     (positions.collect::<std::result::Result<_, _>>()).map_err(|why| BuildError::file(path, why))
 }
 
+/// The decoders would take the values as they lie.
+fn check_byte_order(schema: arrow_ipc::Schema) -> std::result::Result<(), Unreadable> {
+    match schema.endianness().equals_to_target_endianness() {
+        true => Ok(()),
+        false => Err("it was written on a big-endian machine".into()),
+    }
+}
+
 fn ipc_file(
     content: Buffer,
     names: &[String],
@@ -199,7 +218,9 @@ fn ipc_file(
     let (body, trailer) = (content.split_last_chunk::<IPC_TRAILER_BYTES>()).ok_or("no footer")?;
     let start = (body.len().checked_sub(read_footer_length(*trailer)?)).ok_or("no footer")?;
     let footer = arrow_ipc::root_as_footer(&body[start..]).map_err(|cause| cause.to_string())?;
-    let schema = arrow_ipc::convert::try_fb_to_schema(footer.schema().ok_or("no schema")?)?;
+    let stored = footer.schema().ok_or("no schema")?;
+    check_byte_order(stored)?;
+    let schema = arrow_ipc::convert::try_fb_to_schema(stored)?;
     let wanted = (0..schema.fields().len()).filter(|&at| names.contains(schema.field(at).name()));
     let mut decoder =
         FileDecoder::new(schema.clone().into(), footer.version()).with_projection(wanted.collect());
@@ -228,6 +249,10 @@ fn ipc_stream(mut content: Buffer) -> std::result::Result<(SchemaRef, Batches), 
     if !content.ends_with(IPC_END_OF_STREAM) {
         return Err("the stream was not closed".into());
     }
+    // A message starts with a marker and a length, as the end of the stream does.
+    let opening = arrow_ipc::root_as_message(&content[IPC_END_OF_STREAM.len()..]);
+    let opening = opening.map_err(|cause| cause.to_string())?;
+    check_byte_order(opening.header_as_schema().ok_or("no schema")?)?;
     let mut decoder = StreamDecoder::new();
     let first = decoder.decode(&mut content)?;
     let schema = decoder.schema().ok_or("no schema")?;

@@ -24,7 +24,7 @@ struct Shared {
     /// Keeps temporary files apart from those of another attempt at the same task.
     attempt: String,
     /// A worker may write only while this file stands.
-    ticket: Option<PathBuf>,
+    assignment: Option<PathBuf>,
     unsynced: Mutex<HashSet<PathBuf>>,
 }
 
@@ -36,10 +36,10 @@ impl Disk {
         }
     }
 
-    pub fn shared(fault: Option<Fault>, ticket: Option<&Path>) -> Self {
+    pub fn shared(fault: Option<Fault>, assignment: Option<&Path>) -> Self {
         let shared = Shared {
             attempt: unique_name(),
-            ticket: ticket.map(Path::to_owned),
+            assignment: assignment.map(Path::to_owned),
             unsynced: Mutex::default(),
         };
         Self {
@@ -97,7 +97,7 @@ impl Disk {
         unsynced.clear();
         self.change(&draft, || {
             let mut file = File::create(&draft)?;
-            shared.check_ticket()?;
+            shared.check_assignment()?;
             file.write_all(bytes)?;
             file.sync_all()
         })?;
@@ -124,14 +124,14 @@ impl Disk {
         self.change(path, || unless_absent(fs::remove_file(path)))
     }
 
-    /// Removes a ticket, which only one of its holders can.
-    pub fn hand_in(&self, ticket: &Path) -> Result<()> {
-        self.change(ticket, || fs::remove_file(ticket))
+    /// Removes an assignment, which only one of its holders can.
+    pub fn hand_in(&self, assignment: &Path) -> Result<()> {
+        self.change(assignment, || fs::remove_file(assignment))
     }
 
     pub fn remove_folder(&self, path: &Path) -> Result<()> {
         self.change(path, || {
-            // A worker that has lost its ticket may still make one empty file.
+            // A worker that has lost its assignment may still make one empty file.
             let remove = || unless_absent(fs::remove_dir_all(path));
             remove().or_else(|cause| match cause.kind() {
                 io::ErrorKind::DirectoryNotEmpty => remove(),
@@ -148,7 +148,7 @@ impl Shared {
         let flags = if is_draft { libc::O_DSYNC } else { 0 };
         let mut options = File::options();
         let file = (options.write(true).create(true).custom_flags(flags)).open(path)?;
-        self.check_ticket()?;
+        self.check_assignment()?;
         file.write_all_at(bytes, offset)?;
         // NFS reports a failed write here, which dropping the file would hide.
         nix::unistd::close(file)?;
@@ -156,10 +156,10 @@ impl Shared {
         Ok(())
     }
 
-    fn check_ticket(&self) -> io::Result<()> {
-        match self.ticket.as_deref().map_or(Ok(true), stands)? {
+    fn check_assignment(&self) -> io::Result<()> {
+        match self.assignment.as_deref().map_or(Ok(true), stands)? {
             true => Ok(()),
-            false => Err(io::Error::other("the task's ticket was withdrawn")),
+            false => Err(io::Error::other("the task's assignment was withdrawn")),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::orders::{self, Orders, Ticket};
+use super::orders::{self, Assignment, Orders};
 use super::{SMALLEST_HELD_MEMORY, Stage, Work};
 use crate::build::{BuildError, Result};
 
@@ -14,16 +14,16 @@ const GROUPS_FOR_WORKER: u64 = 4;
 /// A group is worth a process with a row for so many bytes of its memory: 65,536 for a gigabyte.
 const BYTES_FOR_ROW: u64 = 1 << 14;
 
-/// The tickets of a stage. Each is to be run at least once, in any order, and may be run again.
+/// The assignments of a stage. Each is to be run at least once, in any order, and may be run again.
 #[derive(Debug, Serialize)]
 pub struct Round {
     pub title: &'static str,
-    /// The bytes that a worker's process needs for one ticket.
+    /// The bytes that a worker's process needs for one assignment.
     pub memory: u64,
-    pub tickets: Vec<PathBuf>,
+    pub assignments: Vec<PathBuf>,
 }
 
-/// What came of a ticket.
+/// What came of an assignment.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Report {
@@ -32,7 +32,7 @@ pub enum Report {
     Failed(String),
 }
 
-/// Has a round run, and gives the reports in the order of its tickets. To end them early
+/// Has a round run, and gives the reports in the order of its assignments. To end them early
 /// interrupts the build.
 pub type Dispatch = Arc<dyn Fn(Round) -> Box<dyn Iterator<Item = Report>> + Send + Sync>;
 
@@ -47,25 +47,25 @@ impl Driver {
     pub(super) fn run(&self, work: &Work, stage: &Stage, open: &[(usize, u64)]) -> Result<()> {
         let least = work.budget.share / BYTES_FOR_ROW;
         let groups = group(open, GROUPS_FOR_WORKER * self.workers as u64, least);
-        let mut tickets = Vec::new();
+        let mut assignments = Vec::new();
         for (index, group) in groups.iter().enumerate() {
-            let ticket = Ticket {
+            let assignment = Assignment {
                 stage: stage.number,
                 stage_tasks: stage.tasks,
                 tasks: group.iter().map(|(task, _)| *task).collect(),
             };
-            tickets.push(self.orders.ticket(stage.number, index));
-            orders::write(&work.disk, &tickets[index], &ticket)?;
+            assignments.push(self.orders.assignment(stage.number, index));
+            orders::write(&work.disk, &assignments[index], &assignment)?;
         }
         let mut reports = (self.dispatch)(Round {
             title: stage.title,
             memory: work.budget.share + SMALLEST_HELD_MEMORY,
-            tickets: tickets.clone(),
+            assignments: assignments.clone(),
         });
         // In order, so that the earliest failure is the one reported, as without workers.
-        for (group, ticket) in groups.iter().zip(&tickets) {
+        for (group, assignment) in groups.iter().zip(&assignments) {
             match reports.next().ok_or(BuildError::Interrupted)? {
-                Report::Done => work.disk.remove(ticket)?,
+                Report::Done => work.disk.remove(assignment)?,
                 Report::Failed(problem) => return Err(BuildError::Invalid { problem }),
             }
             (stage.progress).advance(group.iter().map(|(_, size)| size).sum());

@@ -217,7 +217,7 @@ impl Folder {
         for file in manifest.files() {
             let (stem, path) = (stem_of(&file.path), self.path.join(&file.path));
             let draft = stem.map(|stem| self.drafts().join(stem));
-            // A worker that has lost its ticket may have left an empty one.
+            // A worker that has lost its assignment may have left an empty one.
             let is_whole = |draft: &PathBuf| {
                 (File::open(draft).and_then(|draft| draft.metadata()))
                     .is_ok_and(|found| found.len() == file.bytes)

@@ -103,7 +103,7 @@ impl Work {
         matches!(self.role, Role::Worker(_))
     }
 
-    /// What came of a worker's ticket, if the replay got to it.
+    /// What came of a worker's assignment, if the replay got to it.
     pub fn into_report(self) -> Option<Report> {
         match self.role {
             Role::Worker(worker) => worker.report.into_inner(),
@@ -198,7 +198,7 @@ impl Work {
             // Tasks without a size are too short to send away.
             Role::Driver(_) if total == 0 => self.run_here(&stage, &open, 1, attempt)?,
             Role::Driver(driver) => driver.run(self, &stage, &open)?,
-            Role::Worker(worker) if worker.ticket.stage == number => {
+            Role::Worker(worker) if worker.assignment.stage == number => {
                 return Err(worker.run(self, jobs.len(), attempt));
             }
             Role::Worker(_) => {}

@@ -1,11 +1,11 @@
 //! The files by which a driver hands tasks to workers on other machines.
 //!
-//! A **ticket** lists some tasks of one stage, and is also the permission to run them. Several
-//! attempts may hold one ticket, as when a machine that was given up for dead is still running.
+//! An **assignment** lists some tasks of one stage, and is also the permission to run them. Several
+//! attempts may hold one assignment, as when a machine that was given up for dead is still running.
 //! That is safe by two rules:
 //!
-//! - Nothing that a task reads is deleted before its ticket is.
-//! - An attempt opens a file, then checks that its ticket stands, and only then writes.
+//! - Nothing that a task reads is deleted before its assignment is.
+//! - An attempt opens a file, then checks that its assignment stands, and only then writes.
 //!
 //! So whatever it writes, however late, follows from whole inputs and goes to a file of its own
 //! build: the very bytes that belong there.
@@ -30,14 +30,14 @@ pub fn unique_name() -> String {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Ticket {
+pub struct Assignment {
     pub stage: usize,
     /// How many tasks the stage has, as a check on the worker's plan.
     pub stage_tasks: usize,
     pub tasks: Vec<usize>,
 }
 
-/// A folder for each run of a driver, so that no ticket's name is ever used again.
+/// A folder for each run of a driver, so that no assignment's name is ever used again.
 #[derive(Clone)]
 pub struct Orders(PathBuf);
 
@@ -49,8 +49,8 @@ impl Orders {
         Ok(orders)
     }
 
-    pub fn of_ticket(ticket: &Path) -> Self {
-        Self(ticket.with_file_name(""))
+    pub fn of_assignment(assignment: &Path) -> Self {
+        Self(assignment.with_file_name(""))
     }
 
     /// False once the build has ended, or another run has taken it over.
@@ -62,8 +62,8 @@ impl Orders {
         read(&self.0.join(BRIEF))
     }
 
-    pub(super) fn ticket(&self, stage: usize, group: usize) -> PathBuf {
-        self.0.join(format!("ticket{stage}-{group}.json"))
+    pub(super) fn assignment(&self, stage: usize, group: usize) -> PathBuf {
+        self.0.join(format!("assignment{stage}-{group}.json"))
     }
 
     pub(super) fn note(&self, index: usize) -> PathBuf {

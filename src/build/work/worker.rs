@@ -1,25 +1,25 @@
-//! Runs the tasks of one ticket, once the replay of the plan has come to their stage.
+//! Runs the tasks of one assignment, once the replay of the plan has come to their stage.
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::orders::{self, Orders, Ticket};
+use super::orders::{self, Assignment, Orders};
 use super::{Report, Work};
 use crate::build::{BuildError, Result};
 
 pub struct Worker {
     pub orders: Orders,
     path: PathBuf,
-    pub(super) ticket: Ticket,
+    pub(super) assignment: Assignment,
     pub(super) report: OnceLock<Report>,
 }
 
 impl Worker {
-    pub fn new(ticket: &Path) -> Result<Self> {
+    pub fn new(assignment: &Path) -> Result<Self> {
         Ok(Self {
-            orders: Orders::of_ticket(ticket),
-            path: ticket.to_owned(),
-            ticket: orders::read(ticket)?,
+            orders: Orders::of_assignment(assignment),
+            path: assignment.to_owned(),
+            assignment: orders::read(assignment)?,
             report: OnceLock::new(),
         })
     }
@@ -31,7 +31,7 @@ impl Worker {
         stage_tasks: usize,
         attempt: impl Fn(usize) -> Result<Vec<PathBuf>>,
     ) -> BuildError {
-        if stage_tasks != self.ticket.stage_tasks {
+        if stage_tasks != self.assignment.stage_tasks {
             return BuildError::OtherBuild;
         }
         let report = match self.run_tasks(work, attempt) {
@@ -49,12 +49,12 @@ impl Worker {
         attempt: impl Fn(usize) -> Result<Vec<PathBuf>>,
     ) -> Result<()> {
         let mut consumed = Vec::new();
-        for &task in &self.ticket.tasks {
-            if !work.has_receipt(self.ticket.stage, task) {
+        for &task in &self.assignment.tasks {
+            if !work.has_receipt(self.assignment.stage, task) {
                 consumed.extend(attempt(task)?);
             }
         }
-        // This fails if the ticket is gone. Its tasks may then be on a new one, and need the files.
+        // This fails if the assignment is gone. Its tasks may then be on a new one, and need the files.
         work.disk.hand_in(&self.path)?;
         (consumed.iter().take_while(|_| self.orders.stand()))
             .try_for_each(|file| work.disk.remove(file))

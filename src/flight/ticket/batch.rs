@@ -41,7 +41,7 @@ pub(in crate::flight) fn plan_epoch(
     if !matches!(recipe.scope, Scope::Shared) {
         outputs.extend(node_types.map(Output::Groups));
     }
-    let has_weights = recipe.method != Method::Neighbour && recipe.layout.is_as_drawn();
+    let has_weights = recipe.method != Method::Neighbor && recipe.layout.is_as_drawn();
     for (index, wanted) in recipe.edge_types.iter_mut().enumerate() {
         wanted.keep_ids = request.edge_ids.unwrap_or(true);
         wanted.keep_positions =

@@ -9,7 +9,7 @@ use crate::flight::catalog::{self, Columns, OwnedColumn};
 use crate::flight::error::RequestError;
 use crate::flight::proto::{self, extra::Source};
 use crate::gather::Reduction;
-use crate::pipeline::{FirstRows, Holdings, Neighbourhood, Output, RowsOf, Sent, SharedTable};
+use crate::pipeline::{FirstRows, Holdings, Neighborhood, Output, RowsOf, Sent, SharedTable};
 use crate::sample::Recipe;
 use crate::store::{Column, MAX_NAME_BYTES, Store};
 
@@ -38,7 +38,7 @@ pub(super) fn plan(
             recipe,
             extra,
         };
-        outputs.extend(match &extra.neighbourhood {
+        outputs.extend(match &extra.neighborhood {
             None => planner.own_rows()?,
             Some(wanted) => planner.reduced(wanted)?,
         });
@@ -105,9 +105,9 @@ impl Planner<'_, '_> {
         }
     }
 
-    fn reduced(&mut self, wanted: &proto::Neighbourhood) -> Result<Vec<Output>, RequestError> {
+    fn reduced(&mut self, wanted: &proto::Neighborhood) -> Result<Vec<Output>, RequestError> {
         let store = self.resolver.store;
-        let over = Neighbourhood {
+        let over = Neighborhood {
             edge_type: catalog::edge_type(store, &wanted.edge_type)?,
             without_loops: wanted.without_loops,
         };

@@ -40,7 +40,7 @@ pub(super) fn may_need_indexes(request: &proto::Request) -> bool {
     !sample.edge_rules.is_empty()
         || !sample.cached.is_empty()
         || sample.seed_edges
-        || (sample.extras.iter().flat_map(|of| &of.neighbourhood)).any(|over| over.keep)
+        || (sample.extras.iter().flat_map(|of| &of.neighborhood)).any(|over| over.keep)
         || sample.layout() == proto::Layout::Induced
         || (sample.seeds.iter()).any(|seeds| {
             let names_a_column = !seeds.weight.is_empty()

@@ -33,7 +33,7 @@ pub(super) fn plan(
             proto::Layout::Induced => Layout::Induced,
         },
         method: match request.method() {
-            proto::Method::Neighbor => Method::Neighbour,
+            proto::Method::Neighbor => Method::Neighbor,
             proto::Method::Labor => Method::Labor,
             proto::Method::LaborAcrossHops => Method::LaborAcrossHops,
         },
@@ -43,7 +43,7 @@ pub(super) fn plan(
         edge_types: Vec::new(),
     };
     require(
-        recipe.method == Method::Neighbour
+        recipe.method == Method::Neighbor
             || (matches!(recipe.scope, Scope::Shared) && !request.replace),
         "LABOR does not combine with `disjoint`, `time` or `replace`",
     )?;

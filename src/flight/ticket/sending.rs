@@ -50,7 +50,7 @@ pub(super) fn plan(
                 let is_ignored =
                     (request.edge_rules.get(&edges.name)).is_some_and(|rule| rule.ignored);
                 if edges.source == owned.owner && !is_ignored {
-                    all.push(sent(owned, RowsOf::Neighbours(index, reduction))?);
+                    all.push(sent(owned, RowsOf::Neighbors(index, reduction))?);
                 }
             }
         }

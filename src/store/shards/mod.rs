@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(super) use fetch::Away;
-pub use fetch::{Dealt, Fetcher, RowsAsked, Share, TableName};
+pub use fetch::{Fetcher, RowsAsked, Share, TableName};
 pub use owners::{Owners, Page};
 pub use placement::{Shard, Topology};
 pub use question::{Envelope, PeerError, Topic, decode, encode, raw};

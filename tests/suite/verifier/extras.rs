@@ -34,7 +34,7 @@ impl Extra {
             _ => extra["column"] = json!(format!("n{}/x", edges.source_type)),
         }
         if let Some(reduction) = self.reduction {
-            extra["neighbourhood"] = json!({
+            extra["neighborhood"] = json!({
                 "edge_type": graph.name_of(edges),
                 "reduction": reduction,
                 "without_loops": self.without_loops,

@@ -8,7 +8,7 @@ mod rules;
 
 use std::collections::{BTreeMap, HashMap};
 
-use hopfeed::sample::{Key, Purpose};
+use hopfeed::internals::{Key, Purpose};
 
 pub use extras::{Extra, table_value};
 pub use request::{Layout, Links, Method, Request, Rule, Time};
@@ -102,7 +102,7 @@ impl Twin<'_> {
             let (_, targets) = lists.remove(1);
             lists[0].1.extend(targets);
         }
-        let mut key = Key::new(Purpose::Neighbours).with(request.seed);
+        let mut key = Key::new(Purpose::Neighbors).with(request.seed);
         key = key.with(request.epoch).with(request.batch_index);
         let mut groups = (0..).map(|root| root * usize::from(request.is_disjoint()));
         for (node_type, mut list) in lists {

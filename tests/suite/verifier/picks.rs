@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use hopfeed::sample::{Key, Permutation};
+use hopfeed::internals::{Key, Permutation};
 
 #[derive(Clone, Copy)]
 pub struct Wanted {

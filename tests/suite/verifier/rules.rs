@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hopfeed::sample::Key;
+use hopfeed::internals::Key;
 
 use super::picks::{self, Wanted};
 use super::{Method, Request, Rule};

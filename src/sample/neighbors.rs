@@ -11,7 +11,7 @@ use crate::store::{ROWS_PER_BLOCK, Store};
 /// How many nodes ahead the first edges are asked for.
 const LOOKAHEAD: usize = 4;
 
-pub struct Neighbours<'a> {
+pub struct Neighbors<'a> {
     sieve: Sieve<'a>,
     num_sources: u32,
     without_loops: bool,
@@ -25,7 +25,7 @@ pub struct SourceBlock {
     pub runs: Vec<(usize, usize)>,
 }
 
-impl<'a> Neighbours<'a> {
+impl<'a> Neighbors<'a> {
     pub fn new(
         store: &'a Store,
         (edge_type, recipe): (usize, &'a EdgeRecipe),
@@ -99,10 +99,10 @@ impl<'a> Neighbours<'a> {
         mut hand_over: impl FnMut(&mut SourceBlock) -> Result<(), SampleError>,
     ) -> Result<(), SampleError> {
         let every_edge = Draw {
-            method: Method::Neighbour,
+            method: Method::Neighbor,
             last: false,
             fanout: Fanout::All,
-            key: Key::new(Purpose::Neighbours),
+            key: Key::new(Purpose::Neighbors),
         };
         let edges = Chooser::unlimited(cancelled).list(Want {
             sieve: &self.sieve,

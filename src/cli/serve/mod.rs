@@ -1,5 +1,9 @@
 //! `hopfeed serve`.
 
+mod access;
+mod limits;
+mod shards;
+
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,7 +16,11 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::serve_flags::{AccessFlags, LimitFlags, ShardFlags, time};
+use access::AccessFlags;
+use limits::LimitFlags;
+pub use limits::time;
+use shards::ShardFlags;
+
 use super::{Outcome, graph_name};
 use crate::build::demo_store;
 use crate::cluster::{PeerSettings, Peers};

@@ -1,20 +1,13 @@
-//! The flags of `hopfeed serve` that bound its work, make it a shard, and say who may call.
+//! The flags of `hopfeed serve` that bound its work.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use tonic::transport::Certificate;
 
-use super::Outcome;
-use super::remote::{identity, pem};
-use crate::cluster::{Credentials, PeerSettings};
 use crate::pipeline::Settings;
 use crate::sample::MAX_EDGE_LIMIT;
-use crate::server::{Access, AccessError, read_tokens};
-use crate::store::StoreError;
-use crate::store::shards::{Shard, Topology};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Limits")]
@@ -102,7 +95,7 @@ fn memory(text: &str) -> Result<u64, String> {
     }
 }
 
-fn memory_or_none(text: &str) -> Result<u64, String> {
+pub fn memory_or_none(text: &str) -> Result<u64, String> {
     match text.parse::<ByteSize>()?.as_u64() {
         0 => Ok(0),
         _ => memory(text),
@@ -132,121 +125,4 @@ pub fn time(text: &str) -> Result<Duration, &'static str> {
 
 fn shown(time: Duration) -> &'static str {
     humantime::format_duration(time).to_string().leak()
-}
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Shards")]
-pub struct ShardFlags {
-    /// Hold only this shard's partitions; shards are counted from 0
-    #[arg(long, value_name = "I", requires = "peers")]
-    shard: Option<usize>,
-    /// The URIs of all shards in order, this one's too
-    #[arg(
-        long,
-        value_name = "URI,...",
-        value_delimiter = ',',
-        requires = "shard"
-    )]
-    peers: Vec<String>,
-    /// Whose edges to read from this shard's own disk
-    #[arg(long, value_enum, default_value_t = TopologyFlag::Auto)]
-    topology: TopologyFlag,
-    /// Keep copies of this much of the other shards' most wanted rows
-    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = memory_or_none)]
-    pub hot_rows: u64,
-    /// Count a shard as down after this long without an answer
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time)]
-    peer_timeout: Duration,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum TopologyFlag {
-    /// Those of all shards if their files are there, and else its own
-    Auto,
-    /// Its own, and ask the others for their picks
-    Own,
-    /// Those of all shards
-    Whole,
-}
-
-impl ShardFlags {
-    /// `None` unless it is a shard.
-    pub fn peers(&self, access: &AccessFlags) -> Outcome<Option<PeerSettings>> {
-        let Some(index) = self.shard else {
-            return Ok(None);
-        };
-        let listed = self.peers.iter().map(|uri| uri.trim());
-        Ok(Some(PeerSettings {
-            index,
-            uris: listed
-                .filter(|uri| !uri.is_empty())
-                .map(String::from)
-                .collect(),
-            credentials: access.credentials()?,
-            patience: self.peer_timeout,
-        }))
-    }
-
-    pub fn topology(&self, shard: Shard, folder: &Path) -> Result<Topology, StoreError> {
-        match self.topology {
-            TopologyFlag::Auto => shard.topology_in(folder),
-            TopologyFlag::Own => Ok(Topology::Own),
-            TopologyFlag::Whole => Ok(Topology::Whole),
-        }
-    }
-}
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Access, for every call but health")]
-pub struct AccessFlags {
-    /// Require one of the bearer tokens in this file, which has one a line
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// Require TLS, with this certificate chain (PEM)
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key (PEM)
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// Require a client certificate that one of these authorities has signed (PEM)
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_client_ca: Option<PathBuf>,
-    /// The authority of the other shards' certificates (PEM) [default: --tls-cert]
-    #[arg(long, value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
-}
-
-impl AccessFlags {
-    pub fn scheme(&self) -> &'static str {
-        match self.tls_cert {
-            Some(_) => "grpc+tls",
-            None => "grpc",
-        }
-    }
-
-    pub fn access(&self) -> Result<Access, AccessError> {
-        let mut access = Access::default();
-        if let Some(file) = &self.token_file {
-            access.require_token(file)?;
-        }
-        if let Some(identity) = self.tls_cert.as_deref().zip(self.tls_key.as_deref()) {
-            access.require_tls(identity, self.tls_client_ca.as_deref())?;
-        }
-        Ok(access)
-    }
-
-    /// A shard calls its peers with what it asks of its own callers.
-    fn credentials(&self) -> Outcome<Credentials> {
-        let tokens = self.token_file.as_deref().map(read_tokens).transpose()?;
-        let authority = match &self.tls_ca {
-            Some(_) => pem("--tls-ca", &self.tls_ca, "CERTIFICATE")?,
-            None => pem("--tls-cert", &self.tls_cert, "CERTIFICATE")?,
-        };
-        let own = (("--tls-cert", &self.tls_cert), ("--tls-key", &self.tls_key));
-        Ok(Credentials {
-            token: tokens.into_iter().flatten().next(),
-            authority: authority.map(Certificate::from_pem),
-            identity: identity(own)?.filter(|_| self.tls_client_ca.is_some()),
-        })
-    }
 }

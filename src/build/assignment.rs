@@ -1,4 +1,4 @@
-//! A worker's part in a build: it replays the driver's plan up to its ticket, and runs that.
+//! A worker's part in a build: it replays the driver's plan up to its assignment, and runs that.
 //!
 //! The driver leaves notes of all that it learnt from files. So a replay lists no folder, opens no
 //! input, and reads one small file for each stage.
@@ -29,32 +29,32 @@ pub(super) fn digest(spec: &Spec) -> String {
     checksum(format!("{} {spec:?}", env!("CARGO_PKG_VERSION")).as_bytes())
 }
 
-/// Runs the tasks on a ticket of a [`Round`](super::Round). An error is about this machine or this
-/// attempt, so the ticket is worth another. `fault` is for tests.
-pub fn run_ticket(spec: &Spec, ticket: &Path, fault: Option<Fault>) -> Result<Report> {
-    let orders = Orders::of_ticket(ticket);
+/// Runs the tasks of an assignment from a [`Round`](super::Round). An error is about this machine or
+/// this attempt, so the assignment is worth another. `fault` is for tests.
+pub fn run_assignment(spec: &Spec, assignment: &Path, fault: Option<Fault>) -> Result<Report> {
+    let orders = Orders::of_assignment(assignment);
     if !orders.stand() {
         return Err(BuildError::NoOrders {
-            ticket: ticket.to_owned(),
+            assignment: assignment.to_owned(),
         });
     }
-    let outcome = replay(spec, ticket, &orders, fault);
-    match stands(ticket).map_err(BuildError::reading(ticket))? {
+    let outcome = replay(spec, assignment, &orders, fault);
+    match stands(assignment).map_err(BuildError::reading(assignment))? {
         true => outcome,
         // Another attempt has finished, so what this one met after that means nothing.
         false => Ok(Report::Done),
     }
 }
 
-fn replay(spec: &Spec, ticket: &Path, orders: &Orders, fault: Option<Fault>) -> Result<Report> {
+fn replay(spec: &Spec, assignment: &Path, orders: &Orders, fault: Option<Fault>) -> Result<Report> {
     let brief: Brief = orders.brief()?;
     if brief.digest != digest(spec) {
         return Err(BuildError::OtherBuild);
     }
     brief.paths.refresh()?;
     let (disk, role) = (
-        Disk::shared(fault, Some(ticket)),
-        Role::Worker(Worker::new(ticket)?),
+        Disk::shared(fault, Some(assignment)),
+        Role::Worker(Worker::new(assignment)?),
     );
     let mut work = Work::new(brief.paths, disk, brief.allowance, role);
     let replay = || {

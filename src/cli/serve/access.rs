@@ -1,0 +1,65 @@
+//! The flags of `hopfeed serve` that say who may call.
+
+use std::path::PathBuf;
+
+use tonic::transport::Certificate;
+
+use crate::cli::Outcome;
+use crate::cli::remote::{identity, pem};
+use crate::cluster::Credentials;
+use crate::server::{Access, AccessError, read_tokens};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Access, for every call but health")]
+pub struct AccessFlags {
+    /// Require one of the bearer tokens in this file, which has one a line
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Require TLS, with this certificate chain (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Require a client certificate that one of these authorities has signed (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// The authority of the other shards' certificates (PEM) [default: --tls-cert]
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl AccessFlags {
+    pub fn scheme(&self) -> &'static str {
+        match self.tls_cert {
+            Some(_) => "grpc+tls",
+            None => "grpc",
+        }
+    }
+
+    pub fn access(&self) -> Result<Access, AccessError> {
+        let mut access = Access::default();
+        if let Some(file) = &self.token_file {
+            access.require_token(file)?;
+        }
+        if let Some(identity) = self.tls_cert.as_deref().zip(self.tls_key.as_deref()) {
+            access.require_tls(identity, self.tls_client_ca.as_deref())?;
+        }
+        Ok(access)
+    }
+
+    /// A shard calls its peers with what it asks of its own callers.
+    pub fn credentials(&self) -> Outcome<Credentials> {
+        let tokens = self.token_file.as_deref().map(read_tokens).transpose()?;
+        let authority = match &self.tls_ca {
+            Some(_) => pem("--tls-ca", &self.tls_ca, "CERTIFICATE")?,
+            None => pem("--tls-cert", &self.tls_cert, "CERTIFICATE")?,
+        };
+        let own = (("--tls-cert", &self.tls_cert), ("--tls-key", &self.tls_key));
+        Ok(Credentials {
+            token: tokens.into_iter().flatten().next(),
+            authority: authority.map(Certificate::from_pem),
+            identity: identity(own)?.filter(|_| self.tls_client_ca.is_some()),
+        })
+    }
+}

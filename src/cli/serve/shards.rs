@@ -1,0 +1,73 @@
+//! The flags of `hopfeed serve` that make it a shard.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::access::AccessFlags;
+use super::limits::{memory_or_none, time};
+use crate::cli::Outcome;
+use crate::cluster::PeerSettings;
+use crate::store::StoreError;
+use crate::store::shards::{Shard, Topology};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Shards")]
+pub struct ShardFlags {
+    /// Hold only this shard's partitions; shards are counted from 0
+    #[arg(long, value_name = "I", requires = "peers")]
+    shard: Option<usize>,
+    /// The URIs of all shards in order, this one's too
+    #[arg(
+        long,
+        value_name = "URI,...",
+        value_delimiter = ',',
+        requires = "shard"
+    )]
+    peers: Vec<String>,
+    /// Whose edges to read from this shard's own disk
+    #[arg(long, value_enum, default_value_t = TopologyFlag::Auto)]
+    topology: TopologyFlag,
+    /// Keep copies of this much of the other shards' most wanted rows
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = memory_or_none)]
+    pub hot_rows: u64,
+    /// Count a shard as down after this long without an answer
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time)]
+    peer_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum TopologyFlag {
+    /// Those of all shards if their files are there, and else its own
+    Auto,
+    /// Its own, and ask the others for their picks
+    Own,
+    /// Those of all shards
+    Whole,
+}
+
+impl ShardFlags {
+    /// `None` unless it is a shard.
+    pub fn peers(&self, access: &AccessFlags) -> Outcome<Option<PeerSettings>> {
+        let Some(index) = self.shard else {
+            return Ok(None);
+        };
+        let listed = self.peers.iter().map(|uri| uri.trim());
+        Ok(Some(PeerSettings {
+            index,
+            uris: listed
+                .filter(|uri| !uri.is_empty())
+                .map(String::from)
+                .collect(),
+            credentials: access.credentials()?,
+            patience: self.peer_timeout,
+        }))
+    }
+
+    pub fn topology(&self, shard: Shard, folder: &Path) -> Result<Topology, StoreError> {
+        match self.topology {
+            TopologyFlag::Auto => shard.topology_in(folder),
+            TopologyFlag::Own => Ok(Topology::Own),
+            TopologyFlag::Whole => Ok(Topology::Whole),
+        }
+    }
+}
