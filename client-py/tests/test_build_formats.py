@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import struct
 from functools import partial
 from pathlib import Path
 
@@ -170,6 +171,40 @@ def test_an_arrow_stream_cut_between_batches_is_refused():
         writer.write_batch(batch)
         Path("edges.arrows").write_bytes(sink.getvalue())
     assert "edges.arrows" in refusal("--edges=edges.arrows")
+
+
+def marked_big_endian(content):
+    """pyarrow leaves `Schema.endianness` out. This points its slot at a 1, which is `Big`."""
+    content = bytearray(content)
+
+    def number(format, at):
+        return struct.unpack_from(format, content, at)[0]
+
+    def slot(table, field):
+        return table - number("<i", table) + 4 + 2 * field
+
+    # The schema is a field of a file's footer, and of a stream's first message.
+    start, field = 8, 2
+    if content.startswith(b"ARROW1"):
+        start, field = len(content) - 10 - number("<i", len(content) - 10), 1
+    root = start + number("<I", start)
+    reference = root + number("<H", slot(root, field))
+    schema = reference + number("<I", reference)
+    one = next(at for at in range(schema, len(content), 2) if number("<H", at) == 1)
+    struct.pack_into("<H", content, slot(schema, 0), one - schema)
+    return bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("new_writer", "new_reader"),
+    [(pa.ipc.new_file, pa.ipc.open_file), (pa.ipc.new_stream, pa.ipc.open_stream)],
+)
+def test_arrow_from_a_big_endian_machine_is_refused(new_writer, new_reader):
+    ends = {"src": RING[0].byteswap(), "dst": RING[1].byteswap()}
+    ipc(new_writer, "edges", pa.table(ends, metadata={"its length": "is the 1"}))
+    Path("edges").write_bytes(marked_big_endian(Path("edges").read_bytes()))
+    assert new_reader("edges").read_all()["dst"].to_pylist() == RING[1].tolist()
+    assert "big-endian" in refusal("--edges=edges")
 
 
 def test_a_key_that_an_archive_lacks_is_answered_with_its_keys():

@@ -245,6 +245,17 @@ def test_a_time_beyond_the_range_of_nanoseconds_is_refused(int96):
     assert "index 2" in refusal("--edges=edges.parquet --edge-column=at=at")
 
 
+def test_a_list_of_times_in_sparks_old_encoding_does_not_wrap_around():
+    flags = "--edges=edges.parquet --edge-column=at=at"
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    times = [[datetime(1970, 1, 1, second=second)] for second in range(3)]
+    parquet("edges.parquet", EDGES | {"at": times}, **options)
+    with served(flags) as data:
+        assert data.at[:].tolist() == [[0], [10**9], [2 * 10**9]]
+    parquet("edges.parquet", EDGES | {"at": [*times[:2], [datetime(9999, 12, 31)]]}, **options)
+    assert "index 2" in refusal(flags)
+
+
 def class_names(info, name):
     [column] = [each for each in info["node_types"][0]["columns"] if each["name"] == name]
     return column["class_names"]
