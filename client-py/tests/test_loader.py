@@ -250,7 +250,7 @@ def test_arguments_of_an_in_process_loader_are_accepted(data):
         ({"device": "abacus"}, ValueError, "abacus"),
         ({"device": "meta", "format": "numpy"}, ValueError, "numpy"),
         ({"aggregate": "max"}, ValueError, "aggregate is one of"),
-        ({"aggregate": "sum", "directed": False}, ValueError, "aggregate.*induced"),
+        ({"aggregate": "sum", "directed": False}, ValueError, "aggregate.*directed=False"),
         ({"aggregate": "sum", "num_neighbors": []}, ValueError, "aggregate.*fan-out"),
         *(
             ({"cache": size}, ValueError, "cache is a whole number")
