@@ -150,8 +150,8 @@ class HistoryPlan(Extras):
             self._ask(block, owner, HISTORY, source | {"hops": hops})
         for key in (key for key in self._data.edge_types if key[0] == owner.key):
             edges, is_fixed = graph.types[key].name, "column" in source
-            neighbourhood = {"edge_type": edges, "reduction": "MEAN", "keep": is_fixed}
-            extra = source | {"hops": hops - 1, "neighbourhood": neighbourhood}
+            neighborhood = {"edge_type": edges, "reduction": "MEAN", "keep": is_fixed}
+            extra = source | {"hops": hops - 1, "neighborhood": neighborhood}
             name = HISTORY_MEAN if graph.is_plain else mean_key(key)
             self._ask(block, graph.types[key[2]], name, extra)
 

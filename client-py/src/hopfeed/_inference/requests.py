@@ -102,10 +102,10 @@ class Requests:
     def _add_extra(self, value: Value, is_around: bool) -> None:
         extra: dict[str, Any] = {"name": str(len(self._extras)), "hops": int(is_around)}
         if isinstance(value, Degree):
-            extra["neighbourhood"] = value.neighbourhood()
+            extra["neighborhood"] = value.neighborhood()
         elif total := next((each for each in self._plan.sums if each is value), None):
             extra |= self._source(total.source, is_summed=True)
-            extra["neighbourhood"] = total.neighbourhood()
+            extra["neighborhood"] = total.neighborhood()
         elif source := self._source(value):
             extra |= source
         else:

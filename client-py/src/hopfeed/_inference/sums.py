@@ -45,8 +45,8 @@ class Sum(Computed):
         options = ("is_mean", "without_loops", "normalisation")
         return Sum(source, self.edges, weight, **{name: getattr(self, name) for name in options})
 
-    def neighbourhood(self) -> dict[str, Any]:
-        return _neighbourhood(self.edges, "MEAN" if self.is_mean else "SUM", self.without_loops)
+    def neighborhood(self) -> dict[str, Any]:
+        return _neighborhood(self.edges, "MEAN" if self.is_mean else "SUM", self.without_loops)
 
     def _sum(self, rows: Tensor, edge_index: Tensor, weight: Tensor | None, count: int) -> Tensor:
         chosen = _chosen(edge_index, self.without_loops)
@@ -70,15 +70,15 @@ class Degree(Computed):
         super().__init__(target, (-1,), torch.int64, self._count, (edges, RowCount(target)))
         self.edges, self.without_loops = edges, without_loops
 
-    def neighbourhood(self) -> dict[str, Any]:
-        return _neighbourhood(self.edges, "COUNT", self.without_loops)
+    def neighborhood(self) -> dict[str, Any]:
+        return _neighborhood(self.edges, "COUNT", self.without_loops)
 
     def _count(self, edge_index: Tensor, count: int) -> Tensor:
         targets = edge_index[1, _chosen(edge_index, self.without_loops)]
         return torch.bincount(targets, minlength=count)
 
 
-def _neighbourhood(edges: Edges, reduction: str, without_loops: bool) -> dict[str, Any]:
+def _neighborhood(edges: Edges, reduction: str, without_loops: bool) -> dict[str, Any]:
     return {"edge_type": edges.owner.name, "reduction": reduction, "without_loops": without_loops}
 
 

@@ -37,8 +37,8 @@ def _encoded(request: dict[str, Any]) -> bytes:
 
 
 def kept_extras(extras: Iterable[dict[str, Any]]) -> list[Any]:
-    kept = (each for each in extras if each.get("neighbourhood", {}).get("keep"))
-    return [(each.get("column"), each["neighbourhood"]) for each in kept]
+    kept = (each for each in extras if each.get("neighborhood", {}).get("keep"))
+    return [(each.get("column"), each["neighborhood"]) for each in kept]
 
 
 def needed_indexes(request: dict[str, Any]) -> int | None:
