@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._base.type_keys import TypeKey
 from .._seeds.seeds import Seeds
 from .._seeds.values import Listed
-from .._transport.reply import Reply
+from .._transport.reply import Reply, numpy_dtype
 from .._view.graph import Column, GraphType
 from .._view.storage import Local
 from .delivery import Delivery
@@ -86,15 +86,19 @@ class SeedMaker:
         values = {name: self._delivery.converted(name, each) for name, each in arrays.items()}
         if not self.stored:
             return BatchSeeds(pick.count, values, {})
-        values |= self._received(reply, self._values)
-        return BatchSeeds(pick.count, values, self._received(reply, self._columns))
+        values |= self._received(reply, pick, self._values)
+        return BatchSeeds(pick.count, values, self._received(reply, pick, self._columns))
 
-    def _received(self, reply: Reply, wanted: SeedValues) -> dict[str, Any]:
-        # Copied, since one column may be both the label and the time.
+    def _received(self, reply: Reply, pick: Pick, wanted: SeedValues) -> dict[str, Any]:
+        def rows(column: Column) -> NDArray[Any]:
+            if self._seeds.counts and not pick.count:
+                # An empty batch of several types has not asked for them.
+                return np.empty((0, *column.shape[1:]), numpy_dtype(column.dtype))
+            # Copied, since one column may be both the label and the time.
+            return reply.arrays[column.owner.name, f"seed/{column.name}"].copy()
+
         return {
-            name: self._delivery.converted(
-                name, reply.arrays[each.owner.name, f"seed/{each.name}"].copy(), each.dtype
-            )
+            name: self._delivery.converted(name, rows(each), each.dtype)
             for name, each in wanted.items()
             if isinstance(each, Column)
         }

@@ -105,7 +105,11 @@ class SeedRequests:
                 fields = seeds.request(positions)
                 if times is not None:
                     fields["times"] = list(map(decimal, times[positions].tolist()))
-            return fields | self.fields, Pick(len(places), max(length - places.start, 0), positions)
+            fields |= self.fields
+            if seeds.counts and not places:
+                # Without seeds, a request is of one type, and cannot name the others' columns.
+                fields.pop("columns", None)
+            return fields, Pick(len(places), max(length - places.start, 0), positions)
 
         return request
 
