@@ -1,0 +1,101 @@
+"""The verifier's part for what travels: columns, their rounding, aggregates and history."""
+
+import numpy as np
+from numpy.testing import assert_array_equal, assert_equal
+
+STRUCTURE = ("n_id", "batch", "edge_index", "e_id", "labor_weight")
+
+
+def _narrow_dtype(options, name):
+    given = options.get("transfer_dtype")
+    if isinstance(given, dict):
+        return given.get(name)
+    return given if name in ("x", "edge_attr") else None
+
+
+def _check_values(found, exact, narrow, slack=0.0):
+    """They are exact, or within the error that the docs give for the dtype that they travel in."""
+    assert (found.dtype, found.shape) == (exact.dtype, exact.shape)
+    if not (narrow or np.any(slack)) or not exact.size:
+        assert np.array_equal(found, exact)
+        return
+    size = np.abs(exact, dtype=np.float64)
+    largest = size.max(tuple(range(1, size.ndim)), keepdims=True)
+    errors = {"float16": size / 2**11 + 3e-8, "bfloat16": size / 2**8, "int8": largest / 254}
+    # Widening rounds once more, to the stored dtype.
+    bound = errors.get(narrow, 0) * 1.001 + size * np.finfo(exact.dtype).eps + slack
+    assert (np.abs(found.astype(np.float64) - exact) <= bound).all()
+
+
+def _sent(case, options, key):
+    own = case.columns[key].keys()
+    chosen = options.get("node_columns" if isinstance(key, str) else "edge_columns")
+    if chosen is not None:
+        return own & set(chosen)
+    return own - {"y"} if case.of_blocks and key in {seed[0] for seed in case.listed} else own
+
+
+def check_rows(verifier, flat, ordinary, options):
+    """`ordinary` has been verified, and is the same batch without the transfer options."""
+    case, has_aggregate = verifier.case, "aggregate" in options
+    counts = {key: each[: len(each) - has_aggregate] for key, each in ordinary.counts.items()}
+    assert flat.counts == counts
+    assert_equal(flat.seeds, ordinary.seeds)
+    assert flat.rows.keys() == case.columns.keys()
+    for key, found in flat.rows.items():
+        kept = sum(counts[key]) if counts else None
+        drawn = {
+            name: each[:kept] for name, each in ordinary.rows[key].items() if name in STRUCTURE
+        }
+        ids = drawn["n_id" if isinstance(key, str) else "e_id"]
+        if "edge_ids" in options:
+            drawn.pop("e_id", None)
+        sent = _sent(case, options, key)
+        assert found.keys() == drawn.keys() | sent
+        for name, values in drawn.items():
+            assert_array_equal(found[name], values, name, strict=True)
+        for name in sent:
+            _check_values(found[name], case.columns[key][name][ids], _narrow_dtype(options, name))
+    verifier.check_seed_edges(flat)
+    _check_aggregates(case, flat, ordinary, options)
+    _check_history(verifier, flat, options)
+
+
+def _check_aggregates(case, flat, ordinary, options):
+    keys = [key for key in case.edge_types if "x" in case.columns[key[0]]]
+    assert flat.x_agg.keys() == set(keys if "aggregate" in options else ())
+    for key, found in flat.x_agg.items():
+        # A block's are over the input layer alone.
+        start = sum(ordinary.counts[key][:-1]) if case.of_blocks else 0
+        sources, targets = ordinary.rows[key]["edge_index"][start:].T
+        x = case.columns[key[0]]["x"][ordinary.rows[key[0]]["n_id"]].astype(np.float32)
+        exact = np.zeros((len(flat.rows[key[2]]["n_id"]), x.shape[1]), np.float32)
+        np.add.at(exact, targets, x[sources])
+        if options["aggregate"] == "mean":
+            exact /= np.bincount(targets, minlength=len(exact)).clip(1).astype(np.float32)[:, None]
+        _check_values(found, exact, _narrow_dtype(options, "x"))
+
+
+def _check_history(verifier, flat, options):
+    case = verifier.case
+    names = {
+        (hop, key): name
+        for hop, name in enumerate(options.get("history", [])[::-1])
+        for key in case.columns
+        if name in case.columns[key if isinstance(key, str) else key[0]]
+    }
+    assert flat.history.keys() == names.keys()
+    for (hop, key), name in names.items():
+        found, narrow = flat.history[hop, key], _narrow_dtype(options, name)
+        if isinstance(key, str):
+            nodes = flat.rows[key]["n_id"][: sum(flat.counts[key][: hop + 2])]
+            _check_values(found, case.columns[key][name][nodes], narrow)
+            continue
+        column = case.columns[key[0]][name].astype(np.float64)
+        exact = np.zeros((sum(flat.counts[key[2]][: hop + 1]), *column.shape[1:]), np.float32)
+        # The order of the sum in float32 is the server's own.
+        slack = np.zeros(exact.shape)
+        for row in range(len(exact)):
+            if sources := [source for source, _ in verifier.eligible(key, row).values()]:
+                exact[row], slack[row] = column[sources].mean(0), abs(column[sources]).mean(0) / 1e5
+        _check_values(found, exact, narrow, slack)

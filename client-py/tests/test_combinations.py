@@ -1,0 +1,134 @@
+"""Seeded random combinations of loader, sampling mode, transfer options and layout.
+
+To try more, set HOPFEED_COMBINATIONS to a range of seeds, such as 1000:5000.
+"""
+
+import os
+
+import hopfeed
+import pytest
+from combination_batches import flatten
+from combination_draws import LOADERS, Case
+from combination_graphs import LAYOUTS, SIMPLEST, combination_views  # noqa: F401
+from combination_refusals import ARGUMENTS, REFUSED, attempt, joined, names_both, refusals_of
+from combination_rows import check_rows
+from combination_seeds import check_epoch
+from combination_verifier import Verifier, in_edges
+from numpy.testing import assert_equal
+from sampling_support import once
+
+pytestmark = [
+    once,
+    pytest.mark.filterwarnings("ignore:.*(has no reverse edge type|are duplicates)"),
+]
+
+# A short range that exercises every option.
+SEEDS = range(*map(int, os.environ.get("HOPFEED_COMBINATIONS", "500:660").split(":")))
+SAMPLING = ["replace", "disjoint", "weight_attr", "edge_mask", "time_attr", "method", "world_size"]
+TRANSFER = ["transfer_dtype", "cache", "aggregate", "node_columns", "edge_columns", "edge_ids"]
+OF_SUBGRAPHS, OF_LINKS = ["subgraph_type", "seed_edges"], ["neg_sampling", "exclude"]
+
+
+def epoch(case, data, options):
+    loader = case.make(data, options)
+    batches = [flatten(case, batch, options) for batch in loader]
+    assert len(batches) == len(loader)
+    return batches
+
+
+def assert_same(batches, others):
+    assert_equal([vars(each) for each in batches], [vars(each) for each in others])
+
+
+def check_ranks(case, data, options, own):
+    """Together they visit the epoch, and their full steps are those of a single process."""
+    size = case.ranks.get("world_size", 1)
+    ranks = [
+        own if rank == case.ranks.get("rank", 0) else epoch(case, data, options | {"rank": rank})
+        for rank in range(size)
+    ]
+    check_epoch(case, ranks)
+    if size > 1:
+        alone = epoch(case, data, options | {"world_size": 1, "rank": 0})
+        dealt = [batch for step in zip(*ranks, strict=True) for batch in step]
+        # Without padding, the last step but one may share its seeds too.
+        full = max(len(own) - 2 + case.ranks.get("pad", True), 0) * size
+        assert_same(dealt[:full], alone[:full])
+
+
+def check_case(case, views):
+    simplest, allowed = views[SIMPLEST, case.graph], in_edges(case)
+    ordinary_options = case.options | case.ranks
+    all_options = ordinary_options | case.transfer
+    batches = epoch(case, views[case.layout, case.graph], all_options)
+    assert_same(batches, epoch(case, simplest, all_options))
+
+    options = ordinary_options | {"subgraph_type": "directional"}
+    ordinary = directional = epoch(case, simplest, options)
+    check_ranks(case, simplest, options, directional)
+    if "subgraph_type" in case.options:
+        ordinary = epoch(case, simplest, ordinary_options)
+    for drawn, plain, batch in zip(directional, ordinary, batches, strict=True):
+        verifier = Verifier(case, allowed, drawn, options)
+        if plain is not drawn:
+            verifier.check_subgraph(plain)
+        check_rows(verifier, batch, plain, all_options)
+
+
+def shards_cannot_prepare(case):
+    return case.layout in ("shards", "shards with hot rows") and "time_attr" in case.options
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_combination_gives_right_batches_or_is_in_the_table(views, seed, request):
+    case = Case(seed)
+    print(case)
+    if not (refusals := refusals_of(case)):
+        if shards_cannot_prepare(case):
+            reason = "shards with their own topology fail to prepare for time beside an index"
+            request.applymarker(pytest.mark.xfail(reason=reason, raises=hopfeed.ServerError))
+        check_case(case, views)
+        return
+    with pytest.raises(hopfeed.Error) as caught:
+        case.make(views[case.layout, case.graph], case.options | case.ranks | case.transfer)
+    assert any(names_both(str(caught.value), *pair) for pair in refusals), caught.value
+
+
+def test_the_seeds_exercise_every_option():
+    cases = [Case(seed) for seed in SEEDS]
+    run = [case for case in cases if not refusals_of(case)]
+    assert len(cases) > len(run) > len(cases) / 2
+    assert set().union(*(c.taken for c in run)) == set().union(*(c.offered for c in cases))
+
+    def options_of(cases):
+        return {name for case in cases for name in case.options | case.transfer | case.ranks}
+
+    for loader in LOADERS:
+        own = (["history"] if "Block" in loader else OF_SUBGRAPHS) + OF_LINKS * ("Link" in loader)
+        used = options_of(case for case in run if case.loader == loader)
+        assert used >= {*SAMPLING, *TRANSFER, *own}, loader
+    for layout in LAYOUTS:
+        used = options_of(case for case in run if case.layout == layout)
+        assert used >= {*SAMPLING, *TRANSFER, *OF_SUBGRAPHS, *OF_LINKS, "history"}, layout
+
+
+@pytest.mark.parametrize(("option", "relation", "other"), REFUSED)
+def test_a_row_of_the_table_is_refused_by_both_names(views, option, relation, other):
+    if option == "`infer`":
+        pytest.importorskip("torch_geometric")
+    if relation == "with":
+        allowed, refused = [joined(option), joined(other)], joined(option, other)
+    else:
+        allowed, refused = [joined(option, other)], joined(option)
+        # A phrase brings along what it needs.
+        if other.strip("`") in refused:
+            del refused[other.strip("`")]
+    for arguments in allowed:
+        attempt(views, SIMPLEST, **arguments)
+    with pytest.raises(hopfeed.Error) as caught:
+        attempt(views, SIMPLEST, **refused)
+    assert names_both(str(caught.value), option, other), caught.value
+
+
+def test_the_table_has_every_phrase():
+    assert {phrase for option, _, other in REFUSED for phrase in (option, other)} == set(ARGUMENTS)
