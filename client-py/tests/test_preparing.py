@@ -44,7 +44,13 @@ def test_a_new_replica_gets_no_batch_until_it_is_prepared(pair, graph):
         eventually(lambda: slow.calls)
         assert slow.calls == ["prepare"]
         slow.released.set()
-        eventually(lambda: digests(first) == expected and "get" in slow.calls)
+
+        def reaches_the_new_replica():
+            first.set_epoch(0)
+            assert digests(first) == expected
+            return "get" in slow.calls
+
+        eventually(reaches_the_new_replica)
         assert slow.calls[:3] == ["prepare", "supply", "prepare"]
     assert second.stats.retries == 0
 
