@@ -109,13 +109,13 @@ def freeze_mid_task(store, but=(), node=None):
     """Stops a worker's program that has written something and not finished, if there is one."""
     for process in programs(store):
         with contextlib.suppress(psutil.Error):
-            flag, _, ticket = "".join(process.cmdline()[-1:]).partition("=")
-            is_wanted = flag == "--ticket" and ticket not in but
+            flag, _, assignment = "".join(process.cmdline()[-1:]).partition("=")
+            is_wanted = flag == "--assignment" and assignment not in but
             is_wanted = is_wanted and node in (None, process.environ().get("NODE_NAME"))
             if is_wanted and process.io_counters().write_chars > 999:
                 process.suspend()
-                if Path(ticket).exists() and not has_ended(process):
-                    return process, ticket
+                if Path(assignment).exists() and not has_ended(process):
+                    return process, assignment
                 process.resume()
     return None
 
@@ -138,9 +138,9 @@ class Cluster:
         self.program.chmod(0o755)
 
     def attempts(self):
-        """The node and the ticket of each."""
-        calls = [line.partition(" --ticket=") for line in self._log.read_text().splitlines()]
-        return [(start.split()[0], ticket) for start, _, ticket in calls if ticket]
+        """The node and the assignment of each."""
+        calls = [line.partition(" --assignment=") for line in self._log.read_text().splitlines()]
+        return [(start.split()[0], assignment) for start, _, assignment in calls if assignment]
 
 
 @contextlib.contextmanager

@@ -75,18 +75,11 @@ def check_case(case, views):
         check_rows(verifier, batch, plain, all_options)
 
 
-def shards_cannot_prepare(case):
-    return case.layout in ("shards", "shards with hot rows") and "time_attr" in case.options
-
-
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_combination_gives_right_batches_or_is_in_the_table(views, seed, request):
+def test_a_combination_gives_right_batches_or_is_in_the_table(views, seed):
     case = Case(seed)
     print(case)
     if not (refusals := refusals_of(case)):
-        if shards_cannot_prepare(case):
-            reason = "shards with their own topology fail to prepare for time beside an index"
-            request.applymarker(pytest.mark.xfail(reason=reason, raises=hopfeed.ServerError))
         check_case(case, views)
         return
     with pytest.raises(hopfeed.Error) as caught:

@@ -72,9 +72,9 @@ def test_two_nodes_build_the_local_store(cluster, spec, expected, tmp_path, monk
         hopfeed.ray.build(os.path.relpath(spec), "g", scratch="scratch", **SMALL)
     assert files_of("g") == expected
     assert os.listdir("scratch") == []
-    nodes, tickets = zip(*cluster.attempts(), strict=True)
+    nodes, assignments = zip(*cluster.attempts(), strict=True)
     assert set(nodes) == {"head", "second"}
-    assert len(set(tickets)) == len(tickets)
+    assert len(set(assignments)) == len(assignments)
     assert any(message.startswith("sorting edges: ") for message in caplog.messages)
 
 
@@ -86,20 +86,20 @@ def test_workers_that_are_killed_mid_task_change_no_byte(cluster, spec, expected
         for choose in (psutil.Process.parent, lambda program: program):
             while not (found := freeze_mid_task(store, but=victims)):
                 assert not building.done(), building.result()
-            program, ticket = found
+            program, assignment = found
             choose(program).kill()
-            victims.append(ticket)
+            victims.append(assignment)
             thaw_and_see_end(program)
         building.result()
     assert files_of(store) == expected
-    attempts = Counter(ticket for _, ticket in cluster.attempts())
-    assert {ticket for ticket, count in attempts.items() if count > 1} == set(victims)
+    attempts = Counter(assignment for _, assignment in cluster.attempts())
+    assert {assignment for assignment, count in attempts.items() if count > 1} == set(victims)
 
 
 def test_a_worker_ends_with_its_input(tiny, tmp_path):
     # Nobody writes to this pipe, so the worker would wait for ever.
     os.mkfifo(tmp_path / "brief.json")
-    command = [BINARY, "build", "g", f"--spec={tiny}", f"--ticket={tmp_path}/ticket"]
+    command = [BINARY, "build", "g", f"--spec={tiny}", f"--assignment={tmp_path}/assignment"]
     done = subprocess.run(command, input=b"", capture_output=True, timeout=30)
     assert (done.returncode, done.stdout, done.stderr) == (1, b"", b"")
 
@@ -152,8 +152,8 @@ def test_bad_input_gives_the_local_message_and_is_not_retried(cluster, tmp_path,
     with pytest.raises(hopfeed.BuildError) as on_ray:
         hopfeed.ray.build("bad.toml", "g", **SMALL)
     assert str(on_ray.value) == str(local.value)
-    tickets = [ticket for _, ticket in cluster.attempts()]
-    assert len(set(tickets)) == len(tickets) > 1
+    assignments = [assignment for _, assignment in cluster.attempts()]
+    assert len(set(assignments)) == len(assignments) > 1
     assert not os.path.exists("g")
 
 
@@ -232,11 +232,11 @@ def test_a_lost_node_changes_no_byte(cluster, spec, expected, tmp_path):
         building = pool.submit(hopfeed.ray.build, spec, store, **SMALL)
         while not (found := freeze_mid_task(store, node="second")):
             assert not building.done(), building.result()
-        program, ticket = found
+        program, assignment = found
         cluster.nodes.remove_node(second, allow_graceful=False)
         building.result()
     assert files_of(store) == expected
-    assert [one for _, one in cluster.attempts()].count(ticket) > 1
+    assert [one for _, one in cluster.attempts()].count(assignment) > 1
     assert cluster.attempts()[-1][0] == "head"
     thaw_and_see_end(program)
 

@@ -102,7 +102,13 @@ fn any_request_gets_a_single_servers_reply_from_any_shard() {
                 sample["negatives"]["target_time"] = random.choose(&["", "born"]).into();
             }
             let shard = &group.shards[random.below(group.shards.len() as u64) as usize];
-            replies += u32::from(assert_same(&group, shard, &ticket));
+            if assert_same(&group, shard, &ticket) {
+                assert_eq!(
+                    shard.act("prepare", &ticket).unwrap(),
+                    group.single.act("prepare", &ticket).unwrap()
+                );
+                replies += 1;
+            }
         }
     }
     assert!(replies > 320, "{replies}");

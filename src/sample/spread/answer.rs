@@ -58,7 +58,8 @@ impl PicksPlan {
     pub fn answer(&self, store: &Store, allowance: Allowance) -> Result<Vec<u8>, SampleError> {
         let PicksAsked { errand, wishes } = &self.asked;
         let mut sieves = Vec::new();
-        for (wish, recipe) in wishes.all.iter().zip(&self.recipes) {
+        // A question that only prepares has no targets, and no seeds' times to make a sieve with.
+        for (wish, recipe) in (wishes.all.iter().zip(&self.recipes)).take(errand.targets.len()) {
             let edges = store.edge_type(&wish.rules.edge_type)?;
             sieves.push(Sieve::new(edges, recipe, &wishes.seed_rules));
         }

@@ -1,4 +1,4 @@
-"""Runs `hopfeed build` as a driver, and turns the tickets that it announces into Ray tasks."""
+"""Runs `hopfeed build` as a driver, and turns the assignments that it announces into Ray tasks."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, BuildError
 from .._program.binary import find_binary, size_flag
 from .._program.build import build_flags, check_outcome, spec_file
-from ._node import Command, NodeError, run_ticket
+from ._node import Command, NodeError, run_assignment
 
 # Scratch files grow in number with the pieces, of which there are four for each worker.
 MOST_USUAL_WORKERS = 64
@@ -94,7 +94,7 @@ def _usual_workers() -> int:
 
 def _drive(command: Command, workers: int, options: dict[str, Any]) -> tuple[int, str]:
     """Returns the driver's status and its log."""
-    task = ray.remote(run_ticket)
+    task = ray.remote(run_assignment)
     pending: list[Any] = []
     with (
         ThreadPoolExecutor(1) as reader,
@@ -122,11 +122,13 @@ def _drive(command: Command, workers: int, options: dict[str, Any]) -> tuple[int
                     stage = json.loads(line)
                     needs = {"name": f"hopfeed: {stage['title']}", "memory": stage["memory"]}
                     of_stage = task.options(**options, **needs)
-                    pending.extend(of_stage.remote(command, ticket) for ticket in stage["tickets"])
+                    pending.extend(
+                        of_stage.remote(command, assignment) for assignment in stage["assignments"]
+                    )
                     _pass_reports(pending, stage["title"], driver.stdin)
             driver.wait()
         finally:
-            # With its input closed, it withdraws the tickets and keeps the finished work.
+            # With its input closed, it withdraws the assignments and keeps the finished work.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 driver.wait(STOP_SECONDS)
             driver.kill()
@@ -145,7 +147,7 @@ def _relay(log: IO[str]) -> str:
 
 
 def _pass_reports(pending: list[Any], title: str, driver: IO[str]) -> None:
-    """In the order of the tickets, up to the first failure."""
+    """In the order of the assignments, up to the first failure."""
     report = "done"
     while pending and report == "done":
         report = _report(pending[0], title)

@@ -1,4 +1,4 @@
-"""What runs on a node of the cluster: the `hopfeed` program, on one ticket."""
+"""What runs on a node of the cluster: the `hopfeed` program, on one assignment."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ NEEDS = (
 
 
 class NodeError(BuildError):
-    """A ticket could not be run on this node. When that is raised, Ray tries it again."""
+    """An assignment could not be run on this node. When that is raised, Ray tries it again."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,17 @@ class Command:
         return cls(os.path.abspath(binary), _version(binary), arguments, folder, variables)
 
 
-def run_ticket(command: Command, ticket: str) -> Any:
+def run_assignment(command: Command, assignment: str) -> Any:
     """Returns the report for the driver. Bad input is such a report, so Ray does not retry it."""
-    orders = os.path.dirname(ticket)
+    orders = os.path.dirname(assignment)
     try:
         if _stands(orders):
             binary = _own_binary(command)
             if (version := _version(binary)) != command.version:
                 raise NodeError(f"{binary} is {version}, and the build runs {command.version}")
-            if report := _run([binary, *command.arguments, f"--ticket={ticket}"], command, orders):
+            if report := _run(
+                [binary, *command.arguments, f"--assignment={assignment}"], command, orders
+            ):
                 return json.loads(report)
         problem = ""
     except (NodeError, OSError, ServerError) as error:
