@@ -9,6 +9,8 @@ import dis
 import importlib
 import inspect
 import pickle
+import subprocess
+import sys
 from importlib.util import find_spec
 from inspect import Parameter
 from pathlib import Path
@@ -141,28 +143,40 @@ def keeps(now, then):
     return all(each.kind in VARIABLE or each.default is not each.empty for each in added)
 
 
-@pytest.fixture(params=MODULES)
-def module(request):
-    if missing := [name for name in MODULES[request.param] if not find_spec(name)]:
-        pytest.skip(f"{request.param} needs {missing}")
-    return request.param
-
-
-def test_every_frozen_name_takes_what_it_took(module):
+def check_frozen_names(module):
     def module_of(name):
         return max((each for each in MODULES if name.startswith(f"{each}.")), key=len)
 
     now = surface(module)
     then = {name: each for name, each in frozen().items() if module_of(name) == module}
     assert then
-    assert [name for name in then if name not in now] == []
-    assert {name: now[name] for name in then if not keeps(now[name], then[name])} == {}
+    gone = [name for name in then if name not in now]
+    assert not gone, gone
+    changed = {name: now[name] for name in then if not keeps(now[name], then[name])}
+    assert not changed, changed
 
 
-def test_public_names_are_pickled_by_their_public_module(module):
-    for value in public(module).values():
-        assert value.__module__ == module
-        assert pickle.loads(pickle.dumps(value)) is value
+def check_pickling(module):
+    for path, value in public(module).items():
+        assert value.__module__ == module, path
+        assert pickle.loads(pickle.dumps(value)) is value, path
+
+
+def check(module):
+    check_frozen_names(module)
+    check_pickling(module)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_public_names_take_what_they_took_and_give_their_public_module(module):
+    if missing := [name for name in MODULES[module] if not find_spec(name)]:
+        pytest.skip(f"{module} needs {missing}")
+    if module == "hopfeed.ray":
+        # Ray reads its settings when it is imported, and the tests' cluster has its own.
+        command = [sys.executable, "-c", f"import test_api; test_api.check({module!r})"]
+        subprocess.run(command, cwd=Path(__file__).parent, check=True)
+    else:
+        check(module)
 
 
 @pytest.mark.parametrize(
