@@ -107,7 +107,12 @@ def test_a_worker_ends_with_its_input(tiny, tmp_path):
 def test_ctrl_c_leaves_nothing_running_and_a_local_build_goes_on(cluster, spec, expected, tmp_path):
     store = tmp_path / "g"
     # The script has no Ray session, so the build connects by itself.
-    script = f"import hopfeed, sys; hopfeed.ray.build(*sys.argv[1:], **{SMALL})"
+    script = (
+        "import hopfeed, signal, sys\n"
+        # A job in the background inherits an ignored SIGINT.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"hopfeed.ray.build(*sys.argv[1:], **{SMALL})"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", script, spec, store], stderr=subprocess.PIPE
     ) as job:
