@@ -5,6 +5,7 @@ import gzip
 import os
 import shlex
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +115,9 @@ def freeze_mid_task(store, but=(), node=None):
             is_wanted = is_wanted and node in (None, process.environ().get("NODE_NAME"))
             if is_wanted and process.io_counters().write_chars > 999:
                 process.suspend()
+                # The signal takes a moment, in which the task may finish.
+                while process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
+                    time.sleep(0.001)
                 if Path(assignment).exists() and not has_ended(process):
                     return process, assignment
                 process.resume()

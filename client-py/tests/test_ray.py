@@ -238,6 +238,8 @@ def test_a_lost_node_changes_no_byte(cluster, spec, expected, tmp_path):
         while not (found := freeze_mid_task(store, node="second")):
             assert not building.done(), building.result()
         program, assignment = found
+        # As with a lost machine. A worker that outlives its raylet could still hand in its task.
+        program.parent().kill()
         cluster.nodes.remove_node(second, allow_graceful=False)
         building.result()
     assert files_of(store) == expected
