@@ -29,6 +29,10 @@ spec:
   minReadySeconds: {{ .Values.minReadySeconds }}
   updateStrategy:
     type: {{ .Values.sharding.updateStrategy }}
+    {{- if eq .Values.sharding.updateStrategy "RollingUpdate" }}
+    # Without it, the controller may bring a pod back in its old form, and must restart it again.
+    rollingUpdate: {partition: 0}
+    {{- end }}
   selector:
     matchLabels: {{- include "hopfeed.groupSelector" . | nindent 6 }}
   template: {{- include "hopfeed.pod" . | nindent 4 }}
