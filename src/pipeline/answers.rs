@@ -10,9 +10,12 @@ use bytes::Bytes;
 
 use super::budget::{Budget, Claim};
 use super::questions::Question;
-use super::{Account, CancelOnDrop, Pipeline, PipelineError, Settings, grow, received, spawn_on};
+use super::{
+    Account, CancelOnDrop, Pipeline, PipelineError, Settings, grow, received, spawn_on,
+    until_it_fits,
+};
 use crate::metrics::{Metrics, Unavailable};
-use crate::sample::{Allowance, SampleError};
+use crate::sample::Allowance;
 use crate::store::Store;
 use crate::store::shards::Topic;
 
@@ -75,9 +78,7 @@ impl Pipeline {
             true => (self.with_holdings(move |of| plan(&of_plan, of.indexes))).await??,
         };
         let (guard, max_edges) = (CancelOnDrop::default(), self.settings.max_batch_edges);
-        let (mut wanted, mut is_repeated) = (work.least_bytes, false);
-        loop {
-            let (claim, turn) = account.admit(wanted, is_repeated).await?;
+        let attempt = |claim: Claim, turn| {
             let (run, store, cancelled) = (work.run.clone(), store.clone(), guard.0.clone());
             let working = spawn_on(&self.answerers().workers, move || {
                 let _turn = turn;
@@ -97,12 +98,8 @@ impl Pipeline {
                     _memory: claim,
                 }))
             });
-            match received(working.await)? {
-                Err(PipelineError::Sample(SampleError::NoMemory { bytes })) => {
-                    (wanted, is_repeated) = (account.with_spare(bytes), true);
-                }
-                outcome => return outcome,
-            }
-        }
+            async { received(working.await)? }
+        };
+        until_it_fits(account, work.least_bytes, attempt).await
     }
 }

@@ -27,7 +27,7 @@ use tracing::Span;
 
 use answers::Answerers;
 pub use budget::{Account, BudgetError};
-use budget::{Budget, Claim};
+use budget::{Budget, Claim, Turn};
 pub use chunking::ChunkSize;
 use chunking::Chunkings;
 pub use delivery::{Delivery, Timings};
@@ -242,9 +242,6 @@ impl Pipeline {
     }
 
     /// Samples, and starts gathering.
-    ///
-    /// A batch's size is known only as it grows. If the memory for that is not free, all is given
-    /// back, and the request waits at the head of the queue for the amount that it now knows.
     pub async fn start(
         self: &Arc<Self>,
         job: Job,
@@ -252,33 +249,27 @@ impl Pipeline {
         chunks: ChunkSize,
     ) -> Result<Delivery, PipelineError> {
         let (job, guard, asked) = (Arc::new(job), CancelOnDrop::default(), Instant::now());
-        let (mut wanted, mut is_repeated) = (job.least_bytes(), false);
-        loop {
-            let (claim, turn) = account.admit(wanted, is_repeated).await?;
-            let tables = TableViews::of(job.tables()).await;
+        let sample = |claim, turn| {
             let (pipeline, job, cancelled) = (self.clone(), job.clone(), guard.0.clone());
-            let sampling = self.compute(move || {
-                let (_turn, queue) = (turn, asked.elapsed());
-                let reply = pipeline.run((&job, &tables), chunks, &claim, &cancelled)?;
-                let timings = Timings {
-                    queue,
-                    sample: asked.elapsed() - queue,
-                    ..Timings::default()
-                };
-                Ok((reply, claim, timings))
-            });
-            match sampling.await? {
-                Ok((reply, claim, timings)) => {
-                    account.release();
-                    let chunking = self.chunkings.of(&reply, chunks).clone();
-                    return Ok(Delivery::new(self.clone(), reply, chunking, claim, timings));
-                }
-                Err(PipelineError::Sample(SampleError::NoMemory { bytes })) => {
-                    (wanted, is_repeated) = (account.with_spare(bytes), true);
-                }
-                Err(error) => return Err(error),
+            async move {
+                let tables = TableViews::of(job.tables()).await;
+                let sampling = self.compute(move || {
+                    let (_turn, queue) = (turn, asked.elapsed());
+                    let reply = pipeline.run((&job, &tables), chunks, &claim, &cancelled)?;
+                    let timings = Timings {
+                        queue,
+                        sample: asked.elapsed() - queue,
+                        ..Timings::default()
+                    };
+                    Ok((reply, claim, timings))
+                });
+                sampling.await?
             }
-        }
+        };
+        let (reply, claim, timings) = until_it_fits(account, job.least_bytes(), sample).await?;
+        account.release();
+        let chunking = self.chunkings.of(&reply, chunks).clone();
+        Ok(Delivery::new(self.clone(), reply, chunking, claim, timings))
     }
 
     /// Leaves the claim at what the reply and its chunks will hold.
@@ -309,6 +300,25 @@ impl Pipeline {
 
     fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Outcome<T> {
         spawn_on(&self.workers, work)
+    }
+}
+
+/// The size of some work is known only as it grows. If the memory for that is not free, all is given
+/// back, and the work waits at the head of the queue for the amount that it now knows.
+async fn until_it_fits<T, Attempt: Future<Output = Result<T, PipelineError>>>(
+    account: &Account,
+    least_bytes: u64,
+    attempt: impl Fn(Claim, Turn) -> Attempt,
+) -> Result<T, PipelineError> {
+    let (mut wanted, mut is_repeated) = (least_bytes, false);
+    loop {
+        let (claim, turn) = account.admit(wanted, is_repeated).await?;
+        match attempt(claim, turn).await {
+            Err(PipelineError::Sample(SampleError::NoMemory { bytes })) => {
+                (wanted, is_repeated) = (account.with_spare(bytes), true);
+            }
+            outcome => return outcome,
+        }
     }
 }
 

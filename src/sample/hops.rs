@@ -26,6 +26,9 @@ pub struct Growth<'a> {
 /// For each node type: 0, and the number of rows after the seeds and after each finished hop.
 pub type Layers = Vec<Vec<usize>>;
 
+/// A hop's number, the layers before it, and the batch's key.
+type Step<'l> = (usize, &'l Layers, Key);
+
 impl<'a> Growth<'a> {
     pub fn grow(&mut self, key: Key) -> Result<(Layers, Vec<SampledEdges>), SampleError> {
         let recipe = self.recipe;
@@ -36,38 +39,42 @@ impl<'a> Growth<'a> {
             .map(|edge_type| self.keep(edge_type, recipe.layout).lists())
             .collect();
         self.allowance.check_nodes(self.num_nodes())?;
-        for hop in 0..recipe.hops {
-            if hop == recipe.kept_hops() {
-                self.fill_in(&mut edges);
-            }
-            let step = (hop, &layers, key);
-            let wants = (0..edges.len()).map(|edge_type| self.want(step, edge_type));
-            let mut from_owners = self.ask_owners(wants)?.into_iter();
-            for (edge_type, drawn) in edges.iter_mut().enumerate() {
-                let (sieve, is_kept) = (&self.sieves[edge_type], hop < recipe.kept_hops());
-                let expansion = self.chosen(from_owners.next(), self.want(step, edge_type))?;
-                self.admit(sieve, &expansion, is_kept)?;
-                if is_kept {
-                    self.add(sieve, &expansion, drawn)?;
-                    drawn.per_hop.push(expansion.num_edges() as u32);
-                } else {
-                    drawn.neighborhoods = self.neighborhoods(sieve, &expansion, drawn)?;
-                }
-            }
-            if hop < recipe.kept_hops() {
-                for (ends, relabeller) in layers.iter_mut().zip(&self.reached) {
-                    ends.push(relabeller.nodes().len());
-                }
+        for hop in 0..recipe.kept_hops() {
+            self.expand((hop, &layers, key), &mut edges)?;
+            for (ends, relabeller) in layers.iter_mut().zip(&self.reached) {
+                ends.push(relabeller.nodes().len());
             }
         }
-        if !recipe.aggregates && recipe.layout != Layout::Induced {
-            self.fill_in(&mut edges);
+        if recipe.layout == Layout::Induced {
+            return Ok((layers, self.induced()?));
         }
-        match recipe.layout {
-            Layout::Directional | Layout::Blocks => Ok((layers, edges)),
-            Layout::Bidirectional => Ok((layers, self.with_images(&edges)?)),
-            Layout::Induced => Ok((layers, self.induced()?)),
+        self.fill_in(&mut edges);
+        if recipe.aggregates {
+            self.expand((recipe.kept_hops(), &layers, key), &mut edges)?;
         }
+        if recipe.layout == Layout::Bidirectional {
+            edges = self.with_images(&edges)?;
+        }
+        Ok((layers, edges))
+    }
+
+    /// Draws one hop. One that the batch does not keep gives neighbourhoods, and no rows or edges.
+    fn expand(&mut self, step: Step, edges: &mut [SampledEdges]) -> Result<(), SampleError> {
+        let is_kept = step.0 < self.recipe.kept_hops();
+        let wants = (0..edges.len()).map(|edge_type| self.want(step, edge_type));
+        let mut from_owners = self.ask_owners(wants)?.into_iter();
+        for (edge_type, drawn) in edges.iter_mut().enumerate() {
+            let sieve = &self.sieves[edge_type];
+            let expansion = self.chosen(from_owners.next(), self.want(step, edge_type))?;
+            self.admit(sieve, &expansion, is_kept)?;
+            if is_kept {
+                self.add(sieve, &expansion, drawn)?;
+                drawn.per_hop.push(expansion.num_edges() as u32);
+            } else {
+                drawn.neighborhoods = self.neighborhoods(sieve, &expansion, drawn)?;
+            }
+        }
+        Ok(())
     }
 
     fn fill_in(&self, edges: &mut [SampledEdges]) {
@@ -87,7 +94,7 @@ impl<'a> Growth<'a> {
         }
     }
 
-    fn want(&self, (hop, layers, key): (usize, &Layers, Key), edge_type: usize) -> Want<'a, '_> {
+    fn want(&self, (hop, layers, key): Step, edge_type: usize) -> Want<'a, '_> {
         let (recipe, sieve) = (self.recipe, &self.sieves[edge_type]);
         let (ends, fanout) = (&layers[sieve.edges.target], sieve.recipe.fanouts[hop]);
         let first = match (fanout, recipe.layout) {
