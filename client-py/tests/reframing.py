@@ -1,10 +1,9 @@
 """A proxy that sends a server's HTTP/2 frames on in other forms that the protocol allows."""
 
-import contextlib
 import random
-import socket
 import struct
-import threading
+
+from relays import Proxy
 
 DATA, HEADERS, RST_STREAM, SETTINGS, PING = 0, 1, 3, 4, 6
 GOAWAY, WINDOW_UPDATE, CONTINUATION = 7, 8, 9
@@ -44,31 +43,18 @@ def recut(seed, sizes):
     return rewrite
 
 
-class Reframer:
+class Reframer(Proxy):
     """`rewrite` makes a list of writes of each frame from the server.
 
     `sent` has the client's frames. With `dribble`, no write is longer than that.
     """
 
     def __init__(self, port, rewrite=lambda *parts: [frame(*parts)], dribble=1 << 25):
-        self.rewrite, self.sent, self.connections = rewrite, [], 0
-        self._port, self._dribble = port, dribble
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                client, _ = self._listener.accept()
-                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self.connections += 1
-                server = socket.create_connection(("127.0.0.1", self._port))
-                for job in (self._requests, self._replies):
-                    threading.Thread(target=job, args=(client, server), daemon=True).start()
+        self.rewrite, self.sent, self._dribble = rewrite, [], dribble
+        super().__init__(port)
 
     def _requests(self, client, server):
-        with client, client.makefile("rb") as file, contextlib.suppress(OSError):
+        with client.makefile("rb") as file:
             server.sendall(file.read(PREFACE_BYTES))
             for parts in frames(file):
                 self.sent.append(parts)
@@ -76,20 +62,9 @@ class Reframer:
                 is_refill = parts[0] == WINDOW_UPDATE and int.from_bytes(parts[-1]) < 1 << 30
                 if not is_refill and parts[-1] != b"relayed!":
                     server.sendall(frame(*parts))
-        with contextlib.suppress(OSError):
-            server.shutdown(socket.SHUT_RDWR)
 
-    def _replies(self, client, server):
-        with server, server.makefile("rb") as file, contextlib.suppress(OSError):
+    def _replies(self, server, client):
+        with server.makefile("rb") as file:
             for data in (data for parts in frames(file) for data in self.rewrite(*parts)):
                 for start in range(0, len(data), self._dribble):
                     client.sendall(data[start : start + self._dribble])
-        with contextlib.suppress(OSError):
-            client.shutdown(socket.SHUT_RDWR)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        with self._listener, contextlib.suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)

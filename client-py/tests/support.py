@@ -1,11 +1,8 @@
-"""Graphs, server processes and a faulty network for the tests."""
+"""Graphs and server processes for the tests."""
 
-import contextlib
-import itertools
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -140,56 +137,6 @@ class Server:
         self.process.kill()
         self._reader.join()
         self.process.__exit__(*exception)
-
-
-class Relay:
-    """Forwards TCP to a server. It can cut the replies after `budget` bytes, or slow them.
-
-    Each cut takes the next budget from `next_budgets`, while there is one. With several ports, it
-    is a balancer that gives each its turn at a connection.
-    """
-
-    def __init__(self, *ports):
-        self.budget, self.delay = None, 0.0
-        self.next_budgets, self.cuts = [], 0
-        self._next_port = itertools.cycle(ports).__next__
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.uri = f"grpc://127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                client, _ = self._listener.accept()
-                try:
-                    server = socket.create_connection(("127.0.0.1", self._next_port()))
-                except OSError:
-                    client.close()
-                    continue
-                for ends in ((client, server, False), (server, client, True)):
-                    threading.Thread(target=self._forward, args=ends, daemon=True).start()
-
-    def _forward(self, source, target, is_reply):
-        with source, contextlib.suppress(OSError):
-            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 16):
-                if is_reply and self.budget is not None:
-                    if len(data) > self.budget:
-                        data, self.cuts = data[: self.budget], self.cuts + 1
-                        if self.next_budgets:
-                            self.budget = self.next_budgets.pop(0)
-                        target.sendall(data)
-                        break
-                    self.budget -= len(data)
-                time.sleep(self.delay if is_reply else 0)
-                target.sendall(data)
-            target.shutdown(socket.SHUT_RDWR)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self._listener.close()
 
 
 def public_graph(name):

@@ -33,7 +33,8 @@ from hopfeed._transport import hpack
 from hopfeed._transport.call import Progress
 from hopfeed._transport.direct import Declined, Refused
 from reframing import Reframer, frame, recut
-from support import Relay, Server, eventually
+from relays import Relay
+from support import Server, eventually
 
 
 @pytest.mark.parametrize(("name", "request_"), [("server", SAMPLE), ("large_server", LARGE)])
@@ -41,7 +42,7 @@ def test_a_link_cut_at_any_byte_gives_no_reply(request, name, request_):
     server = request.getfixturevalue(name)
     size = expected(server, request_)[-1]
     with Relay(server.port) as relay:
-        channel = channel_to(int(relay.uri.rpartition(":")[2]))
+        channel = channel_to(relay.port)
         for relay.budget in [0, 8, 9, size, *random.Random(0).sample(range(size), 25)]:
             with pytest.raises(ConnectionError):
                 get(channel, request_)

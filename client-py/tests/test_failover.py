@@ -13,7 +13,8 @@ import pyarrow.flight as flight
 import pytest
 from fault_support import Slow, calls_in_flight, connect, digests, loader_of, until_used
 from hopfeed._transport import connection, replicas
-from support import Relay, Server, eventually, python
+from relays import Relay
+from support import Server, eventually, python
 
 # Batches of half a megabyte then take several messages.
 CHUNKS = "--chunk-bytes=65536"

@@ -11,7 +11,8 @@ from fault_support import connect
 from history_support import filled, private
 from hopfeed import BlockLoader, LostTableError
 from hopfeed._transport import connection
-from support import Relay, eventually
+from relays import Relay
+from support import eventually
 
 ALL = np.arange(500)
 

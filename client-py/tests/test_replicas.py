@@ -10,7 +10,8 @@ import pyarrow.flight as flight
 import pytest
 from fault_support import NAME, Slow, connect, digests, loader_of, until_used
 from hopfeed._transport import visit
-from support import Relay, build_types, eventually, random_graph
+from relays import Relay
+from support import build_types, eventually, random_graph
 
 
 @pytest.fixture(scope="module")

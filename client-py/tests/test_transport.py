@@ -15,7 +15,8 @@ import pyarrow.flight as flight
 import pytest
 import torch
 from hopfeed import NeighborLoader
-from support import Relay, Server, check_batch, contents, eventually, python
+from relays import Relay
+from support import Server, check_batch, contents, eventually, python
 
 
 def wide_loader(data, **options):
