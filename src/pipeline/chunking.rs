@@ -69,7 +69,8 @@ impl Chunkings {
             }
         };
         let large_bytes = settings.chunk_bytes.saturating_mul(LARGE_FACTOR);
-        let of_large = (threads + 1).min(MAX_WINDOW / 2);
+        // A shard's tasks also wait for its peers, so it starts one more.
+        let of_large = (threads + usize::from(settings.has_peers())).clamp(2, MAX_WINDOW / 2);
         let window = if settings.has_peers() {
             of_large
         } else {
