@@ -34,15 +34,18 @@ def cutting_relay(port: int, offsets: list[int]) -> Iterator[str]:
                 end.shutdown(socket.SHUT_RDWR)
 
     def accept(listener: socket.socket) -> None:
-        with suppress(OSError):
+        # Closed here: closed from outside, its descriptor could be another socket's by the call.
+        with listener, suppress(OSError):
             while True:
                 client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
                 for way in ((client, server, False), (server, client, True)):
                     threading.Thread(target=forward, args=way, daemon=True).start()
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, args=[listener], daemon=True).start()
+    listener = socket.create_server(("127.0.0.1", 0))
+    threading.Thread(target=accept, args=[listener], daemon=True).start()
+    try:
         yield f"grpc://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
         listener.shutdown(socket.SHUT_RDWR)
 
 
