@@ -10,96 +10,123 @@ FUZZ_SECONDS ?= 300
 RUFF_ON := --config client-py/pyproject.toml client-py benches deploy
 PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
 DEPLOY_TOOLS := .cache/deploy-tools
+HAS_MAMBA := $(shell command -v $(MAMBA))
 
-.PHONY: demo test lint format test-peers test-deploy packages fuzz lock
+# Python imports the core through one link, which each recipe points at the profile that it needs.
+CORE := client-py/src/hopfeed/_core.abi3.so
+LIBRARY := libhopfeed_python.$(if $(filter Darwin,$(shell uname)),dylib,so)
+LINK_CORE = ln -sfn ../../../target/$(1)/$(LIBRARY) $(CORE)
+# This is no prerequisite, because make would run it only once in `make demo test bench`.
+USE_RELEASE := cargo build --locked --workspace --release && $(call LINK_CORE,release)
+
+.PHONY: demo dev release test lint format test-rust test-python test-peers test-deploy packages
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
-.PHONY: bench-inference bench-shards beside-pyg beside-dgl
+.PHONY: bench-single-seed bench-inference bench-shards beside-pyg beside-dgl environments fuzz lock
 
 demo: .venv/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	HOPFEED_BIN=target/release/hopfeed $(BIN)/python client-py/examples/train_sage.py --epochs 3
 
-test: lint
-	cargo test --locked
+# --all-targets would compile each library a second time, as a harness for benchmarks.
+dev:
+	cargo build --locked --workspace --lib --bins --tests
+	$(call LINK_CORE,debug)
+
+release:
+	$(USE_RELEASE)
+
+test: lint test-rust test-python
+
+test-rust: dev
+	cargo test --locked --workspace
+
+test-python: .venv/ready dev
 	$(BIN)/pytest client-py
 
 lint: .venv/ready
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	$(BIN)/ruff format --check $(RUFF_ON)
 	$(BIN)/ruff check $(RUFF_ON)
-	$(BIN)/mypy --config-file client-py/pyproject.toml client-py/src client-py/examples benches
+	$(BIN)/mypy --config-file client-py/pyproject.toml client-py/src client-py/backend \
+		client-py/examples benches
 
 format: .venv/ready
-	cargo fmt
+	cargo fmt --all
 	$(BIN)/ruff format $(RUFF_ON)
 	$(BIN)/ruff check --fix $(RUFF_ON)
 
 # The two suites run side by side, because each keeps only one core busy.
-test-peers: $(PEERS)/pyg/ready $(PEERS)/dgl/ready
-	cargo build --locked
+test-peers:
 	$(MAKE) --jobs=2 --output-sync beside-pyg beside-dgl
 
-beside-pyg:
+beside-pyg: $(PEERS)/pyg/ready dev
 	PYTHONPATH=$(CURDIR)/client-py/src $(PEERS)/pyg/bin/python -m pytest \
 		$$(grep -lE 'pyg_lib|pygod|torch_geometric' client-py/tests/test_*.py)
 
 # DGL holds this environment to the oldest libraries that the client supports, so all tests run.
-beside-dgl:
-	PYTHONPATH=$(CURDIR)/client-py/src $(PEERS)/dgl/bin/python -m pytest client-py
+# Where they apply to both backends, they run here with `hopfeed.open`.
+beside-dgl: $(PEERS)/dgl/ready dev
+	HOPFEED_TEST_BACKEND=open PYTHONPATH=$(CURDIR)/client-py/src \
+		$(PEERS)/dgl/bin/python -m pytest client-py
 
-test-deploy: .venv/ready $(if $(shell command -v $(MAMBA)),$(DEPLOY_TOOLS)/ready)
-	cargo build --locked
-	$(BIN)/pytest -ra --durations=5 deploy/tests
+# These tests run cargo, which cannot reach the job server that MAKEFLAGS may name.
+test-deploy: .venv/ready $(if $(HAS_MAMBA),$(DEPLOY_TOOLS)/ready) dev
+	MAKEFLAGS= $(BIN)/pytest -ra --durations=10 deploy/tests
+
+environments: .venv/ready $(if $(HAS_MAMBA),$(PEERS)/pyg/ready $(PEERS)/dgl/ready $(DEPLOY_TOOLS)/ready)
 
 packages: .venv/ready
-	$(BIN)/python -m build --no-isolation --outdir target/dist client-py
-	cd deploy/wheel && $(abspath $(BIN))/maturin build --release --out ../../target/dist
-	cargo package --locked --no-verify
-	cp target/package/hopfeed-*.crate target/dist
+	$(BIN)/python -m build --wheel --no-isolation --outdir target/dist client-py
+	git archive --prefix=hopfeed/ --output=target/dist/hopfeed-source.tar.gz HEAD
 
 bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/run.py --data .cache/bench --peers $(PEERS) --chart docs/benchmark.svg
 
+# Needs `unshare`, to keep DiskGraph off the network.
+bench-single-seed: .venv/ready $(PEERS)/diskgraph/ready
+	$(USE_RELEASE)
+	$(BIN)/python benches/single_seed.py --data .cache/bench --peers $(PEERS)
+
 bench-modes: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/modes.py --data .cache/bench --peers $(PEERS)
 
 bench-transfer: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/transfer.py --data .cache/bench --peers $(PEERS)
 
 # Its accuracy part needs Cora under HOPFEED_TEST_DATA.
 bench-history: .venv/ready $(PEERS)/dgl/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/history.py --data .cache/bench --peers $(PEERS)
 
 # Needs Docker, to cap the memory.
 bench-memory: .venv/ready $(PEERS)/pyg/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/beyond_memory.py --data .cache/bench --peers $(PEERS)
 
 # Keeps 28 GB of generated input, and needs 30 GB beside it to build a billion edges.
 bench-build: .venv/ready $(PEERS)/pyg/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/build.py --data .cache/bench --peers $(PEERS)
 
 bench-soak: .venv/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/soak.py --data .cache/bench
 
 bench-shards: .venv/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/shards.py --data .cache/bench
 
 # Needs inj_cora under HOPFEED_TEST_DATA.
 bench-pygod: .venv/ready $(PEERS)/pyg/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/outliers.py --data .cache/bench --peers $(PEERS)
 
 bench-inference: .venv/ready $(PEERS)/pyg/ready
-	cargo build --locked --release
+	$(USE_RELEASE)
 	$(BIN)/python benches/inference.py --data .cache/bench --peers $(PEERS)
 
 fuzz:
@@ -113,16 +140,21 @@ lock:
 	cd client-py && uv pip compile pyproject.toml --extra pygod --extra ray --group dev --universal \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.txt
 
-.venv/ready: client-py/requirements.txt client-py/pyproject.toml
+# A path file takes the place of an editable install, which would compile the workspace.
+.venv/ready: client-py/requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps --requirement client-py/requirements.txt
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable client-py
+	echo $(CURDIR)/client-py/src > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/hopfeed.pth"
 	touch $@
 
 $(PEERS)/pyg/ready:
 	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
 		"pyg-lib=0.4" "pytorch_geometric=2.7" scipy
 	$(@D)/bin/python -m pip install --quiet pygod==1.1.0 scikit-learn
+	touch $@
+
+$(PEERS)/diskgraph/ready: .venv/ready
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) kumo-engine==1.0.0
 	touch $@
 
 $(PEERS)/dgl/ready:

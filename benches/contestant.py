@@ -1,6 +1,6 @@
 """One loader under test, in a process of its own so that each can have its own torch.
 
-Usage: `contestant.py PEER GRAPH_FOLDER` or `contestant.py hopfeed URI`. It reads a
+Usage: `contestant.py PEER GRAPH_FOLDER` or `contestant.py hopfeed URI_OR_STORE`. It reads a
 trial as a line of JSON, runs it, and answers with a line of JSON. Between trials it is idle.
 """
 
@@ -160,11 +160,15 @@ def graphbolt(folder: str) -> Batches:
     return batches
 
 
-def hopfeed(uri: str) -> Batches:
-    from hopfeed import NeighborLoader, connect
+def hopfeed(place: str) -> Batches:
+    from hopfeed import NeighborLoader, connect, open
+
+    # As with a server, the store stays mapped from one trial to the next.
+    opened = cache(lambda: open(place, format="pyg"))
 
     def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
-        data = connect(setting.get("uri", uri), format="pyg")
+        uri, authority = setting.get("uri", place), setting.get("tls_ca")
+        data = connect(uri, tls_ca=authority, format="pyg") if "://" in uri else opened()
         loader = NeighborLoader(
             data,
             FANOUT,

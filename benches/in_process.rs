@@ -1,21 +1,30 @@
-//! Times the server's own work with no socket: the sampler alone, and sampling with gathering.
+//! Times the engine's own work with no socket: the sampler alone, and sampling with gathering.
 //!
 //! Usage: `in_process STORE THREADS BATCHES SAMPLE_JSON`. The `SampleRequest` runs one batch at a
 //! time, each in another epoch. Prints means for a batch as JSON, and the time of the first plan,
 //! which builds the indexes.
+
+#![allow(clippy::print_stdout)]
 
 use std::error::Error;
 use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hopfeed::internals::{Allowance, Catalog, ChunkSize, Job, Pipeline, Settings, Store, plan};
+use hopfeed_client::{CallOptions, Client, LentBuffers, Route};
+use hopfeed_engine::pipeline::{Pipeline, Settings};
+use hopfeed_engine::plan::plan_request;
+use hopfeed_engine::sample::Limits;
+use hopfeed_engine::{Catalog, Engine};
+use hopfeed_proto::Request;
+use hopfeed_store::Store;
 use serde_json::{Value, json};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const WARM_UP: u32 = 5;
+const PATIENCE: Duration = Duration::from_secs(600);
 
 fn main() -> Result<(), Box<dyn Error>> {
     // `cargo bench` adds a flag of its own.
@@ -28,24 +37,24 @@ fn main() -> Result<(), Box<dyn Error>> {
         threads: threads.parse()?,
         ..Settings::default()
     };
-    let store = Arc::new(Store::open(store.as_ref())?);
-    let catalog = Catalog([("graph".into(), store)].into());
+    let store = Arc::new(Store::open(store.as_ref())?.into());
+    let catalog = Arc::new(Catalog([("graph".into(), store)].into()));
     let pipeline = Pipeline::new(settings)?;
     let mut epoch = 0;
-    let mut next_job = || {
+    let mut next_request = || {
         epoch += 1;
         sample["epoch"] = epoch.into();
-        let ticket = json!({"sample": sample}).to_string();
-        plan(&catalog, pipeline.holdings(), ticket.as_bytes())
+        serde_json::from_value::<Request>(json!({"sample": sample}))
     };
+    let plan = |request| plan_request(&catalog, pipeline.state(), &request);
     let started = Instant::now();
-    next_job()?;
+    plan(next_request()?)?;
     let prepare_ms = started.elapsed().as_secs_f64() * 1e3;
-    let mut mean_ms = |run: &mut dyn FnMut(Job) -> Result<(), Box<dyn Error>>| {
+    let mut mean_ms = |run: &mut dyn FnMut(Request) -> Result<(), Box<dyn Error>>| {
         let mut total = Duration::ZERO;
         for batch in 0..WARM_UP + batches {
             let started = Instant::now();
-            run(next_job()?)?;
+            run(next_request()?)?;
             if batch >= WARM_UP {
                 total += started.elapsed();
             }
@@ -56,25 +65,30 @@ fn main() -> Result<(), Box<dyn Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .build()?;
-    let account = pipeline.open("benchmark")?;
     let (mut nodes, mut edges) = (0, 0);
-    let total = |counts: &[Vec<u32>]| counts.iter().flatten().map(|&n| u64::from(n)).sum::<u64>();
-    let sample_ms = mean_ms(&mut |job| {
-        let sampling =
-            pipeline.compute(move || job.run(Allowance::unlimited(), &Default::default()));
+    let sample_ms = mean_ms(&mut |request| {
+        let job = plan(request)?;
+        let sampling = pipeline.compute(move || job.run(Limits::unlimited(), &Default::default()));
         let reply = runtime.block_on(sampling)??;
-        nodes += total(&reply.nodes_per_hop);
-        edges += total(&reply.edges_per_hop);
+        nodes += reply.num_nodes;
+        edges += reply.num_edges;
         Ok(())
     })?;
-    let sample_and_gather_ms = mean_ms(&mut |job| {
-        runtime.block_on(async {
-            let mut delivery = pipeline.start(job, &account, ChunkSize::Usual).await?;
-            while !delivery.is_finished() {
-                black_box(delivery.next_chunk().await?);
-            }
-            Ok(())
-        })
+    let _entered = runtime.enter();
+    let engine = Engine::new(catalog.clone(), pipeline.clone());
+    let settings = hopfeed_client::Settings::new(PATIENCE, PATIENCE, "benchmark".into());
+    let client = Client::embedded("graph".into(), engine, settings);
+    let (route, options) = (Arc::new(Route::default()), CallOptions::default());
+    // As in a loader, a batch reuses the memory of the one before.
+    route.pool.keep_at_least(1);
+    let sample_and_gather_ms = mean_ms(&mut |request| {
+        black_box(runtime.block_on(client.get(
+            &request,
+            &route,
+            LentBuffers::default(),
+            &options,
+        ))?);
+        Ok(())
     })?;
     let runs = u64::from(WARM_UP + batches);
     let means = json!({

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from typing import Any
 
 BENCHES = Path(__file__).parent
 BINARY = BENCHES.parent / "target/release/hopfeed"
+CORE = BENCHES.parent / "client-py/src/hopfeed/_core.abi3.so"
 
 POLL_SECONDS = 0.01
 # From the seeds outward.
@@ -134,7 +136,9 @@ class Contestant(Script):
 
 
 @contextmanager
-def _running(command: list[str | Path], **variables: str) -> Iterator[subprocess.Popen[str]]:
+def running(command: list[str | Path], **variables: str) -> Iterator[subprocess.Popen[str]]:
+    if CORE.resolve().parent.name != "release":
+        sys.exit("the client's core is not the release build; run `make release`")
     environment = os.environ | {"HOPFEED_LOG": "warn", "DGLBACKEND": "pytorch"} | variables
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
@@ -154,7 +158,7 @@ def contestant(
 ) -> Iterator[Contestant]:
     """`within` goes before the command, to run it in a namespace or a container."""
     python = sys.executable if name == "hopfeed" else _peer_python(name, peers)
-    with _running([*within, python, BENCHES / "contestant.py", name, place]) as process:
+    with running([*within, python, BENCHES / "contestant.py", name, place]) as process:
         yield Contestant(process)
 
 
@@ -162,7 +166,7 @@ def contestant(
 def peer_sampler(name: str, peers: Path) -> Iterator[Callable[[dict[str, Any]], dict[str, float]]]:
     """Yields a function that runs a trial of `mode_peers.py`."""
     command: list[str | Path] = [_peer_python(name, peers), BENCHES / "mode_peers.py", name]
-    with _running(command, OMP_NUM_THREADS="1", MKL_NUM_THREADS="1") as process:
+    with running(command, OMP_NUM_THREADS="1", MKL_NUM_THREADS="1") as process:
 
         def run(trial: dict[str, Any]) -> dict[str, float]:
             print(json.dumps(trial), file=process.stdin, flush=True)
@@ -176,7 +180,7 @@ def training_script(task: dict[str, Any], peers: Path) -> Iterator[Script]:
     """Our loader runs in PyG's environment too, so that the model has the same torch."""
     python, client = _peer_python("pyg", peers), BENCHES.parent / "client-py/src"
     command: list[str | Path] = [python, BENCHES / "training.py", json.dumps(task)]
-    with _running(command, PYTHONPATH=str(client)) as process:
+    with running(command, PYTHONPATH=str(client)) as process:
         yield Script(process)
 
 
@@ -189,11 +193,22 @@ def server(
     within: Sequence[str] = (),
 ) -> Iterator[tuple[str, int]]:
     """Yields its URI and its process id."""
-    with _running([*within, binary, "serve", store, f"--listen={host}:0", *flags]) as process:
+    with running([*within, binary, "serve", store, f"--listen={host}:0", *flags]) as process:
         assert process.stdout
         if not (uri := process.stdout.readline().strip()):
             raise RuntimeError(f"{process.args!r} ended early")
         yield uri, process.pid
+
+
+@contextmanager
+def loopback_certificate() -> Iterator[tuple[str, list[str]]]:
+    """Yields its file, and the server's flags for it."""
+    with tempfile.TemporaryDirectory() as folder:
+        certificate, key = f"{folder}/certificate.pem", f"{folder}/key.pem"
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=benchmark"
+        request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        set_up(*request.split(), "-keyout", key, "-out", certificate)
+        yield certificate, [f"--tls-cert={certificate}", f"--tls-key={key}"]
 
 
 @cache
@@ -216,3 +231,9 @@ def in_process(
 ) -> dict[str, float]:
     arguments = map(str, (store, threads, batches, json.dumps(request)))
     return dict(json.loads(subprocess.check_output([program, *arguments])))
+
+
+def load_into_page_cache(folder: Path) -> None:
+    """Some hosts evict idle files, which would slow only the contestants that map theirs."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)

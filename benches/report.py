@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 LABELS = {"hopfeed": "hopfeed", "pyg": "PyG", "dgl": "DGL", "graphbolt": "GraphBolt"}
 PEERS = list(LABELS)[1:]
+OURS = {"hopfeed": "hopfeed over Flight", "open": "hopfeed.open"}
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -27,8 +28,9 @@ def tables(results: dict[str, Any]) -> str:
                 "{} ({workers}w {threads}t)".format(number(ms[name]), **race["settings"][name])
                 for name in PEERS
             ]
-            speedup = min(ms[name] for name in PEERS) / ms["hopfeed"]
-            finished.append([workload, number(ms["hopfeed"]), *peers, f"**{speedup:.1f}x**"])
+            fastest = min(ms[name] for name in PEERS)
+            ours = [f"{number(ms[name])} (**{fastest / ms[name]:.1f}x**)" for name in OURS]
+            finished.append([workload, *ours, *peers, f"{ms['hopfeed'] / ms['tls']:.2f}x"])
             cells = [workload]
             for fast, slow in (("hopfeed_sampler", "pyg_sampler"), ("two_threads", "one_thread")):
                 cells += [number(ms[slow]), number(ms[fast]), f"**{ms[slow] / ms[fast]:.1f}x**"]
@@ -43,12 +45,13 @@ def tables(results: dict[str, Any]) -> str:
                 "{trainer_mb:.0f} MB (PyG {pyg_mb:.0f} MB)".format(**result["footprint"]),
             ]
         )
+    peer_labels = {name: LABELS[name] for name in PEERS}
     samplers = ["PyG's sampler", "our sampler", "ratio"]
     threads = ["sample and gather, 1 thread", "2 threads", "ratio"]
     memory = ["start to first batch", "server heap, 4 trainers", "trainer above its imports"]
     return "\n\n".join(
         [
-            table(["graph, batch", *LABELS.values(), "against the fastest"], finished),
+            table(["graph, batch", *(OURS | peer_labels).values(), "rate with TLS"], finished),
             table(["graph, batch", *samplers, *threads], inside),
             table(["graph", *memory], footprints),
         ]
@@ -78,17 +81,17 @@ def modes_table(results: list[dict[str, Any]]) -> str:
 
 def draw_chart(shape: str, ms: dict[str, float], cores: int, path: Path) -> None:
     panels = {
-        "Finished batches a second": {label: ms[name] for name, label in LABELS.items()},
+        "Finished batches a second": {label: ms[name] for name, label in (LABELS | OURS).items()},
         "Sampling alone, one thread": {"hopfeed": ms["hopfeed_sampler"], "PyG": ms["pyg_sampler"]},
     }
-    figure = Figure(figsize=(8, 2.3), layout="constrained")
+    figure = Figure(figsize=(8, 2.6), layout="constrained")
     for axes, (title, times) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         rates = {label: 1e3 / times[label] for label in sorted(times, key=times.__getitem__)}
-        colours = ["#d9531e" if label == "hopfeed" else "#9aa5b1" for label in rates]
+        colours = ["#d9531e" if "hopfeed" in label else "#9aa5b1" for label in rates]
         bars = axes.barh(list(rates), list(rates.values()), color=colours, height=0.65)
         axes.bar_label(bars, fmt="%.1f", padding=3)
         axes.set_title(title, loc="left", fontsize=11)
-        axes.set(xticks=[], xmargin=0.12, ylim=(len(LABELS) - 0.5, -0.5))
+        axes.set(xticks=[], xmargin=0.12, ylim=(len(PEERS) + len(OURS) - 0.5, -0.5))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     workload = f"synthetic {shape}-shaped graph, fan-out 15/10/5, batch 1024, {cores} shared cores"
     figure.supxlabel(workload, fontsize=9, color="#52606d")

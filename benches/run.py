@@ -24,6 +24,8 @@ from processes import (
     contestant,
     in_process,
     in_process_program,
+    load_into_page_cache,
+    loopback_certificate,
     memory_bytes,
     server,
     shaped_graph_flags,
@@ -36,6 +38,7 @@ CORES = len(os.sched_getaffinity(0))
 # By batch size: batches to warm up with, and batches to time.
 COUNTS = {1024: (6, 18), 32: (24, 144)}
 TRAINERS = 4
+FINALISTS = 4
 
 
 def prepare(shape: str, folder: Path) -> Path:
@@ -55,20 +58,31 @@ def fastest_setting(peer: Contestant, batch_size: int) -> dict[str, int]:
     def trial(setting: dict[str, int]) -> float:
         return peer.ms(batch_size, setting, warm_up, batches * 2 // 3)
 
-    finalists = sorted(settings, key=trial)[:3]
-    return min(finalists, key=trial)
+    # One slow moment of the host must not cost a peer its best setting, so these take turns.
+    finalists = sorted(settings, key=trial)[:FINALISTS]
+    turns = [list(map(trial, finalists)) for _ in range(3)]
+    medians = list(map(median, zip(*turns, strict=True)))
+    return finalists[medians.index(min(medians))]
 
 
 def race(
-    store: Path, contestants: dict[str, Contestant], batch_size: int, rounds: int
+    store: Path,
+    contestants: dict[str, Contestant],
+    with_tls: dict[str, str],
+    batch_size: int,
+    rounds: int,
 ) -> dict[str, Any]:
     settings = {name: fastest_setting(contestants[name], batch_size) for name in PEERS}
     counts, program, request = COUNTS[batch_size], in_process_program(), train_request(batch_size)
     ms = defaultdict(list)
     for _ in range(rounds):
-        for name, each in contestants.items():
-            ms[name].append(each.ms(batch_size, settings.get(name, {}), *counts))
+        for name in PEERS:
+            ms[name].append(contestants[name].ms(batch_size, settings[name], *counts))
         ms["pyg_sampler"].append(contestants["pyg"].ms(batch_size, {"sample_only": True}, *counts))
+        load_into_page_cache(store)
+        for name in ("open", "hopfeed"):
+            ms[name].append(contestants[name].ms(batch_size, {}, *counts))
+        ms["tls"].append(contestants["hopfeed"].ms(batch_size, with_tls, *counts))
         one, two = (in_process(program, store, threads, counts[1], request) for threads in (1, 2))
         ms["hopfeed_sampler"].append(one["sample_ms"])
         ms["one_thread"].append(one["sample_and_gather_ms"])
@@ -108,10 +122,13 @@ def measure(shape: str, data: Path, peers: Path, rounds: int) -> dict[str, Any]:
     result: dict[str, Any] = {"footprint": footprint(store, peers), "races": {}}
     with ExitStack() as stack:
         uri, _ = stack.enter_context(server(store))
-        places = {"hopfeed": uri} | {name: str(data / shape) for name in PEERS}
+        certificate, flags = stack.enter_context(loopback_certificate())
+        tls_uri, _ = stack.enter_context(server(store, flags=flags))
+        with_tls = {"uri": tls_uri, "tls_ca": certificate}
+        places = {"hopfeed": uri, "open": str(store)} | dict.fromkeys(PEERS, str(data / shape))
         contestants = {
-            name: stack.enter_context(contestant(name, place, peers))
-            for name, place in places.items()
+            name: stack.enter_context(contestant(name if name in PEERS else "hopfeed", at, peers))
+            for name, at in places.items()
         }
         pyg = contestants["pyg"]
         pyg.send(1024, {"workers": 0, "threads": CORES}, 0, 1)
@@ -120,7 +137,9 @@ def measure(shape: str, data: Path, peers: Path, rounds: int) -> dict[str, Any]:
         result["footprint"]["pyg_mb"] = first["peak_mb_above_imports"]
         for batch_size in COUNTS:
             print(f"{shape}-shaped graph, batch {batch_size}", file=sys.stderr)
-            result["races"][str(batch_size)] = race(store, contestants, batch_size, rounds)
+            result["races"][str(batch_size)] = race(
+                store, contestants, with_tls, batch_size, rounds
+            )
     return result
 
 

@@ -3,7 +3,6 @@
 import argparse
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from options import positive, save, shaped_store
-from processes import BINARY, set_up
+from processes import BINARY, loopback_certificate
 from report import number, table
 from soak_faults import Faults
 from soak_processes import BATCHES, Bench, Replica, Report, replicas
@@ -37,13 +36,8 @@ def quiet_run(args: argparse.Namespace, servers: list[Replica], *flags: str) -> 
 
 
 def tls_run(args: argparse.Namespace, store: Path) -> Report:
-    with tempfile.TemporaryDirectory() as folder:
-        certificate, key = f"{folder}/certificate.pem", f"{folder}/key.pem"
-        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=soak"
-        request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-        set_up(*request.split(), "-keyout", key, "-out", certificate)
-        with replicas(args, store, f"--tls-cert={certificate}", f"--tls-key={key}") as servers:
-            return quiet_run(args, servers, f"--tls-ca={certificate}")
+    with loopback_certificate() as (certificate, flags), replicas(args, store, *flags) as servers:
+        return quiet_run(args, servers, f"--tls-ca={certificate}")
 
 
 def faulty_run(args: argparse.Namespace, servers: list[Replica], batch_bytes: int) -> Report:

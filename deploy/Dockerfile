@@ -1,25 +1,35 @@
 # The server. From the repository's root: docker build --file deploy/Dockerfile --tag hopfeed .
+# trainer.Dockerfile begins with the same two stages, so that Docker compiles once for both images.
 
 ARG RUST_IMAGE=rust:1-trixie
 # It needs libgcc and a glibc no older than RUST_IMAGE's, and no shell. Trixie is Debian 13.
 ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian13
 
+# The workspace with empty sources. It changes only when the manifests do.
+FROM ${RUST_IMAGE} AS outline
+WORKDIR /hopfeed
+COPY Cargo.toml Cargo.lock ./
+COPY src src
+COPY client-py/core client-py/core
+RUN find . -type f ! -name 'Cargo.*' ! -name lib.rs ! -name main.rs ! -name build.rs -delete \
+    && find . -type d -empty -delete \
+    && mkdir benches && touch benches/in_process.rs \
+    && for file in $(find . -name '*.rs'); do echo 'fn main() {}' > "$file"; done
+
 FROM ${RUST_IMAGE} AS build
 WORKDIR /hopfeed
-ENV CARGO_PROFILE_RELEASE_DEBUG=false
-
 # The dependencies get a layer of their own, which a change to the source does not rebuild.
-COPY Cargo.toml Cargo.lock ./
-RUN mkdir src benches \
-    && echo 'fn main() {}' | tee build.rs src/main.rs benches/in_process.rs \
-    && cargo build --locked --release \
-    && cargo clean --locked --release --package hopfeed
-
-COPY build.rs ./
+COPY --from=outline /hopfeed ./
+RUN cargo build --locked --release --workspace
 COPY proto proto
 COPY src src
-RUN cargo build --locked --release && mv target/release/hopfeed /usr/local/bin/ && rm -r target \
-    && mkdir /stores
+COPY client-py/core client-py/core
+# COPY keeps the files' dates, by which cargo would take the empty sources' build to be up to date.
+RUN find proto src client-py -type f -exec touch {} + \
+    && cargo build --locked --release --workspace \
+    && mv target/release/hopfeed /usr/local/bin/ \
+    && mv target/release/libhopfeed_python.so /usr/local/lib/ \
+    && rm -r target && mkdir /stores
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title="hopfeed" \

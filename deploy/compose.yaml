@@ -138,7 +138,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/trainer.Dockerfile
-      args: [PYTHON_IMAGE]
+      args: [RUST_IMAGE, PYTHON_IMAGE]
     command: ["grpc://sampler:8815", --digest]
     secrets: [token]
     environment: *token-file

@@ -42,7 +42,7 @@ def aggregate_graphs(tmp_path_factory):
     stores = [build_types(source, folder / name) for name, source in GRAPHS.items()]
     # Small chunks split an aggregate over many messages.
     with Server(*stores, "--chunk-bytes=1000") as server:
-        yield lambda name, format="numpy": server.connect(graph=name, format=format)
+        yield lambda name, format="numpy": server.view(graph=name, format=format)
 
 
 def make_loader(data, kind, fanouts, **options):

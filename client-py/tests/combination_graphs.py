@@ -13,9 +13,11 @@ from support import Server, build_types, random_graph
 
 # One partition, one thread and whole tensors in a message. The others are held against it.
 SIMPLEST = "simplest"
+# The engine in this process, which every case is tried on besides its layout.
+OPEN = "open"
 LAYOUTS = [
     "partitions, threads and small chunks",
-    "pyarrow's reader",
+    "TLS",
     "replicas",
     "shards",
     "shards with hot rows",
@@ -137,18 +139,17 @@ def _build(folder):
 
 def _certify(folder):
     if not shutil.which("openssl"):
-        pytest.skip("needs openssl, since only TLS makes the client choose pyarrow's reader")
+        pytest.skip("needs openssl, to make a certificate")
     key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key"
     command = f"openssl req -x509 -subj /CN=test {key} -out tls.crt"
-    command += " -addext subjectAltName=IP:127.0.0.1"
+    command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     return f"--tls-cert={folder}/tls.crt", f"--tls-key={folder}/tls.key"
 
 
-def _start(stack, folder):
+def _start(stack, folder, stores):
     """By layout, the arguments of `hopfeed.connect`."""
-    tls, stores = _certify(folder), _build(folder)
-    split = stores[PARTITIONS]
+    tls, split = _certify(folder), stores[PARTITIONS]
     # It competes for the hot rows, so that some of the graphs' rows are still fetched.
     hopfeed.build(random_graph(width=2048), folder / "ballast", partitions=PARTITIONS)
     own = copy_shards([*split, folder / "ballast"], folder / "own")
@@ -179,8 +180,14 @@ def _start(stack, folder):
 @pytest.fixture(scope="module", name="views")
 def combination_views(tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        addresses = _start(stack, tmp_path_factory.mktemp("combinations"))
-        yield {
+        folder = tmp_path_factory.mktemp("combinations")
+        stores = _build(folder)
+        addresses = _start(stack, folder, stores)
+        opened = {
+            (OPEN, store.name): stack.enter_context(hopfeed.open(store, format="numpy", threads=3))
+            for store in stores[PARTITIONS]
+        }
+        yield opened | {
             (layout, name): stack.enter_context(
                 hopfeed.connect(graph=name, format="numpy", **address)
             )

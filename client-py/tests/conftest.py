@@ -2,7 +2,8 @@ import re
 
 import hopfeed
 import pytest
-from fault_support import dns, reader, start  # noqa: F401
+from fault_support import start  # noqa: F401
+from history_support import remote_data  # noqa: F401
 from sampling_support import SOURCES
 from support import ROOT, Server, build_types, cli, public_graph, random_graph
 from transfer_support import connect, transfer_server, transfer_stores  # noqa: F401
@@ -29,7 +30,7 @@ def server(store):
 
 @pytest.fixture
 def data(server):
-    with server.connect(format="torch") as data:
+    with server.view(format="torch") as data:
         yield data
 
 
@@ -95,4 +96,4 @@ def sample_server(sample_stores):
 @pytest.fixture
 def view(sample_server):
     """Connects to one of the graphs in `sampling_support`."""
-    return lambda name, format="numpy": sample_server.connect(graph=name, format=format)
+    return lambda name, format="numpy": sample_server.view(graph=name, format=format)

@@ -4,11 +4,20 @@ import os
 
 import hopfeed
 import numpy as np
+import pytest
 from hopfeed._tables import job as jobs
 
 
+# Only a server's tables can be shared by a job, whichever backend this run tests.
+@pytest.fixture(name="remote")
+def remote_data(server):
+    with server.connect(format="torch") as data:
+        yield data
+
+
 def private(data, width=4, name="h", **options):
-    return hopfeed.History(data, name, width, **{"job": os.urandom(8).hex()} | options)
+    job = None if data._graph.connection.is_embedded else os.urandom(8).hex()
+    return hopfeed.History(data, name, width, **{"job": job} | options)
 
 
 def of_another_rank(*arguments, **options):

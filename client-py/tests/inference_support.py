@@ -53,7 +53,7 @@ def awkward_server(awkward):
 
 @pytest.fixture(name="data")
 def awkward_data(awkward_server):
-    with awkward_server.connect(format="pyg") as data:
+    with awkward_server.view(format="pyg") as data:
         yield data
 
 
@@ -83,13 +83,13 @@ def assert_same(found, expected, tolerance=1e-5):
 
 @contextmanager
 def recorded_requests(monkeypatch):
-    """Yields the list of the samples that are asked for. They still go to the server."""
-    asked, stream = [], hopfeed._transport.connection.Connection.stream
+    """Yields the list of the samples that are asked for. They still go to the engine."""
+    asked, typed = [], hopfeed._core.Request
 
-    def recording(self, request, *args, **kwargs):
+    def recording(request):
         asked.extend([request["sample"]] if "sample" in request else [])
-        return stream(self, request, *args, **kwargs)
+        return typed(request)
 
     with monkeypatch.context() as patch:
-        patch.setattr(hopfeed._transport.connection.Connection, "stream", recording)
+        patch.setattr(hopfeed._core, "Request", recording)
         yield asked

@@ -79,4 +79,4 @@ def served(tmp_path_factory):
     for name, graph in GRAPHS.items():
         hopfeed.build(graph, folder / name, partitions=2)
     with Server(*(folder / name for name in GRAPHS)) as server:
-        yield lambda name="simple", format="pyg": server.connect(graph=name, format=format)
+        yield lambda name="simple", format="pyg": server.view(graph=name, format=format)

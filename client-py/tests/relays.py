@@ -1,10 +1,13 @@
-"""Proxies on loopback, which stand for a faulty network."""
+"""Proxies on loopback, which stand for a faulty network or a slow server."""
 
 import contextlib
 import itertools
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 
 def hang_up(end):
@@ -62,12 +65,12 @@ class Relay(Proxy):
     """
 
     def __init__(self, *ports):
-        self.budget, self.delay = None, 0.0
+        self.budget, self.delay, self.passes_requests = None, 0.0, True
         self.next_budgets, self.cuts = [], 0
         super().__init__(*ports)
 
     def _requests(self, client, server):
-        while data := client.recv(1 << 16):
+        while (data := client.recv(1 << 16)) and self.passes_requests:
             server.sendall(data)
 
     def _replies(self, server, client):
@@ -82,3 +85,43 @@ class Relay(Proxy):
                 self.budget -= len(data)
             time.sleep(self.delay)
             client.sendall(data)
+
+
+class Slow:
+    """A gRPC proxy that holds up calls of some kinds, while it goes on giving signs of life.
+
+    A kind is "get" or the name of an action. It has gRPC's default policy on pings.
+    """
+
+    def __init__(self, server, *held, port=0, seconds=0):
+        self._grpc = grpc = pytest.importorskip("grpc", reason="grpcio is not installed")
+        self.held, self.seconds, self.calls, self.released = held, seconds, [], threading.Event()
+        unlimited = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+        self._upstream = grpc.insecure_channel(f"127.0.0.1:{server.port}", unlimited)
+        self._server = grpc.server(ThreadPoolExecutor(32), [self], options=unlimited)
+        self.uri = f"grpc://127.0.0.1:{self._server.add_insecure_port(f'127.0.0.1:{port}')}"
+        self._server.start()
+
+    def service(self, call):
+        def pass_on(message, context):
+            # An action begins with the tag and the length of its name.
+            kind = "get" if call.method.endswith("DoGet") else message[2 : 2 + message[1]].decode()
+            self.calls.append(kind)
+            self.released.wait(self.seconds if kind in self.held else 0)
+            if not context.is_active():
+                return
+            try:
+                yield from self._upstream.unary_stream(call.method)(message)
+            except self._grpc.RpcError as error:
+                context.set_trailing_metadata(error.trailing_metadata())
+                context.abort(error.code(), error.details())
+
+        return self._grpc.unary_stream_rpc_method_handler(pass_on)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._server.stop(None).wait()
+        self.released.set()
+        self._upstream.close()

@@ -17,6 +17,10 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BINARY = os.environ.setdefault("HOPFEED_BIN", str(ROOT / "target/debug/hopfeed"))
 
+# With "open", the shared fixtures and `with_engine` have the engine in the tests' own process.
+BACKEND = os.environ.get("HOPFEED_TEST_BACKEND") or "serve"
+with_engine = {"serve": hopfeed.serve, "open": hopfeed.open}[BACKEND]
+
 needs_pyg = pytest.mark.skipif(not find_spec("torch_geometric"), reason="PyG is not installed")
 needs_pyg_lib = pytest.mark.skipif(
     not find_spec("pyg_lib"), reason="PyG's own loader needs pyg-lib: run `make test-peers`"
@@ -106,12 +110,22 @@ class Server:
         self.uri = self.process.stdout.readline().strip()
         assert self.uri, self.process.stderr.read()
         self.port = int(self.uri.rpartition(":")[2])
+        self.stores = {each.name: each for each in arguments if isinstance(each, Path)}
         self.lines = []
         self._reader = threading.Thread(target=self.lines.extend, args=(self.process.stderr,))
         self._reader.start()
 
     def connect(self, **options):
         return hopfeed.connect(self.uri, **{"format": "numpy"} | options)
+
+    def open(self, graph=None, **options):
+        """One of its stores, with the engine in this process."""
+        [store] = [self.stores[graph]] if graph else self.stores.values()
+        return hopfeed.open(store, **{"format": "numpy"} | options)
+
+    def view(self, **options):
+        """By the backend that this run tests."""
+        return self.open(**options) if BACKEND == "open" else self.connect(**options)
 
     def streams_started(self):
         return [line for line in self.lines if "stream started" in line]

@@ -13,8 +13,8 @@ import hopfeed
 import numpy as np
 import psutil
 import pytest
-from fault_support import NAME, connect, digests, loader_of, until_used
-from hopfeed._transport import connection as connection_module
+from fault_support import connect, digests, loader_of, until_used
+from hopfeed._transport import backends
 from support import eventually, python
 
 TOKEN, OTHER_TOKEN = "the-secret-of-the-tests", "another-secret-entirely"
@@ -38,7 +38,7 @@ def guarded(start, store, token_file):
 
 @pytest.fixture(scope="module")
 def pki(tmp_path_factory):
-    """A folder of NAME.crt and NAME.key. `ca` has signed all but `stranger`."""
+    """A folder of NAME.crt and NAME.key. `ca` has signed all but `stranger` and `own_authority`."""
     if not shutil.which("openssl"):
         pytest.skip("needs openssl, to make certificates")
     folder = tmp_path_factory.mktemp("pki")
@@ -46,8 +46,9 @@ def pki(tmp_path_factory):
     for name, flags in {
         "ca": "",
         "stranger": "",
+        "own_authority": "-addext subjectAltName=IP:127.0.0.1",
         "by_address": f"{signed} subjectAltName=IP:127.0.0.1",
-        "by_name": f"{signed} subjectAltName=DNS:{NAME}",
+        "by_name": f"{signed} subjectAltName=DNS:localhost",
         "client": f"{signed} extendedKeyUsage=clientAuth",
     }.items():
         key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key"
@@ -71,7 +72,15 @@ def refusal(kind, pattern, *arguments, **options):
     assert "secret-" not in "".join(traceback.format_exception(caught.value))
 
 
-def test_a_token_is_text_or_a_file_or_a_variable(guarded, token_file, quiet, reader, monkeypatch):
+def test_a_certificate_may_be_its_own_authority(start, store, pki):
+    """That is what `openssl req -x509` makes by default."""
+    server, own = start(store, *tls(pki, "own_authority")), pki / "own_authority.crt"
+    assert hopfeed.connect(server.uri, tls_ca=own).num_nodes == 500
+    refusal(hopfeed.Error, "TLS failed", server.uri, tls_ca=pki / "ca.crt")
+    refusal(hopfeed.Error, "TLS failed", server.uri.replace("127.0.0.1", "localhost"), tls_ca=own)
+
+
+def test_a_token_is_text_or_a_file_or_a_variable(guarded, token_file, quiet, monkeypatch):
     token_file.write_text(f"\ufeff\r\n{TOKEN}\r\n{OTHER_TOKEN}\r\n")
     views = [guarded.connect(token=TOKEN), guarded.connect(token=token_file)]
     monkeypatch.setenv("HOPFEED_TOKEN_FILE", str(token_file))
@@ -90,7 +99,7 @@ def test_a_missing_wrong_or_malformed_token(guarded, tmp_path, monkeypatch):
     for uri in (guarded.uri.replace("//", f"//me:{TOKEN}@"), f"{guarded.uri}?token={TOKEN}"):
         refusal(hopfeed.ArgumentError, "only a host and a port", uri)
     (tmp_path / "bad").write_text(f"{TOKEN} and more")
-    refusal(hopfeed.ArgumentError, "does not begin with", guarded.uri, token=tmp_path / "bad")
+    refusal(hopfeed.ArgumentError, "one token a line", guarded.uri, token=tmp_path / "bad")
     monkeypatch.setenv("HOPFEED_TOKEN_FILE", str(tmp_path / "missing"))
     refusal(hopfeed.ArgumentError, "file that HOPFEED_TOKEN_FILE names: No such", guarded.uri)
 
@@ -109,7 +118,7 @@ def test_a_token_file_may_have_comments(guarded, tmp_path, quiet):
     file.write_text(f"#trainers\n\n  # since May\n{TOKEN}\n")
     assert digests(loader_of(guarded.connect(token=file))) == quiet
     file.write_text("#trainers\n")
-    refusal(hopfeed.ArgumentError, "does not begin with", guarded.uri, token=file)
+    refusal(hopfeed.ArgumentError, "it is empty", guarded.uri, token=file)
 
 
 def first_labels(data, answers):
@@ -143,6 +152,13 @@ def test_a_token_reaches_a_spawned_child_but_no_pickle_or_repr(
     assert digests(pickle.loads(pickled)) == quiet
 
 
+def test_a_refusal_may_come_before_a_large_request_is_sent(guarded):
+    seeds = np.zeros(3 << 20, np.int64)
+    data = pickle.loads(pickle.dumps(guarded.connect(token=TOKEN)))
+    with pytest.raises(hopfeed.AccessError, match="needs a bearer token"):
+        digests(loader_of(data, input_nodes=seeds, batch_size=len(seeds), shuffle=False))
+
+
 def test_a_changed_token_file_is_taken_up_in_a_running_epoch(
     guarded, start, store, token_file, quiet
 ):
@@ -158,7 +174,7 @@ def test_a_replica_that_refuses_the_token_is_passed_by(guarded, server, quiet):
     assert digests(loader_of(connect(guarded, server, token=OTHER_TOKEN))) == quiet
 
 
-def test_all_calls_of_a_process_are_one_client(start, store, reader):
+def test_all_calls_of_a_process_are_one_client(start, store):
     server = start(store)
     for _ in range(2):
         list(loader_of(server.connect()))
@@ -174,27 +190,28 @@ def test_tls(start, store, server, pki, quiet):
     assert digests(loader_of(data)) == digests(loader_of(pickle.loads(pickle.dumps(data)))) == quiet
 
     refusal(hopfeed.AccessError, r"takes only TLS.*grpc\+tls://", secured.uri.replace("+tls", ""))
-    refusal(hopfeed.UnavailableError, "signed by tls_ca", secured.uri)
-    refusal(hopfeed.UnavailableError, "signed by tls_ca", secured.uri, tls_ca=pki / "stranger.crt")
+    refusal(hopfeed.UnavailableError, "certificate with tls_ca", secured.uri)
+    refusal(
+        hopfeed.UnavailableError,
+        "certificate with tls_ca",
+        secured.uri,
+        tls_ca=pki / "stranger.crt",
+    )
     plain = server.uri.replace("grpc", "grpc+tls")
-    refusal(hopfeed.UnavailableError, "server has TLS", plain, tls_ca=pki / "ca.crt")
+    refusal(hopfeed.UnavailableError, "has no TLS, write grpc://", plain, tls_ca=pki / "ca.crt")
 
 
-def test_a_certificate_is_checked_against_the_name_at_each_address(start, store, pki, quiet, dns):
-    first = start(store, *tls(pki, "by_name"))
-    second = start(store, *tls(pki, "by_name"), host="127.0.0.2", port=first.port)
-    dns += ["127.0.0.1", "127.0.0.2"]
-    data = hopfeed.connect(f"grpc+tls://{NAME}:{first.port}", tls_ca=pki / "ca.crt", format="numpy")
-    refusal(hopfeed.UnavailableError, "names this host", first.uri, tls_ca=pki / "ca.crt")
-    assert digests(loader_of(until_used(data, first, second)), {5: first.kill}) == quiet
-
-    del dns[1]
-    unnamed = f"grpc+tls://{NAME}:{start(store, *tls(pki)).port}"
-    refusal(hopfeed.UnavailableError, "names this host", unnamed, tls_ca=pki / "ca.crt")
+def test_a_certificate_is_checked_against_the_name_and_not_its_address(start, store, pki, quiet):
+    named, unnamed = start(store, *tls(pki, "by_name")), start(store, *tls(pki))
+    trust = {"tls_ca": pki / "ca.crt"}
+    data = hopfeed.connect(f"grpc+tls://localhost:{named.port}", format="numpy", **trust)
+    assert digests(loader_of(data)) == quiet
+    for uri in (named.uri, f"grpc+tls://localhost:{unnamed.port}"):
+        refusal(hopfeed.UnavailableError, "as the server's certificate names it", uri, **trust)
 
 
 def test_a_frozen_replica_with_tls(start, store, pki, quiet, monkeypatch):
-    monkeypatch.setattr(connection_module, "_FROZEN_SECONDS", 0.5)
+    monkeypatch.setattr(backends, "_FROZEN_SECONDS", 0.5)
     servers = [start(store, *tls(pki)) for _ in range(2)]
     data = until_used(connect(*servers, tls_ca=pki / "ca.crt"), *servers)
     assert digests(loader_of(data), {1: servers[0].freeze}) == quiet
@@ -248,10 +265,10 @@ def test_files_and_uris_that_cannot_work_are_refused_before_any_call(server, pki
     for pattern, uri, options in [
         ("tls_ca is for TLS", server.uri, {"tls_ca": pki / "ca.crt"}),
         ("some do not", [server.uri, secured], {}),
-        ("cannot read tls_ca=", secured, {"tls_ca": pki / "missing"}),
+        ("file that tls_ca names: No such", secured, {"tls_ca": pki / "missing"}),
         ("no certificate in PEM form", secured, {"tls_ca": key}),
         ("give both", secured, {"client_key": key}),
-        ("its unencrypted key", secured, identity(pki) | {"client_key": pki / "ca.key"}),
+        ("not the key of client_cert", secured, identity(pki) | {"client_key": pki / "ca.key"}),
         (
             "^client_key is the path of a PEM file, not its contents$",
             secured,

@@ -4,7 +4,7 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from support import needs_pyg_lib, random_graph
+from support import needs_pyg_lib, random_graph, with_engine
 
 pytestmark = needs_pyg_lib
 
@@ -62,7 +62,7 @@ def test_full_neighbourhoods_are_pygs(tmp_path, hops, seeds, replace):
     source.half_x = source.x.half()
     hopfeed.build(source, tmp_path / "g", partitions=2)
     input_nodes = {"all": None, "mask": source.train_mask, "list": torch.randperm(300)[:99]}[seeds]
-    with hopfeed.serve(tmp_path / "g") as data:
+    with with_engine(tmp_path / "g") as data:
         options = {"input_nodes": input_nodes, "batch_size": 16, "replace": replace}
         for ours, theirs in both(source, data, [-1] * hops, **options):
             assert type(ours) is type(theirs)
@@ -73,13 +73,13 @@ def test_a_graph_without_features_has_pygs_attributes(tmp_path):
     source = tensors({"edge_index": [[0, 1], [1, 2]]})
     source.num_nodes = 4
     hopfeed.build(source, tmp_path / "g")
-    with hopfeed.serve(tmp_path / "g") as data:
+    with with_engine(tmp_path / "g") as data:
         for ours, theirs in both(source, data, [-1, -1]):
             assert_same(ours.to_dict(), theirs.to_dict())
 
 
 def test_full_neighbourhoods_of_cora_are_pygs(cora):
-    with hopfeed.serve(cora) as data:
+    with with_engine(cora) as data:
         source = tensors({name: column[:] for name, column in data})
         for ours, theirs in both(source, data, [-1, -1], batch_size=128):
             assert_same(canonical(ours), canonical(theirs))
@@ -88,7 +88,7 @@ def test_full_neighbourhoods_of_cora_are_pygs(cora):
 @pytest.mark.parametrize("replace", [False, True])
 def test_sampled_batches_are_as_large_as_pygs(store, graph, replace):
     torch.manual_seed(0)
-    with hopfeed.serve(store) as data:
+    with with_engine(store) as data:
         pairs = [
             pair
             for _ in range(10)

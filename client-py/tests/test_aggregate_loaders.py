@@ -15,6 +15,7 @@ from hetero_support import (
     shuffled,
 )
 from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, NeighborLoader
+from support import with_engine
 
 WITH_FEATURES = EDGE_COUNTS.keys() - {PRINTS}
 
@@ -57,7 +58,7 @@ def test_the_first_remaining_block_carries_it(data, kind, seeds, fanouts, format
 def test_plain_blocks_have_it_under_its_own_name(tmp_path, graph):
 
     hopfeed.build(graph, tmp_path / "plain")
-    with hopfeed.serve(tmp_path / "plain") as data:
+    with with_engine(tmp_path / "plain") as data:
         [(_, _, [whole])] = BlockLoader(data, [-1], [3, 4], batch_size=2)
         [(_, _, [block])] = BlockLoader(data, [-1], [3, 4], batch_size=2, aggregate="sum")
         assert np.array_equal(

@@ -11,7 +11,7 @@ import pytest
 import torch
 from block_support import ID, edge_list, global_ends, same
 from hopfeed import BlockLoader, LinkBlockLoader
-from support import ROOT, Server, public_graph, random_graph
+from support import ROOT, Server, public_graph, random_graph, with_engine
 
 dgl = pytest.importorskip("dgl", reason="needs DGL: run `make test-peers`")
 pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
@@ -65,7 +65,7 @@ def served(tmp_path_factory):
     for name, graph in SOURCES.items():
         hopfeed.build(graph, folder / name, partitions=2)
     with Server(*(folder / name for name in SOURCES)) as server:
-        yield {name: (graph, server.connect(graph=name)) for name, graph in SOURCES.items()}
+        yield {name: (graph, server.view(graph=name)) for name, graph in SOURCES.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -143,7 +143,7 @@ def test_full_heterogeneous_neighbourhoods_are_dgls(served):
 
 
 def test_full_neighbourhoods_of_acm_are_dgls(acm):
-    with hopfeed.serve(acm) as data:
+    with with_engine(acm) as data:
         graph = dgl.heterograph({key: tuple(e[:]) for key, e in data.edge_index_dict.items()})
         graph.nodes["paper"].data["label"] = data["paper"].y[:]
         del data["paper"].x, data["author"].x
@@ -161,7 +161,7 @@ def test_weighted_blocks_of_bitcoin_otc_are_dgls(tmp_path):
     graph.edata["p"] = torch.from_numpy(table[:, 2]).float().relu()
     graph.ndata["label"] = graph.in_degrees()
     hopfeed.build(graph, tmp_path / "g")
-    with hopfeed.serve(tmp_path / "g") as data:
+    with with_engine(tmp_path / "g") as data:
         seeds = torch.randperm(graph.num_nodes())
         assert_same_batches(both(graph, data, [-1, -1], seeds[:64], 32, prob="p"))
         assert_equally_large(both(graph, data, [4, 3], seeds, 128, prob="p"))
@@ -196,7 +196,7 @@ def test_sets_of_neighbours_are_as_likely_as_in_dgl(tmp_path, options):
     place = torch.arange(degree).repeat_interleave(draws)
     graph.edata.update(p=place.float() ** 2, open=place != 2)
     hopfeed.build(graph, tmp_path / "g")
-    with hopfeed.serve(tmp_path / "g") as data:
+    with with_engine(tmp_path / "g") as data:
         [pair] = both(graph, data, [2], torch.arange(draws), draws, **options)
     ours, theirs = (
         Counter(
@@ -299,7 +299,7 @@ def test_labor_reaches_as_few_nodes_as_graphbolts(tmp_path):
     graphbolt = pytest.importorskip("dgl.graphbolt", reason="needs DGL's GraphBolt")
     graph = dgl.graph(tuple(torch.randint(3000, (2, 90_000))), num_nodes=3000)
     hopfeed.build(graph, tmp_path / "g")
-    with hopfeed.serve(tmp_path / "g") as data:
+    with with_engine(tmp_path / "g") as data:
         ours, plain = (
             [blocks for _, _, blocks in BlockLoader(data, [4, 4], batch_size=30, method=method)]
             for method in ("labor", "neighbor")

@@ -6,18 +6,18 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
+from hopfeed import _core
 from hopfeed._base.memory import _left_in_cgroups, free_bytes, parse_size
-from hopfeed._batches import caching, host_rows, row_cache
-from hopfeed._batches.node_set import NodeSet
+from hopfeed._batches import caching, row_cache
+from hopfeed._loaders.plan import Plan
 from support import Server, eventually
-from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader
+from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader, narrowed
 
 ROW = 37 * 4
 
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(host_rows, "_STEP_BYTES", 1500)
     monkeypatch.setattr(row_cache, "_READ_ROWS", 90)
 
 
@@ -156,7 +156,8 @@ def test_a_dropped_loader_frees_its_cache_without_the_garbage_collector(connect)
     gc.disable()
     try:
         del cached
-        eventually(lambda: rows() is None)
+        # The core's threads never take the GIL, so what they drop last is freed at its next call.
+        eventually(lambda: _core.take_log() is not None and rows() is None)
     finally:
         gc.enable()
 
@@ -201,24 +202,35 @@ def test_a_restarted_server_is_told_the_set_again(transfer_stores):
     assert cached.stats.fill_bytes == filled
 
 
-def test_a_server_that_leaves_out_other_rows_is_an_error(connect, monkeypatch):
-    data = connect()
-    nothing = NodeSet(data._graph.types[data.node_types[0]], np.empty(0, np.int64), 0)
-    monkeypatch.setattr(NodeSet, "find", lambda _, ids, find=NodeSet.find: find(nothing, ids))
+def test_an_engine_that_leaves_out_other_rows_is_an_error(connect, monkeypatch):
+    make = row_cache.NodeSet.__init__
+
+    def with_other_nodes_sent(self, owner, nodes):
+        make(self, owner, np.arange(owner.count))
+        sent = self.supplied
+        make(self, owner, nodes)
+        self.supplied = sent
+
+    monkeypatch.setattr(row_cache.NodeSet, "__init__", with_other_nodes_sent)
     with pytest.raises(hopfeed.ServerError, match="the cache lacks"):
-        list(of_x(data, cache=0.2))
+        list(of_x(connect(), cache=0.2))
 
 
-@pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
-@pytest.mark.parametrize("dtype", [np.int64, np.uint32])
-def test_both_ways_to_find_a_slot_agree_with_a_search(connect, cache_bytes, dtype):
-    data, rng = connect(), np.random.default_rng(0)
-    nodes = np.union1d(np.flatnonzero(rng.random(500) < 0.6), [0, *range(16, 32), 499])
-    ids = rng.permutation(500).astype(dtype)
-    found = NodeSet(data._graph.types[data.node_types[0]], nodes, cache_bytes).find(ids)
-    has = np.isin(ids, nodes)
-    assert np.array_equal(found.missing, np.flatnonzero(~has))
-    assert np.array_equal(nodes[found.slots[has]], ids[has])
+@pytest.mark.parametrize("dtype", [None, *NARROW])
+@pytest.mark.parametrize(
+    "nodes",
+    [[], [0], [499], [63, 64], range(64, 192), range(1, 500), np.arange(500) ** 2 % 499],
+    ids=["none", "first", "last", "across words", "whole words", "all but one", "scattered"],
+)
+def test_the_rows_of_any_set_are_found_as_a_search_finds_them(connect, monkeypatch, nodes, dtype):
+    nodes = np.unique(np.array(nodes, np.int64))
+    monkeypatch.setattr(Plan, "_ask_hottest", lambda *_: {"node": nodes})
+    cached = of_x(connect(), input_nodes=None, batch_size=170, cache=0.2, transfer_dtype=dtype)
+    expected, hits = narrowed(GRAPH["x"], dtype) if dtype else GRAPH["x"], 0
+    for batch in cached:
+        assert bits(batch.x) == bits(expected[batch.n_id])
+        hits += np.isin(batch.n_id, nodes).sum()
+    assert cached.stats.hit_bytes == hits * {None: ROW, "int8": 37 + 4}.get(dtype, ROW // 2)
 
 
 def test_sizes():

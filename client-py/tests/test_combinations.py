@@ -9,13 +9,13 @@ import hopfeed
 import pytest
 from combination_batches import flatten
 from combination_draws import LOADERS, Case
-from combination_graphs import LAYOUTS, SIMPLEST, combination_views  # noqa: F401
+from combination_graphs import LAYOUTS, OPEN, SIMPLEST, combination_views  # noqa: F401
 from combination_refusals import ARGUMENTS, REFUSED, attempt, joined, names_both, refusals_of
 from combination_rows import check_rows
 from combination_seeds import check_epoch
 from combination_verifier import Verifier, in_edges
-from numpy.testing import assert_equal
 from sampling_support import once
+from transfer_support import bits
 
 pytestmark = once
 
@@ -23,6 +23,8 @@ pytestmark = once
 SEEDS = range(*map(int, os.environ.get("HOPFEED_COMBINATIONS", "500:662").split(":")))
 SAMPLING = ["replace", "disjoint", "weight_attr", "edge_mask", "time_attr", "method", "world_size"]
 TRANSFER = ["transfer_dtype", "cache", "aggregate", "node_columns", "edge_columns", "edge_ids"]
+OF_ORDER = {"shuffle", "sampler", "batch_sampler", "input_weight", "num_samples", "drop_last"}
+OF_ORDER |= {"rank", "world_size", "pad"}
 OF_SUBGRAPHS, OF_LINKS = ["subgraph_type", "seed_edges"], ["neg_sampling", "exclude"]
 
 
@@ -34,7 +36,7 @@ def epoch(case, data, options):
 
 
 def assert_same(batches, others):
-    assert_equal([vars(each) for each in batches], [vars(each) for each in others])
+    assert [bits(vars(each)) for each in batches] == [bits(vars(each)) for each in others]
 
 
 def check_ranks(case, data, options, own):
@@ -53,12 +55,35 @@ def check_ranks(case, data, options, own):
         assert_same(dealt[:full], alone[:full])
 
 
+def check_sample(case, data, options):
+    """It draws for the whole list what an epoch's only batch does, with the seeds in order."""
+    in_order = {name: each for name, each in options.items() if name not in OF_ORDER}
+    whole = case.make(data, in_order | {"batch_size": len(case.listed)})
+    whole.set_epoch(0)
+    [expected] = (flatten(case, batch, in_order) for batch in whole)
+    if case.of_links:
+        seeds = [[link[end] for link in case.listed] for end in (0, 1)]
+    else:
+        seeds = {key: [n for k, n in case.listed if k == key] for key, _ in case.listed}
+    times = options.get("edge_label_time" if case.of_links else "input_time")
+    if isinstance(times, str):
+        times = expected.seeds[case.seed_type]["seed_time"] if case.of_links else None
+    sampled = flatten(case, case.make(data, options).sample(seeds, times), in_order)
+    for each in (sampled, expected):
+        # Other values of the seeds go with their places in the loader's own list.
+        each.seeds = {key: values.get("ends") for key, values in each.seeds.items()}
+    assert_same([sampled], [expected])
+
+
 def check_case(case, views):
     simplest, allowed = views[SIMPLEST, case.graph], in_edges(case)
     ordinary_options = case.options | case.ranks
     all_options = ordinary_options | case.transfer
     batches = epoch(case, views[case.layout, case.graph], all_options)
     assert_same(batches, epoch(case, simplest, all_options))
+    assert_same(batches, epoch(case, views[OPEN, case.graph], all_options))
+
+    check_sample(case, views[OPEN if case.number % 2 else case.layout, case.graph], all_options)
 
     options = ordinary_options | {"subgraph_type": "directional"}
     ordinary = directional = epoch(case, simplest, options)
@@ -79,9 +104,10 @@ def test_a_combination_gives_right_batches_or_is_in_the_table(views, seed):
     if not (refusals := refusals_of(case)):
         check_case(case, views)
         return
-    with pytest.raises(hopfeed.Error) as caught:
-        case.make(views[case.layout, case.graph], case.options | case.ranks | case.transfer)
-    assert any(names_both(str(caught.value), *pair) for pair in refusals), caught.value
+    for layout in (case.layout, OPEN):
+        with pytest.raises(hopfeed.Error) as caught:
+            case.make(views[layout, case.graph], case.options | case.ranks | case.transfer)
+        assert any(names_both(str(caught.value), *pair) for pair in refusals), caught.value
 
 
 def test_the_seeds_exercise_every_option():

@@ -24,7 +24,7 @@ def zero_first_rows(store):
         file.write(bytes(1 << 20))
 
 
-def test_an_epoch_goes_on_at_the_whole_replica(start, wide_store, copy, reader, caplog):
+def test_an_epoch_goes_on_at_the_whole_replica(start, wide_store, copy, caplog):
     whole, damaged = start(wide_store), start(copy)
     quiet = digests(loader_of(whole.connect()))
     loader = loader_of(until_used(connect(damaged, whole), damaged, whole))

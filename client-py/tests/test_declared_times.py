@@ -70,7 +70,7 @@ def seen(data, time_attr="paid_at", input_time=NOW, **options):
 
 
 def test_every_declared_time_applies_unless_a_dict_gives_its_type_none(server):
-    data = server.connect(graph="shop")
+    data = server.view(graph="shop")
     for time_attr in (
         "paid_at",
         "written_at",
@@ -85,7 +85,7 @@ def test_every_declared_time_applies_unless_a_dict_gives_its_type_none(server):
 
 
 def test_a_declared_time_follows_the_view(server):
-    data = server.connect(graph="shop")
+    data = server.view(graph="shop")
     data["review"].written_at = DAYS[::-1]
     assert seen(data) == [[0, 1], [1, 2]]
     del data["review"].written_at
@@ -104,7 +104,7 @@ def test_a_ticket_with_seed_times_needs_no_edge_rules(server):
 
 @pytest.mark.parametrize("unit", ["D", "s", "ms", "us"])
 def test_numbers_in_another_unit_than_the_timestamps_are_refused(server, unit):
-    data, window = server.connect(graph="shop"), int(WEEK / np.timedelta64(1, unit))
+    data, window = server.view(graph="shop"), int(WEEK / np.timedelta64(1, unit))
     times, cause = in_unit(NOW, unit), "unit is nanoseconds"
     assert_refused(lambda: seen(data, input_time=times), ValueError, f"{cause}.*seed's time")
     assert_refused(lambda: seen(data, time_window=window), ValueError, f"{cause}.*window")
@@ -119,18 +119,18 @@ def test_numbers_in_another_unit_than_the_timestamps_are_refused(server, unit):
 
 
 def test_stored_and_assigned_columns_of_different_units_are_refused(server):
-    data = server.connect(graph="shop")
+    data = server.view(graph="shop")
     assert_refused(lambda: seen(data, "seconds", in_unit(NOW, "ns")), ValueError, "has times such")
     data["review"].written_at = in_unit(DAYS, "s")
     assert_refused(lambda: seen(data), ValueError, "the column 'written_at', .*has times such")
-    data = server.connect(graph="plain")
+    data = server.view(graph="plain")
     data.day = DAYS
     options = {"time_attr": "day", "input_time": in_unit(NOW, "s")}
     assert_refused(lambda: NeighborLoader(data, [1], [0], **options), ValueError, "nanoseconds")
 
 
 def test_numbers_that_can_be_nanoseconds_are_taken(server):
-    data, now = server.connect(graph="shop"), in_unit(NOW, "ns")
+    data, now = server.view(graph="shop"), in_unit(NOW, "ns")
     assert seen(data, input_time=now) == seen(data, "nanoseconds", now) == [[0, 1], [0, 1]]
     assert seen(data, input_time=[0]) == [[], []]
     assert seen(data, input_time=np.array(["1970-01-02"], "datetime64[D]")) == [[], []]
@@ -140,7 +140,7 @@ def test_numbers_that_can_be_nanoseconds_are_taken(server):
 
 
 def test_a_links_time_is_strict_if_it_is_given_by_name(server):
-    data = server.connect(graph="plain")
+    data = server.view(graph="plain")
 
     def edges(times, **options):
         options |= {"edge_label": "rating", "edge_label_time": times, "time_attr": "t"}

@@ -80,12 +80,12 @@ def test_it_moves_and_pickles(g, server):
     moved = g.to("meta")
     assert (g.device.type, moved.device.type, moved.ndata["feat"].is_meta) == ("cpu", "meta", True)
     assert torch.equal(pickle.loads(pickle.dumps(g)).ndata["feat"], g.ndata["feat"])
-    with server.connect(format="numpy") as data, pytest.raises(hopfeed.ArgumentError):
+    with server.view(format="numpy") as data, pytest.raises(hopfeed.ArgumentError):
         hopfeed.DGLGraph(data)
 
 
 def test_several_types_give_dicts(typed_server):
-    with typed_server.connect(format="torch") as data:
+    with typed_server.view(format="torch") as data:
         g = hopfeed.DGLGraph(data)
         assert {key: g.num_nodes(key) for key in g.ntypes} == NODE_COUNTS
         assert {key: g.num_edges(key) for key in g.canonical_etypes} == EDGE_COUNTS

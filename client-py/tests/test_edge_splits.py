@@ -53,7 +53,7 @@ def seen(data, links, **options):
     ("split", "expected"), [("train", TRAIN), ("val", TRAIN), ("test", TRAIN_AND_VAL)]
 )
 def test_a_split_and_the_lists_that_are_taken_from_it(server, graph, prefix, split, expected):
-    data, name = server.connect(graph=graph), f"{prefix}{split}_mask"
+    data, name = server.view(graph=graph), f"{prefix}{split}_mask"
     pairs = data.edge_index[:, data[name]]
     for links in (name, data[name], data[name][:], pairs, pairs[:, :1]):
         assert seen(data, links) == expected
@@ -62,7 +62,7 @@ def test_a_split_and_the_lists_that_are_taken_from_it(server, graph, prefix, spl
 
 
 def test_lists_of_several_splits(server):
-    data = server.connect(graph="star")
+    data = server.view(graph="star")
     assert seen(data, ~data.train_mask) == seen(data, data.val_mask | data.test_mask) == TRAIN
     assert seen(data, data.train_mask | data.val_mask) == TRAIN_AND_VAL
     assert seen(data, None) == seen(data, STAR) == ALL
@@ -72,7 +72,7 @@ def test_lists_of_several_splits(server):
 def test_negatives_in_a_list_see_what_its_positives_see(server):
     # The last negative is a training edge by chance.
     pairs = np.hstack([STAR[:, 8:10], [[0, 0, 0, 1], [1, 2, 3, 0]]])
-    assert seen(server.connect(graph="star"), pairs) == TRAIN_AND_VAL
+    assert seen(server.view(graph="star"), pairs) == TRAIN_AND_VAL
     seeds = {"edge_type": "", "ids": pairs[0].tolist(), "target_ids": pairs[1].tolist()}
     request = {"graph": "star", "sample": {"seeds": seeds | {"batch_size": 1}, "fanout": [-1]}}
     with flight.connect(server.uri) as client:
@@ -82,7 +82,7 @@ def test_negatives_in_a_list_see_what_its_positives_see(server):
 
 
 def test_no_list_with_negatives_sees_a_test_edge(server):
-    data = server.connect(graph="star")
+    data = server.view(graph="star")
     hard = np.hstack([np.tile(STAR[:, 8:10], 3), STAR[:, :6], [[0], [1]]])
     for pairs in (hard, [[0, 0], [1, 2]], STAR[::-1, 8:10]):
         assert seen(data, pairs) == TRAIN_AND_VAL
@@ -101,18 +101,18 @@ def test_links_of_a_reverse_relation_without_splits_go_by_its_types(tmp_path):
 
 
 def test_both_directions_of_an_undirected_edge_are_held_out(server):
-    data = server.connect(graph="both_ways")
+    data = server.view(graph="both_ways")
     [batch] = LinkNeighborLoader(data, [-1, -1], data.test_mask, batch_size=9)
     assert (len(batch.e_id), batch.test_mask.any()) == (16, False)
 
 
 def test_without_a_train_split_the_other_edges_are_for_training(server):
-    data = server.connect(graph="test_only")
+    data = server.view(graph="test_only")
     assert seen(data, data.test_mask) == seen(data, ~data.test_mask) == TRAIN_AND_VAL
 
 
 def test_edge_mask_says_otherwise(server):
-    data = server.connect(graph="star")
+    data = server.view(graph="star")
     assert seen(data, data.test_mask, edge_mask="train_mask") == TRAIN
     assert seen(data, data.test_mask, edge_mask=True) == ALL
     assert seen(data, data.test_mask, edge_mask={"to": None}) == ALL
@@ -122,7 +122,7 @@ def test_edge_mask_says_otherwise(server):
 
 @pytest.mark.parametrize("graph", ["star", "whole"])
 def test_a_split_that_is_assigned_takes_the_place_of_the_stores(server, graph):
-    data, ids = server.connect(graph=graph), np.arange(11)
+    data, ids = server.view(graph=graph), np.arange(11)
     data.train_mask, data.val_mask, data.test_mask = ids > 3, ids == 3, ids < 3
     assert seen(data, data.train_mask) == seen(data, STAR[:, 3:4]) == ALL[4:]
     assert seen(data, "test_mask") == ALL[3:]
@@ -134,7 +134,7 @@ def test_a_split_that_is_assigned_takes_the_place_of_the_stores(server, graph):
 @pytest.mark.parametrize("graph", ["star", "whole"])
 @pytest.mark.parametrize(("dtype", "shape"), [("uint8", 11), ("float32", 11), ("bool", (11, 1))])
 def test_an_assigned_split_may_be_of_0_and_1(server, graph, dtype, shape):
-    data, ids = server.connect(graph=graph), np.arange(11)
+    data, ids = server.view(graph=graph), np.arange(11)
     for name, mask in {"train": ids > 3, "val": ids == 3, "test": ids < 3}.items():
         data[f"{name}_mask"] = mask.astype(dtype).reshape(shape)
     data.soft_mask = ids / 11
@@ -143,7 +143,7 @@ def test_an_assigned_split_may_be_of_0_and_1(server, graph, dtype, shape):
 
 
 def test_a_state_pins_the_splits_that_the_server_chose(server):
-    data = server.connect(graph="star")
+    data = server.view(graph="star")
     state = LinkNeighborLoader(data, [1], STAR[:, 8:10], edge_columns=[]).state_dict()
     assert {f"node/to/node/{split}_mask" for split in ("train", "val")} < state["digests"].keys()
     other = LinkNeighborLoader(data, [1], STAR[:, 8:10], edge_mask=True)
@@ -151,7 +151,7 @@ def test_a_state_pins_the_splits_that_the_server_chose(server):
 
 
 def test_a_state_of_the_first_release_loads_where_a_default_has_changed(server):
-    data = server.connect(graph="star")
+    data = server.view(graph="star")
     settings = {"num_neighbors": [-1], "edge_label_index": "node/to/node/train_mask"}
     settings |= {"batch_size": 1, "shuffle": False, "drop_last": False, "replace": False}
     settings |= {"draw_version": 1}

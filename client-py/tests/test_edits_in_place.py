@@ -52,7 +52,7 @@ def first_batch(data):
 
 @pytest.mark.parametrize("format", ["numpy", "torch"])
 def test_a_view_reads_as_in_memory_and_refuses_edits(server, graph, format):
-    data, is_torch = server.connect(format=format), format == "torch"
+    data, is_torch = server.view(format=format), format == "torch"
     exact = torch.from_numpy(graph["x"]) if is_torch else graph["x"]
     for expression in listed(VIEWS, ARRAY_VIEWS, TORCH_VIEWS * is_torch, "x.numpy()" * is_torch):
         view = run(expression, data.x)
@@ -65,7 +65,7 @@ def test_a_view_reads_as_in_memory_and_refuses_edits(server, graph, format):
 
 @pytest.mark.parametrize("format", ["numpy", "torch"])
 def test_a_copy_is_ordinary_and_free(server, graph, format):
-    data, is_torch = server.connect(format=format), format == "torch"
+    data, is_torch = server.view(format=format), format == "torch"
     exact = torch.from_numpy(graph["x"]) if is_torch else graph["x"]
     for expression in listed(COPIES, TORCH_COPIES * is_torch):
         found, expected = run(expression, data.x), run(expression, exact)
@@ -86,7 +86,7 @@ def test_labels_cannot_seem_to_be_hidden(data, mode):
 @pytest.mark.parametrize("format", ["numpy", "torch"])
 @pytest.mark.parametrize("expression", ["x[:]", "x.reshape(-1)", "np.asarray(x)"])
 def test_an_assigned_view_takes_edits(server, graph, format, expression):
-    data = server.connect(format=format)
+    data = server.view(format=format)
     data.y = run(expression, data.y)
     data.y.reshape(-1)[graph["val_mask"]] = -1
     assert np.array_equal(first_batch(data).y, np.where(graph["val_mask"], -1, graph["y"]))

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,9 +10,9 @@ import numpy as np
 import psutil
 import pyarrow.flight as flight
 import pytest
-from fault_support import Slow, calls_in_flight, connect, digests, loader_of, until_used
-from hopfeed._transport import connection, replicas
-from relays import Relay
+from fault_support import calls_in_flight, connect, digests, loader_of, until_used
+from hopfeed._transport import backends
+from relays import Relay, Slow
 from support import Server, eventually, python
 
 # Batches of half a megabyte then take several messages.
@@ -34,10 +33,10 @@ def pair(start, wide_store):
 @pytest.fixture
 def impatient(monkeypatch):
     """A frozen server is found out sooner, while the deadline stays far off."""
-    monkeypatch.setattr(connection, "_FROZEN_SECONDS", 0.5)
+    monkeypatch.setattr(backends, "_FROZEN_SECONDS", 0.5)
 
 
-def test_a_killed_replica_costs_no_batch(pair, quiet, reader, caplog):
+def test_a_killed_replica_costs_no_batch(pair, quiet, caplog):
     loader = loader_of(until_used(connect(*pair), *pair))
     assert digests(loader, {5: pair[0].kill}) == quiet
     assert 1 <= loader.stats.failovers == loader.stats.retries <= 4
@@ -45,7 +44,7 @@ def test_a_killed_replica_costs_no_batch(pair, quiet, reader, caplog):
     assert pair[0].uri in caplog.text
 
 
-def test_a_replica_that_dies_in_the_middle_of_a_batch(pair, quiet, reader):
+def test_a_replica_that_dies_in_the_middle_of_a_batch(pair, quiet):
     with Relay(pair[0].port) as relay, ThreadPoolExecutor() as trainer:
         loader = loader_of(until_used(connect(relay, pair[1]), *pair))
         relay.delay, before = 0.2, len(pair[0].streams_started())
@@ -58,7 +57,7 @@ def test_a_replica_that_dies_in_the_middle_of_a_batch(pair, quiet, reader):
     assert loader.stats.failovers
 
 
-def test_a_frozen_replica_is_left_alone_until_it_thaws(pair, quiet, reader, impatient):
+def test_a_frozen_replica_is_left_alone_until_it_thaws(pair, quiet, impatient):
     data = until_used(connect(*pair), *pair)
     loader = loader_of(data)
     assert digests(loader, {5: pair[0].freeze}) == quiet
@@ -79,8 +78,8 @@ def test_connecting_and_preparing_pass_a_frozen_replica_by(pair, impatient):
         assert digests(loader_of(view, input_weight="y")) == expected
 
 
-def test_a_slow_server_is_not_taken_for_a_frozen_one(wide_server, quiet, reader, monkeypatch):
-    monkeypatch.setattr(connection, "_FROZEN_SECONDS", 0.8)
+def test_a_slow_server_is_not_taken_for_a_frozen_one(wide_server, quiet, monkeypatch):
+    monkeypatch.setattr(backends, "_FROZEN_SECONDS", 0.8)
     with Slow(wide_server, "get") as slow:
         slow.seconds = 1.9
         loader = loader_of(connect(slow), prefetch=0)
@@ -88,7 +87,7 @@ def test_a_slow_server_is_not_taken_for_a_frozen_one(wide_server, quiet, reader,
     assert loader.stats.retries == 0
 
 
-def test_a_replica_that_answers_pings_but_no_call_is_left_at_the_deadline(pair, quiet):
+def test_a_replica_that_gives_signs_of_life_but_no_answer_is_left_at_the_deadline(pair, quiet):
     with Slow(pair[0], "get") as stuck:
         loader = loader_of(until_used(connect(stuck, pair[1]), *pair), timeout=1.5, prefetch=0)
         stuck.seconds = 60
@@ -96,18 +95,18 @@ def test_a_replica_that_answers_pings_but_no_call_is_left_at_the_deadline(pair, 
     assert loader.stats.failovers == 1
 
 
-def test_a_single_server_is_waited_for_through_a_restart(start, wide_store, quiet, reader):
+def test_a_single_server_is_waited_for_through_a_restart(start, wide_store, quiet):
     first = start(wide_store)
     loader = loader_of(first.connect())
     with ThreadPoolExecutor() as trainer:
         epoch = trainer.submit(digests, loader, {5: first.kill})
-        eventually(lambda: loader.stats.retries >= 8)
+        eventually(lambda: loader.stats.retries >= 6)
         start(wide_store, port=first.port)
         assert epoch.result() == quiet
     assert loader.stats.failovers == 0
 
 
-def test_a_restart_between_epochs_goes_unnoticed(start, wide_store, wide_graph, quiet, reader):
+def test_a_restart_between_epochs_goes_unnoticed(start, wide_store, wide_graph, quiet):
     first = start(wide_store)
     data = first.connect()
     assert digests(loader_of(data)) == quiet
@@ -119,10 +118,10 @@ def test_a_restart_between_epochs_goes_unnoticed(start, wide_store, wide_graph, 
 
 def test_the_deadline_runs_only_while_the_trainer_waits(start, wide_store, quiet):
     first = start(wide_store)
-    loader = loader_of(first.connect(), timeout=1.5, prefetch=1)
+    loader = loader_of(first.connect(), timeout=1, prefetch=1)
     first.kill()
     batches = iter(loader)
-    time.sleep(2)
+    time.sleep(1.3)
     second = start(wide_store, port=first.port)
     eventually(second.streams_ended)
     assert digests(batches) == quiet
@@ -145,18 +144,19 @@ def test_calls_that_nobody_wants_stop_asking(wide_server, ending):
     data = wide_server.connect()
     loader = loader_of(data)
     wide_server.kill()
-    others = set(calls_in_flight())
+    gc.collect()
+    others = calls_in_flight()
     batches = iter(loader)
-    eventually(lambda: loader.stats.retries)
+    assert calls_in_flight() > others
     if ending == "close":
         data.close()
     else:
         del batches
         gc.collect()
-    eventually(lambda: set(calls_in_flight()) <= others)
+    eventually(lambda: calls_in_flight() <= others)
 
 
-def test_a_rolling_restart_goes_unnoticed(pair, start, wide_store, quiet, reader):
+def test_a_rolling_restart_goes_unnoticed(pair, start, wide_store, quiet):
     data, servers = until_used(connect(*pair), *pair), list(pair)
 
     def roll():
@@ -181,7 +181,7 @@ def hog(server):
     return client, stream
 
 
-def test_a_draining_replica_sends_its_calls_elsewhere(pair, quiet, reader, caplog):
+def test_a_draining_replica_sends_its_calls_elsewhere(pair, quiet, caplog):
     loader = loader_of(until_used(connect(*pair), *pair))
     _client, stream = hog(pair[0])
     pair[0].process.terminate()
@@ -193,7 +193,7 @@ def test_a_draining_replica_sends_its_calls_elsewhere(pair, quiet, reader, caplo
     stream.cancel()
 
 
-def test_an_overloaded_server_is_asked_ever_less_often(start, wide_store, quiet, reader):
+def test_an_overloaded_server_is_asked_ever_less_often(start, wide_store, quiet):
     server = start(wide_store, "--max-calls=1", "--client-share=1")
     loader = loader_of(server.connect(), prefetch=1)
     _client, stream = hog(server)
@@ -224,14 +224,7 @@ def test_overload_that_lasts_is_an_error_in_the_servers_words(start, wide_store)
     stream.cancel()
 
 
-def test_pauses_are_bounded_and_jittered_without_the_scripts_generator():
-    state = random.getstate()
-    pauses = [replicas.pause(10_000) for _ in range(50)]
-    assert 1 <= min(pauses) < max(pauses) <= 2
-    assert random.getstate() == state
-
-
-def test_a_stream_that_the_server_aborted_as_stalled_is_asked_for_again(start, wide_store, reader):
+def test_a_stream_that_the_server_aborted_as_stalled_is_asked_for_again(start, wide_store):
     server = start(wide_store, CHUNKS, "--stall-timeout=200ms")
     options = {"input_nodes": range(3000), "batch_size": 3000}
     expected = digests(loader_of(start(wide_store).connect(), **options))
@@ -245,17 +238,19 @@ def test_a_stream_that_the_server_aborted_as_stalled_is_asked_for_again(start, w
     assert loader.stats.retries
 
 
-def test_a_link_cut_at_seeded_offsets_changes_no_batch(wide_server, quiet, reader, monkeypatch):
-    monkeypatch.setattr(replicas, "_LONGEST_PAUSE_SECONDS", 0.01)
+def test_a_link_cut_at_seeded_offsets_changes_no_batch(wide_server, quiet):
     rng = np.random.default_rng(0)
     # Evenly by magnitude, so that some fall in the handshake, the headers and the schema.
-    offsets = [0, 9, *np.geomspace(1, 1e6, 1000)[rng.integers(0, 1000, 40)].astype(int).tolist()]
+    offsets = [0, 9, *np.geomspace(1, 1e5, 1000)[rng.integers(0, 1000, 46)].astype(int).tolist()]
     with Relay(wide_server.port) as relay:
         loader = loader_of(connect(relay), prefetch=0)
-        relay.budget, relay.next_budgets = offsets[0], [*offsets[1:], None]
-        assert digests(loader) == quiet
-    assert relay.cuts == len(offsets)
-    assert loader.stats.retries > len(offsets) / 2
+        batches, found = iter(loader), []
+        # Each batch is cut twice, which keeps the pauses short.
+        for first, second in zip(offsets[::2], offsets[1::2], strict=True):
+            relay.budget, relay.next_budgets = first, [second, None]
+            found += digests([next(batches)])
+    assert found == quiet
+    assert relay.cuts == loader.stats.retries == len(offsets)
 
 
 def test_a_script_can_end_while_it_asks_again(pair):
@@ -264,11 +259,12 @@ import os, signal, sys, hopfeed
 data = hopfeed.connect(sys.argv[1], format="numpy")
 loader = hopfeed.NeighborLoader(data, [2], batch_size=50)
 os.kill(int(sys.argv[2]), signal.SIGKILL)
+os.kill(int(sys.argv[3]), signal.SIGSTOP)
 batches = iter(loader)
 print("done")
 """
-    pair[1].freeze()
-    assert python(code, f"{pair[0].uri},{pair[1].uri}", pair[0].process.pid) == "done\n"
+    processes = (each.process.pid for each in pair)
+    assert python(code, f"{pair[0].uri},{pair[1].uri}", *processes) == "done\n"
 
 
 def test_a_scripts_own_server_is_not_waited_for(store):

@@ -6,6 +6,7 @@ from pathlib import Path
 import hopfeed
 import numpy as np
 import pytest
+from support import with_engine
 
 FROZEN = Path(__file__).parent / "frozen"
 NODES, EDGES = np.arange(30), np.arange(240)
@@ -36,7 +37,7 @@ def nodes_of(batches):
 def data(tmp_path_factory):
     path = tmp_path_factory.mktemp("frozen") / "graph"
     hopfeed.build(GRAPH, path)
-    with hopfeed.serve(path, format="numpy") as data:
+    with with_engine(path, format="numpy") as data:
         yield data
 
 

@@ -13,7 +13,7 @@ from block_support import same
 from history_support import filled, is_gone, of_another_rank, private, random_rows
 from hopfeed import ArgumentError, LimitError, LostTableError, OutOfRangeError
 from hopfeed._tables import files, table, writer
-from support import eventually
+from support import eventually, with_engine
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_a_bad_write_is_refused_whole(data, small_parts, ids, rows, error, text)
     same(history[:], before.astype("f2"))
 
 
-def test_bad_arguments_are_named(data, view):
+def test_bad_arguments_are_named(remote, view):
     for options, text in [
         ({"width": 0}, "width"),
         ({"name": ""}, "name"),
@@ -100,12 +100,12 @@ def test_bad_arguments_are_named(data, view):
         ({"job": ""}, "job"),
     ]:
         with pytest.raises(ArgumentError, match=text):
-            private(data, **options)
+            private(remote, **options)
     with pytest.raises(ArgumentError, match="pass node_type"):
         private(view("market"))
-    with private(data, job="bad") as history:
+    with private(remote, job="bad") as history:
         with pytest.raises(ArgumentError, match="ask for the same"):
-            of_another_rank(data, 5, job="bad")
+            of_another_rank(remote, 5, job="bad")
         with pytest.raises(OutOfRangeError):
             history[[500]]
 
@@ -149,7 +149,7 @@ def test_a_failed_save_leaves_the_earlier_file(store, start, tmp_path):
 
 def test_tables_go_to_scratch_and_then_are_refused(store, tmp_path):
     sizes = {"table_memory": "1MiB", "scratch_size": "1MiB", "scratch": tmp_path}
-    with hopfeed.serve(store, format="numpy", max_lease=90, **sizes) as data:
+    with with_engine(store, format="numpy", max_lease=90, **sizes) as data:
         (first, rows), (second, _) = filled(data, 400), filled(data, 400)
         assert (first.is_on_disk, second.is_on_disk) == (False, True)
         assert first._table.lease == 90
@@ -171,9 +171,9 @@ def test_a_write_past_the_servers_memory_is_reported_once_and_changes_nothing(st
         assert history[:8][:, 0].tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
 
 
-def test_it_ends_with_its_last_holder(data):
-    history, rows = filled(data, job="holders")
-    joined, copy = of_another_rank(data, job="holders"), pickle.loads(pickle.dumps(history))
+def test_it_ends_with_its_last_holder(remote):
+    history, rows = filled(remote, job="holders")
+    joined, copy = of_another_rank(remote, job="holders"), pickle.loads(pickle.dumps(history))
     # One holder's reads wait for another's writes.
     same(joined[:], rows)
     history.close()
@@ -184,20 +184,20 @@ def test_it_ends_with_its_last_holder(data):
     pickled = pickle.dumps(copy)
     del copy
     gc.collect()
-    eventually(lambda: is_gone(data, "holders"))
+    eventually(lambda: is_gone(remote, "holders"))
 
     # Neither a new table of that name nor zeros may stand in for it.
-    with of_another_rank(data, job="holders"):
+    with of_another_rank(remote, job="holders"):
         late = pickle.loads(pickled)
         with pytest.raises(LostTableError, match="checkpoint"):
             late[0]
 
 
 @pytest.mark.parametrize("job", [None, "folds"])
-def test_each_history_of_a_name_is_a_new_table(data, job):
+def test_each_history_of_a_name_is_a_new_table(remote, job):
     folds = []
     for fold in range(3):
-        folds.append(hopfeed.History(data, "fold", 4, job=job))
+        folds.append(hopfeed.History(remote, "fold", 4, job=job))
         assert not folds[-1][:].any()
         folds[-1].write(ALL, ONES * (fold + 1))
     assert [each[:].unique().tolist() for each in folds] == [[1], [2], [3]]

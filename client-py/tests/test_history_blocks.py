@@ -12,7 +12,7 @@ from history_support import close, exact_means, filled, private, random_rows
 from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, estimate_mean
 from hopfeed._batches import delivery
 from sampling_support import EDGE, FOLLOWS, NODE, RATED, RATES, SOURCES
-from support import eventually
+from support import eventually, with_engine
 
 
 def loader_of(data, history, fanouts=(2, 2), **options):
@@ -60,7 +60,7 @@ def test_a_column_of_any_shape_and_dtype_has_its_mean(graph, tmp_path, node_colu
     columns = {"flat": rows[:, 0, 0], "cube": rows, "whole": (rows[:, 0] * 9).astype("i2")}
     columns |= {"half": rows[:, 1].astype("f2"), "double": rows[:, 1].astype("f8")}
     hopfeed.build({"edge_index": graph["edge_index"]} | columns, tmp_path / "store")
-    with hopfeed.serve(tmp_path / "store", format="torch") as data:
+    with with_engine(tmp_path / "store", format="torch") as data:
         loader = loader_of(data, list(columns), [1] * len(columns), node_columns=node_columns)
         check_layers(next(iter(loader))[2], columns.values(), graph["edge_index"], 1e-3)
 
@@ -131,18 +131,20 @@ def test_a_device_gets_what_the_host_does(data, graph, dtype, monkeypatch):
 
 
 def test_with_aggregate_the_later_layers_have_theirs(data, graph):
-    (first, rows), second = filled(data, job="two"), private(data, 2, "second", job="two")
-    loader = loader_of(data, [None, first, second], [2, 2, 2], aggregate="mean")
-    blocks = next(iter(loader))[2]
+    (first, rows), second = filled(data, job=None), private(data, 2, "second", job=None)
+    # They are of this process's job, in which later tests use the same names.
+    with first, second:
+        loader = loader_of(data, [None, first, second], [2, 2, 2], aggregate="mean")
+        blocks = next(iter(loader))[2]
     check_layers(blocks, [rows, np.zeros((500, 2), "f4")], graph["edge_index"])
     assert "x_agg" in blocks[0].srcdata
 
 
-def test_ranks_and_pickled_loaders_read_one_table(data, graph):
-    history, rows = filled(data)
+def test_ranks_and_pickled_loaders_read_one_table(remote, graph):
+    history, rows = filled(remote)
     for rank in range(2):
         loader = pickle.loads(
-            pickle.dumps(loader_of(data, [history], [2], rank=rank, world_size=2))
+            pickle.dumps(loader_of(remote, [history], [2], rank=rank, world_size=2))
         )
         check_layers(next(iter(loader))[2], [rows], graph["edge_index"])
 
@@ -183,7 +185,7 @@ def test_rows_from_the_test_links_batches_are_refused_in_training(graph, tmp_pat
     is_test = np.arange(4000) < 100
     source = {"edge_index": graph["edge_index"], "num_nodes": 500}
     hopfeed.build(source | {"train_mask": ~is_test, "test_mask": is_test}, tmp_path / "store")
-    with hopfeed.serve(tmp_path / "store") as data, private(data) as history:
+    with with_engine(tmp_path / "store") as data, private(data) as history:
         training, testing = (
             LinkBlockLoader(data, [1], links, history=[history])
             for links in (data.train_mask, data.test_mask)

@@ -24,14 +24,14 @@ def loader_of(data, history, **options):
 @pytest.fixture
 def held_writes(monkeypatch):
     """Each write is held up until the event is set, or for 10 ms if it is."""
-    released, put = threading.Event(), connection.PinnedConnection.put
+    released, write = threading.Event(), connection.PinnedConnection.write
 
     def held(*arguments):
         released.wait()
         time.sleep(0.01)
-        return put(*arguments)
+        return write(*arguments)
 
-    monkeypatch.setattr(connection.PinnedConnection, "put", held)
+    monkeypatch.setattr(connection.PinnedConnection, "write", held)
     yield released
     released.set()
 
@@ -66,10 +66,10 @@ def test_the_trainer_does_not_wait_for_writes_that_its_batch_need_not_see(data, 
     assert next(batches)[2][0].srcdata["history"].all()
 
 
-def test_a_dropped_table_is_not_joined_while_its_last_writes_travel(data, held_writes):
+def test_a_dropped_table_is_not_joined_while_its_last_writes_travel(remote, held_writes):
     held_writes.set()
     for _ in range(3):
-        history = of_another_rank(data, 1, job="trials")
+        history = of_another_rank(remote, 1, job="trials")
         assert not history[:].any()
         for _ in range(10):
             history.write(ALL, np.ones((500, 1)))
@@ -83,15 +83,12 @@ def test_a_retried_write_does_not_overwrite_a_newer_one(server, was_applied):
         direct = of_another_rank(server.connect(), 1, job=f"r{was_applied}")._table
         # Reads would wait for this process's other holder.
         rows = lambda: direct._read(range(2))[:, 0].tolist()  # noqa: E731
-        relay.budget = 0
-        if not was_applied:
-            # No new connection gets as far as a call.
-            behind._table.connection._replicas.all[0].idle.clear()
+        relay.budget, relay.passes_requests, before = 0, was_applied, relay.connections
         behind.write([0, 1], np.ones((2, 1)))
-        eventually(lambda: relay.cuts > 1 and rows() == [was_applied] * 2)
+        eventually(lambda: relay.connections > before + 1 and rows() == [was_applied] * 2)
         direct.write([0], np.full((1, 1), 2.0))
         eventually(lambda: rows()[0] == 2)
-        relay.budget = None
+        relay.budget, relay.passes_requests = None, True
         behind.flush()
         assert rows() == [2, 1]
         behind.close()
@@ -116,7 +113,7 @@ def test_a_write_that_failed_stops_the_next_batch(store, start):
         next(batches)
         relay.budget = 0
         history.write([0], np.ones((1, 1)))
-        history._table.unfinished_writes()[0].wait()
+        history._table.unfinished_writes()[0].ended.wait()
         relay.budget = None
         with pytest.raises(hopfeed.UnavailableError, match="a write to the table 'h' failed"):
             next(batches)
@@ -130,7 +127,7 @@ def test_a_checkpoint_is_loaded_after_a_write_that_failed(server):
         state = history.state_dict()
         relay.budget = 0
         history.write(ALL, -rows)
-        history._table.unfinished_writes()[0].wait()
+        history._table.unfinished_writes()[0].ended.wait()
         relay.budget = None
         history.load_state_dict(state)
         same(history[:], rows)

@@ -84,7 +84,7 @@ def test_torchruns_ranks_share_a_table_with_nobody_else(store, start, tmp_path):
     assert [history[:3][:, 0].tolist() for history in own] == [[0, 0, 7]] * 2
 
 
-def test_the_ranks_of_a_group_are_held_to_the_same_data(data, graph, tmp_path, monkeypatch):
+def test_the_ranks_of_a_group_are_held_to_the_same_data(remote, graph, tmp_path, monkeypatch):
     import torch.distributed as dist
 
     def first_batch_of_rank(view, rank):
@@ -94,7 +94,7 @@ def test_the_ranks_of_a_group_are_held_to_the_same_data(data, graph, tmp_path, m
     hopfeed.build(graph | {"y": graph["y"] + 1}, tmp_path / "small")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
-        assert [first_batch_of_rank(data, rank).n_id[0] for rank in (0, 1)] == [0, 1]
+        assert [first_batch_of_rank(remote, rank).n_id[0] for rank in (0, 1)] == [0, 1]
         with hopfeed.serve(tmp_path / "small") as other:
             # The same rank may go on to other data.
             next(iter(hopfeed.NeighborLoader(other, [1], rank=1, world_size=2)))
@@ -104,17 +104,17 @@ def test_the_ranks_of_a_group_are_held_to_the_same_data(data, graph, tmp_path, m
         dist.destroy_process_group()
 
 
-def test_each_process_group_is_a_job(data, monkeypatch):
+def test_each_process_group_is_a_job(remote, monkeypatch):
     import torch.distributed as dist
 
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(hopfeed.ArgumentError, match="init_process_group"):
-        hopfeed.History(data, "grouped", 1)
+        hopfeed.History(remote, "grouped", 1)
     stores, tables = [dist.HashStore(), dist.HashStore()], []
     for store in (*stores, stores[0]):
         dist.init_process_group("gloo", store=store, rank=0, world_size=1)
         try:
-            tables.append(of_another_rank(data, 1, "grouped", job=None))
+            tables.append(of_another_rank(remote, 1, "grouped", job=None))
         finally:
             dist.destroy_process_group()
     tables[0].write([0], np.ones((1, 1)))
@@ -153,10 +153,10 @@ if __name__ == "__main__":
 
 
 def test_a_script_shares_only_what_it_hands_to_a_child_and_a_fork_does_no_harm(
-    server, data, tmp_path
+    server, remote, tmp_path
 ):
     (tmp_path / "script.py").write_text(OPEN + SPAWN)
-    with hopfeed.History(data, "h", 1) as unrelated:
+    with hopfeed.History(remote, "h", 1) as unrelated:
         unrelated.write([2], np.full((1, 1), 7))
         unrelated.flush()
         command = [sys.executable, tmp_path / "script.py", server.uri]
@@ -165,15 +165,15 @@ def test_a_script_shares_only_what_it_hands_to_a_child_and_a_fork_does_no_harm(
         assert unrelated[:3][:, 0].tolist() == [0, 0, 7]
 
 
-def test_the_variable_names_a_job_and_ranks_without_one_are_refused(server, data, monkeypatch):
+def test_the_variable_names_a_job_and_ranks_without_one_are_refused(server, remote, monkeypatch):
     options = {"rank": 0, "world_size": 2, "batch_size": 8}
-    with hopfeed.History(data, "own", 1) as own, pytest.raises(ValueError, match="HOPFEED_JOB"):
-        next(iter(hopfeed.BlockLoader(data, [1], history=[own], **options)))
+    with hopfeed.History(remote, "own", 1) as own, pytest.raises(ValueError, match="HOPFEED_JOB"):
+        next(iter(hopfeed.BlockLoader(remote, [1], history=[own], **options)))
     monkeypatch.setenv("HOPFEED_JOB", "by hand")
-    with hopfeed.History(data, "h", 1) as history:
+    with hopfeed.History(remote, "h", 1) as history:
         python(OPEN + "hopfeed.History(data, 'h', 1).write([0], [[5]])", server.uri)
         assert history[0].item() == 5
-    assert is_gone(data, "by hand")
+    assert is_gone(remote, "by hand")
 
 
 STOPPED = """
@@ -187,13 +187,13 @@ except hopfeed.LostTableError:
 """
 
 
-def test_the_table_of_a_silent_job_ends_with_its_lease(server, data):
+def test_the_table_of_a_silent_job_ends_with_its_lease(server, remote):
     command, pipe = [sys.executable, "-c", OPEN + STOPPED, server.uri], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as job:
         job.stdout.readline()
         job.send_signal(signal.SIGSTOP)
         try:
-            eventually(lambda: is_gone(data, "stopped"))
+            eventually(lambda: is_gone(remote, "stopped"))
         finally:
             job.send_signal(signal.SIGCONT)
         assert job.communicate("\n")[0] == "lost\n"

@@ -22,7 +22,7 @@ from inference_support import (  # noqa: F401
     awkward_store,
     whole,
 )
-from support import ROOT, Server, cli
+from support import ROOT, Server, cli, with_engine
 
 pyg = pytest.importorskip("torch_geometric.nn", reason="PyG is not installed")
 
@@ -87,7 +87,7 @@ def test_weights_follow_their_edges_in_an_undirected_store(merging, tmp_path):
     flags = ["--edges=edge_index.npy", "--node-column=x=x.npy", "--edge-column=w=weight.npy"]
     assert cli("build", "store", *flags, "--undirected", *merging, cwd=tmp_path).returncode == 0
     model = small(pyg.GCN, add_self_loops=False)
-    with hopfeed.serve(tmp_path / "store") as data:
+    with with_engine(tmp_path / "store") as data:
         expected = whole(model, X, data.edge_index[:], data.w[:])
         data.assigned = data.w[:]
         for column in ("w", "assigned"):
@@ -162,7 +162,7 @@ def test_original_ids_are_exact_in_memory_and_in_parquet(ids, kind, tmp_path):
     flags = ["--edges=e.parquet", "--nodes=n.parquet", "--node-column=x=a"]
     assert cli("build", "store", *flags, cwd=tmp_path).returncode == 0
     steps, path = [lambda x: x.view(-1, 1).float(), pyg.SimpleConv()], tmp_path / "out.parquet"
-    with hopfeed.serve(tmp_path / "store") as data:
+    with with_engine(tmp_path / "store") as data:
         assert hopfeed.infer(steps, data).ids.tolist() == ids
         assert hopfeed.infer(steps, data, path=path, batch_size=2) is None
     table = parquet.read_table(path)
@@ -171,7 +171,7 @@ def test_original_ids_are_exact_in_memory_and_in_parquet(ids, kind, tmp_path):
 
 
 def test_each_type_goes_to_its_own_file(store, tmp_path):
-    with hopfeed.serve(store) as data:
+    with with_engine(store) as data:
         del data["venue"]
         model = pyg.to_hetero(pyg.GraphSAGE((-1, -1), 4, 2), data.metadata())
         expected = whole(
@@ -218,7 +218,7 @@ def test_tables_go_as_soon_as_they_are_read_and_spill_to_scratch(awkward, tmp_pa
     model, room = deep_model(), table_bytes(2.5)
     expected = whole(model, X, EDGES)
     for flags in [{"table_memory": int(room), "scratch_size": 0}, {"table_memory": 0}]:
-        with hopfeed.serve(awkward, scratch=tmp_path, **flags) as data:
+        with with_engine(awkward, scratch=tmp_path, **flags) as data:
             assert_same(hopfeed.infer(model, data).values, expected)
 
 
@@ -236,7 +236,7 @@ def test_a_failure_leaves_no_table_and_the_old_file(awkward, tmp_path, monkeypat
 
     model, path = deep_model(), tmp_path / "out.parquet"
     path.write_text("old")
-    with hopfeed.serve(awkward, table_memory=int(table_bytes(2.5)), scratch_size=0) as data:
+    with with_engine(awkward, table_memory=int(table_bytes(2.5)), scratch_size=0) as data:
         with pytest.raises(hopfeed.LimitError):
             hopfeed.infer(as_trained(lambda: pyg.GraphSAGE(6, 400, 5, jk="cat")), data, path=path)
         hopfeed.infer(model, data)

@@ -17,7 +17,7 @@ from inference_support import (  # noqa: F401
     recorded_requests,
     whole,
 )
-from support import Server
+from support import Server, with_engine
 
 pyg = pytest.importorskip("torch_geometric.nn", reason="PyG is not installed")
 utils = pytest.importorskip("torch_geometric.utils")
@@ -304,7 +304,7 @@ def test_a_method_node_numbers_and_a_whole_batch_as_the_argument(data):
 @pytest.mark.parametrize("make", [pyg.GraphSAGE, pyg.GCN, pyg.GAT, pyg.GIN])
 def test_cora_equals_the_whole_graph(make, cora):
     model = as_trained(lambda: make(1433, 16, 2, 7))
-    with hopfeed.serve(cora) as data:
+    with with_engine(cora) as data:
         found = hopfeed.infer(model, data, batch_size=1000)
         assert_same(found.values, whole(model, data.x[:], data.edge_index[:]))
 
@@ -339,7 +339,7 @@ HETERO = {
 
 @pytest.fixture(scope="module")
 def hetero(store):
-    with Server(store) as server, server.connect(format="pyg") as data:
+    with Server(store) as server, server.view(format="pyg") as data:
         del data["venue"]
         yield data
 

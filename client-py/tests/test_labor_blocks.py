@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from block_support import FORMATS, ID, check_blocks, same
 from hopfeed import BlockLoader
+from support import with_engine
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -36,7 +37,7 @@ def test_the_weighted_mean_over_drawn_edges_is_unbiased(tmp_path, prob):
     edges = np.arange(copies * 6)
     source = {"edge_index": np.stack([copies + edges, edges // 6]), "p": weights[edges % 6]}
     hopfeed.build(source, tmp_path / "g")
-    with hopfeed.serve(tmp_path / "g", format="numpy") as data:
+    with with_engine(tmp_path / "g", format="numpy") as data:
         options = {"batch_size": copies, "method": "labor", "prob": prob, "seed": 0}
         [(_, _, [block])] = BlockLoader(data, [2], range(copies), **options)
     terms = block.edata["edge_weights"] * messages[block.edata[ID] % 6]

@@ -95,7 +95,7 @@ def test_named_columns_of_edge_ids_follow_assignments(view, links, format):
 
 
 def test_stored_weights_of_listed_seeds_are_fetched_once(sample_server):
-    data = sample_server.connect(graph="random")
+    data = sample_server.view(graph="random")
     seeds = np.flatnonzero(NODES["chosen"])
     weighted = NeighborLoader(data, [1], seeds, input_weight="fame", batch_size=40)
     data._graph.fetch_limit = 0

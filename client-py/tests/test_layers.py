@@ -27,7 +27,9 @@ def imports():
         ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
         for path in (SOURCE / "hopfeed").rglob("*.py")
     }
-    return {name: set(imported_by(path)) & paths.keys() for name, path in paths.items()}
+    # `from .. import _core` names the package too, and the core imports nothing.
+    modules = paths.keys() - {"hopfeed"}
+    return {name: set(imported_by(path)) & modules for name, path in paths.items()}
 
 
 def depths():
@@ -54,6 +56,6 @@ def test_packages_import_only_those_below_them():
 
 
 def test_no_modules_import_each_other():
-    # `from . import hpack` names its own package too.
+    # `from . import messages` names its own package too.
     found = {name: others - {name.rpartition(".")[0]} for name, others in imports().items()}
     assert len(list(TopologicalSorter(found).static_order())) == len(found)

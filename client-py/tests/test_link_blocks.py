@@ -10,7 +10,7 @@ import torch
 from block_support import FORMATS, ID, check_blocks, contents, edge_list, global_ends, same
 from hetero_support import WRITES, WRITTEN
 from hopfeed import LinkBlockLoader
-from support import Server, cli
+from support import Server, cli, with_engine
 
 # 0 <-> 1, 0 <-> 2, 3 -> 2 and 4 -> 3.
 PATHS = {
@@ -128,7 +128,7 @@ def test_excluded_edges_are_in_no_layer(paths, exclude, gone):
 def test_an_id_of_an_undirected_store_is_one_link_and_excludes_both_ways(tmp_path):
     np.save(tmp_path / "edges.npy", np.array([[0, 1], [0, 2], [1, 2]]))
     assert cli("build", "g", "--edges=edges.npy", "--undirected", cwd=tmp_path).returncode == 0
-    with hopfeed.serve(tmp_path / "g", format="numpy") as data:
+    with with_engine(tmp_path / "g", format="numpy") as data:
         _, pairs, [block] = one(data, [-1], [1], exclude="reverse_id")
     assert (edge_list(pairs), edge_list(block)) == ([(0, 2)], [(1, 0), (1, 2)])
 

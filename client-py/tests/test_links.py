@@ -83,7 +83,7 @@ def test_a_stored_list_gives_the_batches_of_the_equal_tensor(view, graph):
 
 
 def test_stored_links_and_labels_are_never_fetched(sample_server):
-    data = sample_server.connect(graph="random", fetch_limit=0)
+    data = sample_server.view(graph="random", fetch_limit=0)
     for links in (data.edge_index, data.train):
         assert list(loader(data, links, edge_label=data.stars, neg_sampling="binary"))
 

@@ -40,12 +40,12 @@ def server(added):
 
 
 def test_a_table_is_read_once_for_all_its_columns(added):
-    [dealing] = (line for line in added[1].splitlines() if "dealing out rows" in line)
+    [dealing] = (line for line in added[1].splitlines() if "shuffling rows" in line)
     assert f" {NODES} rows" in dealing
 
 
-def test_a_batch_has_every_column(server, reader):
-    loader = hopfeed.NeighborLoader(server.connect(), [1], batch_size=NODES, node_columns=NAMES)
+def test_a_batch_has_every_column(server):
+    loader = hopfeed.NeighborLoader(server.view(), [1], batch_size=NODES, node_columns=NAMES)
     [batch] = loader
     for index, name in enumerate(NAMES):
         np.testing.assert_array_equal(batch[name], values(batch.n_id, index))

@@ -11,7 +11,7 @@ from pathlib import Path
 import hopfeed
 import numpy as np
 import pytest
-from support import cli
+from support import cli, with_engine
 
 FROZEN = Path(__file__).parent / "frozen/format-1"
 OPTIONS = {"batch_size": 4, "shuffle": True, "seed": 5}
@@ -59,7 +59,7 @@ def data(tmp_path_factory):
     with pytest.raises(hopfeed.ServerError, match="hopfeed migrate"):
         hopfeed.serve(store)
     assert cli("migrate", store).returncode == 0
-    with hopfeed.serve(store, format="numpy") as data:
+    with with_engine(store, format="numpy") as data:
         yield data
 
 
@@ -90,5 +90,5 @@ def test_a_saved_history_loads(data, saved):
 
 
 def test_a_store_with_dense_ids_opens_as_it_is(saved):
-    with hopfeed.serve(FROZEN / "dense", format="numpy") as data:
+    with with_engine(FROZEN / "dense", format="numpy") as data:
         assert data.edge_index[:].tolist() == saved["dense"]

@@ -38,12 +38,13 @@ def shard(stores, tmp_path_factory):
         yield group.wait_for("serving").shards[1]
 
 
-@pytest.fixture(params=[*SHOPS, "shards"])
+@pytest.fixture(params=[*SHOPS, "shards", "open"])
 def served(request):
-    """A server, the name of a shop on it, and that shop's arrays."""
-    is_sharded = request.param == "shards"
-    name = list(SHOPS)[-1] if is_sharded else request.param
-    return request.getfixturevalue("shard" if is_sharded else "single"), name, SHOPS[name]
+    """A server, the name of a shop on it, a view of that shop, and its arrays."""
+    name = request.param if request.param in SHOPS else list(SHOPS)[-1]
+    server = request.getfixturevalue("shard" if request.param == "shards" else "single")
+    with (server.open if request.param == "open" else server.connect)(graph=name) as data:
+        yield server, name, data, SHOPS[name]
 
 
 def in_edges(source, key, roots, parts=(0, 1, 2), strict=False):
@@ -76,8 +77,8 @@ def ids_in(batch):
 
 @pytest.mark.parametrize("timed", [False, True])
 def test_links_see_their_splits_and_their_past(served, timed):
-    server, name, source = served
-    data, spelling = server.connect(graph=name), SPELLINGS[int(name[-1]) % 3]
+    server, name, data, source = served
+    spelling = SPELLINGS[int(name[-1]) % 3]
     for key, split in product((RATES, FOLLOWS), SPLITS):
         mask, time = spelling.format(split), source[key]["time"]
         is_link, pairs = source[key][mask], source[key]["edge_index"][:, source[key][mask]]
@@ -99,6 +100,10 @@ def test_links_see_their_splits_and_their_past(served, timed):
         loaders.append(hopfeed.LinkNeighborLoader(data, [-1], (key, pairs), **options))
         for [batch] in loaders:
             assert ids_in(batch) == expected
+        # These have the links' own times, which the last loader has one less than.
+        times = source[key][time][is_link] if timed else None
+        for loader in loaders[:-1]:
+            assert ids_in(loader.sample(pairs, times)) == expected
 
         seeds = {"edge_type": "/".join(key), "split": mask} | (
             {"time_column": time} if timed else {}
@@ -112,8 +117,8 @@ def test_links_see_their_splits_and_their_past(served, timed):
 
 
 def test_nodes_see_their_past_whichever_time_is_named(served):
-    server, name, source = served
-    data, times = server.connect(graph=name), np.arange(COUNTS["user"]) + 4
+    server, name, data, source = served
+    times = np.arange(COUNTS["user"]) + 4
     roots = {"user": list(enumerate(times)), "item": []}
     expected = [in_edges(source, key, roots) for key in TYPES]
     assert any(expected)
@@ -130,8 +135,8 @@ def test_nodes_see_their_past_whichever_time_is_named(served):
 
 @pytest.mark.parametrize("subgraph_type", ["directional", "bidirectional", "induced"])
 def test_deeper_draws_and_negatives_show_nothing_more(served, subgraph_type):
-    server, name, source = served
-    data, mask = server.connect(graph=name), SPELLINGS[int(name[-1]) % 3].format("test")
+    _, name, data, source = served
+    mask = SPELLINGS[int(name[-1]) % 3].format("test")
     options = {"time_attr": "rated", "edge_label_time": "rated", "neg_sampling": "binary"}
     options |= {"subgraph_type": subgraph_type, "batch_size": 5, "seed": 1}
     seen = 0
@@ -147,8 +152,8 @@ def test_deeper_draws_and_negatives_show_nothing_more(served, subgraph_type):
 
 
 def test_a_mask_holds_out_reverses_in_loaders_and_tickets(served):
-    server, name, source = served
-    data, mask = server.connect(graph=name), SPELLINGS[int(name[-1]) % 3].format("train")
+    server, name, data, source = served
+    mask = SPELLINGS[int(name[-1]) % 3].format("train")
     expected = [np.flatnonzero(kept(source, key, {0})).tolist() for key in TYPES]
     options = {"edge_mask": {RATES: mask, FOLLOWS: mask}, "batch_size": 99}
     for kind in (hopfeed.NeighborLoader, hopfeed.BlockLoader):

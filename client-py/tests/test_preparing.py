@@ -5,7 +5,16 @@ import time
 import hopfeed
 import numpy as np
 import pytest
-from fault_support import Slow, calls_in_flight, connect, digests, loader_of, until_used
+from fault_support import (
+    calls_in_flight,
+    connect,
+    digests,
+    loader_of,
+    read_labels,
+    until_used,
+    vacant_port,
+)
+from relays import Slow
 from support import eventually, python
 
 # Longer than `eventually` waits.
@@ -15,6 +24,23 @@ WEIGHTED = {"input_weight": "y", "input_nodes": None, "num_samples": 160, "prefe
 
 def weighted(data, **options):
     return loader_of(data, **WEIGHTED | options)
+
+
+def give_next_turn(data, slow, to_it):
+    """Replicas that are idle take turns."""
+
+    def was_used():
+        before = len(slow.calls)
+        read_labels(data, 1)
+        return len(slow.calls) > before
+
+    eventually(lambda: was_used() != to_it)
+
+
+def with_late_replica(server, **options):
+    """A view of `server` and of a port at which nothing listens yet, and that port."""
+    port = vacant_port()
+    return hopfeed.connect([server.uri, f"127.0.0.1:{port}"], format="numpy", **options), port
 
 
 @pytest.fixture(scope="module")
@@ -32,17 +58,16 @@ def test_a_new_replica_gets_no_batch_until_it_is_prepared(pair, graph):
         return loader_of(data, weight_attr=np.abs(graph["edge_attr"][:, 0]))
 
     expected = digests(loader(pair[0].connect()))
-    with Slow(pair[1], "prepare") as slow:
-        data = connect(pair[0], slow)
-        late = data._graph.connection._replicas.all[1]
-        late.failed("it is starting", rest=STUCK)
-        first = loader(data)
-        late.succeeded()
-        slow.seconds = STUCK
+    data, port = with_late_replica(pair[0])
+    first = loader(data)
+    with Slow(pair[1], "prepare", port=port, seconds=STUCK) as slow:
+        until_used(data, pair[1])
+        give_next_turn(data, slow, False)
+        slow.calls.clear()
         second = loader(data)
         assert digests(second) == expected
         eventually(lambda: "prepare" in slow.calls)
-        assert slow.calls == ["describe", "prepare"]
+        assert slow.calls == ["prepare"]
         slow.released.set()
 
         def reaches_the_new_replica():
@@ -51,7 +76,8 @@ def test_a_new_replica_gets_no_batch_until_it_is_prepared(pair, graph):
             return "get" in slow.calls
 
         eventually(reaches_the_new_replica)
-        assert slow.calls[1:4] == ["prepare", "supply", "prepare"]
+        # The second has the weights, which the first found missing.
+        assert slow.calls[:3] == ["prepare", "prepare", "get"]
     assert second.stats.retries == 0
 
 
@@ -74,8 +100,7 @@ def test_a_replica_that_does_no_work_is_rested_though_it_answers_probes(pair, qu
 def test_making_a_loader_leaves_a_stuck_replica_once_another_is_prepared(pair, quiet, caplog):
     with Slow(pair[0], "prepare") as stuck:
         data = until_used(connect(stuck, pair[1], timeout=1.5), *pair)
-        # It is next in turn.
-        data._graph.connection._replicas.all[0].last_turn = 0
+        give_next_turn(data, stuck, True)
         stuck.calls.clear()
         stuck.seconds = STUCK
         assert digests(weighted(data)) == quiet
@@ -84,11 +109,9 @@ def test_making_a_loader_leaves_a_stuck_replica_once_another_is_prepared(pair, q
 
 
 def test_a_batch_waits_with_no_deadline_where_no_replica_has_its_indexes(pair, quiet):
-    with Slow(pair[1], "prepare") as slow:
-        data = connect(pair[0], slow)
-        data._graph.connection._replicas.all[1].failed("it is starting", rest=STUCK)
-        loader = weighted(data, timeout=0.5)
-        slow.seconds = 1.5
+    data, port = with_late_replica(pair[0])
+    loader = weighted(data, timeout=0.5)
+    with Slow(pair[1], "prepare", port=port, seconds=1.5) as slow:
         pair[0].kill()
         assert digests(loader) == quiet
         assert slow.calls.count("prepare") == 1
@@ -96,27 +119,27 @@ def test_a_batch_waits_with_no_deadline_where_no_replica_has_its_indexes(pair, q
 
 def test_a_long_build_is_waited_for_between_batches_and_not_after_the_last(pair):
     with Slow(pair[1], "prepare") as stuck:
-        others = set(calls_in_flight())
+        others = calls_in_flight()
         data = until_used(connect(pair[0], stuck, timeout=1.5), *pair)
-        data._graph.connection._replicas.all[0].last_turn = 0
+        give_next_turn(data, stuck, False)
         stuck.seconds = STUCK
         loader = weighted(data)
         eventually(lambda: "prepare" in stuck.calls)
         next(iter(loader))
         eventually(lambda: stuck.calls.count("prepare") >= 2)
-        eventually(lambda: set(calls_in_flight()) <= others)
+        eventually(lambda: calls_in_flight() <= others)
 
 
 def test_preparing_ends_with_the_connection(pair):
     with Slow(pair[1], "prepare") as stuck:
-        others = set(calls_in_flight())
+        others = calls_in_flight()
         data = until_used(connect(pair[0], stuck, timeout=1.5), *pair)
-        data._graph.connection._replicas.all[0].last_turn = 0
+        give_next_turn(data, stuck, False)
         stuck.seconds = STUCK
         weighted(data)
         eventually(lambda: "prepare" in stuck.calls)
         data.close()
-        eventually(lambda: set(calls_in_flight()) <= others)
+        eventually(lambda: calls_in_flight() <= others)
         assert stuck.calls.count("prepare") == 1
 
 
@@ -124,14 +147,10 @@ def test_a_script_can_end_while_a_replica_is_being_prepared(pair):
     code = """
 import sys, hopfeed
 data = hopfeed.connect(sys.argv[1], format="numpy")
-second = data._graph.connection._replicas.all[1]
-second.failed("it is starting", rest=1000)
 loader = hopfeed.NeighborLoader(data, [2], batch_size=50, input_weight="y")
-second.succeeded()
 print(len(list(loader)))
 """
-    with Slow(pair[1], "prepare") as stuck:
-        stuck.seconds = 1000
+    with Slow(pair[1], "prepare", seconds=1000) as stuck:
         assert python(code, f"{pair[0].uri},{stuck.uri}") == "10\n"
         assert stuck.calls == ["describe", "prepare"]
 

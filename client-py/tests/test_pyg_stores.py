@@ -21,7 +21,7 @@ def hetero_server(tmp_path_factory):
 
 @pytest.fixture
 def hetero(hetero_server):
-    with hetero_server.connect(format="torch") as data:
+    with hetero_server.view(format="torch") as data:
         yield data
 
 
@@ -59,7 +59,7 @@ def test_importing_hopfeed_imports_no_framework():
 
 @pytest.mark.parametrize("format", ["numpy", "torch"])
 def test_rows_come_by_any_index_as_tensors(server, graph, format):
-    features = hopfeed.FeatureStore(server.connect(format=format))
+    features = hopfeed.FeatureStore(server.view(format=format))
     x = torch.from_numpy(graph["x"])
     lists = [torch.tensor([7, 2, 7]), np.array([499, 0]), torch.arange(0)]
     for index in [*lists, 3, slice(5, 50, 2), torch.from_numpy(graph["val_mask"])]:
@@ -156,12 +156,12 @@ def test_edges_cannot_be_changed(data):
 
 
 def test_nothing_large_is_downloaded_whole(server, hetero_server):
-    features, edges = stores(server.connect(fetch_limit=3000))
+    features, edges = stores(server.view(fetch_limit=3000))
     assert features.get_tensor_size(None, "x") == (500, 6)
     assert features.get_tensor(None, "x", torch.arange(9)).shape == (9, 6)
     with pytest.raises(hopfeed.LimitError, match="index fewer rows"):
         features.get_tensor(None, "x", None)
-    typed = hopfeed.GraphStore(hetero_server.connect(fetch_limit=3000))
+    typed = hopfeed.GraphStore(hetero_server.view(fetch_limit=3000))
     # Each type fits, and all together do not.
     assert list(typed.coo([WRITES, EXTENDS])[0]) == [WRITES, EXTENDS]
     for fetch in (edges.csc, lambda: edges.get_edge_index(None, "coo"), typed.csr):

@@ -30,13 +30,13 @@ def child(rank, uri, view, loaders, folder):
     torch.save([second_epoch(loader) for loader in ways], folder / f"{rank}.pt")
 
 
-def test_spawned_ranks_make_loaders_or_are_given_them(data, graph, tmp_path):
+def test_spawned_ranks_make_loaders_or_are_given_them(server, data, graph, tmp_path):
     loaders = [rank_loader(data, rank) for rank in range(2)]
     # They are sent with calls in flight.
     running = [iter(loader) for loader in loaders]
     for each in running:
         next(each)
-    torch.multiprocessing.spawn(child, (data.uri, data, loaders, tmp_path), nprocs=2)
+    torch.multiprocessing.spawn(child, (server.uri, data, loaders, tmp_path), nprocs=2)
 
     seeds = []
     for rank in range(2):

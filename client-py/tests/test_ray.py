@@ -128,14 +128,14 @@ def test_ctrl_c_leaves_nothing_running_and_a_local_build_goes_on(cluster, spec, 
     assert programs(store) == []
     done = cli("build", store, f"--spec={spec}", "--partitions=3")
     assert "going on" in done.stderr
-    assert "surveying" not in done.stderr
+    assert "inferring" not in done.stderr
     assert files_of(store) == expected
 
 
 def test_a_build_that_ran_out_of_retries_goes_on(cluster, tiny, tmp_path):
-    surveyed = '[ -e "$2"/partial.hop/scratch/receipt2-0.json ]'
-    cluster.replace_program(f'{surveyed} && kill -9 $$\nexec "{os.path.abspath(BINARY)}" "$@"')
-    with pytest.raises(hopfeed.BuildError, match=r"(?s)dealing out edges: .* status -9.*is kept"):
+    inferred = '[ -e "$2"/partial.hop/scratch/receipt2-0.json ]'
+    cluster.replace_program(f'{inferred} && kill -9 $$\nexec "{os.path.abspath(BINARY)}" "$@"')
+    with pytest.raises(hopfeed.BuildError, match=r"(?s)shuffling edges: .* status -9.*is kept"):
         hopfeed.ray.build(tiny, tmp_path / "g", retries=1)
     cluster.reset()
     hopfeed.ray.build(tiny, tmp_path / "g")

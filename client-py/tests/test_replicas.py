@@ -1,16 +1,13 @@
 """Which servers a connection uses: lists, names, and replicas that differ or lack something."""
 
-import json
 import pickle
 import re
 import socket
 
 import hopfeed
 import numpy as np
-import pyarrow.flight as flight
 import pytest
-from fault_support import NAME, Slow, connect, digests, loader_of, until_used
-from hopfeed._transport import visit
+from fault_support import connect, digests, loader_of, read_labels, until_used
 from relays import Relay
 from support import build_types, eventually, random_graph
 
@@ -87,41 +84,21 @@ def test_a_replica_that_is_not_there_yet_is_reported_and_used_later(start, store
     until_used(data, start(store, port=late.port))
 
 
-def test_connecting_to_nothing_does_not_wait(vacant, dns):
-    with pytest.raises(hopfeed.UnavailableError, match=f"{vacant}: .*{NAME}:8815: its name"):
-        hopfeed.connect([vacant, NAME], timeout=1000)
-    with pytest.raises(hopfeed.UnavailableError, match="cannot be resolved"):
-        hopfeed.connect(NAME, timeout=1000)
+def test_connecting_to_nothing_does_not_wait(vacant):
+    by_name = vacant.replace("127.0.0.1", "localhost")
+    with pytest.raises(hopfeed.UnavailableError, match=rf"{vacant}: .*{by_name} \(127.0.0.1\): "):
+        hopfeed.connect([vacant, by_name], timeout=1000)
 
 
-def test_a_name_is_followed_as_its_addresses_come_and_go(start, store, quiet, dns, reader):
-    first = start(store)
-    second, third = (start(store, host=f"127.0.0.{n}", port=first.port) for n in (2, 3))
-    dns += ["127.0.0.1", "127.0.0.2"]
-    data = until_used(hopfeed.connect(f"{NAME}:{first.port}", format="numpy"), first, second)
-    assert data.uri == f"grpc://{NAME}:{first.port}"
-    # A name server that fails takes no replica away.
-    assert digests(loader_of(data), {2: dns.clear, 4: first.kill}) == quiet
-
-    def replace():
-        second.kill()
-        dns.append("127.0.0.3")
-
-    assert digests(loader_of(data), {4: replace}) == quiet
-    assert third.streams_started()
-    assert [each.address.host for each in data._graph.connection._replicas.all] == dns
-
-
-def test_an_address_of_a_name_that_has_no_server_is_no_news(start, store, quiet, dns, caplog):
-    server = start(store, host="127.0.0.2")
-    dns += ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", server.port))
-        loader = loader_of(hopfeed.connect(f"{NAME}:{server.port}", format="numpy"))
-        assert digests(loader) == quiet
-        assert (loader.stats.retries, caplog.text) == (0, "")
-        with pytest.raises(hopfeed.NotFoundError, match="no graph"):
-            hopfeed.connect(f"{NAME}:{server.port}", "missing", timeout=1000)
+def test_a_server_is_found_by_its_name(server, quiet, caplog):
+    """Where the name has an IPv6 address too, nothing listens there, and that is no news."""
+    data = hopfeed.connect(f"localhost:{server.port}", format="numpy")
+    assert data.uri == f"grpc://localhost:{server.port}"
+    loader = loader_of(data)
+    assert digests(loader) == quiet
+    assert (loader.stats.retries, caplog.text) == (0, "")
+    with pytest.raises(hopfeed.NotFoundError, match="no graph"):
+        hopfeed.connect(data.uri, "missing", timeout=1000)
 
 
 @pytest.mark.parametrize("kind", ["one label", "edges", "without x", "name"])
@@ -213,9 +190,7 @@ def test_a_store_rebuilt_in_the_middle_of_an_epoch_is_never_mixed_in(start, grap
     assert digests(loader_of(data), {5: rebuild}) == quiet
 
 
-def test_the_order_of_edge_types_is_pinned_and_that_of_node_types_does_not_matter(
-    start, tmp_path, reader
-):
+def test_the_order_of_edge_types_is_pinned_and_that_of_node_types_does_not_matter(start, tmp_path):
     rng = np.random.default_rng(0)
     nodes = {name: {"x": rng.random((50, 2))} for name in "ab"}
     keys = [("a", "r", "a"), ("a", "s", "a"), ("b", "t", "a")]
@@ -253,17 +228,30 @@ def test_the_order_of_edge_types_is_pinned_and_that_of_node_types_does_not_matte
         loader(third.connect()).load_state_dict(state)
 
 
+def assert_all_take_turns(data, *servers):
+    """One that was taken for down would lose its first turn, until its probe is answered."""
+
+    def reads():
+        return [sum("bytes=24 " in line for line in each.streams_ended()) for each in servers]
+
+    before = reads()
+    for _ in servers:
+        read_labels(data, 3)
+    eventually(lambda: sum(reads()) == sum(before) + len(servers))
+    assert reads() == [count + 1 for count in before]
+
+
 def large(data):
     return loader_of(data, input_nodes=[0] * 36_000, batch_size=9000, prefetch=0)
 
 
-def test_a_batch_over_one_replicas_limit_is_served_by_another(start, store, server, reader, caplog):
+def test_a_batch_over_one_replicas_limit_is_served_by_another(start, store, server, caplog):
     small = start(store, "--memory=1MiB")
     data = until_used(connect(small, server), small, server)
     loader = large(data)
     assert digests(loader) == digests(large(server.connect()))
     assert loader.stats.failovers
-    assert all(each.is_up for each in data._graph.connection._replicas.all)
+    assert_all_take_turns(data, small, server)
     assert caplog.text == ""
 
 
@@ -276,34 +264,32 @@ def test_a_batch_over_every_replicas_limit_is_refused_at_once(start, store, vaca
     with pytest.raises(hopfeed.LimitError) as together:
         digests(loader)
     assert (str(together.value), loader.stats.failovers) == (str(alone.value), 1)
-    assert all(each.is_up for each in data._graph.connection._replicas.all)
     assert caplog.text == ""
+    assert_all_take_turns(data, *servers)
     with pytest.raises(hopfeed.LimitError, match="--memory"):
         digests(large(hopfeed.connect([servers[0].uri, vacant], format="numpy", timeout=1000)))
 
 
-def test_a_limit_of_the_client_is_tried_at_no_other_replica(start, store, server, monkeypatch):
-    other = start(store)
-    loader = large(until_used(connect(server, other), server, other))
-    monkeypatch.setattr(visit, "_MAX_REQUEST_BYTES", 1000)
+def test_a_limit_of_the_client_is_tried_at_no_other_replica(start, store, server):
+    other, seeds = start(store), np.zeros(1 << 24, np.int64)
+    data = until_used(connect(server, other), server, other)
+    loader = loader_of(data, input_nodes=seeds, batch_size=len(seeds), shuffle=False, prefetch=0)
     with pytest.raises(hopfeed.LimitError, match="smaller batch_size"):
         digests(loader)
     assert loader.stats.retries == 0
 
 
-class Older(Slow):
-    """Makes every request one version newer than its server knows."""
+class Older(Relay):
+    """Makes every request newer than its server knows."""
 
-    def do_get(self, context, ticket):
-        request = json.loads(ticket.ticket)
-        if "sample" in request:
-            request["sample"]["draw_version"] += 1
-        return super().do_get(context, flight.Ticket(json.dumps(request)))
+    def _requests(self, client, server):
+        while data := client.recv(1 << 16):
+            server.sendall(re.sub(rb'("draw_?[vV]ersion":)\d', rb"\g<1>9", data))
 
 
 def test_a_replica_that_is_not_upgraded_yet_is_passed_by(start, store, server, quiet, caplog):
     behind = start(store)
-    with Older(behind) as older:
+    with Older(behind.port) as older:
         loader = loader_of(until_used(connect(older, server), behind, server))
         assert digests(loader) == quiet
         assert (loader.stats.failovers > 0, caplog.text) == (True, "")
@@ -318,7 +304,7 @@ def steered(data, graph):
     return hopfeed.LinkNeighborLoader(data, [3], weights > 1, batch_size=50, seed=0, **options)
 
 
-def test_each_replica_is_given_what_it_lacks(start, store, server, graph, reader):
+def test_each_replica_is_given_what_it_lacks(start, store, server, graph):
     expected = digests(steered(server.connect(), graph))
     first, second = start(store), start(store)
     data, later = until_used(connect(first, second), first, second), []

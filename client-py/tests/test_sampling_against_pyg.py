@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from sampling_support import EDGES, FOLLOWS, NODES, RATED, RATES, SELLS, SOLD
-from support import cli, needs_pyg_lib, public_graph
+from support import cli, needs_pyg_lib, public_graph, with_engine
 
 pytestmark = needs_pyg_lib
 
@@ -225,7 +225,7 @@ def test_negatives_are_drawn_as_often_as_by_pyg(view, mode):
 
 
 def test_acm(acm, monkeypatch):
-    with hopfeed.serve(acm) as data:
+    with with_engine(acm) as data:
         del data["paper"].x, data["author"].x
         options = {"batch_size": 16, "sampler": range(0, 4000, 100)}
         assert_same_nodes(data, [-1], "paper", disjoint=True, **options)
@@ -240,7 +240,7 @@ def timed_graph(folder, name, file, *columns):
     edges = public_graph(name) / file
     done = cli("build", name, f"--edges={edges}", *columns, "--edge-time=time", cwd=folder)
     assert done.returncode == 0, done.stderr
-    return hopfeed.serve(folder / name)
+    return with_engine(folder / name)
 
 
 def test_collegemsg(tmp_path, monkeypatch):

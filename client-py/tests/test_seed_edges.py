@@ -64,7 +64,7 @@ def check(loader, edge_index, seeds=lambda batch: batch.batch_size):
     ids=str,
 )
 def test_every_edge_from_a_seed_comes_and_nothing_else_changes(server, graph, options):
-    data = server.connect()
+    data = server.view()
     options = options | {"batch_size": 100, "shuffle": True, "seed": 0}
     loader = hopfeed.NeighborLoader(data, [3, 2], seed_edges=True, **options)
     check(loader, graph["edge_index"])
@@ -130,7 +130,7 @@ def test_a_hub_with_parallel_edges(tmp_path):
     with Server(tmp_path / "hub", "--chunk-bytes=2000") as server:
         for seeds in ([0, 5], [5, 2999], range(2000)):
             options = {"batch_size": 2000, "seed_edges": True}
-            check(hopfeed.NeighborLoader(server.connect(), [4, 50], seeds, **options), edge_index)
+            check(hopfeed.NeighborLoader(server.view(), [4, 50], seeds, **options), edge_index)
 
 
 @pytest.mark.parametrize("format", ["torch", "pyg"])

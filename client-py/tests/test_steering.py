@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 from hopfeed import NeighborLoader
+from hopfeed._draws.supply import Supplied
+from hopfeed._transport.connection import Calls
 from sampling_support import (
     EDGE,
     EDGES,
@@ -83,9 +85,15 @@ def test_stored_columns_are_pinned_and_never_fetched(sample_server):
 
 def test_assigned_values_are_taken_up_each_epoch_and_sent_only_when_new(view, monkeypatch):
     data, actions = view("three_in"), []
-    connection = data._graph.connection
-    act = connection.long_action
-    monkeypatch.setattr(connection, "long_action", lambda *a: actions.append(a[0]) or act(*a))
+    upload, prepare = Supplied.upload, Calls.prepare
+
+    def recorded_upload(self, name):
+        # With a name, it is only held ready for a replica that lacks it.
+        actions.extend([] if name else ["supply"])
+        return upload(self, name)
+
+    monkeypatch.setattr(Supplied, "upload", recorded_upload)
+    monkeypatch.setattr(Calls, "prepare", lambda *a: actions.append("prepare") or prepare(*a))
     data.own = np.array([1.0, 0, 0])
     steered = loader(data, [0] * 9, [1], weight_attr="own", batch_size=1, prefetch=0)
     assert {batch.e_id[0] for batch in steered} == {0}

@@ -1,6 +1,7 @@
 """The server, to clients that know nothing of hopfeed."""
 
 import json
+import struct
 
 import hopfeed
 import numpy as np
@@ -47,6 +48,37 @@ def test_pyarrow_gets_the_cause_of_a_refusal(server):
         client.do_get(flight.Ticket(b"\xff not json"))
     with pytest.raises(pa.ArrowKeyError, match='no node column "z"'):
         client.do_get(flight.Ticket(json.dumps({"read": {"node_column": "z"}})))
+
+
+def with_arrays(request, *arrays):
+    parts = (struct.pack("<Q", each.nbytes) + each.tobytes() for each in arrays)
+    return json.dumps(request).encode() + b"\0" + b"".join(parts)
+
+
+def test_pyarrow_sends_binary_arrays_and_a_column_inside_its_request(server, start, store):
+    weights, ids = np.linspace(1, 2, 4000), np.array([0, 5, 9])
+    column = {"edge_type": "node/to/node", "dtype": "float64"}
+    first, second = flight.connect(server.uri), flight.connect(start(store).uri)
+    [supplied] = first.do_action(flight.Action("supply", with_arrays(column, weights)))
+    name = json.loads(supplied.body.to_pybytes())["name"]
+    sample = {"fanout": [2], "edge_rules": {"node/to/node": {"weight": name}}}
+    plain = flight.Ticket(json.dumps({"sample": sample | {"seeds": {"ids": ids.tolist()}}}))
+    with pytest.raises(pa.ArrowException, match="ABORTED"):
+        second.do_get(plain).read_all()
+    request = {"sample": sample | {"seeds": {}}, "supplies": [column]}
+    found = second.do_get(flight.Ticket(with_arrays(request, ids, ids[:0], weights))).read_all()
+    assert found == first.do_get(plain).read_all()
+
+
+def test_a_grpc_client_gets_the_code_and_the_reason_of_a_refusal(server):
+    grpc = pytest.importorskip("grpc", reason="grpcio is not installed")
+    ticket = json.dumps({"graph": "missing", "read": {"node_column": "y"}}).encode()
+    with grpc.insecure_channel(f"127.0.0.1:{server.port}") as channel:
+        do_get = channel.unary_stream("/arrow.flight.protocol.FlightService/DoGet")
+        with pytest.raises(grpc.RpcError) as refusal:
+            list(do_get(bytes([10, len(ticket)]) + ticket))
+    assert refusal.value.code() == grpc.StatusCode.NOT_FOUND
+    assert dict(refusal.value.trailing_metadata())["hopfeed-reason"] == "UNKNOWN_GRAPH"
 
 
 def test_standard_health(server):

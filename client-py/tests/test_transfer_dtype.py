@@ -2,14 +2,12 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from hopfeed._batches import host_rows
-from support import python
+from support import python, with_engine
 from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader, narrowed
 
 
 @pytest.mark.parametrize("dtype", NARROW)
-def test_every_float_column_arrives_rounded_and_in_its_stored_dtype(connect, dtype, monkeypatch):
-    monkeypatch.setattr(host_rows, "_STEP_BYTES", 700)
+def test_every_float_column_arrives_rounded_and_in_its_stored_dtype(connect, dtype):
     options = {"transfer_dtype": dict.fromkeys(FLOATS, dtype)}
     both = zip(
         loader(connect(), **options), loader(connect(format="numpy"), **options), strict=True
@@ -64,7 +62,7 @@ def test_a_value_that_does_not_fit_is_an_error(tmp_path, dtype, value):
     x = np.ones((3, 8), np.float32)
     x[2, 1] = value
     hopfeed.build({"edge_index": np.array([[0], [1]]), "x": x}, tmp_path / "g")
-    with hopfeed.serve(tmp_path / "g") as data:
+    with with_engine(tmp_path / "g") as data:
         batches = iter(hopfeed.NeighborLoader(data, [1], batch_size=2, transfer_dtype=dtype))
         assert next(batches).x.sum() == 16
         with pytest.raises(hopfeed.OutOfRangeError, match=f'"x".*{dtype}'):
@@ -78,25 +76,27 @@ def test_it_is_a_setting(connect):
         loader(connect()).load_state_dict(state)
 
 
-def test_numpy_batches_need_no_torch_and_torch_starts_no_threads(transfer_server):
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_value_of_a_short_float_arrives_exactly(tmp_path, dtype):
+    patterns = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int16).view(getattr(torch, dtype))
+    # Rows of 31 values fit no vector register evenly.
+    finite = patterns[patterns.isfinite()].float()
+    x = torch.cat([finite, finite[: -len(finite) % 31]]).reshape(-1, 31)
+    hopfeed.build({"edge_index": np.array([[0], [1]]), "x": x, "wide": x.double()}, tmp_path / "g")
+    with with_engine(tmp_path / "g", format="torch") as data:
+        options = {"batch_size": len(x), "transfer_dtype": {"x": dtype, "wide": dtype}}
+        [batch] = hopfeed.NeighborLoader(data, [0], **options)
+    assert bits([batch.x, batch.wide]) == bits([x, x.double()])
+
+
+def test_numpy_batches_need_no_torch(transfer_server):
     code = """if True:
         import sys, warnings, hopfeed
-        from hopfeed._batches import widening
         warnings.simplefilter("error", UserWarning)
-
-        def run(format):
-            data = hopfeed.connect(sys.argv[1], graph="plain", format=format)
-            for dtype in ("float16", "bfloat16", "int8"):
-                list(hopfeed.NeighborLoader(data, [2], [1, 2], transfer_dtype=dtype))
-
-        run("numpy")
-        assert "torch" not in sys.modules
-
-        import torch
-        torch.set_num_threads(2)
-        seen, widen = set(), widening.widen_tensors
-        widening.widen_tensors = lambda *rows: (seen.add(torch.get_num_threads()), widen(*rows))
-        run("torch")
-        print(seen, torch.get_num_threads())
+        data = hopfeed.connect(sys.argv[1], graph="plain", format="numpy")
+        for dtype in ("float16", "bfloat16", "int8"):
+            batch, _ = hopfeed.NeighborLoader(data, [2], [1, 2], transfer_dtype=dtype)
+            print(batch.x.dtype, end=" ")
+        print("torch" in sys.modules)
     """
-    assert python(code, transfer_server.uri) == "{1} 2\n"
+    assert python(code, transfer_server.uri) == "float32 float32 float32 False\n"

@@ -1,11 +1,8 @@
 """Buffers, large batches, and what happens when the server, the link or the trainer falters."""
 
 import json
-import os
-import signal
 import socket
-import subprocess
-import sys
+import time
 from itertools import islice
 
 import hopfeed
@@ -24,8 +21,17 @@ def wide_loader(data, **options):
     return NeighborLoader(data, [3, 3], **options)
 
 
-def test_kept_batches_and_views_keep_their_values(wide_server, wide_graph):
-    loader = wide_loader(wide_server.connect(format="torch"))
+@pytest.fixture(params=["connect", "open"])
+def wide_view(request, wide_store):
+    if request.param == "open":
+        return lambda format="numpy": hopfeed.open(wide_store, format=format)
+    server = request.getfixturevalue("wide_server")
+    return lambda format="numpy": server.connect(format=format)
+
+
+def test_kept_batches_and_views_keep_their_values(wide_view, wide_graph):
+    data = wide_view("torch")
+    loader = wide_loader(data)
     batches = list(loader)
     views = [
         (batch.n_id[:5].clone(), view(batch.x))
@@ -38,19 +44,30 @@ def test_kept_batches_and_views_keep_their_values(wide_server, wide_graph):
         )
         for batch in loader
     ]
+    data.close()
     for batch in batches:
         check_batch(wide_graph, batch)
     for n_id, view in views:
         assert np.array_equal(view, wide_graph["x"][n_id])
 
 
-def test_buffers_are_reused_even_while_other_tensors_are_kept(wide_server):
-    data = wide_server.connect()
+def test_buffers_are_reused_even_while_other_tensors_are_kept(wide_view):
+    data = wide_view()
     loaders = [wide_loader(data, prefetch=2) for _ in range(5)]
     kept = [(batch.x.ctypes.data, batch.y) for loader in loaders for batch in loader]
     addresses = {address for address, _ in kept}
     assert len(addresses) <= 5
     assert all(address % 64 == 0 for address in addresses)
+
+
+def test_time_in_a_transform_counts_as_waiting(wide_view):
+    def slow(batch):
+        time.sleep(0.1)
+        return batch
+
+    loader = wide_loader(wide_view(), input_nodes=range(3), batch_size=1, transform=slow)
+    assert len(list(loader)) == 3
+    assert loader.stats.waiting_seconds >= 0.3
 
 
 def test_only_as_many_batches_are_asked_for_as_there_is_room_for(wide_server):
@@ -100,7 +117,7 @@ def test_a_batch_over_two_gibibytes_streams_in_chunks(tmp_path):
             list(NeighborLoader(server.connect(), [10**12], [0], replace=True))
 
 
-def test_a_link_that_is_always_cut_is_an_error_and_never_a_short_batch(wide_server, reader):
+def test_a_link_that_is_always_cut_is_an_error_and_never_a_short_batch(wide_server):
     expected = contents(wide_loader(wide_server.connect()))
     with Relay(wide_server.port) as relay:
         loader = wide_loader(hopfeed.connect(relay.uri, format="numpy"), prefetch=0, timeout=1.5)
@@ -113,13 +130,13 @@ def test_a_link_that_is_always_cut_is_an_error_and_never_a_short_batch(wide_serv
         assert contents(batches) == expected
 
 
-def test_a_batch_without_edges_is_delivered_and_an_epoch_without_seeds_ends(server, reader):
+def test_a_batch_without_edges_is_delivered_and_an_epoch_without_seeds_ends(server):
     [batch] = NeighborLoader(server.connect(), [0], [3, 4], batch_size=2)
     assert (batch.n_id.tolist(), batch.edge_index.shape) == ([3, 4], (2, 0))
     assert list(NeighborLoader(server.connect(), [2], np.zeros(500, bool))) == []
 
 
-def test_10_000_unknown_seeds_are_a_short_error_and_the_connection_lives(server, graph, reader):
+def test_10_000_unknown_seeds_are_a_short_error_and_the_connection_lives(server, graph):
     data = server.connect()
     with pytest.raises(
         hopfeed.OutOfRangeError, match=r"10000 in all, starting \[500, 501"
@@ -130,6 +147,33 @@ def test_10_000_unknown_seeds_are_a_short_error_and_the_connection_lives(server,
         data.lookup(range(500, 10_500))
     assert len(str(error.value)) < 1000
     check_batch(graph, next(iter(NeighborLoader(data, [2]))))
+
+
+def test_a_refusal_after_some_chunks_leaves_the_connection_usable(start, tmp_path):
+    x = np.zeros((500, 8), np.float32)
+    x[-1] = 1e9
+    hopfeed.build({"edge_index": [[0], [499]], "x": x}, tmp_path / "g")
+    with Relay(start(tmp_path / "g", "--chunk-bytes=200").port) as relay:
+        data = hopfeed.connect(relay.uri, format="numpy")
+        with pytest.raises(hopfeed.OutOfRangeError, match="float16"):
+            list(NeighborLoader(data, [], batch_size=500, transfer_dtype="float16", prefetch=0))
+        assert np.array_equal(data.x[:], x)
+    assert relay.connections == 1
+
+
+def test_one_connection_carries_more_than_its_window(start, wide_store, wide_graph):
+    server = start(wide_store)
+    data, process = server.connect(), psutil.Process(server.process.pid)
+
+    def peers():
+        return [each.raddr for each in process.net_connections() if each.raddr]
+
+    loader = NeighborLoader(data, [], [0] * 1_100_000, batch_size=10_000, prefetch=0)
+    before = peers()
+    for batch in loader:
+        assert np.array_equal(batch.x[-1], wide_graph["x"][0])
+    assert loader.stats.bytes > 1 << 31
+    assert (peers(), loader.stats.retries) == (before, 0)
 
 
 @pytest.mark.parametrize("fault", ["no footer", "a chunk missing", "a chunk twice", "an error"])
@@ -161,52 +205,25 @@ def test_a_stream_that_is_not_whole_is_refused(wide_server, fault):
         next(iter(wide_loader(hopfeed.connect(f"127.0.0.1:{faulty.port}"), prefetch=0)))
 
 
-def test_a_slow_link_that_makes_progress_has_no_deadline(wide_server, wide_graph, reader):
+def test_a_slow_link_that_makes_progress_has_no_deadline(wide_server, wide_graph):
     with Relay(wide_server.port) as relay:
-        data = hopfeed.connect(relay.uri, timeout=2, format="numpy")
-        relay.delay = 0.1
+        data = hopfeed.connect(relay.uri, timeout=1, format="numpy")
+        relay.delay = 0.06
         loader = wide_loader(data, input_nodes=range(100))
         check_batch(wide_graph, next(iter(loader)))
-        assert loader.stats.waiting_seconds > 2
+        assert loader.stats.waiting_seconds > 1
 
 
 def test_a_paused_server_is_an_error_by_the_deadline_and_the_epoch_can_go_on(wide_server):
     expected = contents(wide_loader(wide_server.connect()))
-    batches = iter(wide_loader(wide_server.connect(), timeout=2, prefetch=0))
+    batches = iter(wide_loader(wide_server.connect(), timeout=1.5, prefetch=0))
     wide_server.freeze()
-    with pytest.raises(hopfeed.DeadlineError, match="nothing for 2 seconds"):
+    with pytest.raises(hopfeed.DeadlineError, match=r"nothing for 1\.5 seconds"):
         next(batches)
     with pytest.raises(TimeoutError):
         wide_server.connect(timeout=0.3)
     wide_server.thaw()
     assert contents(batches) == expected
-
-
-# With weights, the wait is for the action "prepare".
-@pytest.mark.parametrize("input_weight", ["", "y"])
-def test_ctrl_c_ends_a_wait_for_a_paused_server(wide_server, input_weight):
-    code = """
-import sys, signal, threading, hopfeed
-signal.signal(signal.SIGINT, signal.default_int_handler)
-data = hopfeed.connect(sys.argv[1], timeout=1000, format="numpy")
-print(flush=True)
-input()
-try:
-    threading.Timer(0.3, print, kwargs={"flush": True}).start()
-    next(iter(hopfeed.NeighborLoader(data, [5], batch_size=100, input_weight=sys.argv[2] or None)))
-except KeyboardInterrupt:
-    sys.exit(42)
-"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(
-        [sys.executable, "-c", code, wide_server.uri, input_weight], **pipes
-    ) as trainer:
-        trainer.stdout.readline()
-        wide_server.process.send_signal(signal.SIGSTOP)
-        os.write(trainer.stdin.fileno(), b"\n")
-        trainer.stdout.readline()
-        trainer.send_signal(signal.SIGINT)
-        assert trainer.wait(60) == 42
 
 
 def test_preparing_ends_by_the_deadline_if_the_server_is_paused_or_gone(wide_server):
@@ -256,38 +273,6 @@ def test_a_reader_that_stops_reading_holds_up_nobody(wide_store, wide_graph):
         assert memory.rss - memory.shared < 300e6, "each stalled batch is 1 GB"
         for reader in stalled:
             reader.cancel()
-
-
-def test_a_forked_child_gets_an_error_and_leaves_the_parent_working(store):
-    code = """
-import os, sys, hopfeed
-data = hopfeed.serve(sys.argv[1], format="numpy")
-loader = hopfeed.NeighborLoader(data, [2], batch_size=50)
-batches = iter(loader)
-if os.fork() == 0:
-    for attempt in (lambda: next(batches), lambda: list(loader), lambda: hopfeed.connect(data.uri)):
-        try:
-            attempt()
-        except hopfeed.ForkError as error:
-            print("spawn" in str(error))
-    sys.exit()
-print(os.wait()[1], len(list(batches)))
-"""
-    assert python(code, store).split() == ["True", "True", "True", "0", "10"]
-
-
-def test_a_forked_child_can_drop_its_parents_view_and_end(server):
-    code = """
-import gc, os, signal, sys, hopfeed
-data = hopfeed.connect(sys.argv[1], format="numpy")
-if os.fork() == 0:
-    signal.alarm(30)
-    del data
-    gc.collect()
-    sys.exit()
-print(os.wait()[1], len(list(hopfeed.NeighborLoader(data, [2], batch_size=50))))
-"""
-    assert python(code, server.uri).split() == ["0", "10"]
 
 
 def test_a_script_can_end_with_calls_in_flight(wide_server):

@@ -58,7 +58,7 @@ def transfer_server(transfer_stores):
 
 @pytest.fixture
 def connect(transfer_server):
-    return lambda graph="plain", format="torch": transfer_server.connect(graph=graph, format=format)
+    return lambda graph="plain", format="torch": transfer_server.view(graph=graph, format=format)
 
 
 def loader(data, kind="nodes", **options):
@@ -83,9 +83,10 @@ def bits(value):
     """Anything that a loader yields, as plain values."""
     if isinstance(value, torch.Tensor):
         flat = value.cpu().contiguous().reshape(-1)
-        return str(value.dtype), value.shape, len(flat) and flat.view(torch.uint8).numpy().tobytes()
-    if isinstance(value, np.ndarray):
-        return bits(torch.from_numpy(value))
+        data = flat.view(torch.uint8).numpy().tobytes() if len(flat) else b""
+        return str(value.dtype).removeprefix("torch."), tuple(value.shape), data
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.name, value.shape, value.tobytes()
     if isinstance(value, Mapping):
         return {key: bits(each) for key, each in value.items()}
     if isinstance(value, hopfeed.Block):
@@ -94,4 +95,6 @@ def bits(value):
         return bits([value.edge_index_dict, value.ndata, value.edata])
     if isinstance(value, hopfeed.Batch | hopfeed.HeteroBatch):
         return bits(vars(value))
-    return value if isinstance(value, int) else [bits(each) for each in value]
+    if hasattr(value, "to_dict"):
+        return bits(value.to_dict())
+    return value if isinstance(value, int | str | None) else [bits(each) for each in value]

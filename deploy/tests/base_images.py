@@ -117,18 +117,19 @@ def rust():
 FROM {debian()}
 COPY local /usr/local
 ENV CARGO_HOME=/usr/local CARGO_NET_OFFLINE=true CARGO_PROFILE_RELEASE_OPT_LEVEL=0
+ENV CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 """
     inputs = run(tool("rustc"), "--version", cwd=ROOT), (ROOT / "Cargo.lock").read_text()
     return built("rust", dockerfile, inputs, fill)
 
 
 def python():
-    """Its pip installs only the client. The host's other packages, which are gigabytes, are known
-    to it by their metadata, and have to be mounted at /host-packages to be imported.
+    """Its pip has nothing to install. The host's packages, which are gigabytes, are known to it by
+    their metadata, and have to be mounted at /host-packages to be imported.
     """
     if attempt("docker", "run", "--rm", debian(), PYTHON, "--version").returncode != 0:
         pytest.skip(f"the host's packages are for {PYTHON}, which this Debian lacks")
-    patterns = ("pip", "setuptools", "_distutils_hack", "*.dist-info")
+    patterns = ("pip", "*.dist-info")
     found = (path for pattern in patterns for path in SITE_PACKAGES.glob(pattern))
     paths = sorted(path for path in found if not path.name.startswith("hopfeed"))
 
@@ -136,11 +137,10 @@ def python():
         for path in paths:
             shutil.copytree(path, folder / "packages" / path.name)
 
-    # pip reads PIP_NO_BUILD_ISOLATION backwards: 0 turns isolation off.
     dockerfile = f"""
 FROM {debian()}
 COPY packages /usr/local/lib/{PYTHON}/dist-packages
-ENV PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_BREAK_SYSTEM_PACKAGES=1 PYTHONPATH=/host-packages
+ENV PIP_NO_INDEX=1 PIP_BREAK_SYSTEM_PACKAGES=1 PYTHONPATH=/host-packages
 """
     return built("python", dockerfile, [path.name for path in paths], fill)
 

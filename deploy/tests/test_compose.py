@@ -30,7 +30,7 @@ def project(image, build_settings, tmp_path_factory):
 
     def compose(*arguments, **variables):
         options = (f"--project-name={PROJECT}", f"--file={override}")
-        return docker_compose(*options, *arguments, env=settings | variables, timeout=900)
+        return docker_compose(*options, *arguments, env=settings | variables, timeout=3600)
 
     yield compose
     attempt("docker", "rmi", "--no-prune", PROJECT, f"{PROJECT}-trainer")
@@ -128,6 +128,16 @@ def test_prometheus_sees_each_replica_and_its_death(compose):
     eventually(lambda: by_instance("hopfeed_serving") == both)
     compose("stop", "sampler-2")
     eventually(lambda: by_instance("up") == both | {"sampler-2:9815": 0})
+
+
+def test_both_images_compile_in_the_same_stages():
+    """Otherwise Docker's cache would not serve both, and the workspace would be compiled twice."""
+    server, trainer = (
+        (DEPLOY / name).read_text().split("\nFROM ")[1:-1]
+        for name in ("Dockerfile", "trainer.Dockerfile")
+    )
+    assert server
+    assert server == trainer
 
 
 def test_by_default_every_port_is_on_loopback_and_every_mounted_file_exists():

@@ -1,18 +1,19 @@
 """Builds each package, installs it outside the checkout, and trains on the demo graph with it.
 
-The crate is compiled twice, unoptimised, against the dependencies that `cargo build` has left in
-the target folder. Python's dependencies are links to those of the environment that runs the tests,
-except where a test asks the index for newer ones.
+Everything is built in the dev profile, against what `make dev` has left in the target folder. So
+only the two installs from a git URL compile, and only the workspace's own crates, unoptimised.
+Python's dependencies are links to those of the environment that runs the tests, except where a test
+asks the index for newer ones.
 """
 
 import importlib.metadata
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
-import tarfile
 import tomllib
 import venv
 import zipfile
@@ -20,15 +21,11 @@ from email import message_from_bytes
 from pathlib import Path
 
 import pytest
-from programs import BINARY
 
 ROOT = Path(__file__).resolve().parents[2]
-VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
-# These also give the crate other file names than `cargo build` does, so neither replaces the other.
-UNOPTIMISED = [
-    f"--config=profile.dev.package.hopfeed.{each}" for each in ("opt-level=0", "incremental=false")
-]
-CARGO_INSTALL = ["cargo", "install", "--locked", "--debug", *UNOPTIMISED]
+VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
+CARGO_INSTALL = ["cargo", "install", "--locked", "--debug", "--root=."]
+BUILD = [sys.executable, "-m", "build", "--no-isolation", "--config-setting=profile=dev"]
 LOCKED = Path(sysconfig.get_path("purelib"))
 INHERITED = {
     name: value
@@ -38,13 +35,14 @@ INHERITED = {
 TRAINING = ["train_sage.py", "--epochs=1", "--batch-size=512", "--device=cpu"]
 
 
-def run(*command, cwd, **variables):
+def run(*command, cwd, log=False, **variables):
+    """Returns the output, and with `log` also the standard error."""
     variables = {name: str(value) for name, value in variables.items()}
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, env=INHERITED | variables, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.stdout + done.stderr if log else done.stdout
 
 
 def link_missing(source, link):
@@ -69,12 +67,18 @@ class Environment:
                     (self._packages / each.name).symlink_to(each)
         shutil.copy(ROOT / "client-py/examples/train_sage.py", folder)
 
-    def _pip_install(self, *arguments):
+    def _pip_install(self, *arguments, **variables):
         pip = [sys.executable, "-m", "pip", "--python", self.python, "install"]
-        return run(*pip, *arguments, cwd=self.folder)
+        return run(*pip, *arguments, cwd=self.folder, log=True, **variables)
 
     def install(self, *arguments):
-        self._pip_install("--no-index", "--no-build-isolation", *arguments)
+        self._pip_install("--no-index", *arguments)
+
+    def install_from_source(self, *arguments, **variables):
+        """Returns the log of the build."""
+        (self.folder / "venv/bin/maturin").symlink_to(Path(sys.executable).with_name("maturin"))
+        flags = ["--verbose", "--no-index", "--no-build-isolation", "--config-settings=profile=dev"]
+        return self._pip_install(*flags, *arguments, **variables)
 
     def install_newest(self, requirement):
         """Leaves the packages that pip would install from the index, and no others.
@@ -132,68 +136,37 @@ def git_url():
 
 
 @pytest.fixture(scope="module")
-def clone(work, git_url):
-    run("git", "clone", git_url, "clone", cwd=work)
-    return work / "clone"
+def unoptimised(tmp_path_factory):
+    """A cargo configuration, which also gives the workspace's crates other file names than `make
+    dev` does. Only the core keeps its name, so the next `make dev` compiles that one again.
+    """
+    metadata = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", cwd=ROOT))
+    path = tmp_path_factory.mktemp("unoptimised") / ".cargo/config.toml"
+    path.parent.mkdir()
+    setting = "profile.dev.package.{name} = {{ opt-level = 0, incremental = false }}\n"
+    path.write_text("".join(map(setting.format_map, metadata["packages"])))
+    return path
 
 
 @pytest.fixture(scope="module")
-def crate(work, clone, folders):
-    run("cargo", "package", "--locked", "--no-verify", cwd=clone, **folders)
-    return work / f"target/package/hopfeed-{VERSION}.crate"
-
-
-@pytest.fixture(scope="module")
-def unpacked_crate(work, crate):
-    # With the archive's fixed dates, cargo would take an earlier run's build to be up to date.
-    run("tar", "-xmf", crate, cwd=work)
-    return work / crate.stem
-
-
-@pytest.fixture(scope="module")
-def sdist(work, clone):
-    run(
-        sys.executable,
-        "-m",
-        "build",
-        "--no-isolation",
-        "--outdir=dist",
-        clone / "client-py",
-        cwd=work,
-    )
-    return work / f"dist/hopfeed-{VERSION}.tar.gz"
-
-
-@pytest.fixture(scope="module")
-def wheel(sdist):
-    """`build` makes it from the sdist."""
-    return sdist.with_name(f"hopfeed-{VERSION}-py3-none-any.whl")
-
-
-@pytest.fixture(scope="module")
-def server_wheel(work, clone, unpacked_crate, folders):
-    """Of the crate's sources, so that one compilation serves both."""
-    project = shutil.copytree(
-        clone / "deploy/wheel", unpacked_crate / "deploy/wheel", symlinks=True
-    )
-    maturin = [sys.executable, "-m", "maturin", "build", *UNOPTIMISED]
-    run(*maturin, "--out", work / "dist", cwd=project, **folders)
-    [built] = work.glob(f"dist/hopfeed_server-{VERSION}-py3-none-*.whl")
+def wheel(work, folders):
+    run(*BUILD, "--wheel", "--outdir=dist", ROOT / "client-py", cwd=work, **folders)
+    [built] = work.glob("dist/*")
     return built
 
 
-def test_the_two_wheels_run_the_demo_without_rust(tmp_path, wheel, server_wheel):
+def test_the_wheel_runs_the_demo_without_rust(tmp_path, wheel):
     environment = Environment(tmp_path, "*")
-    environment.install("--find-links", server_wheel.parent, f"{wheel}[pyg,server]")
+    environment.install(f"{wheel}[pyg]")
     # Another version on PATH must not take the wheel's place.
     (tmp_path / "hopfeed").symlink_to(shutil.which("false"))
     environment.check_demo(PATH=f"{tmp_path}:{os.defpath}")
     assert run("venv/bin/hopfeed", "--version", cwd=tmp_path) == f"hopfeed {VERSION}\n"
 
 
-def test_the_wheels_need_only_numpy_and_pyarrow(tmp_path, wheel, server_wheel):
+def test_the_wheel_needs_only_numpy_and_pyarrow(tmp_path, wheel):
     environment = Environment(tmp_path, "numpy*", "pyarrow*")
-    environment.install(wheel, server_wheel)
+    environment.install(wheel)
     code = """if True:
         import hopfeed, numpy as np
         hopfeed.build({"edge_index": np.array([[1, 2], [0, 1]]), "x": np.eye(3)}, "graph")
@@ -205,18 +178,35 @@ def test_the_wheels_need_only_numpy_and_pyarrow(tmp_path, wheel, server_wheel):
     assert environment.run("-c", code).startswith(expected)
 
 
-def test_the_crate_and_the_sdist_run_the_demo(tmp_path, unpacked_crate, sdist, folders):
-    run(*CARGO_INSTALL, "--root=.", "--path", unpacked_crate, cwd=tmp_path, **folders)
+def test_pip_builds_from_a_git_url_what_runs_the_demo(tmp_path, git_url, folders, unoptimised):
     environment = Environment(tmp_path, "*")
-    environment.install(f"{sdist}[pyg]")
-    environment.check_demo(HOPFEED_BIN=tmp_path / "bin/hopfeed")
+    requirement = f"hopfeed[pyg] @ git+{git_url}#subdirectory=client-py"
+    # pip clones into TMPDIR, and cargo looks for a configuration in the folders above the clone.
+    log = environment.install_from_source(requirement, TMPDIR=unoptimised.parents[1], **folders)
+    assert log.count("Compiling hopfeed-engine ") == 1
+    environment.check_demo()
 
 
-def test_both_parts_from_a_git_url_run_the_demo(tmp_path, git_url, folders):
-    run(*CARGO_INSTALL, "--root=.", "--git", git_url, cwd=tmp_path, **folders)
+@pytest.mark.parametrize("source", ["--path", "--git"])
+def test_cargo_installs_a_program_that_runs_the_demo(
+    tmp_path, wheel, source, git_url, folders, unoptimised
+):
+    place = [ROOT] if source == "--path" else [git_url, "--config", unoptimised]
+    run(*CARGO_INSTALL, source, *place, cwd=tmp_path, **folders)
     environment = Environment(tmp_path, "*")
-    environment.install(f"hopfeed[pyg] @ git+{git_url}#subdirectory=client-py")
+    environment.install(wheel)
+    (tmp_path / "venv/bin/hopfeed").unlink()
     environment.check_demo(PATH=f"{tmp_path}/bin:{os.defpath}")
+
+
+def test_the_core_adds_no_feature_to_the_programs_dependencies():
+    """Otherwise maturin, which builds the program alone, would compile the engine again."""
+
+    def crates(*flags):
+        tree = ["cargo", "tree", "--locked", "--prefix=none", "--format={p} {f}", *flags]
+        return set(run(*tree, cwd=ROOT).replace(" (*)", "").splitlines())
+
+    assert crates("--edges=no-dev") - crates("--workspace") == set()
 
 
 @pytest.mark.parametrize(
@@ -234,42 +224,44 @@ def test_the_newest_versions_that_the_extras_allow_make_a_batch(tmp_path, wheel,
         out = SAGEConv(data.num_features, 3)(batch.x, batch.edge_index)
         print(isinstance(batch, Data), batch.n_id[0].item(), out.shape[1])
     """
-    assert environment.run("-c", code, HOPFEED_BIN=BINARY) == "True 7 3\n"
+    assert environment.run("-c", code) == "True 7 3\n"
 
 
-def test_the_client_alone_says_how_to_get_the_server(tmp_path, wheel):
+def test_a_client_without_the_program_says_how_to_get_it(tmp_path, wheel):
     environment = Environment(tmp_path, "numpy*", "pyarrow*")
     environment.install(wheel)
-    with pytest.raises(AssertionError, match=r"ServerError: .*install the hopfeed-server wheel"):
+    (tmp_path / "venv/bin/hopfeed").unlink()
+    with pytest.raises(AssertionError, match=r"ServerError: .*install hopfeed's wheel"):
         environment.run("-c", "import hopfeed; hopfeed.serve(demo=True)")
 
 
-def top_level(archive):
-    with tarfile.open(archive) as opened:
-        return {part for name in opened.getnames() for part in name.split("/")[1:2]}
+def test_a_build_without_rust_says_what_it_needs(tmp_path):
+    with pytest.raises(AssertionError, match="building hopfeed needs Rust"):
+        run(*BUILD, "--wheel", "--outdir=.", ROOT / "client-py", cwd=tmp_path, PATH=tmp_path)
 
 
-def test_the_crate_holds_only_what_it_needs(crate):
-    cargos = {".cargo_vcs_info.json", "Cargo.lock", "Cargo.toml", "Cargo.toml.orig"}
-    assert top_level(crate) - cargos == {"LICENSE", "README.md", "build.rs", "proto", "src"}
+def test_no_sdist_is_offered(tmp_path):
+    with pytest.raises(AssertionError, match="hopfeed has no sdist"):
+        run(*BUILD, "--sdist", "--outdir=.", ROOT / "client-py", cwd=tmp_path)
 
 
-def test_the_clients_files(sdist, wheel):
-    setuptools = {"MANIFEST.in", "PKG-INFO", "pyproject.toml", "setup.cfg"}
-    assert top_level(sdist) - setuptools == {"LICENSE", "README.md", "examples", "src"}
+def test_the_wheels_files(wheel):
     sources = ROOT / "client-py/src"
     modules = {str(each.relative_to(sources)) for each in sources.glob("hopfeed/**/*.py")}
+    others = {f"hopfeed/{name}" for name in ("py.typed", "_core.pyi", "_core.abi3.so")}
     with zipfile.ZipFile(wheel) as opened:
         files = {name for name in opened.namelist() if ".dist-info/" not in name}
-    assert files == modules | {"hopfeed/py.typed"}
+    assert files == modules | others | {f"hopfeed-{VERSION}.data/scripts/hopfeed"}
 
 
-@pytest.mark.parametrize(
-    ("package", "name"), [("wheel", "hopfeed"), ("server_wheel", "hopfeed_server")]
-)
-def test_a_wheel_has_the_licence_a_readme_and_the_crates_version(request, package, name):
-    info = zipfile.Path(request.getfixturevalue(package), f"{name}-{VERSION}.dist-info/")
+def test_the_wheel_has_its_tags_the_licence_a_readme_and_the_programs_version(wheel):
+    info = zipfile.Path(wheel, f"hopfeed-{VERSION}.dist-info/")
+    tag = wheel.stem.removeprefix(f"hopfeed-{VERSION}-")
+    assert tag.startswith("cp311-abi3-")
+    platforms = tag.removeprefix("cp311-abi3-").split(".")
+    tags = message_from_bytes((info / "WHEEL").read_bytes()).get_all("Tag")
+    assert tags == [f"cp311-abi3-{each}" for each in platforms]
     assert (info / "licenses/LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
     metadata = message_from_bytes((info / "METADATA").read_bytes())
     assert (metadata["Version"], metadata["License-Expression"]) == (VERSION, "Apache-2.0")
-    assert metadata.get_payload().startswith(f"# {metadata['Name']}\n")
+    assert metadata.get_payload().startswith("# hopfeed\n")

@@ -2,50 +2,69 @@
 
 mod clients;
 mod digest;
-mod frames;
+mod latencies;
 mod probes;
 mod report;
 mod workload;
 
 use std::error::Error;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
+use hopfeed_client::{Access, Client, Endpoint, Location, Settings};
+use hopfeed_engine::metrics;
 use nix::sys::resource::{UsageWho, getrusage};
-use tokio::runtime;
-use tokio::sync::oneshot;
-
-use clients::Client;
 pub use report::Report;
 use report::Tally;
+use tokio::runtime;
+use tokio::sync::oneshot;
 use workload::Workload;
 pub use workload::{Shape, Wanted};
-
-use crate::client::Remote;
-use crate::metrics;
 
 pub struct Load {
     pub clients: usize,
     pub duration: Duration,
     /// How many different ones.
     pub batches: u64,
-    /// For one batch, with its retries.
-    pub timeout: Duration,
 }
 
-struct Replica {
-    remote: Remote,
-    /// As its last health check found.
-    is_serving: AtomicBool,
-    calls: AtomicUsize,
+pub struct Servers {
+    pub locations: Vec<Location>,
+    pub access: Access,
+    pub settings: Settings,
+}
+
+impl Servers {
+    /// Each has a share of a server of its own, and starts with another server.
+    fn client(&self, number: usize) -> Client {
+        let client_name = format!("{}-{number}", self.settings.client_name);
+        let (mut locations, settings) = (self.locations.clone(), self.settings.clone());
+        locations.rotate_left(number % self.locations.len());
+        Client::remote(
+            locations,
+            self.access.clone(),
+            Settings {
+                client_name,
+                ..settings
+            },
+        )
+    }
+
+    fn endpoint(&self, index: usize) -> Endpoint {
+        Endpoint::new(
+            self.locations[index].clone(),
+            self.access.clone().into(),
+            self.settings.clone(),
+        )
+    }
 }
 
 /// What the clients and the health checks share.
 struct Run {
-    replicas: Vec<Replica>,
+    servers: Servers,
     workload: Workload,
     load: Load,
     started: Instant,
@@ -61,21 +80,16 @@ impl Run {
 
 /// An error is returned only before the first batch. A later one is in the report.
 pub fn run(
-    remotes: Vec<Remote>,
+    servers: Servers,
     graph: Option<String>,
     wanted: Wanted,
     load: Load,
 ) -> Result<Report, Box<dyn Error>> {
     let runtime = runtime::Builder::new_multi_thread().enable_all().build()?;
-    let workload = runtime.block_on(Workload::prepare(&remotes, graph, wanted, load.timeout))?;
-    let replica = |remote| Replica {
-        remote,
-        is_serving: true.into(),
-        calls: 0.into(),
-    };
+    let workload = runtime.block_on(Workload::prepare(&servers, graph, wanted))?;
     let run = Arc::new(Run {
-        tally: Mutex::new(Tally::new(remotes.len())),
-        replicas: remotes.into_iter().map(replica).collect(),
+        tally: Mutex::new(Tally::new(servers.locations.len())),
+        servers,
         workload,
         load,
         started: Instant::now(),
@@ -112,7 +126,7 @@ pub fn run(
 
 async fn drive(run: &Arc<Run>) -> Result<(), String> {
     let clients = (0..run.load.clients).map(|number| async move {
-        let client = tokio::spawn(Client::new(run.clone(), number).work());
+        let client = tokio::spawn(clients::work(run.clone(), number));
         client.await.map_err(|panic| panic.to_string())?
     });
     tokio::select! {

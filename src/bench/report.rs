@@ -1,18 +1,17 @@
 //! What a run counts, and its summary as JSON or for a person.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use hopfeed_proto::Request;
+use hopfeed_proto::request::Kind;
 use serde::Serialize;
 
 use super::Run;
 use super::digest::Digested;
-use crate::client::Cause;
-use crate::flight::proto::Request;
-use crate::flight::proto::request::Kind;
+use super::latencies::{Latencies, Percentiles};
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -25,7 +24,7 @@ pub(super) struct Tally {
     edges: u64,
     /// Seconds in the queue, sampling and gathering.
     stages: [f64; 3],
-    retries: BTreeMap<Cause, u64>,
+    retries: BTreeMap<&'static str, u64>,
     replicas: Vec<ReplicaTally>,
 }
 
@@ -66,7 +65,7 @@ impl Tally {
         is_right
     }
 
-    pub fn count_retry(&mut self, cause: Cause) {
+    pub fn count_retry(&mut self, cause: &'static str) {
         *self.retries.entry(cause).or_default() += 1;
     }
 
@@ -83,54 +82,6 @@ impl Tally {
     }
 }
 
-/// Counts by microseconds, rounded up to three digits so that a long run needs no more memory.
-#[derive(Clone, Default)]
-struct Latencies(BTreeMap<u64, u64>);
-
-impl Latencies {
-    fn add(&mut self, latency: Duration) {
-        let micros = (latency.as_micros() as u64).max(1);
-        let step = 10u64.pow(micros.ilog10().saturating_sub(2));
-        *self.0.entry(micros.next_multiple_of(step)).or_default() += 1;
-    }
-
-    fn count(&self) -> u64 {
-        self.0.values().sum()
-    }
-
-    fn percentiles(&self) -> Option<Percentiles> {
-        let at = |percent: u64| {
-            let mut ahead = (self.count() * percent).div_ceil(100);
-            let found = self.0.iter().find(|&(_, &count)| {
-                ahead = ahead.saturating_sub(count);
-                ahead == 0
-            });
-            found.map(|(&micros, _)| micros as f64 / 1e3)
-        };
-        Some(Percentiles {
-            p50: at(50)?,
-            p90: at(90)?,
-            p99: at(99)?,
-            max: at(100)?,
-        })
-    }
-}
-
-#[derive(Debug, PartialEq, Serialize)]
-struct Percentiles {
-    p50: f64,
-    p90: f64,
-    p99: f64,
-    max: f64,
-}
-
-impl fmt::Display for Percentiles {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { p50, p90, p99, max } = self;
-        write!(out, "p50 {p50}, p90 {p90}, p99 {p99}, max {max} ms")
-    }
-}
-
 #[derive(Serialize)]
 pub struct Report {
     clients: usize,
@@ -141,7 +92,7 @@ pub struct Report {
     bytes_per_second: f64,
     per_batch: Means,
     latency_ms: Option<Percentiles>,
-    retries: BTreeMap<Cause, u64>,
+    retries: BTreeMap<&'static str, u64>,
     servers: Vec<Server>,
     digests: BTreeMap<u64, String>,
     request: Request,
@@ -176,14 +127,15 @@ impl Report {
         let (batches, wrong) = (tally.latencies.count(), tally.wrong);
         let mean = |total: f64| total / batches.max(1) as f64;
         let [queue_ms, sample_ms, gather_ms] = tally.stages.map(|seconds| mean(seconds * 1e3));
-        let servers = (run.replicas.iter().zip(&tally.replicas)).map(|(replica, counts)| Server {
-            uri: replica.remote.uri.clone(),
-            batches: counts.batches,
-            health_checks: counts.answers.count() + counts.unanswered,
-            not_serving: counts.not_serving,
-            unanswered: counts.unanswered,
-            health_ms: counts.answers.percentiles(),
-        });
+        let servers =
+            (run.servers.locations.iter().zip(&tally.replicas)).map(|(location, counts)| Server {
+                uri: location.to_string(),
+                batches: counts.batches,
+                health_checks: counts.answers.count() + counts.unanswered,
+                not_serving: counts.not_serving,
+                unanswered: counts.unanswered,
+                health_ms: counts.answers.percentiles(),
+            });
         let remedy = "run `hopfeed verify` on each replica's store";
         let differing =
             (wrong > 0).then(|| format!("{wrong} of {batches} batches were wrong; {remedy}"));
@@ -305,20 +257,5 @@ impl Report {
             ),
             _ => graph.to_string(),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn percentiles_go_by_rank_and_round_up() {
-        let mut latencies = Latencies::default();
-        assert_eq!(latencies.percentiles(), None);
-        (1..200).for_each(|ms| latencies.add(Duration::from_millis(ms)));
-        latencies.add(Duration::from_micros(1_230_001));
-        let Percentiles { p50, p90, p99, max } = latencies.percentiles().unwrap();
-        assert_eq!([p50, p90, p99, max], [100.0, 180.0, 198.0, 1240.0]);
     }
 }

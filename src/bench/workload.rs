@@ -1,19 +1,17 @@
 //! The fixed set of batches that a run asks for.
 
 use std::num::NonZeroU64;
-use std::time::Duration;
 
-use arrow_flight::Action;
-use arrow_flight::flight_service_client::FlightServiceClient;
 use futures::future::try_join_all;
-use serde::Serialize;
+use hopfeed_client::{CallOptions, Client};
+use hopfeed_proto::request::Kind;
+use hopfeed_proto::{
+    self as proto, Action, ColumnInfo, GraphInfo, NodeTypeInfo, Request, SampleRequest,
+};
+use hopfeed_store::Dtype;
 use serde::de::DeserializeOwned;
 
-use crate::client::{Cause, Remote};
-use crate::flight::proto::request::Kind;
-use crate::flight::proto::{self, ColumnInfo, GraphInfo, NodeTypeInfo, Request, SampleRequest};
-use crate::flight::{MAX_REQUEST_BYTES, to_json};
-use crate::store::Dtype;
+use super::Servers;
 
 const USUAL_SPLIT: &str = "train_mask";
 
@@ -64,17 +62,24 @@ impl Workload {
     /// Every replica has to answer, and to hold what the first one holds. Each builds its indexes
     /// now, so that they are not timed.
     pub async fn prepare(
-        remotes: &[Remote],
+        servers: &Servers,
         graph: Option<String>,
         wanted: Wanted,
-        timeout: Duration,
     ) -> Result<Self, String> {
         let graph = match &wanted {
             Wanted::Request(request) if graph.is_none() => request.graph.clone(),
             _ => graph.unwrap_or_default(),
         };
-        let question = proto::DescribeRequest { graph };
-        let graph: GraphInfo = act(&remotes[0], "describe", &question, timeout).await?;
+        let alone = |location: &_| {
+            Client::remote(
+                vec![Clone::clone(location)],
+                servers.access.clone(),
+                servers.settings.clone(),
+            )
+        };
+        let replicas = Vec::from_iter(servers.locations.iter().map(alone));
+        let describe = Action::Describe(proto::DescribeRequest { graph }.into());
+        let graph: GraphInfo = act(&replicas[0], &describe).await?;
         let (mut sample, mut digests) = match wanted {
             Wanted::Shape(shape) => (shape.request(&graph)?, Default::default()),
             Wanted::Request(request) => match request.kind {
@@ -99,10 +104,12 @@ impl Workload {
             graph: graph.name,
             digests,
             edge_type_order,
+            supplies: Vec::new(),
             kind: Some(Kind::Sample(sample)),
         };
 
-        let preparing = (remotes.iter()).map(|remote| act(remote, "prepare", &request, timeout));
+        let prepare = Action::Prepare(request.clone().into());
+        let preparing = replicas.iter().map(|replica| act(replica, &prepare));
         let prepared: Vec<proto::Prepared> = try_join_all(preparing).await?;
         let places = match (prepared[0].num_seeds, seeds.num_draws) {
             (0, _) => {
@@ -118,13 +125,13 @@ impl Workload {
         })
     }
 
-    pub fn ticket(&self, batch: u64) -> Vec<u8> {
+    pub fn batch(&self, batch: u64) -> Request {
         let mut request = self.request.clone();
         if let Some(Kind::Sample(sample)) = &mut request.kind {
             sample.epoch = sample.epoch.wrapping_add(batch / self.batches_per_epoch);
             sample.batch_index = batch % self.batches_per_epoch;
         }
-        to_json(&request)
+        request
     }
 }
 
@@ -223,32 +230,17 @@ fn features<'a>(
     }
 }
 
-const OVERLOAD_PAUSE: Duration = Duration::from_millis(50);
-
-async fn act<T: DeserializeOwned>(
-    remote: &Remote,
-    name: &str,
-    body: &impl Serialize,
-    timeout: Duration,
-) -> Result<T, String> {
-    let mut client = FlightServiceClient::new(remote.connection(None))
-        .max_decoding_message_size(MAX_REQUEST_BYTES);
-    let asking = async {
-        loop {
-            match client.do_action(Action::new(name, to_json(body))).await {
-                Err(status)
-                    if matches!(remote.failure(&status).passing, Some(Cause::Overloaded)) =>
-                {
-                    tokio::time::sleep(OVERLOAD_PAUSE).await
-                }
-                answers => break answers?.into_inner().message().await,
-            }
-        }
-    };
-    let uri = &remote.uri;
-    let answer = (tokio::time::timeout(timeout, asking).await)
-        .map_err(|_| format!("{uri:?} did not {name} in {timeout:?}; raise --timeout"))?
-        .map_err(|status| remote.failure(&status).message)?;
-    serde_json::from_slice(&answer.unwrap_or_default().body)
+async fn act<T: DeserializeOwned>(replica: &Client, action: &Action) -> Result<T, String> {
+    let (uri, options) = (
+        replica.name(),
+        CallOptions {
+            fails_fast: true,
+            ..CallOptions::awaited()
+        },
+    );
+    let answer = replica.act(action, &options).await;
+    let answer = answer
+        .map_err(|error| format!("{uri:?} did not {}: {}", action.name(), error.with_code()))?;
+    serde_json::from_slice(&answer)
         .map_err(|cause| format!("{uri:?} is not a hopfeed server of this version: {cause}"))
 }

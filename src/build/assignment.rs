@@ -5,14 +5,14 @@
 
 use std::path::Path;
 
+use hopfeed_store::digest::checksum;
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Part};
 use super::plan::{Draft, Goal, Plan};
 use super::spec::Spec;
-use super::work::{Allowance, Disk, Fault, Orders, Paths, Report, Role, Work, Worker, stands};
+use super::work::{Disk, Fault, Orders, Paths, Report, Resources, Role, Work, Worker, stands};
 use super::{BuildError, Result, stages};
-use crate::store::digest::checksum;
 
 /// What a worker needs besides the spec.
 #[derive(Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub(super) struct Brief {
     pub digest: String,
     pub paths: Paths,
     pub partitions: usize,
-    pub allowance: Allowance,
+    pub resources: Resources,
     pub parts: Vec<Vec<Part>>,
 }
 
@@ -56,10 +56,10 @@ fn replay(spec: &Spec, assignment: &Path, orders: &Orders, fault: Option<Fault>)
         Disk::shared(fault, Some(assignment)),
         Role::Worker(Worker::new(assignment)?),
     );
-    let mut work = Work::new(brief.paths, disk, brief.allowance, role);
+    let mut work = Work::new(brief.paths, disk, brief.resources, role);
     let replay = || {
         let draft = Draft::with_parts(spec, Goal::Build, brief.parts)?;
-        let tables = input::survey(&mut work, &draft.requests, &draft.parts)?;
+        let tables = input::infer_schemas(&mut work, &draft.requests, &draft.parts)?;
         let plan = Plan::new(spec, &draft, tables, work.budget, brief.partitions)?;
         stages::build_graph(&work, &plan, brief.partitions, false)
     };

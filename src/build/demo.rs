@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use hopfeed_store::Store;
+use hopfeed_store::{Key, Purpose};
 use npyz::WriterBuilder;
 
 use super::spec::{ColumnSpec, EdgeSpec, Files, NodeSpec, Spec};
 use super::{BuildError, Options, Result};
-use crate::sample::{Key, Purpose};
-use crate::store::Store;
 
 const NODES: u64 = 20_000;
 const PAIRS: u64 = 120_000;

@@ -4,8 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytesize::Display;
-
-use crate::store::StoreError;
+use hopfeed_store::StoreError;
 
 pub(super) type Result<T> = std::result::Result<T, BuildError>;
 
@@ -130,13 +129,5 @@ impl BuildError {
             path: path.to_owned(),
             cause,
         }
-    }
-}
-
-/// A user's text for a message: escaped, and cut if it is long.
-pub(super) fn quoted(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
     }
 }

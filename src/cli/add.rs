@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use hopfeed_build as build;
+use hopfeed_build::spec::Spec;
+use hopfeed_store::Store;
+
 use super::Outcome;
 use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
-use crate::build;
-use crate::build::spec::Spec;
-use crate::store::Store;
 
 /// Add columns or splits to a store, without rebuilding its edges
 ///
@@ -36,7 +37,7 @@ pub struct Add {
 impl Add {
     pub fn run(self) -> Outcome {
         let spec = match &self.spec {
-            Some(path) => Spec::read(path)?,
+            Some(path) => hopfeed_build::read_spec(path)?,
             None => self.of_flags()?,
         };
         let options = self.resources.options(self.overwrite);

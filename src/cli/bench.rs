@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 use std::num::NonZeroU64;
-use std::path::Path;
 use std::time::Duration;
+
+use hopfeed_client::{File, Location, Settings};
+use hopfeed_proto::Request;
 
 use super::Outcome;
 use super::remote::AccessFlags;
 use super::serve::time;
-use crate::bench::{self, Load, Shape, Wanted};
-use crate::flight::proto::Request;
-use crate::server::read_text;
+use crate::bench::{self, Load, Servers, Shape, Wanted};
 
 /// Ask servers for batches as trainers would, check them, and report the speed
 #[derive(Debug, clap::Args)]
@@ -28,10 +28,10 @@ pub struct Bench {
     /// How many different batches to cycle over
     #[arg(long, value_name = "N", default_value = "64")]
     batches: NonZeroU64,
-    /// Fail if one batch takes longer, with all its retries
+    /// Fail if one batch makes no progress for this long, with all its retries
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time)]
     timeout: Duration,
-    /// A server counts as frozen if it takes longer to answer a ping
+    /// A server counts as frozen if it takes longer to give a sign of life
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time)]
     ping_timeout: Duration,
     /// Also print each batch's digest, to compare with another run's
@@ -61,16 +61,20 @@ pub struct Bench {
 fn parse_request(given: &str) -> Outcome<Request> {
     let json = match given.trim_start().starts_with('{') {
         true => given.to_owned(),
-        false => read_text("--request", Path::new(given))?,
+        false => File::new("--request", given).text()?,
     };
     Ok(serde_json::from_str(&json).map_err(|cause| format!("--request is malformed: {cause}"))?)
 }
 
 impl Bench {
     pub fn run(self) -> Outcome {
-        let remotes = (self.uris.iter())
-            .map(|uri| self.access.remote(uri.trim(), self.ping_timeout))
-            .collect::<Outcome<_>>()?;
+        let locations = Location::parse_all(&self.uris.join(","))?;
+        let name = format!("bench-{}", std::process::id());
+        let servers = Servers {
+            access: self.access.access(&locations[0])?,
+            settings: Settings::new(self.timeout, self.ping_timeout, name),
+            locations,
+        };
         let wanted = match &self.request {
             Some(given) => Wanted::Request(Box::new(parse_request(given)?)),
             None => Wanted::Shape(self.shape),
@@ -79,9 +83,8 @@ impl Bench {
             clients: self.clients.into(),
             duration: self.duration,
             batches: self.batches.get(),
-            timeout: self.timeout,
         };
-        let report = bench::run(remotes, self.graph, wanted, load)?;
+        let report = bench::run(servers, self.graph, wanted, load)?;
 
         let out = &mut io::stdout().lock();
         if self.json {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use hopfeed_build::spec::{ColumnSpec, EdgeLayout, SelfLoops, Spec};
+use hopfeed_build::{self as build, MAX_PARTITIONS, Options};
+
 use super::Outcome;
 use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
 use super::build_workers::{Modes, run_assignment};
-use crate::build::spec::{ColumnSpec, EdgeLayout, SelfLoops, Spec};
-use crate::build::{self, MAX_PARTITIONS, Options};
 
 /// Build a store from Parquet, Arrow, text, .npy or Matrix Market files, in bounded memory
 #[derive(Debug, clap::Args)]
@@ -90,7 +91,7 @@ struct Changes {
 impl Build {
     pub fn run(self) -> Outcome {
         let mut spec = match (&self.spec, &self.from) {
-            (Some(path), _) => Spec::read(path)?,
+            (Some(path), _) => hopfeed_build::read_spec(path)?,
             (_, Some(folder)) => self.imported(folder)?,
             _ => self.plain()?,
         };

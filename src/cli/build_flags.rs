@@ -10,14 +10,14 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
+use hopfeed_build::spec::{
+    Classes, ColumnSpec, Delimiter, EdgeSpec, Files, NodeSpec, Quote, Reduction, Split,
+};
+use hopfeed_build::{BuildError, Options};
+use hopfeed_store::Dtype;
 use indexmap::IndexMap;
 
 use super::{Outcome, info, summary};
-use crate::build::spec::{
-    Classes, ColumnSpec, Delimiter, EdgeSpec, Files, NodeSpec, Quote, Reduction, Split,
-};
-use crate::build::{BuildError, Options};
-use crate::store::Dtype;
 
 pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob. A SOURCE is a file, or columns of \
     the table by name or by position from 0: `label`, `f1,f2` or `f1..f64`.";
@@ -201,7 +201,7 @@ pub struct Resources {
 
 impl Resources {
     pub fn options(&self, overwrite: bool) -> Options {
-        let affordable = super::machine::MemoryLimits::of_this_process().usable() / 2;
+        let affordable = hopfeed_engine::machine::MemoryLimits::of_this_process().usable() / 2;
         Options {
             memory: (self.memory).unwrap_or(Options::default().memory.min(affordable)),
             threads: self.threads,

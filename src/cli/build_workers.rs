@@ -9,9 +9,10 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hopfeed_build::spec::Spec;
+use hopfeed_build::{self as build, Report, Round, Workers};
+
 use super::Outcome;
-use crate::build::spec::Spec;
-use crate::build::{self, Report, Round, Workers};
 
 #[derive(Debug, clap::Args)]
 pub struct Modes {

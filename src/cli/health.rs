@@ -4,12 +4,13 @@ use std::env;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 
-use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::health_client::HealthClient;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use super::Outcome;
 use super::remote::AccessFlags;
+
+pub const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 
 /// Exit with 0 if a server is serving
 #[derive(Debug, clap::Args)]
@@ -25,11 +26,12 @@ impl Health {
         // Health needs no token, so none is given away.
         self.access.token_file = None;
         let uri = self.uri.unwrap_or_else(local_server);
-        let status = self.access.call(&uri, async |connection| {
-            let request = HealthCheckRequest::default();
-            let answer = HealthClient::new(connection).check(request).await?;
-            Ok(answer.into_inner().status())
-        })?;
+        let answers = self
+            .access
+            .call(&uri, HEALTH_CHECK, HealthCheckRequest::default())?;
+        let status = answers
+            .first()
+            .map_or(ServingStatus::Unknown, HealthCheckResponse::status);
         if status != ServingStatus::Serving {
             return Err(format!("{uri:?} is {}", status.as_str_name()).into());
         }

@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Criteria, FlightInfo};
-use futures::TryStreamExt;
+use hopfeed_engine::describe;
+use hopfeed_proto::GraphInfo;
+use hopfeed_store::Store;
 
 use super::remote::AccessFlags;
 use super::{Outcome, graph_name, summary};
-use crate::flight::proto::GraphInfo;
-use crate::flight::{MAX_REQUEST_BYTES, describe};
-use crate::store::Store;
+
+const LIST_FLIGHTS: &str = "/arrow.flight.protocol.FlightService/ListFlights";
 
 /// Show the types, columns, splits and degrees of a store, or of a server's graphs
 #[derive(Debug, clap::Args)]
@@ -51,12 +51,7 @@ pub(super) fn of_store(folder: &Path) -> Outcome<GraphInfo> {
 }
 
 fn of_server(uri: &str, access: &AccessFlags) -> Outcome<Vec<GraphInfo>> {
-    let flights: Vec<FlightInfo> = access.call(uri, async |connection| {
-        let mut client =
-            FlightServiceClient::new(connection).max_decoding_message_size(MAX_REQUEST_BYTES);
-        let flights = client.list_flights(Criteria::default()).await?;
-        flights.into_inner().try_collect().await
-    })?;
+    let flights: Vec<FlightInfo> = access.call(uri, LIST_FLIGHTS, Criteria::default())?;
     let graphs = (flights.iter()).map(|flight| serde_json::from_slice(&flight.app_metadata));
     Ok(graphs.collect::<Result<_, _>>()?)
 }

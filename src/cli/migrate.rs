@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use hopfeed_build as build;
+
 use super::Outcome;
 use super::build_flags::{Resources, report};
-use crate::build;
 
 /// Bring a store that an earlier release wrote to the current format, in place
 ///

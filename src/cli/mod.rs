@@ -1,6 +1,7 @@
 //! The command line, one file for each subcommand.
 
 mod add;
+mod allocators;
 mod bench;
 mod build;
 mod build_flags;
@@ -10,7 +11,6 @@ mod environment;
 mod health;
 mod info;
 mod logging;
-mod machine;
 mod migrate;
 mod remote;
 mod serve;
@@ -18,12 +18,13 @@ mod shard;
 mod summary;
 mod verify;
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-
+pub use health::HEALTH_CHECK;
+use hopfeed_store::graph_name;
 use logging::LogFormat;
+pub use remote::call;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -45,7 +46,7 @@ enum Command {
     Migrate(migrate::Migrate),
     Info(info::Info),
     Verify(verify::Verify),
-    Shard(shard::Shard),
+    Shard(shard::CopyShard),
     Serve(Box<serve::Serve>),
     Health(health::Health),
     Bench(Box<bench::Bench>),
@@ -53,7 +54,7 @@ enum Command {
 
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
-    machine::fit_allocators();
+    allocators::fit_to_limits();
     let matches = environment::with_variables(Arguments::command()).get_matches();
     let Arguments {
         command,
@@ -83,11 +84,4 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// A graph is named after its store's folder.
-fn graph_name(store: &Path) -> String {
-    let absolute = std::path::absolute(store).unwrap_or_else(|_| store.to_owned());
-    let name = absolute.file_name().unwrap_or("graph".as_ref());
-    name.to_string_lossy().into_owned()
 }

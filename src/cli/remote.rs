@@ -2,16 +2,23 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tonic::Status;
-use tonic::transport::{Certificate, Identity};
+use bytes::{BufMut, Bytes};
+use hopfeed_client::{
+    Access, Endpoint, Error, File, Hints, Kind, Location, Progress, Settings, Token,
+};
+use prost::Message;
 
 use super::Outcome;
-use crate::client::{Access, Connection, Remote, is_tls};
-use crate::server::{read_text, read_tokens};
 
 const DEADLINE: Duration = Duration::from_secs(10);
+const HINTS: Hints = Hints {
+    credentials: "see --token-file, --client-cert and --client-key",
+    authority: "--tls-ca",
+    certificate: "--client-cert",
+};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct AccessFlags {
@@ -49,101 +56,92 @@ pub(super) struct AccessFlags {
     client_key: Option<PathBuf>,
 }
 
+/// The file, under the name of the flag or the variable that has named it.
+fn named(path: &Option<PathBuf>, flag: &str, variable: &str) -> Option<File> {
+    let is_variable = *path == env::var_os(variable).map(PathBuf::from);
+    Some(File::new(
+        if is_variable { variable } else { flag },
+        path.clone()?,
+    ))
+}
+
 impl AccessFlags {
-    pub fn remote(&self, uri: &str, patience: Duration) -> Outcome<Remote> {
-        let settings = self.tls_settings();
-        let mut access = Access {
-            tls_setting: settings.first().copied(),
-            ..Access::default()
+    pub fn access(&self, to: &Location) -> Outcome<Access> {
+        let files = [
+            named(&self.tls_ca, "--tls-ca", "HOPFEED_TLS_CA"),
+            named(&self.client_cert, "--client-cert", "HOPFEED_CLIENT_CERT"),
+            named(&self.client_key, "--client-key", "HOPFEED_CLIENT_KEY"),
+        ];
+        let has_flag = files
+            .iter()
+            .flatten()
+            .any(|file| file.setting.starts_with("--"));
+        let tls_setting = files
+            .iter()
+            .flatten()
+            .next()
+            .map(|file| file.setting.clone());
+        let [authority, certificate, key] = files;
+        let token = named(&self.token_file, "--token-file", "HOPFEED_TOKEN_FILE").map(Token::File);
+        let access = Access {
+            token,
+            authority,
+            certificate,
+            key,
+            tls_setting,
+            hints: HINTS,
         };
-        if let Some(path) = &self.token_file {
-            access.token = read_tokens(path)?.into_iter().next();
-        }
-        if is_tls(uri) {
-            let authority = pem("--tls-ca", &self.tls_ca, "CERTIFICATE")?;
-            access.authority = authority.map(Certificate::from_pem);
-            let files = (
-                ("--client-cert", &self.client_cert),
-                ("--client-key", &self.client_key),
-            );
-            access.identity = identity(files)?;
-        }
-        let remote = Remote::new(uri, &access, patience)?;
+        access.check(to.is_tls)?;
         // Without a token a variable does no harm, and it may be meant for other servers.
-        if !is_tls(uri) && settings.iter().any(|name| name.starts_with("--")) {
+        if has_flag && !to.is_tls {
             let flags = "--tls-ca, --client-cert and --client-key";
             return Err(
-                format!("{flags} are for TLS, and {uri:?} has none; write grpc+tls://").into(),
+                format!("{flags} are for TLS, and {to} has none; write grpc+tls://").into(),
             );
         }
-        Ok(remote)
+        Ok(access)
     }
 
-    /// The flag or the variable that has named each TLS file.
-    fn tls_settings(&self) -> Vec<&'static str> {
-        let files = [
-            (&self.tls_ca, "--tls-ca", "HOPFEED_TLS_CA"),
-            (&self.client_cert, "--client-cert", "HOPFEED_CLIENT_CERT"),
-            (&self.client_key, "--client-key", "HOPFEED_CLIENT_KEY"),
-        ];
-        let given = files.into_iter().filter(|(path, ..)| path.is_some());
-        let named = given.map(|(path, flag, variable)| {
-            match *path == env::var_os(variable).map(PathBuf::from) {
-                true => variable,
-                false => flag,
-            }
-        });
-        named.collect()
-    }
-
-    pub fn call<T>(
+    /// Returns the messages of the reply.
+    pub fn call<Reply: Message + Default>(
         &self,
         uri: &str,
-        ask: impl AsyncFnOnce(Connection) -> Result<T, Status>,
-    ) -> Outcome<T> {
-        let remote = self.remote(uri, DEADLINE)?;
+        path: &str,
+        request: impl Message,
+    ) -> Outcome<Vec<Reply>> {
+        let location = Location::parse(uri)?;
+        let (access, name) = (
+            Arc::new(self.access(&location)?),
+            format!("cli-{}", std::process::id()),
+        );
+        let endpoint = Endpoint::new(location, access, Settings::new(DEADLINE, DEADLINE, name));
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let answer = runtime
-            .block_on(async { tokio::time::timeout(DEADLINE, ask(remote.connection(None))).await })
-            .map_err(|_| remote.frozen())?;
-        Ok(answer.map_err(|status| remote.failure(&status))?)
+        let replies = runtime.block_on(call(&endpoint, path, request, DEADLINE));
+        runtime.shutdown_background();
+        Ok(replies.map_err(|error| match error.kind {
+            Kind::Unreachable => format!("no server answers at {uri:?}: {error}; start one with `hopfeed serve`, or check the address"),
+            _ => format!("the call to {uri:?} failed: {}", error.with_code()),
+        })?)
     }
 }
 
-/// A flag and its file.
-type Named<'a> = (&'static str, &'a Option<PathBuf>);
-
-pub(super) fn identity((certificate, key): (Named, Named)) -> Outcome<Option<Identity>> {
-    match (
-        pem(certificate.0, certificate.1, "CERTIFICATE")?,
-        pem(key.0, key.1, "PRIVATE KEY")?,
-    ) {
-        (Some(certificate), Some(key)) => Ok(Some(Identity::from_pem(certificate, key))),
-        (None, None) => Ok(None),
-        _ => Err(format!("{} and {} go together; give both", certificate.0, key.0).into()),
-    }
-}
-
-pub(super) fn pem(
-    flag: &'static str,
-    path: &Option<PathBuf>,
-    label: &str,
-) -> Outcome<Option<String>> {
-    let Some(path) = path else {
-        return Ok(None);
-    };
-    let text = read_text(flag, path)?;
-    if !text.contains(&format!("{label}-----")) {
-        let wanted = format!("a PEM file with a line like -----BEGIN {label}-----");
-        return Err(format!(
-            "{flag} {path:?} holds no {}; give {wanted}",
-            label.to_lowercase()
-        )
-        .into());
-    }
-    Ok(Some(
-        text.lines().map(str::trim).collect::<Vec<_>>().join("\n"),
-    ))
+/// A gRPC call of any service, with one message as its request.
+pub async fn call<Reply: Message + Default>(
+    endpoint: &Endpoint,
+    path: &str,
+    request: impl Message,
+    deadline: Duration,
+) -> Result<Vec<Reply>, Error> {
+    let mut message = vec![0];
+    message.put_u32(request.encoded_len() as u32);
+    message.extend(request.encode_to_vec());
+    let (body, progress) = ([Bytes::from(message)], Progress::default());
+    let replies = tokio::time::timeout(deadline, endpoint.call(path, &[], &body, &progress)).await;
+    let decoded = replies
+        .map_err(|_| Error::frozen(deadline))??
+        .into_iter()
+        .map(Reply::decode);
+    decoded.collect::<Result<_, _>>().map_err(Error::bad_reply)
 }

@@ -7,18 +7,18 @@ use std::iter::zip;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use hopfeed_store::manifest::{
+    ColumnEntry, EdgeTypeEntry, FileEntry, MANIFEST_FILE, Manifest, NodeTypeEntry,
+};
+use hopfeed_store::{Shard, Topology};
+use hopfeed_store::{StoreError, verify_file};
 use rayon::prelude::*;
 
 use super::Outcome;
-use crate::store::manifest::{
-    ColumnEntry, EdgeTypeEntry, FileEntry, MANIFEST_FILE, Manifest, NodeTypeEntry,
-};
-use crate::store::shards::{self, Topology};
-use crate::store::{StoreError, verify_file};
 
 /// List or copy the files of a store that one shard needs
 #[derive(Debug, clap::Args)]
-pub struct Shard {
+pub struct CopyShard {
     store: PathBuf,
     /// Counted from 0
     #[arg(long, value_name = "I")]
@@ -34,9 +34,9 @@ pub struct Shard {
     to: Option<PathBuf>,
 }
 
-impl Shard {
+impl CopyShard {
     pub fn run(self) -> Outcome {
-        let shard = shards::Shard {
+        let shard = Shard {
             index: self.shard,
             count: self.shards,
         };
@@ -86,7 +86,7 @@ impl Shard {
 fn replaced_files(
     folder: &Path,
     manifest: &Manifest,
-    (shard, files): (shards::Shard, &[&FileEntry]),
+    (shard, files): (Shard, &[&FileEntry]),
 ) -> Outcome<Vec<PathBuf>> {
     let is_there = |file: &FileEntry| file.path_in(folder).is_ok_and(|path| path.exists());
     let earlier = match Manifest::read_unmigrated(folder) {

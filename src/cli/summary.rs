@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use bytesize::ByteSize;
+use hopfeed_proto::{ColumnInfo, EdgeTypeInfo, GraphInfo, NodeTypeInfo};
+use hopfeed_store::{reverse_of, row_bytes};
 
 use super::Outcome;
-use crate::flight::proto::{ColumnInfo, EdgeTypeInfo, GraphInfo, NodeTypeInfo};
-use crate::store::{reverse_of, row_bytes};
 
 const BAR_WIDTH: u64 = 40;
 const CLASSES_SHOWN: usize = 10;

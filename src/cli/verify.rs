@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use hopfeed_store as store;
+use hopfeed_store::Shard;
+use hopfeed_store::manifest::Manifest;
+
 use super::Outcome;
-use crate::store;
-use crate::store::manifest::Manifest;
-use crate::store::shards::Shard;
 
 /// Read a whole store and check its checksums, structure and digests
 #[derive(Debug, clap::Args)]

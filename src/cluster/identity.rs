@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use hopfeed_engine::Catalog;
+use hopfeed_store::Shard;
 use serde::{Deserialize, Serialize};
-
-use crate::flight::Catalog;
-use crate::store::shards::Shard;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Identity {
-    pub(super) shard: Shard,
+    pub(crate) shard: Shard,
     /// The fingerprint of each graph's store.
-    pub(super) graphs: BTreeMap<String, String>,
+    pub(crate) graphs: BTreeMap<String, String>,
 }
 
 impl Identity {
@@ -24,7 +23,7 @@ impl Identity {
     }
 
     /// Why `other` cannot be this one's shard `index`.
-    pub(super) fn objection_to(&self, other: &Self, index: usize) -> Option<String> {
+    pub(crate) fn objection_to(&self, other: &Self, index: usize) -> Option<String> {
         let (own, theirs) = (self.shard, other.shard);
         let names = |of: &Self| Vec::from_iter(of.graphs.keys().cloned());
         if theirs.count != own.count {

@@ -1,37 +1,28 @@
 //! Who may call: TLS, client certificates and bearer tokens, or else the server's own user.
 
-use std::error::Error;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
+use hopfeed_client::{File, crypto_provider};
+use hopfeed_proto::{Reason, Refusal};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use subtle::{Choice, ConstantTimeEq};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
 use super::connections::Caller;
-use crate::flight::RequestError;
 
 const REMEDY: &str = "give it a --token-file (`openssl rand -hex 32` makes a token) or a \
                       --tls-client-ca, or pass --allow-anonymous";
 
-/// It never quotes the file.
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
-    /// Nor the path, which may be the secret itself, given by mistake.
-    #[error("cannot read the file that {flag} names: {cause}; it takes the path of a file")]
-    Unreadable {
-        flag: &'static str,
-        cause: io::Error,
-    },
-
+    #[error(transparent)]
+    File(#[from] hopfeed_client::Error),
     #[error("{flag} {address} would let anyone who can reach it read from this server; {REMEDY}")]
     Exposed {
         flag: &'static str,
@@ -43,13 +34,6 @@ pub enum AccessError {
 
     #[error("{variable} is set but empty, so anyone could read from this server; {REMEDY}")]
     EmptyVariable { variable: &'static str },
-
-    #[error("cannot use {path:?} for {flag}: {cause}")]
-    Unusable {
-        flag: &'static str,
-        path: PathBuf,
-        cause: String,
-    },
 }
 
 /// By default, only the server's own user and this machine's system accounts may.
@@ -67,55 +51,9 @@ impl fmt::Debug for Access {
     }
 }
 
-fn read_as<T>(
-    flag: &'static str,
-    path: &Path,
-    parse: impl FnOnce(&str) -> Result<T, Box<dyn Error>>,
-) -> Result<T, AccessError> {
-    parse(&read_text(flag, path)?).map_err(|cause| AccessError::Unusable {
-        flag,
-        path: path.into(),
-        cause: cause.to_string(),
-    })
-}
-
-/// Without the byte order mark that some editors add.
-pub fn read_text(flag: &'static str, path: &Path) -> Result<String, AccessError> {
-    let text = fs::read_to_string(path).map_err(|cause| AccessError::Unreadable { flag, cause })?;
-    Ok(text.trim_start_matches('\u{feff}').into())
-}
-
-/// One a line, and at least one. `#` starts a comment line.
-pub fn read_tokens(path: &Path) -> Result<Vec<String>, AccessError> {
-    read_as("--token-file", path, |text| {
-        let lines = || {
-            text.split(['\n', '\r'])
-                .map(str::trim)
-                .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        };
-        if !lines()
-            .flat_map(str::bytes)
-            .all(|byte| byte.is_ascii_graphic())
-        {
-            return Err("a line has a space or is not ASCII; write one token a line".into());
-        }
-        match lines().next() {
-            Some(_) => Ok(lines().map(String::from).collect()),
-            None => Err("it is empty; `openssl rand -hex 32` makes a token".into()),
-        }
-    })
-}
-
-fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, Box<dyn Error>> {
-    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(found) if !found.is_empty() => Ok(found),
-        _ => Err("it has no certificate in PEM form".into()),
-    }
-}
-
 impl Access {
     pub fn require_token(&mut self, file: &Path) -> Result<(), AccessError> {
-        self.tokens = read_tokens(file)?;
+        self.tokens = File::new("--token-file", file).tokens(usize::MAX)?;
         Ok(())
     }
 
@@ -124,31 +62,26 @@ impl Access {
         (certificate, key): (&Path, &Path),
         client_authority: Option<&Path>,
     ) -> Result<(), AccessError> {
-        // It lacks post-quantum key exchange, but the alternative adds minutes of C to every build.
-        #[allow(deprecated)]
-        let provider = Arc::new(ring::default_provider());
-        let verifier = match client_authority {
+        let verifier = match client_authority.map(|path| File::new("--tls-client-ca", path)) {
             None => WebPkiClientVerifier::no_client_auth(),
-            Some(path) => read_as("--tls-client-ca", path, |text| {
-                let mut roots = RootCertStore::empty();
-                (certificates(text)?.into_iter()).try_for_each(|root| roots.add(root))?;
-                // So that health needs none. Every other call is checked.
-                Ok(
-                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-                        .allow_unauthenticated()
-                        .build()?,
-                )
-            })?,
+            // Health needs no certificate. Every other call is checked.
+            Some(file) => {
+                WebPkiClientVerifier::builder_with_provider(file.authorities()?, crypto_provider())
+                    .allow_unauthenticated()
+                    .build()
+                    .map_err(|cause| file.unusable(cause))?
+            }
         };
-        let chain = read_as("--tls-cert", certificate, certificates)?;
-        let mut config = read_as("--tls-key", key, |text| {
-            let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
-                .map_err(|_| "it has no unencrypted private key in PEM form")?;
-            let builder = ServerConfig::builder_with_provider(provider)
-                .with_safe_default_protocol_versions()?
-                .with_client_cert_verifier(verifier);
-            Ok(builder.with_single_cert(chain, key)?)
-        })?;
+        let (chain, key) = (
+            File::new("--tls-cert", certificate).certificates()?,
+            File::new("--tls-key", key),
+        );
+        let mut config = ServerConfig::builder_with_provider(crypto_provider())
+            .with_safe_default_protocol_versions()
+            .expect("the provider has the usual versions")
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key.private_key()?)
+            .map_err(|cause| key.unusable(cause))?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         self.tls = Some(Arc::new(config).into());
         self.wants_certificate = client_authority.is_some();
@@ -182,19 +115,21 @@ impl Access {
         }
     }
 
-    pub(super) fn check(&self, caller: &Caller, headers: &HeaderMap) -> Result<(), RequestError> {
-        let refuse = |problem| Err(RequestError::Unauthenticated { problem });
+    pub(super) fn check(&self, caller: &Caller, headers: &HeaderMap) -> Result<(), Refusal> {
+        let refuse = |problem| Err(Refusal::new(Reason::BadCredentials, problem));
         if self.tls.is_some() && !caller.is_encrypted {
-            return refuse("this server takes only TLS; connect to grpc+tls://HOST:PORT");
+            let problem = "this server takes only TLS; connect to grpc+tls://HOST:PORT";
+            return Err(Refusal::new(Reason::NeedsTls, problem));
         }
         if self.wants_certificate && !caller.has_certificate {
             return refuse("this server needs a client certificate, and none was given");
         }
         if self.is_unguarded() && !caller.is_trusted_user {
-            return refuse(
+            return Err(Refusal::new(
+                Reason::OtherUser,
                 "this server answers only the user who started it; to share it, start it with \
                  --token-file or --allow-anonymous",
-            );
+            ));
         }
         if self.tokens.is_empty() {
             return Ok(());

@@ -2,17 +2,24 @@
 
 use std::sync::Arc;
 
+use generated::admin_server::{Admin, AdminServer};
+use generated::{MetricSample, MetricsReply, MetricsRequest};
+use hopfeed_engine::metrics::Metrics;
+use hopfeed_engine::pipeline::{Pipeline, ServerState};
 use prometheus::proto::{Metric, MetricFamily, MetricType};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 use tonic_reflection::server::Builder;
 
-use crate::flight::proto::admin_server::{Admin, AdminServer};
-use crate::flight::proto::{DESCRIPTORS, MetricSample, MetricsReply, MetricsRequest};
-use crate::metrics::Metrics;
-use crate::pipeline::{Holdings, Pipeline};
+/// The types and the service of `admin.proto`.
+#[allow(clippy::all)]
+pub mod generated {
+    include!(concat!(env!("OUT_DIR"), "/hopfeed.v1.rs"));
+}
 
-struct Handlers(Arc<Pipeline>);
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+struct AdminServices(Arc<Pipeline>);
 
 pub(super) fn services(pipeline: Arc<Pipeline>) -> Routes {
     let reflection = || {
@@ -21,7 +28,7 @@ pub(super) fn services(pipeline: Arc<Pipeline>) -> Routes {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     // Many tools know only the older version.
-    Routes::new(AdminServer::new(Handlers(pipeline)))
+    Routes::new(AdminServer::new(AdminServices(pipeline)))
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(
             reflection()
@@ -31,7 +38,7 @@ pub(super) fn services(pipeline: Arc<Pipeline>) -> Routes {
 }
 
 pub(super) fn current(pipeline: &Pipeline) -> &Metrics {
-    let (metrics, Holdings { indexes, tables }) = (&pipeline.metrics, pipeline.holdings());
+    let (metrics, ServerState { indexes, tables }) = (&pipeline.metrics, pipeline.state());
     metrics.index_memory.set(indexes.bytes() as i64);
     metrics.tables.set(tables.count() as i64);
     metrics.table_memory.set(tables.memory.used() as i64);
@@ -40,7 +47,7 @@ pub(super) fn current(pipeline: &Pipeline) -> &Metrics {
 }
 
 #[tonic::async_trait]
-impl Admin for Handlers {
+impl Admin for AdminServices {
     async fn metrics(&self, _: Request<MetricsRequest>) -> Result<Response<MetricsReply>, Status> {
         let families = current(&self.0).gather();
         let samples = (families.iter())

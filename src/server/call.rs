@@ -7,6 +7,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
+use hopfeed_engine::metrics::{Metrics, start_at_zero};
+use hopfeed_engine::pipeline::Account;
+use hopfeed_proto::headers::{CLIENT, REQUEST_ID};
 use http::{HeaderMap, HeaderValue};
 use http_body::Frame;
 use tonic::body::Body;
@@ -14,13 +17,8 @@ use tonic::{Code, Status};
 use tracing::Span;
 
 use super::connections::Caller;
-use crate::flight::code_name;
-use crate::metrics::{Metrics, start_at_zero};
-use crate::pipeline::Account;
 
-const REQUEST_ID: &str = "x-request-id";
-const CLIENT_NAME: &str = "hopfeed-client";
-/// Of those two headers.
+/// Bounds the headers that name a call and a client.
 const MOST_NAME_BYTES: usize = 64;
 /// Any other counts as the last.
 const METHODS: [&str; 12] = [
@@ -50,6 +48,10 @@ pub(super) struct Call {
     status: Status,
 }
 
+fn code_name(code: Code) -> &'static str {
+    hopfeed_proto::Code(code.into()).name()
+}
+
 pub(super) fn start_counters(metrics: &Metrics) {
     start_at_zero(&metrics.calls, METHODS);
     start_at_zero(&metrics.errors, (1..=16).map(Code::from).map(code_name));
@@ -63,7 +65,7 @@ impl Call {
         };
         let fresh_id = || format!("{:016x}", RandomState::new().hash_one(()));
         let id = header(REQUEST_ID).map_or_else(fresh_id, String::from);
-        let client = match header(CLIENT_NAME) {
+        let client = match header(CLIENT) {
             Some(name) => format!("{}/{name}", caller.address.ip()),
             None => caller.address.to_string(),
         };

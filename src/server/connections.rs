@@ -120,24 +120,26 @@ impl Connection {
                 .await
                 .inspect_err(|error| tracing::warn!(%error, "cannot tell who is calling"))?;
         }
+        let lane = Lane::new(self.gate.streams.clone());
+        let socket = lane.follow(socket);
         let Some(tls) = self.gate.access.tls().filter(|_| first == [TLS_RECORD]) else {
-            return self.speak(socket, caller).await;
+            return self.speak(socket, lane, caller).await;
         };
         let secured = timeout(HANDSHAKE_TIME, tls.accept(socket)).await?.inspect_err(|error| {
             tracing::info!(caller = %caller.address, error = error.to_string(), "TLS handshake failed");
         })?;
         caller.is_encrypted = true;
         caller.has_certificate = secured.get_ref().1.peer_certificates().is_some();
-        self.speak(secured, caller).await
+        self.speak(secured, lane, caller).await
     }
 
     async fn speak(
         &self,
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        lane: Lane,
         caller: Caller,
     ) -> Served {
         let (gate, port) = (self.gate.clone(), self.port);
-        let lane = Lane::new(gate.streams.clone());
         let lane_of_calls = lane.clone();
         let service = service_fn(move |request: http::Request<Incoming>| {
             if service_of(&request) == Some(FLIGHT) {

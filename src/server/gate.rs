@@ -5,6 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::FutureExt;
+use hopfeed_cluster::{Answering, PEER_HEADER};
+use hopfeed_engine::RequestError;
+use hopfeed_engine::metrics::Unavailable;
+use hopfeed_engine::pipeline::Pipeline;
+use hopfeed_proto::{Reason, Refusal};
+use hopfeed_store::locked;
 use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{Request, Response, StatusCode};
 use tokio::runtime::Handle;
@@ -20,12 +26,8 @@ use tracing::Instrument;
 
 use super::call::{self, Call};
 use super::connections::{Caller, Port};
-use super::{Access, admin};
-use crate::cluster::{Answering, is_from_peer};
-use crate::flight::{Flight, RequestError};
-use crate::locks::locked;
-use crate::metrics::Unavailable;
-use crate::pipeline::Pipeline;
+use super::{Access, admin, peers};
+use crate::flight::{Flight, status};
 
 pub(super) const FLIGHT: &str = FlightServiceServer::<()>::NAME;
 /// The health of the process, whatever it is doing. It fails where only a restart can help.
@@ -39,7 +41,7 @@ pub(super) struct Gate {
     pub access: Access,
     pub pipeline: Arc<Pipeline>,
     pub streams: Handle,
-    /// Of a shard whose stores are open.
+    /// It is set once a shard's stores are open.
     pub answering: OnceLock<Answering>,
     phase: Mutex<Phase>,
     health: HealthReporter,
@@ -124,7 +126,7 @@ impl Gate {
             .route(&mut call, &caller, request)
             .instrument(span)
             .await;
-        call.respond(routed.unwrap_or_else(|error| Status::from(error).into_http()))
+        call.respond(routed.unwrap_or_else(|error| status(error).into_http()))
     }
 
     async fn route(
@@ -141,7 +143,7 @@ impl Gate {
             let Ok(response) = self.others.clone().oneshot(request).await;
             return Ok(response);
         }
-        if is_from_peer(request.headers()) {
+        if request.headers().contains_key(PEER_HEADER) {
             return self.answer_peer(request).await;
         }
         let flight = (self.phase()).map_err(|why| self.pipeline.metrics.counted(why))?;
@@ -152,11 +154,11 @@ impl Gate {
     async fn answer_peer(&self, request: Request<Body>) -> Result<Response<Body>, RequestError> {
         if !self.pipeline.settings.has_peers() {
             let problem = "this server is no shard of several; start it with --shard and --peers";
-            return Err(RequestError::NotPeer { problem });
+            return Err(Refusal::new(Reason::NotPeer, problem).into());
         }
         let answering = self.answering.get().ok_or(Unavailable::Starting)?;
         let is_draining = matches!(self.phase(), Err(Unavailable::Draining));
-        let response = answering.call(request, is_draining).await;
+        let response = peers::answer(answering, &self.pipeline, request, is_draining).await;
         Ok(response.unwrap_or_else(Status::into_http))
     }
 

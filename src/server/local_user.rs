@@ -21,7 +21,7 @@ const NOBODY: u32 = 65534;
 
 /// A socket's own address, and then its peer's.
 type Ends = [SocketAddr; 2];
-type Owners = foldhash::HashMap<Ends, u32>;
+type SocketOwners = foldhash::HashMap<Ends, u32>;
 
 /// Fails where the server could not tell its own user from the others.
 pub(super) fn require_recognition() -> io::Result<()> {
@@ -32,7 +32,7 @@ pub(super) fn require_recognition() -> io::Result<()> {
 }
 
 /// Whether the caller is the server's own user, or a system account.
-pub(super) async fn is_trusted(caller: SocketAddr, server: SocketAddr) -> io::Result<bool> {
+pub async fn is_trusted(caller: SocketAddr, server: SocketAddr) -> io::Result<bool> {
     // A table that changes while it is read can skip a row.
     let found = match owner([caller, server]).await? {
         None => owner([caller, server]).await?,
@@ -52,7 +52,7 @@ fn is_distinct(id: u32) -> io::Result<bool> {
 
 /// Reading the table takes milliseconds, so connections that arrive together share one reading.
 async fn owner(ends: Ends) -> io::Result<Option<u32>> {
-    static LATEST: Mutex<Option<(Instant, Owners)>> = Mutex::const_new(None);
+    static LATEST: Mutex<Option<(Instant, SocketOwners)>> = Mutex::const_new(None);
     let asked_at = Instant::now();
     let mut latest = LATEST.lock().await;
     // In an older table, the same ports may have been another user's.
@@ -70,7 +70,7 @@ fn canonical(ends: Ends) -> Ends {
 
 /// The owners of the machine's open TCP sockets.
 #[cfg(target_os = "linux")]
-fn read_owners() -> io::Result<Owners> {
+fn read_owners() -> io::Result<SocketOwners> {
     use procfs::ProcError;
 
     // systemd can hide `/proc/net` from a service, but not the process's own folder.
@@ -89,24 +89,6 @@ fn read_owners() -> io::Result<Owners> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn read_owners() -> io::Result<Owners> {
+fn read_owners() -> io::Result<SocketOwners> {
     Err(io::Error::other("only Linux says who owns a socket"))
-}
-
-#[cfg(all(test, target_os = "linux"))]
-mod tests {
-    use std::net::{TcpListener, TcpStream};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_caller_is_trusted_only_while_it_holds_its_socket() {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = listener.local_addr().unwrap();
-        let socket = TcpStream::connect(server).unwrap();
-        let (_accepted, caller) = listener.accept().unwrap();
-        assert!(is_trusted(caller, server).await.unwrap());
-        drop(socket);
-        assert!(!is_trusted(caller, server).await.unwrap());
-    }
 }

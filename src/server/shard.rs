@@ -4,18 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use hopfeed_cluster::{
+    Answering, ClusterError, HEARTBEAT_PAUSE, Identity, PeerSettings, Peers, Watch, keep_hot_rows,
+};
+use hopfeed_engine::metrics::Unavailable;
+use hopfeed_engine::{Catalog, Engine, RequestError};
 
 use super::Server;
 use super::gate::Gate;
-use crate::cluster::{
-    Answering, ClusterError, GREETING_PAUSE, Identity, PeerSettings, Peers, Watch,
-};
-use crate::flight::{Catalog, Flight};
-use crate::index::IndexError;
-use crate::metrics::Unavailable;
-use crate::pipeline::keep_hot_rows;
+use crate::flight::Flight;
 
-const LAST_WORDS: Duration = GREETING_PAUSE.saturating_mul(3);
+const LAST_WORDS: Duration = HEARTBEAT_PAUSE.saturating_mul(3);
 const HOT_ROWS_PAUSE: Duration = Duration::from_secs(1);
 
 impl Server {
@@ -41,8 +40,7 @@ impl Server {
         let identity = Arc::new(Identity::new(peers.own, &catalog));
         gate.answering.get_or_init(|| Answering {
             identity: identity.clone(),
-            catalog: catalog.clone(),
-            pipeline: gate.pipeline.clone(),
+            engine: Engine::new(catalog.clone(), gate.pipeline.clone()),
         });
         let flight = Arc::new(Flight::new(catalog.clone(), gate.pipeline.clone()));
         let mut watch = peers.watch(identity);
@@ -82,17 +80,17 @@ async fn follow(gate: &Gate, watch: &Watch, flight: &Arc<Flight>) -> bool {
 
 async fn copy_hot_rows(gate: Arc<Gate>, catalog: Arc<Catalog>, budget: u64) {
     loop {
-        let stores = Vec::from_iter(catalog.0.values().cloned());
-        let copying = (gate.pipeline).with_holdings(move |_| keep_hot_rows(&stores, budget));
+        let graphs = Vec::from_iter(catalog.0.values().cloned());
+        let copying = (gate.pipeline).with_state(move |_| keep_hot_rows(&graphs, budget));
         match copying.await {
             Ok(Ok(bytes)) => {
                 gate.pipeline.metrics.hot_rows.set(bytes as i64);
                 return tracing::info!("{} of hot rows are here", ByteSize(bytes));
             }
-            Ok(Err(IndexError::Peer(error))) if error.may_pass() => {
-                tracing::debug!(%error, "no hot rows yet")
-            }
-            Ok(Err(error)) => return tracing::error!(%error, "no hot rows"),
+            Ok(Err(error)) => match RequestError::from(error).refusal() {
+                error if error.reason.is_retryable() => tracing::debug!(%error, "no hot rows yet"),
+                error => return tracing::error!(%error, "no hot rows"),
+            },
             Err(error) => return tracing::error!(%error, "no hot rows"),
         }
         tokio::time::sleep(HOT_ROWS_PAUSE).await;

@@ -8,16 +8,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use memmap2::Mmap;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
 use super::opening::Opening;
-use super::shards::{NEVER, Owners, Page, PeerError, TableName, Topic};
-use super::{Bounds, Dtype, Rows, StoreError, read_scattered};
+use super::{Bounds, Dtype, Owners, Rows, RowsName, StoreError, read_scattered};
 
 const NODES_PER_ROUND: u32 = 1 << 14;
 /// A page ends with the target at which it has this many edges.
 const EDGES_PER_PAGE: u64 = 1 << 20;
+
+/// The cancellation flag of work that nobody cancels.
+pub static NEVER: AtomicBool = AtomicBool::new(false);
+
+/// Part of a scan of a range of targets: what those before `end` have.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub end: u32,
+}
 
 /// The positions of one node's in-edges, or of a run of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +57,7 @@ impl Adjacency {
         targets: &Bounds,
         opening: Opening,
     ) -> Result<Self, StoreError> {
-        let table = TableName {
+        let name = RowsName {
             owner: entry.name(),
             column: None,
         };
@@ -64,19 +74,19 @@ impl Adjacency {
                 &entry.edges,
                 &positions,
                 4 + id_dtype.size(),
-                (opening, table),
+                (opening, name),
             )?,
             id_dtype,
             owners: opening.owners(targets),
         })
     }
 
-    /// Of the targets. `None` if all in-edges are here.
+    /// The owners of the targets. `None` if all in-edges are here.
     pub fn owners(&self) -> Option<&Owners> {
         self.owners.as_ref()
     }
 
-    /// The targets whose in-edges are here. Methods that cannot fail are about these alone.
+    /// The targets whose in-edges are here. The methods below are about these alone.
     pub fn held_targets(&self) -> Range<u32> {
         let held = self.owners().map_or(0..self.targets.total(), Owners::own);
         held.start as u32..held.end as u32
@@ -160,34 +170,6 @@ impl Adjacency {
         let node = self.offsets(partition)[1..].partition_point(|&end| end <= local as u64);
         let target = self.targets.start(partition) + node as u64;
         (self.edge(position).source, target as u32)
-    }
-
-    /// [`Adjacency::ends`] for edges that may be at other shards.
-    pub fn fetch_ends(&self, positions: &[u64]) -> Result<Vec<(u32, u32)>, PeerError> {
-        let Some(Owners { group, .. }) = self.owners() else {
-            return Ok(positions.iter().map(|&at| self.ends(at)).collect());
-        };
-        let dealt = (self.records).deal(positions, |to| group.ask(to.peer, Topic::Ends, &to.asked));
-        let mut ends = vec![(0, 0); positions.len()];
-        for place in dealt.places.into_iter().map(|place| place as usize) {
-            ends[place] = self.ends(positions[place]);
-        }
-        for (share, call) in dealt.calls {
-            let found: Vec<(u32, u32)> = call.decoded(&NEVER)?;
-            PeerError::unless(found.len() == share.places.len())?;
-            (share.places.iter().zip(found)).for_each(|(&place, pair)| ends[place as usize] = pair);
-        }
-        Ok(ends)
-    }
-
-    /// The ids of edges that may be at other shards, as the words of their records.
-    pub fn fetch_id_words(&self, positions: &[u64]) -> Result<Vec<u32>, PeerError> {
-        let mut records = self.records.fetcher(positions);
-        let mut words = Vec::with_capacity(positions.len() * self.id_dtype.size() / 4);
-        for _ in positions {
-            words.extend(&bytemuck::cast_slice::<_, u32>(records.next_row()?)[1..]);
-        }
-        Ok(words)
     }
 
     #[inline]

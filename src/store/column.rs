@@ -9,8 +9,7 @@ use memmap2::Mmap;
 use super::error::require;
 use super::manifest::ColumnEntry;
 use super::opening::{Opening, open_sized};
-use super::shards::{NEVER, Owners, PeerError, TableName, Topic};
-use super::{Allotment, Bounds, Dtype, MAX_ROW_BYTES, Number, Rows, StoreError};
+use super::{Allotment, Bounds, Dtype, MAX_ROW_BYTES, Number, Owners, Rows, RowsName, StoreError};
 
 /// Node columns are indexed by node number, edge columns by edge position.
 #[derive(Debug)]
@@ -41,7 +40,7 @@ impl Column {
         (owner, bounds): (&str, &Bounds),
         opening: Opening,
     ) -> Result<Self, StoreError> {
-        let table = TableName {
+        let rows_name = RowsName {
             owner: owner.into(),
             column: Some(entry.name.clone()),
         };
@@ -57,7 +56,7 @@ impl Column {
             dtype: entry.dtype,
             row_shape: entry.row_shape.clone(),
             digest: entry.digest.clone(),
-            rows: Rows::open(&entry.parts, bounds, row_bytes, (opening, table))?,
+            rows: Rows::open(&entry.parts, bounds, row_bytes, (opening, rows_name))?,
             split,
             _allotment: None,
         })
@@ -77,12 +76,12 @@ impl Column {
     }
 
     /// The same, where each shard has only its own values.
-    pub fn spread(
+    pub fn sharded(
         (name, dtype, digest): (String, Dtype, String),
         own_values: Mmap,
         (owner, owners): (&str, Owners),
     ) -> io::Result<Self> {
-        let table = TableName {
+        let rows_name = RowsName {
             owner: owner.into(),
             column: Some(name.clone()),
         };
@@ -91,7 +90,7 @@ impl Column {
             dtype,
             row_shape: Vec::new(),
             digest,
-            rows: Rows::spread((own_values, dtype.size()), owners, table)?,
+            rows: Rows::sharded((own_values, dtype.size()), owners, rows_name)?,
             split: None,
             _allotment: None,
         })
@@ -133,27 +132,7 @@ impl Column {
         self.dtype.order_key(self.rows.row(row))
     }
 
-    /// [`Column::number`] for rows that may be at other shards.
-    pub fn numbers(&self, rows: &[u64]) -> Result<Vec<Number>, PeerError> {
-        let mut fetcher = self.rows.fetcher(rows);
-        (rows
-            .iter()
-            .map(|_| Ok(self.dtype.read(fetcher.next_row()?))))
-        .collect()
-    }
-
-    pub fn count_true(&self) -> Result<u64, PeerError> {
-        let calls = self.rows.away.iter().flat_map(|away| {
-            let (owners, group) = (&away.owners, &away.owners.group);
-            (group.peers())
-                .map(|peer| group.ask(peer, Topic::TrueCount, &(&away.table, owners.range(peer))))
-        });
-        let calls: Vec<_> = calls.collect();
-        let own = self.count_true_in(self.rows.held());
-        (calls.into_iter()).try_fold(own, |sum, call| Ok(sum + call.decoded::<u64>(&NEVER)?))
-    }
-
-    pub fn count_true_in(&self, rows: Range<u64>) -> u64 {
+    pub fn count_true(&self, rows: Range<u64>) -> u64 {
         let count = |flags: &[u8]| flags.iter().filter(|&&flag| flag != 0).count() as u64;
         self.rows.runs(rows).map(count).sum()
     }

@@ -43,7 +43,7 @@ impl Mapping for MmapMut {
     }
 }
 
-pub(super) fn map_memory(bytes: u64) -> io::Result<MmapMut> {
+pub fn map_memory(bytes: u64) -> io::Result<MmapMut> {
     MmapMut::map_anon(bytes as usize).inspect(Mapping::use_huge_pages)
 }
 
@@ -114,6 +114,12 @@ pub fn read_scattered<T: ?Sized, Place>(
 #[inline(always)]
 pub fn prefetch<T>(value: *const T) {
     prefetch_into::<true>(value.cast());
+}
+
+/// The same into the second-level cache, for a value that is read thousands of steps later.
+#[inline(always)]
+pub fn prefetch_early<T>(value: *const T) {
+    prefetch_into::<false>(value.cast());
 }
 
 /// Starts loading all of `bytes` into the second-level cache, which takes more misses at once.

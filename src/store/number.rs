@@ -92,8 +92,8 @@ impl Dtype {
             number.whole()?.try_into().ok()
         }
         fn rounded<T: Copy + Into<f64>>(number: Number, round: fn(f64) -> T) -> Option<T> {
-            let (wide, narrow) = (number.float(), round(number.float()));
-            (wide.is_infinite() || !narrow.into().is_infinite()).then_some(narrow)
+            let (wide, rounded) = (number.float(), round(number.float()));
+            (wide.is_infinite() || !rounded.into().is_infinite()).then_some(rounded)
         }
         match self {
             Self::Bool => out.push(whole::<u8>(number).filter(|&bit| bit <= 1)?),
@@ -172,74 +172,6 @@ impl Dtype {
                 Number::Integer(-1 << (8 * self.size() - 1))
             }
             _ => Number::Integer(0),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn bounds_are_exact_between_integers_and_floats() {
-        let passes = |dtype: Dtype, value: &str, bound: &str| {
-            let mut bytes = Vec::new();
-            dtype.append(value.parse().unwrap(), &mut bytes).unwrap();
-            let (key, bound) = (u128::from(dtype.order_key(&bytes)), bound.parse().unwrap());
-            [dtype.first_key_from(bound), dtype.first_key_after(bound)].map(|first| key >= first)
-        };
-        let (below, equal, above) = ([false, false], [true, false], [true, true]);
-        for (dtype, value, bound, expected) in [
-            (
-                Dtype::Int64,
-                "9007199254740993",
-                "9007199254740992.0",
-                above,
-            ),
-            (Dtype::Int64, "-3", "-2.5", below),
-            (Dtype::Int64, "-2", "-2.5", above),
-            (Dtype::Int64, "-9223372036854775808", "-inf", above),
-            (Dtype::Int64, "9223372036854775807", "1e300", below),
-            (Dtype::Int8, "5", "5.0", equal),
-            (
-                Dtype::Uint64,
-                "18446744073709551615",
-                "18446744073709551615",
-                equal,
-            ),
-            (Dtype::Uint64, "0", "-1", above),
-            (
-                Dtype::Float64,
-                "9007199254740992",
-                "9007199254740993",
-                below,
-            ),
-            (
-                Dtype::Float64,
-                "9007199254740996",
-                "9007199254740995",
-                above,
-            ),
-            (Dtype::Float64, "-0.0", "0", equal),
-            (Dtype::Float64, "inf", "inf", equal),
-            (Dtype::Float32, "0.1", "0.1", above),
-        ] {
-            assert_eq!(passes(dtype, value, bound), expected, "{value} {bound}");
-        }
-    }
-
-    #[test]
-    fn keys_sort_as_values() {
-        for dtype in [Dtype::Int8, Dtype::Int64, Dtype::Float16, Dtype::Float64] {
-            let key = |number: Number| {
-                let mut bytes = Vec::new();
-                dtype.append(number, &mut bytes).unwrap();
-                dtype.order_key(&bytes)
-            };
-            let mut keys = vec![key(dtype.lowest())];
-            keys.extend([-100.0, -1.0, 0.0, 1.0, 127.0].map(Number::Float).map(key));
-            assert!(keys.is_sorted_by(|low, high| low < high), "{dtype}");
-            assert_eq!(key(Number::Float(-0.0)), key(Number::Float(0.0)));
         }
     }
 }

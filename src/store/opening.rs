@@ -2,40 +2,40 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 
 use memmap2::Mmap;
 
 use super::error::require;
 use super::manifest::FileEntry;
 use super::mapped::{map_entry, map_nothing};
-use super::shards::{Away, Group, Owners, TableName, Topology};
-use super::{Bounds, StoreError};
+use super::{Bounds, Owners, RowsName, Shard, Sharding, StoreError, Topology};
 
 #[derive(Clone, Copy)]
 pub(super) struct Opening<'a> {
     pub folder: &'a Path,
     /// `None` opens every partition.
-    pub group: Option<&'a Arc<Group>>,
+    pub shard: Option<Shard>,
+    /// The manifest's fingerprint, which only a shard needs.
+    pub fingerprint: &'a str,
     pub topology: Topology,
 }
 
 impl Opening<'_> {
     pub fn of_topology(self) -> Self {
-        let group = self.group.filter(|_| self.topology == Topology::Own);
-        Self { group, ..self }
+        let shard = self.shard.filter(|_| self.topology == Topology::Own);
+        Self { shard, ..self }
     }
 
     pub fn owners(self, bounds: &Bounds) -> Option<Owners> {
-        self.group.map(|group| Owners::new(group, bounds))
+        self.shard.map(|shard| Owners::new(shard, bounds))
     }
 
-    pub fn away(self, bounds: &Bounds, table: TableName) -> Option<Away> {
-        self.owners(bounds).map(|owners| Away::new(owners, table))
+    pub fn sharding(self, bounds: &Bounds, name: RowsName) -> Option<Sharding> {
+        self.owners(bounds).map(|owners| Sharding { owners, name })
     }
 
     fn held(self, partitions: usize) -> Range<usize> {
-        (self.group).map_or(0..partitions, |group| group.own.partitions(partitions))
+        (self.shard).map_or(0..partitions, |shard| shard.partitions(partitions))
     }
 
     /// One file a partition, each of which must hold its count of items. Another shard's part is

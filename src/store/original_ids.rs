@@ -58,8 +58,8 @@ impl IdKind {
 #[inline]
 pub fn integer_id(text: &str) -> Option<i128> {
     let is_padded = text != "0" && text.trim_start_matches('-').starts_with(['0', '+']);
-    let narrow = text.parse::<i64>().map(i128::from);
-    narrow.or_else(|_| text.parse()).ok().filter(|_| !is_padded)
+    let short = text.parse::<i64>().map(i128::from);
+    short.or_else(|_| text.parse()).ok().filter(|_| !is_padded)
 }
 
 /// The index lists nodes by this, which lets a build cut it into even pieces without sampling.

@@ -1,4 +1,4 @@
-//! A table of equal-sized rows, cut into one mapped file a partition.
+//! Equal-sized rows, cut into one mapped file a partition.
 
 use std::io;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use super::error::require;
 use super::manifest::FileEntry;
 use super::mapped::{Mapping, map_nothing};
 use super::opening::Opening;
-use super::shards::{Away, Owners, TableName};
+use super::{Owners, RowsName, Sharding};
 
 /// Rows whose addresses are worked out, or whose pages are asked for, at a time.
 pub const ROWS_PER_BLOCK: usize = 4096;
@@ -70,7 +70,7 @@ pub struct Rows<Part = Mmap> {
     parts: Vec<Part>,
     is_on_disk: AtomicBool,
     /// `None` if all rows are here.
-    pub(super) away: Option<Away>,
+    sharding: Option<Sharding>,
 }
 
 impl Rows {
@@ -78,36 +78,36 @@ impl Rows {
         files: &[FileEntry],
         bounds: &Bounds,
         row_bytes: usize,
-        (opening, table): (Opening, TableName),
+        (opening, name): (Opening, RowsName),
     ) -> Result<Self, StoreError> {
         Ok(Self {
             row_bytes,
             bounds: bounds.clone(),
             parts: opening.parts(files, bounds.sizes(), row_bytes)?,
             is_on_disk: AtomicBool::new(false),
-            away: opening.away(bounds, table),
+            sharding: opening.sharding(bounds, name),
         })
     }
 
     /// Rows that are in no store, of which each shard has its own in memory.
-    pub(super) fn spread(
+    pub(super) fn sharded(
         (own, row_bytes): (Mmap, usize),
         owners: Owners,
-        table: TableName,
+        name: RowsName,
     ) -> io::Result<Self> {
-        let (Range { start, end }, last) = (owners.own(), owners.group.own.count - 1);
+        let (Range { start, end }, last) = (owners.own(), owners.shard.count - 1);
         Ok(Self {
             row_bytes,
             bounds: Bounds(vec![0, start, end, owners.range(last).end]),
             parts: vec![map_nothing()?, own, map_nothing()?],
             is_on_disk: AtomicBool::new(false),
-            away: Some(Away::new(owners, table)),
+            sharding: Some(Sharding { owners, name }),
         })
     }
 }
 
 impl Rows<MmapMut> {
-    /// Of rows that are in no partition.
+    /// It is only for rows that are in no partition.
     pub(super) fn row_mut(&mut self, index: u64) -> &mut [u8] {
         &mut self.parts[0][index as usize * self.row_bytes..][..self.row_bytes]
     }
@@ -124,7 +124,7 @@ impl<Part: Mapping> Rows<Part> {
             ]),
             parts: vec![memory],
             is_on_disk: AtomicBool::new(false),
-            away: None,
+            sharding: None,
         }
     }
 
@@ -143,6 +143,15 @@ impl<Part: Mapping> Rows<Part> {
     /// All rows of a partition that is here.
     pub fn part(&self, partition: usize) -> &[u8] {
         &self.parts[partition]
+    }
+
+    /// `None` if all rows are here.
+    pub fn sharding(&self) -> Option<&Sharding> {
+        self.sharding.as_ref()
+    }
+
+    pub fn owners(&self) -> Option<&Owners> {
+        self.sharding().map(|sharding| &sharding.owners)
     }
 
     /// The rows that are here.
@@ -165,6 +174,11 @@ impl<Part: Mapping> Rows<Part> {
 
     pub fn held_bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.len() as u64).sum()
+    }
+
+    /// Whether a read waits for neither the disk nor another shard.
+    pub fn are_resident(&self) -> bool {
+        self.sharding.is_none() && !self.is_on_disk.load(Ordering::Relaxed)
     }
 
     /// For rows that will mostly not be in the page cache.

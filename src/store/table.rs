@@ -21,7 +21,7 @@ pub struct TableShape {
 }
 
 /// When a write was meant to be made, on any clock that starts at 0.
-pub type Stamp = u64;
+pub type WriteStamp = u64;
 
 impl TableShape {
     pub fn row_bytes(self) -> usize {
@@ -29,7 +29,7 @@ impl TableShape {
     }
 
     pub fn bytes(self) -> u64 {
-        u64::from(self.num_rows) * (self.row_bytes() + size_of::<Stamp>()) as u64
+        u64::from(self.num_rows) * (self.row_bytes() + size_of::<WriteStamp>()) as u64
     }
 }
 
@@ -43,7 +43,7 @@ impl Table {
         }
         Ok(Self {
             rows,
-            stamps: zeros(size_of::<Stamp>())?,
+            stamps: zeros(size_of::<WriteStamp>())?,
             _allotment: allotment,
         })
     }
@@ -53,12 +53,12 @@ impl Table {
     }
 
     /// `rows` has one for each of `nodes`. Returns how many were left alone for a newer write.
-    pub fn write(&mut self, stamp: Stamp, nodes: &[u32], rows: &[u8]) -> u64 {
+    pub fn write(&mut self, stamp: WriteStamp, nodes: &[u32], rows: &[u8]) -> u64 {
         let (width, mut outdated) = (self.rows.row_bytes(), 0);
         assert_eq!(rows.len(), nodes.len() * width);
         // Part of a page is written only once the rest of it has been read.
         self.rows.paged_in(nodes).for_each(drop);
-        let stamps: &mut [Stamp] = bytemuck::cast_slice_mut(&mut self.stamps);
+        let stamps: &mut [WriteStamp] = bytemuck::cast_slice_mut(&mut self.stamps);
         for (&node, row) in nodes.iter().zip(rows.chunks_exact(width)) {
             if stamps[node as usize] > stamp {
                 outdated += 1;

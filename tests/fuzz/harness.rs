@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use hopfeed::internals::spec::{Files, Spec};
-use hopfeed::internals::{Options, build, verify};
+use hopfeed_build::spec::{Files, Spec};
+use hopfeed_build::{Options, build};
+use hopfeed_store::verify;
 
 const SPEC: &str = r#"
 [nodes.n]
@@ -46,7 +47,7 @@ pub fn try_input(input: &[u8]) -> Option<Vec<u8>> {
         )
         .unwrap();
     }
-    let spec = Spec::read(&folder.path().join("graph.toml"))
+    let spec = hopfeed_build::read_spec(&folder.path().join("graph.toml"))
         .ok()
         .filter(stays_within_folder)?;
 
@@ -60,7 +61,7 @@ pub fn try_input(input: &[u8]) -> Option<Vec<u8>> {
     verify(&store).expect("a build that succeeds gives a whole store");
     if chosen == manifest {
         fs::write(folder.path().join(manifest), content).unwrap();
-        hopfeed::internals::describe("fuzzed", &verify(&store).ok()?);
+        hopfeed_engine::describe("fuzzed", &verify(&store).ok()?);
     }
     fs::read(folder.path().join(manifest)).ok()
 }

@@ -6,8 +6,11 @@ use std::sync::{Arc, LazyLock};
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightDescriptor, Ticket};
 use futures::TryStreamExt;
-use hopfeed::internals::spec::Spec;
-use hopfeed::internals::{Catalog, Flight, Pipeline, Settings, Store, proto};
+use hopfeed_engine::Catalog;
+use hopfeed_engine::pipeline::{Pipeline, Settings};
+use hopfeed_proto as proto;
+use hopfeed_server::Flight;
+use hopfeed_store::Store;
 use tokio::runtime::{Builder, Runtime};
 use tonic::{Code, Status};
 
@@ -109,8 +112,13 @@ static SERVER: LazyLock<(Runtime, Arc<Pipeline>, Flight)> = LazyLock::new(|| {
         std::fs::write(folder.path().join(name), content).unwrap();
     }
     let (spec, store) = (folder.path().join("graph.toml"), folder.path().join("g"));
-    hopfeed::internals::build(&Spec::read(&spec).unwrap(), &store, &Default::default()).unwrap();
-    let catalog = Catalog([("g".into(), Arc::new(Store::open(&store).unwrap()))].into());
+    hopfeed_build::build(
+        &hopfeed_build::read_spec(&spec).unwrap(),
+        &store,
+        &Default::default(),
+    )
+    .unwrap();
+    let catalog = Catalog([("g".into(), Arc::new(Store::open(&store).unwrap().into()))].into());
     // So little memory refuses a request that is merely vast.
     let settings = Settings {
         threads: 1.try_into().unwrap(),

@@ -1,5 +1,8 @@
 //! Tokens and TLS: at the server, and in the flags by which the command line reaches one.
 
+// A test that needs root says when it is passed over.
+#![allow(clippy::print_stderr)]
+
 use std::fs;
 use std::io::ErrorKind;
 use std::net::TcpListener;
@@ -380,10 +383,10 @@ fn access_flags_reach_a_guarded_server_and_say_what_is_missing() {
         (all.replace("client.key", "server.key"), "--client-key"),
         (
             all.replace("client.key", "client.pem"),
-            "holds no private key",
+            "no unencrypted private key",
         ),
         (format!("{uri} --client-cert client.pem"), "give both"),
-        (format!("{uri} --tls-ca token"), "holds no certificate"),
+        (format!("{uri} --tls-ca token"), "has no certificate"),
         (
             format!("{uri} --tls-ca stranger.pem"),
             "the authority that signed",
@@ -409,4 +412,16 @@ fn access_flags_reach_a_guarded_server_and_say_what_is_missing() {
             assert!(!error.contains("s3cret"), "{error}");
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_caller_is_trusted_only_while_it_holds_its_socket() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = listener.local_addr().unwrap();
+    let socket = std::net::TcpStream::connect(server).unwrap();
+    let (_accepted, caller) = listener.accept().unwrap();
+    assert!(hopfeed_server::is_trusted(caller, server).await.unwrap());
+    drop(socket);
+    assert!(!hopfeed_server::is_trusted(caller, server).await.unwrap());
 }

@@ -1,6 +1,6 @@
 //! Every refusal has the right status, names its cause, fits a header and leaves the server well.
 
-use hopfeed::internals::Dtype;
+use hopfeed_store::Dtype;
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -259,7 +259,7 @@ fn the_edge_limit_counts_all_hops_and_is_exact() {
     let mut graph = star(10);
     graph.edge_types[0].undirected = true;
     (graph.edge_types[0].columns).push(column("one", Dtype::Float32, &[1f32; 10]));
-    let settings = hopfeed::internals::Settings {
+    let settings = hopfeed_engine::pipeline::Settings {
         max_batch_edges: 19,
         ..Default::default()
     };

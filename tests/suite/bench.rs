@@ -2,11 +2,13 @@
 
 use std::fs;
 
-use hopfeed::internals::{Dtype, MANIFEST_FILE, Manifest};
+use hopfeed_store::Dtype;
+use hopfeed_store::manifest::{MANIFEST_FILE, Manifest};
 use serde_json::{Value, json};
 
 use crate::command_line::Workspace;
 use crate::graphs::{self, Random};
+use crate::latencies::{Latencies, Percentiles};
 use crate::running::Running;
 use crate::saved::{Array, Graph};
 
@@ -194,5 +196,19 @@ fn faults_change_no_batch() {
         "bench {} {flags} --timeout 1s",
         steady.signalled_mid_batch("KILL")
     );
-    assert_fails(&workspace, &lonely, "did not arrive in 1s");
+    assert_fails(
+        &workspace,
+        &lonely,
+        "did not arrive: no server has answered in 1 ",
+    );
+}
+
+#[test]
+fn percentiles_go_by_rank_and_round_up() {
+    let mut latencies = Latencies::default();
+    assert_eq!(latencies.percentiles(), None);
+    (1..200).for_each(|ms| latencies.add(std::time::Duration::from_millis(ms)));
+    latencies.add(std::time::Duration::from_micros(1_230_001));
+    let Percentiles { p50, p90, p99, max } = latencies.percentiles().unwrap();
+    assert_eq!([p50, p90, p99, max], [100.0, 180.0, 198.0, 1240.0]);
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use hopfeed::internals::spec::{ColumnSpec, EdgeSpec, Reduction, SelfLoops, Spec};
-use hopfeed::internals::{Dtype, EdgeType, Options, Store, add, build, verify};
+use hopfeed_build::spec::{ColumnSpec, EdgeSpec, Reduction, SelfLoops, Spec};
+use hopfeed_build::{Options, add, build};
+use hopfeed_store::{Dtype, EdgeType, Store, verify};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -364,7 +365,7 @@ fn added_columns_equal_built_ones_and_leave_the_other_files_alone() {
                 .files()
                 .all(|file| after.manifest.files().any(|kept| kept == file))
         );
-        let [built, added] = [&built, &after].map(|store| hopfeed::internals::describe("g", store));
+        let [built, added] = [&built, &after].map(|store| hopfeed_engine::describe("g", store));
         assert_eq!(
             (built.node_types, built.edge_types),
             (added.node_types, added.edge_types)

@@ -7,7 +7,11 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use arrow_flight::Ticket;
-use hopfeed::internals::{Dtype, MANIFEST_FILE, Manifest, Settings, Store, Topology, proto};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_proto as proto;
+use hopfeed_store::Topology;
+use hopfeed_store::manifest::{MANIFEST_FILE, Manifest};
+use hopfeed_store::{Dtype, Store};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -135,6 +139,7 @@ fn any_bit_that_is_flipped_while_serving_fails_every_call() {
 
 #[test]
 fn a_write_through_a_mapping_or_another_link_is_found() {
+    #[allow(unsafe_code)]
     fn through_mapping(path: &Path) {
         // SAFETY: nothing else in this test holds a reference into the file meanwhile.
         let mut bytes = unsafe { memmap2::MmapMut::map_mut(&for_writing(path)) }.unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
-use hopfeed::internals::{Dtype, Store};
+use hopfeed_store::{Dtype, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -48,7 +48,7 @@ impl Workspace {
     }
 
     pub fn open(&self, store: &str) -> Store {
-        hopfeed::internals::verify(&self.0.path().join(store)).unwrap()
+        hopfeed_store::verify(&self.0.path().join(store)).unwrap()
     }
 }
 

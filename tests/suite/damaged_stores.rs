@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hopfeed::internals::{FORMAT_VERSION, Settings, Store, verify};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_store::manifest::FORMAT_VERSION;
+use hopfeed_store::{Store, verify};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Code;

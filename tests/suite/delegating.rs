@@ -8,10 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
-use hopfeed::internals::spec::Spec;
-use hopfeed::internals::{
-    BuildError, Fault, Options, Report, Round, Workers, build, run_assignment,
-};
+use hopfeed_build::spec::Spec;
+use hopfeed_build::{BuildError, Fault, Options, Report, Round, Workers, build, run_assignment};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -44,7 +42,7 @@ fn write_inputs(folder: &Path, weight: u32) -> Spec {
         write(&format!("near/{part}.csv"), "src,dst,w", &mut edges);
     }
     write("graph.toml", SPEC, &mut std::iter::empty());
-    Spec::read(&folder.join("graph.toml")).unwrap()
+    hopfeed_build::read_spec(&folder.join("graph.toml")).unwrap()
 }
 
 /// In memory where that is possible, since workers sync all that they write.
@@ -231,7 +229,7 @@ fn an_interrupted_build_goes_on_with_or_without_workers() {
 }
 
 #[test]
-fn a_replay_needs_no_receipts_and_no_other_parts() {
+fn a_replay_needs_no_commit_markers_and_no_other_parts() {
     let (inputs, store) = (temporary_folder(), temporary_folder());
     let spec = write_inputs(inputs.path(), 1);
     let (run, scratch) = (plainly(&spec), store.path().join("partial.hop/scratch"));
@@ -245,9 +243,8 @@ fn a_replay_needs_no_receipts_and_no_other_parts() {
         // From when the edges are counted, no task reads their files.
         if scratch.join("edges0-starts0").exists() || count.load(Relaxed) > 0 {
             let all = fs::read_dir(&scratch).unwrap().flatten();
-            let receipts =
-                all.filter(|file| file.file_name().to_str().unwrap().contains("receipt"));
-            files.extend(receipts.map(|file| file.path()).chain([parts.clone()]));
+            let markers = all.filter(|file| file.file_name().to_str().unwrap().contains("receipt"));
+            files.extend(markers.map(|file| file.path()).chain([parts.clone()]));
             count.fetch_add(1, Relaxed);
         }
         let aside = |file: &PathBuf| file.with_extension("aside");

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use hopfeed::internals::{Dtype, Manifest, Store};
+use hopfeed_store::manifest::Manifest;
+use hopfeed_store::{Dtype, Store};
 
 use crate::command_line::Workspace;
 use crate::frozen::copy_of_store;

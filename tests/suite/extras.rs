@@ -1,7 +1,8 @@
 //! Extras and the edges from seeds: against the verifier in every mix of options, and by eye.
 
 use half::f16;
-use hopfeed::internals::{Dtype, Settings};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_store::Dtype;
 use serde_json::{Value, json};
 use tonic::Code;
 

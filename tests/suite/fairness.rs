@@ -5,7 +5,9 @@
 use std::time::Duration;
 
 use arrow_flight::{Action, Ticket};
-use hopfeed::internals::{Dtype, Settings, Topology};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_store::Dtype;
+use hopfeed_store::Topology;
 use serde_json::{Value, json};
 
 use crate::graphs::{self, Random, star, with_rule_columns};

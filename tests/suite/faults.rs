@@ -6,11 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hopfeed::internals::spec::{ColumnSpec, Reduction, SelfLoops, Spec};
-use hopfeed::internals::{
-    BuildError, Dtype, Manifest, Options, StoreError, add, build, migrate, verify,
-    verify_unmigrated,
-};
+use hopfeed_build::spec::{ColumnSpec, Reduction, SelfLoops, Spec};
+use hopfeed_build::{BuildError, Options, add, build, migrate};
+use hopfeed_store::manifest::Manifest;
+use hopfeed_store::{Dtype, StoreError, verify, verify_unmigrated};
 use rayon::prelude::*;
 use tempfile::TempDir;
 

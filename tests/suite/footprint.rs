@@ -1,11 +1,17 @@
 //! What a job really allocates, against what it claims from `--memory`.
 
+#![allow(unsafe_code)]
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hopfeed::internals::{Allowance, Catalog, Dtype, Job, Pipeline, plan};
+use hopfeed_engine::Catalog;
+use hopfeed_engine::pipeline::{Job, Pipeline};
+use hopfeed_engine::plan::plan_request;
+use hopfeed_engine::sample::Limits;
+use hopfeed_store::Dtype;
 use serde_json::json;
 
 use crate::combinations::random_request;
@@ -55,28 +61,30 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+fn plan(catalog: &Catalog, pipeline: &Pipeline, ticket: &str) -> Job {
+    let request = serde_json::from_str(ticket).unwrap();
+    plan_request(catalog, pipeline.state(), &request).unwrap()
+}
+
 /// The bytes that it took and that it claimed: at most, and for its reply.
 fn taken_and_claimed(job: &Job) -> [(i64, i64); 2] {
     let [claimed, scratch] = [0; 2].map(AtomicU64::new);
-    let allowance = Allowance {
-        claim: &|bytes| {
+    let limits = Limits {
+        reserve: &|bytes| {
             claimed.fetch_max(bytes, Relaxed);
             Ok(())
         },
-        claim_scratch: &|bytes| {
+        reserve_scratch: &|bytes| {
             scratch.fetch_max(bytes, Relaxed);
             Ok(())
         },
-        ..Allowance::unlimited()
+        ..Limits::unlimited()
     };
     HELD.set((0, 0));
-    let reply = job.run(allowance, &Default::default()).unwrap();
+    let reply = job.run(limits, &Default::default()).unwrap();
     let (kept, most) = HELD.get();
     let claimed = job.least_bytes() + claimed.into_inner() + scratch.into_inner();
-    [
-        (most, claimed as i64),
-        (kept, reply.held_bytes(0, 0) as i64),
-    ]
+    [(most, claimed as i64), (kept, reply.list_bytes() as i64)]
 }
 
 #[test]
@@ -91,7 +99,7 @@ fn a_draw_at_a_hub_takes_no_more_than_it_claims() {
     let weights = Vec::from_iter((0..200_000).map(|edge| if edge == 0 { 1e9f32 } else { 1.0 }));
     let weights = Array::new(Dtype::Float32, &[200_000], &weights);
     graph.edge_types[0].columns.push(("skewed".into(), weights));
-    let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1)))].into());
+    let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1).into()))].into());
     for (method, weight, is_large) in [
         ("NEIGHBOR", "skewed", true),
         ("LABOR", "skewed", false),
@@ -101,7 +109,7 @@ fn a_draw_at_a_hub_takes_no_more_than_it_claims() {
         let sample =
             json!({"seeds": {"ids": [0]}, "fanout": [9], "method": method, "edge_rules": rules});
         let ticket = json!({"sample": sample}).to_string();
-        let job = plan(&catalog, pipeline.holdings(), ticket.as_bytes()).unwrap();
+        let job = plan(&catalog, &pipeline, &ticket);
         let [(taken, claimed), _] = one_thread.install(|| taken_and_claimed(&job));
         assert!(
             taken <= claimed + FIXED_BYTES,
@@ -133,7 +141,7 @@ fn a_job_takes_no_more_than_it_claims() {
         }
         graphs::add_reverse(&mut graph, random);
         let graph = graphs::with_rule_columns(graph, random);
-        let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1)))].into());
+        let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1).into()))].into());
         let rows = json!({"start": 0, "stop": 100_000});
         let sample =
             json!({"seeds": {"node_type": "n0", "ids": [0, 1], "batch_size": 2}, "fanout": [5, 5]});
@@ -157,7 +165,7 @@ fn a_job_takes_no_more_than_it_claims() {
             tickets.push(request.ticket(&graph));
         }
         for ticket in tickets.iter().map(ToString::to_string) {
-            let job = plan(&catalog, pipeline.holdings(), ticket.as_bytes()).unwrap();
+            let job = plan(&catalog, &pipeline, &ticket);
             for (taken, claimed) in one_thread.install(|| taken_and_claimed(&job)) {
                 large += u32::from(taken > 3 * FIXED_BYTES);
                 if taken > claimed + FIXED_BYTES {

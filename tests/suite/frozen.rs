@@ -8,9 +8,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use arrow_flight::FlightInfo;
-use hopfeed::internals::{
-    EdgeTypeEntry, FORMAT_VERSION, Manifest, Options, Topology, migrate, verify,
-};
+use hopfeed_build::{Options, migrate};
+use hopfeed_store::Topology;
+use hopfeed_store::manifest::{EdgeTypeEntry, FORMAT_VERSION, Manifest};
+use hopfeed_store::verify;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -1,6 +1,6 @@
 //! Graphs for tests: small ones to check by eye, and seeded random ones.
 
-use hopfeed::internals::{Dtype, Key, Purpose};
+use hopfeed_store::{Dtype, Key, Purpose};
 
 use crate::saved::{Array, Edges, Graph, Nodes};
 

@@ -5,9 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hopfeed::internals::{
-    Catalog, Credentials, MANIFEST_FILE, Manifest, PeerSettings, Settings, Shard, Store, Topology,
-};
+use hopfeed_cluster::PeerSettings;
+use hopfeed_engine::Catalog;
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_store::Store;
+use hopfeed_store::manifest::{MANIFEST_FILE, Manifest};
+use hopfeed_store::{Shard, Topology};
 use tempfile::TempDir;
 
 use crate::saved::Graph;
@@ -39,13 +42,12 @@ impl Group {
                 let peers = served.server.peers(&PeerSettings {
                     index,
                     uris: uris.clone(),
-                    credentials: Credentials::default(),
+                    credentials: Default::default(),
                     patience: Duration::from_secs(60),
                 });
                 let peers = peers.unwrap();
                 let folder = own_files(store, peers.own, topology);
-                let part =
-                    Store::open_shard((folder.path(), "g"), (peers.own, topology), peers.dialler());
+                let part = peers.open(folder.path(), "g", topology);
                 let catalog = Catalog([("g".into(), Arc::new(part.unwrap()))].into());
                 scope.spawn(move || {
                     let serving = served.server.serve_as_shard((catalog, &peers), hot);

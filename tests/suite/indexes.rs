@@ -1,8 +1,11 @@
 //! What the server keeps beside its stores: it is bounded, and dropping it changes no batch.
 
 use futures::future;
-use hopfeed::internals::Settings;
-use hopfeed::internals::proto::{SupplyRequest, supply_request::Owner};
+use hopfeed_engine::index::Indexes;
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_engine::source::LocalFiles;
+use hopfeed_proto::{SupplyRequest, supply_request::Owner};
+use hopfeed_store::{Column, Dtype, Space};
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -35,7 +38,7 @@ fn supply(served: &Served, dtype: &str, values: &[u8]) -> Result<Value, tonic::S
     let request = SupplyRequest {
         owner: Some(Owner::EdgeType(String::new())),
         dtype: dtype.into(),
-        values: values.to_vec(),
+        values: values.to_vec().into(),
         ..Default::default()
     };
     Ok(served.act("supply", &json!(request))?["name"].clone())
@@ -106,4 +109,23 @@ fn listed_tickets_pin_the_columns_that_steer_them() {
     assert!(ticket["digests"]["node/to/node/strength"].is_string());
     assert!(ticket["digests"]["node/to/node/kept"].is_null());
     assert_eq!(ticket["edge_type_order"], json!(["node/to/node"]));
+}
+
+#[test]
+fn an_edge_list_is_the_same_in_many_scans_and_with_high_words() {
+    let store = hopfeed_build::demo_store().unwrap();
+    let edges = &store.edge_types[0];
+    let (total, count) = (edges.adjacency.num_edges(), 50_000);
+    assert!(2 * count < total, "one scan is not enough");
+    let mut flags = memmap2::MmapMut::map_anon(total as usize).unwrap();
+    flags[..count as usize].fill(1);
+    let flags = flags.make_read_only().unwrap();
+    let split = Column::in_memory(String::new(), Dtype::Bool, String::new(), flags);
+    let indexes = Indexes::new(1 << 30, Space::memory(0), 1);
+    let list = indexes
+        .edge_list_within(&LocalFiles, edges, Some(&split), count)
+        .unwrap();
+    let mut expected = Vec::from_iter(0..count);
+    expected.sort_by_key(|&position| edges.adjacency.edge(position).id);
+    assert!((0..list.count()).map(|at| list.position(at)).eq(expected));
 }

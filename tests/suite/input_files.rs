@@ -3,7 +3,7 @@
 
 use std::io::Write;
 
-use hopfeed::internals::{Dtype, Store};
+use hopfeed_store::{Dtype, Store};
 
 use crate::command_line::Workspace;
 

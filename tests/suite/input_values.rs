@@ -1,6 +1,6 @@
 //! The values and ids in text files keep their meaning, or the build says why they cannot.
 
-use hopfeed::internals::{Dtype, Store};
+use hopfeed_store::{Dtype, Store};
 
 use crate::command_line::Workspace;
 

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use hopfeed::internals::{Settings, Store};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_store::Store;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Code;

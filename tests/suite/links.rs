@@ -1,6 +1,6 @@
 //! Links as seeds: stored lists, and the negatives beside them.
 
-use hopfeed::internals::Dtype;
+use hopfeed_store::Dtype;
 use serde_json::{Value, json};
 use tonic::Code;
 

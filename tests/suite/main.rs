@@ -3,13 +3,17 @@
 mod access;
 mod bad_requests;
 mod bench;
+mod budget;
 mod building;
 mod changed_files;
+mod client;
+mod client_faults;
 mod combinations;
 mod command_line;
 mod damaged_stores;
 mod delegating;
 mod edge_ids;
+mod encoding;
 mod extras;
 mod fairness;
 mod faults;
@@ -19,12 +23,17 @@ mod graphs;
 mod groups;
 #[path = "../fuzz/harness.rs"]
 mod harness;
+mod huge_builds;
 mod indexes;
 mod input_files;
 mod input_values;
+mod kernels;
 mod large_offsets;
-mod layers;
+#[path = "../../src/bench/latencies.rs"]
+mod latencies;
 mod links;
+mod machine;
+mod numbers;
 mod operating;
 mod overload;
 mod parsers;

@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use arrow_flight::{FlightData, Ticket};
 use futures::TryStreamExt;
-use hopfeed::internals::{Access, Catalog, Server, Settings};
+use hopfeed_engine::Catalog;
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_server::{Access, Server};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::Channel;
@@ -90,7 +93,7 @@ fn a_server_is_alive_but_not_serving_until_its_stores_are_open() {
     let caller = Caller::of(&address.unwrap().to_string());
     caller.assert_turned_away("starting");
 
-    let catalog = Catalog([("g".into(), star(3).to_store(1).into())].into());
+    let catalog = Catalog([("g".into(), Arc::new(star(3).to_store(1).into()))].into());
     runtime.block_on(server.serve(catalog));
     assert_eq!(caller.health(), [Serving; 3]);
     caller.finish(caller.start_hub().unwrap()).unwrap();
@@ -104,7 +107,7 @@ fn a_dead_background_task_shows_in_health_for_good() {
     let mut server = runtime.block_on(starting).unwrap();
     let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
     let caller = Caller::of(&address.unwrap().to_string());
-    let catalog = || Catalog([("g".into(), star(3).to_store(1).into())].into());
+    let catalog = || Catalog([("g".into(), Arc::new(star(3).to_store(1).into()))].into());
     runtime.block_on(server.serve(catalog()));
 
     runtime.block_on(async { server.run_in_background("testing", async { panic!("a bug") }) });
@@ -120,7 +123,7 @@ fn a_dead_background_task_shows_in_health_for_good() {
 fn health_is_answered_while_the_streams_get_no_time() {
     let runtime = Runtime::new().unwrap();
     // It runs nothing until a thread blocks on it.
-    let streams = Builder::new_current_thread().enable_time().build().unwrap();
+    let streams = Builder::new_current_thread().enable_all().build().unwrap();
     let starting = Server::new(
         Settings::default(),
         Access::default(),
@@ -129,7 +132,9 @@ fn health_is_answered_while_the_streams_get_no_time() {
     let mut server = runtime.block_on(starting).unwrap();
     let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
     let address = address.unwrap().to_string();
-    runtime.block_on(server.serve(Catalog([("g".into(), star(3).to_store(1).into())].into())));
+    runtime.block_on(server.serve(Catalog(
+        [("g".into(), Arc::new(star(3).to_store(1).into()))].into(),
+    )));
 
     let trainer = Caller::of(&address);
     let mut client = client_on(trainer.channel.clone());

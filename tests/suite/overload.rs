@@ -5,7 +5,8 @@ use std::time::Duration;
 use arrow_flight::{FlightData, Ticket};
 use futures::TryStreamExt;
 use futures::future::join_all;
-use hopfeed::internals::{MAX_REQUEST_BYTES, Settings};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_proto::MAX_REQUEST_BYTES;
 use serde_json::{Value, json};
 use tonic::{Code, Request, Status, Streaming};
 

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use hopfeed::internals::spec::Spec;
-use hopfeed::internals::{Options, build, verify};
+use hopfeed_build::{Options, build};
+use hopfeed_store::verify;
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -89,9 +89,9 @@ fn any_id_survives_any_dialect() {
                 .unwrap(),
             _ => file.write_all(text.as_bytes()).unwrap(),
         }
-        let mut spec: Spec =
-            toml::from_str("nodes.n = { file = 'nodes', columns.x = 'value' }").unwrap();
-        spec.folder = folder.path().into();
+        let path = folder.path().join("graph.toml");
+        std::fs::write(&path, "nodes.n = { file = 'nodes', columns.x = 'value' }").unwrap();
+        let spec = hopfeed_build::read_spec(&path).unwrap();
         let built = build(&spec, &folder.path().join("g"), &Options::default());
         built.unwrap_or_else(|error| panic!("case {case}: {error}"));
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use arrow_flight::{Criteria, FlightDescriptor, Ticket};
 use arrow_schema::Schema;
 use futures::TryStreamExt;
-use hopfeed::internals::{Catalog, Dtype, Settings, proto};
+use hopfeed_engine::Catalog;
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_proto as proto;
+use hopfeed_store::Dtype;
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -101,8 +104,7 @@ fn listed_tickets_survive_a_new_column_but_not_a_changed_one() {
 fn digests_do_not_depend_on_partitions() {
     for case in 0..8 {
         let graph = graphs::random(&mut Random::new(case));
-        let [one, five] =
-            [1, 5].map(|count| hopfeed::internals::describe("g", &graph.to_store(count)));
+        let [one, five] = [1, 5].map(|count| hopfeed_engine::describe("g", &graph.to_store(count)));
         assert_eq!(
             (one.node_types, one.edge_types),
             (five.node_types, five.edge_types)
@@ -119,8 +121,8 @@ fn partitions_are_balanced_by_bytes_not_by_nodes() {
 
 #[test]
 fn several_graphs_are_listed_and_chosen_by_name() {
-    let stores =
-        [("a", 5), ("b", 7)].map(|(name, count)| (name.into(), Arc::new(ring(count).to_store(1))));
+    let stores = [("a", 5), ("b", 7)]
+        .map(|(name, count)| (name.into(), Arc::new(ring(count).to_store(1).into())));
     let served = Served::catalog(Catalog(stores.into()), Settings::default());
     let (flights, schema) = served.runtime.block_on(async {
         let mut client = served.client.clone();

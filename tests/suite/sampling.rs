@@ -1,6 +1,6 @@
 //! Batches through a real socket: cases to check by eye, then random ones against the verifier.
 
-use hopfeed::internals::Dtype;
+use hopfeed_store::Dtype;
 use serde_json::json;
 
 use crate::graphs::{self, Random, feature, plain, star, weight};

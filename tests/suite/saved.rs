@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use hopfeed::internals::spec::{ColumnSpec, EdgeLayout, EdgeSpec, Files, NodeSpec, Spec};
-use hopfeed::internals::{Dtype, Options, Store, build};
+use hopfeed_build::spec::{ColumnSpec, EdgeLayout, EdgeSpec, Files, NodeSpec, Spec};
+use hopfeed_build::{Options, build};
+use hopfeed_store::{Dtype, Store};
 use tempfile::TempDir;
 
 #[derive(Clone, Debug, Default)]

@@ -10,7 +10,11 @@ use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightDescriptor, FlightInfo, Ticket};
 use futures::{StreamExt, TryStreamExt, stream};
-use hopfeed::internals::{Access, Catalog, Server, Settings, Store, proto};
+use hopfeed_engine::Catalog;
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_proto as proto;
+use hopfeed_server::{Access, Server, admin_proto};
+use hopfeed_store::Store;
 use prost::Message;
 use serde_json::Value;
 use tokio::runtime::Runtime;
@@ -64,7 +68,10 @@ impl Served {
     }
 
     pub fn store(store: Store, settings: Settings) -> Self {
-        Self::catalog(Catalog([("g".into(), Arc::new(store))].into()), settings)
+        Self::catalog(
+            Catalog([("g".into(), Arc::new(store.into()))].into()),
+            settings,
+        )
     }
 
     pub fn catalog(catalog: Catalog, settings: Settings) -> Self {
@@ -101,10 +108,10 @@ impl Served {
 
     /// Of the series `hopfeed_NAME` whose only label has this value, if it has one.
     pub fn metric(&self, name: &str, label: &str) -> f64 {
-        let mut admin = proto::admin_client::AdminClient::new(self.channel.clone());
+        let mut admin = admin_proto::admin_client::AdminClient::new(self.channel.clone());
         let reply = self
             .runtime
-            .block_on(admin.metrics(proto::MetricsRequest {}));
+            .block_on(admin.metrics(admin_proto::MetricsRequest {}));
         let found = reply
             .unwrap()
             .into_inner()

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use hopfeed::internals::Dtype;
+use hopfeed_store::Dtype;
 use serde_json::Value;
 
 use crate::bench::{THREE, bench};
@@ -198,7 +198,7 @@ fn a_shard_that_does_not_fit_its_group_does_not_start() {
             "no shard 3",
         ),
         (
-            format!("g {}", of(3, 1).replace(&at[0], "nowhere")),
+            format!("g {}", of(3, 1).replace(&at[0], "no:port")),
             "shard 0 of --peers",
         ),
         (

@@ -1,10 +1,12 @@
 //! Shards give a single server's replies, bit for bit, and in few calls.
 
 use futures::future;
-use hopfeed::internals::Topology::{self, Own, Whole};
-use hopfeed::internals::proto::{SupplyRequest, supply_request::Owner};
-use hopfeed::internals::spec::{Reduction, SelfLoops};
-use hopfeed::internals::{Dtype, Options, Settings, build};
+use hopfeed_build::spec::{Reduction, SelfLoops};
+use hopfeed_build::{Options, build};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_proto::{SupplyRequest, supply_request::Owner};
+use hopfeed_store::Dtype;
+use hopfeed_store::Topology::{self, Own, Whole};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Code;
@@ -218,7 +220,7 @@ fn a_column_that_is_supplied_to_one_shard_steers_all() {
     let supplied = json!(SupplyRequest {
         owner: Some(Owner::EdgeType(String::new())),
         dtype: "float32".into(),
-        values: bytemuck::cast_slice(&weights).into(),
+        values: bytemuck::cast_slice(&weights).to_vec().into(),
         ..Default::default()
     });
     let name = group.single.act("supply", &supplied).unwrap()["name"].clone();

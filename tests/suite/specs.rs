@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hopfeed::internals::{Column, Store};
+use hopfeed_store::{Column, Store};
 
 use crate::command_line::Workspace;
 

@@ -1,6 +1,6 @@
 //! Train, val and test never overlap, however they arrive.
 
-use hopfeed::internals::{Dtype, Store};
+use hopfeed_store::{Dtype, Store};
 
 use crate::command_line::Workspace;
 use crate::input_values::{assert_refused, build, workspace};

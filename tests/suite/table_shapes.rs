@@ -1,6 +1,6 @@
 //! Where a table's rows, cells, header and ids are: found, or an error that names the flag.
 
-use hopfeed::internals::{Dtype, Store};
+use hopfeed_store::{Dtype, Store};
 
 use crate::command_line::Workspace;
 use crate::saved::Array;

@@ -12,7 +12,8 @@ use arrow_flight::utils::batches_to_flight_data;
 use arrow_flight::{FlightData, FlightDescriptor};
 use arrow_schema::Field;
 use half::{bf16, f16};
-use hopfeed::internals::{Catalog, Settings};
+use hopfeed_engine::Catalog;
+use hopfeed_engine::pipeline::Settings;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
@@ -177,7 +178,7 @@ fn a_table_is_its_jobs_alone_and_lasts_until_its_last_holder_closes_it() {
 
 #[test]
 fn a_table_is_of_one_graph() {
-    let stores = ["g", "other"].map(|name| (name.into(), Arc::new(star(3).to_store(1))));
+    let stores = ["g", "other"].map(|name| (name.into(), Arc::new(star(3).to_store(1).into())));
     let served = Served::catalog(Catalog(stores.into()), Settings::default());
     let [own, other] =
         ["g", "other"].map(|graph| Held::open(&served, json!({"graph": graph})).unwrap());

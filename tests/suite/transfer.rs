@@ -1,8 +1,8 @@
 //! Fewer bytes for the same batch: narrow rows, cached rows and aggregates, and rows on disk.
 
 use half::{bf16, f16};
-use hopfeed::internals::proto::{SupplyRequest, supply_request::Owner};
-use hopfeed::internals::{Dtype, leave_on_disk};
+use hopfeed_proto::{SupplyRequest, supply_request::Owner};
+use hopfeed_store::{Dtype, leave_on_disk};
 use serde_json::{Value, json};
 use tonic::Code;
 

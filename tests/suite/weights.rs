@@ -1,6 +1,6 @@
 //! Frequencies under weights, masks and LABOR, against the exact chances.
 
-use hopfeed::internals::Dtype;
+use hopfeed_store::Dtype;
 use serde_json::{Value, json};
 
 use crate::graphs::{column, plain, star};

@@ -1,4 +1,4 @@
-"""Loaders that look like PyG's and stream their batches from a hopfeed server."""
+"""Loaders that look like PyG's and take their batches from a hopfeed server or store."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -30,7 +30,7 @@ from ._program.build import build
 from ._program.serve import serve
 from ._tables.history import History
 from ._transport.stats import Stats
-from ._view.connect import connect
+from ._view.connect import connect, open
 from ._view.data import RemoteData
 
 __all__ = [
@@ -62,6 +62,7 @@ __all__ = [
     "build",
     "connect",
     "estimate_mean",
+    "open",
     "serve",
 ]
 

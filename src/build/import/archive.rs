@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::PathBuf;
 
+use hopfeed_store::Dtype;
 use npyz::{DType, NpyFile, TypeChar};
 use zip::ZipArchive;
 
 use super::ogb::{of_the_one_graph, parse_count};
-use crate::build::BuildError;
-use crate::build::spec::ColumnSpec;
-use crate::store::Dtype;
+use crate::BuildError;
+use crate::spec::ColumnSpec;
 
 pub struct Archive {
     pub path: PathBuf,

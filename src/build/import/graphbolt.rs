@@ -5,6 +5,7 @@ use std::io::BufReader;
 use std::mem;
 use std::path::{Path, PathBuf};
 
+use hopfeed_store::Dtype;
 use indexmap::IndexMap;
 use npyz::{DType, NpyHeader, TypeChar};
 use tracing::warn;
@@ -13,9 +14,8 @@ use super::metadata::{
     Domain, Edges, Feature, Format, Graph, ItemSet, Items, Nodes, OtherKeys, Task, parse,
 };
 use super::{add_edge_type, choose, edges_from_array, edges_from_text};
-use crate::build::BuildError;
-use crate::build::spec::{ColumnSpec, Files, NodeSpec, PLAIN_EDGES, PLAIN_NODES, Spec};
-use crate::store::Dtype;
+use crate::BuildError;
+use crate::spec::{ColumnSpec, Files, NodeSpec, PLAIN_EDGES, PLAIN_NODES, Spec};
 
 pub const METADATA: &str = "metadata.yaml";
 

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use super::unclaimed::file_name;
-use crate::build::spec::Spec;
+use crate::spec::Spec;
 
 struct DataSet {
     /// The folder's name as OGB's loader has it, and as the archive does.

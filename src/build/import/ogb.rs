@@ -13,9 +13,9 @@ use super::archive::Archive;
 use super::mirrored::is_mirrored;
 use super::unclaimed::{TEXT_SUFFIXES, Unclaimed, entries, file_name, spellings};
 use super::{add_edge_type, choose, edges_from_array, edges_from_text};
-use crate::build::BuildError;
-use crate::build::input::read_small_table;
-use crate::build::spec::{ColumnSpec, EdgeSpec, Inference, NodeSpec, Spec};
+use crate::BuildError;
+use crate::input::read_small_table;
+use crate::spec::{ColumnSpec, EdgeSpec, Inference, NodeSpec, Spec};
 
 type Columns = IndexMap<String, ColumnSpec>;
 type Layout = fn(&mut Unclaimed, &Path) -> Result<Spec, BuildError>;

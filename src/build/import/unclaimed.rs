@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use tracing::warn;
 
-use crate::build::BuildError;
+use crate::BuildError;
 
 pub const TEXT_SUFFIXES: [&str; 2] = [".csv.gz", ".csv"];
 

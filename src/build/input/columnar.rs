@@ -12,6 +12,8 @@ use arrow_data::ArrayData;
 use arrow_ipc::reader::{FileDecoder, StreamDecoder, read_footer_length};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
+use hopfeed_schema::{arrow_values, quoted};
+use hopfeed_store::map_file;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
@@ -19,12 +21,9 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::TypePtr;
 
-use super::arrow_values;
 use super::block::{Block, BlockReader};
 use super::files::Part;
-use crate::build::error::quoted;
-use crate::build::{BuildError, Result};
-use crate::store::map_file;
+use crate::{BuildError, Result};
 
 /// Writers cut pages and dictionaries at 1 MiB. A reader holds both, and a compressed page.
 const PARQUET_COLUMN_BYTES: i64 = 3 << 20;
@@ -305,7 +304,7 @@ impl BlockReader for ColumnarReader {
             .zip(batch.columns()))
         .collect();
         let column = |name: &String| {
-            arrow_values::values(&by_name[name].slice(0, rows)).map_err(|misfit| BuildError::Row {
+            arrow_values(&by_name[name].slice(0, rows)).map_err(|misfit| BuildError::Row {
                 path: self.path.clone(),
                 place: format!("index {}", self.next_row + misfit.row as u64),
                 problem: format!("column {} {}", quoted(name), misfit.problem),
@@ -313,10 +312,6 @@ impl BlockReader for ColumnarReader {
         };
         let columns = self.names.iter().map(column).collect::<Result<_>>()?;
         self.next_row += rows as u64;
-        Ok(Some(Block {
-            rows,
-            columns,
-            ..Block::default()
-        }))
+        Ok(Some(Block::new(rows, columns)))
     }
 }

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use foldhash::HashMap;
+use hopfeed_schema::quoted;
 use serde::{Deserialize, Serialize};
 
 use super::Request;
-use crate::build::error::quoted;
-use crate::build::spec::{Found, Selection, is_index};
-use crate::build::{BuildError, Result};
+use crate::spec::{Found, Selection, is_index};
+use crate::{BuildError, Result};
 
 /// A **field** is a column's position: the files' own columns, and then the constants.
 #[derive(Clone, Debug, Serialize, Deserialize)]

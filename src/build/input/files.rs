@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::build::{BuildError, Result};
+use crate::{BuildError, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {

@@ -5,20 +5,20 @@
 
 use std::path::Path;
 
+use hopfeed_schema::{boolean, quoted};
+
 use super::Request;
-use super::facts::boolean;
 use super::fields::Fields;
 use super::records::comment_doubt;
 use super::text::Preview;
-use crate::build::error::quoted;
-use crate::build::spec::{DELIMITERS, MARKS, Marked, is_number};
-use crate::build::{BuildError, Result};
+use crate::spec::{DELIMITERS, MARKS, Marked, is_number};
+use crate::{BuildError, Result};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Header {
     Absent,
     Present,
-    /// The text stands above numbers as far as the preview goes. The survey checks the rest.
+    /// The text stands above numbers as far as the preview goes. Schema inference checks the rest.
     AboveNumbers,
     /// The names are in a comment, as numpy and SNAP write them.
     Commented(Vec<String>),

@@ -1,8 +1,9 @@
 //! What the first file of a table says about all of them, and a reader for any one.
 
+use hopfeed_schema::{Misfit, Texts, Values};
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, BlockReader, Misfit, Texts, Values};
+use super::block::{Block, BlockReader};
 use super::columnar::ColumnarReader;
 use super::fields::Fields;
 use super::files::Part;
@@ -11,9 +12,9 @@ use super::npy::{NpyFormat, NpyReader};
 use super::signature::Signature;
 use super::text::{Mark, Preview, TextFormat, TextReader};
 use super::{Request, matrix_market};
-use crate::build::spec::Role;
-use crate::build::work::written_bytes;
-use crate::build::{BuildError, Result};
+use crate::spec::Role;
+use crate::work::written_bytes;
+use crate::{BuildError, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Format {
@@ -115,7 +116,7 @@ impl Layout {
         })
     }
 
-    /// What cannot be read is left for the survey to report.
+    /// What cannot be read is left for schema inference to report.
     fn first_block(&self, parts: &[Part], fields: &[usize], rows: usize) -> Option<Block> {
         let read = |part: &Part| self.open(part, fields, (0, None), rows)?.read(rows);
         parts.iter().find_map(|part| read(part).transpose())?.ok()

@@ -3,14 +3,14 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use hopfeed_schema::quoted;
 use serde::{Deserialize, Serialize};
 
 use super::records::Records;
 use super::signature::{self, Signature};
 use super::text::TextFormat;
-use crate::build::error::quoted;
-use crate::build::spec::Dialect;
-use crate::build::{BuildError, Result};
+use crate::spec::Dialect;
+use crate::{BuildError, Result};
 
 pub const VALUE_COLUMN: &str = "value";
 pub const COLUMNS: [&str; 3] = ["source", "target", VALUE_COLUMN];

@@ -1,34 +1,29 @@
 //! Input files of every format as tables, of which any range of rows can be read.
 
-mod arrow_values;
 mod block;
 mod columnar;
-mod convert;
-mod facts;
 mod fields;
 mod files;
 mod header;
+mod inference;
 mod layout;
 mod matrix_market;
 mod npy;
+mod part_facts;
 mod records;
 mod row_reader;
 mod signature;
-mod survey;
-mod survey_part;
 mod table;
 mod text;
 
-pub use convert::{Conversion, NO_NODE, SPLITS, Typed, converted_keys, split_index};
-pub use facts::{IdFacts, Kind, MAX_CLASS_BYTES, MAX_CLASSES, ValueFacts, is_null, is_word};
 pub use files::{Part, in_archive};
 pub use header::ambiguity;
+pub use inference::{infer_schemas, most_held};
 pub use layout::Format;
 pub use matrix_market::{VALUE_COLUMN, matrix_in};
 pub use row_reader::{Extract, RowReader};
-pub use signature::{Signature, format_of, unpacked_name};
-pub use survey::{most_held, survey};
-pub use table::Table;
+pub use signature::{Signature, format_of};
+pub use table::InputTable;
 pub use text::read_small_table;
 
 use super::spec::{EdgeLayout, IdSearch, Role, Selection, Syntax, Wanted};

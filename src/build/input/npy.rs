@@ -6,16 +6,16 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use arrow_buffer::Buffer;
+use hopfeed_schema::{Numbers, Values, put_column, take_column};
+use hopfeed_store::{Dtype, MAX_ROW_BYTES, row_bytes};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, BlockReader, Numbers, Values};
+use super::block::{Block, BlockReader};
 use super::files::Part;
-use crate::build::spec::EdgeLayout;
-use crate::build::strided::{put_column, take_column};
-use crate::build::work::written_bytes;
-use crate::build::{BuildError, Result};
-use crate::store::{Dtype, MAX_ROW_BYTES, row_bytes};
+use crate::spec::EdgeLayout;
+use crate::work::written_bytes;
+use crate::{BuildError, Result};
 
 /// numpy's own limit is 10,000.
 const MAX_HEADER_BYTES: u32 = 1 << 16;
@@ -167,11 +167,7 @@ impl BlockReader for NpyReader {
             }
         };
         self.next_row += rows.max(1) as u64;
-        Ok(Some(Block {
-            rows,
-            columns,
-            ..Block::default()
-        }))
+        Ok(Some(Block::new(rows, columns)))
     }
 }
 

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use hopfeed_schema::quoted;
 
-use crate::build::error::quoted;
-use crate::build::spec::{Dialect, Marked, Quote};
-use crate::build::{BuildError, Result};
+use crate::spec::{Dialect, Marked, Quote};
+use crate::{BuildError, Result};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
 const READ_BYTES: usize = 256 << 10;

@@ -1,8 +1,9 @@
 //! Reads the same rows of several tables, converted. Each table is parsed once.
 
-use super::convert::Conversion;
-use super::table::{Table, TableReader};
-use crate::build::Result;
+use hopfeed_schema::Conversion;
+
+use super::table::{InputTable, TableReader};
+use crate::Result;
 
 /// Some fields of a table, and what to make of them.
 #[derive(Clone, Debug)]
@@ -21,7 +22,12 @@ pub struct RowReader<'a> {
 }
 
 impl<'a> RowReader<'a> {
-    pub fn new(tables: &'a [Table], extracts: Vec<Extract>, row: u64, block_rows: usize) -> Self {
+    pub fn new(
+        tables: &'a [InputTable],
+        extracts: Vec<Extract>,
+        row: u64,
+        block_rows: usize,
+    ) -> Self {
         let reader = |table: usize| {
             let own: Vec<usize> = (0..extracts.len())
                 .filter(|&at| extracts[at].table == table)

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use zip::ZipArchive;
 
 use super::files::{Part, in_archive};
-use crate::build::work::{Task, written_bytes};
-use crate::build::{BuildError, Result};
+use crate::spec::unpacked_name;
+use crate::work::{Task, written_bytes};
+use crate::{BuildError, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signature {
@@ -74,10 +75,6 @@ pub fn open(path: &Path, start: u64) -> Result<Box<dyn Read>> {
             Box::new(file)
         }
     })
-}
-
-pub fn unpacked_name(name: &str) -> &str {
-    name.trim_end_matches(".gz").trim_end_matches(".zst")
 }
 
 /// The format of the content.

@@ -1,21 +1,20 @@
-//! A surveyed table: rows that run on through its files.
+//! A table whose schema is inferred: rows that run on through its files.
 
 use std::path::Path;
 
+use hopfeed_schema::{IdFacts, Misfit, ValueFacts, quoted};
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, Misfit};
-use super::facts::{IdFacts, ValueFacts};
+use super::block::Block;
 use super::files::Part;
 use super::layout::{Format, Layout, PartReader, row_error};
 use super::matrix_market::Matrix;
 use super::text::{Mark, TextFormat};
-use crate::build::error::quoted;
-use crate::build::work::Work;
-use crate::build::{BuildError, Result};
+use crate::work::Work;
+use crate::{BuildError, Result};
 
 #[derive(Serialize, Deserialize)]
-pub struct Table {
+pub struct InputTable {
     pub parts: Vec<Part>,
     pub layout: Layout,
     /// The first row of each part, and the end of the last.
@@ -30,7 +29,7 @@ pub struct Table {
     pub is_vetted: bool,
 }
 
-impl Table {
+impl InputTable {
     pub fn rows(&self) -> u64 {
         self.starts[self.parts.len()]
     }
@@ -122,7 +121,7 @@ impl Table {
 }
 
 pub(super) struct TableReader<'a> {
-    pub table: &'a Table,
+    pub table: &'a InputTable,
     pub fields: Vec<usize>,
     block_rows: usize,
     next_row: u64,

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use hopfeed_schema::Cells;
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, BlockReader, Cells};
+use super::block::{Block, BlockReader};
 use super::matrix_market::Matrix;
 use super::records::Records;
 use super::{Request, signature};
-use crate::build::spec::{Dialect, Marked, is_number};
-use crate::build::{BuildError, Result};
+use crate::spec::{Dialect, Marked, is_number};
+use crate::{BuildError, Result};
 
 const PREVIEW_ROWS: usize = 1000;
 const PREVIEW_CELLS: usize = 50_000;

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use hopfeed_store::Store;
+use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
+
 use super::limits::{MAX_FILES, check_column_names, num_splits, require};
 use super::{ColumnPlan, Draft, IdFiles, NewEdgeColumns, NodeIds, NodePlan, Plan, plan_columns};
-use crate::build::input::Table;
-use crate::build::spec::Spec;
-use crate::build::work::Budget;
-use crate::build::{BuildError, Result};
-use crate::store::Store;
-use crate::store::manifest::{ColumnEntry, NodeTypeEntry};
+use crate::input::InputTable;
+use crate::spec::Spec;
+use crate::work::Budget;
+use crate::{BuildError, Result};
 
 pub struct Addition {
     /// Has every node type of the store, and no edge type. Its inputs are ends to check.
@@ -42,7 +43,7 @@ impl Addition {
     pub fn new(
         spec: &Spec,
         draft: &Draft,
-        tables: Vec<Table>,
+        tables: Vec<InputTable>,
         budget: Budget,
         (folder, store): (&Path, &Store),
     ) -> Result<Self> {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use hopfeed_schema::{Conversion, Kind, NamedColumn, Typed, Typing, ValueFacts};
+use hopfeed_store::{Dtype, Number, row_bytes};
+
 use super::draft::{ColumnDraft, Source};
-use super::typing::{Typing, fill_of};
 use super::{Draw, Mention, Pass};
-use crate::build::input::{Conversion, Extract, Kind, RowReader, Table, Typed, ValueFacts};
-use crate::build::spec::{Reduction, Role};
-use crate::build::work::Budget;
-use crate::build::{BuildError, Result};
-use crate::store::{Dtype, Number, row_bytes};
+use crate::input::{Extract, InputTable, RowReader};
+use crate::spec::{Reduction, Role};
+use crate::work::Budget;
+use crate::{BuildError, Result};
 
 pub struct ColumnPlan {
     pub name: String,
@@ -36,12 +37,12 @@ pub enum Origin {
 }
 
 pub(super) struct Planner<'a> {
-    pub tables: &'a [Table],
+    pub tables: &'a [InputTable],
     pub budget: Budget,
     /// The node type, unless the columns are of edges.
     pub nodes: Option<usize>,
     /// The type's own table.
-    pub own: Option<&'a Table>,
+    pub own: Option<&'a InputTable>,
 }
 
 pub fn total_row_bytes(columns: &[ColumnPlan]) -> usize {
@@ -102,7 +103,12 @@ impl Planner<'_> {
             file.layout.columns[column].clone(),
             &file.value_facts[column],
         );
-        let typing = Typing::choose(draft, fields.len(), facts).map_err(|problem| {
+        let named = NamedColumn {
+            name: &draft.name,
+            spec: &draft.spec,
+            is_time: draft.is_time,
+        };
+        let typing = Typing::choose(&named, fields.len(), facts).map_err(|problem| {
             BuildError::file(file.path(), format!("{:?} {problem}", draft.name))
         })?;
         let extract = Extract {
@@ -123,7 +129,7 @@ impl Planner<'_> {
                 Origin::Keyed {
                     pass: self.pass(ids, &[table], row_bytes(typing.dtype, &typing.row_shape)),
                     values: Some(extract),
-                    fill: fill_of(draft).or(of_mask),
+                    fill: draft.spec.fill_value().or(of_mask),
                 }
             }
         };
@@ -196,7 +202,7 @@ impl Planner<'_> {
     }
 
     /// A file of its own must be in the order of the type's rows, which nothing can prove.
-    fn check_side_table(&self, draft: &ColumnDraft, file: &Table) -> Result<()> {
+    fn check_side_table(&self, draft: &ColumnDraft, file: &InputTable) -> Result<()> {
         if draft.spec.file.is_none() {
             return Ok(());
         }

@@ -1,15 +1,16 @@
 //! Tells a person how each table was read, so that a wrong choice shows at a glance.
 
+use hopfeed_schema::quoted;
+
 use super::draft::{Draft, Source};
-use crate::build::error::quoted;
-use crate::build::input::Table;
-use crate::build::spec::Role;
+use crate::input::InputTable;
+use crate::spec::Role;
 
 const ROWS_SHOWN: usize = 3;
 
 impl Draft {
     /// Some lines for each table in which there was something to choose.
-    pub fn describe(&self, tables: &[Table]) -> Vec<String> {
+    pub fn describe(&self, tables: &[InputTable]) -> Vec<String> {
         let mut lines = Vec::new();
         for (index, (table, request)) in tables.iter().zip(&self.requests).enumerate() {
             let (layout, fields) = (&table.layout, &table.layout.fields);

@@ -1,18 +1,17 @@
-//! Spells a spec out as the tables to survey and the columns to take from each.
+//! Spells a spec out as the tables to read and the columns to take from each.
 
 use std::path::Path;
 
+use hopfeed_schema::{SPLITS, split_index, split_of_mask};
+use hopfeed_store::Dtype;
 use indexmap::IndexMap;
 
+use super::Draw;
 use super::limits::require;
 use super::parts::{self, SPLIT_COLUMN};
-use super::{Draw, split_of_mask};
-use crate::build::input::{self, ColumnRequest, Part, Request, SPLITS, Signature, VALUE_COLUMN};
-use crate::build::spec::{
-    Classes, ColumnSpec, EdgeSpec, Files, Role, Selection, Spec, Split, Syntax,
-};
-use crate::build::{BuildError, Result};
-use crate::store::Dtype;
+use crate::input::{self, ColumnRequest, Part, Request, Signature, VALUE_COLUMN};
+use crate::spec::{Classes, ColumnSpec, EdgeSpec, Files, Role, Selection, Spec, Split, Syntax};
+use crate::{BuildError, Result};
 
 /// Whether the spec describes a whole graph, or columns for a store that exists. That of a
 /// migration is empty.
@@ -375,7 +374,7 @@ fn mask_of(selection: &Selection, split: &str) -> ColumnSpec {
 
 fn mask(split: &str, source: Source) -> ColumnDraft {
     let split = split.strip_suffix("_mask").unwrap_or(split);
-    let usual = input::split_index(split).ok().flatten();
+    let usual = split_index(split).ok().flatten();
     ColumnDraft {
         name: format!("{}_mask", usual.map_or(split, |index| SPLITS[index])),
         spec: ColumnSpec::default(),

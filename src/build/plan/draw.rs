@@ -2,14 +2,7 @@
 
 use std::ops::Range;
 
-use crate::build::input::split_index;
-use crate::sample::{Key, Permutation, Purpose};
-
-/// Which of train, val and test a column is the mask of.
-pub fn split_of_mask(column: &str) -> Option<usize> {
-    let split = column.strip_prefix("edge_").unwrap_or(column);
-    split_index(split.strip_suffix("_mask")?).ok()?
-}
+use hopfeed_store::{Key, Permutation, Purpose};
 
 #[derive(Clone, Debug)]
 pub struct Draw {

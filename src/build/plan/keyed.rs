@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 
 use super::{ColumnPlan, Origin, Pass};
-use crate::build::input::Table;
-use crate::build::work::Budget;
+use crate::input::InputTable;
+use crate::work::Budget;
 
 /// The places of the columns that have their ids from one table, and their values from one.
 pub fn keyed_groups(columns: &[ColumnPlan]) -> impl Iterator<Item = (Vec<usize>, &Pass)> {
@@ -20,7 +20,7 @@ pub fn keyed_groups(columns: &[ColumnPlan]) -> impl Iterator<Item = (Vec<usize>,
 }
 
 /// Sizes the pass of each group's first column for the rows of the whole group.
-pub(super) fn size_passes(columns: &mut [ColumnPlan], tables: &[Table], budget: Budget) {
+pub(super) fn size_passes(columns: &mut [ColumnPlan], tables: &[InputTable], budget: Budget) {
     for places in Vec::from_iter(keyed_groups(columns).map(|(places, _)| places)) {
         let row_bytes = places.iter().map(|&at| columns[at].row_bytes()).sum();
         if let Origin::Keyed { pass, values, .. } = &mut columns[places[0]].origin {

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
+use hopfeed_store::{Dtype, MAX_NAME_BYTES, MAX_ROW_BYTES, is_valid_name};
+
 use super::{ColumnPlan, Plan};
-use crate::build::{BuildError, Result};
-use crate::store::{Dtype, MAX_NAME_BYTES, MAX_ROW_BYTES, is_valid_name};
+use crate::{BuildError, Result};
 
 /// Every file of every partition is a mapping, and Linux allows a process 65,530 by default.
 pub const MAX_PARTITIONS: usize = 1024;

@@ -1,14 +1,16 @@
-//! Refuses a table whose survey shows that it may not be what it was read as.
+//! Refuses a table whose facts show that it may not be what it was read as.
+
+use hopfeed_schema::IdFacts;
 
 use super::Draft;
-use crate::build::input::{Format, IdFacts, Request, Table, ambiguity};
-use crate::build::spec::{Role, may_be_triples};
-use crate::build::{BuildError, Result};
+use crate::input::{Format, InputTable, Request, ambiguity};
+use crate::spec::{Role, may_be_triples};
+use crate::{BuildError, Result};
 
 pub const SAMPLE_ROWS: usize = 1000;
 
 impl Draft {
-    pub(super) fn check_tables(&self, tables: &[Table]) -> Result<()> {
+    pub(super) fn check_tables(&self, tables: &[InputTable]) -> Result<()> {
         for (table, request) in tables.iter().zip(&self.requests) {
             let (layout, fields) = (&table.layout, &table.layout.fields);
             let unused = unused_setting(&layout.format, request).map(String::from);
@@ -36,14 +38,14 @@ fn unused_setting(format: &Format, request: &Request) -> Option<&'static str> {
 }
 
 /// Whether the file says that it lists each edge of an undirected graph.
-pub fn is_symmetric(table: &Table) -> bool {
+pub fn is_symmetric(table: &InputTable) -> bool {
     table.matrix().is_some_and(|matrix| matrix.is_symmetric)
         || has_banner(table, '%', &["sym"])
         || has_banner(table, '#', &["undirected", "graph"])
 }
 
 /// KONECT and SNAP state the kind of graph in the first words of the first comment.
-fn has_banner(table: &Table, mark: char, words: &[&str]) -> bool {
+fn has_banner(table: &InputTable, mark: char, words: &[&str]) -> bool {
     let banner = table.text().and_then(|text| text.banner.strip_prefix(mark));
     let banner = banner.unwrap_or_default().trim_start().to_lowercase();
     let found = banner.split([' ', '\t', ':']).take(words.len());
@@ -51,7 +53,7 @@ fn has_banner(table: &Table, mark: char, words: &[&str]) -> bool {
 }
 
 /// What shows that the rows are not the edges of the graph that the file holds.
-fn other_graph(table: &Table, request: &Request) -> Option<String> {
+fn other_graph(table: &InputTable, request: &Request) -> Option<String> {
     let (layout, fields, rows) = (&table.layout, &table.layout.fields, table.rows());
     let [source, target] = layout.ids[..] else {
         return None;

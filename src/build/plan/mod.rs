@@ -1,4 +1,4 @@
-//! Turns a spec and a survey of its files into all that the stages need to know.
+//! Turns a spec and the inferred schema of its files into all that the stages need to know.
 
 mod addition;
 mod column;
@@ -12,30 +12,28 @@ mod new_edge_columns;
 mod node_ids;
 mod parts;
 mod pass;
-mod typing;
 
 pub use addition::Addition;
+use column::Planner;
 pub use column::{ColumnPlan, Origin, total_row_bytes};
+use draft::TypeDraft;
 pub use draft::{Draft, Goal};
-pub use draw::{Draw, split_of_mask};
+pub use draw::Draw;
+use hopfeed_store::reverse_of;
 pub use keyed::keyed_groups;
 pub use limits::MAX_PARTITIONS;
+use limits::{check_name, require};
 pub use new_edge_columns::NewEdgeColumns;
 pub use node_ids::{IdFiles, NodeIds, node_count};
 pub use pass::{Mention, Pass};
 
-use column::Planner;
-use draft::TypeDraft;
-use limits::{check_name, require};
-
-use super::input::Table;
+use super::input::InputTable;
 use super::spec::{EdgeSpec, SelfLoops, Spec};
 use super::work::Budget;
 use super::{BuildError, Result};
-use crate::store::reverse_of;
 
 pub struct Plan {
-    pub tables: Vec<Table>,
+    pub tables: Vec<InputTable>,
     pub nodes: Vec<NodePlan>,
     pub inputs: Vec<EdgeInput>,
     pub edges: Vec<EdgePlan>,
@@ -65,6 +63,8 @@ pub struct EdgeInput {
     pub doubles_loops: bool,
     pub self_loops: Option<SelfLoops>,
     pub drop_unknown: bool,
+    /// Ids have 64 bits, however few there are.
+    pub has_wide_ids: bool,
 }
 
 pub struct EdgePlan {
@@ -79,7 +79,7 @@ impl Plan {
     pub fn new(
         spec: &Spec,
         draft: &Draft,
-        tables: Vec<Table>,
+        tables: Vec<InputTable>,
         budget: Budget,
         partitions: usize,
     ) -> Result<Self> {
@@ -215,7 +215,7 @@ fn split_name<'a>(spec: &Spec, name: &'a str) -> Result<([usize; 2], &'a str)> {
 fn plan_columns(
     drafted: &TypeDraft,
     nodes: Option<usize>,
-    tables: &[Table],
+    tables: &[InputTable],
     budget: Budget,
 ) -> Result<Vec<ColumnPlan>> {
     let own = drafted.table.map(|table| &tables[table]);
@@ -250,6 +250,7 @@ impl EdgeInput {
             doubles_loops: false,
             self_loops: None,
             drop_unknown: false,
+            has_wide_ids: false,
         }
     }
 
@@ -257,7 +258,7 @@ impl EdgeInput {
         (name, spec): (&String, &EdgeSpec),
         drafted: &TypeDraft,
         ends: [usize; 2],
-        tables: &[Table],
+        tables: &[InputTable],
         budget: Budget,
     ) -> Result<Self> {
         let table = drafted.table.expect("the draft requires a file");
@@ -307,12 +308,13 @@ impl EdgeInput {
             doubles_loops: spec.undirected && (spec.coalesce || spec.doubles_loops),
             self_loops: spec.self_loops,
             drop_unknown: spec.drop_unknown,
+            has_wide_ids: false,
         })
     }
 }
 
 fn check_all_rows(
-    tables: &[Table],
+    tables: &[InputTable],
     columns: &[ColumnPlan],
     expected: u64,
     owners: &str,
@@ -325,7 +327,7 @@ fn check_all_rows(
         })
 }
 
-fn check_rows(table: &Table, name: &str, expected: u64, owners: &str) -> Result<()> {
+fn check_rows(table: &InputTable, name: &str, expected: u64, owners: &str) -> Result<()> {
     match table.rows() {
         rows if rows == expected => Ok(()),
         rows => Err(BuildError::file(

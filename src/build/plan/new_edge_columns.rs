@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use hopfeed_store::manifest::EdgeTypeEntry;
+use hopfeed_store::{EdgeType, IdKind, Store, reverse_of};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -10,12 +12,10 @@ use super::draft::{Draft, TypeDraft};
 use super::limits::require;
 use super::misreading::SAMPLE_ROWS;
 use super::{ColumnPlan, EdgeInput, Mention, Pass, Plan, check_all_rows, plan_columns};
-use crate::build::Result;
-use crate::build::input::Table;
-use crate::build::spec::{IdSearch, Reduction, Role, Spec, Wanted};
-use crate::build::work::Budget;
-use crate::store::manifest::EdgeTypeEntry;
-use crate::store::{EdgeType, IdKind, Store, reverse_of};
+use crate::Result;
+use crate::input::InputTable;
+use crate::spec::{IdSearch, Reduction, Role, Spec, Wanted};
+use crate::work::Budget;
 
 pub struct NewEdgeColumns {
     pub columns: Vec<ColumnPlan>,
@@ -114,7 +114,7 @@ fn name_masks(new: &mut [ColumnPlan], store: &Store) {
 /// type's own table, which may have none: so not if they hold fractions, nor if the table starts
 /// with values and has more than two other columns.
 fn end_fields(
-    (file, table): (&Table, usize),
+    (file, table): (&InputTable, usize),
     new: &[ColumnPlan],
     is_own: bool,
     entry: &EdgeTypeEntry,

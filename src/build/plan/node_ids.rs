@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use hopfeed_schema::IdFacts;
+use hopfeed_store::{IdKind, MAX_NODES};
+
 use super::column::ColumnPlan;
 use super::{EdgeInput, Mention};
-use crate::build::input::{IdFacts, Table};
-use crate::build::spec::NodeSpec;
-use crate::build::{BuildError, Result};
-use crate::store::{IdKind, MAX_NODES};
+use crate::input::InputTable;
+use crate::spec::NodeSpec;
+use crate::{BuildError, Result};
 
 #[derive(Clone, Debug)]
 pub struct IdFiles {
@@ -61,7 +63,7 @@ fn kind_of(facts: &IdFacts, keeps_nulls: bool) -> IdKind {
 
 /// A column of an edge table that holds ids of the node type.
 struct End<'a> {
-    file: &'a Table,
+    file: &'a InputTable,
     field: usize,
     /// Its place among the table's ids.
     place: usize,
@@ -76,7 +78,7 @@ impl End<'_> {
 
 /// Also gives the words that complete "the id is not ...".
 pub(super) fn choose(
-    tables: &[Table],
+    tables: &[InputTable],
     (index, spec): (usize, &NodeSpec),
     own_table: Option<usize>,
     columns: &[ColumnPlan],
@@ -190,7 +192,7 @@ pub(super) fn choose(
 }
 
 /// Refuses rows that are probably no nodes, and ids that only their spelling keeps from matching.
-fn check_listed_ids(file: &Table, ends: &[End]) -> Result<()> {
+fn check_listed_ids(file: &InputTable, ends: &[End]) -> Result<()> {
     let (facts, field) = (&file.id_facts[0], file.layout.ids[0]);
     if let Some(row) = facts.first_null {
         return Err(file.explain(row, field, |id| {

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::build::input::{Part, Table, in_archive};
-use crate::build::spec::Files;
-use crate::build::{BuildError, Result};
+use crate::input::{InputTable, Part, in_archive};
+use crate::spec::Files;
+use crate::{BuildError, Result};
 
 /// The column that says which split a file of [`Files::BySplit`] is.
 pub const SPLIT_COLUMN: &str = "__split__";
@@ -51,8 +51,8 @@ pub fn list(folder: &Path, files: &Files) -> Result<Vec<Part>> {
 }
 
 /// Refuses to go row by row with a table that may have been made in another order of the parts.
-pub fn check_order(one: &Table, other: &Table) -> Result<()> {
-    let is_doubtful = |table: &Table| table.parts.iter().any(|part| part.has_doubtful_order);
+pub fn check_order(one: &InputTable, other: &InputTable) -> Result<()> {
+    let is_doubtful = |table: &InputTable| table.parts.iter().any(|part| part.has_doubtful_order);
     let are_alike = is_doubtful(one) && is_doubtful(other) && one.starts == other.starts;
     let problem = "goes row by row with another file, but part 2 comes before part 10 here, and \
         after it in pandas and pyarrow; list the parts in order, or pad their numbers with zeros";

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use crate::build::input::{Conversion, Extract, RowReader, Table};
-use crate::build::work::Budget;
-use crate::store::IdKind;
+use hopfeed_schema::Conversion;
+use hopfeed_store::IdKind;
+
+use crate::input::{Extract, InputTable, RowReader};
+use crate::work::Budget;
 
 /// What a reader takes for an id, and for a value before it is converted, at a guess.
 const BYTES_FOR_ID: usize = 16;
@@ -24,17 +26,27 @@ pub struct Pass {
     pub block_rows: usize,
 }
 
+impl Mention {
+    pub fn extract(self, conversion: Conversion) -> Extract {
+        Extract {
+            table: self.table,
+            fields: vec![self.field],
+            conversion,
+        }
+    }
+}
+
 impl Pass {
     /// The tables of `mentions` and `others` have equally many rows.
     pub fn new(
         budget: Budget,
-        tables: &[Table],
+        tables: &[InputTable],
         mentions: Vec<Mention>,
         others: &[usize],
         value_bytes: usize,
     ) -> Self {
         let read = mentions.iter().map(|mention| &mention.table).chain(others);
-        let read: Vec<&Table> = read.map(|&table| &tables[table]).collect();
+        let read: Vec<&InputTable> = read.map(|&table| &tables[table]).collect();
         let rows = read.iter().map(|table| table.rows()).min().unwrap_or(0);
         let row_bytes = value_bytes + BYTES_FOR_ID * mentions.len();
         let even = budget.pieces(rows, rows.saturating_mul(row_bytes as u64));
@@ -57,23 +69,23 @@ impl Pass {
     }
 
     /// Reads a piece's ids as they are spelled, with an output for each mention.
-    pub fn spelled_ids<'a>(&self, tables: &'a [Table], piece: usize) -> RowReader<'a> {
-        let extracts = self.mentions.iter().map(|mention| Extract {
-            table: mention.table,
-            fields: vec![mention.field],
-            conversion: Conversion::Keys(IdKind::Text),
-        });
-        RowReader::new(
-            tables,
-            extracts.collect(),
-            self.pieces[piece].start,
-            self.block_rows,
-        )
+    pub fn spelled_ids<'a>(&self, tables: &'a [InputTable], piece: usize) -> RowReader<'a> {
+        let spelled = |mention: &Mention| mention.extract(Conversion::Keys(IdKind::Text));
+        self.reader(tables, self.mentions.iter().map(spelled).collect(), piece)
     }
 
-    /// A job for each piece, with its rows.
-    pub fn jobs<Job>(&self, job: impl Fn(usize) -> Job) -> impl Iterator<Item = (Job, u64)> {
+    pub fn reader<'a>(
+        &self,
+        tables: &'a [InputTable],
+        extracts: Vec<Extract>,
+        piece: usize,
+    ) -> RowReader<'a> {
+        RowReader::new(tables, extracts, self.pieces[piece].start, self.block_rows)
+    }
+
+    /// A task for each piece, with its rows.
+    pub fn tasks<Args>(&self, args: impl Fn(usize) -> Args) -> impl Iterator<Item = (Args, u64)> {
         (self.pieces.iter().enumerate())
-            .map(move |(piece, rows)| (job(piece), rows.end - rows.start))
+            .map(move |(piece, rows)| (args(piece), rows.end - rows.start))
     }
 }

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
+use hopfeed_store::manifest::{ColumnEntry, FORMAT_VERSION, Manifest};
+
 use super::add_edge_columns::EdgeColumnWriter;
 use super::disjoint::check_edge_splits;
 use super::numbering::number_nodes;
 use super::partition::column_files;
 use super::seal::Sealing;
 use super::{NodeColumns, Space, StoredEdges};
-use crate::build::Result;
-use crate::build::plan::{Addition, ColumnPlan};
-use crate::build::work::{RowFiles, Work};
-use crate::store::manifest::{ColumnEntry, FORMAT_VERSION, Manifest};
+use crate::Result;
+use crate::plan::{Addition, ColumnPlan};
+use crate::work::{RowFiles, Work};
 
 pub fn space_to_add(addition: &Addition, manifest: &Manifest) -> Space {
     let mut space = Space::of(&addition.plan);

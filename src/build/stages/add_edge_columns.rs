@@ -1,6 +1,8 @@
 //! Writes new columns for stored edges. Each is laid out by edge id in scratch, and then fetched
 //! in the store's order. The ends that a table lists go the same way, to be compared.
 
+use hopfeed_store::manifest::{EdgeTypeEntry, Manifest};
+
 use super::count::loop_values;
 use super::edge_ids::{EdgeIds, Slots};
 use super::numbered::NumberedRows;
@@ -9,10 +11,9 @@ use super::partition::column_files;
 use super::row_lookup::RowLookup;
 use super::stored_edges::{Piece, StoredEdges};
 use super::write_columns::write_in_order;
-use crate::build::Result;
-use crate::build::plan::{ColumnPlan, NewEdgeColumns, Plan, edge_pass_name};
-use crate::build::work::{Cursor, RowFiles, Task, Work};
-use crate::store::manifest::{EdgeTypeEntry, Manifest};
+use crate::Result;
+use crate::plan::{ColumnPlan, NewEdgeColumns, Plan, edge_pass_name};
+use crate::work::{Cursor, RowFiles, Task, Work};
 
 /// A listed edge's source and target, and its row as two words.
 type Ends = [u32; 4];
@@ -42,8 +43,8 @@ impl EdgeColumnWriter<'_> {
         for &input in &set.ends {
             let (name, pass) = (edge_pass_name(input), &self.plan.inputs[input].pass);
             let listed = self.scratch_rows(&format!("ends{input}"), set.rows, size_of::<Ends>());
-            let jobs = Vec::from_iter(pass.jobs(|piece| piece));
-            work.stage(("reading ends", "rows"), &jobs, |task, &piece| {
+            let tasks = Vec::from_iter(pass.tasks(|piece| piece));
+            work.stage(("reading ends", "rows"), &tasks, |task, &piece| {
                 let graph = (self.plan, numberings);
                 let mut reader = NumberedRows::open(task, graph, (&name, pass), piece, Vec::new())?;
                 let mut writer = listed.writer(task, pass.pieces[piece].start, 1);
@@ -119,9 +120,9 @@ impl EdgeColumnWriter<'_> {
                 let files = column_files(self.work, &owner, column, &entry.bounds);
                 let (lookup, pieces) =
                     (self.look_up(&by_id, edge_type)?, stored.pieces(self.work)?);
-                let jobs = Vec::from_iter(pieces.iter().map(|piece| (piece, piece.1)));
-                (self.work).stage(("writing edge columns", "edges"), &jobs, |task, job| {
-                    copy_replies(task, &lookup, job, &files)
+                let tasks = Vec::from_iter(pieces.iter().map(|piece| (piece, piece.1)));
+                (self.work).stage(("writing edge columns", "edges"), &tasks, |task, piece| {
+                    copy_replies(task, &lookup, piece, &files)
                 })?;
                 columns.push(EdgeColumn {
                     plan,
@@ -158,15 +159,15 @@ impl EdgeColumnWriter<'_> {
             bounds: vec![0, entry.num_edges()],
             row_bytes: width,
         };
-        let mut jobs = Vec::new();
+        let mut tasks = Vec::new();
         for first_slot in (0..=u64::from(entry.undirected)).map(|way| way * one_way) {
-            for rows in work.budget.pieces(one_way, one_way * width as u64) {
-                jobs.push(((first_slot, rows.clone()), rows.end - rows.start));
+            for (rows, size) in work.budget.row_pieces(one_way, width) {
+                tasks.push(((first_slot, rows), size));
             }
         }
         work.stage(
             ("ordering by id", "rows"),
-            &jobs,
+            &tasks,
             |task, (first_slot, rows)| {
                 let (map, byte) = (ids.map()?, |row: u64| row.min(set.rows) * width as u64);
                 let (bytes, capacity) = (

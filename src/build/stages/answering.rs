@@ -1,13 +1,13 @@
-//! Deals a node type's ids out to shards, each of which answers the mentions of its ids.
+//! Shuffles a node type's ids into buckets, each of which answers the mentions of its ids.
 
 use std::ops::Range;
 
 use super::id_files::write_key;
-use super::id_map::{IdMap, shard_of};
+use super::id_map::{IdMap, bucket_of};
 use super::numbering::{Numbering, askers, order_stem};
-use crate::build::Result;
-use crate::build::plan::{IdFiles, NodeIds, Plan};
-use crate::build::work::{Cursor, Exchange, Sink, Task, Work, even_share};
+use crate::Result;
+use crate::plan::{IdFiles, NodeIds, Plan};
+use crate::work::{Cursor, Exchange, Sink, Task, Work, even_share};
 
 /// A node type whose mentions wait for their numbers.
 struct Mapped<'a> {
@@ -20,39 +20,39 @@ struct Mapped<'a> {
 }
 
 impl Mapped<'_> {
-    fn dealt(&self, shard: usize, piece: usize) -> String {
-        format!("{}-map{shard}-{piece}", self.exchange.name)
+    fn shuffled(&self, bucket: usize, piece: usize) -> String {
+        format!("{}-map{bucket}-{piece}", self.exchange.name)
     }
 
-    /// Returns how many ids each shard got.
-    fn deal(&self, task: &Task, piece: usize) -> Result<Vec<u32>> {
-        let shards = self.exchange.shards;
+    /// Returns how many ids each bucket got.
+    fn shuffle(&self, task: &Task, piece: usize) -> Result<Vec<u32>> {
+        let buckets = self.exchange.buckets;
         let (mut sinks, mut counts) = (
-            task.sinks(shards, 1, |shard| self.dealt(shard, piece)),
-            vec![0; shards],
+            task.sinks(buckets, 1, |bucket| self.shuffled(bucket, piece)),
+            vec![0; buckets],
         );
         self.files
             .each_key(task, self.pieces[piece].clone(), |number, key| {
-                let shard = shard_of(key, shards);
-                counts[shard] += 1;
-                sinks[shard].write(&number.to_le_bytes())?;
-                write_key(&mut sinks[shard], self.files.kind, key)
+                let bucket = bucket_of(key, buckets);
+                counts[bucket] += 1;
+                sinks[bucket].write(&number.to_le_bytes())?;
+                write_key(&mut sinks[bucket], self.files.kind, key)
             })?;
         sinks.into_iter().try_for_each(Sink::finish)?;
         Ok(counts)
     }
 
-    /// `ranks` are the places of the shard's ids in the store's index.
-    fn answer(&self, task: &Task, plan: &Plan, shard: usize, ranks: &Range<u64>) -> Result<()> {
+    /// `ranks` are the places of the bucket's ids in the store's index.
+    fn answer(&self, task: &Task, plan: &Plan, bucket: usize, ranks: &Range<u64>) -> Result<()> {
         let open = |path| Cursor::whole(task.consume(path), task.budget.scratch_buffer(2));
-        let dealt =
-            (0..self.pieces.len()).map(|piece| open(task.scratch(&self.dealt(shard, piece))));
+        let shuffled =
+            (0..self.pieces.len()).map(|piece| open(task.scratch(&self.shuffled(bucket, piece))));
         let count = (ranks.end - ranks.start) as usize;
         let map = IdMap::load(
             self.files.kind,
-            self.exchange.shards,
+            self.exchange.buckets,
             count,
-            dealt.collect::<Result<_>>()?,
+            shuffled.collect::<Result<_>>()?,
         )?;
         if let (Some((row, first)), NodeIds::Listed { table, .. }) =
             (map.first_repeat(), &plan.nodes[self.index].ids)
@@ -71,9 +71,9 @@ impl Mapped<'_> {
             order.finish()?;
         }
         for asker in &self.askers {
-            let mut answers = self.exchange.answers(task, asker, shard);
+            let mut answers = self.exchange.answers(task, asker, bucket);
             map.answer(
-                open(self.exchange.questions(task, asker, shard))?,
+                open(self.exchange.questions(task, asker, bucket))?,
                 &mut answers,
             )?;
             answers.finish()?;
@@ -105,10 +105,10 @@ pub fn answer(work: &Work, plan: &Plan, all: &[Numbering]) -> Result<()> {
     let counts = work.stage(
         ("indexing nodes", "nodes"),
         &pieces.collect::<Vec<_>>(),
-        |task, (ids, piece)| ids.deal(task, *piece),
+        |task, (ids, piece)| ids.shuffle(task, *piece),
     )?;
 
-    let (mut counts, mut jobs) = (&counts[..], Vec::new());
+    let (mut counts, mut tasks) = (&counts[..], Vec::new());
     for ids in &mapped {
         let (own, mut rank) = (counts.split_off(..ids.pieces.len()).unwrap_or_default(), 0);
         let mentions = plan.passes().flat_map(|(_, pass)| {
@@ -119,19 +119,19 @@ pub fn answer(work: &Work, plan: &Plan, all: &[Numbering]) -> Result<()> {
                 .map(move |_| rows)
         });
         let mentions: u64 = mentions.sum();
-        for shard in 0..ids.exchange.shards {
-            let count: u64 = own.iter().map(|piece| u64::from(piece[shard])).sum();
-            jobs.push((
-                (ids, shard, rank..rank + count),
-                even_share(mentions, ids.exchange.shards, shard),
+        for bucket in 0..ids.exchange.buckets {
+            let count: u64 = own.iter().map(|piece| u64::from(piece[bucket])).sum();
+            tasks.push((
+                (ids, bucket, rank..rank + count),
+                even_share(mentions, ids.exchange.buckets, bucket),
             ));
             rank += count;
         }
     }
     work.stage(
         ("looking up ids", "ids"),
-        &jobs,
-        |task, (ids, shard, ranks)| ids.answer(task, plan, *shard, ranks),
+        &tasks,
+        |task, (ids, bucket, ranks)| ids.answer(task, plan, *bucket, ranks),
     )?;
     Ok(())
 }

@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
+use hopfeed_store::Dtype;
+
 use super::edge_ids::{Slots, id_dtype};
 use super::numbering::Numbering;
-use crate::build::Result;
-use crate::build::plan::{ColumnPlan, EdgeInput, EdgePlan, Plan, time_column};
-use crate::build::spec::SelfLoops;
-use crate::build::work::{Budget, Cursor, Ranges, Sink, Task};
-use crate::store::Dtype;
+use crate::Result;
+use crate::plan::{ColumnPlan, EdgeInput, EdgePlan, Plan, time_column};
+use crate::spec::SelfLoops;
+use crate::work::{Budget, Cursor, Ranges, Sink, Task};
 
 /// What sorting holds for an edge besides its record, and for a target.
 const BYTES_FOR_KEY: u64 = 8;
@@ -26,7 +27,7 @@ pub struct Record {
 
 impl Record {
     pub fn new(input: &EdgeInput, slots: u64) -> Self {
-        let id_dtype = id_dtype(slots);
+        let id_dtype = id_dtype(if input.has_wide_ids { u64::MAX } else { slots });
         let mut width = 8 + id_dtype.size();
         let place = |bytes: usize| {
             width += bytes;
@@ -201,61 +202,5 @@ impl<'a> Buckets<'a> {
     /// The file that says how many of a group's edges come before each of its targets.
     pub fn starts(&self, task: &Task, group: usize) -> PathBuf {
         task.scratch(&format!("edges{}-starts{group}", self.index))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use crate::build::spec::Spec;
-    use crate::build::{Options, add, build};
-    use crate::store::{Dtype, verify};
-
-    #[test]
-    fn wide_ids_give_the_order_and_the_columns_of_narrow_ones() {
-        let folder = tempfile::tempdir().unwrap();
-        let spec = |edges: &str| Spec {
-            folder: folder.path().into(),
-            ..toml::from_str(&format!(
-                "nodes.n = {{}}\nedges.'n/to/n' = {{ file = 'e', {edges} }}"
-            ))
-            .unwrap()
-        };
-        fs::write(
-            folder.path().join("e"),
-            "2,0,10\n1,0,11\n1,0,12\n0,0,13\n2,1,14\n",
-        )
-        .unwrap();
-        let (store, options) = (
-            folder.path().join("g"),
-            Options {
-                partitions: 2,
-                ..Options::default()
-            },
-        );
-        build(
-            &spec("undirected = true, columns.built = 2"),
-            &store,
-            &options,
-        )
-        .unwrap();
-        add(&spec("columns.added = 2"), &store, &options).unwrap();
-
-        let edges = verify(&store).unwrap().edge_types.remove(0);
-        assert_eq!(edges.adjacency.id_dtype(), Dtype::Uint64);
-        let ids: Vec<u64> = (0..3)
-            .flat_map(|node| edges.adjacency.in_edges(node))
-            .map(|edge| edge.id)
-            .collect();
-        assert_eq!(ids, [3, 6, 7, 5, 1, 2, 8, 0, 4]);
-        let rows: [u64; 9] = [3, 1, 2, 0, 1, 2, 4, 0, 4];
-        for column in [&edges.columns[0], &edges.columns[1]] {
-            assert!(
-                (0..)
-                    .zip(rows)
-                    .all(|(position, row)| column.rows.row(position) == (10 + row).to_le_bytes())
-            );
-        }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::cmp::Ordering;
 
+use hopfeed_store::Number;
+
 use super::buckets::Buckets;
-use crate::build::plan::{ColumnPlan, time_column};
-use crate::build::spec::Reduction;
-use crate::build::{BuildError, Result};
-use crate::store::Number;
+use crate::plan::{ColumnPlan, time_column};
+use crate::spec::Reduction;
+use crate::{BuildError, Result};
 
 /// What a column without a reduction of its own does when its edges merge.
 #[derive(Clone, Copy)]

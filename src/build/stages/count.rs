@@ -1,15 +1,15 @@
 //! Counts each node's in-edges. Edges are merged and loops added here, since both change the counts.
 
+use hopfeed_store::{Dtype, Number};
 use serde::{Deserialize, Serialize};
 
 use super::buckets::{Buckets, source_of, target_of};
 use super::coalesce::Merger;
 use super::sorter::{Sorter, Time};
-use crate::build::plan::ColumnPlan;
-use crate::build::spec::SelfLoops;
-use crate::build::work::{Cursor, Task, Work, even_share, read_at};
-use crate::build::{BuildError, Result};
-use crate::store::{Dtype, Number};
+use crate::plan::ColumnPlan;
+use crate::spec::SelfLoops;
+use crate::work::{Cursor, Task, Work, even_share, read_at};
+use crate::{BuildError, Result};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Counts {
@@ -57,20 +57,20 @@ impl Degrees {
 
 /// `scattered` has the records of each input.
 pub fn count(work: &Work, all: &[Buckets], scattered: &[u64]) -> Result<Vec<Degrees>> {
-    let jobs = all.iter().flat_map(|buckets| {
+    let tasks = all.iter().flat_map(|buckets| {
         let (records, groups) = (scattered[buckets.edges.input], buckets.groups.len());
         (0..groups).map(move |group| ((buckets, group), even_share(records, groups, group)))
     });
-    let receipts = work.stage(
+    let outputs = work.stage(
         ("counting edges", "edges"),
-        &jobs.collect::<Vec<_>>(),
+        &tasks.collect::<Vec<_>>(),
         |task, (buckets, group)| count_group(task, buckets, *group),
     )?;
 
-    let mut receipts = receipts.into_iter();
+    let mut outputs = outputs.into_iter();
     let of_type = |buckets: &Buckets| {
         let (mut total, mut group_starts) = (Counts::default(), vec![0]);
-        for counts in receipts.by_ref().take(buckets.groups.len()) {
+        for counts in outputs.by_ref().take(buckets.groups.len()) {
             total.records += counts.records;
             total.edges += counts.edges;
             total.loops += counts.loops;

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use hopfeed_schema::split_of_mask;
+use hopfeed_store::manifest::ColumnEntry;
+use hopfeed_store::{Dtype, row_bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::build::plan::{ColumnPlan, split_of_mask};
-use crate::build::work::{RowFiles, Task, Work};
-use crate::build::{BuildError, Result};
-use crate::store::manifest::ColumnEntry;
-use crate::store::{Dtype, row_bytes};
+use crate::plan::ColumnPlan;
+use crate::work::{RowFiles, Task, Work};
+use crate::{BuildError, Result};
 
 /// A column as the store will have it.
 pub struct Written<'a> {
@@ -117,16 +118,9 @@ pub fn check_disjoint(
     let pairs = (masks.iter().enumerate())
         .flat_map(|(at, &one)| masks[at + 1..].iter().map(move |&other| [one, other]));
     for pair in pairs.filter(can_be_compared) {
-        let (count, row_bytes) = (
-            pair[0].files.count(),
-            pair[0].files.row_bytes + pair[1].files.row_bytes,
-        );
-        let pieces = work.budget.pieces(count, count * row_bytes as u64);
-        let jobs: Vec<_> = pieces
-            .iter()
-            .map(|rows| (rows, rows.end - rows.start))
-            .collect();
-        let found = work.stage(("comparing splits", "rows"), &jobs, |task, rows| {
+        let row_bytes = pair[0].files.row_bytes + pair[1].files.row_bytes;
+        let tasks = work.budget.row_pieces(pair[0].files.count(), row_bytes);
+        let found = work.stage(("comparing splits", "rows"), &tasks, |task, rows| {
             overlap(task, pair, blocks(task, rows, row_bytes))
         })?;
         let Some(first) = found.iter().find_map(|overlap| overlap.first) else {

@@ -1,17 +1,18 @@
 //! Judges the edges that `--drop-unknown` has dropped.
 
-use crate::build::input::{converted_keys, is_null};
-use crate::build::plan::{EdgeInput, Plan};
-use crate::build::work::{Task, Work};
-use crate::build::{BuildError, Result};
+use hopfeed_schema::{converted_keys, is_null};
+
+use crate::plan::{EdgeInput, Plan};
+use crate::work::{Task, Work};
+use crate::{BuildError, Result};
 
 /// Where most ends match no node, the ids are spelled differently or come from another column.
 pub fn check_dropped(work: &Work, plan: &Plan, input: &EdgeInput, dropped: u64) -> Result<()> {
     let (name, rows) = (&input.name, input.rows);
     if 2 * dropped > rows {
         // An optional foreign key may well be null in most rows, and those rows are no edges.
-        let jobs: Vec<_> = input.pass.jobs(|piece| piece).collect();
-        let missing = work.stage(("counting null ends", "edges"), &jobs, |task, &piece| {
+        let tasks: Vec<_> = input.pass.tasks(|piece| piece).collect();
+        let missing = work.stage(("counting null ends", "edges"), &tasks, |task, &piece| {
             count_missing(task, plan, input, piece)
         })?;
         let missing = missing.into_iter().sum::<u64>().min(dropped);

@@ -1,28 +1,25 @@
 //! Makes edge ids dense: an id counts the used slots before its own. See [`SlotsEntry`].
 //!
-//! The used slots are dealt out by range, and each range becomes its part of one small table of
+//! The used slots are shuffled by range, and each range becomes its part of one small table of
 //! bits. That table is mapped wherever ids are written, so it takes no heap.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use hopfeed_store::manifest::SlotsEntry;
+use hopfeed_store::{Dtype, map_file};
 use memmap2::Mmap;
 
 use super::seal::{Sealed, Sealing};
-use crate::build::work::{Cursor, Ranges, Sink, Task, Work};
-use crate::build::{BuildError, Result};
-use crate::store::manifest::SlotsEntry;
-use crate::store::{Dtype, map_file};
-
-/// Lowered for a test, which cannot afford four billion edges.
-const MAX_NARROW_IDS: u64 = if cfg!(test) { 4 } else { u32::MAX as u64 };
+use crate::work::{Cursor, Ranges, Sink, Task, Work};
+use crate::{BuildError, Result};
 
 /// The used slots before 64 slots, and a bit for each of those.
 type Block = [u64; 2];
 const BLOCK_BYTES: u64 = size_of::<Block>() as u64;
 
 pub fn id_dtype(count: u64) -> Dtype {
-    match count <= MAX_NARROW_IDS {
+    match count <= u32::MAX.into() {
         true => Dtype::Uint32,
         false => Dtype::Uint64,
     }
@@ -70,13 +67,13 @@ impl Slots {
 }
 
 /// Takes the used slots that one task finds.
-pub struct SlotDealer<'a> {
+pub struct SlotShuffler<'a> {
     ranges: Ranges,
     sinks: Vec<Sink<'a>>,
     counts: Vec<u64>,
 }
 
-impl SlotDealer<'_> {
+impl SlotShuffler<'_> {
     #[inline(always)]
     pub fn add(&mut self, slot: u64) -> Result<()> {
         let range = self.ranges.index_of(slot / 64);
@@ -98,45 +95,49 @@ impl EdgeIds {
         work: &Work,
         (edge_type, slots): (usize, Slots),
         pieces: &[(Piece, u64)],
-        list: impl Fn(&Task, &Piece, &mut SlotDealer) -> Result<()> + Sync,
+        list: impl Fn(&Task, &Piece, &mut SlotShuffler) -> Result<()> + Sync,
     ) -> Result<Self> {
         if pieces.iter().map(|(_, edges)| edges).sum::<u64>() == slots.count() {
             return Ok(Self { slots, used: None });
         }
-        // A range is sized by its dealt slots, so that there are tasks for all threads.
+        // A range is sized by its shuffled slots, so that there are tasks for all threads.
         let ranges = Ranges::new(work.budget, slots.blocks(), slots.count())?;
         let name = |piece: usize, range: usize| format!("slots{edge_type}-{range}-{piece}");
-        let jobs = Vec::from_iter(
+        let tasks = Vec::from_iter(
             (0..)
                 .zip(pieces)
                 .map(|(at, piece)| ((at, &piece.0), piece.1)),
         );
         let counts = work.stage(
             ("listing edge ids", "edges"),
-            &jobs,
+            &tasks,
             |task, &(at, piece)| {
-                let mut dealer = SlotDealer {
+                let mut shuffler = SlotShuffler {
                     ranges,
                     sinks: task.sinks(ranges.count, 1, |range| name(at, range)),
                     counts: vec![0; ranges.count],
                 };
-                list(task, piece, &mut dealer)?;
-                dealer.sinks.into_iter().try_for_each(Sink::finish)?;
-                Ok(dealer.counts)
+                list(task, piece, &mut shuffler)?;
+                shuffler.sinks.into_iter().try_for_each(Sink::finish)?;
+                Ok(shuffler.counts)
             },
         )?;
 
         let mut end = 0;
-        let jobs = Vec::from_iter((0..ranges.count).map(|range| {
+        let tasks = Vec::from_iter((0..ranges.count).map(|range| {
             let count: u64 = counts.iter().map(|counts| counts[range]).sum();
             end += count;
             ((range, end - count..end), count)
         }));
         let used = work.drafts.join(format!("edges{edge_type}-slots"));
-        work.stage(("numbering edges", "edges"), &jobs, |task, (range, ids)| {
-            let dealt = (0..pieces.len()).map(|piece| task.scratch(&name(piece, *range)));
-            write_blocks(task, dealt, (&used, ranges.range(*range)), ids.clone())
-        })?;
+        work.stage(
+            ("numbering edges", "edges"),
+            &tasks,
+            |task, (range, ids)| {
+                let shuffled = (0..pieces.len()).map(|piece| task.scratch(&name(piece, *range)));
+                write_blocks(task, shuffled, (&used, ranges.range(*range)), ids.clone())
+            },
+        )?;
         Ok(Self {
             slots,
             used: Some(used),
@@ -177,12 +178,12 @@ impl EdgeIds {
 /// Writes the blocks `held` of the table at `path`, whose slots have these `ids`.
 fn write_blocks(
     task: &Task,
-    dealt: impl Iterator<Item = PathBuf>,
+    shuffled: impl Iterator<Item = PathBuf>,
     (path, held): (&Path, Range<u64>),
     ids: Range<u64>,
 ) -> Result<()> {
     let mut blocks = vec![Block::default(); (held.end - held.start) as usize];
-    for file in dealt {
+    for file in shuffled {
         let mut slots = Cursor::whole(task.consume(file), task.budget.scratch_buffer(2))?;
         while slots.remaining() > 0 {
             let slot: u64 = slots.value()?;

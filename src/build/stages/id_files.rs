@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use hopfeed_schema::quoted;
+use hopfeed_store::IdKind;
 use serde::{Deserialize, Serialize};
 
-use crate::build::Result;
-use crate::build::error::quoted;
-use crate::build::plan::IdFiles;
-use crate::build::work::{Cursor, Sink, Task, read_at};
-use crate::store::IdKind;
+use crate::Result;
+use crate::plan::IdFiles;
+use crate::work::{Cursor, Sink, Task, read_at};
 
 /// What is known once all ids are written.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

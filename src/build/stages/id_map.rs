@@ -1,20 +1,20 @@
-//! One shard of a node type's map from ids to numbers: a range of their hashes, in memory.
+//! One bucket of a node type's map from ids to numbers: a range of their hashes, in memory.
 
-use crate::build::input::NO_NODE;
-use crate::build::work::{Cursor, Sink};
-use crate::build::{BuildError, Result};
-use crate::store::{IdKind, id_hash, prefetch};
+use hopfeed_schema::NO_NODE;
+use hopfeed_store::{IdKind, id_hash, prefetch};
 
 use super::id_files::read_key;
+use crate::work::{Cursor, Sink};
+use crate::{BuildError, Result};
 
-/// What a shard holds for each id, besides its text.
+/// What a bucket holds for each id, besides its text.
 pub const BYTES_FOR_ID: u64 = 24;
 /// Questions are answered in batches, so that their cache misses overlap.
 const BATCH: usize = 256;
 
 #[inline(always)]
-pub fn shard_of(key: &[u8], shards: usize) -> usize {
-    scale(id_hash(key), shards)
+pub fn bucket_of(key: &[u8], buckets: usize) -> usize {
+    scale(id_hash(key), buckets)
 }
 
 #[inline(always)]
@@ -32,17 +32,17 @@ struct Entry {
 
 pub struct IdMap {
     kind: IdKind,
-    shards: usize,
+    buckets: usize,
     /// By hash, key and number.
     entries: Vec<Entry>,
     text: Vec<u8>,
-    /// The first entry in each of as many equal ranges of the shard's hashes as there are entries.
+    /// The first entry in each of as many equal ranges of the bucket's hashes as there are entries.
     starts: Vec<u32>,
 }
 
 impl IdMap {
     /// Each file lists numbers with their keys.
-    pub fn load(kind: IdKind, shards: usize, count: usize, files: Vec<Cursor>) -> Result<Self> {
+    pub fn load(kind: IdKind, buckets: usize, count: usize, files: Vec<Cursor>) -> Result<Self> {
         let bytes: u64 = files.iter().map(Cursor::remaining).sum();
         let mut text = Vec::with_capacity(if kind.is_fixed() { 0 } else { bytes as usize });
         let mut entries = Vec::with_capacity(count + 1);
@@ -51,7 +51,7 @@ impl IdMap {
                 let (number, key) = (file.value()?, read_key(&mut file, kind)?);
                 let (hash, text_at) = (
                     id_hash(key),
-                    text.len().try_into().expect("shards are small"),
+                    text.len().try_into().expect("buckets are small"),
                 );
                 entries.push(Entry {
                     hash,
@@ -68,7 +68,7 @@ impl IdMap {
         }
         let mut map = Self {
             kind,
-            shards,
+            buckets,
             entries: Vec::new(),
             text,
             starts: vec![0; count + 1],
@@ -94,7 +94,7 @@ impl IdMap {
 
     #[inline(always)]
     fn range_of(&self, hash: u64) -> usize {
-        scale(hash.wrapping_mul(self.shards as u64), self.entries.len())
+        scale(hash.wrapping_mul(self.buckets as u64), self.entries.len())
     }
 
     /// In the order of the store's index.

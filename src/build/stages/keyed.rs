@@ -1,12 +1,14 @@
-//! Writes the node columns whose rows name their nodes: dealt out by number, then put in place.
+//! Writes the node columns whose rows name their nodes: shuffled by number, then put in place.
+
+use hopfeed_schema::NO_NODE;
+use hopfeed_store::Number;
 
 use super::numbered::{NumberedRows, unknown_id};
 use super::numbering::Numbering;
-use crate::build::input::{Extract, NO_NODE};
-use crate::build::plan::{ColumnPlan, Origin, Pass, Plan, column_pass_name, keyed_groups};
-use crate::build::work::{Cursor, Ranges, RowFiles, Sink, Task, Work};
-use crate::build::{BuildError, Result};
-use crate::store::Number;
+use crate::input::Extract;
+use crate::plan::{ColumnPlan, Origin, Pass, Plan, column_pass_name, keyed_groups};
+use crate::work::{Cursor, Ranges, RowFiles, Sink, Task, Work};
+use crate::{BuildError, Result};
 
 /// The columns that one pass reads.
 struct Keyed<'a> {
@@ -70,12 +72,12 @@ pub fn write_keyed(
     }
     let pieces: Vec<_> = all
         .iter()
-        .flat_map(|keyed| keyed.pass.jobs(move |piece| (keyed, piece)))
+        .flat_map(|keyed| keyed.pass.tasks(move |piece| (keyed, piece)))
         .collect();
     work.stage(
-        ("dealing out rows", "rows"),
+        ("shuffling rows", "rows"),
         &pieces,
-        |task, (keyed, piece)| keyed.deal(task, (plan, numberings), *piece),
+        |task, (keyed, piece)| keyed.shuffle(task, (plan, numberings), *piece),
     )?;
     let parts = all.iter().flat_map(|keyed| {
         (0..keyed.ranges.count)
@@ -93,15 +95,15 @@ pub fn write_keyed(
 }
 
 impl Keyed<'_> {
-    fn dealt(&self, part: usize, piece: usize) -> String {
+    fn shuffled(&self, part: usize, piece: usize) -> String {
         format!("{}-{part}-{piece}", self.name)
     }
 
     /// Writes the node's number, the row's own for a message, and its values.
-    fn deal(&self, task: &Task, graph: (&Plan, &[Numbering]), piece: usize) -> Result<()> {
+    fn shuffle(&self, task: &Task, graph: (&Plan, &[Numbering]), piece: usize) -> Result<()> {
         let extracts = (self.members.iter().filter_map(|of| of.values.cloned())).collect();
         let mut reader = NumberedRows::open(task, graph, (&self.name, self.pass), piece, extracts)?;
-        let mut sinks = task.sinks(self.ranges.count, 1, |part| self.dealt(part, piece));
+        let mut sinks = task.sinks(self.ranges.count, 1, |part| self.shuffled(part, piece));
         for rows in self.pass.blocks(piece) {
             reader.read(&rows)?;
             for (at, (row, &number)) in rows.clone().zip(&reader.numbers[0]).enumerate() {
@@ -139,12 +141,12 @@ impl Keyed<'_> {
         let mut is_given = vec![false; count];
 
         for piece in 0..self.pass.pieces.len() {
-            let path = task.consume(task.scratch(&self.dealt(part, piece)));
-            let mut dealt = Cursor::whole(path, task.budget.scratch_buffer(2))?;
-            while dealt.remaining() > 0 {
+            let path = task.consume(task.scratch(&self.shuffled(part, piece)));
+            let mut shuffled = Cursor::whole(path, task.budget.scratch_buffer(2))?;
+            while shuffled.remaining() > 0 {
                 let (slot, row) = (
-                    (u64::from(dealt.value::<u32>()?) - nodes.start) as usize,
-                    dealt.value()?,
+                    (u64::from(shuffled.value::<u32>()?) - nodes.start) as usize,
+                    shuffled.value()?,
                 );
                 if std::mem::replace(&mut is_given[slot], true) {
                     return Err(table.explain(row, mention.field, |id| {
@@ -153,7 +155,7 @@ impl Keyed<'_> {
                 }
                 for (member, rows) in self.members.iter().zip(&mut columns) {
                     let width = member.files.row_bytes;
-                    rows[slot * width..][..width].copy_from_slice(dealt.take(width)?);
+                    rows[slot * width..][..width].copy_from_slice(shuffled.take(width)?);
                 }
             }
         }

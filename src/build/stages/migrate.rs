@@ -1,14 +1,15 @@
 //! Gives a store of format 1 dense edge ids. Each edge keeps its position, and its place in
 //! `edge_index`, so only the files that hold ids are written anew.
 
+use hopfeed_store::manifest::{ColumnEntry, EdgeTypeEntry, FORMAT_VERSION, Manifest};
+use hopfeed_store::{Dtype, Edge, digest};
+
 use super::edge_ids::{EdgeIds, Slots, id_dtype};
 use super::partition::draft_files;
 use super::seal::Sealing;
 use super::{Space, StoredEdges};
-use crate::build::Result;
-use crate::build::work::Work;
-use crate::store::manifest::{ColumnEntry, EdgeTypeEntry, FORMAT_VERSION, Manifest};
-use crate::store::{Dtype, Edge, digest};
+use crate::Result;
+use crate::work::Work;
 
 pub fn space_to_migrate(old: &Manifest) -> Space {
     let edges = old
@@ -50,9 +51,9 @@ fn renumber(work: &Work, manifest: &Manifest, index: usize, name: &str) -> Resul
     let slot_of = |target: u32, edge: Edge| slots.of(edge.id, (edge.source, target));
     let stored = StoredEdges::new(work, manifest, old);
     let pieces = stored.pieces(work)?;
-    let ids = EdgeIds::assign(work, (index, slots), &pieces, |task, piece, dealer| {
+    let ids = EdgeIds::assign(work, (index, slots), &pieces, |task, piece, shuffler| {
         stored.for_each(task, piece, |target, edge| {
-            dealer.add(slot_of(target, edge))
+            shuffler.add(slot_of(target, edge))
         })
     })?;
 

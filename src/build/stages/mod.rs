@@ -31,20 +31,19 @@ mod write_columns;
 mod write_edges;
 
 pub use add::{add_columns, space_to_add};
-pub use migrate::{migrate_edges, space_to_migrate};
-pub use whole::build_graph;
-
 use disjoint::{Written, check_disjoint};
+use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
+pub use migrate::{migrate_edges, space_to_migrate};
 use numbering::Numbering;
 use seal::{Sealed, Sealing};
 use space::Space;
 use splits::{NodeColumn, SplitList};
 use stored_edges::StoredEdges;
+pub use whole::build_graph;
 
 use super::Result;
 use super::plan::Plan;
 use super::work::{RowFiles, Work};
-use crate::store::manifest::{ColumnEntry, NodeTypeEntry};
 
 /// The node columns of a plan, with the files of each.
 struct NodeColumns<'a> {

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use hopfeed_schema::{Conversion, NO_NODE};
+
 use super::numbering::{Numbering, asker_name};
-use crate::build::input::{Conversion, Extract, NO_NODE, RowReader};
-use crate::build::plan::{Mention, Pass, Plan};
-use crate::build::work::{Replies, Task};
-use crate::build::{BuildError, Result};
+use crate::input::{Extract, RowReader};
+use crate::plan::{Mention, Pass, Plan};
+use crate::work::{Replies, Task};
+use crate::{BuildError, Result};
 
 enum Numbers {
     /// They are this output of the reader.
@@ -31,18 +33,10 @@ impl<'a> NumberedRows<'a> {
         mut extracts: Vec<Extract>,
     ) -> Result<Self> {
         let mut sources = Vec::new();
-        for (
-            index,
-            &Mention {
-                table,
-                field,
-                nodes,
-            },
-        ) in pass.mentions.iter().enumerate()
-        {
+        for (index, mention) in pass.mentions.iter().enumerate() {
             let Numbering {
                 listing, exchange, ..
-            } = &numberings[nodes];
+            } = &numberings[mention.nodes];
             sources.push(match exchange {
                 Some(exchange) => {
                     Numbers::Replied(exchange.replies(task, &asker_name(name, index, piece))?)
@@ -50,22 +44,13 @@ impl<'a> NumberedRows<'a> {
                 None => {
                     let (first, count) = (listing.counts_from.unwrap_or(0), listing.count as u32);
                     let conversion = Conversion::Numbers { first, count };
-                    extracts.push(Extract {
-                        table,
-                        fields: vec![field],
-                        conversion,
-                    });
+                    extracts.push(mention.extract(conversion));
                     Numbers::Read(extracts.len() - 1)
                 }
             });
         }
         Ok(Self {
-            reader: RowReader::new(
-                &plan.tables,
-                extracts,
-                pass.pieces[piece].start,
-                pass.block_rows,
-            ),
+            reader: pass.reader(&plan.tables, extracts, piece),
             numbers: vec![Vec::new(); sources.len()],
             sources,
         })

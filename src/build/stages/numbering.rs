@@ -1,15 +1,17 @@
 //! Gives nodes their numbers, and finds the number of every id that the input mentions.
 //!
-//! Ids and mentions are both dealt out by hash, so each shard meets all mentions of its ids.
+//! Ids and mentions are both shuffled by hash, so each bucket meets all mentions of its ids.
+
+use hopfeed_schema::{Conversion, converted_keys, is_null};
 
 use super::answering::answer;
 use super::id_files::{IdWriter, Listing};
-use super::id_map::{self, shard_of};
+use super::id_map::{self, bucket_of};
 use super::occurring;
-use crate::build::Result;
-use crate::build::input::{Conversion, Extract, RowReader, converted_keys, is_null};
-use crate::build::plan::{IdFiles, NodeIds, Pass, Plan, node_count};
-use crate::build::work::{Exchange, Task, Work, even_share, written_bytes};
+use crate::Result;
+use crate::input::{Extract, RowReader};
+use crate::plan::{IdFiles, NodeIds, Pass, Plan, node_count};
+use crate::work::{Exchange, Task, Work, even_share, written_bytes};
 
 /// One node type's numbers.
 #[derive(Default)]
@@ -52,11 +54,7 @@ pub fn order_stem(nodes: usize) -> String {
 pub fn number_nodes(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
     let mut all = list_tables(work, plan)?;
     for (index, numbering) in all.iter_mut().enumerate() {
-        let Listing {
-            count,
-            bytes,
-            counts_from,
-        } = numbering.listing;
+        let listing = &numbering.listing;
         let held = match plan.nodes[index].ids {
             NodeIds::Occurring {
                 kind,
@@ -68,12 +66,12 @@ pub fn number_nodes(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
                 mentions.min(u32::MAX.into()) * occurring::bytes_for_id(kind) + bytes
             }
             NodeIds::Stored { .. } if askers(plan.passes(), index).is_empty() => continue,
-            _ if counts_from.is_some() => continue,
-            _ => count * id_map::BYTES_FOR_ID + bytes,
+            _ if listing.counts_from.is_some() => continue,
+            _ => listing.count * id_map::BYTES_FOR_ID + listing.bytes,
         };
         numbering.exchange = Some(Exchange {
             name: format!("ids{index}"),
-            shards: work.budget.check_parts(work.budget.parts(held))?,
+            buckets: work.budget.check_parts(work.budget.parts(held))?,
         });
     }
     ask(work, plan, &all)?;
@@ -103,7 +101,7 @@ pub fn askers<'a>(passes: impl Iterator<Item = (String, &'a Pass)>, nodes: usize
 }
 
 fn list_tables(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
-    let (mut all, mut jobs) = (Vec::new(), Vec::new());
+    let (mut all, mut tasks) = (Vec::new(), Vec::new());
     for (index, nodes) in plan.nodes.iter().enumerate() {
         let mut numbering = Numbering::default();
         match nodes.ids {
@@ -126,16 +124,16 @@ fn list_tables(work: &Work, plan: &Plan) -> Result<Vec<Numbering>> {
             }
         }
         if let (NodeIds::Listed { table, .. }, Some(files)) = (&nodes.ids, &numbering.files) {
-            jobs.push(((index, *table, files.clone()), plan.tables[*table].rows()));
+            tasks.push(((index, *table, files.clone()), plan.tables[*table].rows()));
         }
         all.push(numbering);
     }
     let listings = work.stage(
         ("listing nodes", "nodes"),
-        &jobs,
+        &tasks,
         |task, (_, table, files)| list_table(task, plan, *table, files),
     )?;
-    for (((index, ..), _), listing) in jobs.iter().zip(listings) {
+    for (((index, ..), _), listing) in tasks.iter().zip(listings) {
         all[*index].listing = listing;
     }
     Ok(all)
@@ -176,22 +174,17 @@ fn ask(work: &Work, plan: &Plan, all: &[Numbering]) -> Result<()> {
                 .any(|mention| mapped(mention.nodes).is_some())
         })
         .collect();
-    let jobs: Vec<_> = (passes.iter())
-        .flat_map(|(name, pass)| pass.jobs(move |piece| (name, *pass, piece)))
+    let tasks: Vec<_> = (passes.iter())
+        .flat_map(|(name, pass)| pass.tasks(move |piece| (name, *pass, piece)))
         .collect();
     work.stage(
-        ("dealing out ids", "rows"),
-        &jobs,
+        ("shuffling ids", "rows"),
+        &tasks,
         |task, &(name, pass, piece)| {
             let (mut extracts, mut askers) = (Vec::new(), Vec::new());
             for (index, mention) in pass.mentions.iter().enumerate() {
                 if let Some((exchange, files)) = mapped(mention.nodes) {
-                    let (fields, conversion) = (vec![mention.field], Conversion::Keys(files.kind));
-                    extracts.push(Extract {
-                        table: mention.table,
-                        fields,
-                        conversion,
-                    });
+                    extracts.push(mention.extract(Conversion::Keys(files.kind)));
                     let asker = exchange.asker(task, &asker_name(name, index, piece));
                     // Elsewhere a missing value is simply not found among the nodes.
                     let skips_nulls = plan.tables[mention.table].is_text()
@@ -202,28 +195,23 @@ fn ask(work: &Work, plan: &Plan, all: &[Numbering]) -> Result<()> {
                                 ..
                             }
                         );
-                    askers.push((asker, exchange.shards, files.kind.is_fixed(), skips_nulls));
+                    askers.push((asker, exchange.buckets, files.kind.is_fixed(), skips_nulls));
                 }
             }
-            let mut reader = RowReader::new(
-                &plan.tables,
-                extracts,
-                pass.pieces[piece].start,
-                pass.block_rows,
-            );
+            let mut reader = pass.reader(&plan.tables, extracts, piece);
             for rows in pass.blocks(piece) {
                 reader.read((rows.end - rows.start) as usize)?;
-                for ((asker, shards, is_fixed, skips_nulls), keys) in
+                for ((asker, buckets, is_fixed, skips_nulls), keys) in
                     askers.iter_mut().zip(&reader.outputs)
                 {
                     converted_keys(keys).try_for_each(
                         |(framed, key)| match <&[u8; 8]>::try_from(key) {
-                            Ok(key) if *is_fixed => asker.ask(shard_of(key, *shards), key),
+                            Ok(key) if *is_fixed => asker.ask(bucket_of(key, *buckets), key),
                             _ if key.is_empty() => asker.skip(),
                             _ if *skips_nulls && str::from_utf8(key).is_ok_and(is_null) => {
                                 asker.skip()
                             }
-                            _ => asker.ask(shard_of(key, *shards), framed),
+                            _ => asker.ask(bucket_of(key, *buckets), framed),
                         },
                     )?;
                 }
@@ -247,28 +235,28 @@ fn list_occurring(work: &Work, plan: &Plan, all: &mut [Numbering]) -> Result<()>
             types.push((index, files.clone(), exchange.clone(), of_edges, *mentions));
         }
     }
-    let shards = types
+    let buckets = types
         .iter()
         .flat_map(|(_, files, exchange, askers, mentions)| {
-            let size = |shard: usize| even_share(*mentions, exchange.shards, shard);
-            (0..exchange.shards)
-                .map(move |shard| ((files.kind, exchange, shard, askers), size(shard)))
+            let size = |bucket: usize| even_share(*mentions, exchange.buckets, bucket);
+            (0..exchange.buckets)
+                .map(move |bucket| ((files.kind, exchange, bucket, askers), size(bucket)))
         });
     let counts = work.stage(
         ("finding the nodes", "ids"),
-        &shards.collect::<Vec<_>>(),
-        |task, &(kind, exchange, shard, askers)| {
-            occurring::sort_shard(task, kind, exchange, shard, askers)
+        &buckets.collect::<Vec<_>>(),
+        |task, &(kind, exchange, bucket, askers)| {
+            occurring::sort_bucket(task, kind, exchange, bucket, askers)
         },
     )?;
-    let (mut counts, mut jobs) = (counts.into_iter(), Vec::new());
+    let (mut counts, mut tasks) = (counts.into_iter(), Vec::new());
     for (_, files, exchange, ..) in &types {
-        let count = node_count(counts.by_ref().take(exchange.shards).sum())?;
-        jobs.push(((files, exchange), count.into()));
+        let count = node_count(counts.by_ref().take(exchange.buckets).sum())?;
+        tasks.push(((files, exchange), count.into()));
     }
     let listings = work.stage(
         ("numbering the nodes", "nodes"),
-        &jobs,
+        &tasks,
         |task, (files, exchange)| occurring::merge(task, files, exchange),
     )?;
     for ((index, ..), listing) in types.iter().zip(listings) {

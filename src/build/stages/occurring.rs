@@ -1,4 +1,4 @@
-//! Lists the ids that occur in the edges, ascending: each shard sorts its own, and they are merged.
+//! Lists the ids that occur in the edges, ascending: each bucket sorts its own, and they are merged.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,28 +7,28 @@ use std::hash::Hash;
 use std::path::PathBuf;
 
 use foldhash::HashSet;
+use hopfeed_store::IdKind;
 
 use super::id_files::{IdWriter, Listing, read_key, write_key};
-use crate::build::Result;
-use crate::build::plan::IdFiles;
-use crate::build::work::{Cursor, Exchange, Task};
-use crate::store::IdKind;
+use crate::Result;
+use crate::plan::IdFiles;
+use crate::work::{Cursor, Exchange, Task};
 
 /// What a set holds for each id at worst, besides its text.
 pub fn bytes_for_id(kind: IdKind) -> u64 {
     if kind.is_fixed() { 32 } else { 96 }
 }
 
-fn sorted_ids(task: &Task, exchange: &Exchange, shard: usize) -> PathBuf {
-    task.scratch(&format!("{}-distinct{shard}", exchange.name))
+fn sorted_ids(task: &Task, exchange: &Exchange, bucket: usize) -> PathBuf {
+    task.scratch(&format!("{}-distinct{bucket}", exchange.name))
 }
 
 /// Returns how many there are.
-pub fn sort_shard(
+pub fn sort_bucket(
     task: &Task,
     kind: IdKind,
     exchange: &Exchange,
-    shard: usize,
+    bucket: usize,
     askers: &[String],
 ) -> Result<u64> {
     fn of<Key>(
@@ -61,9 +61,9 @@ pub fn sort_shard(
     }
     let questions = askers
         .iter()
-        .map(|asker| exchange.questions(task, asker, shard))
+        .map(|asker| exchange.questions(task, asker, bucket))
         .collect();
-    let out = sorted_ids(task, exchange, shard);
+    let out = sorted_ids(task, exchange, bucket);
     match kind.is_fixed() {
         true => of(task, kind, questions, out, |key| {
             <[u8; 8]>::try_from(key).expect("fixed")
@@ -79,25 +79,25 @@ fn rank(kind: IdKind, key: &[u8]) -> (Option<i128>, &[u8]) {
 }
 
 pub fn merge(task: &Task, files: &IdFiles, exchange: &Exchange) -> Result<Listing> {
-    let capacity = task.budget.scratch_buffer(exchange.shards);
-    let (mut shards, mut heads) = (Vec::new(), BinaryHeap::new());
-    for shard in 0..exchange.shards {
-        let mut keys = Cursor::whole(task.consume(sorted_ids(task, exchange, shard)), capacity)?;
+    let capacity = task.budget.scratch_buffer(exchange.buckets);
+    let (mut buckets, mut heads) = (Vec::new(), BinaryHeap::new());
+    for bucket in 0..exchange.buckets {
+        let mut keys = Cursor::whole(task.consume(sorted_ids(task, exchange, bucket)), capacity)?;
         if keys.remaining() > 0 {
             let key = read_key(&mut keys, files.kind)?;
-            heads.push(Reverse((files.kind.integer(key), key.to_vec(), shard)));
+            heads.push(Reverse((files.kind.integer(key), key.to_vec(), bucket)));
         }
-        shards.push(keys);
+        buckets.push(keys);
     }
     let mut ids = IdWriter::new(task, files)?;
     while let Some(mut head) = heads.peek_mut() {
-        let Reverse((integer, key, shard)) = &mut *head;
+        let Reverse((integer, key, bucket)) = &mut *head;
         ids.push(key)?;
-        if shards[*shard].remaining() == 0 {
+        if buckets[*bucket].remaining() == 0 {
             PeekMut::pop(head);
             continue;
         }
-        read_key(&mut shards[*shard], files.kind)?.clone_into(key);
+        read_key(&mut buckets[*bucket], files.kind)?.clone_into(key);
         *integer = files.kind.integer(key);
     }
     ids.finish()

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::buckets::Buckets;
 use super::count::Degrees;
 use super::numbering::Numbering;
-use crate::build::Result;
-use crate::build::plan::{ColumnPlan, Plan, total_row_bytes};
-use crate::build::work::{RowFiles, Task, Work};
+use crate::Result;
+use crate::plan::{ColumnPlan, Plan, total_row_bytes};
+use crate::work::{RowFiles, Task, Work};
 
 pub struct EdgeFiles {
     /// A row for each target. Each file then ends with the count of its partition's edges.

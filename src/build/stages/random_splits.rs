@@ -4,13 +4,13 @@
 
 use std::ops::Range;
 
+use hopfeed_store::Number;
 use serde::{Deserialize, Serialize};
 
 use super::disjoint::{Written, blocks};
-use crate::build::plan::{ColumnPlan, Draw, Origin};
-use crate::build::work::{Task, Work};
-use crate::build::{BuildError, Result};
-use crate::store::Number;
+use crate::plan::{ColumnPlan, Draw, Origin};
+use crate::work::{Task, Work};
+use crate::{BuildError, Result};
 
 /// The first of these that a type has holds its labels.
 const LABEL_COLUMNS: [&str; 5] = ["y", "label", "labels", "target", "class"];
@@ -57,23 +57,17 @@ pub fn draw_splits(work: &Work, name: &str, columns: &[Written]) -> Result<()> {
         return Ok(());
     };
     let candidates = Candidates::new(columns);
-    let pieces = work
-        .budget
-        .pieces(count, count * candidates.row_bytes() as u64);
-    let jobs: Vec<_> = pieces
-        .iter()
-        .map(|rows| (rows, rows.end - rows.start))
-        .collect();
-    let counts = work.stage(("counting labels", "nodes"), &jobs, |task, rows| {
+    let pieces = work.budget.row_pieces(count, candidates.row_bytes());
+    let counts = work.stage(("counting labels", "nodes"), &pieces, |task, rows| {
         candidates.count(task, rows)
     })?;
 
     let keeps_marker = candidates.is_marker_a_value(&counts);
     let eligible = |[known, marked]: [u64; 2]| known + marked * u64::from(keeps_marker);
     let labelled: u64 = counts.iter().map(|counts| eligible(counts.all)).sum();
-    let (mut free, mut jobs) = (0, Vec::new());
-    for (rows, counts) in pieces.iter().zip(&counts) {
-        jobs.push(((rows, free), rows.end - rows.start));
+    let (mut free, mut tasks) = (0, Vec::new());
+    for ((rows, size), counts) in pieces.iter().zip(&counts) {
+        tasks.push(((rows, free), *size));
         free += eligible(counts.free);
     }
     if let Some(labels) = candidates.labels.filter(|_| labelled < count) {
@@ -104,7 +98,7 @@ pub fn draw_splits(work: &Work, name: &str, columns: &[Written]) -> Result<()> {
 
     work.stage(
         ("drawing splits", "nodes"),
-        &jobs,
+        &tasks,
         |task, &(rows, mut rank)| {
             let mut outputs: Vec<_> = (drawn.iter())
                 .map(|(column, draw)| {

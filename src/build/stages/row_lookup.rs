@@ -1,11 +1,11 @@
 //! Fetches rows of a column on disk, in any order, through an exchange.
 
-use crate::build::Result;
-use crate::build::work::{Asker, Cursor, Exchange, Ranges, RowFiles, Work};
+use crate::Result;
+use crate::work::{Asker, Cursor, Exchange, Ranges, RowFiles, Work};
 
 pub struct RowLookup {
     pub exchange: Exchange,
-    shards: Ranges,
+    buckets: Ranges,
     from: RowFiles,
     askers: usize,
 }
@@ -13,7 +13,7 @@ pub struct RowLookup {
 impl RowLookup {
     /// The askers are named by their numbers.
     pub fn new(work: &Work, name: String, from: RowFiles, askers: usize) -> Result<Self> {
-        let shards = Ranges::new(
+        let buckets = Ranges::new(
             work.budget,
             from.count(),
             from.count() * from.row_bytes.max(1) as u64,
@@ -21,9 +21,9 @@ impl RowLookup {
         Ok(Self {
             exchange: Exchange {
                 name,
-                shards: shards.count,
+                buckets: buckets.count,
             },
-            shards,
+            buckets,
             from,
             askers,
         })
@@ -31,26 +31,26 @@ impl RowLookup {
 
     #[inline]
     pub fn ask(&self, asker: &mut Asker, row: u64) -> Result<()> {
-        asker.ask(self.shards.index_of(row), &row.to_le_bytes())
+        asker.ask(self.buckets.index_of(row), &row.to_le_bytes())
     }
 
     pub fn answer_all<'a>(work: &Work, lookups: impl Iterator<Item = &'a Self>) -> Result<()> {
-        let jobs = lookups.flat_map(|lookup| {
-            (0..lookup.shards.count).map(move |shard| {
-                let rows = lookup.shards.range(shard);
-                ((lookup, shard), rows.end - rows.start)
+        let tasks = lookups.flat_map(|lookup| {
+            (0..lookup.buckets.count).map(move |bucket| {
+                let rows = lookup.buckets.range(bucket);
+                ((lookup, bucket), rows.end - rows.start)
             })
         });
         work.stage(
             ("looking up rows", "rows"),
-            &jobs.collect::<Vec<_>>(),
-            |task, &(lookup, shard)| {
-                let (held, width) = (lookup.shards.range(shard), lookup.from.row_bytes);
+            &tasks.collect::<Vec<_>>(),
+            |task, &(lookup, bucket)| {
+                let (held, width) = (lookup.buckets.range(bucket), lookup.from.row_bytes);
                 let rows = lookup.from.read(held.clone())?;
                 for asker in (0..lookup.askers).map(|asker| asker.to_string()) {
-                    let path = task.consume(lookup.exchange.questions(task, &asker, shard));
+                    let path = task.consume(lookup.exchange.questions(task, &asker, bucket));
                     let mut questions = Cursor::whole(path, task.budget.scratch_buffer(2))?;
-                    let mut answers = lookup.exchange.answers(task, &asker, shard);
+                    let mut answers = lookup.exchange.answers(task, &asker, bucket);
                     while questions.remaining() > 0 {
                         let row = (questions.value::<u64>()? - held.start) as usize;
                         answers.write(&rows[row * width..][..width])?;

@@ -1,17 +1,16 @@
-//! Reads the edges, and deals them out to the buckets of their targets.
+//! Reads the edges, and shuffles them into the buckets of their targets.
 
+use hopfeed_schema::{NO_NODE, put_column};
 use serde::{Deserialize, Serialize};
 
 use super::buckets::Buckets;
 use super::dropped::check_dropped;
 use super::numbered::{NumberedRows, unknown_id};
 use super::numbering::Numbering;
-use crate::build::Result;
-use crate::build::input::NO_NODE;
-use crate::build::plan::{Origin, Plan, edge_pass_name};
-use crate::build::spec::SelfLoops;
-use crate::build::strided::put_column;
-use crate::build::work::{Sink, Task, Work};
+use crate::Result;
+use crate::plan::{Origin, Plan, edge_pass_name};
+use crate::spec::SelfLoops;
+use crate::work::{Sink, Task, Work};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Scattered {
@@ -29,12 +28,12 @@ pub fn scatter(
     all: &[Buckets],
 ) -> Result<Vec<u64>> {
     let inputs = plan.inputs.iter().enumerate();
-    let jobs: Vec<_> = inputs
-        .flat_map(|(index, input)| input.pass.jobs(move |piece| (index, piece)))
+    let tasks: Vec<_> = inputs
+        .flat_map(|(index, input)| input.pass.tasks(move |piece| (index, piece)))
         .collect();
-    let receipts = work.stage(
-        ("dealing out edges", "edges"),
-        &jobs,
+    let outputs = work.stage(
+        ("shuffling edges", "edges"),
+        &tasks,
         |task, &(input, piece)| {
             let outputs: Vec<&Buckets> = all
                 .iter()
@@ -45,10 +44,10 @@ pub fn scatter(
     )?;
 
     let mut totals = vec![Scattered::default(); plan.inputs.len()];
-    for (((input, _), _), receipt) in jobs.iter().zip(receipts) {
-        totals[*input].records += receipt.records;
-        totals[*input].unknown += receipt.unknown;
-        totals[*input].removed_loops += receipt.removed_loops;
+    for (((input, _), _), output) in tasks.iter().zip(outputs) {
+        totals[*input].records += output.records;
+        totals[*input].unknown += output.unknown;
+        totals[*input].removed_loops += output.removed_loops;
     }
     for (input, total) in plan.inputs.iter().zip(&totals) {
         check_dropped(work, plan, input, total.unknown)?;

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use hopfeed_store::manifest::{ColumnEntry, FileEntry};
+use hopfeed_store::{Dtype, digest};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use super::splits::SplitList;
-use crate::build::plan::ColumnPlan;
-use crate::build::work::{Cursor, RowFiles, Task, Work, published_name, written_bytes};
-use crate::build::{BuildError, Result};
-use crate::store::manifest::{ColumnEntry, FileEntry};
-use crate::store::{Dtype, digest};
+use crate::plan::ColumnPlan;
+use crate::work::{Cursor, RowFiles, Task, Work, published_name, written_bytes};
+use crate::{BuildError, Result};
 
 /// Which of a file's bytes each node owns.
 enum Owned {
@@ -31,7 +31,7 @@ enum Owned {
     },
 }
 
-struct Job {
+struct Unsealed {
     path: PathBuf,
     bytes: u64,
     nodes: u64,
@@ -39,7 +39,7 @@ struct Job {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Receipt {
+struct SealedFile {
     entry: FileEntry,
     sum: u128,
     /// The largest value plus one, if all are whole or NaN.
@@ -48,12 +48,12 @@ struct Receipt {
 
 /// The files to seal.
 #[derive(Default)]
-pub struct Sealing(Vec<(Job, u64)>);
+pub struct Sealing(Vec<(Unsealed, u64)>);
 
 impl Sealing {
     fn add(&mut self, path: &Path, bytes: u64, nodes: u64, owned: Owned) {
         self.0.push((
-            Job {
+            Unsealed {
                 path: path.to_owned(),
                 bytes,
                 nodes,
@@ -109,39 +109,39 @@ impl Sealing {
     pub fn run(mut self, work: &Work) -> Result<Sealed> {
         // The largest go first, so that none is left to run alone at the end.
         self.0.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
-        let receipts = work.stage(("checksumming", "bytes"), &self.0, seal)?;
+        let outputs = work.stage(("checksumming", "bytes"), &self.0, seal)?;
         Ok(Sealed(
             self.0
                 .into_iter()
-                .map(|(job, _)| job.path)
-                .zip(receipts)
+                .map(|(file, _)| file.path)
+                .zip(outputs)
                 .collect(),
         ))
     }
 }
 
-fn seal(task: &Task, job: &Job) -> Result<Receipt> {
-    if written_bytes(&job.path)? != job.bytes {
+fn seal(task: &Task, file: &Unsealed) -> Result<SealedFile> {
+    if written_bytes(&file.path)? != file.bytes {
         return Err(BuildError::ScratchLost);
     }
     let capacity = task.budget.scratch_buffer(2);
     let mut content = Content {
         task,
-        cursor: Cursor::new(job.path.clone(), 0..job.bytes, capacity),
+        cursor: Cursor::new(file.path.clone(), 0..file.bytes, capacity),
         capacity,
         unread: 0,
         checksum: Xxh3::new(),
     };
     let (mut sum, mut classes) = (0u128, None);
-    match &job.owned {
-        Owned::Nothing => _ = content.hash(job.bytes, 0)?,
+    match &file.owned {
+        Owned::Nothing => _ = content.hash(file.bytes, 0)?,
         &Owned::Rows {
             first,
             row_bytes,
             scalar,
         } => {
             classes = scalar.map(|_| 0);
-            for node in first..first + job.nodes {
+            for node in first..first + file.nodes {
                 sum = sum.wrapping_add(content.hash(row_bytes as u64, node)?);
                 if let (Some(dtype), Some(count)) = (scalar, classes) {
                     // NaN marks a node without a label.
@@ -160,7 +160,7 @@ fn seal(task: &Task, job: &Job) -> Result<Receipt> {
         } => {
             let mut offsets = Cursor::whole(offsets.clone(), capacity)?;
             let mut start: u64 = offsets.value()?;
-            for node in *first..first + job.nodes {
+            for node in *first..first + file.nodes {
                 let end: u64 = offsets.value()?;
                 let degree = end - std::mem::replace(&mut start, end);
                 sum = sum.wrapping_add(content.hash(degree * *row_bytes as u64, node)?);
@@ -168,17 +168,17 @@ fn seal(task: &Task, job: &Job) -> Result<Receipt> {
         }
     }
     // A file without bytes has not been made yet.
-    task.work.disk.write_at(&job.path, 0, &[])?;
-    task.work.disk.sync(&job.path)?;
+    task.work.disk.write_at(&file.path, 0, &[])?;
+    task.work.disk.sync(&file.path)?;
     let (checksum, stem) = (
         digest::in_hex(content.checksum.digest128()),
-        job.path.file_name().unwrap_or_default(),
+        file.path.file_name().unwrap_or_default(),
     );
     let path = published_name(&stem.to_string_lossy(), &checksum);
-    Ok(Receipt {
+    Ok(SealedFile {
         entry: FileEntry {
             path,
-            bytes: job.bytes,
+            bytes: file.bytes,
             checksum,
         },
         sum,
@@ -224,7 +224,7 @@ impl Content<'_> {
     }
 }
 
-pub struct Sealed(HashMap<PathBuf, Receipt>);
+pub struct Sealed(HashMap<PathBuf, SealedFile>);
 
 impl Sealed {
     pub fn file(&self, path: &Path) -> FileEntry {

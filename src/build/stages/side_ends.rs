@@ -3,12 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::build::Result;
-use crate::build::input::{Table, converted_keys};
-use crate::build::plan::{ColumnPlan, EdgeInput, Mention, Pass};
-use crate::build::work::Work;
+use hopfeed_schema::converted_keys;
 
-pub fn check_side_ends(work: &Work, tables: &[Table], input: &EdgeInput) -> Result<()> {
+use crate::Result;
+use crate::input::InputTable;
+use crate::plan::{ColumnPlan, EdgeInput, Mention, Pass};
+use crate::work::Work;
+
+pub fn check_side_ends(work: &Work, tables: &[InputTable], input: &EdgeInput) -> Result<()> {
     let ends = &input.pass.mentions;
     let (own, extracts) = (
         ends[0].table,
@@ -36,10 +38,10 @@ pub fn check_side_ends(work: &Work, tables: &[Table], input: &EdgeInput) -> Resu
 }
 
 /// `mentions` has the edge table's two ends, and then the other file's.
-fn compare(work: &Work, tables: &[Table], mentions: Vec<Mention>) -> Result<()> {
+fn compare(work: &Work, tables: &[InputTable], mentions: Vec<Mention>) -> Result<()> {
     let pass = Pass::new(work.budget, tables, mentions, &[], 0);
-    let jobs = Vec::from_iter(pass.jobs(|piece| piece));
-    work.stage(("comparing ends", "rows"), &jobs, |task, &piece| {
+    let tasks = Vec::from_iter(pass.tasks(|piece| piece));
+    work.stage(("comparing ends", "rows"), &tasks, |task, &piece| {
         let mut reader = pass.spelled_ids(tables, piece);
         for rows in pass.blocks(piece) {
             reader.read((rows.end - rows.start) as usize)?;

@@ -9,10 +9,11 @@ use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use hopfeed_store::{Dtype, prefetch};
+
 use super::buckets::{source_of, target_of};
-use crate::build::Result;
-use crate::build::work::{Cursor, Replies, Task, read_at, written_bytes};
-use crate::store::{Dtype, prefetch};
+use crate::Result;
+use crate::work::{Cursor, Replies, Task, read_at, written_bytes};
 
 const LOOKAHEAD: usize = 16;
 /// Records are handed on in chunks that stay in the first cache.

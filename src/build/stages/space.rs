@@ -6,10 +6,10 @@ use std::path::Path;
 use bytesize::ByteSize;
 
 use super::buckets::Record;
-use crate::build::input::Table;
-use crate::build::plan::{Mention, NodeIds, NodePlan, Origin, Plan, total_row_bytes};
-use crate::build::work::Work;
-use crate::build::{BuildError, Result};
+use crate::input::InputTable;
+use crate::plan::{Mention, NodeIds, NodePlan, Origin, Plan, total_row_bytes};
+use crate::work::Work;
+use crate::{BuildError, Result};
 
 /// A note and a number.
 const BYTES_FOR_ANSWER: u64 = 6;
@@ -30,7 +30,7 @@ impl Space {
             _ => plan.known_count(nodes).unwrap_or(0),
         };
         let is_mapped = |nodes: usize| !matches!(plan.nodes[nodes].ids, NodeIds::Counted { .. });
-        let key_bytes = |table: &Table| {
+        let key_bytes = |table: &InputTable| {
             table
                 .id_facts
                 .iter()

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::build::Result;
-use crate::build::plan::ColumnPlan;
-use crate::build::work::{Cursor, RowFiles, Task, Work};
-use crate::store::Dtype;
+use hopfeed_store::Dtype;
+
+use crate::Result;
+use crate::plan::ColumnPlan;
+use crate::work::{Cursor, RowFiles, Task, Work};
 
 pub struct SplitList {
     pub path: PathBuf,
@@ -25,10 +26,10 @@ pub struct NodeColumn<'a> {
 pub fn list_splits(work: &Work, columns: &[NodeColumn]) -> Result<Vec<Option<SplitList>>> {
     let is_mask =
         |column: &&NodeColumn| column.plan.dtype == Dtype::Bool && column.plan.row_shape.is_empty();
-    let jobs: Vec<_> = (columns.iter().filter(is_mask))
+    let tasks: Vec<_> = (columns.iter().filter(is_mask))
         .map(|column| (column, column.files.count()))
         .collect();
-    let mut counts = (work.stage(("listing splits", "nodes"), &jobs, |task, column| {
+    let mut counts = (work.stage(("listing splits", "nodes"), &tasks, |task, column| {
         column.list(task)
     })?)
     .into_iter();

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use crate::build::Result;
-use crate::build::work::{Cursor, RowFiles, Task, Work, read_at};
-use crate::store::Edge;
-use crate::store::manifest::{EdgeTypeEntry, FileEntry, Manifest};
+use hopfeed_store::Edge;
+use hopfeed_store::manifest::{EdgeTypeEntry, FileEntry, Manifest};
+
+use crate::Result;
+use crate::work::{Cursor, RowFiles, Task, Work, read_at};
 
 pub struct StoredEdges {
     /// The node type of the targets.

@@ -1,5 +1,10 @@
 //! Builds a whole graph: numbers the nodes, sorts the edges, and describes the files.
 
+use hopfeed_store::digest;
+use hopfeed_store::manifest::{
+    EdgeTypeEntry, FORMAT_VERSION, Manifest, NodeTypeEntry, OriginalIdsEntry,
+};
+
 use super::buckets::Buckets;
 use super::count::{Degrees, count};
 use super::disjoint::check_edge_splits;
@@ -11,13 +16,9 @@ use super::seal::{Sealed, Sealing};
 use super::side_ends::check_side_ends;
 use super::write_edges::write_edges;
 use super::{NodeColumns, Space};
-use crate::build::Result;
-use crate::build::plan::{ColumnPlan, Plan, time_column};
-use crate::build::work::Work;
-use crate::store::digest;
-use crate::store::manifest::{
-    EdgeTypeEntry, FORMAT_VERSION, Manifest, NodeTypeEntry, OriginalIdsEntry,
-};
+use crate::Result;
+use crate::plan::{ColumnPlan, Plan, time_column};
+use crate::work::Work;
 
 pub fn build_graph(
     work: &Work,
@@ -102,8 +103,8 @@ fn assign_ids(work: &Work, (buckets, degrees): (&Buckets, &Degrees)) -> Result<E
         Vec::from_iter(sizes.enumerate()),
         (buckets.index, buckets.slots),
     );
-    EdgeIds::assign(work, slots, &groups, |task, &group, dealer| {
-        buckets.for_each_counted(task, group, |record| dealer.add(buckets.slot_of(record)))
+    EdgeIds::assign(work, slots, &groups, |task, &group, shuffler| {
+        buckets.for_each_counted(task, group, |record| shuffler.add(buckets.slot_of(record)))
     })
 }
 

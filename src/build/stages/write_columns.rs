@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::build::Result;
-use crate::build::input::{Extract, RowReader, Table};
-use crate::build::plan::{ColumnPlan, Pass};
-use crate::build::work::{RowFiles, RowWriter, Task, Work};
+use crate::Result;
+use crate::input::{Extract, InputTable};
+use crate::plan::{ColumnPlan, Pass};
+use crate::work::{RowFiles, RowWriter, Task, Work};
 
 /// The columns that come from one table, which is parsed once for all of them.
 #[derive(Default)]
@@ -17,10 +17,10 @@ struct FromTable<'a> {
 /// Passes over the columns that are keyed by id or drawn.
 pub fn write_in_order<'a>(
     work: &Work,
-    tables: &[Table],
+    tables: &[InputTable],
     columns: impl Iterator<Item = (&'a ColumnPlan, &'a RowFiles)>,
 ) -> Result<()> {
-    let (mut by_table, mut jobs) = (BTreeMap::<usize, FromTable>::new(), Vec::new());
+    let (mut by_table, mut tasks) = (BTreeMap::<usize, FromTable>::new(), Vec::new());
     for (column, files) in columns {
         if let Some(extract) = column.extract() {
             let group = by_table.entry(extract.table).or_default();
@@ -34,19 +34,25 @@ pub fn write_in_order<'a>(
     };
     let passes: Vec<Pass> = by_table.iter().map(pass).collect();
     for (group, pass) in by_table.values().zip(&passes) {
-        jobs.extend(pass.jobs(move |piece| (group, pass, piece)));
+        tasks.extend(pass.tasks(move |piece| (group, pass, piece)));
     }
     work.stage(
         ("writing columns", "rows"),
-        &jobs,
+        &tasks,
         |task, &(group, pass, piece)| copy(task, tables, group, pass, piece),
     )?;
     Ok(())
 }
 
-fn copy(task: &Task, tables: &[Table], group: &FromTable, pass: &Pass, piece: usize) -> Result<()> {
+fn copy(
+    task: &Task,
+    tables: &[InputTable],
+    group: &FromTable,
+    pass: &Pass,
+    piece: usize,
+) -> Result<()> {
     let first = pass.pieces[piece].start;
-    let mut reader = RowReader::new(tables, group.extracts.clone(), first, pass.block_rows);
+    let mut reader = pass.reader(tables, group.extracts.clone(), piece);
     let mut writers: Vec<RowWriter> = (group.files.iter())
         .map(|files| files.writer(task, first, group.files.len()))
         .collect();

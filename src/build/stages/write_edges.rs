@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
+use hopfeed_schema::take_column;
+use hopfeed_store::Dtype;
+
 use super::buckets::{Buckets, source_of};
 use super::count::Degrees;
 use super::edge_ids::EdgeIds;
 use super::partition::{EdgeFiles, Partitions};
 use super::row_lookup::RowLookup;
 use super::sorter::{Sorter, Time};
-use crate::build::plan::{Plan, time_column};
-use crate::build::strided::take_column;
-use crate::build::work::{Cursor, RowFiles, Task, Work};
-use crate::build::{BuildError, Result};
-use crate::store::Dtype;
+use crate::plan::{Plan, time_column};
+use crate::work::{Cursor, RowFiles, Task, Work};
+use crate::{BuildError, Result};
 
-struct Job<'a> {
+struct EdgeGroup<'a> {
     buckets: &'a Buckets<'a>,
     group: usize,
     positions: Range<u64>,
@@ -43,13 +44,13 @@ pub fn write_edges(
         });
         lookups.push(lookup.transpose()?);
     }
-    let jobs = || {
+    let tasks = || {
         (edges.iter().zip(&partitions.edges).zip(&lookups)).flat_map(
             |(((buckets, degrees), files), lookup)| {
                 (degrees.group_starts.windows(2).enumerate()).map(move |(group, ends)| {
                     let (positions, source_times) = (ends[0]..ends[1], lookup.as_ref());
                     (
-                        Job {
+                        EdgeGroup {
                             buckets,
                             group,
                             positions,
@@ -64,29 +65,29 @@ pub fn write_edges(
         )
     };
 
-    let timed: Vec<_> = jobs()
-        .filter(|(job, _)| job.source_times.is_some())
+    let timed: Vec<_> = tasks()
+        .filter(|(group, _)| group.source_times.is_some())
         .collect();
-    work.stage(("asking for times", "edges"), &timed, |task, job| {
-        job.ask_times(task)
+    work.stage(("asking for times", "edges"), &timed, |task, group| {
+        group.ask_times(task)
     })?;
     RowLookup::answer_all(work, lookups.iter().flatten().map(|(lookup, _)| lookup))?;
 
-    let jobs: Vec<_> = jobs().collect();
-    work.stage(("sorting edges", "edges"), &jobs, |task, job| {
-        job.write_offsets(task)?;
-        job.write_records(task, plan)
+    let tasks: Vec<_> = tasks().collect();
+    work.stage(("sorting edges", "edges"), &tasks, |task, group| {
+        group.write_offsets(task)?;
+        group.write_records(task, plan)
     })?;
     Ok(())
 }
 
-impl Job<'_> {
+impl EdgeGroup<'_> {
     fn bucket_range(&self) -> Range<usize> {
         self.buckets.groups[self.group].clone()
     }
 
     fn ask_times(&self, task: &Task) -> Result<()> {
-        let (lookup, _) = self.source_times.expect("only timed jobs ask");
+        let (lookup, _) = self.source_times.expect("only timed tasks ask");
         let mut asker = lookup.exchange.asker(task, &self.group.to_string());
         self.buckets.for_each_counted(task, self.group, |record| {
             lookup.ask(&mut asker, source_of(record).into())

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::build::{BuildError, Result};
+use crate::{BuildError, Result};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -18,12 +18,12 @@ const USUAL_MOST_PARTS: u64 = 2048;
 
 /// The memory of so many tasks together.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct Resources {
     pub memory: u64,
     pub threads: usize,
 }
 
-impl Allowance {
+impl Resources {
     pub fn share(self) -> u64 {
         self.memory / self.threads as u64
     }
@@ -45,7 +45,7 @@ pub struct Budget {
 
 impl Budget {
     /// `reader_bytes` is what a task's readers need, however small the budget.
-    pub fn new(Allowance { memory, threads }: Allowance, reader_bytes: u64) -> Self {
+    pub fn new(Resources { memory, threads }: Resources, reader_bytes: u64) -> Self {
         let threads = threads.min((memory / (2 * reader_bytes).max(1)).max(1) as usize);
         let share = memory / threads as u64;
         Self {
@@ -107,6 +107,12 @@ impl Budget {
         (0..pieces)
             .map(|piece| cut(piece)..cut(piece + 1))
             .collect()
+    }
+
+    /// The same for rows of one width, each range with its size as a stage takes it.
+    pub fn row_pieces(self, count: u64, row_bytes: usize) -> Vec<(Range<u64>, u64)> {
+        let pieces = self.pieces(count, count * row_bytes as u64).into_iter();
+        Vec::from_iter(pieces.map(|rows| (rows.clone(), rows.end - rows.start)))
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::orders::{stands, unique_name};
-use crate::build::{BuildError, Result};
+use crate::{BuildError, Result};
 
 /// Is asked before each change, and fails it by returning an error.
 pub type Fault = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::orders::{self, Assignment, Orders};
 use super::{SMALLEST_HELD_MEMORY, Stage, Work};
-use crate::build::{BuildError, Result};
+use crate::{BuildError, Result};
 
 /// More groups than workers even out their lengths, and each more costs a replay of the plan.
 const GROUPS_FOR_WORKER: u64 = 4;
@@ -46,7 +46,7 @@ impl Driver {
     /// `open` has the index and the size of each task to run.
     pub(super) fn run(&self, work: &Work, stage: &Stage, open: &[(usize, u64)]) -> Result<()> {
         let least = work.budget.share / BYTES_FOR_ROW;
-        let groups = group(open, GROUPS_FOR_WORKER * self.workers as u64, least);
+        let groups = group_tasks(open, GROUPS_FOR_WORKER * self.workers as u64, least);
         let mut assignments = Vec::new();
         for (index, group) in groups.iter().enumerate() {
             let assignment = Assignment {
@@ -72,7 +72,7 @@ impl Driver {
         }
         orders::refresh(&work.scratch)?;
         orders::refresh(&work.drafts)?;
-        match (open.iter()).all(|(task, _)| work.has_receipt(stage.number, *task)) {
+        match (open.iter()).all(|(task, _)| work.is_committed(stage.number, *task)) {
             true => Ok(()),
             false => Err(BuildError::Interrupted),
         }
@@ -80,7 +80,7 @@ impl Driver {
 }
 
 /// Cuts tasks into at most `most` runs, each but the last of the size `least` or more.
-fn group(tasks: &[(usize, u64)], most: u64, least: u64) -> Vec<&[(usize, u64)]> {
+pub fn group_tasks(tasks: &[(usize, u64)], most: u64, least: u64) -> Vec<&[(usize, u64)]> {
     // One is added to each size, since a task without rows takes time too.
     let total: u64 = tasks.iter().map(|(_, size)| size + 1).sum();
     let (share, mut done) = (total.div_ceil(most).max(least), 0);
@@ -94,22 +94,4 @@ fn group(tasks: &[(usize, u64)], most: u64, least: u64) -> Vec<&[(usize, u64)]> 
         }
     }
     groups
-}
-
-#[cfg(test)]
-mod tests {
-    fn lengths(sizes: &[u64], most: u64, least: u64) -> Vec<usize> {
-        let tasks: Vec<_> = sizes.iter().copied().enumerate().collect();
-        let groups = super::group(&tasks, most, least);
-        assert_eq!(groups.concat(), tasks);
-        groups.iter().map(|group| group.len()).collect()
-    }
-
-    #[test]
-    fn small_tasks_share_a_group_and_large_ones_do_not() {
-        assert_eq!(lengths(&[9; 1000], 4, 0), [250; 4]);
-        assert_eq!(lengths(&[9; 1000], 4, 6000), [600, 400]);
-        assert_eq!(lengths(&[0; 6], 2, 0), [3, 3]);
-        assert_eq!(lengths(&[900, 800, 1, 2, 3], 8, 10), [1, 1, 3]);
-    }
 }

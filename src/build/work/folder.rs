@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use hopfeed_store::digest::checksum;
+use hopfeed_store::manifest::{MANIFEST_FILE, Manifest};
 use serde::{Deserialize, Serialize};
 
 use super::orders::{self, unique_name};
-use super::{Allowance, Disk};
-use crate::build::{BuildError, Result};
-use crate::store::digest::checksum;
-use crate::store::manifest::{MANIFEST_FILE, Manifest};
+use super::{Disk, Resources};
+use crate::{BuildError, Result};
 
 const EXTENSION: &str = ".hop";
 const CHECKSUM_DIGITS: usize = 16;
@@ -31,13 +31,13 @@ struct Owner {
     /// The scratch folder has the same.
     name: String,
     /// What the tasks were cut for.
-    allowance: Allowance,
+    resources: Resources,
     /// Work that is not synced can be trusted only while the machine has not restarted.
     unsynced_on: Option<String>,
 }
 
 fn boot_id() -> String {
-    crate::store::boot_id().unwrap_or_else(|_| std::process::id().to_string())
+    hopfeed_store::boot_id().unwrap_or_else(|_| std::process::id().to_string())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,10 +149,10 @@ impl Folder {
 
     /// Takes over the build with this fingerprint, if it was stopped here and one of its tasks fits
     /// in `most_memory`. Returns what its tasks were cut for.
-    pub fn resume(&self, fingerprint: &str, most_memory: u64) -> Result<Option<Allowance>> {
+    pub fn resume(&self, fingerprint: &str, most_memory: u64) -> Result<Option<Resources>> {
         let fits = |owner: &Owner| {
             let name = fs::read(self.scratch.join(OWNER)).unwrap_or_default();
-            name == owner.name.as_bytes() && owner.allowance.share() <= most_memory
+            name == owner.name.as_bytes() && owner.resources.share() <= most_memory
         };
         let Some(mut owner) = self.owner(OWNER, fingerprint).filter(fits) else {
             return Ok(None);
@@ -164,7 +164,7 @@ impl Folder {
             self.disk.sync(&self.partial(OWNER))?;
             self.disk.sync(&self.path.join(PARTIAL))?;
         }
-        Ok(Some(owner.allowance))
+        Ok(Some(owner.resources))
     }
 
     /// Stops any worker that is still running from writing.
@@ -198,14 +198,14 @@ impl Folder {
         }
     }
 
-    pub fn begin(&self, fingerprint: &str, allowance: Allowance) -> Result<()> {
+    pub fn begin(&self, fingerprint: &str, resources: Resources) -> Result<()> {
         self.clear()?;
         self.disk.create_folder(&self.drafts())?;
         self.disk.create_folder(&self.scratch)?;
         let owner = Owner {
             fingerprint: fingerprint.to_owned(),
             name: unique_name(),
-            allowance,
+            resources,
             unsynced_on: (!self.disk.is_shared()).then(boot_id),
         };
         (self.disk).replace(&self.scratch.join(OWNER), owner.name.as_bytes())?;

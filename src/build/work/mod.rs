@@ -1,9 +1,9 @@
 //! Runs stages of independent tasks over a scratch folder.
 //!
 //! A task reads files that earlier stages wrote, writes files or ranges of its own, and leaves a
-//! **receipt** with its small result. Only then is what it consumed deleted. Tasks share no memory
-//! and write the same bytes whenever they run, so one may run again, or on another machine. The
-//! code between stages depends on receipts alone, so a build resumes by running from the top.
+//! **commit marker** with its small output. Only then is what it consumed deleted. Tasks share no
+//! memory and write the same bytes whenever they run, so one may run again, or on another machine.
+//! The code between stages depends on the markers alone, so a build resumes by running from the top.
 //!
 //! A process runs the tasks itself, or is a `driver` that hands them to a `worker` by `orders`.
 
@@ -24,18 +24,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-pub use budget::{Allowance, Budget, Ranges, SMALLEST_HELD_MEMORY};
+pub use budget::{Budget, Ranges, Resources, SMALLEST_HELD_MEMORY};
 pub use disk::{Disk, Fault};
-pub use driver::{Dispatch, Driver, Report, Round};
+pub use driver::{Dispatch, Driver, Report, Round, group_tasks};
 pub use exchange::{Asker, Exchange, Replies};
 pub use folder::{Folder, Paths, published_name};
 pub use orders::{Orders, stands};
 use progress::Progress;
 pub use progress::even_share;
 pub use row_files::{RowFiles, RowWriter};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 pub use streams::{Cursor, Sink, read_at, written_bytes};
 pub use worker::Worker;
 
@@ -43,7 +42,7 @@ use super::{BuildError, Result};
 
 pub enum Role {
     /// Runs as many tasks at once as this allows.
-    Alone(Allowance),
+    Alone(Resources),
     Driver(Driver),
     Worker(Worker),
 }
@@ -56,7 +55,7 @@ pub struct Work {
     /// Holds the files of the store until they are published.
     pub drafts: PathBuf,
     /// What the tasks are cut for.
-    allowance: Allowance,
+    resources: Resources,
     role: Role,
     stages_begun: AtomicUsize,
     notes_taken: AtomicUsize,
@@ -74,19 +73,19 @@ struct Stage {
     first_failed: AtomicUsize,
 }
 
-fn receipt_path(scratch: &Path, stage: usize, task: usize) -> PathBuf {
+fn marker_path(scratch: &Path, stage: usize, task: usize) -> PathBuf {
     scratch.join(format!("receipt{stage}-{task}.json"))
 }
 
 impl Work {
-    pub fn new(paths: Paths, disk: Disk, allowance: Allowance, role: Role) -> Self {
+    pub fn new(paths: Paths, disk: Disk, resources: Resources, role: Role) -> Self {
         Self {
             disk,
-            budget: Budget::new(allowance, 0),
+            budget: Budget::new(resources, 0),
             store: paths.store,
             scratch: paths.scratch,
             drafts: paths.drafts,
-            allowance,
+            resources,
             role,
             stages_begun: AtomicUsize::new(0),
             notes_taken: AtomicUsize::new(0),
@@ -95,7 +94,7 @@ impl Work {
 
     /// Sets the budget of all that follows, for tasks whose readers hold so much.
     pub fn make_room_for_readers(&mut self, bytes: u64) {
-        self.budget = Budget::new(self.allowance, bytes);
+        self.budget = Budget::new(self.resources, bytes);
     }
 
     /// Whether this process only follows a plan that a driver has made and checked.
@@ -136,43 +135,43 @@ impl Work {
         }
     }
 
-    fn has_receipt(&self, stage: usize, task: usize) -> bool {
-        receipt_path(&self.scratch, stage, task).exists()
+    fn is_committed(&self, stage: usize, task: usize) -> bool {
+        marker_path(&self.scratch, stage, task).exists()
     }
 
-    /// Runs each task that has no receipt yet. Each comes with its size, for showing progress.
-    pub fn stage<Job: Sync, Receipt: Serialize + DeserializeOwned + 'static>(
+    /// Runs each task that has no commit marker yet. Each comes with its size, for showing progress.
+    pub fn stage<Args: Sync, Output: Serialize + DeserializeOwned + 'static>(
         &self,
         title: Title,
-        jobs: &[(Job, u64)],
-        run: impl Fn(&Task, &Job) -> Result<Receipt> + Sync,
-    ) -> Result<Vec<Receipt>> {
-        let receipts = self.lazy_stage(title, jobs, run)?;
-        match jobs {
+        tasks: &[(Args, u64)],
+        run: impl Fn(&Task, &Args) -> Result<Output> + Sync,
+    ) -> Result<Vec<Output>> {
+        let outputs = self.lazy_stage(title, tasks, run)?;
+        match tasks {
             [] => Ok(Vec::new()),
-            _ => self.learn(|| receipts.collect()),
+            _ => self.learn(|| outputs.collect()),
         }
     }
 
-    /// The same, but each receipt is read only when it is asked for.
-    pub fn lazy_stage<Job: Sync, Receipt: Serialize + DeserializeOwned + 'static>(
+    /// The same, but each marker is read only when it is asked for.
+    pub fn lazy_stage<Args: Sync, Output: Serialize + DeserializeOwned + 'static>(
         &self,
         (title, unit): Title,
-        jobs: &[(Job, u64)],
-        run: impl Fn(&Task, &Job) -> Result<Receipt> + Sync,
-    ) -> Result<Box<dyn Iterator<Item = Result<Receipt>>>> {
+        tasks: &[(Args, u64)],
+        run: impl Fn(&Task, &Args) -> Result<Output> + Sync,
+    ) -> Result<Box<dyn Iterator<Item = Result<Output>>>> {
         let (number, scratch) = (
             self.stages_begun.fetch_add(1, Relaxed),
             self.scratch.clone(),
         );
-        let open: Vec<(usize, u64)> = (jobs.iter().map(|(_, size)| *size).enumerate())
-            .filter(|&(index, _)| !self.is_replay() && !self.has_receipt(number, index))
+        let open: Vec<(usize, u64)> = (tasks.iter().map(|(_, size)| *size).enumerate())
+            .filter(|&(index, _)| !self.is_replay() && !self.is_committed(number, index))
             .collect();
         let total = open.iter().map(|(_, size)| size).sum();
         let stage = Stage {
             number,
             title,
-            tasks: jobs.len(),
+            tasks: tasks.len(),
             progress: Progress::start(title, unit, total),
             first_failed: AtomicUsize::new(usize::MAX),
         };
@@ -182,32 +181,32 @@ impl Work {
                 budget: self.budget,
                 index,
                 stage: &stage,
-                unreported: Cell::new(jobs[index].1),
+                unreported: Cell::new(tasks[index].1),
                 consumed: RefCell::default(),
             };
             task.advance(0)?;
-            let receipt = run(&task, &jobs[index].0)?;
-            orders::write(&self.disk, &receipt_path(&scratch, number, index), &receipt)?;
+            let output = run(&task, &tasks[index].0)?;
+            orders::write(&self.disk, &marker_path(&scratch, number, index), &output)?;
             stage.progress.advance(task.unreported.get());
             Ok(task.consumed.take())
         };
         match &self.role {
-            Role::Alone(allowance) => {
-                self.run_here(&stage, &open, allowance.threads_for(self.budget), attempt)?;
+            Role::Alone(resources) => {
+                self.run_here(&stage, &open, resources.threads_for(self.budget), attempt)?;
             }
             // Tasks without a size are too short to send away.
             Role::Driver(_) if total == 0 => self.run_here(&stage, &open, 1, attempt)?,
             Role::Driver(driver) => driver.run(self, &stage, &open)?,
             Role::Worker(worker) if worker.assignment.stage == number => {
-                return Err(worker.run(self, jobs.len(), attempt));
+                return Err(worker.run(self, tasks.len(), attempt));
             }
             Role::Worker(_) => {}
         }
         if total > 0 {
             stage.progress.finish();
         }
-        let read = move |index: usize| orders::read(&receipt_path(&scratch, number, index));
-        Ok(Box::new((0..jobs.len()).map(read)))
+        let read = move |index: usize| orders::read(&marker_path(&scratch, number, index));
+        Ok(Box::new((0..tasks.len()).map(read)))
     }
 
     /// `attempt` runs a task, and returns what it consumed.
@@ -253,12 +252,12 @@ impl Work {
     }
 
     /// A stage of one short task.
-    pub fn once<Receipt: Serialize + DeserializeOwned + 'static>(
+    pub fn once<Output: Serialize + DeserializeOwned + 'static>(
         &self,
-        run: impl Fn(&Task) -> Result<Receipt> + Sync,
-    ) -> Result<Receipt> {
-        let mut receipts = self.stage(("", ""), &[((), 0)], |task, ()| run(task))?;
-        Ok(receipts.remove(0))
+        run: impl Fn(&Task) -> Result<Output> + Sync,
+    ) -> Result<Output> {
+        let mut outputs = self.stage(("", ""), &[((), 0)], |task, ()| run(task))?;
+        Ok(outputs.remove(0))
     }
 }
 
@@ -308,7 +307,7 @@ impl<'a> Task<'a> {
         (0..count).map(sink).collect()
     }
 
-    /// Has a file deleted once this task has its receipt.
+    /// Has a file deleted once this task has its commit marker.
     pub fn consume(&self, path: PathBuf) -> PathBuf {
         self.consumed.borrow_mut().push(path.clone());
         path

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Disk, Folder};
-use crate::build::{BuildError, Result};
+use crate::{BuildError, Result};
 
 /// Says what is being built.
 const BRIEF: &str = "brief.json";

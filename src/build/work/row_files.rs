@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::{Sink, Task, read_at};
-use crate::build::Result;
+use crate::Result;
 
 #[derive(Clone, Debug)]
 pub struct RowFiles {

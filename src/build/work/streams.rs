@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use hopfeed_store::prefetch;
+
 use super::Disk;
-use crate::build::{BuildError, Result};
-use crate::store::prefetch;
+use crate::{BuildError, Result};
 
 pub struct Sink<'a> {
     disk: &'a Disk,

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::orders::{self, Assignment, Orders};
 use super::{Report, Work};
-use crate::build::{BuildError, Result};
+use crate::{BuildError, Result};
 
 pub struct Worker {
     pub orders: Orders,
@@ -50,7 +50,7 @@ impl Worker {
     ) -> Result<()> {
         let mut consumed = Vec::new();
         for &task in &self.assignment.tasks {
-            if !work.has_receipt(self.assignment.stage, task) {
+            if !work.is_committed(self.assignment.stage, task) {
                 consumed.extend(attempt(task)?);
             }
         }

@@ -8,10 +8,9 @@ use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use hopfeed_store::locked;
 use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
-
-use crate::locks::locked;
 
 const MOST_QUEUED_BYTES: usize = 1 << 20;
 /// How long a warning or an error waits to be written, since the process may end right after it.

@@ -3,18 +3,14 @@
 use std::env;
 use std::path::PathBuf;
 
-use tonic::transport::Certificate;
-
-use crate::cli::Outcome;
-use crate::cli::remote::{identity, pem};
-use crate::cluster::Credentials;
-use crate::server::{Access, AccessError, read_tokens};
+use hopfeed_client::{File, Hints, Token};
+use hopfeed_server::{Access, AccessError};
 
 const CREDENTIAL_VARIABLES: [&str; 2] = ["HOPFEED_TOKEN_FILE", "HOPFEED_TLS_CLIENT_CA"];
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Access, for every call but health")]
-pub struct AccessFlags {
+pub struct GuardFlags {
     /// Require one of the bearer tokens in this file, which has one a line
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -35,7 +31,7 @@ pub struct AccessFlags {
     allow_anonymous: bool,
 }
 
-impl AccessFlags {
+impl GuardFlags {
     pub fn scheme(&self) -> &'static str {
         match self.tls_cert {
             Some(_) => "grpc+tls",
@@ -65,19 +61,27 @@ impl AccessFlags {
     }
 
     /// A shard calls its peers with what it asks of its own callers.
-    pub fn credentials(&self) -> Outcome<Credentials> {
-        let tokens = self.token_file.as_deref().map(read_tokens).transpose()?;
-        let authority = match &self.tls_ca {
-            Some(_) => pem("--tls-ca", &self.tls_ca, "CERTIFICATE")?,
-            None => pem("--tls-cert", &self.tls_cert, "CERTIFICATE")?,
-        };
-        let own = (("--tls-cert", &self.tls_cert), ("--tls-key", &self.tls_key));
-        Ok(Credentials {
-            token: tokens.into_iter().flatten().next(),
-            authority: authority.map(Certificate::from_pem),
-            identity: identity(own)?.filter(|_| self.tls_client_ca.is_some()),
-            tls_setting: (self.tls_cert.as_ref().map(|_| "--tls-cert"))
-                .or(self.tls_ca.as_ref().map(|_| "--tls-ca")),
-        })
+    pub fn credentials(&self) -> hopfeed_client::Access {
+        let file = |flag, path: &Option<PathBuf>| Some(File::new(flag, path.clone()?));
+        let (authority, own) = (
+            file("--tls-ca", &self.tls_ca),
+            file("--tls-cert", &self.tls_cert),
+        );
+        let is_mutual = |_: &File| self.tls_client_ca.is_some();
+        hopfeed_client::Access {
+            token: file("--token-file", &self.token_file).map(Token::File),
+            tls_setting: own
+                .as_ref()
+                .or(authority.as_ref())
+                .map(|file| file.setting.clone()),
+            authority: authority.or(own.clone()),
+            certificate: own.filter(is_mutual),
+            key: file("--tls-key", &self.tls_key).filter(is_mutual),
+            hints: Hints {
+                credentials: "give all shards the same --token-file",
+                authority: "--tls-ca",
+                certificate: "--tls-cert",
+            },
+        }
     }
 }

@@ -5,14 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-
-use super::memory::GivenBounds;
-use crate::cli::machine::{MemoryLimits, is_in_memory};
-use crate::pipeline::Settings;
-use crate::sample::MAX_EDGE_LIMIT;
-
-/// A worker comes with a socket thread, and each has a stack and pages of the allocator.
-const MEMORY_PER_THREAD: u64 = 32 << 20;
+use hopfeed_engine::machine::{GivenBounds, MemoryLimits, is_in_memory};
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_engine::sample::MAX_EDGE_LIMIT;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Limits")]
@@ -81,10 +76,8 @@ impl LimitFlags {
             is_scratch_in_memory: is_in_memory(&scratch),
         };
         let usual = given.settings(limits);
-        let affordable = NonZeroUsize::new((limits.usable() / MEMORY_PER_THREAD) as usize);
-        let threads = usual.threads.min(affordable.unwrap_or(NonZeroUsize::MIN));
         Settings {
-            threads: self.threads.unwrap_or(threads),
+            threads: self.threads.unwrap_or(usual.threads),
             chunk_bytes: self.chunk_bytes as usize,
             max_batch_edges: self.max_batch_edges,
             max_batch_nodes: self.max_batch_nodes,

@@ -2,7 +2,6 @@
 
 mod access;
 mod limits;
-mod memory;
 mod shards;
 
 use std::io::{self, Write};
@@ -11,27 +10,26 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use access::GuardFlags;
 use bytesize::ByteSize;
+use hopfeed_build::demo_store;
+use hopfeed_cluster::{PeerSettings, Peers};
+use hopfeed_engine::Catalog;
+use hopfeed_engine::machine::MemoryLimits;
+use hopfeed_engine::pipeline::Settings;
+use hopfeed_server::Server;
+use hopfeed_store::manifest::Manifest;
+use hopfeed_store::{Shard, Topology};
+use hopfeed_store::{Store, leave_on_disk};
+use limits::LimitFlags;
+pub use limits::time;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use shards::ShardFlags;
 use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use access::AccessFlags;
-use limits::LimitFlags;
-pub use limits::time;
-use shards::ShardFlags;
-
-use super::machine::MemoryLimits;
 use super::{Outcome, graph_name, logging};
-use crate::build::demo_store;
-use crate::cluster::{PeerSettings, Peers};
-use crate::flight::Catalog;
-use crate::pipeline::Settings;
-use crate::server::Server;
-use crate::store::manifest::Manifest;
-use crate::store::shards::{Shard, Topology};
-use crate::store::{Store, leave_on_disk};
 
 const USUAL_HTTP: &str = "127.0.0.1:9815";
 
@@ -65,7 +63,7 @@ pub struct Serve {
     #[command(flatten)]
     shard: ShardFlags,
     #[command(flatten)]
-    access: AccessFlags,
+    access: GuardFlags,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -84,7 +82,7 @@ impl Paging {
         match self {
             Self::Resident => u64::MAX,
             Self::Disk => 0,
-            Self::Auto => MemoryLimits::of_this_process().resident / 5 * 4,
+            Self::Auto => MemoryLimits::of_this_process().page_cache(),
         }
     }
 }
@@ -106,7 +104,7 @@ impl Serve {
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         }
-        let peers = self.shard.peers(&self.access)?;
+        let peers = self.shard.peers(&self.access);
         if peers.is_some() && self.demo {
             return Err("the demo graph has no shards; give a STORE".into());
         }
@@ -123,6 +121,8 @@ impl Serve {
         let streams = Builder::new_multi_thread()
             .worker_threads(settings.threads.get())
             .thread_name("socket")
+            // A task may gather a chunk, so by default a request would go unseen for 61 of them.
+            .event_interval(1)
             // A peer's call must find one while every client's call is waiting in one.
             .max_blocking_threads(u32::MAX as usize)
             .enable_all()
@@ -260,21 +260,20 @@ impl Serve {
             let store = match peers {
                 Some(peers) => {
                     let topology = self.shard.topology(peers.own, folder)?;
-                    let store =
-                        Store::open_shard((folder, &name), (peers.own, topology), peers.dialler())?;
+                    let store = peers.open(folder, &name, topology)?;
                     let bytes = ByteSize(store.held_bytes);
                     tracing::info!(graph = name, ?topology, "{} holds {bytes}", peers.own);
                     store
                 }
-                None => Store::open(folder)?,
+                None => Store::open(folder)?.into(),
             };
             graphs.push((name, store));
         }
         if self.demo {
-            graphs.push(("demo".into(), demo_store()?));
+            graphs.push(("demo".into(), demo_store()?.into()));
         }
         let on_disk = leave_on_disk(
-            graphs.iter().map(|graph| &graph.1),
+            graphs.iter().map(|graph| &*graph.1.store),
             self.paging.memory().saturating_sub(self.shard.hot_rows),
         );
         if on_disk > 0 {

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::access::AccessFlags;
+use hopfeed_cluster::PeerSettings;
+use hopfeed_store::StoreError;
+use hopfeed_store::{Shard, Topology};
+
+use super::access::GuardFlags;
 use super::limits::{memory_or_none, time};
-use crate::cli::Outcome;
-use crate::cluster::PeerSettings;
-use crate::store::StoreError;
-use crate::store::shards::{Shard, Topology};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Shards")]
@@ -47,20 +47,17 @@ enum TopologyFlag {
 
 impl ShardFlags {
     /// `None` unless it is a shard.
-    pub fn peers(&self, access: &AccessFlags) -> Outcome<Option<PeerSettings>> {
-        let Some(index) = self.shard else {
-            return Ok(None);
-        };
+    pub fn peers(&self, access: &GuardFlags) -> Option<PeerSettings> {
         let listed = self.peers.iter().map(|uri| uri.trim());
-        Ok(Some(PeerSettings {
-            index,
+        Some(PeerSettings {
+            index: self.shard?,
             uris: listed
                 .filter(|uri| !uri.is_empty())
                 .map(String::from)
                 .collect(),
-            credentials: access.credentials()?,
+            credentials: access.credentials(),
             patience: self.peer_timeout,
-        }))
+        })
     }
 
     pub fn topology(&self, shard: Shard, folder: &Path) -> Result<Topology, StoreError> {

@@ -9,9 +9,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::record::Record;
 use super::stamp::FileStamp;
-use crate::store::manifest::FileEntry;
-use crate::store::mapped::map_window;
-use crate::store::{StoreError, digest};
+use crate::manifest::FileEntry;
+use crate::mapped::map_window;
+use crate::{StoreError, digest};
 
 /// Up to this much is read in a moment, and so needs no record and no threads.
 const SMALL_BYTES: u64 = 16 << 20;

@@ -14,8 +14,8 @@ use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
 
 use super::stamp::FileStamp;
-use crate::store::digest::checksum;
-use crate::store::manifest::FileEntry;
+use crate::digest::checksum;
+use crate::manifest::FileEntry;
 
 /// Differs each time that a Linux machine starts.
 pub fn boot_id() -> io::Result<String> {

@@ -15,9 +15,9 @@ use super::checksums::{StampedFile, check_files};
 use super::record::Record;
 use super::stamp::FileStamp;
 use super::system::{Event, Events};
+use crate::StoreError;
 use crate::locks::locked;
-use crate::store::StoreError;
-use crate::store::manifest::FileEntry;
+use crate::manifest::FileEntry;
 
 /// One stamp is due this often, which takes under a hundredth of the time.
 const PACE: Duration = Duration::from_micros(200);
@@ -35,8 +35,8 @@ struct State {
     /// Without them, each look takes all stamps.
     events: Option<Events>,
     opened: HashMap<usize, Instant>,
-    /// The file whose turn is next, and when the last had its own.
-    turn: (usize, Instant),
+    /// The file that is checked next, and when the last one was.
+    next_check: (usize, Instant),
     /// The files that only their checksums can clear.
     doubtful: BTreeSet<usize>,
     /// A file, and what is wrong with it. This is final even if the file is mended, since indexes
@@ -81,7 +81,7 @@ impl FileWatch {
             files,
             events: events.ok(),
             opened: HashMap::new(),
-            turn: (0, Instant::now()),
+            next_check: (0, Instant::now()),
             doubtful,
             damage: None,
         }));
@@ -143,11 +143,11 @@ impl State {
                 }
             }
         }
-        let (first, since) = self.turn;
+        let (first, since) = self.next_check;
         let due = ((now - since).as_nanos() / PACE.as_nanos()) as usize;
         let due = due.min(MOST_DUE).min(count);
         if due > 0 {
-            self.turn = ((first + due) % count, now);
+            self.next_check = ((first + due) % count, now);
         }
         let opened = Vec::from_iter(self.opened.keys().copied());
         for index in (first..first + due)

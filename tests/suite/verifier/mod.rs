@@ -8,9 +8,8 @@ mod rules;
 
 use std::collections::{BTreeMap, HashMap};
 
-use hopfeed::internals::{Key, Purpose};
-
 pub use extras::{Extra, table_value};
+use hopfeed_store::{Key, Purpose};
 pub use request::{Layout, Links, Method, Request, Rule, Time};
 use rules::Rules;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use hopfeed::internals::{Key, Permutation};
+use hopfeed_store::{Key, Permutation};
 
 #[derive(Clone, Copy)]
 pub struct Wanted {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hopfeed::internals::Key;
+use hopfeed_store::Key;
 
 use super::picks::{self, Wanted};
 use super::{Method, Request, Rule};

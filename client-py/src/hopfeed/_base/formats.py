@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .cuda import is_cuda, pinned
 from .errors import ArgumentError
 
 Format = Literal["pyg", "torch", "numpy"]
@@ -38,7 +39,7 @@ def checked_device(device: Any, format: Format) -> Any:
     import torch
 
     try:
-        # "cuda" means the calling thread's current GPU, and batches are moved on other threads.
+        # "cuda" means the calling thread's current GPU, which may change before a batch is moved.
         return torch.empty(0, device=device).device
     except (AssertionError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"the device {device!r} cannot be used: {error}") from None
@@ -50,13 +51,24 @@ def is_tensor(value: Any) -> bool:
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
-    return np.asarray(value.detach().cpu() if is_tensor(value) else value)
+    try:
+        return np.asarray(value.detach().cpu() if is_tensor(value) else value)
+    except TypeError:
+        if not isinstance(value, list | tuple):
+            raise
+    # numpy cannot read a list of tensors that are on a GPU.
+    return np.asarray([to_numpy(each) for each in value])
 
 
 def to_numbers(value: Any) -> NDArray[Any]:
     """Also for bfloat16, which numpy lacks."""
     is_bfloat16 = is_tensor(value) and str(value.dtype) == "torch.bfloat16"
     return to_numpy(value.float() if is_bfloat16 else value)
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """It shares the array's memory, if that is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def from_numpy(array: NDArray[Any], dtype: str, format: Format, device: Any = None) -> Any:
@@ -69,4 +81,7 @@ def from_numpy(array: NDArray[Any], dtype: str, format: Format, device: Any = No
     tensor = torch.from_numpy(array)
     if dtype == "bfloat16":
         tensor = tensor.view(torch.bfloat16)
+    if is_cuda(device):
+        # A copy from pageable memory would wait for all the work that the GPU has queued.
+        return pinned(tensor).to(device, non_blocking=True)
     return tensor if device is None else tensor.to(device)

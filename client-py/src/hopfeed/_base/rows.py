@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .cuda import pinned
 from .formats import from_numpy, is_tensor
 
 _SCALARS = (str, bytes, int, float, np.generic, type, type(None))
@@ -66,15 +67,17 @@ def is_dense(value: Any) -> bool:
     return all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes)
 
 
-def take_rows(value: Any, ids: NDArray[Any]) -> Any:
-    """The result is of the value's own kind, but a list for any sequence."""
+def take_rows(value: Any, ids: NDArray[Any], axis: int = 0) -> Any:
+    """The result is of the value's own kind, but a list for any sequence. `axis` is for arrays."""
     if num_rows(value) is None:
         if isinstance(value, Mapping):
             return {key: take_rows(each, ids) for key, each in value.items()}
         return value
     ids = ids.astype(np.int64, copy=False)
     if is_tensor(value):
-        return value.index_select(0, from_numpy(ids, "int64", "torch", value.device))
+        return value.index_select(axis, from_numpy(ids, "int64", "torch", value.device))
+    if axis:
+        return value.take(ids, axis)
     if isinstance(value, Sequence):
         return [value[each] for each in ids.tolist()]
     # Brackets mean labels to pandas, and columns to Arrow's tables.
@@ -93,14 +96,14 @@ def slice_rows(value: Any, start: int, stop: int) -> Any:
     return take_rows(value, np.arange(start, stop))
 
 
-def moved(value: Any, device: Any, non_blocking: bool = False) -> Any:
+def moved(value: Any, device: Any, non_blocking: bool = False, pins: bool = False) -> Any:
     """Tensors, and what is made of them, go to `device`. Anything else stays as it is."""
     if _is_on_a_device(value):
-        return value.to(device, non_blocking=non_blocking)
+        return (pinned(value) if pins else value).to(device, non_blocking=non_blocking)
     if type(value) is dict and any(map(_is_on_a_device, value.values())):
-        return {key: moved(each, device, non_blocking) for key, each in value.items()}
+        return {key: moved(each, device, non_blocking, pins) for key, each in value.items()}
     if type(value) is list and value and _is_on_a_device(value[0]):
-        return [moved(each, device, non_blocking) for each in value]
+        return [moved(each, device, non_blocking, pins) for each in value]
     return value
 
 

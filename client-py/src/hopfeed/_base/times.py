@@ -41,7 +41,7 @@ def parse_window(window: Any) -> tuple[str, bool]:
 
 
 def decimal(number: float) -> str:
-    return str(int(number)) if isinstance(number, numbers.Integral) else repr(float(number))
+    return str(int(number)) if isinstance(number, (int, numbers.Integral)) else repr(float(number))
 
 
 def _date(date: Any) -> np.datetime64:
@@ -60,7 +60,7 @@ def _nanoseconds(argument: str, values: NDArray[Any]) -> NDArray[np.int64]:
     try:
         exact = values.astype(f"{kind}8[ns]")
         # Older numpy overflows silently. NaT equals nothing, so it is caught too.
-        if (exact.astype(values.dtype) == values).all():
+        if not np.count_nonzero(exact.astype(values.dtype) != values):
             return exact.astype(np.int64)
     except OverflowError:
         pass

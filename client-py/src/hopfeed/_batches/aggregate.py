@@ -10,6 +10,7 @@ from .._base.formats import is_tensor
 from .._draws.fanouts import Fanouts
 from .._draws.sampling import Sampling
 from .._draws.sources import find_column
+from .._transport import messages
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 
@@ -22,7 +23,7 @@ class Aggregated:
     # By edge type, the features of its sources.
     columns: dict[GraphType, Column]
 
-    def request(self) -> dict[str, Any]:
+    def request(self) -> messages.SampleRequest:
         paths = list(dict.fromkeys(column.path for column in self.columns.values()))
         return {"aggregate": {"columns": paths, "mean": self.reduction == "mean"}} if paths else {}
 

@@ -25,7 +25,8 @@ def assemble(attributes: Attributes, format: Format) -> Any:
     batch = HeteroData()
     for key, values in types.items():
         store = batch.get_node_store(key) if isinstance(key, str) else batch.get_edge_store(*key)
-        store.update(values)
+        # `update` raises and catches two errors for each name, to clear a cache that is empty.
+        store._mapping.update(values)
     for name, value in own.items():
         batch[name] = value
     return batch

@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, LimitError
 from .._base.memory import free_bytes, parse_size
-from .._transport.reply import Field, Key, numpy_dtype
+from .._transport.reply import Field, numpy_dtype
 from .._transport.stats import Stats
 from .._view.graph import Column, GraphType
 from .maker import Delivered
-from .node_set import NodeSet
-from .row_cache import Cacheable, RowCache, row_bytes
+from .row_cache import Cacheable, Caches, NodeSet, RowCache, row_bytes
 from .staging import DeviceRowCache
 
 # A shorter row costs more to look up than to receive.
@@ -27,7 +26,6 @@ _SHARE_OF_FREE = 0.25
 
 # Takes each type's bytes a row and the budget, and returns each type's nodes.
 AskHottest = Callable[[dict[str, int], int], Mapping[str, NDArray[np.int64]]]
-Caches = dict[Key, RowCache]
 
 
 def _parse(given: Any) -> int | float | None:
@@ -119,9 +117,9 @@ class Caching:
             caches |= self._hottest(fields, ask, stats, timeout)
         if caches:
             stats.fill_seconds += time.perf_counter() - started
-        self._caches = {cache.field.key: cache for cache in caches.values()}
-        self._filled_for = (named, wide)
-        return self._caches
+        by_key = {cache.field.key: cache for cache in caches.values()}
+        self._caches, self._filled_for = by_key, (named, wide)
+        return by_key
 
     def _whole(self, source: Cacheable, stats: Stats, timeout: float) -> RowCache | None:
         kept, count = source.column.graph.connection.whole_columns, source.column.num_rows
@@ -158,10 +156,7 @@ class Caching:
                 f"the cache would take {on_host:,} bytes, and {free:,} are free; pass a smaller "
                 "cache, or a narrower transfer_dtype"
             )
-        sets = {
-            owner: NodeSet(owner, hottest[owner.name], cost * len(hottest[owner.name]))
-            for owner, cost in costs.items()
-        }
+        sets = {owner: NodeSet(owner, hottest[owner.name]) for owner in costs}
         caches = {}
         for source, field in fields.items():
             nodes = hottest[source.column.owner.name]

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import Format
 from .._base.type_keys import TypeKey, by_type
 from .._draws.sampling import Sampling
+from .._transport import messages
 from .._transport.reply import Key, Reply
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
@@ -94,55 +96,46 @@ class BatchMaker:
         is_for_blocks: bool,
     ) -> None:
         tensors = {each: _tensors(each, edge_ids, sampling, aggregated) for each in data._types}
+        delivery = partial(Delivery, format=format, device=device, as_pyg=not is_for_blocks)
         self._parts = {
-            store._key: _Part(
-                store, chosen, tensors, sampling, Delivery(store, format, device), is_for_blocks
-            )
+            store._key: _Part(store, chosen, tensors, sampling, delivery(store), is_for_blocks)
             for store in data.stores
         }
         self.delivered = [each for part in self._parts.values() for each in part.delivered()]
         self._columns = [each.column for each in self.delivered]
+        assigned = (each.value for part in self._parts.values() for each in part.local.values())
+        # A list or a dict may be filled later, and then has other rows.
+        self.has_containers = any(isinstance(each, list | dict) for each in assigned)
         self._edge_ids, self._aggregated = edge_ids, aggregated
 
     def staged(self) -> dict[Key, Any]:
-        """The tensors of a reply that are finished on another device, with that device."""
+        """Where each tensor of a reply is finished. None is this process's own memory."""
         devices = {key: each for part in self._parts.values() for key, each in part.structure()}
-        devices |= {_key(each.column): each.device for each in self.delivered}
-        return {key: device for key, device in devices.items() if device}
-
-    @property
-    def all_devices(self) -> list[Any]:
-        return [device for part in self._parts.values() for device in part.all_devices]
+        return devices | {_key(each.column): each.device for each in self.delivered}
 
     def used(self) -> list[Column]:
         """Those that are delivered or aggregated."""
         return [*self._columns, *self._aggregated.columns.values()]
 
-    def request(self, held: Collection[Column] = ()) -> dict[str, Any]:
+    def request(self, held: Collection[Column] = ()) -> messages.SampleRequest:
         """The fields of a sample request that say what to send. `held` are cached whole."""
         unsent = set(held)
         sent = [column for column in self._columns if column not in unsent]
         owners = (each.owner for part in self._parts.values() for each in part.local.values())
-        return {
+        return self._aggregated.request() | {
             "node_columns": {"names": [c.path for c in sent if c.kind == "node_column"]},
             "edge_columns": {"names": [c.path for c in sent if c.kind == "edge_column"]},
             "edge_ids": self._edge_ids or any(owner and owner.is_edge_type for owner in owners),
-            **self._aggregated.request(),
         }
 
     def convert(self, reply: Reply) -> Attributes:
-        """The attributes that come from the server. This runs ahead of the trainer."""
-        attributes = {
-            key: part.convert(reply, self._aggregated) for key, part in self._parts.items()
-        }
-        for values in attributes.values():
-            self._aggregated.mark(values)
-        return attributes
-
-    def join(self, reply: Reply, attributes: Attributes) -> None:
-        """Adds assigned values. That waits for the trainer, which may be changing them."""
+        attributes = {}
         for key, part in self._parts.items():
-            part.join(reply, attributes[key])
+            values = attributes[key] = part.convert(reply, self._aggregated)
+            self._aggregated.mark(values)
+            if part.local:
+                part.join(reply, values)
+        return attributes
 
 
 class _Part:
@@ -167,11 +160,16 @@ class _Part:
         }
         self.remote = {name: each for name, each in values.items() if isinstance(each, Column)}
         self.local = {name: each for name, each in values.items() if isinstance(each, Local)}
+        # A column under two names is copied, so that an edit of one does not show in the other.
+        first_names = {column: name for name, column in reversed(self.remote.items())}
+        self._columns = {
+            name: (_key(column), column.dtype, first_names[column] != name)
+            for name, column in self.remote.items()
+        }
         if is_for_blocks:
             # A block is cut out of the batch by rows.
             self.local = {name: v for name, v in self.local.items() if v.owner and not v.axis}
         self._delivery, self._has_hops = delivery, sampling.has_hops
-        self.all_devices = delivery.all_devices
         # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
         self._states_num_nodes = delivery.format != "pyg" or "x" not in values
 
@@ -198,25 +196,21 @@ class _Part:
 
     def convert(self, reply: Reply, aggregated: Aggregated) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        used = set()
-        for name, column in self.remote.items():
-            # A column under two names must not make an edit of one show in the other.
-            copy = column in used
-            values[name] = self._delivery.received(name, reply, _key(column), column.dtype, copy)
-            used.add(column)
-        structure: dict[str, Any] = {}
+        received = self._delivery.received
         for owner, tensors in self._tensors.items():
             for name, tensor in tensors.items():
-                structure[name] = self._delivery.received(name, reply, (owner.name, tensor))
+                values[name] = received(name, reply, (owner.name, tensor))
             if self._has_hops:
                 counts = "num_sampled_edges" if owner.is_edge_type else "num_sampled_nodes"
-                by_hop = reply.header[counts][owner.name].get("hops", [])
-                structure[counts] = aggregated.with_last_hop(by_hop)
+                values[counts] = aggregated.with_last_hop(reply.core.counts_by_hop(owner.name))
             if self._states_num_nodes and not owner.is_edge_type:
-                structure["num_nodes"] = len(reply.arrays[owner.name, "n_id"])
-        return structure | values
+                values["num_nodes"] = len(reply.arrays[owner.name, "n_id"])
+        for name, (key, dtype, is_repeated) in self._columns.items():
+            values[name] = received(name, reply, key, dtype, is_repeated)
+        return values
 
     def join(self, reply: Reply, values: dict[str, Any]) -> None:
+        """Adds the values that the script has assigned."""
         for name, local in self.local.items():
             if owner := local.owner:
                 key = (owner.name, "e_id" if owner.is_edge_type else "n_id")

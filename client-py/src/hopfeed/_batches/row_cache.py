@@ -1,16 +1,17 @@
-"""Rows of one node column, kept as they travel."""
+"""Rows of one node column, kept as they travel. The core finds a batch's rows among them."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._transport.pool import BufferPool
-from .._transport.reply import Field, Reply, numpy_dtype
+from .. import _core
+from .._base.formats import as_bytes
+from .._draws.supply import Supplied
+from .._transport.reply import Field, numpy_dtype
 from .._transport.stats import Stats
-from .._view.graph import Column
-from .node_set import NodeSet
+from .._view.graph import Column, GraphType
 
 # Of one read. It bounds what the fill needs beside the cache.
 _READ_BYTES = 32 << 20
@@ -26,12 +27,9 @@ class Cacheable:
     # None for this process's own memory.
     device: Any
 
-    def read(self, rows: range | NDArray[np.int64], pool: BufferPool, timeout: float) -> Reply:
-        return self.column.read(rows, pool, self.transfer_dtype, timeout)
-
     def field(self, timeout: float) -> Field:
-        """The server says whether the rows are worth narrowing."""
-        reply = self.read(range(0), BufferPool(0), timeout)
+        """The server says whether the rows are worth quantizing."""
+        reply = self.column.read(range(0), None, self.transfer_dtype, timeout)
         return reply.fields[self.column.owner.name, self.column.name]
 
 
@@ -39,15 +37,26 @@ def row_bytes(field: Field) -> int:
     return field.width * numpy_dtype(field.dtype).itemsize + 4 * bool(field.scales)
 
 
+class NodeSet:
+    """The nodes whose rows are cached. They ascend, and their rows lie in that order."""
+
+    def __init__(self, owner: GraphType, nodes: NDArray[np.int64]) -> None:
+        self.core = _core.NodeSet(owner.count, nodes)
+        bits = np.frombuffer(self.core.bits(), np.uint8)
+        self.supplied = Supplied("the set of cached nodes", owner, bits, dtype="bit")
+
+
 class RowCache:
     """`nodes` is None for a whole column. `rows` are flat, and nothing changes them once filled."""
 
+    core: _core.RowCache
+
     def __init__(self, source: Cacheable, field: Field, nodes: NodeSet | None, count: int) -> None:
         self.source, self.field, self.nodes = source, field, nodes
-        # A row that the cache lacks is first read from slot 0, so there has to be one.
+        # A device first reads a row that the cache lacks from slot 0, so there has to be one.
         count = max(count, 1)
         self.rows = self._zeros((count, field.width), numpy_dtype(field.dtype))
-        self.scales = self._zeros((count,), np.dtype(np.float32)) if field.scales else None
+        self.scales = self._zeros((count * bool(field.scales),), np.dtype(np.float32))
 
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         return np.zeros(shape, dtype)
@@ -56,12 +65,20 @@ class RowCache:
         table[start : start + len(values)] = values
 
     def fill(self, nodes: range | NDArray[np.int64], stats: Stats, timeout: float) -> None:
-        field, pool = self.field, BufferPool(1)
+        field, source, pool = self.field, self.source, _core.BufferPool()
+        pool.keep_at_least(1)
         step = min(max(_READ_BYTES // row_bytes(field), 1), _READ_ROWS)
         for start in range(0, len(nodes), step):
-            reply = self.source.read(nodes[start : start + step], pool, timeout)
+            part = nodes[start : start + step]
+            reply = source.column.read(part, pool, source.transfer_dtype, timeout)
             self._write(self.rows, start, reply.arrays[field.key].reshape(-1, field.width))
             if field.scales:
                 self._write(self.scales, start, reply.arrays[field.scales])
-            stats.fill_bytes += reply.bytes
+            stats.fill_bytes += reply.core.bytes
             del reply
+        cached = self.nodes.core if self.nodes else None
+        rows = None if source.device else (as_bytes(self.rows), as_bytes(self.scales))
+        self.core = _core.RowCache(astuple(field), cached, len(nodes), rows)
+
+
+Caches = dict[tuple[str, str], RowCache]

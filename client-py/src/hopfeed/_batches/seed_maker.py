@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._base.type_keys import TypeKey
 from .._seeds.seeds import Seeds
 from .._seeds.values import Listed
-from .._transport.reply import Reply, numpy_dtype
+from .._transport.reply import Key, Reply, numpy_dtype
 from .._view.graph import Column, GraphType
 from .._view.storage import Local
 from .delivery import Delivery
@@ -26,6 +26,8 @@ class BatchSeeds:
     values: dict[str, Any]
     # The columns that the loader asked for the seeds alone.
     columns: dict[str, Any]
+    # The reply's arrays, which are on the host wherever the batch is.
+    arrays: dict[Key, NDArray[Any]]
 
 
 # By the key of each type that the list of seeds has, even if this batch has none of it.
@@ -39,13 +41,19 @@ class Pick:
     count: int
     # Those from here on are padding.
     num_real: int
+    # In the list of seeds.
     positions: NDArray[np.int64] | None
+    # Where the list has several types, which of them each seed is of.
+    types: NDArray[np.intp] | None = None
+    times: NDArray[Any] | None = None
 
     def of_type(self, seeds: Seeds, owner: GraphType) -> "Pick":
-        if not seeds.counts or self.positions is None:
+        if self.types is None or self.positions is None:
             return self
-        is_own = seeds.type_numbers(self.positions) == seeds.owners.index(owner)
-        return Pick(int(is_own.sum()), int(is_own[: self.num_real].sum()), self.positions[is_own])
+        is_own = self.types == seeds.owners.index(owner)
+        count, num_real = int(is_own.sum()), int(is_own[: self.num_real].sum())
+        times = None if self.times is None else self.times[is_own]
+        return Pick(count, num_real, self.positions[is_own], None, times)
 
 
 class SeedMaker:
@@ -62,15 +70,12 @@ class SeedMaker:
     ) -> None:
         self._seeds, self._owner, self._values, self._columns = seeds, owner, values, columns
         self._marks_padding, self._delivery = marks_padding, delivery
-        self.all_devices = delivery.all_devices
         wanted = [*values.values(), *columns.values()]
         self.stored = list(dict.fromkeys(each for each in wanted if isinstance(each, Column)))
-        self._has_local = not all(isinstance(each, Column) for each in wanted)
         is_listed = any(isinstance(each, Listed) for each in wanted)
         self.needs_positions = seeds.input_id_is_position or is_listed
 
     def convert(self, reply: Reply, pick: Pick) -> BatchSeeds:
-        """What comes from the server. This runs ahead of the trainer."""
         seeds, pick = self._seeds, pick.of_type(self._seeds, self._owner)
         arrays: dict[str, NDArray[Any]] = {}
         if "input_id" not in self._values:
@@ -79,40 +84,33 @@ class SeedMaker:
             arrays["input_id"] = ids.copy()
         if self._marks_padding:
             arrays["padding"] = np.arange(pick.count) >= pick.num_real
+        if pick.times is not None:
+            arrays["seed_time"] = pick.times
         if seeds.owner.is_edge_type:
             arrays["edge_label_index"] = reply.arrays[seeds.owner.name, "input/pairs"]
             if seeds.ids is None:
                 arrays["edge_label_id"] = self._ids(reply, pick)
         values = {name: self._delivery.converted(name, each) for name, each in arrays.items()}
-        if not self.stored:
-            return BatchSeeds(pick.count, values, {})
-        values |= self._received(reply, pick, self._values)
-        return BatchSeeds(pick.count, values, self._received(reply, pick, self._columns))
+        values |= self._rows(reply, pick, self._values)
+        return BatchSeeds(pick.count, values, self._rows(reply, pick, self._columns), reply.arrays)
 
-    def _received(self, reply: Reply, pick: Pick, wanted: SeedValues) -> dict[str, Any]:
-        def rows(column: Column) -> NDArray[Any]:
-            if self._seeds.counts and not pick.count:
-                # An empty batch of several types has not asked for them.
-                return np.empty((0, *column.shape[1:]), numpy_dtype(column.dtype))
-            # Copied, since one column may be both the label and the time.
-            return reply.arrays[column.owner.name, f"seed/{column.name}"].copy()
+    def _rows(self, reply: Reply, pick: Pick, wanted: SeedValues) -> dict[str, Any]:
+        values = {}
+        for name, each in wanted.items():
+            if isinstance(each, Column):
+                rows = self._stored_rows(reply, pick, each)
+                values[name] = self._delivery.converted(name, rows, each.dtype)
+            else:
+                find_rows = self._positions if isinstance(each, Listed) else self._ids
+                values[name] = self._delivery.joined(name, each.value, find_rows(reply, pick))
+        return values
 
-        return {
-            name: self._delivery.converted(name, rows(each), each.dtype)
-            for name, each in wanted.items()
-            if isinstance(each, Column)
-        }
-
-    def join(self, reply: Reply, pick: Pick, batch: BatchSeeds) -> None:
-        """Adds the values that this process holds."""
-        if not self._has_local:
-            return
-        pick = pick.of_type(self._seeds, self._owner)
-        for wanted, values in ((self._values, batch.values), (self._columns, batch.columns)):
-            for name, each in wanted.items():
-                if not isinstance(each, Column):
-                    find_rows = self._positions if isinstance(each, Listed) else self._ids
-                    values[name] = self._delivery.joined(name, each.value, find_rows(reply, pick))
+    def _stored_rows(self, reply: Reply, pick: Pick, column: Column) -> NDArray[Any]:
+        if self._seeds.counts and not pick.count:
+            # A batch without seeds of this type may not have asked for them.
+            return np.empty((0, *column.shape[1:]), numpy_dtype(column.dtype))
+        # The rows are copied, since one column may be both the label and the time.
+        return reply.arrays[column.owner.name, f"seed/{column.name}"].copy()
 
     def _positions(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
         if pick.positions is not None:

@@ -5,11 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.cuda import is_cuda
-from .._transport.reply import IDS, Field
-from .node_set import Lookup
-from .row_cache import RowCache
-from .widening import widen_tensors
+from .. import _core
+from .._base.cuda import is_cuda, on_side_stream, pinned, pinned_bytes
+from .._base.formats import from_numpy
+from .._transport.reply import Field, Key, Reply
+from .row_cache import Caches, RowCache
+
+# Batches vary in size, and one that outgrows its pinned buffer has to be copied into another.
+_HEADROOM = 1.25
+
+# By tensor, pinned bytes for the core to receive it in.
+Lent = dict[Key, Any]
 
 
 def _bits(array: NDArray[Any]) -> Any:
@@ -19,51 +25,89 @@ def _bits(array: NDArray[Any]) -> Any:
     return torch.from_numpy(array.view(f"i{array.itemsize}"))
 
 
-def _up(array: NDArray[Any], device: Any) -> Any:
-    """On a GPU the copy goes on after this returns, so `array` has to be kept."""
-    return _bits(array).to(device, non_blocking=is_cuda(device))
-
-
-def _ids(array: NDArray[Any], device: Any) -> Any:
-    ids = _up(array, device).long()
-    return ids.bitwise_and_(0xFFFFFFFF) if array.dtype == np.uint32 else ids
-
-
 class DeviceRowCache(RowCache):
+    """Only the side stream touches it, so its memory is not reused while a batch reads it."""
+
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        return _bits(np.empty(0, dtype)).new_zeros(shape, device=self.source.device)
+        with on_side_stream(self.source.device, {}):
+            return _bits(np.empty(0, dtype)).new_zeros(shape, device=self.source.device)
 
     def _write(self, table: Any, start: int, values: NDArray[Any]) -> None:
-        # This copy blocks, so the rows are there for any stream.
-        table[start : start + len(values)].copy_(_bits(values))
+        with on_side_stream(self.source.device, {}):
+            table[start : start + len(values)].copy_(_bits(values))
 
 
-def upload(
-    field: Field,
-    sent: NDArray[Any],
-    sent_scales: NDArray[np.float32] | None,
-    cached: tuple[RowCache, Lookup] | None,
-    device: Any,
-) -> Any:
-    """The finished tensor. The scales are None where no rows are sent, too."""
-    import torch
+class Staging:
+    """For the batches of one epoch. `devices` says where tensors go; None is pinned memory."""
 
-    if field.key[1] in IDS:
-        return _ids(sent, device)
-    rows = _up(sent.reshape(len(sent), field.width), device)
-    scales = None if sent_scales is None else _up(sent_scales, device)
-    if cached:
-        cache, lookup = cached
-        slots, missing = _ids(lookup.slots, device).clamp(min=0), _ids(lookup.missing, device)
-        rows = _joined(cache.rows, slots, missing, rows)
-        scales = _joined(cache.scales, slots, missing, scales) if field.scales else None
-    rows = rows.view(getattr(torch, field.dtype))
-    if field.is_narrowed:
-        narrow, rows = rows, torch.empty_like(rows, dtype=getattr(torch, field.wide_dtype))
-        widen_tensors(rows, narrow, None if scales is None else scales.view(torch.float32))
-    return rows.view(len(rows), *field.shape[1:])
+    def __init__(self, devices: dict[Key, Any], caches: Caches) -> None:
+        self._devices, self._caches = devices, caches
+        self.has_gpu = any(map(is_cuda, devices.values()))
+        # The most bytes so far of each array that is pinned.
+        self._sizes: dict[Key, int] = {}
+
+    def lend(self) -> Lent:
+        # Another thread's `Loader.sample` may add a size meanwhile.
+        sizes = self._sizes.copy()
+        return {key: pinned_bytes(int(size * _HEADROOM)) for key, size in sizes.items()}
+
+    def upload(self, reply: Reply, lent: Lent) -> dict[Any, Any]:
+        """Fills `reply.on_device`. Returns, by GPU, the event after which its tensors are ready."""
+        lent = {key: lent[key] for key in reply.core.lent}
+        events: dict[Any, Any] = {}
+        for device in dict.fromkeys(self._devices.values()):
+            with on_side_stream(device, events):
+                for key in (key for key, own in self._devices.items() if own == device):
+                    reply.on_device[key] = self._finished(reply, lent, reply.fields[key], device)
+        return events
+
+    def _up(self, reply: Reply, lent: Lent, key: Key, device: Any) -> Any:
+        host = _bits(reply.arrays[key])
+        if is_cuda(device):
+            return self._pinned(host, lent, key).to(device, non_blocking=True)
+        return host.to(device)
+
+    def _pinned(self, host: Any, lent: Lent, key: Key) -> Any:
+        if not (size := host.numel() * host.element_size()):
+            return host
+        self._sizes[key] = max(self._sizes.get(key, 0), size)
+        # torch keeps pinned memory from reuse while a copy reads it, if it reads torch's tensor.
+        return lent[key][:size].view(host.dtype).view(host.shape) if key in lent else pinned(host)
+
+    def _ids(self, reply: Reply, lent: Lent, key: Key, device: Any) -> Any:
+        ids = self._up(reply, lent, key, device).long()
+        return ids.bitwise_and_(0xFFFFFFFF) if reply.arrays[key].dtype == np.uint32 else ids
+
+    def _finished(self, reply: Reply, lent: Lent, field: Field, device: Any) -> Any:
+        import torch
+
+        owner, name = field.key
+        if device is None:
+            # The core has finished it.
+            host = from_numpy(reply.arrays[field.key], field.wide_dtype, "torch")
+            return self._pinned(host, lent, field.key)
+        if name in _core.IDS:
+            return self._ids(reply, lent, field.key, device)
+        rows = self._up(reply, lent, field.key, device)
+        rows = rows.view(len(rows), field.width)
+        # There are no scales where no rows are sent.
+        scales = None
+        if field.scales and field.scales in reply.arrays:
+            scales = self._up(reply, lent, field.scales, device)
+        if cache := self._caches.get(field.key):
+            slots, missing = (
+                self._ids(reply, lent, (owner, f"{kind}/{name}"), device)
+                for kind in ("slots", "missing")
+            )
+            rows = _joined(cache.rows, slots, missing, rows)
+            scales = _joined(cache.scales, slots, missing, scales) if field.scales else None
+        rows = rows.view(getattr(torch, field.dtype))
+        if scales is not None:
+            # As in the core, the product is taken in float32 and then rounded.
+            rows = rows.float().mul_(scales.view(torch.float32)[:, None])
+        return rows.to(getattr(torch, field.wide_dtype)).view(len(rows), *field.row_shape)
 
 
 def _joined(table: Any, slots: Any, missing: Any, sent: Any) -> Any:
     rows = table.index_select(0, slots)
-    return rows.index_copy_(0, missing, sent) if len(missing) else rows
+    return rows.index_put_((missing,), sent) if len(missing) else rows

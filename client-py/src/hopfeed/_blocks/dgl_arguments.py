@@ -14,14 +14,7 @@ from .._draws.fanouts import Fanouts
 from .._view.data import RemoteData
 
 # These tune a loader that works inside the trainer, and cannot change a batch.
-_ACCEPTED = (
-    "fused",
-    "gpu_cache",
-    "pin_prefetcher",
-    "use_alternate_streams",
-    "use_prefetch_thread",
-    "use_uva",
-)
+_ACCEPTED = ("fused", "gpu_cache", "pin_prefetcher", "use_alternate_streams", "use_prefetch_thread")
 # DGL's default, and what to do in place of any other value.
 _ONLY_DEFAULT = {
     "edge_dir": ("in", "sampling follows in-edges, so build the store with its edges reversed"),

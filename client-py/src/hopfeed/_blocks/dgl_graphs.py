@@ -50,7 +50,8 @@ def _csc(edge_index: Any, num_targets: int) -> tuple[str, tuple[Any, ...]]:
 
     sources, targets = edge_index
     starts = targets.new_zeros(num_targets + 1)
-    torch.cumsum(torch.bincount(targets, minlength=num_targets), 0, out=starts[1:])
+    # `bincount` would wait for a GPU, to learn the largest target.
+    starts[1:].scatter_add_(0, targets, targets.new_ones(1).expand_as(targets)).cumsum_(0)
     # DGL documents that the ids may be left out, but some of its kernels then fail.
     return "csc", (starts, sources, torch.arange(len(sources), device=sources.device))
 
@@ -59,10 +60,14 @@ def _pair_graph(pairs: PairGraph) -> Any:
     import dgl
 
     names = _dgl_names(pairs, pairs.ntypes)
-    made = dgl.heterograph(
-        {names[key]: tuple(ends) for key, ends in pairs.edge_index_dict.items()},
-        {names[key]: pairs.num_nodes(key) for key in pairs.ntypes},
-    )
+    ends = {names[key]: tuple(each) for key, each in pairs.edge_index_dict.items()}
+    counts = {names[key]: pairs.num_nodes(key) for key in pairs.ntypes}
+    # `dgl.heterograph` would wait for a GPU, to check the largest id of each end.
+    index, relation = dgl.heterograph_index, dgl.convert.create_from_edges
+    meta, ntypes, etypes, keys = index.create_metagraph_index(counts, ends)
+    parts = [relation("coo", ends[k], *k, counts[k[0]], counts[k[2]])._graph for k in keys]
+    sizes = dgl.utils.toindex([counts[key] for key in ntypes])
+    made = dgl.DGLGraph(index.create_heterograph_from_relations(meta, parts, sizes), ntypes, etypes)
     _fill(made, "nodes", pairs, pairs.ntypes, names)
     _fill(made, "edges", pairs, pairs.canonical_etypes, names)
     return made

@@ -1,10 +1,11 @@
 """A block loader's `history` and `staleness`: what to ask for, and where in the blocks it goes."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _core
 from .._base.errors import ArgumentError
 from .._base.type_keys import by_type
 from .._batches.batch import Attributes
@@ -15,9 +16,8 @@ from .._loaders.extras import Extras
 from .._loaders.options import Options
 from .._tables.history import History
 from .._tables.table import Table
-from .._tables.writer import waiting_for
-from .._transport.call import Progress
-from .._transport.connection import Connection
+from .._transport import messages
+from .._transport.connection import Calls
 from .._transport.reply import Key, Reply
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
@@ -145,7 +145,7 @@ class HistoryPlan(Extras):
         """`hops` lead from the seeds to the block's sources."""
         graph = self._data._graph
         if isinstance(entry, History):
-            source = {"table": entry._id}
+            source: messages.Extra = {"table": entry._id}
         else:
             source = {"column": self._stored(owner, entry).path}
         if isinstance(entry, str) and entry in self._chosen[owner.key]:
@@ -154,7 +154,7 @@ class HistoryPlan(Extras):
             self._ask(block, owner, HISTORY, source | {"hops": hops})
         for key in (key for key in self._data.edge_types if key[0] == owner.key):
             edges, is_fixed = graph.types[key].name, "column" in source
-            neighborhood = {"edge_type": edges, "reduction": "MEAN", "keep": is_fixed}
+            neighborhood = messages.Neighborhood(edge_type=edges, reduction="MEAN", keep=is_fixed)
             extra = source | {"hops": hops - 1, "neighborhood": neighborhood}
             name = HISTORY_MEAN if graph.is_plain else mean_key(key)
             self._ask(block, graph.types[key[2]], name, extra)
@@ -170,12 +170,12 @@ class HistoryPlan(Extras):
         self.columns.append(column)
         return column
 
-    def _ask(self, block: int, owner: GraphType, name: str, extra: dict[str, Any]) -> None:
+    def _ask(self, block: int, owner: GraphType, name: str, extra: messages.Extra) -> None:
         number = str(len(self.requests))
         key, options = (owner.name, f"extra/{number}"), self._options
         store = self._data._store_of(owner)
         assert store is not None
-        self.requests.append({"name": number} | extra)
+        self.requests.append(extra | {"name": number})
         self._places.append(_Place(block, owner, name, key))
         self._deliveries[key] = Delivery(store, options.format, options.device)
 
@@ -183,7 +183,7 @@ class HistoryPlan(Extras):
     def _tables(self) -> list[Table]:
         return [each._table for each in self._histories]
 
-    def connection(self) -> Connection:
+    def connection(self) -> Calls:
         """To the replica that holds the tables, if there are any."""
         tables = self._tables
         if len({each.server for each in tables}) > 1:
@@ -194,8 +194,7 @@ class HistoryPlan(Extras):
         return tables[0].connection if tables else super().connection()
 
     def staged(self) -> dict[Key, Any]:
-        devices = {key: each.staging_device(HISTORY) for key, each in self._deliveries.items()}
-        return {key: device for key, device in devices.items() if device}
+        return {key: each.staging_device(HISTORY) for key, each in self._deliveries.items()}
 
     def before_epoch(self, edge_rules: dict[str, Any], splits: str) -> None:
         for history in self._histories:
@@ -215,10 +214,10 @@ class HistoryPlan(Extras):
         for table in self._tables:
             table.check()
 
-    def before_call(self) -> Callable[[Progress], None]:
+    def before_call(self) -> list[_core.Latch]:
         """Makes a call wait for the writes so far."""
         self.check()
-        return waiting_for([ended for each in self._tables for ended in each.unfinished_writes()])
+        return [write.latch for each in self._tables for write in each.unfinished_writes()]
 
     def convert(self, reply: Reply, attributes: Attributes) -> None:
         tensors = {

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .._base.cuda import pinned
 from .._base.errors import ArgumentError
-from .._base.formats import to_numpy
+from .._base.rows import take_rows
 from .._batches.batch import Attributes
 from .._batches.maker import Chosen, ColumnChoice
-from .._batches.seed_maker import SeedsByType, SeedValues
+from .._batches.seed_maker import BatchSeeds, SeedsByType, SeedValues
 from .._loaders.argument_order import checks_order
 from .._loaders.link_loader import LinkNeighborLoader
 from .._seeds.links import type_and_links
@@ -37,7 +38,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
     negative_pair_graph, blocks).
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`, or a `DGLGraph` of that.
+        data: From `hopfeed.connect`, `open` or `serve`, or a `DGLGraph` of that.
         fanouts: As for `BlockLoader`, and likewise `format`, `history` and `staleness`.
         edge_label_index: Edge ids, pairs of node numbers, or a boolean edge column; by default
             all edges. With several edge types, ``{TYPE: links}`` or ``(TYPE, links)``.
@@ -117,24 +118,24 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         columns = with_dgl_names(self.data, self._options.seeds.owner, columns)
         graphs = [self._pair_graph(layers, ends[:, : links.count], columns)]
         if self._negatives:
-            graphs.append(
-                self._negative_graph(layers, ends[:, links.count :], links.count, columns)
-            )
+            graphs.append(self._negative_graph(layers, ends, links, columns))
         return blocks[0].srcdata[ID], *self._delivered(graphs), self._delivered(blocks)
 
     def _negative_graph(
-        self, layers: Layers, ends: Any, count: int, positive: Columns
+        self, layers: Layers, ends: Any, links: BatchSeeds, positive: Columns
     ) -> PairGraph:
         """As in DGL, a link's negatives lie together: scripts reshape their scores by link."""
-        order = np.arange(ends.shape[1])
+        count, owner = links.count, self._options.seeds.owner
+        order = np.arange(ends.shape[1] - count)
         if self._negative_filter:
-            nodes, types = layers.nodes(0), self._options.seeds.owner.key[::2]
-            sources, targets = (to_numpy(nodes[types[end]][ID][ends[end]]) for end in (0, 1))
+            types, pairs = owner.key[::2], links.arrays[owner.name, "input/pairs"][:, count:]
+            sources, targets = (links.arrays[types[end], "n_id"][pairs[end]] for end in (0, 1))
             order = self._negative_filter.kept(sources, targets, has_loops=types[0] == types[1])
         order = order[np.argsort(order % count, kind="stable")]
+        place = pinned if self._options.pins else lambda value: value
         inherited = positive.keys() & {"padding", "seed_time"}
-        columns = {name: positive[name][order % count] for name in inherited}
-        return self._pair_graph(layers, ends[:, order], columns)
+        columns = {name: place(take_rows(positive[name], order % count)) for name in inherited}
+        return self._pair_graph(layers, place(take_rows(ends, order + count, 1)), columns)
 
     def _pair_graph(self, layers: Layers, ends: Any, columns: Columns) -> PairGraph:
         """As in DGL, it has every type, and edges of one."""

@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal
 
 from .._base.arguments import one_of, whole_number
+from .._base.cuda import has_cuda
 from .._base.errors import ArgumentError
 from .._base.formats import Format
 from .._batches.aggregate import X_AGG, block_key
@@ -47,6 +49,10 @@ class BlockMaking(Loader):
         kind = _EpochWithTables if tables_in(self._history) else Epoch
         return kind(self, self._cursor, self._seeding, self._begin_epoch)
 
+    def sample(self, nodes: Any = None, time: Any = None, *, ids: Any = None) -> Any:
+        with at_one_server() if tables_in(self._history) else nullcontext():
+            return super().sample(nodes, time, ids=ids)
+
     def _extras(self, chosen: Chosen) -> Extras:
         if not self._history:
             return super()._extras(chosen)
@@ -63,6 +69,9 @@ class BlockMaking(Loader):
         if self._is_dgl:
             check_possible(data)
             options["format"] = "torch"
+        wants_gpu = options.pop("use_uva", False) and (options["format"] or data._format) != "numpy"
+        if wants_gpu and options["device"] is None and has_cuda():
+            options["device"] = "cuda"
         for argument, owners in (
             ("node_columns", [each for each in data._types if not each.is_edge_type]),
             ("edge_columns", [each for each in data._types if each.is_edge_type]),
@@ -148,7 +157,7 @@ class BlockLoader(BlockMaking):
     """DGL's `DataLoader` with a `NeighborSampler`. It yields (input_nodes, output_nodes, blocks).
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`, or a `DGLGraph` of that.
+        data: From `hopfeed.connect`, `open` or `serve`, or a `DGLGraph` of that.
         fanouts: In-edges to draw for each node, input layer first; -1 for all. Each is a number,
             or a dict by edge type.
         input_nodes: The seeds: a mask or a list of node numbers; by default all nodes. With

@@ -12,12 +12,13 @@ from .._base.errors import ArgumentError
 from .._base.formats import to_numbers
 from .._base.times import parse_window
 from .._base.type_keys import by_type
+from .._transport import messages
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .sampling import Sampling
 from .sources import Role, Source, Sources, find_column, stored_column
 
-_EXCLUDED = {"self": "LINKS", "reverse": "LINKS_AND_REVERSES"}
+_EXCLUDED: dict[str, messages.Exclude] = {"self": "LINKS", "reverse": "LINKS_AND_REVERSES"}
 
 
 class EdgeRules:
@@ -41,14 +42,14 @@ class EdgeRules:
         visible = [each for each in data._types if each.is_edge_type]
         hidden = [each for each in self._edge_types.values() if each not in visible]
         self._reverses = self._parse_reverses(sampling.reverse_edge_types)
-        self._rules: dict[GraphType, dict[str, Any]] = defaultdict(dict)
+        self._rules: dict[GraphType, messages.EdgeRule] = defaultdict(messages.EdgeRule)
         for edges, weight in self._by_type("weight_attr", "weight", visible).items():
             if weight:
                 self._rules[edges]["weight"] = weight.name
         # By node type or edge type. None says that it has no times.
         self._times = self._by_type("time_attr", "time", data._types)
         # The request's `time`, to which the seeds' times may add.
-        self.time = self._time() if sampling.time_attr is not None else {}
+        self.time: messages.Time = self._time() if sampling.time_attr is not None else {}
         if sampling.edge_mask is not True:
             self._add_masks(visible + hidden)
         if self._rules or self.time or self._of_links or not sampling.has_hops:
@@ -60,16 +61,22 @@ class EdgeRules:
         """Those that a rule is about, hidden ones too."""
         return [edges for edges, rule in self._rules.items() if rule.keys() != {"ignored"}]
 
-    def request(self) -> dict[str, Any]:
-        fields = {
-            "edge_rules": {edges.name: rule for edges, rule in self._rules.items()},
-            "time": self.time,
-            "splits": self._sampling.edge_mask is True and "ALL",
-            "exclude": self._exclude and _EXCLUDED[self._exclude],
-            "reverse_edge_types": self._reverses,
-        }
-        one_way = {"mask_reverses": False} if self._sampling.is_mask_one_way else {}
-        return {name: value for name, value in fields.items() if value} | one_way
+    def request(self) -> messages.SampleRequest:
+        """It is empty where all edges are eligible."""
+        fields: messages.SampleRequest = {}
+        if self._rules:
+            fields["edge_rules"] = {edges.name: rule for edges, rule in self._rules.items()}
+        if self.time:
+            fields["time"] = self.time
+        if self._sampling.edge_mask is True:
+            fields["splits"] = "ALL"
+        if self._exclude:
+            fields["exclude"] = _EXCLUDED[self._exclude]
+        if self._reverses:
+            fields["reverse_edge_types"] = self._reverses
+        if self._sampling.is_mask_one_way:
+            fields["mask_reverses"] = False
+        return fields
 
     def settings(self) -> dict[str, Any]:
         """What the other settings leave unsaid. The entry marks a state as having these."""
@@ -150,7 +157,7 @@ class EdgeRules:
                     f"and stored for the other, so they may disagree; assign both{or_one}"
                 )
 
-    def _time(self) -> dict[str, Any]:
+    def _time(self) -> messages.Time:
         self._check_lone_times()
         times = dict(self._times)
         for owner in self._data._types:
@@ -187,7 +194,7 @@ class EdgeRules:
     def _add_masks(self, owners: list[GraphType]) -> None:
         masks = self._by_type("edge_mask", "mask", owners)
         for edges, mask in masks.items():
-            self._rules[edges] |= {"mask": mask.name} if mask else {"unmasked": True}
+            self._rules[edges].update({"mask": mask.name} if mask else {"unmasked": True})
         if not self._of_links:
             return
         names = [name for name in self._data.keys() if name.endswith("_mask")]  # noqa: SIM118

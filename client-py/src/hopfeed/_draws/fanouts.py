@@ -7,6 +7,7 @@ from typing import Any
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError
 from .._base.type_keys import TypeKey, by_type
+from .._transport import messages
 from .._view.data import RemoteData
 
 _MAX_HOPS = 256
@@ -20,9 +21,9 @@ class Fanouts:
     def _in_use(self, data: RemoteData) -> dict[str, list[int]]:
         return {"/".join(key): list(self.by_edge_type[key]) for key in data.edge_types}
 
-    def request(self, data: RemoteData) -> dict[str, Any]:
+    def request(self, data: RemoteData) -> messages.SampleRequest:
         """The zeros are for edge types that the view hides, or that came after it connected."""
-        named = {name: {"hops": hops} for name, hops in self._in_use(data).items()}
+        named = {name: messages.Fanout(hops=hops) for name, hops in self._in_use(data).items()}
         return {"fanout": [0] * self.hops, "edge_fanouts": named}
 
     def setting(self, data: RemoteData) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._base.arguments import one_of
 from .._base.errors import ArgumentError
-from .._base.times import decimal
+from .._transport import messages
 from .._view.graph import GraphType
 from .sources import Sources
 
@@ -23,15 +23,18 @@ class Negatives:
     src_weight: Any
     dst_weight: Any
 
-    def request(self, links: GraphType, sources: Sources) -> dict[str, Any]:
-        fields: dict[str, Any] = {"amount": decimal(self.amount), "triplet": self.is_triplet}
-        fields["strict"] = self.is_strict
-        ends = [("target", links.key[2], "dst_weight"), ("source", links.key[0], "src_weight")]
-        for end, key, argument in ends[: 1 if self.is_triplet else 2]:
-            nodes = links.graph.types[key]
-            if (weight := getattr(self, argument)) is not None:
-                fields[f"{end}_weight"] = sources.of(argument, weight, "weight", nodes).name
-        return fields
+    def request(self, links: GraphType, sources: Sources) -> messages.Negatives:
+        def column(argument: str, weight: Any, end: int) -> str:
+            nodes = links.graph.types[links.key[end]]
+            return "" if weight is None else sources.of(argument, weight, "weight", nodes).name
+
+        return {
+            "amount": float(self.amount),
+            "triplet": self.is_triplet,
+            "strict": self.is_strict,
+            "target_weight": column("dst_weight", self.dst_weight, 2),
+            "source_weight": "" if self.is_triplet else column("src_weight", self.src_weight, 0),
+        }
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -6,6 +6,13 @@ from typing import Any
 from .._base.arguments import one_of
 from .._base.errors import ArgumentError
 from .._base.times import parse_window
+from .._transport import messages
+
+_LAYOUTS: dict[str, messages.Layout] = {
+    "directional": "DIRECTIONAL",
+    "bidirectional": "BIDIRECTIONAL",
+    "induced": "INDUCED",
+}
 
 
 @dataclass(kw_only=True)
@@ -30,8 +37,7 @@ class Sampling:
     seed_edges: bool
 
     def __post_init__(self) -> None:
-        layouts = ("directional", "bidirectional", "induced")
-        self.subgraph_type = one_of("subgraph_type", self.subgraph_type, layouts)
+        self.subgraph_type = one_of("subgraph_type", self.subgraph_type, tuple(_LAYOUTS))
         if not self.directed:
             if self.subgraph_type == "bidirectional":
                 raise ArgumentError("directed=False means subgraph_type='induced'; keep one")
@@ -74,22 +80,23 @@ class Sampling:
         """As it was given, for a message."""
         return f"subgraph_type={self.subgraph_type!r}" if self.directed else "directed=False"
 
-    def request(self) -> dict[str, Any]:
-        """The fields of a sample request. Defaults are left out."""
-        labor = "LABOR_ACROSS_HOPS" if self.layer_dependency else "LABOR"
-        fields = {
+    def request(self) -> messages.SampleRequest:
+        labor: messages.Method = "LABOR_ACROSS_HOPS" if self.layer_dependency else "LABOR"
+        return {
             "replace": bool(self.replace),
-            "layout": not self.has_hops and self.subgraph_type.upper(),
-            "method": self.method == "labor" and labor,
+            "layout": _LAYOUTS[self.subgraph_type],
+            "method": labor if self.method == "labor" else "NEIGHBOR",
             "disjoint": self.disjoint,
             "seed_edges": bool(self.seed_edges),
         }
-        return {name: value for name, value in fields.items() if value}
 
-    def time(self) -> dict[str, Any]:
-        window = {} if self.time_window is None else {"window": parse_window(self.time_window)[0]}
-        strict = {} if self.time_strict is None else {"strict": bool(self.time_strict)}
-        return {"last": self.temporal_strategy == "last"} | strict | window
+    def time(self) -> messages.Time:
+        time: messages.Time = {"last": self.temporal_strategy == "last"}
+        if self.time_strict is not None:
+            time["strict"] = bool(self.time_strict)
+        if self.time_window is not None:
+            time["window"] = parse_window(self.time_window)[0]
+        return time
 
     def settings(self) -> dict[str, Any]:
         time = self.time()

@@ -127,12 +127,12 @@ class Sources:
     def all(self) -> list[Source]:
         return [source for sources in self._used.values() for source in sources.values()]
 
-    def named_in(self, message: str) -> list[str]:
-        """The arguments whose columns a message from the server is about."""
+    def giving(self, name: str) -> list[str]:
+        """The arguments that stand for the column which the server knows by this name."""
         return [
             argument
             for argument, sources in self._used.items()
-            if any(f'"{source.name}"' in message for source in sources.values())
+            if any(each.name == name for each in sources.values())
         ]
 
     def settings(self) -> dict[str, dict[str, str]]:

@@ -1,16 +1,18 @@
 """Columns that this process holds and the server needs, such as assigned weights."""
 
-import base64
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import NDArray
 
+from .. import _core
 from .._base.errors import LimitError
-from .._transport.visit import Send
+from .._base.formats import as_bytes
+from .._transport.connection import answer_of
 from .._view.graph import GraphType
 
-# In base64 this nearly fills a request.
+# It has to fit into a request beside the seeds.
 _MOST_BYTES = 95 << 20
 
 
@@ -33,30 +35,38 @@ class Supplied:
         self.owner, self.is_timestamp, self._dtype = owner, is_timestamp, dtype or values.dtype.name
         self.values = values.astype(values.dtype.newbyteorder("<"), order="C")
         self.fingerprint = fingerprint(self.values)
+        self._key = (owner.name, self._dtype, self.fingerprint)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Supplied, ("", self.owner, self.values, self.is_timestamp, self._dtype)
 
     @property
+    def sent_name(self) -> str | None:
+        """What the server calls it, once this connection has sent it."""
+        return self.owner.graph.connection.supplied_names.get(self._key)
+
+    @property
     def name(self) -> str:
-        """What the server calls it. The values are sent unless this connection has sent them."""
+        """The values are sent if they were not yet. The name follows from them, at any replica."""
         connection = self.owner.graph.connection
-        names, key = connection.supplied_names, (self.owner.name, self._dtype, self.fingerprint)
-        if key not in names:
-            names[key] = str(connection.long_action("supply", self._request())["name"])
-        return names[key]
+        if (name := self.sent_name) is None:
+            call = connection.client.supply(self.upload(""), _core.CallOptions(is_patient=True))
+            name = connection.supplied_names[self._key] = str(answer_of(call)["name"])
+        return name
 
-    def send_again(self, send: Send) -> None:
-        """To a replica that lacks it. The name follows from the values, so it is the same there."""
-        send(self.name, self._request)
-
-    def _request(self) -> dict[str, Any]:
+    def upload(self, name: str) -> _core.Supply:
         owner = self.owner
-        return owner.graph.request([owner]) | {
+        fields = {
             "edge_type" if owner.is_edge_type else "node_type": owner.name,
             "dtype": self._dtype,
-            "values": base64.b64encode(self.values.data).decode(),
         }
+        return _core.Supply(name, {**owner.graph.request([owner]), **fields}, as_bytes(self.values))
+
+
+def uploads(sources: Iterable[object]) -> list[_core.Supply]:
+    """For a replica that lacks some of the columns that a request names."""
+    supplied = {each.sent_name: each for each in sources if isinstance(each, Supplied)}
+    return [each.upload(name) for name, each in supplied.items() if name]
 
 
 def fingerprint(values: NDArray[Any]) -> str:

@@ -1,6 +1,7 @@
 """Asks the server for the batches of a pass, and turns its replies into tensors."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .. import _core
 from .._base.formats import from_numpy
 from .._draws.edge_rules import EdgeRules
 from .._draws.sampling import Sampling
 from .._draws.sources import Sources
-from .._draws.supply import Supplied
+from .._draws.supply import uploads
 from .._seeds.seeds import Seeds
-from .._transport.call import Call
-from .._transport.pool import BufferPool
+from .._transport import messages
+from .._transport.call import result_of
+from .._transport.connection import Calls
 from .._transport.reply import Key, Reply
-from .._transport.visit import Send
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .._view.storage import Local
@@ -58,10 +60,19 @@ class EdgeMask:
     def columns(self) -> list[Column]:
         return [each for each in self._sources.all if isinstance(each, Column)]
 
-    def resupply(self, send: Send) -> None:
-        for each in self._sources.all:
-            if isinstance(each, Supplied):
-                each.send_again(send)
+    def uploads(self) -> list[_core.Supply]:
+        return uploads([*self._sources.all, *self.rules.stand_ins.all])
+
+
+@dataclass
+class PendingReply:
+    call: "_core.Call[_core.Reply]"
+
+    def work_ahead(self) -> None:
+        pass
+
+    def result(self) -> Reply:
+        return Reply(result_of(self.call))
 
 
 class Requests:
@@ -70,7 +81,7 @@ class Requests:
     ) -> None:
         self._plan, self._seeds, self._mask, self._tables = plan, seeds, mask, tables
         # By value, and whether it is for all the batch's nodes.
-        self._extras: dict[tuple[Value, bool], dict[str, Any]] = {}
+        self._extras: dict[tuple[Value, bool], messages.Extra] = {}
         self._columns: list[Column] = [*mask.columns]
         if isinstance(seeds.split, Column):
             self._columns.append(seeds.split)
@@ -97,10 +108,10 @@ class Requests:
         paths = [each.path for each in self._columns + stored]
         self._start = data._graph.request([*data._types, *mask.rules.types], paths)
         pinned = (table.connection for table in tables.open.values())
-        self._connection = next(pinned, data._graph.connection)
+        self._connection: Calls = next(pinned, data._graph.connection)
 
     def _add_extra(self, value: Value, is_around: bool) -> None:
-        extra: dict[str, Any] = {"name": str(len(self._extras)), "hops": int(is_around)}
+        extra: messages.Extra = {"name": str(len(self._extras)), "hops": int(is_around)}
         if isinstance(value, Degree):
             extra["neighborhood"] = value.neighborhood()
         elif total := next((each for each in self._plan.sums if each is value), None):
@@ -112,7 +123,7 @@ class Requests:
             return
         self._extras[value, is_around] = extra
 
-    def _source(self, value: Value, is_summed: bool = False) -> dict[str, str]:
+    def _source(self, value: Value, is_summed: bool = False) -> messages.Extra:
         """Empty for what this process has itself."""
         if not isinstance(value, Input) or (is_summed and value in self._tables.open):
             return {"table": self._tables.open[value].id}
@@ -121,10 +132,9 @@ class Requests:
             return {"column": value.column.path}
         return {}
 
-    def _request(self, places: range) -> dict[str, Any]:
+    def _request(self, places: range) -> messages.Request:
         if self._seeds.ids is None:
-            stretch = {"places": {"start": places.start, "stop": places.stop}}
-            seeds = self._seeds.request() | stretch
+            seeds = self._seeds.request() | {"places": messages.range_of(places)}
         else:
             seeds = self._seeds.request(np.arange(places.start, places.stop))
         return self._start | {"sample": self._sample | {"seeds": seeds}}
@@ -132,12 +142,14 @@ class Requests:
     def prepare(self) -> None:
         """A mask's index may take longer to build than a batch may take."""
         if "edge_rules" in self._sample:
-            self._connection.long_action("prepare", self._request(range(1)), self._mask.resupply)
+            self._connection.prepare(self._request(range(1)), self._mask.uploads())
 
-    def starter(self, most_held: int) -> Callable[[range], Call[Reply]]:
-        pool = BufferPool(most_held)
-        return lambda places: self._connection.stream(
-            self._request(places), pool, lambda reply: reply, resupply=self._mask.resupply
+    def starter(self, most_held: int) -> Callable[[range], PendingReply]:
+        pool = _core.BufferPool()
+        pool.keep_at_least(most_held)
+        route, options = _core.Route(pool), _core.CallOptions(supplies=self._mask.uploads())
+        return lambda places: PendingReply(
+            self._connection.client.get(_core.Request(self._request(places)), route, options)
         )
 
     def batch(self, reply: Reply, count: int, device: torch.device) -> Batch:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.utils import add_remaining_self_loops
 
+from .._transport import messages
 from .values import Around, Computed, Edges, RowCount, Value
 
 
@@ -45,7 +45,7 @@ class Sum(Computed):
         options = ("is_mean", "without_loops", "normalisation")
         return Sum(source, self.edges, weight, **{name: getattr(self, name) for name in options})
 
-    def neighborhood(self) -> dict[str, Any]:
+    def neighborhood(self) -> messages.Neighborhood:
         return _neighborhood(self.edges, "MEAN" if self.is_mean else "SUM", self.without_loops)
 
     def _sum(self, rows: Tensor, edge_index: Tensor, weight: Tensor | None, count: int) -> Tensor:
@@ -70,7 +70,7 @@ class Degree(Computed):
         super().__init__(target, (-1,), torch.int64, self._count, (edges, RowCount(target)))
         self.edges, self.without_loops = edges, without_loops
 
-    def neighborhood(self) -> dict[str, Any]:
+    def neighborhood(self) -> messages.Neighborhood:
         return _neighborhood(self.edges, "COUNT", self.without_loops)
 
     def _count(self, edge_index: Tensor, count: int) -> Tensor:
@@ -78,7 +78,9 @@ class Degree(Computed):
         return torch.bincount(targets, minlength=count)
 
 
-def _neighborhood(edges: Edges, reduction: str, without_loops: bool) -> dict[str, Any]:
+def _neighborhood(
+    edges: Edges, reduction: messages.Reduction, without_loops: bool
+) -> messages.Neighborhood:
     return {"edge_type": edges.owner.name, "reduction": reduction, "without_loops": without_loops}
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -29,6 +29,22 @@ def _restored(model: torch.nn.Module) -> Iterator[None]:
         for attributes, before in saved:
             attributes.clear()
             attributes.update(before)
+
+
+@contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """With TF32, batches and the whole graph would differ by more than `is_close` allows."""
+    backends: Any = torch.backends
+    owners, is_by_op = [backends.cuda.matmul, backends.cudnn], hasattr(backends, "fp32_precision")
+    name, exact = ("fp32_precision", "ieee") if is_by_op else ("allow_tf32", False)
+    if is_by_op:
+        owners[1:] = backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
+    with ExitStack() as restore:
+        for owner in owners:
+            if (before := getattr(owner, name)) not in (exact, "none"):
+                restore.callback(setattr, owner, name, before)
+                setattr(owner, name, exact)
+        yield
 
 
 @contextmanager
@@ -80,6 +96,7 @@ class Tracing:
             self._first.take_rows(value, rows)
             self._second.take_rows(value, rows)
 
+    @_in_full_precision()
     def outputs(self, transform: Callable[[Any], Any], choose: Callable[[Any], Any]) -> Any:
         """A value, or a dict of them. `choose` leaves out the results that are not wanted."""
         self._settle_dtypes()

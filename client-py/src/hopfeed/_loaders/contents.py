@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from .._base.cuda import SideStreams, hand_over
+from .._base.cuda import pin_values
 from .._batches.aggregate import find_aggregated, transform_both
 from .._batches.batch import Attributes
 from .._batches.delivery import Delivery
@@ -32,24 +32,12 @@ class Wanted:
     assemble: Callable[[Attributes, SeedsByType], Any]
 
 
-@dataclass(slots=True)
-class Received:
-    """A batch, but for the values that this process holds."""
-
-    reply: Reply
-    pick: Pick
-    attributes: Attributes
-    seeds: SeedsByType
-    # By GPU, the event after which the batch is ready.
-    events: dict[Any, Any]
-
-
 class Contents:
     def __init__(
         self, data: RemoteData, options: Options, wanted: Wanted, times: SeedValues
     ) -> None:
-        self._extras, self._assemble = wanted.extras, wanted.assemble
-        self._is_aggregated = options.aggregate is not None
+        self.extras, self._assemble = wanted.extras, wanted.assemble
+        self._is_aggregated, self._pins = options.aggregate is not None, options.pins
         self.maker = BatchMaker(
             data,
             wanted.columns,
@@ -68,37 +56,25 @@ class Contents:
         self.needs_positions = any(maker.needs_positions for maker in makers)
         # The stored columns that are read for the seeds alone, and all others.
         self.seed_columns = [column for maker in makers for column in maker.stored]
-        self.columns = self.maker.used() + self._extras.columns
+        self.columns = self.maker.used() + self.extras.columns
         self.narrowed = narrowed_columns(data, options.transfer_dtype, self.columns)
 
-    def side_streams(self) -> SideStreams:
-        of_seeds = (device for each in self._seed_makers.values() for device in each.all_devices)
-        return SideStreams([*self.maker.all_devices, *of_seeds])
-
     def staged(self) -> dict[Key, Any]:
-        """As `BatchMaker.staged`."""
-        return self.maker.staged() | self._extras.staged()
+        """The tensors of a reply that go to another device, or with None to pinned memory."""
+        devices = self.maker.staged() | self.extras.staged()
+        return {key: device for key, device in devices.items() if device or self._pins}
 
-    def convert(self, pick: Pick, streams: SideStreams, reply: Reply) -> Received:
-        """This runs ahead of the trainer."""
+    def make(self, reply: Reply, pick: Pick, transform: Callable[[Any], Any] | None) -> Any:
+        self.extras.check()
         seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
         attributes = self.maker.convert(reply)
-        self._extras.convert(reply, attributes)
-        return Received(reply, pick, attributes, seeds, streams.record())
-
-    def finish(self, received: Received) -> Any:
-        """This runs on the trainer's thread."""
-        reply, attributes, seeds = received.reply, received.attributes, received.seeds
-        self._extras.check()
-        of_seeds = (group for each in seeds.values() for group in (each.values, each.columns))
-        groups: list[dict[Any, Any]] = [reply.on_device, *attributes.values(), *of_seeds]
-        hand_over(received.events, (value for group in groups for value in group.values()))
-        self.maker.join(reply, attributes)
-        for key, maker in self._seed_makers.items():
-            maker.join(reply, received.pick, seeds[key])
-        return self._assemble(attributes, seeds)
-
-    def transformed(self, transform: Callable[[Any], Any], batch: Any) -> Any:
+        self.extras.convert(reply, attributes)
+        if self._pins:
+            of_seeds = (part for each in seeds.values() for part in (each.values, each.columns))
+            pin_values(*attributes.values(), *of_seeds)
+        batch = self._assemble(attributes, seeds)
+        if not transform:
+            return batch
         return transform_both(transform, batch) if self._is_aggregated else transform(batch)
 
 
@@ -111,6 +87,7 @@ def _seed_maker(
         name: column for name in names if (column := find_column(data, owner, name))
     }
     store = data._store_of(owner)
-    delivery = Delivery(data if store is None else store, options.format, options.device)
+    store, as_pyg = data if store is None else store, options.layout is None
+    delivery = Delivery(store, options.format, options.device, as_pyg)
     marks_padding = options.batching.ranks.is_given
     return SeedMaker(seeds, owner, times | wanted.seed_values, columns, marks_padding, delivery)

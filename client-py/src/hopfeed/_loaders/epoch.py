@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from .._seeds.permutation import mixed
-from .._transport.call import check_not_forked
+from .._core import mixed
 from .._transport.prefetch import Prefetcher
 from .._transport.stats import Stats
-from .contents import Received
+from .feed import PendingBatch
 from .plan import Plan
 from .seeding import Seeding
 from .state import Cursor
@@ -42,7 +41,7 @@ class Epoch(Iterator[Any]):
         waits = self._plan.options.batching.sampler or self._plan.extras.has_tables
         self._prefetcher = None if waits else self._start()
 
-    def _start(self) -> Prefetcher[Received]:
+    def _start(self) -> Prefetcher[PendingBatch]:
         position, batching = self._position, self._plan.options.batching
         seed, epoch = self._seed.seed, position.epoch - self._seed.first_epoch
         # A rank that begins an epoch again keeps its share of the seeds, and draws anew.
@@ -80,7 +79,6 @@ class Epoch(Iterator[Any]):
         return len(self._loader)
 
     def __next__(self) -> Any:
-        check_not_forked()
         loader, asked = self._loader, time.perf_counter()
         if self._is_new:
             self._before_first_batch()
@@ -89,12 +87,9 @@ class Epoch(Iterator[Any]):
             self._cursor.end_epoch(self._position)
             raise StopIteration
 
-        def finish(received: Received) -> Any:
-            waited = time.perf_counter() - asked
-            batch = self._plan.contents.finish(received)
-            if loader.transform:
-                batch = self._plan.contents.transformed(loader.transform, batch)
-            loader.stats._add(received.reply, waited)
+        def finish(pending: PendingBatch) -> Any:
+            batch = pending.finish(loader.transform)
+            loader.stats._add(pending.reply.core, time.perf_counter() - asked)
             return batch
 
         batch = prefetcher.take(finish)

@@ -1,11 +1,11 @@
 """Tensors that a kind of loader asks for beside a batch's columns."""
 
-from collections.abc import Callable
 from typing import Any
 
+from .. import _core
 from .._batches.batch import Attributes
-from .._transport.call import Progress
-from .._transport.connection import Connection
+from .._transport import messages
+from .._transport.connection import Calls
 from .._transport.reply import Key, Reply
 from .._view.data import RemoteData
 from .._view.graph import Column
@@ -19,10 +19,10 @@ class Extras:
     def __init__(self, data: RemoteData) -> None:
         self._data = data
         # The `extras` of a sample request, and the stored columns that they read.
-        self.requests: list[dict[str, Any]] = []
+        self.requests: list[messages.Extra] = []
         self.columns: list[Column] = []
 
-    def connection(self) -> Connection:
+    def connection(self) -> Calls:
         """On which the batches are asked for."""
         return self._data._graph.connection
 
@@ -33,12 +33,12 @@ class Extras:
     def before_epoch(self, edge_rules: dict[str, Any], splits: str) -> None:
         """`edge_rules` and `splits` are those of the epoch's requests."""
 
-    def before_call(self) -> Callable[[Progress], None] | None:
+    def before_call(self) -> list[_core.Latch]:
         """Returns what a batch's call is to wait for."""
-        return None
+        return []
 
     def convert(self, reply: Reply, attributes: Attributes) -> None:
-        """Adds to the attributes. This runs ahead of the trainer."""
+        """Adds to the attributes."""
 
     def check(self) -> None:
         """Raises what should keep the next batch from the trainer."""

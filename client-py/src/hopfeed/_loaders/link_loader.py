@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._base.arguments import one_of
+from .._base.cuda import pin_values
 from .._base.errors import ArgumentError
 from .._base.formats import from_numpy, is_tensor, to_numbers
+from .._base.rows import take_rows
 from .._batches.batch import Attributes, assemble
 from .._batches.seed_maker import SeedsByType, SeedValues
 from .._draws.negatives import parse_negatives
@@ -29,7 +31,7 @@ class LinkNeighborLoader(Loader):
     """PyG's `LinkNeighborLoader`, with the sampling and gathering done by a server.
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`.
+        data: From `hopfeed.connect`, `open` or `serve`.
         num_neighbors: As for `NeighborLoader`.
         edge_label_index: Pairs of node numbers, or a boolean edge column; by default all edges.
             With several edge types, ``TYPE`` or ``(TYPE, pairs_or_mask)``.
@@ -106,9 +108,9 @@ class LinkNeighborLoader(Loader):
             **options,
         )
 
-    def _begin_epoch(self) -> Plan:
+    def _ready_plan(self) -> Plan:
         self._mask_watch.check(self.data)
-        return super()._begin_epoch()
+        return super()._ready_plan()
 
     def _seed_values(self) -> SeedValues:
         if self._edge_label is None:
@@ -151,13 +153,15 @@ class LinkNeighborLoader(Loader):
             targets |= {"dst_pos_index": pairs[1, :count], "dst_neg_index": negatives}
             if times is not None:
                 sources["seed_time"] = targets["seed_time"] = times
-            return assemble(attributes, self._options.format)
-
-        links["edge_label_index"] = pairs
-        if self._negatives:
-            links["edge_label"] = self._with_negatives(values.get("edge_label"), pairs, count)
-        if times is not None:
-            links["edge_label_time"] = times[np.arange(pairs.shape[1]) % max(count, 1)]
+        else:
+            links["edge_label_index"] = pairs
+            if self._negatives:
+                links["edge_label"] = self._with_negatives(values.get("edge_label"), pairs, count)
+            if times is not None:
+                positives = np.arange(pairs.shape[1]) % max(count, 1)
+                links["edge_label_time"] = take_rows(times, positives)
+        if self._options.pins:
+            pin_values(links, targets)
         return assemble(attributes, self._options.format)
 
     def _with_negatives(self, labels: Any, pairs: Any, count: int) -> Any:

@@ -4,9 +4,13 @@ import contextlib
 import copy
 import dataclasses
 import numbers
+import os
 import sys
+import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 from .._base.arguments import check_others, whole_number
@@ -25,11 +29,13 @@ from .._seeds.batching import Batching
 from .._seeds.schedule import parse_ranks
 from .._seeds.seeds import Seeds
 from .._seeds.values import Listed, copied, listed
+from .._transport import messages
 from .._transport.stats import Stats
 from .._view.data import RemoteData
 from .contents import Wanted
 from .epoch import Epoch
 from .extras import Extras
+from .on_demand import OnDemand, parse_sampled
 from .options import Options
 from .plan import Plan
 from .same_data import check_same_data
@@ -77,12 +83,12 @@ class Loader(ABC):
             such as ``"2GB"``, or a float share of the rows. 0 also turns off the caching of the
             columns named in `data.to`. It never changes a batch.
 
-    `num_workers`, `pin_memory` and their kin are accepted and not needed.
+    `pin_memory` pins what stays on the host. `num_workers` and its kin are accepted and not needed.
     """
 
     _fanout_argument: ClassVar[str] = "num_neighbors"
     _time_argument: ClassVar[str] = "input_time"
-    _layout: ClassVar[str | None] = None
+    _layout: ClassVar[messages.Layout | None] = None
 
     _negatives: Negatives | None = None
     _exclude: str | None = None
@@ -188,6 +194,7 @@ class Loader(ABC):
             edge_ids=bool(edge_ids),
             format=choose_format(format or data._format),
             device=device,
+            pin_memory=bool(others.get("pin_memory")),
             prefetch=whole_number("prefetch", prefetch, 0, 10),
             timeout=_parse_timeout(timeout),
             fanout_argument=self._fanout_argument,
@@ -198,6 +205,9 @@ class Loader(ABC):
         has_ranks, own_order = batching.ranks.size > 1, batching.sampler
         self._seeding = Seeding(seed, generator, self._options.format, has_ranks)
         self._cursor = Cursor(has_ranks, keeps_drawn=not (own_order and own_order.has_epochs))
+        self._on_demand = OnDemand()
+        # By process, since a fork may copy a lock that is held.
+        self._planning: dict[int, threading.Lock] = {}
         self._prepared: Any = None
         self._decided: dict[str, Any] = {}
         self._checked_plan()
@@ -253,7 +263,7 @@ class Loader(ABC):
     def __getstate__(self) -> dict[str, Any]:
         # Another process may reach another server.
         own = {"_cursor": copy.deepcopy(self._cursor), "_seeding": copy.copy(self._seeding)}
-        return vars(self) | own | {"_prepared": None}
+        return vars(self) | own | {"_prepared": None, "_on_demand": OnDemand(), "_planning": {}}
 
     def set_epoch(self, epoch: int) -> None:
         """Says which epoch the next iteration is. A restored position in that epoch is kept."""
@@ -269,22 +279,50 @@ class Loader(ABC):
     def __iter__(self) -> Iterator[Any]:
         return Epoch(self, self._cursor, self._seeding, self._begin_epoch)
 
+    def sample(self, nodes: Any = None, time: Any = None, *, ids: Any = None) -> Any:
+        """One batch now, with this loader's options. Any thread may call it at any time.
+
+        The same arguments give the same batch, which follows from `seed`, or 0. The loader's
+        position stays as it is, and `stats` count only the fill of a cache.
+
+        Args:
+            nodes: Node numbers, of the type of the loader's seeds; with several types, a dict by
+                type. For a loader of links, their ends, of shape [2, links].
+            time: With `time_attr`: one time for all seeds, or one for each. By default they have
+                their times as the loader's seeds do, unless those were given one by one.
+            ids: In place of `nodes`, the ids that the build's input had.
+        """
+        data, options, seed = self.data, self._options, self._seeding.given or 0
+        seeds = parse_sampled(data, options.seeds, nodes, ids)
+        plans = (self._ready_plan, self._plan)
+        return self._on_demand.sample(data, options, plans, seed, seeds, time, self.transform)
+
+    def _ready_plan(self) -> Plan:
+        """One thread at a time, or each would fill a cache, and might adopt outdated splits."""
+        with self._planning.setdefault(os.getpid(), threading.Lock()):
+            plan = self._checked_plan()
+            plan.use_caches(self._caching, self.stats)
+        return plan
+
     def _begin_epoch(self) -> Plan:
         if self._options.batching.ranks.size > 1:
             check_same_data(self.data._graph)
-        plan = self._checked_plan()
-        plan.use_caches(self._caching, self.stats)
-        return plan
+        # The plans of `sample` would keep values alive that the view has since dropped.
+        self._on_demand = OnDemand()
+        return self._ready_plan()
 
-    def _plan(self) -> Plan:
+    def _plan(self, other: Options | None = None) -> Plan:
+        """`other` are the options of `sample`, whose seeds have no labels or ids."""
         data = self.data
         self._options.seeds.check_in(data)
-        values = self._seed_values()
+        values = {} if other else self._seed_values()
         chosen = choose_columns(data, self._node_columns, self._edge_columns)
         chosen, seed_columns = self._choose_columns(chosen)
-        wanted = Wanted(chosen, seed_columns, values, self._extras(chosen), self._assemble)
-        plan = Plan(data, self._options, wanted)
-        plan.adopt(self._decided)
+        # The loader keeps the plans of `sample`, and a cycle would keep its cache and its server.
+        assemble = partial(type(self)._assemble, weakref.proxy(self) if other else self)
+        wanted = Wanted(chosen, seed_columns, values, self._extras(chosen), assemble)
+        plan = Plan(data, other or self._options, wanted)
+        plan.adopt({} if other else self._decided)
         # So that a cache with nothing to keep fails when the loader is made.
         self._caching.choose(plan.contents.maker.delivered)
         return plan

@@ -15,7 +15,7 @@ class NeighborLoader(Loader):
     """PyG's `NeighborLoader`, with the sampling and gathering done by a server.
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`.
+        data: From `hopfeed.connect`, `open` or `serve`.
         num_neighbors: In-edges to draw for each node, from the seeds outward; -1 for all. One
             list for all edge types, or a dict with a list for each.
         input_nodes: A mask or a list of node numbers; by default all nodes. With several node

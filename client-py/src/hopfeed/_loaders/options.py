@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.cuda import has_cuda
 from .._base.formats import Format
 from .._batches.narrowing import TransferDtype
 from .._draws.fanouts import Fanouts
@@ -10,6 +11,7 @@ from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
 from .._seeds.batching import Batching
 from .._seeds.seeds import Seeds
+from .._transport import messages
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Options:
     fanouts: Fanouts
     sampling: Sampling
     # In place of the layout that `subgraph_type` would ask for.
-    layout: str | None
+    layout: messages.Layout | None
     negatives: Negatives | None
     exclude: str | None
     aggregate: str | None
@@ -30,8 +32,14 @@ class Options:
     edge_ids: bool
     format: Format
     device: Any
+    pin_memory: bool
     prefetch: int
     timeout: float
     # What this kind of loader calls `fanouts` and `seed_time`.
     fanout_argument: str
     time_argument: str
+
+    @property
+    def pins(self) -> bool:
+        """As in torch, `pin_memory` does nothing without a GPU."""
+        return self.pin_memory and self.format != "numpy" and has_cuda()

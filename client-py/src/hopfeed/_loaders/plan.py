@@ -1,6 +1,5 @@
 """What the requests of one epoch share, and the call for each batch."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,25 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from .._base.errors import ArgumentError
-from .._batches.caching import Caches, Caching
-from .._batches.landing import BatchLanding, Route
-from .._batches.seed_maker import Pick
+from .._batches.caching import Caching
+from .._batches.row_cache import Caches
+from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
 from .._draws.sources import Sources
-from .._draws.supply import Supplied, fingerprint
-from .._seeds.permutation import DRAW_VERSION
+from .._draws.supply import Supplied, fingerprint, uploads
 from .._seeds.samplers import Drawn
 from .._seeds.schedule import GivenBatches, Schedule
+from .._seeds.seeds import Seeds
 from .._seeds.values import value_settings
-from .._transport.call import Call
-from .._transport.pool import BufferPool
-from .._transport.reply import Field, Landing
+from .._transport import messages
 from .._transport.stats import Stats
-from .._transport.visit import Send, kept_extras
 from .._view.data import RemoteData
 from .._view.graph import Column
-from .contents import Contents, Received, Wanted
+from .contents import Contents, Wanted
+from .feed import Feed, PendingBatch
 from .options import Options
 from .seed_requests import SeedRequests
 
@@ -43,9 +41,9 @@ class Plan:
         self._data, self._seed_values = data, wanted.seed_values
         self._sources = sources = Sources(data)
         self._rules = EdgeRules(data, options.sampling, sources, seeds.owner, options.exclude)
-        self._requests = SeedRequests(seeds, batching, {"shuffle": batching.shuffle})
-        self._requests.take_weights(data, sources)
-        times = self._requests.take_times(data, options, sources, self._rules)
+        self.requests = SeedRequests(seeds, batching, {"shuffle": batching.shuffle})
+        self.requests.take_weights(data, sources)
+        times = self.requests.take_times(data, options, sources, self._rules)
         self._sample = self._how_to_draw()
         self.contents = Contents(data, options, wanted, times)
         self._ask_for_contents()
@@ -57,6 +55,8 @@ class Plan:
         columns = self.contents.columns + stored + self.contents.seed_columns
         types = [*data._types, seeds.owner, *self._rules.types]
         self._start = data._graph.request(types, [column.path for column in columns])
+        # The script may edit these in place, after which the plan no longer holds.
+        self.reads_held_values = bool(self._supplied) or self.contents.maker.has_containers
         self.adopt({})
 
     def adopt(self, decided: dict[str, Any]) -> None:
@@ -69,24 +69,21 @@ class Plan:
         if self.options.seeds.owner.is_edge_type and "splits" in decided:
             self._sample["splits"] = decided["splits"]
 
-    def _how_to_draw(self) -> dict[str, Any]:
+    def _how_to_draw(self) -> messages.SampleRequest:
         options = self.options
-        fields: dict[str, Any] = {
-            **options.fanouts.request(self._data),
-            **options.sampling.request(),
-            **self._rules.request(),
-            **({"layout": options.layout} if options.layout else {}),
-            "draw_version": DRAW_VERSION,
-        }
+        fields = options.fanouts.request(self._data) | options.sampling.request()
+        fields |= self._rules.request() | {"draw_version": DRAW_VERSION}
+        if options.layout:
+            fields["layout"] = options.layout
         if negatives := options.negatives:
             fields["negatives"] = negatives.request(options.seeds.owner, self._sources)
         return fields
 
     def _ask_for_contents(self) -> None:
         contents, has_types = self.contents, self.options.seeds.counts
-        self._requests.needs_positions = contents.needs_positions
+        self.requests.needs_positions = contents.needs_positions
         if names := [each.path if has_types else each.name for each in contents.seed_columns]:
-            self._requests.fields["columns"] = names
+            self.requests.fields["columns"] = names
         self._sample |= contents.maker.request()
         if dtypes := {column.path: dtype for column, dtype in contents.narrowed.items()}:
             self._sample["transfer_dtypes"] = dtypes
@@ -105,17 +102,33 @@ class Plan:
             self._sample["cached"] = {path: each.name for path, each in supplied.items()}
             self._supplied += dict.fromkeys(supplied.values())
 
+    def follow(self, own: "Plan") -> None:
+        """For `Loader.sample`: takes over the edges that a loader sees, and its caches."""
+        self.adopt({"digests": own._start["digests"]})
+        if time := self._sample.get("time"):
+            time |= {"strict": own._sample["time"].get("strict")}
+        # Where the loader's links see all edges, the engine judges each call by its own links.
+        if own._sample.get("splits", "ALL") != "ALL":
+            self._sample["splits"] = own._sample["splits"]
+        self._sample["cached"] = own._sample.get("cached", {})
+        self._sample["node_columns"] = own._sample["node_columns"]
+        self._caches = own._caches
+        self._supplied += [each.nodes.supplied for each in self._caches.values() if each.nodes]
+
+    def narrower_splits(self, links: Seeds) -> messages.Splits | None:
+        """A loader of test links sees the validation edges, which some other links may not."""
+        if self._sample.get("splits") != "TRAIN_AND_VAL":
+            return None
+        decided = self._prepared(self._start | {"sample": self._about_links(links)})
+        return "TRAIN" if decided.get("splits") == "TRAIN" else None
+
     def _ask_hottest(self, row_bytes: dict[str, int], budget: int) -> dict[str, NDArray[np.int64]]:
         """It can take a scan of the edges for each hop, so it has no deadline."""
-        sample = self._sample | {"seeds": self._requests.whole_list()}
-        hottest = {"sample": sample, "row_bytes": row_bytes, "budget": budget}
-        return self._data._graph.connection.stream(
-            self._start | {"hottest": hottest},
-            BufferPool(0),
-            lambda reply: {name: reply.arrays[name, "n_id"] for name in row_bytes},
-            math.inf,
-            self._resupply,
-        ).result()
+        sample = self._sample | {"seeds": self.requests.whole_list()}
+        hottest = messages.HottestRequest(sample=sample, row_bytes=row_bytes, budget=budget)
+        options = _core.CallOptions(is_patient=True, supplies=uploads(self._supplied))
+        reply = self._data._graph.connection.get(self._start | {"hottest": hottest}, None, options)
+        return {name: reply.arrays[name, "n_id"] for name in row_bytes}
 
     def _edge_rules(self) -> dict[str, Any]:
         """Empty unless the requests have a rule for some type, other than that it is hidden."""
@@ -143,7 +156,7 @@ class Plan:
             **value_settings(self._seed_values),
             "draw_version": DRAW_VERSION,
         }
-        times, weights = self._requests.times, self._requests.weights
+        times, weights = self.requests.times, self.requests.weights
         for name, values in ((options.time_argument, times), ("input_weight", weights)):
             if values is not None:
                 settings[name] = fingerprint(values)
@@ -153,10 +166,12 @@ class Plan:
     def indexes(self) -> list[Any] | None:
         """What the server has to prepare for, as a value to compare. None if there is nothing."""
         options = self.options
-        needs = [self._rules.request(), self._sample.get("negatives")]
-        needs += [self._requests.order_fields.get("weight"), options.seeds.owner.is_edge_type]
+        needs: list[Any] = [self._rules.request(), self._sample.get("negatives")]
+        needs += [self.requests.order_fields.get("weight"), options.seeds.owner.is_edge_type]
         needs.append(options.sampling.subgraph_type == "bidirectional")
-        needs.append(kept_extras(self.extras.requests))
+        needs.append(
+            [each for each in self.extras.requests if each.get("neighborhood", {}).get("keep")]
+        )
         return needs if any(needs) else None
 
     def prepare(self, seed: int) -> dict[str, Any]:
@@ -165,52 +180,56 @@ class Plan:
         Returns what it has decided, for `adopt`.
         """
         if self.options.seeds.owner.is_edge_type:
-            self.adopt(self._prepared(self._start | {"sample": self._about_links()}))
+            self.adopt(
+                self._prepared(self._start | {"sample": self._about_links(self.options.seeds)})
+            )
         batching = self.options.batching
         length = self.options.seeds.count if batching.sampler else batching.length
         places = range(min(batching.batch_size, length))
-        request, _ = self._requester(seed, 0, length, None)(0, places)
-        decided = self._prepared(request)
+        seeds, _ = self.requests.of_epoch(seed, 0, length, None, self._ask_positions)(places)
+        decided = self._prepared(
+            self._start | {"sample": self._of_epoch(seed, 0) | {"seeds": seeds}}
+        )
         return decided | {"digests": self._start["digests"] | decided.get("digests", {})}
 
-    def _about_links(self) -> dict[str, Any]:
+    def _about_links(self, seeds: Seeds) -> messages.SampleRequest:
         """Asks which splits the links may see. One batch could be judged otherwise than all."""
-        seeds, rules, positions = self.options.seeds, self._rules.request(), None
+        rules, positions = self._rules.request(), None
         if seeds.ids is not None:
             positions = np.arange(0, seeds.count, seeds.count // _LINKS_SHOWN + 1)
-        sample = {name: rules[name] for name in rules.keys() - {"time"}}
-        return sample | {"seeds": seeds.request(positions) | {"batch_size": 1}}
+        rules.pop("time", None)
+        return rules | {"seeds": seeds.request(positions) | {"batch_size": 1}}
 
-    def _prepared(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _prepared(self, request: messages.Request) -> dict[str, Any]:
         try:
-            return self.extras.connection().long_action("prepare", request, self._resupply)
+            return self.extras.connection().prepare(request, uploads(self._supplied))
         except ArgumentError as error:
             # The server names a column, and the script may know it only as an argument.
             used = (self._sources, self._rules.stand_ins)
-            if not (arguments := [name for each in used for name in each.named_in(str(error))]):
+            if not (arguments := [name for each in used for name in each.giving(error._subject)]):
                 raise
             raise ArgumentError(f"in {' or '.join(arguments)}, {error}") from None
 
-    def _resupply(self, send: Send) -> None:
-        for column in self._supplied:
-            column.send_again(send)
+    def _ask_positions(self, request: messages.Request) -> NDArray[np.int64]:
+        return self.options.seeds.read(request | self._start, "input/position", self._supplied)
 
-    def _ask_positions(self, request: dict[str, Any]) -> NDArray[np.int64]:
-        return self.options.seeds.read(request | self._start, "input/position", self._resupply)
+    def _of_epoch(self, seed: int, epoch: int) -> messages.SampleRequest:
+        return self._sample | {"seed": seed, "epoch": epoch, "extras": self.extras.requests}
 
-    def _requester(
-        self, seed: int, epoch: int, length: int, drawn: Drawn | None
-    ) -> Callable[[int, range], tuple[dict[str, Any], Pick]]:
-        sample = self._sample | {"seed": seed, "epoch": epoch}
-        if self.extras.requests:
-            sample["extras"] = self.extras.requests
-        seeds_at = self._requests.of_epoch(seed, epoch, length, drawn, self._ask_positions)
-
-        def request(index: int, places: range) -> tuple[dict[str, Any], Pick]:
-            seeds, pick = seeds_at(places)
-            return self._start | {"sample": sample | {"batch_index": index, "seeds": seeds}}, pick
-
-        return request
+    def feed(
+        self, seed: int, epoch: int, stats: Stats, splits: messages.Splits | None = None
+    ) -> Feed:
+        self.extras.before_epoch(self._edge_rules(), self._sample.get("splits", "ALL"))
+        pool = self._data._graph.connection.pool
+        # The trainer holds its last batch while it is handed the next.
+        pool.keep_at_least(self.options.prefetch + 2)
+        sample = self._of_epoch(seed, epoch)
+        if splits:
+            sample["splits"] = splits
+        request = _core.Request(self._start | {"sample": sample})
+        supplies = uploads(self._supplied)
+        options = partial(_core.CallOptions, timeout=self.options.timeout, supplies=supplies)
+        return Feed(self.contents, request, self._caches, pool, options, stats)
 
     def starter(
         self,
@@ -219,35 +238,13 @@ class Plan:
         drawn: Drawn | None,
         schedule: Schedule | GivenBatches,
         stats: Stats,
-    ) -> Callable[[int], Call[Received]]:
+    ) -> Callable[[int], PendingBatch]:
         """Returns the function that asks for this rank's batch of one step."""
-        options, contents, ranks = self.options, self.contents, self.options.batching.ranks
-        request_for = self._requester(seed, epoch, schedule.length, drawn)
-        resupply = self._resupply if self._supplied else None
-        connection = self.extras.connection()
-        self.extras.before_epoch(self._edge_rules(), self._sample.get("splits", "ALL"))
-        # The trainer holds its last batch while it is handed the next.
-        connection.batch_pool.keep_at_least(options.prefetch + 2)
-        # A pinned buffer is free again once its batch is on the GPU, apart from those of ids.
-        connection.pinned_pool.keep_at_least(options.prefetch + 1)
-        streams, staged = contents.side_streams(), contents.staged()
-        route = Route(options.format, self._caches, staged, streams, connection.pinned_pool)
+        seeds_at = self.requests.of_epoch(seed, epoch, schedule.length, drawn, self._ask_positions)
+        feed, ranks = self.feed(seed, epoch, stats), self.options.batching.ranks
 
-        def land(fields: list[Field], pool: BufferPool) -> Landing:
-            return BatchLanding(fields, pool, route)
-
-        def start(step: int) -> Call[Received]:
+        def start(step: int) -> PendingBatch:
             index = step * ranks.size + ranks.rank
-            request, pick = request_for(index, schedule.places(index))
-            return connection.stream(
-                request,
-                connection.batch_pool,
-                partial(contents.convert, pick, streams),
-                options.timeout,
-                resupply,
-                land,
-                stats,
-                self.extras.before_call(),
-            )
+            return feed.start(index, *seeds_at(schedule.places(index)))
 
         return start

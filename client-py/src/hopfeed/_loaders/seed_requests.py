@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from .._base.errors import ArgumentError
 from .._base.times import decimal, to_times
 from .._batches.seed_maker import Pick, SeedValues
+from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
 from .._draws.sources import Sources, flat
 from .._seeds.batching import Batching
-from .._seeds.order import Order, in_blocks, in_list_order, wrapped
-from .._seeds.permutation import DRAW_VERSION, shuffled, weighted
+from .._seeds.order import Order, in_blocks, in_list_order, shuffled, weighted, wrapped
 from .._seeds.samplers import Drawn
 from .._seeds.seeds import Seeds
-from .._seeds.values import Deferred, Listed, is_column, listed, seed_weights
+from .._seeds.values import Deferred, is_column, listed, seed_weights
+from .._transport import messages
 from .._view.data import RemoteData
 from .._view.graph import Column
 from .._view.lazy import column_of
@@ -30,7 +31,7 @@ _MOST_RANKED = 1 << 21
 _USUAL_BATCH_SIZE = 1024
 
 # Sends a request about the list of seeds, and returns the positions in its answer.
-AskPositions = Callable[[dict[str, Any]], NDArray[np.int64]]
+AskPositions = Callable[[messages.Request], NDArray[np.int64]]
 
 
 @dataclass
@@ -38,8 +39,8 @@ class SeedRequests:
     seeds: Seeds
     batching: Batching
     # The fields that make the server's order, and those that every batch has.
-    order_fields: dict[str, Any]
-    fields: dict[str, Any] = field(default_factory=dict)
+    order_fields: messages.Seeds
+    fields: messages.Seeds = field(default_factory=messages.Seeds)
     # By position in the list, where the client holds them.
     times: NDArray[Any] | None = None
     weights: NDArray[np.float64] | None = None
@@ -80,7 +81,7 @@ class SeedRequests:
             self.times = flat(argument, times).copy()
             if are_dates:
                 rules.take_dates(argument, "times")
-            return {"seed_time": Listed(self.times)}
+            return {}
         column = sources.of(argument, given, "time", seeds.owner)
         if column.is_timestamp:
             rules.take_dates(argument, column.name)
@@ -91,34 +92,39 @@ class SeedRequests:
 
     def of_epoch(
         self, seed: int, epoch: int, length: int, drawn: Drawn | None, ask: AskPositions
-    ) -> Callable[[range], tuple[dict[str, Any], Pick]]:
+    ) -> Callable[[range], tuple[messages.Seeds, Pick]]:
         """Returns the function from a batch's places to its `seeds`."""
         seeds, times = self.seeds, self.times
         order = self._order(seed, epoch, length, drawn, ask)
         is_ordered_here = drawn or any(
             each is not None for each in (seeds.ids, times, self.weights)
         )
-        stored = {} if is_ordered_here else seeds.request() | self.order_fields
+        stored: messages.Seeds = {} if is_ordered_here else seeds.request() | self.order_fields
         if self.needs_positions:
             stored["send_positions"] = True
 
-        def request(places: range) -> tuple[dict[str, Any], Pick]:
-            positions = order(places) if is_ordered_here else None
-            if positions is None:
-                fields = stored | {"places": _range(places)}
-            else:
-                fields = seeds.request(positions)
-                if times is not None:
-                    fields["times"] = list(map(decimal, times[positions].tolist()))
-            fields |= self.fields
-            if seeds.counts and not places:
-                # Without seeds, a request is of one type, and cannot name the others' columns.
-                fields.pop("columns", None)
-            return fields, Pick(len(places), max(length - places.start, 0), positions)
+        def request(places: range) -> tuple[messages.Seeds, Pick]:
+            pick = Pick(len(places), max(length - places.start, 0), None)
+            if not is_ordered_here:
+                return self.completed(stored | {"places": messages.range_of(places)}, pick), pick
+            positions = pick.positions = order(places)
+            pick.types = seeds.type_numbers(positions) if seeds.counts else None
+            pick.times = None if times is None else times[positions]
+            return self.completed(seeds.request(positions), pick), pick
 
         return request
 
-    def whole_list(self) -> dict[str, Any]:
+    def completed(self, fields: messages.Seeds, pick: Pick) -> messages.Seeds:
+        """Adds to the fields that name a batch's seeds."""
+        fields |= self.fields
+        if pick.times is not None:
+            fields["times"] = list(map(decimal, pick.times.tolist()))
+        if self.seeds.counts and not pick.count:
+            # Without seeds, a request is of one type, and cannot name the others' columns.
+            fields.pop("columns", None)
+        return fields
+
+    def whole_list(self) -> messages.Seeds:
         """The `seeds` by which the server ranks nodes. It knows nothing of a sampler's choices."""
         seeds, batching, positions = self.seeds, self.batching, None
         if seeds.ids is not None:
@@ -136,7 +142,10 @@ class SeedRequests:
         """The positions at an epoch's places. The server is asked only about its own weights."""
 
         def asked(places: range) -> NDArray[np.int64]:
-            fields = self.order_fields | {"places": _range(places), "send_positions": True}
+            fields = self.order_fields | {
+                "places": messages.range_of(places),
+                "send_positions": True,
+            }
             request = self.seeds.bare_request(fields)
             request["sample"] |= {"seed": seed, "epoch": epoch, "draw_version": DRAW_VERSION}
             return ask(request)
@@ -154,7 +163,3 @@ class SeedRequests:
             return wrapped(in_list_order, length)
         stride = self.batching.batch_size * self.batching.ranks.size
         return wrapped(in_blocks(order, length, stride), length)
-
-
-def _range(places: range) -> dict[str, int]:
-    return {"start": places.start, "stop": places.stop}

@@ -19,8 +19,8 @@ def find_binary() -> str:
     if found := _from_wheel() or shutil.which("hopfeed"):
         return found
     raise ServerError(
-        "the hopfeed program was not found; install the hopfeed-server wheel in this environment, "
-        "or build it with `cargo install` and put it on PATH or name it in HOPFEED_BIN"
+        "the hopfeed program was not found; install hopfeed's wheel, which holds it, or build it "
+        "with `cargo install` and put it on PATH or name it in HOPFEED_BIN"
     )
 
 
@@ -35,7 +35,7 @@ def size_flag(name: str, size: int | str | None, least: int = 1) -> list[str]:
 def _from_wheel() -> str | None:
     """The environment may not be activated, or PATH may lead to another version."""
     try:
-        files = metadata.files("hopfeed-server") or []
+        files = metadata.files("hopfeed") or []
     except metadata.PackageNotFoundError:
         return None
     paths = (os.path.abspath(str(each.locate())) for each in files if each.name == "hopfeed")

@@ -14,7 +14,7 @@ from typing import IO, Any
 from .._base.arguments import whole_number
 from .._base.errors import ServerError
 from .._transport.access import LocalAccess
-from .._transport.addresses import parse_uris
+from .._transport.backends import Servers
 from .._view.connect import open_view
 from .._view.data import RemoteData
 from .binary import find_binary, size_flag
@@ -78,7 +78,7 @@ def serve(
                 cause = process.stderr.read().strip().removeprefix("error: ")
             raise ServerError(f"the server did not start: {cause}")
         threading.Thread(target=_relay, args=(process.stderr,), daemon=True).start()
-        data = open_view(parse_uris(uri), LocalAccess(token_file), **options)
+        data = open_view(Servers(uri, LocalAccess(token_file), may_restart=False), **options)
     except BaseException:
         _stop(process, token_file, os.getpid())
         raise

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError
-from .permutation import shuffled
+from .order import shuffled
 from .reshuffle import ReshuffledShare, reshuffled_batches
 from .samplers import Drawn, Sampler
 from .schedule import GivenBatches, Ranks, Schedule
@@ -60,6 +60,16 @@ class Batching:
                 f"{sampler.argument} takes one rank's share, and world_size would split that "
                 "again; leave one out"
             )
+
+    def of_no_seeds(self) -> "Batching":
+        return Batching(
+            0,
+            Ranks(0, 1, pad=False, is_given=False),
+            batch_size=1,
+            shuffle=False,
+            drop_last=False,
+            **dict.fromkeys(("sampler", "batch_sampler", "input_weight", "num_samples")),
+        )
 
     def schedule(self, drawn: Drawn | None, whole_steps: int = 0) -> Schedule | GivenBatches:
         if drawn and drawn.stops is not None:

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import to_numpy
 from .._base.type_keys import by_type, matching_types
 from .._draws.sources import Sources, find_column, identity, stored_column
-from .._draws.supply import Supplied
+from .._draws.supply import uploads
 from .._view.data import RemoteData
 from .._view.graph import GraphType
 from .._view.lazy import check_range
@@ -34,19 +35,26 @@ def parse_links(data: RemoteData, edge_label_index: Any) -> Seeds:
     if isinstance(given, str) or (column and column.kind != "edge_index"):
         return _masked(data, edges, given)
 
+    pairs = _as_array(given, _ARGUMENT)
+    return _masked(data, edges, pairs) if pairs.dtype == bool else parse_pairs(data, edges, given)
+
+
+def _as_array(given: Any, argument: str) -> NDArray[Any]:
     try:
-        pairs = to_numpy(given)
+        return to_numpy(given)
     except ValueError:
-        raise ArgumentError(f"{_ARGUMENT} has two rows of equal length, or is a mask") from None
-    if pairs.dtype == bool:
-        return _masked(data, edges, pairs)
+        raise ArgumentError(f"{argument} has two rows, which must be of equal length") from None
+
+
+def parse_pairs(data: RemoteData, edges: GraphType, given: Any, argument: str = _ARGUMENT) -> Seeds:
+    pairs = _as_array(given, argument)
     if pairs.ndim != 2 or len(pairs) != 2 or (pairs.size and pairs.dtype.kind not in "iu"):
         raise ArgumentError(
-            f"{_ARGUMENT} is {pairs.dtype} of shape {list(pairs.shape)}; give node numbers of "
-            "shape [2, links], or a boolean for each edge"
+            f"{argument} is {pairs.dtype} of shape {list(pairs.shape)}; give node numbers of "
+            "shape [2, links]" + ", or a boolean for each edge" * (argument == _ARGUMENT)
         )
     for ends, key, end in zip(pairs, edges.key[::2], ("sources", "targets"), strict=True):
-        check_range(f"the {end} in {_ARGUMENT}", ends, 0, data._graph.types[key].count)
+        check_range(f"the {end} in {argument}", ends, 0, data._graph.types[key].count)
     ids = pairs.astype(np.int64)
     return Seeds(
         edges, ids.shape[1], input_id_is_position=True, ids=ids, origins=origin_of(given, ids)
@@ -91,9 +99,8 @@ def _masked(data: RemoteData, edges: GraphType, mask: Any) -> Seeds:
     split = Sources(data).of(_ARGUMENT, mask, "mask", edges)
     seeds = Seeds(edges, 0, input_id_is_position=True, split=split)
     # The server counts them, since the mask may be large, and added loops are no links.
-    resupply = split.send_again if isinstance(split, Supplied) else None
     request = seeds.bare_request({"batch_size": 1})
-    answer = data._graph.connection.long_action("prepare", request, resupply)
+    answer = data._graph.connection.prepare(request, uploads([split]))
     return dataclasses.replace(seeds, count=int(answer.get("num_seeds", 0)))
 
 

@@ -5,14 +5,33 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
+from .._base.formats import as_bytes
+
 Order = Callable[[range], NDArray[np.int64]]
 
-# Places worked out at once: few enough not to delay a batch, and enough to amortise numpy's calls.
+# Places worked out at once: few enough not to delay a batch, and enough to amortise a call.
 _BLOCK = 1 << 14
 
 
 def in_list_order(places: range) -> NDArray[np.int64]:
     return np.arange(places.start, places.stop)
+
+
+def shuffled(
+    places: range | NDArray[np.int64], length: int, seed: int, epoch: int
+) -> NDArray[np.int64]:
+    """The positions in a list of `length` that the engine's epoch visits at these places."""
+    positions = in_list_order(places) if isinstance(places, range) else places.copy()
+    _core.shuffle(positions, length, seed, epoch)
+    return positions
+
+
+def weighted(places: range, sums: NDArray[np.float64], seed: int, epoch: int) -> NDArray[np.int64]:
+    """The positions that an epoch draws at these places, given the running sums of the weights."""
+    positions = in_list_order(places)
+    _core.draw_weighted(positions, as_bytes(sums), seed, epoch)
+    return positions
 
 
 def in_blocks(order: Order, length: int, stride: int) -> Order:

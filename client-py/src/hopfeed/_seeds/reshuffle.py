@@ -6,8 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from .order import in_blocks
-from .permutation import shuffled
+from .order import in_blocks, shuffled
 from .samplers import Drawn
 from .schedule import GivenBatches, Schedule
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, LimitError, OutOfRangeError, first_few
+from .._base.formats import to_numpy
 
 # From a sampler that states no length. An endless one has to fail before memory does.
 _MOST_UNSIZED = 1 << 24
@@ -112,7 +113,7 @@ class Sampler:
 
     def _checked(self, indices: Any) -> NDArray[np.int64]:
         try:
-            positions = np.asarray(indices)
+            positions = to_numpy(indices)
         except ValueError:
             positions = np.asarray(None)
         if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):

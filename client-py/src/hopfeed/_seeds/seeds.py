@@ -13,7 +13,8 @@ from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
 from .._base.type_keys import by_type, matching_types
 from .._draws.sources import Source, identity, stored_column
-from .._draws.supply import Supplied
+from .._draws.supply import uploads
+from .._transport import messages
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .._view.lazy import check_range, column_of
@@ -73,34 +74,33 @@ class Seeds:
             return counts + hashlib.sha256(self.ids.tobytes()).hexdigest()
         return identity(self.split) if self.split else "all"
 
-    def request(self, positions: NDArray[np.int64] | None = None) -> dict[str, Any]:
+    def request(self, positions: NDArray[np.int64] | None = None) -> messages.Seeds:
         """The fields that name the list, or the seeds at these positions of it."""
-        fields: dict[str, Any] = {
-            "edge_type" if self.owner.is_edge_type else "node_type": self.owner.name
-        }
+        fields: messages.Seeds = {}
+        fields["edge_type" if self.owner.is_edge_type else "node_type"] = self.owner.name
         if self.ids is None:
-            fields |= {"split": self.split.name} if self.split else {"all": True}
+            fields.update({"split": self.split.name} if self.split else {"all": True})
             if positions is not None:
-                fields["positions"] = {"values": positions.tolist()}
+                fields["positions"] = {"values": positions}
         elif self.owner.is_edge_type:
-            fields["ids"], fields["target_ids"] = self.ids[:, positions].tolist()
+            fields["ids"], fields["target_ids"] = self.ids[:, positions]
         else:
-            fields["ids"] = self.ids[positions].tolist()
+            fields["ids"] = self.ids[positions]
         if self.counts and positions is not None and len(positions):
             names = np.array([each.name for each in self.counts])
             return {"ids": fields["ids"], "id_types": names[self.type_numbers(positions)].tolist()}
         return fields
 
-    def bare_request(self, fields: dict[str, Any], paths: Sequence[str] = ()) -> dict[str, Any]:
+    def bare_request(self, fields: messages.Seeds, paths: Sequence[str] = ()) -> messages.Request:
         """Asks about a stored list, with no neighbours or columns."""
         split = [self.split.path] if isinstance(self.split, Column) else []
         return bare_request(self.owner, self.request() | fields, [*split, *paths])
 
-    def read(self, request: dict[str, Any], tensor: str, resupply: Any = None) -> NDArray[Any]:
-        """One tensor of the answer to a `bare_request`."""
-        if resupply is None and isinstance(self.split, Supplied):
-            resupply = self.split.send_again
-        return read_tensor(self.owner, request, tensor, resupply)
+    def read(
+        self, request: messages.Request, tensor: str, sources: Sequence[Source] = ()
+    ) -> NDArray[Any]:
+        """One tensor of the answer to a `bare_request`, which may name `sources` too."""
+        return read_tensor(self.owner, request, tensor, uploads([self.split, *sources]))
 
     def parts(self, column: Column | None = None) -> Iterator[NDArray[Any]]:
         """A column along a stored list of links, or else their ids. Only the server knows them."""
@@ -117,34 +117,42 @@ def origin_of(given: Any, copy: NDArray[Any]) -> tuple[tuple[Any, NDArray[Any]],
     return () if isinstance(given, range) or column_of(given) else ((given, copy),)
 
 
-def _type_and_nodes(data: RemoteData, input_nodes: Any) -> tuple[str, Any]:
-    if isinstance(input_nodes, str):
-        input_nodes = (input_nodes, None)
-    is_pair = isinstance(input_nodes, tuple | list) and len(input_nodes) == 2
-    if not (is_pair and isinstance(input_nodes[0], str)):
+def named_types(data: RemoteData, nodes: Any, argument: str = "nodes") -> dict[str, Any]:
+    """The nodes by type, from a dict, a pair or a type's name. It is empty if they name none."""
+    if isinstance(nodes, Mapping):
+        if not nodes:
+            raise ArgumentError(f"{argument} is an empty dict; name a node type")
+        given = by_type(argument, nodes, data.node_types, "node type")
+        return {str(key): each for key, each in given.items()}
+    if isinstance(nodes, str):
+        nodes = (nodes, None)
+    if not (isinstance(nodes, tuple | list) and len(nodes) == 2 and isinstance(nodes[0], str)):
+        return {}
+    if not (found := matching_types(nodes[0], data.node_types)):
+        holder = "data" if data._graph.is_plain else "data[TYPE]"
+        raise NotFoundError(
+            f"{argument} names the node type {nodes[0]!r}, and the graph has only "
+            f"{data.node_types}; for a split pass {holder}.train_mask, and for original ids "
+            f"{holder}.lookup(ids)"
+        )
+    return {str(found[0]): nodes[1]}
+
+
+def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
+    argument = "input_nodes"
+    if not (given := named_types(data, input_nodes, argument)):
         if len(data.node_types) != 1:
             raise ArgumentError(
                 f"input_nodes must name one of the node types {data.node_types}; pass TYPE, or "
                 "(TYPE, a mask or node numbers)"
             )
-        return data.node_types[0], input_nodes
-    if not (found := matching_types(input_nodes[0], data.node_types)):
-        holder = "data" if data._graph.is_plain else "data[TYPE]"
-        raise NotFoundError(
-            f"input_nodes names the node type {input_nodes[0]!r}, and the graph has only "
-            f"{data.node_types}; for a split pass {holder}.train_mask, and for original ids "
-            f"{holder}.lookup(ids)"
-        )
-    return str(found[0]), input_nodes[1]
+        given = {data.node_types[0]: input_nodes}
+    parts = [seeds_of_type(data, *pair, argument) for pair in given.items()]
+    return parts[0] if len(parts) == 1 else joined_seeds(parts)
 
 
-def _of_several_types(data: RemoteData, input_nodes: Mapping[Any, Any]) -> Seeds:
-    given = by_type("input_nodes", input_nodes, data.node_types, "node type")
-    parts = [parse_seeds(data, pair) for pair in given.items()]
-    if not parts:
-        raise ArgumentError("input_nodes is an empty dict; name a node type")
-    if len(parts) == 1:
-        return parts[0]
+def joined_seeds(parts: list[Seeds]) -> Seeds:
+    """As one list that this process holds."""
     ids = np.concatenate([_node_numbers(part) for part in parts])
     counts = {part.owner: part.count for part in parts}
     origins = tuple(origin for part in parts for origin in part.origins)
@@ -159,10 +167,7 @@ def _node_numbers(seeds: Seeds) -> NDArray[np.int64]:
     return np.arange(seeds.count) if seeds.ids is None else seeds.ids
 
 
-def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
-    if isinstance(input_nodes, Mapping):
-        return _of_several_types(data, input_nodes)
-    node_type, input_nodes = _type_and_nodes(data, input_nodes)
+def seeds_of_type(data: RemoteData, node_type: str, input_nodes: Any, argument: str) -> Seeds:
     nodes = data._graph.types[node_type]
     count = nodes.count
     if input_nodes is None:
@@ -172,16 +177,19 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
     if column and (split := column if column.kind == "split" else column.split):
         if split.owner is not nodes:
             raise ArgumentError(
-                f"input_nodes names the node type {node_type!r}, and gives {split.name!r} of "
+                f"{argument} names the node type {node_type!r}, and gives {split.name!r} of "
                 f"{split.owner.name!r}; take both from one type"
             )
         return Seeds(nodes, split.num_rows, input_id_is_position=split is column, split=split)
 
-    given = to_numpy(input_nodes)
+    try:
+        given = to_numpy(input_nodes)
+    except ValueError:
+        raise ArgumentError(f"{argument} is ragged; give a flat list of node numbers") from None
     if given.dtype == bool:
         if given.shape != (count,):
             raise ArgumentError(
-                f"input_nodes is a mask of shape {list(given.shape)}, and {node_type!r} has "
+                f"{argument} is a mask of shape {list(given.shape)}, and {node_type!r} has "
                 f"{count} nodes; give one boolean a node"
             )
         ids = np.flatnonzero(given)
@@ -189,15 +197,15 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
         return Seeds(nodes, len(ids), input_id_is_position=False, ids=ids, origins=origins)
     if given.shape == (count,) and given.size > 2 and np.isin(given, (0, 1)).all():
         raise ArgumentError(
-            f"input_nodes has a 0 or 1 for each node, but as {given.dtype}, so it would be a list "
+            f"{argument} has a 0 or 1 for each node, but as {given.dtype}, so it would be a list "
             "of the nodes 0 and 1; for a mask use .bool(), or store the column as booleans"
         )
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise ArgumentError(
-            f"input_nodes is {given.dtype} of shape {list(given.shape)}; give a mask or a flat "
+            f"{argument} is {given.dtype} of shape {list(given.shape)}; give a mask or a flat "
             "list of node numbers (data.lookup turns original ids into numbers)"
         )
-    check_range("input_nodes", given, 0, count)
+    check_range(argument, given, 0, count)
     ids = given.astype(np.int64)
     return Seeds(
         nodes, len(ids), input_id_is_position=True, ids=ids, origins=origin_of(input_nodes, ids)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError
-from .._base.formats import from_numpy, is_tensor, to_numbers
+from .._base.formats import from_numpy, is_tensor, to_numbers, to_numpy
 from .._draws.sources import (
     Source,
     Sources,
@@ -84,7 +84,7 @@ def listed(seeds: Seeds, argument: str, given: Any) -> Any:
     given = given.read() if isinstance(given, Deferred) else given
     given = given[:] if column_of(given) else given
     try:
-        value = given if is_tensor(given) else np.asarray(given)
+        value = given if is_tensor(given) else to_numpy(given)
     except ValueError:
         raise ArgumentError(f"{argument} has rows of unequal length; pad them") from None
     if tuple(value.shape[:1]) != (seeds.count,):

@@ -46,7 +46,7 @@ class History:
     when none has been heard from for `lease` seconds.
 
     Args:
-        data: From `hopfeed.connect` or `hopfeed.serve`.
+        data: From `hopfeed.connect`, `open` or `serve`.
         name: Tells it from the job's other tables.
         width: Values in a row.
         node_type: Needed where there are several.
@@ -71,7 +71,8 @@ class History:
         if not (isinstance(name, str) and name):
             raise ArgumentError(f"a History's name is some text, not {name!r}")
         self._owner, self._format = _node_type(data, node_type), data._format
-        self._job, self._lease, self._is_closed = find_job(job), lease, False
+        self._job = find_job(job, data._graph.connection.is_embedded)
+        self._lease, self._is_closed = lease, False
         self.name, self.width, self.dtype = name, width, dtype
         self._held: Table | None = None
         self._is_pickled = False

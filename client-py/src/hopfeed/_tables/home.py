@@ -5,8 +5,8 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from .._base.errors import ArgumentError, DeadlineError, Error, LostTableError, UnavailableError
-from .._transport.connection import Connection, PinnedConnection
-from .._transport.replicas import log
+from .._transport.call import log
+from .._transport.connection import Connection, PinnedConnection, answer_of
 
 # Takes the table's name, a server's id and those within reach, and gives the id that counts.
 Agree = Callable[[str, str, Container[str]], str]
@@ -78,7 +78,7 @@ def _ask_all(connection: Connection, search: dict[str, Any]) -> tuple[Found, lis
     silent = []
     for replica, call in calls:
         try:
-            answer = call.result()
+            answer = answer_of(call)
         except ArgumentError:
             raise
         except Error as error:

@@ -23,6 +23,10 @@ _REMEDY = (
     "open the History after torch.distributed.init_process_group, or give all ranks one secret, "
     f"as job= or in {_VARIABLE}"
 )
+_NOT_SHARED = (
+    "with hopfeed.open a History is in this process, so other ranks cannot share it; run `hopfeed "
+    "serve`, and use hopfeed.connect in all ranks"
+)
 
 # By key in the store, the server that this process last agreed to.
 _agreed_servers: dict[str, str] = {}
@@ -37,6 +41,8 @@ class Job:
     # Whether it was chosen for this process alone.
     is_private: bool = False
     is_from_launcher: bool = False
+    # Whether its tables are in this process, where no other can reach them.
+    is_embedded: bool = False
 
     @contextmanager
     def next_table(self, graph: str, name: str) -> Iterator[str]:
@@ -77,6 +83,8 @@ class Job:
 
     def check_shared(self, world_size: int, is_pickled: bool) -> None:
         """Raises if other ranks cannot have this job's table. A pickle may have taken it there."""
+        if self.is_embedded and max(world_size, _group_size()) > 1:
+            raise ArgumentError(_NOT_SHARED)
         if self.is_private and not is_pickled and max(world_size, _group_size()) > 1:
             raise ArgumentError(
                 f"there are several ranks, and this process's History is its own; {_REMEDY}"
@@ -93,9 +101,13 @@ class Job:
             )
 
 
-def find_job(given: Any) -> Job:
+def find_job(given: Any, is_embedded: bool = False) -> Job:
     if given is not None and not (isinstance(given, str) and given):
         raise ArgumentError(f"job is some text that all ranks know, not {given!r}")
+    if is_embedded:
+        if given or _group_size() > 1 or _launched_ranks():
+            raise ArgumentError(_NOT_SHARED)
+        return Job(_own_secret(os.getpid()), is_private=True, is_embedded=True)
     if key := given or os.environ.get(_VARIABLE):
         return Job(key)
     # A run's id may be "none", and other jobs have the same MASTER_ADDR and MASTER_PORT.
@@ -103,10 +115,15 @@ def find_job(given: Any) -> Job:
         return Job(_attempt_secret(), is_from_launcher=True)
     if (store := _group_store()) is not None:
         return Job(_replace(store, "hopfeed/job", "", _new_secret()), is_from_launcher=True)
-    for name in _SIZE_VARIABLES:
-        if (size := os.environ.get(name, "")).isdigit() and int(size) > 1:
-            raise ArgumentError(f"{name} is {size}, and the ranks cannot meet yet; {_REMEDY}")
+    if ranks := _launched_ranks():
+        raise ArgumentError(f"{ranks}, and the ranks cannot meet yet; {_REMEDY}")
     return Job(_own_secret(os.getpid()), is_private=True)
+
+
+def _launched_ranks() -> str | None:
+    """Names the variable by which a launcher has started several ranks."""
+    sizes = ((name, os.environ.get(name, "")) for name in _SIZE_VARIABLES)
+    return next((f"{name} is {n}" for name, n in sizes if n.isdigit() and int(n) > 1), None)
 
 
 def first_ranks_value(name: str, own: str) -> str | None:

@@ -3,7 +3,6 @@
 import math
 import numbers
 import os
-import threading
 import time
 import weakref
 from typing import Any, Self
@@ -13,14 +12,13 @@ from numpy.typing import NDArray
 
 from .._base.arguments import one_of, whole_number
 from .._base.errors import ArgumentError, LostTableError
-from .._transport.call import is_forked
-from .._transport.connection import PinnedConnection
-from .._transport.pool import BufferPool
+from .._transport import messages
+from .._transport.connection import PinnedConnection, answer_of
 from .._transport.reply import numpy_dtype
 from .._view.graph import GraphType
 from .home import Agree, choose_home, find_home
 from .rows import DTYPES, checked_ids, checked_rows
-from .writer import Writer, wait_for_dropped, writers_of
+from .writer import Write, Writer, wait_for_dropped, writers_of
 
 LEASE_SECONDS = 300.0
 
@@ -70,7 +68,8 @@ class Table:
         self.width = whole_number("width", width, 1, 32)
         self.dtype = one_of("dtype", _dtype_name(dtype), DTYPES)
         holder = os.urandom(16).hex()
-        request = owner.graph.request([owner]) | {
+        request = {
+            **owner.graph.request([owner]),
             "job": job,
             "name": name,
             "node_type": owner.name,
@@ -111,9 +110,9 @@ class Table:
         if len(ids):
             self._writer.add(ids, rows, made_at)
 
-    def unfinished_writes(self) -> list[threading.Event]:
-        """What is set once all of this process's writes so far have ended."""
-        return [ended for writer in writers_of(self.id) for ended in writer.unfinished()]
+    def unfinished_writes(self) -> list[Write]:
+        """Once these have ended, so have all of this process's writes so far."""
+        return [write for writer in writers_of(self.id) for write in writer.unfinished()]
 
     def check(self) -> None:
         """Raises the error of a write that has failed since the last check."""
@@ -123,8 +122,8 @@ class Table:
             writer.raise_failure()
 
     def flush(self) -> None:
-        for ended in self.unfinished_writes():
-            ended.wait()
+        for write in self.unfinished_writes():
+            write.ended.wait()
         self.check()
 
     def read(self, ids: Any) -> NDArray[Any]:
@@ -143,19 +142,14 @@ class Table:
         return rows
 
     def _read(self, ids: range | NDArray[np.int64]) -> NDArray[Any]:
-        read: dict[str, Any] = {"table": self.id}
-        if isinstance(ids, range):
-            read["range"] = {"start": ids.start, "stop": ids.stop}
-        else:
-            read["ids"] = ids.tolist()
+        read = messages.rows_at(ids) | {"table": self.id}
         request = self.owner.graph.request([self.owner]) | {"read": read}
-        call = self.connection.stream(request, BufferPool(0), lambda reply: reply.arrays)
-        [rows] = call.result().values()
+        [rows] = self.connection.get(request).arrays.values()
         return rows
 
     def renew(self) -> None:
         """Fails if the table is lost. It does not wait for a server that is not there."""
-        self.connection.start_action("renew_table", {"table": self.id}).result()
+        answer_of(self.connection.start_action("renew_table", {"table": self.id}))
 
     def abandon(self) -> None:
         """Lets go of it without waiting, and drops the writes that are not yet sent."""
@@ -165,7 +159,7 @@ class Table:
 
     def close(self) -> None:
         """Flushes, and lets go of the table, which ends with its last holder."""
-        if not self._stop.alive or is_forked():
+        if not self._stop.alive or self._writer.is_inherited:
             return
         try:
             self.flush()

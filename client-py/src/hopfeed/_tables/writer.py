@@ -1,24 +1,22 @@
 """The thread that holds a table: it sends the writes in order, renews the lease, and lets go."""
 
 import atexit
+import os
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from .._base.errors import Error, UnavailableError
-from .._transport.call import Progress, check_not_forked, is_forked
-from .._transport.connection import PinnedConnection
-from .._transport.replicas import log
+from .. import _core
+from .._base.errors import Error, ForkError
+from .._transport.call import log
+from .._transport.connection import PinnedConnection, answer_of
 
 # A DoPut takes four times its size of the server's memory.
 _PUT_BYTES = 8 << 20
@@ -26,20 +24,22 @@ _PUT_BYTES = 8 << 20
 _MOST_QUEUED_BYTES, _MOST_QUEUED_WRITES = 64 << 20, 32
 # So that two in a row may fail.
 _RENEWALS_PER_LEASE = 4
-_POLL_SECONDS = 0.1
 _EXIT_SECONDS = 10.0
 
 
 @dataclass
-class _Write:
+class Write:
     ids: NDArray[np.int64]
     rows: NDArray[Any]
     made_at: float
-    # Set when it has been applied, or has failed.
+    # Threads wait for the event, and calls for the latch, until it has been applied or has failed.
     ended: threading.Event = field(default_factory=threading.Event)
+    latch: _core.Latch = field(default_factory=_core.Latch)
 
 
 _running: set["Writer"] = set()
+# A forked child has none of their threads.
+os.register_at_fork(after_in_child=_running.clear)
 
 
 def writers_of(table: str) -> list["Writer"]:
@@ -51,7 +51,6 @@ def writers_of(table: str) -> list["Writer"]:
 
 def wait_for_dropped(job: str, name: str) -> None:
     """Until the server knows of the holds on such a table that this process has given up."""
-    check_not_forked()
     for writer in _running.copy():
         if (writer.job, writer.name) == (job, name) and writer.is_ending:
             writer.join()
@@ -68,37 +67,49 @@ class Writer:
         self._hold = {"table": self.table, "holder": holder}
         self._rest_seconds = opened["lease_seconds"] / _RENEWALS_PER_LEASE
         self._sequence, self.is_abandoned, self._is_stopped = 0, False, False
-        self._unsent: deque[_Write] = deque()
+        self._unsent: deque[Write] = deque()
         self._failure: Exception | None = None
         self._lock = threading.Lock()
         # True for a write, and False to stop. The garbage collector may put into it at any time.
         self._signals: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="hopfeed-table", daemon=True)
+        self._process = os.getpid()
         _running.add(self)
         self._thread.start()
 
+    @property
+    def is_inherited(self) -> bool:
+        return self._process != os.getpid()
+
+    def _check_not_inherited(self) -> None:
+        if self.is_inherited:
+            raise ForkError(
+                f"the table {self.name!r} was opened before the process was forked, and is the "
+                "parent's; open it in the child"
+            )
+
     def add(self, ids: NDArray[np.int64], rows: NDArray[Any], made_at: float) -> None:
-        check_not_forked()
+        self._check_not_inherited()
         while True:
             with self._lock:
                 self._raise_failure()
                 size = sum(each.ids.nbytes + each.rows.nbytes for each in self._unsent)
                 if size < _MOST_QUEUED_BYTES and len(self._unsent) < _MOST_QUEUED_WRITES:
-                    self._unsent.append(_Write(ids, rows, made_at))
+                    self._unsent.append(Write(ids, rows, made_at))
                     self._signals.put(True)
                     return
                 oldest = self._unsent[0].ended
             oldest.wait()
 
-    def unfinished(self) -> list[threading.Event]:
-        """What is set once every write so far has ended."""
-        check_not_forked()
+    def unfinished(self) -> list[Write]:
+        """The last write so far, unless it has ended."""
+        self._check_not_inherited()
         with self._lock:
-            return [self._unsent[-1].ended] if self._unsent else []
+            return [self._unsent[-1]] if self._unsent else []
 
     def raise_failure(self) -> None:
         """Once for each failure, and so only on a thread of the script's."""
-        check_not_forked()
+        self._check_not_inherited()
         with self._lock:
             self._raise_failure()
 
@@ -124,9 +135,9 @@ class Writer:
         try:
             while self._take_turn():
                 pass
-            # Failing that, the lease runs out. Some versions of Python start no thread at exit.
-            with suppress(Error, RuntimeError):
-                self._connection.start_action("close_table", self._hold).result()
+            # Failing that, the lease runs out.
+            with suppress(Error):
+                answer_of(self._connection.start_action("close_table", self._hold))
             if self._failure and not self.is_abandoned:
                 log.warning("%s", self._failure)
         finally:
@@ -138,7 +149,7 @@ class Writer:
         except queue.Empty:
             with suppress(Error):
                 # If the table is lost, its next use says so.
-                self._connection.start_action("renew_table", {"table": self.table}).result()
+                answer_of(self._connection.start_action("renew_table", {"table": self.table}))
             return True
         if self._unsent:
             self._send_oldest()
@@ -154,8 +165,9 @@ class Writer:
                     break
                 ids, rows = write.ids[start : start + step], write.rows[start : start + step]
                 self._sequence += 1
-                command = partial(self._command, self._sequence, len(ids), write.made_at)
-                self._connection.put(command, _record_batch(ids, rows))
+                age = time.monotonic() - write.made_at
+                about = {"sequence": self._sequence, "num_rows": len(ids), "age_seconds": age}
+                self._connection.write(self._hold | about, ids, rows)
         except Error as error:
             failure = type(error)(
                 f"a write to the table {self.name!r} failed, and those queued behind it were "
@@ -166,42 +178,14 @@ class Writer:
         with self._lock:
             self._failure = failure
             for _ in range(len(self._unsent) if failure else 1):
-                self._unsent.popleft().ended.set()
-
-    def _command(self, sequence: int, num_rows: int, made_at: float) -> dict[str, Any]:
-        age = time.monotonic() - made_at
-        return self._hold | {"sequence": sequence, "num_rows": num_rows, "age_seconds": age}
+                write = self._unsent.popleft()
+                write.ended.set()
+                write.latch.open()
 
 
-def _record_batch(ids: NDArray[np.int64], rows: NDArray[Any]) -> pa.RecordBatch:
-    lists = pa.FixedSizeListArray.from_arrays(_arrow_view(rows), rows.shape[1])
-    return pa.record_batch([_arrow_view(ids), lists], names=["n_id", "rows"])
-
-
-def _arrow_view(values: NDArray[Any]) -> pa.Array:
-    # `pa.array` would import pandas.
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(values)])
-
-
-def waiting_for(writes: list[threading.Event]) -> Callable[[Progress], None]:
-    """For a call's thread. The writes have their own deadlines."""
-
-    def wait(progress: Progress) -> None:
-        progress.is_patient = True
-        for ended in writes:
-            while not ended.wait(_POLL_SECONDS):
-                if progress.cancelled:
-                    raise UnavailableError("the call was cancelled")
-        progress.is_patient = False
-
-    return wait
-
-
-# Registered after the handler that cancels all calls, and so run before it.
 @atexit.register
 def _release_tables() -> None:
-    writers = [] if is_forked() else list(_running)
+    writers = list(_running)
     for writer in writers:
         writer.stop()
     deadline = time.monotonic() + _EXIT_SECONDS

@@ -2,23 +2,31 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from .call import Call
-
-T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
-class Prefetcher(Generic[T]):
+class Pending(Protocol[T_co]):
+    """A call in flight. Dropping it cancels it."""
+
+    def work_ahead(self) -> None:
+        """Does without waiting what can be done before the result is wanted."""
+
+    def result(self) -> T_co: ...
+
+
+class Prefetcher(Generic[T_co]):
     """A call starts only once there is room for its result, so no stream ever waits for a reader.
 
-    After an error the same index is asked for again. Dropping the prefetcher cancels its calls.
+    After an error the same index is asked for again. It has no finalizer, since Python drops a
+    Ctrl-C that arrives in one.
     """
 
-    def __init__(self, start: Callable[[int], Call[T]], indices: range, ahead: int) -> None:
+    def __init__(self, start: Callable[[int], Pending[T_co]], indices: range, ahead: int) -> None:
         self._start, self._ahead = start, ahead
         self.next_index, self._stop = indices.start, indices.stop
-        self._calls: deque[Call[T]] = deque()
+        self._calls: deque[Pending[T_co]] = deque()
         self._fill(ahead)
 
     def _fill(self, wanted: int) -> None:
@@ -29,7 +37,7 @@ class Prefetcher(Generic[T]):
     def is_finished(self) -> bool:
         return self.next_index >= self._stop
 
-    def take(self, finish: Callable[[T], object]) -> object:
+    def take(self, finish: Callable[[T_co], object]) -> object:
         """The next result, which counts as taken only if `finish` succeeds on it too."""
         index = self.next_index
         try:
@@ -37,15 +45,10 @@ class Prefetcher(Generic[T]):
             result = self._calls.popleft().result()
             self.next_index += 1
             self._fill(self._ahead)
+            if self._calls:
+                self._calls[0].work_ahead()
             return finish(result)
         except BaseException:
             self.next_index = index
-            self._cancel()
+            self._calls.clear()
             raise
-
-    def _cancel(self) -> None:
-        while self._calls:
-            self._calls.pop().cancel()
-
-    def __del__(self) -> None:
-        self._cancel()

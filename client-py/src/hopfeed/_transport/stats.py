@@ -1,12 +1,8 @@
 """Where a loader's time went."""
 
-import threading
 from dataclasses import dataclass
 
-from .reply import Reply
-
-# Retries are counted on the calls' threads.
-_COUNTING = threading.Lock()
+from .. import _core
 
 
 @dataclass
@@ -26,7 +22,7 @@ class Stats:
     gathering_seconds: float = 0.0
     # The rest of each call, up to its last byte in place. Gathering runs alongside it.
     network_seconds: float = 0.0
-    # The trainer, blocked in `next`.
+    # The trainer, in `next`. That includes `transform`.
     waiting_seconds: float = 0.0
     # Of the cached columns' rows, as they would travel: those found, and those that were sent.
     hit_bytes: int = 0
@@ -34,7 +30,7 @@ class Stats:
     # Ranking and reading the cache's rows, which is in none of the above.
     fill_bytes: int = 0
     fill_seconds: float = 0.0
-    # Counted as they happen: each time a batch was asked for again, and those at another replica.
+    # Each time a batch was asked for again, and those at another replica.
     retries: int = 0
     failovers: int = 0
 
@@ -43,28 +39,19 @@ class Stats:
         """With one cached column, the share of the batches' rows that the cache had."""
         return self.hit_bytes / max(self.hit_bytes + self.missed_bytes, 1)
 
-    def _add(self, reply: Reply, waited: float) -> None:
-        queue = reply.footer.get("queue_seconds", 0.0)
-        sampling = reply.footer.get("sample_seconds", 0.0)
+    def _add(self, reply: _core.Reply, waited: float) -> None:
+        (queue, sampling, gathering), (hit, missed) = reply.server_seconds, reply.cached_bytes
         self.batches += 1
-        for (_, name), array in reply.arrays.items():
-            if name == "n_id":
-                self.nodes += len(array)
-            elif name == "edge_index":
-                self.edges += array.shape[1]
+        self.nodes += reply.num_nodes
+        self.edges += reply.num_edges
         self.bytes += reply.bytes
-        self.hit_bytes += reply.hit_bytes
-        self.missed_bytes += reply.missed_bytes
+        self.hit_bytes += hit
+        self.missed_bytes += missed
         self.queue_seconds += queue
         self.sampling_seconds += sampling
-        self.gathering_seconds += reply.footer.get("gather_seconds", 0.0)
+        self.gathering_seconds += gathering
         self.network_seconds += max(reply.seconds - queue - sampling, 0.0)
         self.waiting_seconds += waited
-
-    def _add_retry(self, is_failover: bool) -> None:
-        with _COUNTING:
-            self.retries += 1
-            self.failovers += is_failover
 
     def __str__(self) -> str:
         batches = max(self.batches, 1)

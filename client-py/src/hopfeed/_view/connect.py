@@ -1,13 +1,18 @@
-"""Opens the view of a graph on a running server."""
+"""Opens the view of a graph: on a running server, or with the engine in this process."""
 
 import numbers
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from .._base.errors import ArgumentError
+from .. import _core
+from .._base.arguments import whole_number
+from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import Format, choose_format
+from .._base.memory import parse_size
 from .._transport.access import Access, File
-from .._transport.addresses import Location, parse_uris
+from .._transport.backends import Embedded, Servers
 from .._transport.connection import Connection
 from .data import PlainView, RemoteData
 from .graph import Graph
@@ -48,21 +53,68 @@ def connect(
         checkpoint: A loader's `state_dict()`. Replicas with different data are an error, unless
             this says which of them to use.
     """
-    locations = parse_uris(uri)
+    text = ",".join(map(str, uri)) if isinstance(uri, list | tuple) else str(uri)
+    uris, is_tls = _core.parse_uris(text)
     tls_files = {"tls_ca": tls_ca, "client_cert": client_cert, "client_key": client_key}
-    access = Access(locations[0].is_tls, token, tls_files)
-    access.check()
+    access = Access(is_tls, token, tls_files)
+    access.core.check(is_tls)
     if checkpoint is not None and not (isinstance(checkpoint, Mapping) and "digests" in checkpoint):
         raise ArgumentError("checkpoint is a loader's state_dict, which has digests; pass that")
     saved = checkpoint["digests"] if checkpoint else {}
-    return open_view(
-        locations, access, saved, graph, timeout, format=format, fetch_limit=fetch_limit
+    servers = Servers(",".join(uris), access)
+    return open_view(servers, saved, graph, timeout, format=format, fetch_limit=fetch_limit)
+
+
+def open(
+    path: File,
+    *,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    index_memory: int | str | None = None,
+    table_memory: int | str | None = None,
+    scratch: File | None = None,
+    scratch_size: int | str | None = None,
+    max_lease: float | str | None = None,
+    graph: str | None = None,
+    timeout: float = 60.0,
+    format: Format | None = None,
+    fetch_limit: int = _FETCH_LIMIT,
+) -> RemoteData:
+    """Returns the view of a store, with the engine in this process. It needs no server.
+
+    By default the ranks that a launcher has started on this machine divide its cores and memory.
+    The arguments are those of `serve` and `connect`.
+    """
+    if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
+        raise ArgumentError("path is the folder of a store; for a server, use hopfeed.connect")
+    folder = Path(path).expanduser().absolute()
+    if not folder.is_dir():
+        problem = "is a file" if folder.exists() else "does not exist"
+        raise NotFoundError(f"{str(folder)!r} {problem}; give the folder that hopfeed.build wrote")
+    sizes = (
+        _size("memory", memory, 1),
+        _size("index_memory", index_memory, 1),
+        _size("table_memory", table_memory, 0),
+        _size("scratch_size", scratch_size, 0),
     )
+    engine = Embedded(
+        folder,
+        None if threads is None else whole_number("threads", threads, 1),
+        sizes,
+        None if scratch is None else Path(scratch).absolute(),
+        None if max_lease is None else f"{max_lease}{'' if isinstance(max_lease, str) else 's'}",
+    )
+    return open_view(engine, None, graph, timeout, format=format, fetch_limit=fetch_limit)
+
+
+def _size(argument: str, given: int | str | None, least: int) -> int | None:
+    if isinstance(given, str) and (given := parse_size(given)) is None:
+        raise ArgumentError(f"{argument} is a number of bytes, or a size such as '2GB'")
+    return None if given is None else whole_number(argument, given, least)
 
 
 def open_view(
-    locations: list[Location],
-    access: Access,
+    backend: Servers | Embedded,
     saved_digests: Mapping[str, str] | None = None,
     /,
     graph: str | None = None,
@@ -74,7 +126,7 @@ def open_view(
     if not (isinstance(timeout, float | numbers.Real) and float(timeout) > 0):
         raise ArgumentError(f"timeout is a positive number of seconds, not {timeout!r}")
     format = choose_format(format)
-    connection = Connection(locations, access, float(timeout))
+    connection = Connection(backend, float(timeout))
     connection.saved_digests = saved_digests or {}
     served = Graph(connection, graph, fetch_limit)
     return PlainView(served, format) if served.is_plain else HeteroView(served, format)

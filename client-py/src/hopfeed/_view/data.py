@@ -154,6 +154,6 @@ def checked_view(data: Any) -> RemoteData:
     if not isinstance(data, RemoteData):
         raise ArgumentError(
             f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "
-            "pass what hopfeed.serve or hopfeed.connect returns"
+            "pass what hopfeed.open or hopfeed.connect returns"
         )
     return data

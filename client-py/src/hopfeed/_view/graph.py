@@ -8,11 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from .._base.errors import LimitError, ServerError
 from .._base.type_keys import TypeKey
+from .._transport import messages
 from .._transport.connection import Connection
 from .._transport.parts import in_parts
-from .._transport.pool import BufferPool
 from .._transport.reply import Reply, numpy_dtype
 
 Kind = Literal["node_column", "edge_column", "edge_index", "split"]
@@ -46,7 +47,7 @@ class Graph:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
         return self
 
-    def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> dict[str, Any]:
+    def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> messages.Request:
         """The start of a request that fails if these types or columns have changed."""
         names = [*(each.name for each in types), *paths]
         return {"graph": self.name, "digests": {name: self.digests[name] for name in names}}
@@ -100,7 +101,7 @@ class GraphType:
         return self
 
     def translate(self, action: str, given: str, values: list[Any], wanted: str) -> list[Any]:
-        request = self.graph.request(self.graph.types.values()) | {"node_type": self.name}
+        request = {**self.graph.request(self.graph.types.values()), "node_type": self.name}
 
         def ask(part: slice) -> Any:
             return self.graph.connection.action(action, request | {given: values[part]})[wanted]
@@ -175,6 +176,7 @@ class Column:
                 f"these rows of {self.name!r} are {size:,} bytes, over the fetch_limit of "
                 f"{self.graph.fetch_limit:,}; index fewer rows, or connect with a higher limit"
             )
+        rows = rows if isinstance(rows, range) else rows.astype(np.int64, copy=False)
         step = _RANGE_ROWS if isinstance(rows, range) else _LISTED_ROWS
         parts = list(in_parts(len(rows), step, lambda part: self._read(rows[part])))
         if not parts:
@@ -182,23 +184,20 @@ class Column:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, self.row_axis)
 
     def _read(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
-        [array] = self.read(rows, BufferPool(0)).arrays.values()
+        [array] = self.read(rows).arrays.values()
         return array
 
     def read(
         self,
         rows: range | NDArray[np.int64],
-        pool: BufferPool,
+        pool: _core.BufferPool | None = None,
         transfer_dtype: str | None = None,
         timeout: float = 0,
     ) -> Reply:
         """In one call, and as the rows travel."""
-        read: dict[str, Any] = {self.kind: self.path}
-        if transfer_dtype:
-            read["transfer_dtype"] = transfer_dtype
-        if isinstance(rows, range):
-            read["range"] = {"start": rows.start, "stop": rows.stop}
-        else:
-            read["ids"] = rows.tolist()
+        read = messages.rows_at(rows) | {"transfer_dtype": transfer_dtype or ""}
+        read[self.kind] = self.path
         request = self.graph.request(self.graph.types.values(), [self.path]) | {"read": read}
-        return self.graph.connection.stream(request, pool, lambda reply: reply, timeout).result()
+        return self.graph.connection.get(
+            request, _core.Route(pool), _core.CallOptions(timeout=timeout)
+        )

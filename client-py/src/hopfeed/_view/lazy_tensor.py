@@ -86,7 +86,7 @@ class LazyTensor(torch.Tensor):
     def _tensor(self, array: np.typing.NDArray[Any]) -> torch.Tensor:
         # An inference tensor has no version counter, by which edits are noticed.
         with torch.inference_mode(False):
-            tensor: torch.Tensor = from_numpy(array, self._column.dtype, "torch", self.device)
+            tensor: torch.Tensor = from_numpy(array, self._column.dtype, "torch").to(self.device)
         return tensor
 
     @classmethod

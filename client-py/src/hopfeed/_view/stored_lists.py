@@ -5,7 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._transport.pool import BufferPool
+from .. import _core
+from .._transport import messages
 from .graph import GraphType
 
 # Entries that are read in one call.
@@ -13,24 +14,22 @@ _PART = 1 << 20
 
 
 def bare_request(
-    owner: GraphType, seeds: dict[str, Any], paths: Sequence[str] = ()
-) -> dict[str, Any]:
+    owner: GraphType, seeds: messages.Seeds, paths: Sequence[str] = ()
+) -> messages.Request:
     """`paths` are the columns that `seeds` names."""
-    nothing = {"node_columns": {}, "edge_columns": {}, "edge_ids": False}
+    nothing: messages.SampleRequest = {"node_columns": {}, "edge_columns": {}, "edge_ids": False}
     return owner.graph.request([owner], paths) | {"sample": nothing | {"seeds": seeds}}
 
 
-def in_parts(count: int) -> Iterator[dict[str, Any]]:
+def in_parts(count: int) -> Iterator[messages.Seeds]:
     """The fields of `seeds` that pick each part of a list in turn."""
     for start in range(0, count, _PART):
         yield {"places": {"start": start, "stop": min(start + _PART, count)}}
 
 
 def read_tensor(
-    owner: GraphType, request: dict[str, Any], tensor: str, resupply: Any = None
+    owner: GraphType, request: messages.Request, tensor: str, uploads: Sequence[_core.Supply] = ()
 ) -> NDArray[Any]:
     """One tensor of the answer to a `bare_request`."""
-    call = owner.graph.connection.stream(
-        request, BufferPool(0), lambda reply: reply.arrays, resupply=resupply
-    )
-    return call.result()[owner.name, tensor]
+    reply = owner.graph.connection.get(request, None, _core.CallOptions(supplies=uploads))
+    return reply.arrays[owner.name, tensor]

@@ -18,6 +18,13 @@ class Splits(dict[str, Any]):
         raise NotFoundError(f"there is no split {name!r}; choose from {list(self)}")
 
 
+def look_up(nodes: GraphType, ids: Any) -> NDArray[np.int64]:
+    given = np.asarray(ids if isinstance(ids, list) else to_numpy(ids), dtype=object)
+    texts = [str(each) for each in given.reshape(-1)]
+    numbers = nodes.translate("lookup", "original_ids", texts, "numbers")
+    return np.array(list(map(int, numbers)), np.int64).reshape(given.shape)
+
+
 class NodeStorage(Storage):
     @property
     def _nodes(self) -> GraphType:
@@ -72,10 +79,7 @@ class NodeStorage(Storage):
 
     def lookup(self, ids: Any) -> Any:
         """The node numbers of ids as they were in the build's input."""
-        given = np.asarray(ids if isinstance(ids, list) else to_numpy(ids), dtype=object)
-        texts = [str(each) for each in given.reshape(-1)]
-        numbers = self._nodes.translate("lookup", "original_ids", texts, "numbers")
-        return self._ids(np.array(list(map(int, numbers)), np.int64).reshape(given.shape))
+        return self._ids(look_up(self._nodes, ids))
 
     def original_ids(self, n_id: Any) -> NDArray[Any]:
         """The input's ids of these nodes: int64, or Python objects for text and larger integers."""

@@ -1,0 +1,25 @@
+//! Makes stores of any size in bounded memory.
+//!
+//! Each module uses only those listed after it: `run` runs the `stages` that a `plan` lays out from
+//! a [`spec`] and the inferred schema of its `input`, as tasks of `work`. On another machine,
+//! `assignment` runs a few of those tasks.
+
+mod assignment;
+mod demo;
+mod error;
+mod import;
+mod input;
+mod plan;
+mod run;
+mod stages;
+mod work;
+
+pub use assignment::run_assignment;
+pub use demo::demo_store;
+pub use error::BuildError;
+use error::Result;
+pub use hopfeed_schema::spec;
+pub use import::import;
+pub use plan::MAX_PARTITIONS;
+pub use run::{Options, Workers, add, build, migrate, read_spec};
+pub use work::{Fault, Report, Round, group_tasks};

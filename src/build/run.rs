@@ -1,0 +1,248 @@
+//! A build from its start to its end: claims the folder, infers the schema, runs the stages, and
+//! publishes.
+
+use std::fmt::Write;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use hopfeed_store::digest::checksum;
+use hopfeed_store::manifest::Manifest;
+use hopfeed_store::{FileWatch, Store, verify_unmigrated};
+
+use super::assignment::{self, Brief};
+use super::input::{self, InputTable};
+use super::plan::{Addition, Draft, Goal, Plan};
+use super::spec::Spec;
+use super::stages;
+use super::work::{
+    Disk, Dispatch, Driver, Fault, Folder, Orders, Resources, Role, SMALLEST_HELD_MEMORY, Work,
+};
+use super::{BuildError, Result};
+
+/// Processes that share the build's folders, and call [`run_assignment`](super::run_assignment).
+#[derive(Clone)]
+pub struct Workers {
+    /// How many run at once, which says how finely the work is cut.
+    pub count: NonZeroUsize,
+    pub dispatch: Dispatch,
+}
+
+/// How to build. Only `partitions` changes the store.
+#[derive(Clone)]
+pub struct Options {
+    pub partitions: usize,
+    pub memory: u64,
+    /// By default one a core, as far as the memory goes.
+    pub threads: Option<NonZeroUsize>,
+    /// By default, scratch files lie within the store's folder.
+    pub scratch: Option<PathBuf>,
+    /// Whether a build may replace a store, and an addition a column.
+    pub overwrite: bool,
+    pub check_disk: bool,
+    /// Who runs the tasks of a build in place of threads. Each then has `memory` to itself.
+    pub workers: Option<Workers>,
+    /// For tests of failures.
+    pub fault: Option<Fault>,
+    /// For tests, which cannot afford the four billion edges that call for 64-bit ids.
+    pub wide_edge_ids: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            partitions: 1,
+            memory: 2_000_000_000,
+            threads: None,
+            scratch: None,
+            overwrite: false,
+            check_disk: true,
+            workers: None,
+            fault: None,
+            wide_edge_ids: false,
+        }
+    }
+}
+
+impl Options {
+    /// The most that one task can have. The program itself takes some.
+    fn usable_memory(&self) -> u64 {
+        self.memory - (self.memory / 4).min(16 << 20)
+    }
+
+    fn resources(&self) -> Resources {
+        let memory = self.usable_memory();
+        if let Some(workers) = &self.workers {
+            let threads = workers.count.get();
+            let memory = memory.saturating_mul(threads as u64);
+            return Resources { memory, threads };
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let affordable = (self.memory / SMALLEST_HELD_MEMORY).max(1) as usize;
+        let threads = self.threads.map_or(cores.min(affordable), usize::from);
+        Resources { memory, threads }
+    }
+
+    fn disk(&self) -> Disk {
+        match self.workers {
+            Some(_) => Disk::shared(self.fault.clone(), None),
+            None => Disk::local(self.fault.clone()),
+        }
+    }
+}
+
+/// Paths in the spec start at its own folder.
+pub fn read_spec(path: &Path) -> Result<Spec> {
+    let text = std::fs::read_to_string(path).map_err(BuildError::reading(path))?;
+    let spec = (text.parse::<Spec>()).map_err(|cause| BuildError::file(path, cause.to_string()))?;
+    let folder = path.parent().unwrap_or(path).to_owned();
+    Ok(Spec { folder, ..spec })
+}
+
+/// Writes the graph of a spec to the folder `store`. Returns lines that say how its tables were read.
+pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> {
+    Plan::check_spec(spec)?;
+    run(spec, store, options, Goal::Build, |work, draft, tables| {
+        let mut plan = Plan::new(spec, draft, tables, work.budget, options.partitions)?;
+        (plan.inputs.iter_mut()).for_each(|input| input.has_wide_ids = options.wide_edge_ids);
+        stages::build_graph(work, &plan, options.partitions, options.check_disk)
+    })
+}
+
+/// Adds the columns and splits of a spec to the store in the folder `store`.
+pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> {
+    if options.workers.is_some() {
+        return Err(BuildError::invalid("workers cannot add columns"));
+    }
+    Addition::check_spec(spec)?;
+    Store::open_unchecked(store)?;
+    run(spec, store, options, Goal::Add, |work, draft, tables| {
+        let old = Store::open(store)?;
+        let addition = Addition::new(spec, draft, tables, work.budget, (store, &old))?;
+        // Only once, since a resumed addition may find its own columns published.
+        work.once(|_| addition.check_columns(&old, options.overwrite))?;
+        stages::space_to_add(&addition, &old.manifest).check(work, options.check_disk)?;
+        let manifest = stages::add_columns(work, &addition, &old.manifest);
+        // The new checksums must not vouch for what was made of damaged bytes.
+        old.check_unchanged()?;
+        manifest
+    })
+}
+
+/// Brings the store in the folder `store` to the current format.
+pub fn migrate(store: &Path, options: &Options) -> Result<Vec<String>> {
+    Manifest::read_unmigrated(store)?;
+    run(
+        &Spec::default(),
+        store,
+        options,
+        Goal::Migrate,
+        |work, _, _| {
+            let old = Manifest::read_unmigrated(store)?;
+            stages::space_to_migrate(&old).check(work, options.check_disk)?;
+            // The new checksums must not vouch for damaged bytes.
+            verify_unmigrated(store, &old)?;
+            let ((), watch) = FileWatch::start(store, &Vec::from_iter(old.files()), || Ok(()))?;
+            let manifest = stages::migrate_edges(work, &old);
+            watch.check()?;
+            manifest
+        },
+    )
+}
+
+fn run(
+    spec: &Spec,
+    store: &Path,
+    options: &Options,
+    goal: Goal,
+    stages: impl FnOnce(&Work, &Draft, Vec<InputTable>) -> Result<Manifest>,
+) -> Result<Vec<String>> {
+    let mut draft = Draft::new(spec, goal)?;
+    let fingerprint = fingerprint(spec, &draft, options, goal)?;
+    let folder = Folder::lock(store, options.scratch.as_deref(), options.disk())?;
+    if folder.was_published_by(&fingerprint) && Store::open_unchecked(store).is_ok() {
+        return folder.clear().map(|()| Vec::new());
+    }
+    let resumed = folder.resume(&fingerprint, options.usable_memory())?;
+    match resumed {
+        Some(_) => tracing::info!("going on with the build that was stopped here"),
+        None => folder.check(options.overwrite || goal != Goal::Build)?,
+    }
+    if options.memory < SMALLEST_HELD_MEMORY {
+        tracing::warn!("the program and its readers need some 40 MB, however small --memory is");
+    }
+
+    let (resources, mut orders) = (resumed.unwrap_or(options.resources()), None);
+    let attempt = || {
+        if resumed.is_none() {
+            folder.begin(&fingerprint, resources)?;
+        }
+        let role = match &options.workers {
+            None => Role::Alone(options.resources()),
+            Some(workers) => {
+                for part in draft.parts.iter_mut().flatten() {
+                    part.stamp = Some(part.read_stamp()?);
+                }
+                let brief = Brief {
+                    digest: assignment::digest(spec),
+                    paths: folder.paths(),
+                    partitions: options.partitions,
+                    resources,
+                    parts: draft.parts.clone(),
+                };
+                Role::Driver(Driver {
+                    orders: orders.insert(Orders::begin(&folder, &brief)?).clone(),
+                    workers: workers.count.get(),
+                    dispatch: workers.dispatch.clone(),
+                })
+            }
+        };
+        let mut work = Work::new(folder.paths(), folder.disk.clone(), resources, role);
+        let tables = input::infer_schemas(&mut work, &draft.requests, &draft.parts)?;
+        let held = input::most_held(&tables);
+        if held > options.memory.max(SMALLEST_HELD_MEMORY) / 4 * 3 {
+            tracing::warn!(
+                "decoding the input's pages or record batches takes about {}, however small --memory is",
+                ByteSize(held).display().si()
+            );
+        }
+        let read = draft.describe(&tables);
+        Ok((stages(&work, &draft, tables)?, read))
+    };
+    let (manifest, read) = attempt().map_err(|error| tidy_up(&folder, orders.as_ref(), error))?;
+    // From here on the work is kept on failure, since running again has little left to do.
+    folder.publish(&manifest)?;
+    folder.clear().map(|()| read)
+}
+
+/// Returns the error that ended the build, and never a failure to tidy up.
+fn tidy_up(folder: &Folder, orders: Option<&Orders>, error: BuildError) -> BuildError {
+    // The folder's lock does not reach other machines, so a run there may own the work now.
+    if orders.is_some_and(|orders| !orders.stand()) {
+        return BuildError::Displaced;
+    }
+    let paths = folder.paths();
+    _ = match orders.is_some() && error.may_pass([&paths.scratch, &paths.drafts]) {
+        true => folder.withdraw_orders(),
+        false => folder.clear(),
+    };
+    error
+}
+
+/// Is the same only for a run that, with the same resources, would write the same scratch files.
+fn fingerprint(spec: &Spec, draft: &Draft, options: &Options, goal: Goal) -> Result<String> {
+    let (digest, partitions, overwrite) = (
+        assignment::digest(spec),
+        options.partitions,
+        options.overwrite,
+    );
+    let mut text = format!("{digest} {goal:?} {partitions} {overwrite}");
+    for part in draft.parts.iter().flatten() {
+        let path = part.file();
+        let facts = path
+            .metadata()
+            .and_then(|file| Ok((path.canonicalize()?, file.len(), file.modified()?)));
+        let _ = write!(text, " {:?}", facts.map_err(BuildError::reading(path))?);
+    }
+    Ok(checksum(text.as_bytes()))
+}

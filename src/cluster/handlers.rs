@@ -1,0 +1,264 @@
+//! Every method that a peer can call, and the work that answers it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hopfeed_engine::Graph;
+use hopfeed_engine::gather::{Quantization, scan_for_ids};
+use hopfeed_engine::index::{Indexes, ListedQuery, Owner, SuspectQuery, UPLOADED_PREFIX};
+use hopfeed_engine::pipeline::{Account, Pipeline, PipelineError};
+use hopfeed_engine::sample::Limits;
+use hopfeed_engine::source::{GraphSource, LocalFiles, PeerError};
+use hopfeed_store::{Column, EdgeType, Rows, RowsName, collect_rows};
+
+use crate::hazards::HazardsRequest;
+use crate::hops::PicksRequest;
+use crate::rows::RowsRequest;
+use crate::rpc::{RpcMethod, decode, encode};
+use crate::source::{ScanRequest, UploadRequest};
+
+type Handled<T> = Result<T, PipelineError>;
+type Plan = dyn FnOnce(&Graph, &Indexes) -> Handled<Work> + Send;
+type Worker = dyn Fn(&Graph, Limits) -> Handled<Vec<u8>> + Send + Sync;
+
+struct Handler {
+    /// Whether planning may wait.
+    needs_indexes: bool,
+    plan: Box<Plan>,
+}
+
+struct Work {
+    /// The memory that it is known to need. It may reserve more.
+    least_bytes: u64,
+    /// It runs again after its memory was not free.
+    run: Arc<Worker>,
+}
+
+fn handler(
+    needs_indexes: bool,
+    plan: impl FnOnce(&Graph, &Indexes) -> Handled<Work> + Send + 'static,
+) -> Handler {
+    let plan = Box::new(plan);
+    Handler {
+        needs_indexes,
+        plan,
+    }
+}
+
+fn work(
+    least_bytes: u64,
+    run: impl Fn(&Graph, Limits) -> Handled<Vec<u8>> + Send + Sync + 'static,
+) -> Handled<Work> {
+    let run = Arc::new(run);
+    Ok(Work { least_bytes, run })
+}
+
+pub async fn handle(
+    pipeline: &Arc<Pipeline>,
+    graph: Arc<Graph>,
+    (method, body): (RpcMethod, &[u8]),
+    account: &Account,
+) -> Handled<Bytes> {
+    let Handler {
+        needs_indexes,
+        plan,
+    } = match method {
+        RpcMethod::Rows => rows(decode(body)?),
+        RpcMethod::Run => run_of_rows(decode(body)?),
+        RpcMethod::QuantizedRows => quantized_rows(decode(body)?),
+        RpcMethod::Picks => picks(decode(body)?),
+        RpcMethod::Ends => ends(decode(body)?),
+        RpcMethod::Scan => scan(decode(body)?),
+        RpcMethod::TrueCount => true_count(decode(body)?),
+        RpcMethod::ListedEdges => listed_edges(decode(body)?),
+        RpcMethod::Suspects => suspects(decode(body)?),
+        RpcMethod::Hazards => hazards(decode(body)?),
+        RpcMethod::Upload => upload(decode(body)?),
+    };
+    let of_plan = graph.clone();
+    let Work { least_bytes, run } = match needs_indexes {
+        false => plan(&graph, pipeline.state().indexes)?,
+        true => (pipeline.with_state(move |of| plan(&of_plan, of.indexes))).await??,
+    };
+    (pipeline.run_for_peer(account, least_bytes, move |limits| run(&graph, limits))).await
+}
+
+fn rows(request: RowsRequest) -> Handler {
+    handler(is_uploaded(&request.name), |graph, indexes| {
+        let column = column_of(&request.name, graph, indexes)?;
+        let bytes = bytes_of(rows_of(&request.name, graph, &column)?, &request)?;
+        work(bytes, move |graph, _| {
+            Ok(collect_rows(
+                rows_of(&request.name, graph, &column)?,
+                &request.indices,
+            ))
+        })
+    })
+}
+
+fn run_of_rows((name, rows): (RowsName, Range<u64>)) -> Handler {
+    handler(is_uploaded(&name), move |graph, indexes| {
+        let column = holding_rows(column_of(&name, graph, indexes)?, &rows)?;
+        let bytes = (rows.end - rows.start) * column.rows.row_bytes() as u64;
+        work(bytes, move |_, _| {
+            Ok(Vec::from_iter(column.rows.runs(rows.clone())).concat())
+        })
+    })
+}
+
+fn quantized_rows((request, quantization): (RowsRequest, Quantization)) -> Handler {
+    handler(is_uploaded(&request.name), move |graph, indexes| {
+        let column = column_of(&request.name, graph, indexes)?.ok_or(PeerError::Malformed)?;
+        PeerError::unless(quantization.shortens(column.dtype, column.values_per_row()))?;
+        work(bytes_of(&column.rows, &request)?, move |_, _| {
+            let count = request.indices.len();
+            let bytes = count * column.values_per_row() * quantization.dtype().size();
+            let mut answer = Vec::with_capacity(bytes + count * size_of::<f32>());
+            answer.resize(bytes, 0);
+            let scales =
+                LocalFiles.quantized_rows(&column, &request.indices, quantization, &mut answer)?;
+            answer.extend(bytemuck::cast_slice(&scales));
+            Ok(answer)
+        })
+    })
+}
+
+fn picks(request: PicksRequest) -> Handler {
+    handler(request.needs_indexes(), |graph, indexes| {
+        let plan = request.plan(graph, indexes)?;
+        work(0, move |graph, limits| Ok(plan.answer(graph, limits)?))
+    })
+}
+
+fn ends(request: RowsRequest) -> Handler {
+    handler(false, |graph, _| {
+        let bytes = bytes_of(rows_of(&request.name, graph, &None)?, &request)?;
+        work(bytes, move |graph, _| {
+            let edges = graph.edge_type(&request.name.owner)?;
+            Ok(encode(&LocalFiles.ends(edges, &request.indices)?))
+        })
+    })
+}
+
+fn scan(ScanRequest { edge_type, ids }: ScanRequest) -> Handler {
+    handler(false, |_, _| {
+        work(0, move |graph, limits| {
+            let edges = graph.edge_type(&edge_type)?;
+            // This shard may hold the whole topology, and the caller hears from every owner.
+            let owners = graph.node_types[edges.target].owners.as_ref();
+            let owners = owners.expect("it is a shard");
+            let targets = owners.nodes(owners.shard.index);
+            Ok(encode(&scan_for_ids(
+                edges,
+                &ids,
+                targets,
+                limits.cancelled,
+            )))
+        })
+    })
+}
+
+fn true_count((name, rows): (RowsName, Range<u64>)) -> Handler {
+    handler(is_uploaded(&name), move |graph, indexes| {
+        let column = holding_rows(column_of(&name, graph, indexes)?, &rows)?;
+        work(0, move |_, _| Ok(encode(&column.count_true(rows.clone()))))
+    })
+}
+
+fn listed_edges((targets, request): (Range<u32>, ListedQuery)) -> Handler {
+    let name = RowsName {
+        owner: request.edge_type.clone(),
+        column: request.split.clone(),
+    };
+    handler(is_uploaded(&name), move |graph, indexes| {
+        let split = column_of(&name, graph, indexes)?;
+        work(0, move |graph, _| {
+            let edges = holding_edges(graph, &request.edge_type, &targets)?;
+            Ok(encode(
+                &request.page((edges, split.as_deref()), targets.clone()),
+            ))
+        })
+    })
+}
+
+fn suspects((targets, request): (Range<u32>, SuspectQuery)) -> Handler {
+    handler(true, |graph, indexes| {
+        let held_out = indexes.held_out(
+            (graph, graph.edge_type(&request.edge_type)?),
+            &request.masking,
+        )?;
+        let held_out = held_out.ok_or(PeerError::Malformed)?;
+        work(0, move |graph, _| {
+            let edges = holding_edges(graph, &request.edge_type, &targets)?;
+            Ok(encode(&request.page((edges, &held_out), targets.clone())))
+        })
+    })
+}
+
+fn hazards(request: HazardsRequest) -> Handler {
+    handler(request.rules.need_indexes(), |graph, indexes| {
+        let config = request.rules.config(graph, indexes)?;
+        work(0, move |graph, _| {
+            let edges = graph.edge_type(&request.rules.edge_type)?;
+            Ok(encode(&request.answer(edges, &config)?))
+        })
+    })
+}
+
+fn upload(request: UploadRequest) -> Handler {
+    handler(true, move |graph, indexes| {
+        let (owner, values) = (Owner::named(graph, &request.owner)?, &request.values);
+        PeerError::unless(values.len() as u64 == owner.num_ids() * request.dtype.size() as u64)?;
+        indexes.upload(owner, request.dtype, values)?;
+        work(0, |_, _| Ok(Vec::new()))
+    })
+}
+
+fn is_uploaded(name: &RowsName) -> bool {
+    (name.column.as_ref()).is_some_and(|column| column.starts_with(UPLOADED_PREFIX))
+}
+
+fn column_of(name: &RowsName, graph: &Graph, indexes: &Indexes) -> Handled<Option<Arc<Column>>> {
+    let owner = Owner::named(graph, &name.owner)?;
+    Ok((name
+        .column
+        .as_ref()
+        .map(|column| indexes.column(owner, column)))
+    .transpose()?)
+}
+
+fn rows_of<'a>(
+    name: &RowsName,
+    graph: &'a Graph,
+    column: &'a Option<Arc<Column>>,
+) -> Handled<&'a Rows> {
+    Ok(match column {
+        Some(column) => &column.rows,
+        None => graph.edge_type(&name.owner)?.adjacency.records(),
+    })
+}
+
+/// Provided that they are all here.
+fn bytes_of(rows: &Rows, request: &RowsRequest) -> Result<u64, PeerError> {
+    let held = rows.held();
+    PeerError::unless(rows.row_bytes() > 0 && request.indices.iter().all(|at| held.contains(at)))?;
+    Ok((request.indices.len() * rows.row_bytes()) as u64)
+}
+
+fn holding_rows(column: Option<Arc<Column>>, rows: &Range<u64>) -> Result<Arc<Column>, PeerError> {
+    (column.filter(|column| covers(column.rows.held(), rows))).ok_or(PeerError::Malformed)
+}
+
+fn holding_edges<'a>(
+    graph: &'a Graph,
+    edge_type: &str,
+    targets: &Range<u32>,
+) -> Result<&'a EdgeType, PeerError> {
+    let edges = graph.edge_type(edge_type)?;
+    PeerError::unless(covers(edges.adjacency.held_targets(), targets)).map(|()| edges)
+}
+
+fn covers<T: Ord>(held: Range<T>, request: &Range<T>) -> bool {
+    [&held.start, &request.start, &request.end, &held.end].is_sorted()
+}

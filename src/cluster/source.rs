@@ -1,0 +1,299 @@
+//! The source of a graph whose edges and rows are divided among shards.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use hopfeed_engine::gather::{GatherError, Quantization};
+use hopfeed_engine::index::{ListedQuery, Owner, Suspect, SuspectQuery};
+use hopfeed_engine::sample::{
+    Chooser, HazardStep, HopRequest, SampleError, SamplerConfig, with_chances,
+};
+use hopfeed_engine::source::{GraphSource, HopEdges, LocalFiles, PeerError};
+use hopfeed_store::{Column, Dtype, EdgeType, NEVER, Page, Rows, RowsName, Shard, Store};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Peers;
+use crate::hot_rows::HotRows;
+use crate::rpc::{Envelope, Pending, RpcMethod, encode, raw};
+
+/// A call costs as much CPU time as half a megabyte in it.
+const BYTES_PER_CALL: usize = 4 << 20;
+const MOST_BLOCK_BYTES: usize = 32 << 20;
+
+/// How many bytes of rows a shard of this many fetches at a time.
+pub fn block_bytes(shards: usize) -> usize {
+    (shards * BYTES_PER_CALL).min(MOST_BLOCK_BYTES)
+}
+
+pub struct ShardedSource {
+    peers: Arc<Peers>,
+    pub own: Shard,
+    graph: String,
+    fingerprint: String,
+    /// Whether the in-edges are sharded too, and not only the rows.
+    has_sharded_edges: bool,
+    /// It has an entry for each node column.
+    pub hot: HashMap<RowsName, OnceLock<HotRows>>,
+}
+
+impl fmt::Debug for ShardedSource {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.own.fmt(formatter)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ScanRequest {
+    pub edge_type: String,
+    /// They ascend.
+    #[serde(with = "raw")]
+    pub ids: Vec<u64>,
+}
+
+/// Hands a peer a column that steers its picks too.
+#[derive(Serialize, Deserialize)]
+pub struct UploadRequest {
+    pub owner: String,
+    pub dtype: Dtype,
+    #[serde(with = "raw")]
+    pub values: Vec<u8>,
+}
+
+impl ShardedSource {
+    pub fn new(peers: Arc<Peers>, graph: &str, store: &Store) -> Self {
+        let columns = store.node_types.iter().flat_map(|nodes| &nodes.columns);
+        let shardings = columns.filter_map(|column| column.rows.sharding());
+        Self {
+            own: peers.own,
+            peers,
+            graph: graph.into(),
+            fingerprint: store.manifest.fingerprint(),
+            has_sharded_edges: store
+                .edge_types
+                .iter()
+                .any(|of| of.adjacency.owners().is_some()),
+            hot: shardings
+                .map(|of| (of.name.clone(), OnceLock::new()))
+                .collect(),
+        }
+    }
+
+    fn peers(&self) -> impl Iterator<Item = usize> {
+        (0..self.own.count).filter(|&peer| peer != self.own.index)
+    }
+
+    pub fn call(&self, peer: usize, method: RpcMethod, request: &impl Serialize) -> Pending {
+        self.call_with(peer, method, request, &Bytes::new())
+    }
+
+    /// For a request that ends with the same encoded `rest` for every peer.
+    pub fn call_with(
+        &self,
+        peer: usize,
+        method: RpcMethod,
+        start: &impl Serialize,
+        rest: &Bytes,
+    ) -> Pending {
+        let envelope = Envelope {
+            method,
+            graph: &self.graph,
+            fingerprint: &self.fingerprint,
+            to: Shard {
+                index: peer,
+                ..self.own
+            },
+        };
+        let link = self.peers.links[peer].as_ref();
+        let body = [encode(&(envelope, start)).into(), rest.clone()];
+        link.expect("a shard does not call itself")
+            .start(method, body)
+    }
+
+    fn call_all(&self, method: RpcMethod, request: &impl Serialize) -> Vec<Pending> {
+        let request = encode(request).into();
+        (self
+            .peers()
+            .map(|peer| self.call_with(peer, method, &(), &request)))
+        .collect()
+    }
+
+    /// For a request whose answer says only that it is done.
+    pub fn tell_all(&self, method: RpcMethod, request: &impl Serialize) -> Result<(), PeerError> {
+        (self.call_all(method, request).into_iter())
+            .try_for_each(|call| call.bytes(&NEVER).map(drop))
+    }
+
+    /// Asks each peer about its targets, as `(targets, query)`, until its [`Page`]s end.
+    fn for_each_page<T: DeserializeOwned>(
+        &self,
+        edges: &EdgeType,
+        (method, query): (RpcMethod, &impl Serialize),
+        cancelled: &AtomicBool,
+        visit: &mut dyn FnMut(Vec<T>),
+    ) -> Result<(), PeerError> {
+        let Some(owners) = edges.adjacency.owners() else {
+            return Ok(());
+        };
+        let mut left = Vec::from_iter(self.peers().map(|peer| (peer, owners.nodes(peer))));
+        while !left.is_empty() {
+            if cancelled.load(Relaxed) {
+                return Err(PeerError::Cancelled);
+            }
+            let calls: Vec<_> = (left.iter())
+                .map(|(peer, targets)| self.call(*peer, method, &(targets, query)))
+                .collect();
+            for ((_, targets), call) in left.iter_mut().zip(calls) {
+                let page: Page<T> = call.decoded(cancelled)?;
+                targets.start = page.end;
+                visit(page.items);
+            }
+            left.retain(|(_, targets)| !targets.is_empty());
+        }
+        Ok(())
+    }
+}
+
+impl GraphSource for ShardedSource {
+    fn is_local(&self, rows: &Rows) -> bool {
+        rows.sharding().is_none()
+    }
+
+    fn hop(
+        &self,
+        requests: &[HopRequest],
+        chooser: Chooser,
+    ) -> Result<Vec<Box<dyn HopEdges>>, SampleError> {
+        match self.has_sharded_edges {
+            true => self.fetch_hop(requests, chooser),
+            false => LocalFiles.hop(requests, chooser),
+        }
+    }
+
+    fn block_bytes(&self) -> usize {
+        block_bytes(self.own.count)
+    }
+
+    fn rows(&self, rows: &Rows, indices: &[u64], out: &mut [u8]) -> Result<(), PeerError> {
+        match self.is_local(rows) {
+            true => LocalFiles.rows(rows, indices, out),
+            false => self.fetch_rows(rows, indices, out),
+        }
+    }
+
+    fn quantized_rows(
+        &self,
+        column: &Arc<Column>,
+        indices: &[u64],
+        quantization: Quantization,
+        out: &mut [u8],
+    ) -> Result<Vec<f32>, GatherError> {
+        match self.is_local(&column.rows) {
+            true => LocalFiles.quantized_rows(column, indices, quantization, out),
+            false => self.fetch_quantized(column, indices, quantization, out),
+        }
+    }
+
+    fn all_rows(&self, rows: &Rows, out: &mut [u8]) -> Result<(), PeerError> {
+        self.fetch_peers_rows(rows, out)?;
+        LocalFiles.all_rows(rows, out)
+    }
+
+    fn count_true(&self, column: &Column) -> Result<u64, PeerError> {
+        let calls = column.rows.sharding().into_iter().flat_map(|of| {
+            let request = |peer| (&of.name, of.owners.range(peer));
+            self.peers()
+                .map(move |peer| self.call(peer, RpcMethod::TrueCount, &request(peer)))
+        });
+        let (calls, own) = (Vec::from_iter(calls), LocalFiles.count_true(column)?);
+        (calls.into_iter()).try_fold(own, |sum, call| Ok(sum + call.decoded::<u64>(&NEVER)?))
+    }
+
+    fn ends(&self, edges: &EdgeType, positions: &[u64]) -> Result<Vec<(u32, u32)>, PeerError> {
+        match self.has_sharded_edges {
+            true => self.fetch_ends(&edges.adjacency, positions),
+            false => LocalFiles.ends(edges, positions),
+        }
+    }
+
+    fn find_ids(
+        &self,
+        edges: &EdgeType,
+        ids: &[u64],
+        cancelled: &AtomicBool,
+    ) -> Result<Vec<u64>, PeerError> {
+        let calls = self.has_sharded_edges.then(|| {
+            let (edge_type, ids) = (edges.name.clone(), ids.to_vec());
+            self.call_all(RpcMethod::Scan, &ScanRequest { edge_type, ids })
+        });
+        let mut all = LocalFiles.find_ids(edges, ids, cancelled)?;
+        for call in calls.into_iter().flatten() {
+            all.extend(call.decoded::<Vec<u64>>(cancelled)?);
+        }
+        Ok(all)
+    }
+
+    fn other_listed_edges(
+        &self,
+        edges: &EdgeType,
+        query: &ListedQuery,
+        cancelled: &AtomicBool,
+        visit: &mut dyn FnMut(Vec<(u64, u64)>),
+    ) -> Result<(), PeerError> {
+        self.for_each_page(edges, (RpcMethod::ListedEdges, query), cancelled, visit)
+    }
+
+    fn other_suspects(
+        &self,
+        edges: &EdgeType,
+        query: &SuspectQuery,
+        cancelled: &AtomicBool,
+        visit: &mut dyn FnMut(Vec<Suspect>),
+    ) -> Result<(), PeerError> {
+        self.for_each_page(edges, (RpcMethod::Suspects, query), cancelled, visit)
+    }
+
+    fn pass_on_hazards(
+        &self,
+        step: HazardStep,
+        chances: &[f32],
+        hazards: &mut [f32],
+        cancelled: &AtomicBool,
+    ) -> Result<(), SampleError> {
+        let Some(owners) = step.edges.adjacency.owners() else {
+            return LocalFiles.pass_on_hazards(step, chances, hazards, cancelled);
+        };
+        (0..self.own.count).try_for_each(|shard| match shard == self.own.index {
+            true => step.pass_on(owners.nodes(shard), chances, hazards, cancelled),
+            false => {
+                let targets = with_chances(owners.nodes(shard), chances);
+                Ok(self.fetch_hazards(shard, step, targets, hazards, cancelled)?)
+            }
+        })
+    }
+
+    fn upload(&self, owner: Owner, dtype: Dtype, values: &[u8]) -> Result<(), PeerError> {
+        if !self.has_sharded_edges {
+            return Ok(());
+        }
+        let (owner, values) = (owner.name().into(), values.to_vec());
+        self.tell_all(
+            RpcMethod::Upload,
+            &UploadRequest {
+                owner,
+                dtype,
+                values,
+            },
+        )
+    }
+
+    fn prepare(&self, store: &Store, config: &SamplerConfig) -> Result<(), PeerError> {
+        match self.has_sharded_edges {
+            true => self.prepare_peers(store, config),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The graphs that a server holds, and the names by which requests refer to their parts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use hopfeed_proto::Request;
+use hopfeed_store::Column;
+
+use super::error::{Examples, Quoted, RequestError};
+use crate::Graph;
+
+/// Graphs by name.
+#[derive(Debug, Default)]
+pub struct Catalog(pub BTreeMap<String, Arc<Graph>>);
+
+impl Catalog {
+    /// The graph's name and store, provided that it is the one that the request was made for.
+    pub fn graph_of(&self, request: &Request) -> Result<(&str, &Arc<Graph>), RequestError> {
+        let (name, graph) = self.pinned(&request.graph, &request.digests)?;
+        let mut later_types = graph.edge_types.iter().map(|edges| &edges.name);
+        match (request.edge_type_order.iter()).all(|wanted| later_types.any(|own| own == wanted)) {
+            true => Ok((name, graph)),
+            false => Err(RequestError::Reordered),
+        }
+    }
+
+    /// The graph's name and store, provided that it has the pinned digests.
+    pub fn pinned(
+        &self,
+        name: &str,
+        pins: &BTreeMap<String, String>,
+    ) -> Result<(&str, &Arc<Graph>), RequestError> {
+        let index = find("graph", name, self.0.keys().map(String::as_str))?;
+        let (name, graph) = self.0.iter().nth(index).expect("just found");
+        match pins
+            .iter()
+            .find(|(part, pin)| graph.digests.get(*part) != Some(pin))
+        {
+            None => Ok((name, graph)),
+            Some((part, _)) => Err(RequestError::Changed {
+                name: part.as_str().into(),
+            }),
+        }
+    }
+}
+
+/// An empty name stands for the only one there is.
+fn find<'a>(
+    kind: &'static str,
+    name: &str,
+    known: impl ExactSizeIterator<Item = &'a str> + Clone,
+) -> Result<usize, RequestError> {
+    let listed = || known.clone().map(Quoted::from).collect::<Examples>();
+    match known.clone().position(|other| other == name) {
+        Some(index) => Ok(index),
+        None if name.is_empty() && known.len() == 1 => Ok(0),
+        None if name.is_empty() => Err(RequestError::invalid(format!(
+            "the request does not name its {kind}; choose from {}",
+            listed()
+        ))),
+        None => Err(RequestError::Unknown {
+            kind,
+            name: name.into(),
+            known: listed(),
+        }),
+    }
+}
+
+pub fn node_type(graph: &Graph, name: &str) -> Result<usize, RequestError> {
+    let known = graph.node_types.iter().map(|nodes| nodes.name.as_str());
+    find("node type", name, known)
+}
+
+pub fn edge_type(graph: &Graph, name: &str) -> Result<usize, RequestError> {
+    let known = graph.edge_types.iter().map(|edges| edges.name.as_str());
+    find("edge type", name, known)
+}
+
+/// A column with the index and the name of the type that owns it.
+#[derive(Clone, Copy)]
+pub struct OwnedColumn<'a> {
+    pub owner: usize,
+    owner_name: &'a str,
+    pub column: &'a Arc<Column>,
+}
+
+impl OwnedColumn<'_> {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.owner_name, self.column.name)
+    }
+
+    fn names(&self) -> [Name<'_>; 2] {
+        [None, Some(self.owner_name)].map(|owner| (owner, &*self.column.name))
+    }
+}
+
+/// A column's name, with or without that of its type.
+type Name<'a> = (Option<&'a str>, &'a str);
+
+fn split_name(name: &str) -> Name<'_> {
+    (name.rsplit_once('/')).map_or((None, name), |(owner, name)| (Some(owner), name))
+}
+
+/// The columns of all node types, or of all edge types.
+pub struct Columns<'a> {
+    kind: &'static str,
+    pub all: Vec<OwnedColumn<'a>>,
+}
+
+impl<'a> Columns<'a> {
+    pub fn of_nodes(graph: &'a Graph) -> Self {
+        let types = graph.node_types.iter();
+        Self::new("node column", types.map(|of| (&of.name, &of.columns)))
+    }
+
+    pub fn of_edges(graph: &'a Graph) -> Self {
+        let types = graph.edge_types.iter();
+        Self::new("edge column", types.map(|of| (&of.name, &of.columns)))
+    }
+
+    pub fn splits(graph: &'a Graph) -> Self {
+        let mut all = Self::of_nodes(graph).all;
+        all.retain(|owned| owned.column.split().is_some());
+        Self { kind: "split", all }
+    }
+
+    fn new(
+        kind: &'static str,
+        types: impl Iterator<Item = (&'a String, &'a Vec<Arc<Column>>)>,
+    ) -> Self {
+        let all = types.enumerate().flat_map(|(owner, (name, columns))| {
+            columns.iter().map(move |column| OwnedColumn {
+                owner,
+                owner_name: name,
+                column,
+            })
+        });
+        let all = all.collect();
+        Self { kind, all }
+    }
+
+    /// Those of the names that match no column.
+    pub fn unknown<'b>(&self, names: impl IntoIterator<Item = &'b String>) -> Vec<String> {
+        let known: HashSet<_> = self.all.iter().flat_map(OwnedColumn::names).collect();
+        let is_unknown = |name: &&String| !known.contains(&split_name(name));
+        names.into_iter().filter(is_unknown).cloned().collect()
+    }
+
+    /// Those that any of the names matches, once each and in the store's order.
+    pub fn matching(&self, names: &[String]) -> Result<Vec<OwnedColumn<'a>>, RequestError> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        if let Some(name) = self.unknown(names).first() {
+            let known = self.all.iter().map(|owned| owned.full_name());
+            return Err(RequestError::Unknown {
+                kind: self.kind,
+                name: name.as_str().into(),
+                known: known.map(|name| Quoted::from(name.as_str())).collect(),
+            });
+        }
+        let wanted: HashSet<_> = names.iter().map(|name| split_name(name)).collect();
+        let is_wanted = |owned: &OwnedColumn| owned.names().iter().any(|of| wanted.contains(of));
+        Ok(self.all.iter().copied().filter(is_wanted).collect())
+    }
+
+    pub fn only(&self, name: &str) -> Result<OwnedColumn<'a>, RequestError> {
+        match self.matching(&[name.into()])?[..] {
+            [only] => Ok(only),
+            _ => Err(RequestError::invalid(format!(
+                "several types have the {} {}; write it as TYPE/NAME",
+                self.kind,
+                Quoted::from(name)
+            ))),
+        }
+    }
+}

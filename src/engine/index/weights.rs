@@ -1,0 +1,180 @@
+//! What drawing by weight needs beside the weights. Building it also checks every weight.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use hopfeed_store::{Column, EdgeType, Number, prefetch};
+
+use super::{EdgeList, IndexError, Indexes, TimeOrder};
+use crate::GraphSource;
+
+/// Weights that are read at a time, perhaps from other shards.
+const WEIGHTS_PER_BLOCK: u64 = 1 << 18;
+
+/// For each held target, a float32 that none of its in-edges' weights is above.
+#[derive(Debug)]
+struct Ceilings(Vec<AtomicU32>);
+
+#[derive(Clone, Debug)]
+pub struct EdgeWeights {
+    pub column: Arc<Column>,
+    ceilings: Arc<Ceilings>,
+    first_target: u32,
+}
+
+impl EdgeWeights {
+    #[inline(always)]
+    pub fn prefetch_ceiling(&self, target: u32) {
+        prefetch(&self.ceilings.0[(target - self.first_target) as usize]);
+    }
+
+    #[inline(always)]
+    pub fn ceiling(&self, target: u32) -> f64 {
+        f32::from_bits(self.ceilings.0[(target - self.first_target) as usize].load(Relaxed)).into()
+    }
+}
+
+/// For each item of a list, its weight added to all before it.
+#[derive(Debug, Default)]
+pub struct RunningSums(Vec<f64>);
+
+impl RunningSums {
+    pub fn of(mut weights: Vec<f64>) -> Self {
+        let mut total = 0.0;
+        for weight in &mut weights {
+            total += *weight;
+            *weight = total;
+        }
+        Self(weights)
+    }
+
+    /// The sum of the first `count` weights.
+    pub fn total(&self, count: u64) -> f64 {
+        self.0[..count as usize].last().copied().unwrap_or(0.0)
+    }
+
+    /// The item at `share`, from 0 to below 1, of the weight of the first `count`. Where those
+    /// have none, it is the first item that has.
+    pub fn item_at(&self, share: f64, count: u64) -> u64 {
+        item_at(&self.0, share, self.total(count))
+    }
+}
+
+/// The item at `share` of `total`, given the running sums of the items' weights.
+pub fn item_at(sums: &[f64], share: f64, total: f64) -> u64 {
+    let point = (share * total).min(total.next_down()).max(0.0);
+    sums.partition_point(|&sum| sum <= point) as u64
+}
+
+fn is_weight(value: f64) -> bool {
+    (0.0..=f32::MAX.into()).contains(&value)
+}
+
+fn refuse(column: &Column, value: f64) -> IndexError {
+    let column = column.name.clone();
+    IndexError::BadWeight { column, value }
+}
+
+impl Indexes {
+    pub fn edge_weights(
+        &self,
+        edges: &EdgeType,
+        column: Arc<Column>,
+    ) -> Result<EdgeWeights, IndexError> {
+        let key = format!("ceilings {} {}", edges.held_digest, column.digest);
+        let targets = edges.adjacency.held_targets();
+        let ceilings = self.get(key, |room| {
+            room.reserve(4 * targets.len() as u64)?;
+            let ceilings: Vec<_> = targets.clone().map(|_| AtomicU32::new(0)).collect();
+            let (bad, dtype) = (OnceLock::new(), column.dtype);
+            room.scan(edges, |target, span| {
+                let mut highest = 0f64;
+                for value in (column.rows.run(span.first, span.degree)).chunks_exact(dtype.size()) {
+                    let weight = dtype.read(value).float();
+                    if !is_weight(weight) {
+                        bad.get_or_init(|| weight);
+                    }
+                    highest = if weight > highest { weight } else { highest };
+                }
+                let rounded = highest as f32;
+                let ceiling = match f64::from(rounded) < highest {
+                    true => rounded.next_up(),
+                    false => rounded,
+                };
+                ceilings[(target - targets.start) as usize].store(ceiling.to_bits(), Relaxed);
+            });
+            bad.get()
+                .map_or(Ok(Ceilings(ceilings)), |&value| Err(refuse(&column, value)))
+        })?;
+        Ok(EdgeWeights {
+            column,
+            ceilings,
+            first_target: targets.start,
+        })
+    }
+
+    /// Over the nodes of `split`, or all.
+    pub fn node_sums(
+        &self,
+        source: &dyn GraphSource,
+        weights: &Column,
+        split: Option<&Column>,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        let Some(split) = split else {
+            return self.running_sums(source, "all", weights, weights.rows.count(), |node| node);
+        };
+        let nodes = split.split().unwrap_or_default();
+        let node = |place| nodes[place as usize].into();
+        self.running_sums(source, &split.digest, weights, nodes.len() as u64, node)
+    }
+
+    pub fn sums_by_time(
+        &self,
+        source: &dyn GraphSource,
+        weights: &Column,
+        order: &TimeOrder,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        let node = |place| order.nodes[place as usize].into();
+        self.running_sums(source, &order.key, weights, order.nodes.len() as u64, node)
+    }
+
+    pub fn edge_sums(
+        &self,
+        source: &dyn GraphSource,
+        weights: &Column,
+        list: &EdgeList,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        self.running_sums(source, &list.key, weights, list.count(), |place| {
+            list.position(place)
+        })
+    }
+
+    fn running_sums(
+        &self,
+        source: &dyn GraphSource,
+        list: &str,
+        weights: &Column,
+        count: u64,
+        row: impl Fn(u64) -> u64 + Sync,
+    ) -> Result<Arc<RunningSums>, IndexError> {
+        self.get(format!("sums {} {count} {list}", weights.digest), |room| {
+            room.reserve(8 * count)?;
+            let mut values = Vec::with_capacity(count as usize);
+            for first in (0..count).step_by(WEIGHTS_PER_BLOCK as usize) {
+                room.check()?;
+                let places = first..count.min(first + WEIGHTS_PER_BLOCK);
+                let numbers = source.numbers(weights, &Vec::from_iter(places.map(&row)))?;
+                values.extend(numbers.into_iter().map(Number::float));
+            }
+            let bad = values.iter().copied().find(|&value| !is_weight(value));
+            let sums = RunningSums::of(values);
+            match bad {
+                Some(value) => Err(refuse(weights, value)),
+                None if sums.total(count) == 0.0 => Err(IndexError::NoWeight {
+                    column: weights.name.clone(),
+                }),
+                None => Ok(sums),
+            }
+        })
+    }
+}

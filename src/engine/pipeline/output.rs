@@ -1,0 +1,287 @@
+//! The tensors that a reply can have, and what each is made from.
+
+use std::sync::Arc;
+
+use arrow_buffer::{Buffer, ScalarBuffer};
+use hopfeed_store::{Column, Dtype};
+
+use super::extra::{FirstRows, Neighborhood, Sources};
+use super::{PipelineError, SharedTable};
+use crate::Graph;
+use crate::gather::{ColumnRows, Quantization, Reduction, RowChoice, Tensor};
+use crate::index::Bits;
+use crate::sample::{Neighborhoods, Roots, SampledEdges, Subgraph};
+
+/// One tensor of a reply. The number is the index of its node type or edge type.
+#[derive(Clone, Debug)]
+pub enum Output {
+    NodeIds(usize),
+    EdgeIndex(usize),
+    EdgeIds(usize),
+    Groups(usize),
+    LaborWeights(usize),
+    LinkRows(usize),
+    LinkIds(usize),
+    SeedPositions(SeedOwner),
+    Column(Sent),
+    /// The scales of the output before it.
+    Scales(Sent),
+    SeedEdges(usize),
+    /// Each node's own row, or a reduction of its neighbours'.
+    Table(
+        Arc<SharedTable>,
+        FirstRows,
+        Option<(Neighborhood, Reduction)>,
+    ),
+    Degrees(FirstRows, Neighborhood),
+}
+
+/// A column as it travels.
+#[derive(Clone, Debug)]
+pub struct Sent {
+    pub column: Arc<Column>,
+    pub rows: RowsOf,
+    pub quantization: Option<Quantization>,
+}
+
+#[derive(Clone, Debug)]
+pub enum RowsOf {
+    /// Apart from those that the client has cached.
+    Nodes(usize, Option<Arc<Bits>>),
+    Edges(usize),
+    Seeds(SeedOwner),
+    /// For each target of an edge type: its sources' rows, reduced.
+    Neighbors(usize, Reduction),
+    First(FirstRows),
+    /// For each of these rows: all its neighbours' rows, reduced.
+    Whole(FirstRows, (Neighborhood, Reduction)),
+}
+
+impl Sent {
+    /// Rows that quantizing would not shorten travel as they are.
+    pub fn new(column: Arc<Column>, rows: RowsOf, quantization: Option<Quantization>) -> Self {
+        let mut sent = Self {
+            column,
+            rows,
+            quantization: None,
+        };
+        sent.quantization = quantization.filter(|quantization| {
+            quantization.shortens(sent.unquantized_dtype(), sent.column.values_per_row())
+        });
+        sent
+    }
+
+    pub fn unquantized_dtype(&self) -> Dtype {
+        match self.rows {
+            RowsOf::Neighbors(..) | RowsOf::Whole(..) => Dtype::Float32,
+            _ => self.column.dtype,
+        }
+    }
+
+    fn dtype(&self) -> Dtype {
+        self.quantization
+            .map_or(self.unquantized_dtype(), Quantization::dtype)
+    }
+
+    pub fn outputs(self) -> impl Iterator<Item = Output> {
+        let scales =
+            (self.quantization == Some(Quantization::Int8)).then(|| Output::Scales(self.clone()));
+        [Output::Column(self)].into_iter().chain(scales)
+    }
+
+    fn tensor(&self, sources: &Sources) -> Result<Tensor, PipelineError> {
+        let sampled = sources.sampled;
+        let choice = match self.rows {
+            RowsOf::Nodes(of, None) => RowChoice::Nodes(sampled.nodes[of].numbers.clone()),
+            RowsOf::Nodes(of, Some(ref cached)) => {
+                let numbers = sampled.nodes[of].numbers.iter().copied();
+                RowChoice::Nodes(
+                    numbers
+                        .filter(|&node| !cached.contains(node.into()))
+                        .collect(),
+                )
+            }
+            RowsOf::Edges(of) => RowChoice::Edges(sampled.edges[of].positions.clone()),
+            RowsOf::Seeds(SeedOwner::Nodes(of)) => {
+                let seeds = sampled.nodes_per_hop[of][0] as usize;
+                RowChoice::Nodes(sampled.nodes[of].numbers.slice(0, seeds))
+            }
+            RowsOf::Seeds(SeedOwner::Links(_)) => RowChoice::Edges(sampled.links.positions.clone()),
+            RowsOf::Neighbors(of, reduction) => {
+                RowChoice::Sums(sampled.edges[of].neighborhoods.clone(), reduction)
+            }
+            RowsOf::First(ref rows) => RowChoice::Nodes(rows.of(sampled)),
+            RowsOf::Whole(ref rows, how) => {
+                let sums = sources.column_reduced(&self.column, rows, how)?;
+                RowChoice::Reduced(rows.of(sampled).len(), sums)
+            }
+        };
+        Ok(Tensor::rows(ColumnRows {
+            source: sources.graph.source.clone(),
+            column: self.column.clone(),
+            choice,
+            dtype: self.dtype(),
+            quantization: self.quantization,
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SeedOwner {
+    Nodes(usize),
+    Links(usize),
+}
+
+/// What a job has found, in buffers that its tensors can share.
+#[derive(Default)]
+pub(super) struct SampledBatch {
+    pub nodes: Vec<Nodes>,
+    pub edges: Vec<Edges>,
+    pub nodes_per_hop: Vec<Vec<u32>>,
+    pub edges_per_hop: Vec<Vec<u32>>,
+    seed_positions: ScalarBuffer<u64>,
+    /// The seeds, where they are links.
+    links: Edges,
+    seed_edges: Vec<Edges>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Nodes {
+    pub numbers: ScalarBuffer<u32>,
+    pub groups: ScalarBuffer<u32>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Edges {
+    pub sources: ScalarBuffer<u32>,
+    pub targets: ScalarBuffer<u32>,
+    pub id_words: ScalarBuffer<u32>,
+    pub positions: ScalarBuffer<u64>,
+    pub weights: ScalarBuffer<f32>,
+    pub neighborhoods: Arc<Neighborhoods>,
+}
+
+impl SampledBatch {
+    pub fn of_batch(roots: Roots, subgraph: Subgraph) -> Self {
+        let mut batch = Self {
+            seed_positions: roots.positions.into(),
+            ..Self::default()
+        };
+        if let Some(links) = roots.links {
+            batch.links = Edges {
+                sources: links.source_rows.into(),
+                targets: links.target_rows.into(),
+                positions: links.edge_positions.into(),
+                ..Edges::default()
+            };
+        }
+        for sampled in subgraph.nodes {
+            batch.nodes.push(Nodes {
+                numbers: sampled.numbers.into(),
+                groups: sampled.groups.into(),
+            });
+            batch.nodes_per_hop.push(sampled.per_hop);
+        }
+        for sampled in subgraph.edges {
+            batch.edges.push(Edges {
+                sources: sampled.sources.into(),
+                targets: sampled.targets.into(),
+                id_words: sampled.id_words.unwrap_or_default().into(),
+                positions: sampled.positions.unwrap_or_default().into(),
+                weights: sampled.weights.into(),
+                neighborhoods: sampled.neighborhoods.into(),
+            });
+            batch.edges_per_hop.push(sampled.per_hop);
+        }
+        let ends = |sampled: SampledEdges| Edges {
+            sources: sampled.sources.into(),
+            targets: sampled.targets.into(),
+            ..Edges::default()
+        };
+        batch.seed_edges = subgraph.seed_edges.into_iter().map(ends).collect();
+        batch
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let of_nodes = (self.nodes.iter()).flat_map(|of| [of.numbers.inner(), of.groups.inner()]);
+        let edges = || self.edges.iter().chain(&self.seed_edges);
+        let of_edges = edges().flat_map(|of| {
+            let ends = [&of.sources, &of.targets, &of.id_words].map(ScalarBuffer::inner);
+            (ends.into_iter()).chain([of.positions.inner(), of.weights.inner()])
+        });
+        let summed = edges().map(|of| 4 * of.neighborhoods.sources.capacity());
+        (of_nodes.chain(of_edges).map(Buffer::capacity).chain(summed)).sum::<usize>() as u64
+    }
+}
+
+impl Output {
+    pub fn dtype(&self, graph: &Graph) -> Dtype {
+        match self {
+            Self::NodeIds(_) | Self::Groups(_) => Dtype::Uint32,
+            Self::EdgeIndex(_) | Self::LinkRows(_) | Self::SeedEdges(_) => Dtype::Uint32,
+            Self::Table(table, _, None) => table.spec.shape.dtype,
+            Self::Degrees(..) => Dtype::Int64,
+            Self::EdgeIds(of) | Self::LinkIds(of) => graph.edge_types[*of].adjacency.id_dtype(),
+            Self::LaborWeights(_) | Self::Scales(_) | Self::Table(..) => Dtype::Float32,
+            Self::SeedPositions(_) => Dtype::Uint64,
+            Self::Column(sent) => sent.dtype(),
+        }
+    }
+
+    /// The bytes of values that are worked out whole, before the first chunk.
+    pub(super) fn made_bytes(&self, graph: &Graph, sampled: &SampledBatch) -> u64 {
+        let (rows, row_bytes) = match self {
+            Self::Table(table, rows, _) => {
+                let width = table.spec.shape.width as usize;
+                (rows, width * self.dtype(graph).size())
+            }
+            Self::Degrees(rows, _) => (rows, size_of::<i64>()),
+            Self::Column(Sent {
+                column,
+                rows: RowsOf::Whole(rows, _),
+                ..
+            }) => (rows, column.values_per_row() * size_of::<f32>()),
+            _ => return 0,
+        };
+        (rows.of(sampled).len() as u64).saturating_mul(row_bytes as u64)
+    }
+
+    pub(super) fn tensor(
+        &self,
+        sources: &Sources,
+        before: Option<&Tensor>,
+    ) -> Result<Tensor, PipelineError> {
+        let (graph, sampled) = (sources.graph, sources.sampled);
+        let SampledBatch {
+            nodes,
+            edges,
+            links,
+            ..
+        } = sampled;
+        let vector = |values: &Buffer| Tensor::vector(self.dtype(graph), values.clone());
+        let ends = |edges: &Edges| Tensor::edge_index(edges.sources.clone(), edges.targets.clone());
+        Ok(match *self {
+            Self::NodeIds(of) => vector(nodes[of].numbers.inner()),
+            Self::Groups(of) => vector(nodes[of].groups.inner()),
+            Self::EdgeIds(of) => vector(edges[of].id_words.inner()),
+            Self::LaborWeights(of) => vector(edges[of].weights.inner()),
+            Self::SeedPositions(_) => vector(sampled.seed_positions.inner()),
+            Self::EdgeIndex(of) => ends(&edges[of]),
+            Self::LinkRows(_) => ends(links),
+            Self::LinkIds(of) => {
+                let ids = graph
+                    .source
+                    .id_words(&graph.edge_types[of], &links.positions)?;
+                vector(&ids.into())
+            }
+            Self::Column(ref sent) => sent.tensor(sources)?,
+            Self::Scales(_) => Tensor::scales_of(before.expect("scales follow their rows")),
+            Self::SeedEdges(of) => ends(&sampled.seed_edges[of]),
+            Self::Table(ref table, ref rows, None) => sources.table_rows(table, rows),
+            Self::Table(ref table, ref rows, Some(how)) => {
+                sources.table_reduced(table, rows, how)?
+            }
+            Self::Degrees(ref rows, over) => sources.degrees(rows, over)?,
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Plans a sample request: its seeds, its config and the tensors to send.
+
+use hopfeed_proto as proto;
+
+use super::resolver::Resolver;
+use super::rules::Rules;
+use super::{config, extras, seeds, sending};
+use crate::Graph;
+use crate::error::RequestError;
+use crate::pipeline::{Batch, Output, RowsOf, Sent, ServerState};
+use crate::sample::{DRAW_VERSION, Method, Scope};
+
+/// The batch may lie past the end of its epoch.
+pub struct EpochPlan {
+    pub batch: Batch,
+    pub outputs: Vec<Output>,
+    /// The full names of the stored columns that steer the draws, or are sent for the seeds.
+    pub used_columns: Vec<String>,
+    /// Those whose edges carry messages.
+    pub splits: proto::Splits,
+}
+
+impl EpochPlan {
+    pub fn prepared(&self, graph: &Graph) -> proto::Prepared {
+        let with_owners = (self.used_columns.iter())
+            .flat_map(|name| [name.rsplit_once('/').map_or("", |parts| parts.0), name]);
+        proto::Prepared {
+            num_seeds: self.batch.seeds.epoch.list_length,
+            splits: self.splits.into(),
+            digests: with_owners
+                .filter_map(|name| Some((name.into(), graph.digests.get(name)?.clone())))
+                .collect(),
+        }
+    }
+}
+
+pub fn plan_epoch(
+    graph: &Graph,
+    state: ServerState,
+    request: &proto::SampleRequest,
+) -> Result<EpochPlan, RequestError> {
+    if request.draw_version > DRAW_VERSION {
+        return Err(RequestError::Newer(request.draw_version));
+    }
+    let mut resolver = Resolver {
+        graph,
+        state,
+        used: Vec::new(),
+        time_columns: Vec::new(),
+    };
+    let rules = Rules::new(graph, request)?;
+    let (seeds, seed_outputs) = seeds::plan(&mut resolver, request, &rules)?;
+    let sent = sending::plan(&mut resolver, request)?;
+    let (mut config, splits) = config::plan(&mut resolver, request, &rules, &seeds)?;
+
+    let node_types = 0..graph.node_types.len();
+    let mut outputs: Vec<Output> = node_types.clone().map(Output::NodeIds).collect();
+    if !matches!(config.scope, Scope::Shared) {
+        outputs.extend(node_types.map(Output::Groups));
+    }
+    let has_weights = config.method != Method::Neighbor && config.layout.is_as_drawn();
+    for (index, wanted) in config.edge_types.iter_mut().enumerate() {
+        wanted.keep_ids = request.edge_ids.unwrap_or(true);
+        wanted.keep_positions =
+            (sent.iter()).any(|sent| matches!(sent.rows, RowsOf::Edges(of) if of == index));
+        outputs.push(Output::EdgeIndex(index));
+        outputs.extend(wanted.keep_ids.then_some(Output::EdgeIds(index)));
+        outputs.extend(has_weights.then_some(Output::LaborWeights(index)));
+        outputs.extend(request.seed_edges.then_some(Output::SeedEdges(index)));
+    }
+    outputs.extend(seed_outputs);
+    outputs.extend(sent.into_iter().flat_map(Sent::outputs));
+    outputs.extend(extras::plan(&mut resolver, request, &config)?);
+    let index = request.batch_index;
+    Ok(EpochPlan {
+        batch: Batch {
+            seeds,
+            index,
+            config,
+        },
+        outputs,
+        used_columns: resolver.used,
+        splits,
+    })
+}

@@ -1,0 +1,156 @@
+//! Plans a batch's extras: rows of tables, and reductions over whole neighbourhoods.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use hopfeed_proto::{self as proto, extra::Source};
+use hopfeed_store::{Column, MAX_NAME_BYTES};
+
+use super::resolver::Resolver;
+use super::{at_most, require, sending};
+use crate::Graph;
+use crate::catalog::{self, Columns, OwnedColumn};
+use crate::error::RequestError;
+use crate::gather::Reduction;
+use crate::pipeline::{FirstRows, Neighborhood, Output, RowsOf, Sent, ServerState, SharedTable};
+use crate::sample::SamplerConfig;
+
+const MAX_EXTRAS: u64 = 1024;
+
+pub(super) fn plan(
+    resolver: &mut Resolver,
+    request: &proto::SampleRequest,
+    config: &SamplerConfig,
+) -> Result<Vec<Output>, RequestError> {
+    let count = request.extras.len() as u64;
+    at_most("extras", count, MAX_EXTRAS, "ask for them in several calls")?;
+    let (mut outputs, mut names) = (Vec::new(), HashSet::new());
+    for extra in &request.extras {
+        require(
+            (1..=MAX_NAME_BYTES).contains(&extra.name.len()) && names.insert(&extra.name),
+            "each extra needs a `name` of its own, of up to 100 bytes",
+        )?;
+        require(
+            extra.hops as usize <= config.kept_hops(),
+            "an extra's `hops` are more than the batch has",
+        )?;
+        let mut planner = Planner {
+            resolver,
+            request,
+            config,
+            extra,
+        };
+        outputs.extend(match &extra.neighborhood {
+            None => planner.own_rows()?,
+            Some(wanted) => planner.reduced(wanted)?,
+        });
+    }
+    Ok(outputs)
+}
+
+/// The table, provided that it is of this graph.
+pub(super) fn table_of(
+    graph: &Graph,
+    state: ServerState,
+    id: &str,
+) -> Result<Arc<SharedTable>, RequestError> {
+    let table = state.tables.get(id)?;
+    let is_own = std::ptr::eq(&*table.spec.graph, graph);
+    require(is_own, "the table is of another graph").map(|()| table)
+}
+
+struct Planner<'a, 'b> {
+    resolver: &'a mut Resolver<'b>,
+    request: &'a proto::SampleRequest,
+    config: &'a SamplerConfig,
+    extra: &'a proto::Extra,
+}
+
+impl Planner<'_, '_> {
+    fn first_rows(&self, node_type: usize) -> FirstRows {
+        FirstRows {
+            name: format!("extra/{}", self.extra.name),
+            node_type,
+            hops: self.extra.hops as usize,
+        }
+    }
+
+    fn table(&self, id: &str) -> Result<Arc<SharedTable>, RequestError> {
+        table_of(self.resolver.graph, self.resolver.state, id)
+    }
+
+    /// `column` is the stored one, or made from it.
+    fn sent(
+        &mut self,
+        stored: OwnedColumn,
+        column: Arc<Column>,
+        rows: RowsOf,
+    ) -> Result<Vec<Output>, RequestError> {
+        self.resolver.used.push(stored.full_name());
+        let quantization = sending::transfer_dtype(self.request, stored)?;
+        Ok(Sent::new(column, rows, quantization).outputs().collect())
+    }
+
+    fn own_rows(&mut self) -> Result<Vec<Output>, RequestError> {
+        match &self.extra.source {
+            Some(Source::Column(name)) => {
+                let stored = Columns::of_nodes(self.resolver.graph).only(name)?;
+                let rows = RowsOf::First(self.first_rows(stored.owner));
+                self.sent(stored, stored.column.clone(), rows)
+            }
+            Some(Source::Table(id)) => {
+                let table = self.table(id)?;
+                let rows = self.first_rows(table.spec.node_type);
+                Ok(vec![Output::Table(table, rows, None)])
+            }
+            None => Err(RequestError::invalid("an extra needs `column` or `table`")),
+        }
+    }
+
+    fn reduced(&mut self, wanted: &proto::Neighborhood) -> Result<Vec<Output>, RequestError> {
+        let graph = self.resolver.graph;
+        let over = Neighborhood {
+            edge_type: catalog::edge_type(graph, &wanted.edge_type)?,
+            without_loops: wanted.without_loops,
+        };
+        let edges = &graph.edge_types[over.edge_type];
+        let rows = self.first_rows(edges.target);
+        let reduction = match wanted.reduction() {
+            proto::Reduction::Sum => Some(Reduction::Sum),
+            proto::Reduction::Mean => Some(Reduction::Mean),
+            proto::Reduction::Count => None,
+        };
+        require(
+            !wanted.keep || matches!(self.extra.source, Some(Source::Column(_))),
+            "only the reduction of a column can be kept",
+        )?;
+        match (&self.extra.source, reduction) {
+            (None, None) => Ok(vec![Output::Degrees(rows, over)]),
+            (Some(Source::Table(id)), Some(reduction)) => {
+                let table = self.table(id)?;
+                require(
+                    table.spec.node_type == edges.source,
+                    "an extra's table is not of its edge type's sources",
+                )?;
+                Ok(vec![Output::Table(table, rows, Some((over, reduction)))])
+            }
+            (Some(Source::Column(name)), Some(reduction)) => {
+                let mut of_sources = Columns::of_nodes(graph);
+                of_sources.all.retain(|owned| owned.owner == edges.source);
+                let stored = of_sources.only(name)?;
+                let rules = &self.config.edge_types[over.edge_type];
+                // Every shard would keep a row for every node.
+                if !wanted.keep || rules.depends_on_seeds() || graph.shard.is_some() {
+                    let rows = RowsOf::Whole(rows, (over, reduction));
+                    return self.sent(stored, stored.column.clone(), rows);
+                }
+                let indexes = self.resolver.state.indexes;
+                let kept = over.kept((graph, rules), (stored.column, reduction), indexes)?;
+                self.sent(stored, kept, RowsOf::First(rows))
+            }
+            _ => Err(RequestError::invalid(
+                "SUM and MEAN need a `column` or a `table`, and COUNT takes neither",
+            )),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The names, dtypes and shapes under which a job's tensors are delivered.
+
+use hopfeed_proto::Field;
+use hopfeed_store::Column;
+
+use crate::Graph;
+use crate::pipeline::{FirstRows, Output, RowsOf, SeedOwner, Sent};
+
+pub fn fields(graph: &Graph, outputs: &[Output]) -> Vec<Field> {
+    outputs.iter().map(|output| field(graph, output)).collect()
+}
+
+fn field(graph: &Graph, output: &Output) -> Field {
+    let nodes = |index: usize| &graph.node_types[index].name;
+    let edges = |index: usize| &graph.edge_types[index].name;
+    let rows = |column: &Column| {
+        let dims = column.row_shape.iter().map(|&dim| dim as i64);
+        [-1].into_iter().chain(dims).collect()
+    };
+    let seeds = |owner: SeedOwner| match owner {
+        SeedOwner::Nodes(index) => nodes(index),
+        SeedOwner::Links(index) => edges(index),
+    };
+    let of_first = |rows: &FirstRows| (nodes(rows.node_type), rows.name.clone());
+    let of_column = |sent: &Sent| match sent.rows {
+        RowsOf::Nodes(of, _) => (nodes(of), sent.column.name.clone()),
+        RowsOf::Edges(of) => (edges(of), sent.column.name.clone()),
+        RowsOf::Seeds(of) => (seeds(of), format!("seed/{}", sent.column.name)),
+        RowsOf::Neighbors(of, _) => (edges(of), format!("aggregate/{}", sent.column.name)),
+        RowsOf::First(ref rows) | RowsOf::Whole(ref rows, _) => of_first(rows),
+    };
+    // No column's name has a slash, or is one of the first three.
+    let (owner, name) = match output {
+        Output::NodeIds(of) => (nodes(*of), "n_id".into()),
+        Output::EdgeIndex(of) => (edges(*of), "edge_index".into()),
+        Output::EdgeIds(of) => (edges(*of), "e_id".into()),
+        Output::Groups(of) => (nodes(*of), "sampled/batch".into()),
+        Output::LaborWeights(of) => (edges(*of), "sampled/weight".into()),
+        Output::LinkRows(of) => (edges(*of), "input/pairs".into()),
+        Output::LinkIds(of) => (edges(*of), "input/e_id".into()),
+        Output::SeedPositions(of) => (seeds(*of), "input/position".into()),
+        Output::SeedEdges(of) => (edges(*of), "sampled/seed_edges".into()),
+        Output::Table(_, rows, _) | Output::Degrees(rows, _) => of_first(rows),
+        Output::Column(sent) => of_column(sent),
+        Output::Scales(sent) => {
+            let (owner, name) = of_column(sent);
+            (owner, format!("scale/{name}"))
+        }
+    };
+    let shape: Vec<i64> = match output {
+        Output::EdgeIndex(_) | Output::LinkRows(_) | Output::SeedEdges(_) => vec![2, -1],
+        Output::Table(table, ..) => vec![-1, table.spec.shape.width.into()],
+        Output::Column(sent) => rows(&sent.column),
+        _ => vec![-1],
+    };
+    let wide_dtype = match output {
+        Output::Column(sent) => sent.quantization.map(|_| sent.unquantized_dtype()),
+        _ => None,
+    };
+    Field {
+        owner: owner.clone(),
+        name,
+        dtype: output.dtype(graph),
+        wide_dtype,
+        shape,
+    }
+}

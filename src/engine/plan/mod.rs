@@ -1,0 +1,103 @@
+//! Validates a request against its graph, once, and turns it into a [`Job`].
+
+mod batch;
+mod config;
+mod extras;
+mod fields;
+mod hottest;
+mod read;
+mod resolver;
+mod rules;
+mod seeds;
+mod sending;
+
+use std::sync::Arc;
+
+pub use batch::{EpochPlan, plan_epoch};
+pub use fields::fields;
+use hopfeed_proto::{self as proto, request::Kind};
+
+use super::catalog::Catalog;
+use super::error::{Examples, RequestError};
+use crate::pipeline::{Job, Selection, ServerState};
+
+pub fn plan_request(
+    catalog: &Catalog,
+    state: ServerState,
+    request: &proto::Request,
+) -> Result<Job, RequestError> {
+    let (name, graph) = catalog.graph_of(request)?;
+    let (outputs, selection) = match &request.kind {
+        Some(Kind::Sample(sample)) => {
+            let EpochPlan { batch, outputs, .. } = plan_epoch(graph, state, sample)?;
+            let epoch = &batch.seeds.epoch;
+            if epoch.places(batch.index).is_none() {
+                return Err(RequestError::OutOfRange {
+                    what: "batch index",
+                    found: [batch.index].into_iter().collect(),
+                    range: format!("the epoch has {} batches", epoch.num_batches()),
+                });
+            }
+            (outputs, Selection::Batch(Box::new(batch)))
+        }
+        Some(Kind::Read(read)) => read::plan_read(graph, state, read)?,
+        Some(Kind::Hottest(wanted)) => hottest::plan_hottest(graph, state, wanted)?,
+        None => {
+            return Err(RequestError::invalid(
+                "a request needs `sample`, `read` or `hottest`",
+            ));
+        }
+    };
+    Ok(Job {
+        graph_name: name.into(),
+        graph: Arc::clone(graph),
+        outputs,
+        selection,
+    })
+}
+
+pub fn require(holds: bool, problem: &str) -> Result<(), RequestError> {
+    match holds {
+        true => Ok(()),
+        false => Err(RequestError::invalid(problem)),
+    }
+}
+
+pub fn node_numbers(
+    what: &'static str,
+    numbers: &[i64],
+    count: u32,
+) -> Result<Vec<u32>, RequestError> {
+    all_below(what, numbers, count.into())?;
+    Ok(numbers.iter().map(|&number| number as u32).collect())
+}
+
+fn all_below(what: &'static str, numbers: &[i64], count: u64) -> Result<(), RequestError> {
+    let is_outside = |number: &&i64| !u64::try_from(**number).is_ok_and(|number| number < count);
+    let found: Examples = numbers.iter().filter(is_outside).collect();
+    if found.is_empty() {
+        return Ok(());
+    }
+    Err(RequestError::OutOfRange {
+        what,
+        found,
+        range: format!("use numbers from 0 to below {count}, not original ids"),
+    })
+}
+
+pub fn at_most(
+    what: &'static str,
+    count: u64,
+    limit: u64,
+    remedy: &'static str,
+) -> Result<(), RequestError> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(RequestError::TooMany {
+        what,
+        count,
+        limit,
+        remedy,
+    })
+}

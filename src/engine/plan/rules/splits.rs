@@ -1,0 +1,250 @@
+//! Which splits of the edges carry messages for a list of links, as in PyG's `RandomLinkSplit`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hopfeed_proto::{self as proto, Splits};
+use hopfeed_store::NEVER;
+use hopfeed_store::{Column, EdgeType};
+
+use super::Rules;
+use crate::Graph;
+use crate::error::RequestError;
+use crate::index::{EdgeList, IndexError, Mask};
+use crate::pipeline::PipelineError;
+use crate::plan::resolver::Resolver;
+use crate::sample::{EdgeConfig, LinkList, SeedList};
+
+/// This many links, evenly spaced, stand for their list.
+const LINKS_LOOKED_AT: u64 = 4096;
+
+/// A set of splits has one bit for each.
+const TRAIN: u8 = 1;
+const VAL: u8 = 2;
+const TEST: u8 = 4;
+/// What links may see if they are within these splits. The first that fits holds.
+const SEEN_FROM: [(u8, Splits); 5] = [
+    (TRAIN, Splits::Train),
+    (VAL, Splits::Train),
+    (TEST, Splits::TrainAndVal),
+    (VAL | TEST, Splits::Train),
+    (TRAIN | VAL, Splits::TrainAndVal),
+];
+
+/// The columns of an edge type that mark its splits, each with its split.
+pub(super) struct SplitColumns<T>(Vec<(u8, T)>);
+
+fn split_named(column: &str) -> Option<u8> {
+    let name = column.strip_suffix("_mask")?;
+    match (name.strip_prefix("edge_").or(name.strip_suffix("_edge"))).unwrap_or(name) {
+        "train" => Some(TRAIN),
+        "val" | "valid" => Some(VAL),
+        "test" => Some(TEST),
+        _ => None,
+    }
+}
+
+impl<'a> SplitColumns<&'a str> {
+    /// `None` if the type has no splits.
+    pub fn of(edges: &'a EdgeType, rule: &'a proto::EdgeRule) -> Option<Self> {
+        let stored = (edges.columns.iter())
+            .filter(|column| column.rows.row_bytes() == 1)
+            .map(|column| (&column.name, &column.name));
+        let by_name: BTreeMap<_, _> = (stored.chain(&rule.split_columns))
+            .filter_map(|(name, column)| Some((name, (split_named(name)?, column.as_str()))))
+            .collect();
+        (!by_name.is_empty()).then(|| Self(by_name.into_values().collect()))
+    }
+
+    pub fn resolve(
+        &self,
+        resolver: &mut Resolver,
+        edge_type: usize,
+    ) -> Result<SplitColumns<Arc<Column>>, RequestError> {
+        let columns = self.0.iter().map(|&(split, name)| {
+            let column = resolver.scalar(resolver.edges(edge_type), name, "splits")?;
+            let column = column.filter(|column| column.rows.row_bytes() == 1);
+            let problem = || RequestError::invalid("`split_columns` names boolean columns");
+            Ok((split, column.ok_or_else(problem)?))
+        });
+        columns.collect::<Result<_, _>>().map(SplitColumns)
+    }
+}
+
+impl SplitColumns<Arc<Column>> {
+    fn among(&self, splits: u8) -> Vec<Arc<Column>> {
+        let chosen = self.0.iter().filter(|(split, _)| split & splits != 0);
+        chosen.map(|(_, column)| column.clone()).collect()
+    }
+
+    /// Without a train split, all edges that are not held out are training edges.
+    pub fn mask(&self, splits: Splits) -> Mask {
+        let shown = match splits {
+            Splits::TrainAndVal => TRAIN | VAL,
+            _ => TRAIN,
+        };
+        Mask {
+            any_of: match self.among(TRAIN).is_empty() {
+                true => Vec::new(),
+                false => self.among(shown),
+            },
+            none_of: self.among(!shown),
+        }
+    }
+
+    /// For each link that is looked at, the splits that it is in.
+    fn of_stored(&self, graph: &Graph, list: &EdgeList) -> Result<Vec<u8>, IndexError> {
+        let positions = Vec::from_iter(evenly(list.count()).map(|place| list.position(place)));
+        let mut found = vec![0; positions.len()];
+        for (split, column) in &self.0 {
+            for (splits, flag) in found
+                .iter_mut()
+                .zip(graph.source.numbers(column, &positions)?)
+            {
+                *splits |= split * u8::from(flag.float() != 0.0);
+            }
+        }
+        let of_the_rest = match self.among(TRAIN).is_empty() {
+            true => TRAIN,
+            false => TEST,
+        };
+        let settled = |splits: u8| match splits {
+            0 => of_the_rest,
+            TRAIN => TRAIN,
+            held_out => held_out & !TRAIN,
+        };
+        Ok(found.into_iter().map(settled).collect())
+    }
+
+    /// The same for pairs of nodes, which have the splits of all edges between them, or none.
+    fn of_pairs(
+        &self,
+        resolver: &Resolver,
+        edges: &EdgeType,
+        list: &[(u32, u32)],
+    ) -> Result<Vec<u8>, RequestError> {
+        let indexes = resolver.state.indexes;
+        let links = Vec::from_iter(evenly(list.len() as u64).map(|place| list[place as usize]));
+        let are_edges = |mask: Option<Mask>| {
+            let config = EdgeConfig {
+                held_out: mask.map(|mask| indexes.masked(edges, &mask)).transpose()?,
+                by_source: Some(indexes.by_source(edges)?),
+                ..EdgeConfig::default()
+            };
+            let found = config.are_eligible(&*resolver.graph.source, edges, &links, &NEVER);
+            Ok::<_, RequestError>(found.map_err(PipelineError::from)?)
+        };
+        let mut masks = vec![(TRAIN, self.mask(Splits::Train))];
+        for split in [VAL, TEST] {
+            let (any_of, none_of) = (self.among(split), Vec::new());
+            masks.extend((!any_of.is_empty()).then_some((split, Mask { any_of, none_of })));
+        }
+        let mut found = vec![0; links.len()];
+        for (split, mask) in masks {
+            for (splits, is_in) in found.iter_mut().zip(are_edges(Some(mask))?) {
+                *splits |= split * u8::from(is_in);
+            }
+        }
+        for (splits, is_edge) in found.iter_mut().zip(are_edges(None)?) {
+            *splits |= TEST * u8::from(is_edge && *splits == 0);
+        }
+        Ok(found)
+    }
+}
+
+/// The links that are looked at, from their targets to their sources.
+fn reversed_links(
+    graph: &Graph,
+    edges: &EdgeType,
+    list: &LinkList,
+) -> Result<Vec<(u32, u32)>, IndexError> {
+    let links = match list {
+        LinkList::Stored(list) => {
+            let positions = evenly(list.count()).map(|place| list.position(place));
+            graph.source.ends(edges, &Vec::from_iter(positions))?
+        }
+        LinkList::Listed(list) => {
+            Vec::from_iter(evenly(list.len() as u64).map(|at| list[at as usize]))
+        }
+    };
+    Ok(links.into_iter().map(|(from, to)| (to, from)).collect())
+}
+
+fn evenly(count: u64) -> impl Iterator<Item = u64> {
+    let taken = count.min(LINKS_LOOKED_AT);
+    (0..taken).map(move |index| (u128::from(index) * u128::from(count) / u128::from(taken)) as u64)
+}
+
+/// `links` has the splits of each link. `density` is the share of all pairs that are edges.
+fn seen_from(links: &[u8], density: f64) -> Splits {
+    let count = |splits: u8| links.iter().filter(|&&of| of & splits != 0).count();
+    let edges = count(TRAIN | VAL | TEST);
+    // Pairs that are no edges are negatives, and so a few others are edges only by chance.
+    let by_chance = match links.len() - edges {
+        0 => 0.0,
+        negatives => 3.0 + 2.0 * negatives as f64 * density / (1.0 - density.min(0.5)),
+    };
+    let fits = |&(splits, _): &(u8, Splits)| {
+        let (inside, outside) = (count(splits), edges - count(splits));
+        outside < inside && outside as f64 <= by_chance
+    };
+    // A list with negatives is there to be scored, also where many of them are hard ones.
+    let otherwise = match (edges < links.len(), count(VAL) > 0) {
+        (false, _) => Splits::All,
+        (true, true) => Splits::Train,
+        (true, false) => Splits::TrainAndVal,
+    };
+    (SEEN_FROM.into_iter().find(fits)).map_or(otherwise, |(_, seen)| seen)
+}
+
+impl Rules<'_> {
+    /// The splits whose edges carry messages. It is never [`Splits::ByLinks`].
+    pub fn splits(
+        &self,
+        resolver: &mut Resolver,
+        seeds: &SeedList,
+    ) -> Result<Splits, RequestError> {
+        let (wanted, given) = (self.request.splits(), self.request.seeds.as_ref());
+        let (Splits::ByLinks, SeedList::Links(edge_type, list, _), Some(given)) =
+            (wanted, seeds, given)
+        else {
+            return Ok(match wanted {
+                Splits::ByLinks => Splits::All,
+                stated => stated,
+            });
+        };
+        // The links of a reverse relation without splits are in those of the type that it reverses.
+        let mut holders = std::iter::once(edge_type).chain(self.reverses.paired(*edge_type));
+        let with_splits = |&holder: &usize| {
+            let edges = &self.graph.edge_types[holder];
+            Some((holder, edges, SplitColumns::of(edges, self.given[holder])?))
+        };
+        let Some((holder, edges, names)) = holders.find_map(with_splits) else {
+            return Ok(Splits::All);
+        };
+        if given.all || self.default_splits()?.iter().all(Option::is_none) {
+            return Ok(Splits::All);
+        }
+        let own_name = given.split.strip_prefix(&format!("{}/", edges.name));
+        let is_list = |(_, name): &&(u8, &str)| *name == own_name.unwrap_or(&given.split);
+        if let Some(&(split, _)) = names.0.iter().find(is_list) {
+            return Ok(seen_from(&[split], 0.0));
+        }
+        let columns = names.resolve(resolver, holder)?;
+        let links = match list {
+            _ if holder != *edge_type => {
+                let reversed =
+                    reversed_links(resolver.graph, &self.graph.edge_types[*edge_type], list)?;
+                columns.of_pairs(resolver, edges, &reversed)?
+            }
+            LinkList::Stored(list) => columns.of_stored(resolver.graph, list)?,
+            LinkList::Listed(list) => columns.of_pairs(resolver, edges, list)?,
+        };
+        let count = |node_type: usize| f64::from(self.graph.node_types[node_type].count);
+        let pairs = count(edges.source) * count(edges.target);
+        Ok(seen_from(
+            &links,
+            edges.adjacency.num_edges() as f64 / pairs,
+        ))
+    }
+}

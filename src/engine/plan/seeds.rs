@@ -1,0 +1,344 @@
+//! Plans a request's seeds: their list, order, batch, times and negatives.
+
+use std::sync::Arc;
+
+use hopfeed_proto as proto;
+use hopfeed_store::EdgeType;
+
+use super::resolver::{Resolver, number};
+use super::rules::Rules;
+use super::{at_most, node_numbers, require};
+use crate::Graph;
+use crate::catalog::{self, Columns};
+use crate::error::{Examples, RequestError};
+use crate::index::Owner;
+use crate::pipeline::{Output, RowsOf, SeedOwner, Sent};
+use crate::sample::{
+    Cut, Epoch, LinkList, MAX_SEEDS, Negatives, NodeList, NodePool, Order, SeedList, SeedTimes,
+    Seeds,
+};
+
+/// Also returns the tensors that are about the seeds.
+pub(super) fn plan(
+    resolver: &mut Resolver,
+    request: &proto::SampleRequest,
+    rules: &Rules,
+) -> Result<(Seeds, Vec<Output>), RequestError> {
+    let given = (request.seeds.as_ref())
+        .ok_or_else(|| RequestError::invalid("a sample request needs `seeds`"))?;
+    let ways = [!given.ids.is_empty(), !given.split.is_empty(), given.all];
+    require(
+        ways.iter().filter(|&&is_used| is_used).count() <= 1,
+        "seeds take only one of `ids`, `split` and `all`",
+    )?;
+    let list = match &given.edge_type {
+        Some(name) => {
+            let edge_type = catalog::edge_type(resolver.graph, name)?;
+            let edges = &resolver.graph.edge_types[edge_type];
+            let list = links(resolver, edge_type, given)?;
+            let negatives = (request.negatives.as_ref())
+                .map(|wanted| negatives(resolver, rules, edges, wanted))
+                .transpose()?;
+            SeedList::Links(edge_type, list, negatives)
+        }
+        None => {
+            let is_of_nodes = given.target_ids.is_empty() && request.negatives.is_none();
+            require(is_of_nodes, "`target_ids` and `negatives` need `edge_type`")?;
+            nodes(resolver, given)?
+        }
+    };
+    let list_length = match &list {
+        SeedList::Nodes(node_type, NodeList::All) => resolver.nodes(*node_type).num_ids(),
+        SeedList::Nodes(_, NodeList::Split(column)) => column.split().map_or(0, <[_]>::len) as u64,
+        SeedList::Links(_, LinkList::Stored(stored), _) => stored.count(),
+        _ => given.ids.len() as u64,
+    };
+    let epoch = Epoch {
+        list_length,
+        order: order(resolver, given, &list, list_length)?,
+        seed: request.seed,
+        number: request.epoch,
+        cut: cut(given, list_length)?,
+    };
+    let size = |index| (epoch.places(index)).map(|places| places.end - places.start);
+    let largest = size(0).unwrap_or(0);
+    require(
+        largest == 0 || epoch.num_places() > 0,
+        "there are no seeds, so `places` must be empty",
+    )?;
+    let roots = list.num_roots(largest);
+    at_most("seeds", roots, MAX_SEEDS, "use a smaller batch_size")?;
+
+    let batch = (request.time.is_some(), size(request.batch_index));
+    let times = times(resolver, rules, given, &list, batch)?;
+    let outputs = outputs(resolver, given, &list)?;
+    Ok((Seeds { list, times, epoch }, outputs))
+}
+
+fn is_stored(given: &proto::Seeds) -> bool {
+    given.all || !given.split.is_empty()
+}
+
+fn nodes(resolver: &mut Resolver, given: &proto::Seeds) -> Result<SeedList, RequestError> {
+    let graph = resolver.graph;
+    if !given.id_types.is_empty() {
+        require(
+            given.id_types.len() == given.ids.len() && given.node_type.is_empty(),
+            "`id_types` takes the place of `node_type`, and has one for each of `ids`",
+        )?;
+        let typed = given.id_types.iter().zip(&given.ids).map(|(name, &id)| {
+            let node_type = catalog::node_type(graph, name)?;
+            Ok((node_type, numbers(graph, node_type, &[id])?[0]))
+        });
+        return typed.collect::<Result<_, _>>().map(SeedList::MixedNodes);
+    }
+    let node_type = catalog::node_type(graph, &given.node_type)?;
+    let list = if given.all {
+        NodeList::All
+    } else if given.split.is_empty() {
+        NodeList::Listed(numbers(graph, node_type, &given.ids)?)
+    } else {
+        let mut splits = Columns::splits(graph);
+        splits.all.retain(|owned| owned.owner == node_type);
+        let split = splits.only(&given.split)?;
+        resolver.used.push(split.full_name());
+        NodeList::Split(split.column.clone())
+    };
+    Ok(SeedList::Nodes(node_type, list))
+}
+
+fn numbers(graph: &Graph, node_type: usize, ids: &[i64]) -> Result<Vec<u32>, RequestError> {
+    node_numbers("seeds", ids, graph.node_types[node_type].count)
+}
+
+fn links(
+    resolver: &mut Resolver,
+    edge_type: usize,
+    given: &proto::Seeds,
+) -> Result<LinkList, RequestError> {
+    let (graph, edges) = (resolver.graph, &resolver.graph.edge_types[edge_type]);
+    require(
+        given.node_type.is_empty() && given.id_types.is_empty(),
+        "`edge_type` takes the place of `node_type` and `id_types`",
+    )?;
+    require(
+        given.ids.len() == given.target_ids.len(),
+        "links need as many `target_ids` as `ids`",
+    )?;
+    Ok(if is_stored(given) {
+        let split = resolver.mask(resolver.edges(edge_type), &given.split)?;
+        LinkList::Stored(resolver.state.indexes.edge_list(
+            &*resolver.graph.source,
+            edges,
+            split.as_deref(),
+        )?)
+    } else {
+        let sources = numbers(graph, edges.source, &given.ids)?;
+        let targets = numbers(graph, edges.target, &given.target_ids)?;
+        LinkList::Listed(sources.into_iter().zip(targets).collect())
+    })
+}
+
+fn negatives(
+    resolver: &mut Resolver,
+    rules: &Rules,
+    edges: &EdgeType,
+    wanted: &proto::Negatives,
+) -> Result<Negatives, RequestError> {
+    let amount = wanted.amount;
+    require(amount > 0.0, "the `amount` of negatives must be positive")?;
+    require(
+        !wanted.triplet || amount.fract() == 0.0,
+        "triplets need a whole `amount` of negatives",
+    )?;
+    let mut pool = |node_type: usize, weight: &str, time: &str| {
+        let (nodes, indexes) = (resolver.nodes(node_type), resolver.state.indexes);
+        let time = if time.is_empty() {
+            rules.node_time(node_type)
+        } else {
+            time
+        };
+        let by_time = match resolver.times(nodes, time)? {
+            Some(times) => Some((times.clone(), indexes.time_order(&times)?)),
+            None => None,
+        };
+        let weights = (resolver.scalar(nodes, weight, "weights")?).map(|weights| {
+            let sums = match &by_time {
+                Some((_, order)) => indexes.sums_by_time(&*resolver.graph.source, &weights, order),
+                None => indexes.node_sums(&*resolver.graph.source, &weights, None),
+            };
+            sums.map(|sums| (weights, sums))
+        });
+        Ok::<_, RequestError>(NodePool {
+            count: nodes.num_ids() as u32,
+            weights: weights.transpose()?,
+            by_time,
+        })
+    };
+    let sources =
+        (!wanted.triplet).then(|| pool(edges.source, &wanted.source_weight, &wanted.source_time));
+    Ok(Negatives {
+        amount,
+        sources: sources.transpose()?,
+        targets: pool(edges.target, &wanted.target_weight, &wanted.target_time)?,
+        strict: (wanted
+            .strict
+            .then(|| resolver.state.indexes.by_source(edges)))
+        .transpose()?,
+    })
+}
+
+fn order(
+    resolver: &mut Resolver,
+    given: &proto::Seeds,
+    list: &SeedList,
+    list_length: u64,
+) -> Result<Order, RequestError> {
+    if given.weight.is_empty() {
+        require(given.num_draws == 0, "`num_draws` needs `weight`")?;
+        return Ok(match given.shuffle {
+            true => Order::Shuffled,
+            false => Order::AsListed,
+        });
+    }
+    require(is_stored(given), "`weight` needs `split` or `all`")?;
+    let owner = owner(resolver, list)?;
+    let weights =
+        (resolver.scalar_in_place(owner, &given.weight, "weights")?).expect("it has a name");
+    let sums = match list {
+        SeedList::Links(_, LinkList::Stored(stored), _) => {
+            resolver
+                .state
+                .indexes
+                .edge_sums(&*resolver.graph.source, &weights, stored)
+        }
+        SeedList::Nodes(_, NodeList::Split(split)) => {
+            resolver
+                .state
+                .indexes
+                .node_sums(&*resolver.graph.source, &weights, Some(split))
+        }
+        _ => resolver
+            .state
+            .indexes
+            .node_sums(&*resolver.graph.source, &weights, None),
+    };
+    let draws = Some(given.num_draws).filter(|&draws| draws > 0);
+    Ok(Order::Weighted(sums?, draws.unwrap_or(list_length)))
+}
+
+/// The type whose columns have a row for each seed.
+fn owner<'a>(resolver: &Resolver<'a>, list: &SeedList) -> Result<Owner<'a>, RequestError> {
+    match *list {
+        SeedList::Nodes(node_type, _) => Ok(resolver.nodes(node_type)),
+        SeedList::Links(edge_type, LinkList::Stored(_), _) => Ok(resolver.edges(edge_type)),
+        _ => Err(RequestError::invalid(
+            "given links and seeds of several types have no column in common",
+        )),
+    }
+}
+
+fn cut(given: &proto::Seeds, list_length: u64) -> Result<Cut, RequestError> {
+    if let Some(positions) = &given.positions {
+        let found: Examples = (positions.values.iter().filter(|&&at| at >= list_length)).collect();
+        return match found.is_empty() {
+            true => Ok(Cut::Positions(positions.values.clone())),
+            false => Err(RequestError::OutOfRange {
+                what: "positions",
+                found,
+                range: format!("the list has {list_length} seeds"),
+            }),
+        };
+    }
+    if let Some(proto::Range { start, stop }) = given.places {
+        require(start <= stop, "`places` must ascend")?;
+        return Ok(Cut::Places(start..stop));
+    }
+    Ok(match given.batch_size {
+        0 => Cut::Whole,
+        size => Cut::Slices {
+            size,
+            drop_last: given.drop_last,
+        },
+    })
+}
+
+/// `batch_size` is `None` past the last batch.
+fn times(
+    resolver: &mut Resolver,
+    rules: &Rules,
+    given: &proto::Seeds,
+    list: &SeedList,
+    (is_timed, batch_size): (bool, Option<u64>),
+) -> Result<SeedTimes, RequestError> {
+    let (has_column, has_times) = (!given.time_column.is_empty(), !given.times.is_empty());
+    require(!(has_column && has_times), "give `times` or `time_column`")?;
+    if !is_timed {
+        require(!has_column && !has_times, "the seeds' times need `time`")?;
+        return Ok(SeedTimes::None);
+    }
+    let name = match *list {
+        SeedList::Nodes(node_type, _) if !has_column && !has_times => rules.node_time(node_type),
+        _ => &given.time_column,
+    };
+    if !name.is_empty() {
+        let column = resolver.times_in_place(owner(resolver, list)?, name)?;
+        return Ok(column.map_or(SeedTimes::None, SeedTimes::Column));
+    }
+    let times = given.times.iter().map(|time| number("times", time));
+    let times: Vec<_> = times.collect::<Result<_, _>>()?;
+    let (count, problem) = (
+        times.len(),
+        "`time` needs `time_column`, or one of `times` for each seed",
+    );
+    match is_stored(given) {
+        true => require(batch_size.is_none_or(|size| size == count as u64), problem)
+            .map(|()| SeedTimes::OfBatch(times)),
+        false => require(count == given.ids.len(), problem).map(|()| SeedTimes::OfList(times)),
+    }
+}
+
+fn outputs(
+    resolver: &mut Resolver,
+    given: &proto::Seeds,
+    list: &SeedList,
+) -> Result<Vec<Output>, RequestError> {
+    let mut outputs = Vec::new();
+    require(
+        is_stored(given) || !given.send_positions,
+        "`send_positions` needs `split` or `all`",
+    )?;
+    let of_seeds = match *list {
+        SeedList::Nodes(node_type, _) => SeedOwner::Nodes(node_type),
+        SeedList::Links(edge_type, ..) => {
+            outputs.push(Output::LinkRows(edge_type));
+            outputs.extend(is_stored(given).then_some(Output::LinkIds(edge_type)));
+            SeedOwner::Links(edge_type)
+        }
+        SeedList::MixedNodes(_) => {
+            for owned in Columns::of_nodes(resolver.graph).matching(&given.columns)? {
+                resolver.used.push(owned.full_name());
+                let owner = SeedOwner::Nodes(owned.owner);
+                outputs.push(Output::Column(Sent::new(
+                    owned.column.clone(),
+                    RowsOf::Seeds(owner),
+                    None,
+                )));
+            }
+            return Ok(outputs);
+        }
+    };
+    outputs.extend((given.send_positions).then_some(Output::SeedPositions(of_seeds)));
+    let mut columns = Vec::new();
+    for name in &given.columns {
+        let column = resolver.column(owner(resolver, list)?, name)?;
+        if !columns.iter().any(|other| Arc::ptr_eq(other, &column)) {
+            columns.push(column);
+        }
+    }
+    outputs.extend(
+        (columns.into_iter())
+            .map(|column| Output::Column(Sent::new(column, RowsOf::Seeds(of_seeds), None))),
+    );
+    Ok(outputs)
+}

@@ -1,0 +1,105 @@
+//! How to sample, apart from the seeds and the key.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Clock, Fanout, TimeBounds};
+use crate::index::{BySource, EdgeWeights, HeldOut};
+
+#[derive(Clone, Debug)]
+pub struct SamplerConfig {
+    pub hops: usize,
+    pub layout: Layout,
+    pub method: Method,
+    pub scope: Scope,
+    /// The last hop adds no rows or edges. Its sources are only listed, to be summed.
+    pub aggregates: bool,
+    /// Also list every edge from a seed to a row of the batch.
+    pub seed_edges: bool,
+    /// One for each edge type of the store.
+    pub edge_types: Vec<EdgeConfig>,
+}
+
+impl SamplerConfig {
+    /// The hops whose nodes and edges are in the batch.
+    pub fn kept_hops(&self) -> usize {
+        self.hops - usize::from(self.aggregates)
+    }
+}
+
+/// Which nodes a hop expands, and which edges the batch has in the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Directional,
+    Blocks,
+    Bidirectional,
+    Induced,
+}
+
+impl Layout {
+    /// Whether the batch's edges are the drawn ones, hop by hop.
+    pub fn is_as_drawn(self) -> bool {
+        matches!(self, Self::Directional | Self::Blocks)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Method {
+    /// Each target draws by itself.
+    Neighbor,
+    /// A hop's targets share a random number for each source.
+    Labor,
+    LaborAcrossHops,
+}
+
+/// What the seeds of a batch have in common.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope {
+    /// One subgraph, with a row for each node.
+    Shared,
+    /// Nothing: each has a subgraph of its own.
+    Disjoint,
+    /// The same, and each subgraph has its seed's time.
+    Timed(TimeBounds),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EdgeConfig {
+    /// One for each hop.
+    pub fanouts: Vec<Fanout>,
+    pub keep_ids: bool,
+    /// Positions are what edge columns are gathered by.
+    pub keep_positions: bool,
+    pub weights: Option<EdgeWeights>,
+    pub held_out: Option<Arc<HeldOut>>,
+    pub clock: Option<Clock>,
+    /// The ways in which this type's edges may not join the ends of a link that is a seed.
+    pub excluded: Vec<Direction>,
+    pub completion: Completion,
+    /// [`Completion::MirrorOf`] needs it, and an induced batch is faster at hubs with it.
+    pub by_source: Option<BySource>,
+}
+
+impl EdgeConfig {
+    pub fn depends_on_seeds(&self) -> bool {
+        self.clock.is_some() || !self.excluded.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Direction {
+    Along,
+    Against,
+}
+
+/// What an induced or a bidirectional batch adds to a type's edges.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Completion {
+    /// If it is bidirectional, the mirror images of its own edges, where its ends are of one type.
+    #[default]
+    Own,
+    /// If it is bidirectional, those of its edges that mirror the drawn edges of this other type.
+    MirrorOf(usize),
+    Nothing,
+}

@@ -1,0 +1,219 @@
+//! One hop along one edge type: draws the picks, unless they are listed, and reads their edges.
+//!
+//! Sampling waits on memory, not on arithmetic, so a task works out its addresses first and then
+//! reads them together. Tasks have equally many edges.
+
+use std::ops::Range;
+
+use hopfeed_store::{Adjacency, EdgeType, Span, prefetch_early, read_scattered};
+use rayon::prelude::*;
+
+use super::pick::Picker;
+use super::row_keys::RowKeys;
+use super::strategy::Picks;
+use super::{Fanout, SampledEdges};
+
+/// Tasks are large enough to dwarf a hand-over between threads, and small enough to balance.
+const EDGES_PER_TASK: usize = 4096;
+/// Tasks are drawn in rounds, each beside the relabelling of the round before.
+const TASKS_PER_WORKER: usize = 8;
+
+pub struct Expansion<'a> {
+    adjacency: &'a Adjacency,
+    /// The row of the frontier's first node.
+    first_row: u32,
+    spans: Vec<Span>,
+    /// For each frontier node, the picks up to and including its own.
+    ends: Vec<u64>,
+    ranks: Ranks<'a>,
+    weights: Vec<f32>,
+}
+
+enum Ranks<'a> {
+    Uniform(Fanout, RowKeys<'a>),
+    Listed(Vec<u64>),
+}
+
+/// The outputs for a run of edges. `id_words` and `positions` are empty unless wanted.
+struct Task<'a> {
+    first_edge: u64,
+    sources: &'a mut [u32],
+    targets: &'a mut [u32],
+    id_words: &'a mut [u32],
+    positions: &'a mut [u64],
+}
+
+impl<'a> Expansion<'a> {
+    pub fn uniform(
+        edges: &'a EdgeType,
+        first_row: u32,
+        spans: Vec<Span>,
+        fanout: Fanout,
+        keys: RowKeys<'a>,
+    ) -> Self {
+        let mut total = 0u64;
+        let ends = (spans.iter())
+            .map(|span| {
+                total = total.saturating_add(fanout.count(span.degree));
+                total
+            })
+            .collect();
+        Self {
+            adjacency: &edges.adjacency,
+            first_row,
+            spans,
+            ends,
+            ranks: Ranks::Uniform(fanout, keys),
+            weights: Vec::new(),
+        }
+    }
+
+    pub fn listed(edges: &'a EdgeType, first_row: u32, spans: Vec<Span>, picks: Picks) -> Self {
+        Self {
+            adjacency: &edges.adjacency,
+            first_row,
+            spans,
+            ends: picks.ends,
+            ranks: Ranks::Listed(picks.ranks),
+            weights: picks.weights,
+        }
+    }
+
+    pub fn num_edges(&self) -> u64 {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    /// For each frontier node. All must fit 32 bits.
+    pub fn counts(&self) -> impl Iterator<Item = u32> {
+        let starts = [&0].into_iter().chain(&self.ends);
+        (self.ends.iter().zip(starts)).map(|(end, start)| (end - start) as u32)
+    }
+
+    pub fn num_listed(&self) -> u64 {
+        match &self.ranks {
+            Ranks::Uniform(..) => 0,
+            Ranks::Listed(ranks) => ranks.len() as u64,
+        }
+    }
+
+    pub fn rows(&self) -> Range<usize> {
+        self.first_row as usize..self.first_row as usize + self.spans.len()
+    }
+
+    /// Appends the drawn edges.
+    ///
+    /// `relabel` is given all sources in order, as node numbers and with their targets' rows, while
+    /// later ones are still being drawn. Its first error ends the work.
+    pub fn draw<E: Send>(
+        &self,
+        edges: &mut SampledEdges,
+        mut relabel: impl FnMut(&mut [u32], &[u32]) -> Result<(), E> + Send,
+    ) -> Result<(), E> {
+        edges.weights.extend(&self.weights);
+        let count = self.num_edges() as usize;
+        let words_per_id = self.adjacency.id_dtype().size() / 4;
+        let mut id_words = grow(edges.id_words.as_mut(), count * words_per_id)
+            .chunks_mut(EDGES_PER_TASK * words_per_id);
+        let mut positions = grow(edges.positions.as_mut(), count).chunks_mut(EDGES_PER_TASK);
+        let mut tasks: Vec<Task> = (grow(Some(&mut edges.sources), count)
+            .chunks_mut(EDGES_PER_TASK))
+        .zip(grow(Some(&mut edges.targets), count).chunks_mut(EDGES_PER_TASK))
+        .enumerate()
+        .map(|(index, (sources, targets))| Task {
+            first_edge: (index * EDGES_PER_TASK) as u64,
+            sources,
+            targets,
+            id_words: id_words.next().unwrap_or_default(),
+            positions: positions.next().unwrap_or_default(),
+        })
+        .collect();
+        let run = |task: &mut Task| match words_per_id {
+            1 => self.run::<2>(task),
+            _ => self.run::<3>(task),
+        };
+        let mut relabel_all = |tasks: &mut [Task]| {
+            tasks
+                .iter_mut()
+                .try_for_each(|task| relabel(task.sources, task.targets))
+        };
+        let mut rounds = tasks.chunks_mut(TASKS_PER_WORKER * rayon::current_num_threads());
+        // A join wakes another worker, which takes longer than a small hop.
+        let mut drawn = rounds.next().unwrap_or_default();
+        drawn.par_iter_mut().for_each(run);
+        for round in rounds {
+            rayon::join(|| relabel_all(drawn), || round.par_iter_mut().for_each(run)).0?;
+            drawn = round;
+        }
+        relabel_all(drawn)
+    }
+
+    /// `WORDS` is the size of an edge's record in 32-bit words.
+    fn run<const WORDS: usize>(&self, task: &mut Task) {
+        let (len, targets, positions) =
+            (task.sources.len(), &mut *task.targets, &mut *task.positions);
+        let mut records: Vec<&[u32; WORDS]> = Vec::with_capacity(len);
+        let mut picker = Picker::new(match self.ranks {
+            Ranks::Uniform(fanout, _) => fanout,
+            Ranks::Listed(_) => Fanout::All,
+        });
+        let mut node = self.ends.partition_point(|&end| end <= task.first_edge);
+        let mut start = node.checked_sub(1).map_or(0, |before| self.ends[before]);
+        while records.len() < len {
+            let span @ Span { first, degree } = self.spans[node];
+            let row = self.first_row + node as u32;
+            let from = task.first_edge + records.len() as u64;
+            let to = self.ends[node].min(task.first_edge + len as u64);
+            let in_edges = self.adjacency.record_words(span).as_chunks().0;
+            let take = |rank: u64| {
+                targets[records.len()] = row;
+                if let Some(position) = positions.get_mut(records.len()) {
+                    *position = first + rank;
+                }
+                // The record arrives while the next picks are worked out.
+                prefetch_early(&in_edges[rank as usize]);
+                records.push(&in_edges[rank as usize]);
+            };
+            match &self.ranks {
+                Ranks::Uniform(_, keys) => {
+                    picker.pick(keys.of(node), degree, from - start..to - start, take)
+                }
+                Ranks::Listed(ranks) => {
+                    (ranks[from as usize..to as usize].iter().copied()).for_each(take)
+                }
+            }
+            start = self.ends[node];
+            node += 1;
+        }
+
+        if task.id_words.is_empty() {
+            read_scattered(&records, &mut *task.sources, |record, source| {
+                *source = record[0]
+            });
+        } else {
+            let out = task
+                .sources
+                .iter_mut()
+                .zip(task.id_words.chunks_exact_mut(WORDS - 1));
+            read_scattered(&records, out, |record, (source, id)| {
+                *source = record[0];
+                id.copy_from_slice(&record[1..]);
+            });
+        }
+    }
+}
+
+/// Lengthens a wanted list and returns the new part.
+fn grow<T: Copy + Default>(list: Option<&mut Vec<T>>, extra: usize) -> &mut [T] {
+    let Some(list) = list else {
+        return &mut [];
+    };
+    let start = list.len();
+    if extra > start {
+        // The kernel zeroes new pages as tasks reach them, so a cancelled hop never pays for all.
+        let earlier = std::mem::replace(list, vec![T::default(); start + extra]);
+        list[..start].copy_from_slice(&earlier);
+    } else {
+        list.resize(start + extra, T::default());
+    }
+    &mut list[start..]
+}

@@ -1,0 +1,317 @@
+//! Where a hop's edges and a block of rows come from.
+//!
+//! The kernels read mapped files directly, so a source is asked once for a hop, a block or a scan,
+//! and never for an edge.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use hopfeed_store::{Column, Dtype, EdgeType, Number, Rows, Store, copy_rows};
+
+use crate::gather::{self, GatherError, Quantization};
+use crate::index::{ListedQuery, Owner, Suspect, SuspectQuery};
+use crate::sample::{Chooser, HazardStep, HopRequest, SampleError, SampledEdges, SamplerConfig};
+
+/// Bounds the indices of a block, where rows are short.
+const MOST_ROWS_PER_BLOCK: usize = 1 << 17;
+
+/// A store, with the source of its edges and rows.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    /// It is shared, so that a request can read the same store through a source of its own.
+    pub store: Arc<Store>,
+    pub source: Arc<dyn GraphSource>,
+}
+
+impl From<Store> for Graph {
+    fn from(store: Store) -> Self {
+        Self {
+            store: Arc::new(store),
+            source: Arc::new(LocalFiles),
+        }
+    }
+}
+
+impl Deref for Graph {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl Graph {
+    /// For a name that a peer has sent.
+    pub fn edge_type(&self, name: &str) -> Result<&EdgeType, PeerError> {
+        (self.edge_types.iter().find(|edges| edges.name == name)).ok_or(PeerError::Malformed)
+    }
+}
+
+/// The source of a store whose files are all here.
+#[derive(Debug)]
+pub struct LocalFiles;
+
+impl GraphSource for LocalFiles {}
+
+/// Each method's default reads the store's own files. A source overrides those for which it has
+/// edges or rows beyond them. All of them may block.
+pub trait GraphSource: Any + Debug + Send + Sync {
+    /// Whether the mapped files hold all of a column's rows, or all of an edge type's records.
+    fn is_local(&self, _rows: &Rows) -> bool {
+        true
+    }
+
+    /// The chosen edges of each request of one hop. An empty list leaves the choice to the sampler,
+    /// which then needs memory for only one edge type at a time.
+    fn hop(
+        &self,
+        _requests: &[HopRequest],
+        _chooser: Chooser,
+    ) -> Result<Vec<Box<dyn HopEdges>>, SampleError> {
+        Ok(Vec::new())
+    }
+
+    /// How many bytes of rows are worth reading at a time.
+    fn block_bytes(&self) -> usize {
+        4 << 20
+    }
+
+    /// `out` holds exactly one row for each index.
+    fn rows(&self, rows: &Rows, indices: &[u64], out: &mut [u8]) -> Result<(), PeerError> {
+        copy_rows(rows, indices, out);
+        Ok(())
+    }
+
+    /// As [`GraphSource::rows`]. Returns the rows' scales, if they have any.
+    fn quantized_rows(
+        &self,
+        column: &Arc<Column>,
+        indices: &[u64],
+        quantization: Quantization,
+        out: &mut [u8],
+    ) -> Result<Vec<f32>, GatherError> {
+        gather::quantize_local(column, indices, quantization, out)
+    }
+
+    /// Every row, in order.
+    fn all_rows(&self, rows: &Rows, mut out: &mut [u8]) -> Result<(), PeerError> {
+        out = &mut out[rows.held().start as usize * rows.row_bytes()..];
+        for run in rows.runs(rows.held()) {
+            let target = out.split_off_mut(..run.len());
+            target.expect("`out` has every row").copy_from_slice(run);
+        }
+        Ok(())
+    }
+
+    fn count_true(&self, column: &Column) -> Result<u64, PeerError> {
+        Ok(column.count_true(column.rows.held()))
+    }
+
+    /// The source and the target of the edge at each position.
+    fn ends(&self, edges: &EdgeType, positions: &[u64]) -> Result<Vec<(u32, u32)>, PeerError> {
+        Ok(positions
+            .iter()
+            .map(|&at| edges.adjacency.ends(at))
+            .collect())
+    }
+
+    /// For each edge with one of the ascending ids, in any order: the id's rank, the ends and the
+    /// position.
+    fn find_ids(
+        &self,
+        edges: &EdgeType,
+        ids: &[u64],
+        cancelled: &AtomicBool,
+    ) -> Result<Vec<u64>, PeerError> {
+        Ok(gather::scan_for_ids(
+            edges,
+            ids,
+            edges.adjacency.held_targets(),
+            cancelled,
+        ))
+    }
+
+    /// Visits the pages of the query among the in-edges that are not in the mapped files.
+    fn other_listed_edges(
+        &self,
+        _edges: &EdgeType,
+        _query: &ListedQuery,
+        _cancelled: &AtomicBool,
+        _visit: &mut dyn FnMut(Vec<(u64, u64)>),
+    ) -> Result<(), PeerError> {
+        Ok(())
+    }
+
+    /// As [`GraphSource::other_listed_edges`].
+    fn other_suspects(
+        &self,
+        _edges: &EdgeType,
+        _query: &SuspectQuery,
+        _cancelled: &AtomicBool,
+        _visit: &mut dyn FnMut(Vec<Suspect>),
+    ) -> Result<(), PeerError> {
+        Ok(())
+    }
+
+    /// Adds to each source's hazard what its targets pass on, in the order of the edges.
+    fn pass_on_hazards(
+        &self,
+        step: HazardStep,
+        chances: &[f32],
+        hazards: &mut [f32],
+        cancelled: &AtomicBool,
+    ) -> Result<(), SampleError> {
+        step.pass_on(0..chances.len() as u32, chances, hazards, cancelled)
+    }
+
+    /// Is told of a column that a client has uploaded, since it may steer a hop.
+    fn upload(&self, _owner: Owner, _dtype: Dtype, _values: &[u8]) -> Result<(), PeerError> {
+        Ok(())
+    }
+
+    /// Builds the indexes that hops by this config need beyond this process's own.
+    fn prepare(&self, _store: &Store, _config: &SamplerConfig) -> Result<(), PeerError> {
+        Ok(())
+    }
+}
+
+/// Is handed a run of sources to relabel, with their targets' rows.
+pub type Relabel<'a> = &'a mut dyn FnMut(&mut [u32], &[u32]) -> Result<(), SampleError>;
+
+/// The edges that a source has chosen for one frontier.
+pub trait HopEdges: Send + Sync {
+    fn num_edges(&self) -> u64;
+
+    /// The frontier's rows in the batch.
+    fn rows(&self) -> Range<usize>;
+
+    /// Appends the edges in the frontier's order, and hands `relabel` all their sources.
+    fn draw(&self, edges: &mut SampledEdges, relabel: Relabel) -> Result<(), SampleError>;
+}
+
+impl dyn GraphSource {
+    /// [`GraphSource::rows`], for node numbers too.
+    pub fn copy_rows<I: Copy + Into<u64>>(
+        &self,
+        rows: &Rows,
+        indices: &[I],
+        out: &mut [u8],
+    ) -> Result<(), PeerError> {
+        if self.is_local(rows) {
+            copy_rows(rows, indices, out);
+            return Ok(());
+        }
+        self.rows(
+            rows,
+            &Vec::from_iter(indices.iter().map(|&at| at.into())),
+            out,
+        )
+    }
+
+    pub fn rows_per_block(&self, rows: &Rows) -> usize {
+        (self.block_bytes() / rows.row_bytes().max(1)).clamp(1, MOST_ROWS_PER_BLOCK)
+    }
+
+    pub(crate) fn row_reader<'a, I>(
+        &'a self,
+        rows: &'a Rows,
+        indices: &'a [I],
+    ) -> RowReader<'a, I> {
+        RowReader {
+            source: self,
+            rows,
+            indices,
+            block: Vec::new(),
+            unread: 0..0,
+        }
+    }
+
+    /// For a column of one value a row.
+    pub(crate) fn numbers(&self, column: &Column, rows: &[u64]) -> Result<Vec<Number>, PeerError> {
+        let mut reader = self.row_reader(&column.rows, rows);
+        (rows
+            .iter()
+            .map(|_| Ok(column.dtype.read(reader.next_row()?))))
+        .collect()
+    }
+
+    /// The ids of the edges at these positions, as the words of their records.
+    pub(crate) fn id_words(
+        &self,
+        edges: &EdgeType,
+        positions: &[u64],
+    ) -> Result<Vec<u32>, PeerError> {
+        let mut records = self.row_reader(edges.adjacency.records(), positions);
+        let mut words = Vec::with_capacity(positions.len() * edges.adjacency.id_dtype().size() / 4);
+        for _ in positions {
+            words.extend(&bytemuck::cast_slice::<_, u32>(records.next_row()?)[1..]);
+        }
+        Ok(words)
+    }
+}
+
+/// Hands out the rows of a list one by one, and holds only a block of them.
+pub(crate) struct RowReader<'a, I> {
+    source: &'a dyn GraphSource,
+    rows: &'a Rows,
+    /// The indices after the block.
+    indices: &'a [I],
+    /// It is of words, so that rows of any dtype are aligned.
+    block: Vec<u64>,
+    unread: Range<usize>,
+}
+
+impl<I: Copy + Into<u64>> RowReader<'_, I> {
+    #[inline]
+    pub fn next_row(&mut self) -> Result<&[u8], PeerError> {
+        let width = self.rows.row_bytes();
+        if self.unread.is_empty() {
+            let count = self
+                .source
+                .rows_per_block(self.rows)
+                .min(self.indices.len());
+            let indices = self.indices.split_off(..count).expect("at most all");
+            self.block.resize((count * width).div_ceil(8), 0);
+            let out = &mut bytemuck::cast_slice_mut(&mut self.block)[..count * width];
+            self.source.copy_rows(self.rows, indices, out)?;
+            self.unread = 0..count;
+        }
+        let row = self
+            .unread
+            .next()
+            .expect("no more rows are read than listed");
+        Ok(&bytemuck::cast_slice(&self.block)[row * width..][..width])
+    }
+}
+
+/// Why a source could not give what is at another shard.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PeerError {
+    /// The text names the peer.
+    #[error("peer: {0}")]
+    Down(Arc<str>),
+
+    /// With the number of its reason, and what it is about.
+    #[error("{message} (at shard {peer})")]
+    Refused {
+        peer: usize,
+        reason: i32,
+        subject: String,
+        message: String,
+    },
+
+    #[error("a message between shards is malformed; run one release of hopfeed on all of them")]
+    Malformed,
+
+    #[error("the request was cancelled")]
+    Cancelled,
+}
+
+impl PeerError {
+    pub fn unless(holds: bool) -> Result<(), Self> {
+        holds.then_some(()).ok_or(Self::Malformed)
+    }
+}

@@ -1,0 +1,29 @@
+//! The spec, and how the values of a table become ids and columns. It opens no file.
+//!
+//! An Arrow array or cells of text become [`Values`]. [`IdFacts`] and [`ValueFacts`] sum up what they
+//! hold, a [`Typing`] follows from those and from the [`spec`], and its [`Conversion`] gives the bytes.
+
+mod arrow;
+mod convert;
+mod facts;
+pub mod spec;
+mod strided;
+mod typing;
+mod values;
+
+pub use arrow::arrow_values;
+pub use convert::{Conversion, NO_NODE, SPLITS, Typed, converted_keys, split_index, split_of_mask};
+pub use facts::{
+    IdFacts, Kind, MAX_CLASS_BYTES, MAX_CLASSES, ValueFacts, boolean, is_null, is_word,
+};
+pub use strided::{put_column, take_column};
+pub use typing::{NamedColumn, Typing};
+pub use values::{Cells, Misfit, Numbers, Texts, Values};
+
+/// A user's text for a message: escaped, and cut if it is long.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,340 @@
+//! An immutable, partitioned, heterogeneous graph in memory-mapped files.
+//!
+//! Opening checks the manifest, and the files that have not been checked before. [`verify`] reads
+//! everything. A [`Table`] is no part of a store: it is written, and lasts only as long as its
+//! server.
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("stores are mapped as they lie on disk, which needs a 64-bit little-endian machine");
+
+mod adjacency;
+mod column;
+mod copy;
+pub mod digest;
+mod dtype;
+mod error;
+mod format_1;
+mod integrity;
+mod key;
+mod locks;
+pub mod manifest;
+mod mapped;
+mod number;
+mod opening;
+mod original_ids;
+mod paging;
+mod permutation;
+mod placement;
+mod ranked_set;
+mod rows;
+mod space;
+mod table;
+mod verify;
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use adjacency::{Adjacency, Edge, NEVER, Page, Span, id_from_words};
+pub use column::{Column, row_bytes};
+pub use copy::{collect_rows, copy_rows};
+pub use dtype::Dtype;
+pub use error::StoreError;
+use error::require;
+pub use integrity::{FileWatch, boot_id, verify_file, verify_files};
+pub use key::{DRAW_VERSION, Key, Purpose};
+pub use locks::locked;
+use manifest::{EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
+pub use mapped::{
+    Mapping, map_file, map_memory, prefetch, prefetch_all, prefetch_early, read_scattered,
+};
+pub use number::Number;
+use opening::Opening;
+pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
+pub use paging::leave_on_disk;
+pub use permutation::Permutation;
+pub use placement::{Owners, RowsName, Shard, Sharding, Topology};
+pub use ranked_set::RankedSet;
+pub use rows::{Bounds, ROWS_PER_BLOCK, Rows};
+pub use space::{Allotment, Space};
+pub use table::{Table, TableShape, WriteStamp};
+pub use verify::{verify, verify_unmigrated};
+
+/// Node numbers are 32 bits, and the largest value is kept free to mean "none".
+pub const MAX_NODES: u64 = u32::MAX as u64;
+/// A row is never cut in two on the wire, so it has to fit a message with ease.
+pub const MAX_ROW_BYTES: usize = 64 << 20;
+
+#[derive(Debug)]
+pub struct Store {
+    pub manifest: Manifest,
+    pub node_types: Vec<NodeType>,
+    pub edge_types: Vec<EdgeType>,
+    /// `None` if all of it is here.
+    pub shard: Option<Shard>,
+    /// The size of the files that are mapped.
+    pub held_bytes: u64,
+    /// The digests of the types and the columns, by their full names.
+    pub digests: HashMap<String, String>,
+    watch: Option<FileWatch>,
+}
+
+#[derive(Debug)]
+pub struct NodeType {
+    pub name: String,
+    pub count: u32,
+    pub digest: String,
+    pub columns: Vec<Arc<Column>>,
+    pub time: Option<Arc<Column>>,
+    pub original_ids: OriginalIds,
+    /// `None` if all rows are here.
+    pub owners: Option<Owners>,
+    bounds: Bounds,
+}
+
+#[derive(Debug)]
+pub struct EdgeType {
+    /// `source/relation/target`.
+    pub name: String,
+    /// Indices into [`Store::node_types`].
+    pub source: usize,
+    pub target: usize,
+    /// Every edge but a loop is stored in both directions.
+    pub undirected: bool,
+    /// The ids of the loops that the build added.
+    pub added_loops: Vec<Range<u64>>,
+    pub digest: String,
+    /// The digest, and which part of the edges is here. It tells their indexes from others.
+    pub held_digest: String,
+    pub adjacency: Adjacency,
+    pub columns: Vec<Arc<Column>>,
+    pub time: Option<Arc<Column>>,
+    /// What comes before the source in the order of in-edges: `time`, or else the source type's.
+    pub ordered_by: Option<Arc<Column>>,
+}
+
+impl Store {
+    /// Checks the files, and watches them for as long as the store is kept.
+    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        with_manifest(folder, |manifest| {
+            let files = Vec::from_iter(manifest.files());
+            Self::watched(folder, &files, || Self::open_with(folder, manifest.clone()))
+        })
+    }
+
+    /// For describing a store. It checks only the manifest and the files' sizes, so no row of it
+    /// may be given out.
+    pub fn open_unchecked(folder: &Path) -> Result<Self, StoreError> {
+        Self::open_with(folder, Manifest::read(folder)?)
+    }
+
+    fn open_with(folder: &Path, manifest: Manifest) -> Result<Self, StoreError> {
+        let opening = Opening {
+            folder,
+            shard: None,
+            fingerprint: "",
+            topology: Topology::Whole,
+        };
+        Self::map(manifest, opening)
+    }
+
+    /// Opens only what one shard holds.
+    pub fn open_shard(folder: &Path, shard: Shard, topology: Topology) -> Result<Self, StoreError> {
+        with_manifest(folder, |manifest| {
+            let files = shard.files(manifest, topology)?;
+            let opening = Opening {
+                folder,
+                shard: (shard.count > 1).then_some(shard),
+                fingerprint: &manifest.fingerprint(),
+                topology,
+            };
+            let store = Self::watched(folder, &files, || Self::map(manifest.clone(), opening))
+                .map_err(|error| shard.explain(error, manifest.num_partitions))?;
+            Ok(Self {
+                held_bytes: files.iter().map(|file| file.bytes).sum(),
+                ..store
+            })
+        })
+    }
+
+    fn watched(
+        folder: &Path,
+        files: &[&FileEntry],
+        map: impl FnOnce() -> Result<Self, StoreError>,
+    ) -> Result<Self, StoreError> {
+        let (store, watch) = FileWatch::start(folder, files, map)?;
+        let watch = Some(watch);
+        Ok(Self { watch, ..store })
+    }
+
+    /// See [`FileWatch::is_unchanged`].
+    pub fn is_unchanged(&self) -> bool {
+        self.watch.as_ref().is_none_or(FileWatch::is_unchanged)
+    }
+
+    /// Fails unless all that has been read from the store so far is right. It may read files.
+    pub fn check_unchanged(&self) -> Result<(), StoreError> {
+        self.watch.as_ref().map_or(Ok(()), FileWatch::check)
+    }
+
+    fn map(manifest: Manifest, opening: Opening) -> Result<Self, StoreError> {
+        require(manifest.format_version > 0, || "format 0".into())?;
+        require(!manifest.node_types.is_empty(), || "no node types".into())?;
+        require_names(manifest.node_types.iter().map(|nodes| nodes.name.as_str()))?;
+        let node_types = (manifest.node_types.iter())
+            .map(|entry| NodeType::open(entry, manifest.num_partitions, opening))
+            .collect::<Result<Vec<_>, _>>()?;
+        let edge_types = (manifest.edge_types.iter())
+            .map(|entry| EdgeType::open(entry, &node_types, opening))
+            .collect::<Result<Vec<_>, _>>()?;
+        let names: HashSet<_> = edge_types.iter().map(|edges| &edges.name).collect();
+        require(names.len() == edge_types.len(), || {
+            "an edge type is listed twice".into()
+        })?;
+        let of_nodes = (node_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
+        let of_edges = (edge_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
+        let mut digests = HashMap::new();
+        for (owner, digest, columns) in of_nodes.chain(of_edges) {
+            digests.insert(owner.clone(), digest.clone());
+            digests.extend(
+                (columns.iter()).map(|of| (format!("{owner}/{}", of.name), of.digest.clone())),
+            );
+        }
+        Ok(Self {
+            digests,
+            watch: None,
+            shard: opening.shard,
+            held_bytes: (manifest.files()).fold(0, |sum, file| file.bytes.saturating_add(sum)),
+            manifest,
+            node_types,
+            edge_types,
+        })
+    }
+
+    /// Whether the graph has one node type and one edge type, so that names need no prefix.
+    pub fn is_plain(&self) -> bool {
+        self.node_types.len() == 1 && self.edge_types.len() == 1
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.manifest.files().map(|file| file.bytes).sum()
+    }
+}
+
+impl NodeType {
+    fn open(
+        entry: &NodeTypeEntry,
+        partitions: usize,
+        opening: Opening,
+    ) -> Result<Self, StoreError> {
+        let bounds = Bounds::new(&entry.bounds, partitions)?;
+        require(bounds.total() <= MAX_NODES, || {
+            format!("{:?} has more than {MAX_NODES} nodes", entry.name)
+        })?;
+        let count = bounds.total() as u32;
+        let columns = Column::open_all(&entry.columns, (&entry.name, &bounds), opening)?;
+        Ok(Self {
+            name: entry.name.clone(),
+            count,
+            digest: digest::of_node_type(count, entry),
+            time: time_column(entry.time.as_deref(), &columns)?,
+            columns,
+            original_ids: OriginalIds::open(entry, count, opening.folder)?,
+            owners: opening.owners(&bounds),
+            bounds,
+        })
+    }
+}
+
+impl EdgeType {
+    fn open(
+        entry: &EdgeTypeEntry,
+        node_types: &[NodeType],
+        opening: Opening,
+    ) -> Result<Self, StoreError> {
+        let find = |name: &str| {
+            let index = node_types.iter().position(|nodes| nodes.name == name);
+            index.ok_or_else(|| StoreError::BadManifest {
+                problem: format!("an edge type ends at the unknown node type {name:?}"),
+            })
+        };
+        require_names([entry.relation.as_str()])?;
+        let (source, target) = (find(&entry.source)?, find(&entry.target)?);
+        let adjacency = Adjacency::open(entry, &node_types[target].bounds, opening.of_topology())?;
+        let (name, positions) = (entry.name(), adjacency.records().bounds());
+        let columns = Column::open_all(&entry.columns, (&name, positions), opening)?;
+        let time = time_column(entry.time.as_deref(), &columns)?;
+        Ok(Self {
+            held_digest: match adjacency.owners() {
+                None => entry.digest.clone(),
+                Some(_) => format!("{} {name:?} in {}", entry.digest, opening.fingerprint),
+            },
+            name,
+            source,
+            target,
+            undirected: entry.undirected,
+            added_loops: entry.added_loops.clone(),
+            digest: entry.digest.clone(),
+            ordered_by: time.clone().or(node_types[source].time.clone()),
+            time,
+            columns,
+            adjacency,
+        })
+    }
+}
+
+/// Starts again if a build has published another manifest, and deleted files, while `open` ran.
+fn with_manifest(
+    folder: &Path,
+    open: impl Fn(&Manifest) -> Result<Store, StoreError>,
+) -> Result<Store, StoreError> {
+    loop {
+        let manifest = Manifest::read(folder)?;
+        let opened = open(&manifest);
+        if opened.is_ok() || Manifest::read(folder)? == manifest {
+            return opened;
+        }
+    }
+}
+
+fn time_column(
+    name: Option<&str>,
+    columns: &[Arc<Column>],
+) -> Result<Option<Arc<Column>>, StoreError> {
+    let found = (columns.iter()).find(|column| Some(&*column.name) == name && column.is_scalar());
+    require(found.is_some() == name.is_some(), || {
+        format!("{name:?} is no column of times")
+    })?;
+    Ok(found.cloned())
+}
+
+/// A graph is named after its store's folder.
+pub fn graph_name(store: &Path) -> String {
+    let absolute = std::path::absolute(store).unwrap_or_else(|_| store.to_owned());
+    let name = absolute.file_name().unwrap_or("graph".as_ref());
+    name.to_string_lossy().into_owned()
+}
+
+/// The name of the relation that holds another's edges in reverse.
+pub fn reverse_of(relation: &str) -> String {
+    format!("rev_{relation}")
+}
+
+/// The longest name of a type, a relation or a column.
+pub const MAX_NAME_BYTES: usize = 100;
+
+/// A name holds no `/`, which joins names, and nothing that could disturb a terminal.
+pub fn is_valid_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !name.contains(|letter: char| letter == '/' || letter.is_control())
+}
+
+fn require_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<(), StoreError> {
+    let mut seen = HashSet::new();
+    names.into_iter().try_for_each(|name| {
+        require(is_valid_name(name) && seen.insert(name), || {
+            format!("the name {name:?} is invalid or listed twice")
+        })
+    })
+}
