@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::process::{OfProcess, runtime};
-use crate::requests::Supply;
+use crate::requests::Upload;
 
 /// Longer times, and infinity, count as this.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -93,12 +93,12 @@ pub struct CallOptions(client::CallOptions);
 #[pymethods]
 impl CallOptions {
     #[new]
-    #[pyo3(signature = (*, timeout = 0.0, is_patient = false, fails_fast = false, supplies = Vec::new(), retries = None))]
+    #[pyo3(signature = (*, timeout = 0.0, is_patient = false, fails_fast = false, uploads = Vec::new(), retries = None))]
     fn new(
         timeout: f64,
         is_patient: bool,
         fails_fast: bool,
-        supplies: Vec<PyRef<Supply>>,
+        uploads: Vec<PyRef<Upload>>,
         retries: Option<&Retries>,
     ) -> Self {
         let count_in = |counts: Arc<[AtomicU64; 2]>| -> client::RetryObserver {
@@ -111,7 +111,7 @@ impl CallOptions {
             timeout: (timeout > 0.0).then(|| duration(timeout)),
             is_patient,
             fails_fast,
-            supplies: supplies.iter().map(|supply| supply.0.clone()).collect(),
+            uploads: uploads.iter().map(|upload| upload.0.clone()).collect(),
             progress: Arc::default(),
             on_retry: retries.map(|retries| count_in(retries.0.clone())),
         })

@@ -22,7 +22,7 @@ use crate::calls::{Call, CallOptions, Latch, Output, duration, exception, raised
 use crate::memory::{Borrowed, borrow};
 use crate::process::OfProcess;
 use crate::replies::{Reply, Route};
-use crate::requests::{Request, Supply, parse};
+use crate::requests::{Request, Upload, parse};
 
 const HINTS: Hints = Hints {
     credentials: "see token, tls_ca and client_cert in hopfeed.connect; a pickle holds no token",
@@ -239,7 +239,7 @@ impl Client {
         self.start_action(fields.py(), action, options)
     }
 
-    fn supply(&self, py: Python, column: &Supply, options: &CallOptions) -> PyResult<Call> {
+    fn upload(&self, py: Python, column: &Upload, options: &CallOptions) -> PyResult<Call> {
         self.start_action(py, Action::Supply(column.0.request.clone().into()), options)
     }
 

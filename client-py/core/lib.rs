@@ -30,11 +30,13 @@ mod _core {
     #[pymodule_export]
     use crate::log::take_log;
     #[pymodule_export]
+    use crate::memory::Exported;
+    #[pymodule_export]
     use crate::process::count_tasks;
     #[pymodule_export]
     use crate::replies::{BufferPool, NodeSet, Reply, Route, RowCache};
     #[pymodule_export]
-    use crate::requests::{Request, Supply};
+    use crate::requests::{Request, Upload};
 
     #[pymodule_export]
     const DRAW_VERSION: u32 = hopfeed_store::DRAW_VERSION;

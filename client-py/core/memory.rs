@@ -6,6 +6,7 @@
 use std::ffi::c_int;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use hopfeed_client::Buffer;
@@ -13,6 +14,8 @@ use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
+
+use crate::calls::raised;
 
 /// The memory of a numpy array of bytes, which Python leaves alone while the core has it.
 ///
@@ -77,7 +80,7 @@ impl AsRef<[u8]> for Borrowed {
 pub struct Exported {
     start: usize,
     len: usize,
-    _buffer: Buffer,
+    pub buffer: Arc<Buffer>,
 }
 
 impl Exported {
@@ -85,13 +88,20 @@ impl Exported {
         Self {
             start: buffer.as_mut_ptr().expose_provenance(),
             len: buffer.len(),
-            _buffer: buffer,
+            buffer: Arc::new(buffer),
         }
     }
 }
 
 #[pymethods]
 impl Exported {
+    /// For memory that outlives a call. A [`Borrowed`] that one of the core's threads drops is freed
+    /// only at the core's next call, because those threads never take the GIL.
+    #[staticmethod]
+    fn zeroed(py: Python, len: usize) -> PyResult<Self> {
+        (Buffer::zeroed(len).map(Self::new)).map_err(|error| raised(py, error))
+    }
+
     unsafe fn __getbuffer__(
         this: Bound<Self>,
         view: *mut ffi::Py_buffer,
@@ -99,7 +109,8 @@ impl Exported {
     ) -> PyResult<()> {
         let Self { start, len, .. } = *this.get();
         let start = std::ptr::with_exposed_provenance_mut(start);
-        // SAFETY: the view keeps `this` alive, and Rust does not touch the buffer until it is dropped.
+        // SAFETY: the view keeps `this` alive, and Rust does not write to the buffer again. It reads
+        // only a cache's, which Python has finished writing by then.
         match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, len as isize, 0, flags) }
         {
             0 => Ok(()),

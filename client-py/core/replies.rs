@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyTuple, PyType};
 
-use crate::memory::{Exported, borrow};
+use crate::memory::Exported;
 use crate::process::OfProcess;
 
 /// A tensor's key, its dtype as it travels and as it was before, and the shape of a row.
@@ -69,7 +69,7 @@ impl RowCache {
         field: FieldParts,
         nodes: Option<&NodeSet>,
         count: u32,
-        rows: Option<(Bound<PyAny>, Bound<PyAny>)>,
+        rows: Option<[PyRef<Exported>; 2]>,
     ) -> PyResult<Self> {
         let ((owner, name), dtype, wide_dtype, row_shape) = field;
         let parse = |name: &str| {
@@ -84,18 +84,16 @@ impl RowCache {
             wide_dtype: Some(wide_dtype).filter(|&wide| wide != dtype),
             shape: [vec![-1], row_shape].concat(),
         };
-        let rows = rows.map(|(values, scales)| {
-            PyResult::Ok(CachedRows {
-                values: borrow(&values)?,
-                scales: borrow(&scales)?,
-            })
+        let rows = rows.map(|[values, scales]| CachedRows {
+            values: values.buffer.clone(),
+            scales: scales.buffer.clone(),
         });
         let nodes = nodes.map(|nodes| nodes.0.clone());
         Ok(Self(Arc::new(client::RowCache {
             field,
             nodes,
             count,
-            rows: rows.transpose()?,
+            rows,
         })))
     }
 }

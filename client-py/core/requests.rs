@@ -103,16 +103,16 @@ impl Request {
 }
 
 #[pyclass(frozen, module = "hopfeed._core")]
-pub struct Supply(pub Arc<hopfeed_client::Supply>);
+pub struct Upload(pub Arc<hopfeed_client::Upload>);
 
 #[pymethods]
-impl Supply {
+impl Upload {
     #[new]
     fn new(name: String, fields: &Bound<PyAny>, values: &Bound<PyAny>) -> PyResult<Self> {
         let request = proto::SupplyRequest {
             values: borrow(values)?,
             ..parse(fields)?
         };
-        Ok(Self(Arc::new(hopfeed_client::Supply { name, request })))
+        Ok(Self(Arc::new(hopfeed_client::Upload { name, request })))
     }
 }

@@ -6,24 +6,24 @@ from numpy.testing import assert_array_equal, assert_equal
 STRUCTURE = ("n_id", "batch", "edge_index", "e_id", "labor_weight")
 
 
-def _narrow_dtype(options, name):
+def _transfer_dtype(options, name):
     given = options.get("transfer_dtype")
     if isinstance(given, dict):
         return given.get(name)
     return given if name in ("x", "edge_attr") else None
 
 
-def _check_values(found, exact, narrow, slack=0.0):
+def _check_values(found, exact, quantized_to, slack=0.0):
     """They are exact, or within the error that the docs give for the dtype that they travel in."""
     assert (found.dtype, found.shape) == (exact.dtype, exact.shape)
-    if not (narrow or np.any(slack)) or not exact.size:
+    if not (quantized_to or np.any(slack)) or not exact.size:
         assert np.array_equal(found, exact)
         return
     size = np.abs(exact, dtype=np.float64)
     largest = size.max(tuple(range(1, size.ndim)), keepdims=True)
     errors = {"float16": size / 2**11 + 3e-8, "bfloat16": size / 2**8, "int8": largest / 254}
-    # Widening rounds once more, to the stored dtype.
-    bound = errors.get(narrow, 0) * 1.001 + size * np.finfo(exact.dtype).eps + slack
+    # Dequantizing rounds once more, to the stored dtype.
+    bound = errors.get(quantized_to, 0) * 1.001 + size * np.finfo(exact.dtype).eps + slack
     assert (np.abs(found.astype(np.float64) - exact) <= bound).all()
 
 
@@ -36,7 +36,7 @@ def _sent(case, options, key):
 
 
 def check_rows(verifier, flat, ordinary, options):
-    """`ordinary` has been verified, and is the same batch without the transfer options."""
+    """`ordinary` has been verified, and is the same batch without the quantized_to options."""
     case, has_aggregate = verifier.case, "aggregate" in options
     counts = {key: each[: len(each) - has_aggregate] for key, each in ordinary.counts.items()}
     reduced_hop = [0] * (has_aggregate and not case.of_blocks)
@@ -56,7 +56,7 @@ def check_rows(verifier, flat, ordinary, options):
         for name, values in drawn.items():
             assert_array_equal(found[name], values, name, strict=True)
         for name in sent:
-            _check_values(found[name], case.columns[key][name][ids], _narrow_dtype(options, name))
+            _check_values(found[name], case.columns[key][name][ids], _transfer_dtype(options, name))
     verifier.check_seed_edges(flat)
     _check_aggregates(case, flat, ordinary, options)
     _check_history(verifier, flat, options)
@@ -74,7 +74,7 @@ def _check_aggregates(case, flat, ordinary, options):
         np.add.at(exact, targets, x[sources])
         if options["aggregate"] == "mean":
             exact /= np.bincount(targets, minlength=len(exact)).clip(1).astype(np.float32)[:, None]
-        _check_values(found, exact, _narrow_dtype(options, "x"))
+        _check_values(found, exact, _transfer_dtype(options, "x"))
 
 
 def _check_history(verifier, flat, options):
@@ -87,10 +87,10 @@ def _check_history(verifier, flat, options):
     }
     assert flat.history.keys() == names.keys()
     for (hop, key), name in names.items():
-        found, narrow = flat.history[hop, key], _narrow_dtype(options, name)
+        found, quantized_to = flat.history[hop, key], _transfer_dtype(options, name)
         if isinstance(key, str):
             nodes = flat.rows[key]["n_id"][: sum(flat.counts[key][: hop + 2])]
-            _check_values(found, case.columns[key][name][nodes], narrow)
+            _check_values(found, case.columns[key][name][nodes], quantized_to)
             continue
         column = case.columns[key[0]][name].astype(np.float64)
         exact = np.zeros((sum(flat.counts[key[2]][: hop + 1]), *column.shape[1:]), np.float32)
@@ -99,4 +99,4 @@ def _check_history(verifier, flat, options):
         for row in range(len(exact)):
             if sources := [source for source, _ in verifier.eligible(key, row).values()]:
                 exact[row], slack[row] = column[sources].mean(0), abs(column[sources]).mean(0) / 1e5
-        _check_values(found, exact, narrow, slack)
+        _check_values(found, exact, quantized_to, slack)

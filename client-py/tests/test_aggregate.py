@@ -196,12 +196,12 @@ def test_a_cache_changes_nothing(graphs, graph):
 @pytest.mark.parametrize(
     ("dtype", "step"), [("float16", 2**-11), ("bfloat16", 2**-8), ("int8", 0.004)]
 )
-def test_the_exact_aggregate_is_what_is_narrowed(graphs, dtype, step):
-    exact, narrow = (
+def test_the_exact_aggregate_is_what_is_quantized(graphs, dtype, step):
+    exact, lossy = (
         make_loader(graphs("plain"), "node", [3, 4], aggregate="sum", transfer_dtype=each)
         for each in (None, dtype)
     )
-    for whole, batch in zip(exact, narrow, strict=True):
+    for whole, batch in zip(exact, lossy, strict=True):
         errors = np.abs(batch.x_agg - whole.x_agg).max(axis=1)
         assert errors.any()
         assert (errors <= step * np.abs(whole.x_agg).max(axis=1)).all()

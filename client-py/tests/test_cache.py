@@ -1,17 +1,17 @@
+import contextlib
 import gc
+import os
 import pickle
-import weakref
 
 import hopfeed
 import numpy as np
 import pytest
 import torch
-from hopfeed import _core
 from hopfeed._base.memory import _left_in_cgroups, free_bytes, parse_size
 from hopfeed._batches import caching, row_cache
 from hopfeed._loaders.plan import Plan
 from support import Server, eventually
-from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader, narrowed
+from transfer_support import FLOATS, GRAPH, LOADERS, QUANTIZED, bits, loader, quantized
 
 ROW = 37 * 4
 
@@ -25,7 +25,7 @@ def of_x(data, **options):
     return loader(data, **{"node_columns": ["x"], "edge_columns": []} | options)
 
 
-@pytest.mark.parametrize("dtype", [None, *NARROW])
+@pytest.mark.parametrize("dtype", [None, *QUANTIZED])
 @pytest.mark.parametrize("kind", LOADERS)
 def test_a_cache_changes_no_bit(connect, kind, dtype):
     graph = LOADERS[kind][0]
@@ -149,17 +149,27 @@ def test_free_memory_heeds_the_limit_of_a_job_or_container(tmp_path, groups, lim
     assert list(_left_in_cgroups(tmp_path)) == left
 
 
-def test_a_dropped_loader_frees_its_cache_without_the_garbage_collector(connect):
-    cached = of_x(connect(), cache=0.2)
-    next(iter(cached))
-    [rows] = [weakref.ref(each.rows) for each in cached._caching._caches.values()]
-    gc.disable()
-    try:
-        del cached
-        # The core's threads never take the GIL, so what they drop last is freed at its next call.
-        eventually(lambda: _core.take_log() is not None and rows() is None)
-    finally:
-        gc.enable()
+def memory_at(address, count):
+    """None where nothing is mapped."""
+    with open("/proc/self/mem", "rb", buffering=0) as memory, contextlib.suppress(OSError):
+        return os.pread(memory.fileno(), count, address)
+
+
+def test_a_loader_dropped_within_an_epoch_frees_its_cache_at_once(wide_server):
+    with wide_server.view() as data:
+        cached = hopfeed.NeighborLoader(data, [10, 10], batch_size=256, cache=0.2)
+        next(iter(cached))
+        [(address, row)] = [
+            (each.rows.ctypes.data, each.rows[0].tobytes())
+            for each in cached._caching._caches.values()
+        ]
+        assert memory_at(address, len(row)) == row
+        gc.disable()
+        try:
+            del cached
+            eventually(lambda: memory_at(address, len(row)) != row)
+        finally:
+            gc.enable()
 
 
 @pytest.mark.parametrize(("free", "ranks", "filled"), [(4, 1, 500), (3.9, 1, 50), (4, 2, 50)])
@@ -207,16 +217,16 @@ def test_an_engine_that_leaves_out_other_rows_is_an_error(connect, monkeypatch):
 
     def with_other_nodes_sent(self, owner, nodes):
         make(self, owner, np.arange(owner.count))
-        sent = self.supplied
+        sent = self.uploaded
         make(self, owner, nodes)
-        self.supplied = sent
+        self.uploaded = sent
 
     monkeypatch.setattr(row_cache.NodeSet, "__init__", with_other_nodes_sent)
     with pytest.raises(hopfeed.ServerError, match="the cache lacks"):
         list(of_x(connect(), cache=0.2))
 
 
-@pytest.mark.parametrize("dtype", [None, *NARROW])
+@pytest.mark.parametrize("dtype", [None, *QUANTIZED])
 @pytest.mark.parametrize(
     "nodes",
     [[], [0], [499], [63, 64], range(64, 192), range(1, 500), np.arange(500) ** 2 % 499],
@@ -226,7 +236,7 @@ def test_the_rows_of_any_set_are_found_as_a_search_finds_them(connect, monkeypat
     nodes = np.unique(np.array(nodes, np.int64))
     monkeypatch.setattr(Plan, "_ask_hottest", lambda *_: {"node": nodes})
     cached = of_x(connect(), input_nodes=None, batch_size=170, cache=0.2, transfer_dtype=dtype)
-    expected, hits = narrowed(GRAPH["x"], dtype) if dtype else GRAPH["x"], 0
+    expected, hits = quantized(GRAPH["x"], dtype) if dtype else GRAPH["x"], 0
     for batch in cached:
         assert bits(batch.x) == bits(expected[batch.n_id])
         hits += np.isin(batch.n_id, nodes).sum()

@@ -61,7 +61,7 @@ def test_chunks_grow_with_the_columns_only_for_a_client_that_asks(server):
 
     # The rows are 25 times 16 KiB.
     assert chunks() == 26
-    assert chunks((b"hopfeed-chunks", b"wide")) == 9
+    assert chunks((b"hopfeed-chunks", b"large")) == 9
 
 
 def test_an_addition_past_the_limit_of_files_is_refused_beforehand(added, tmp_path):

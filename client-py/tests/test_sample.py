@@ -25,7 +25,7 @@ from hopfeed import (
 from hopfeed._loaders import on_demand
 from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
 from support import Server, needs_pyg
-from transfer_support import GRAPH, bits, narrowed
+from transfer_support import GRAPH, bits, quantized
 
 SEEDS, PAIRS = [7, 0, 7, 19], [[3, 0, 3], [1, 19, 8]]
 OF_NODES, OF_LINKS = (NeighborLoader, BlockLoader), (LinkNeighborLoader, LinkBlockLoader)
@@ -317,7 +317,7 @@ def test_rows_come_from_the_loaders_cache_which_is_filled_once(wide):
 
     with ThreadPoolExecutor(6) as threads:
         for batch in threads.map(sample, range(6)):
-            assert bits(batch.x) == bits(narrowed(GRAPH["x"][batch.n_id], "int8"))
+            assert bits(batch.x) == bits(quantized(GRAPH["x"][batch.n_id], "int8"))
     next(iter(loader))
     assert loader.stats.fill_bytes == 500 * (37 + 4)
     [cache] = loader._caching._caches.values()

@@ -12,7 +12,7 @@ from hopfeed import BlockLoader, LinkBlockLoader, LinkNeighborLoader, NeighborLo
 from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
 from shard_support import NAMES, SHARDS, Group, build_stores, copy_shards
 from support import Server, eventually, needs_pyg
-from transfer_support import NARROW, NO_VENUES, bits
+from transfer_support import QUANTIZED, NO_VENUES, bits
 
 pytestmark = once
 
@@ -71,10 +71,10 @@ LOADERS = {
     "supplied times": nodes(
         "random", time_attr={"node": torch.from_numpy(600 - NODES["born"])}, input_time="born"
     ),
-    **{dtype: nodes("plain", input_nodes="val_mask", transfer_dtype=dtype) for dtype in NARROW},
+    **{dtype: nodes("plain", input_nodes="val_mask", transfer_dtype=dtype) for dtype in QUANTIZED},
     "a cache": nodes("plain", input_nodes="val_mask", cache=0.2),
     "a mean": nodes("plain", input_nodes="val_mask", aggregate="mean"),
-    "a narrow sum behind a cache": nodes(
+    "a quantized sum behind a cache": nodes(
         "plain", input_nodes="val_mask", aggregate="sum", cache=0.2, transfer_dtype="int8"
     ),
     "types": nodes("market", input_nodes="item"),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from hopfeed import NeighborLoader
-from hopfeed._draws.supply import Supplied
+from hopfeed._draws.uploads import Uploaded
 from hopfeed._transport.connection import Calls
 from sampling_support import (
     EDGE,
@@ -85,14 +85,14 @@ def test_stored_columns_are_pinned_and_never_fetched(sample_server):
 
 def test_assigned_values_are_taken_up_each_epoch_and_sent_only_when_new(view, monkeypatch):
     data, actions = view("three_in"), []
-    upload, prepare = Supplied.upload, Calls.prepare
+    upload, prepare = Uploaded.upload, Calls.prepare
 
     def recorded_upload(self, name):
         # With a name, it is only held ready for a replica that lacks it.
         actions.extend([] if name else ["supply"])
         return upload(self, name)
 
-    monkeypatch.setattr(Supplied, "upload", recorded_upload)
+    monkeypatch.setattr(Uploaded, "upload", recorded_upload)
     monkeypatch.setattr(Calls, "prepare", lambda *a: actions.append("prepare") or prepare(*a))
     data.own = np.array([1.0, 0, 0])
     steered = loader(data, [0] * 9, [1], weight_attr="own", batch_size=1, prefetch=0)
@@ -122,7 +122,7 @@ def test_supplied_columns_survive_a_restart_and_pickling(sample_stores):
 
 
 def test_too_large_a_column_points_to_the_store(view, monkeypatch):
-    monkeypatch.setattr(hopfeed._draws.supply, "_MOST_BYTES", 799)
+    monkeypatch.setattr(hopfeed._draws.uploads, "_MOST_BYTES", 799)
     with pytest.raises(hopfeed.LimitError, match=r"weight_attr is 800 bytes.*hopfeed add"):
         loader(view("random"), weight_attr=EDGES["w"])
 

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 import torch
 from support import python, with_engine
-from transfer_support import FLOATS, GRAPH, LOADERS, NARROW, bits, loader, narrowed
+from transfer_support import FLOATS, GRAPH, LOADERS, QUANTIZED, bits, loader, quantized
 
 
-@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("dtype", QUANTIZED)
 def test_every_float_column_arrives_rounded_and_in_its_stored_dtype(connect, dtype):
     options = {"transfer_dtype": dict.fromkeys(FLOATS, dtype)}
     both = zip(
@@ -15,21 +15,21 @@ def test_every_float_column_arrives_rounded_and_in_its_stored_dtype(connect, dty
     for batch, arrays in both:
         for name in FLOATS:
             rows = GRAPH[name][batch.e_id if name == "edge_attr" else batch.n_id]
-            assert bits(batch[name]) == bits(narrowed(rows, dtype)), name
+            assert bits(batch[name]) == bits(quantized(rows, dtype)), name
             assert bits(arrays[name]) == bits(
                 batch[name].float() if name == "brain" else batch[name]
             )
 
 
-def test_one_dtype_narrows_the_features_and_their_aggregates(connect):
-    exact, narrow = (
+def test_one_dtype_quantizes_the_features_and_their_aggregates(connect):
+    exact, lossy = (
         loader(connect(), aggregate="mean", transfer_dtype=each) for each in (None, torch.int8)
     )
-    for whole, batch in zip(exact, narrow, strict=True):
-        rounded = {name: narrowed(whole[name], "int8") for name in ("x", "x_agg", "edge_attr")}
+    for whole, batch in zip(exact, lossy, strict=True):
+        rounded = {name: quantized(whole[name], "int8") for name in ("x", "x_agg", "edge_attr")}
         assert bits(batch) == bits(vars(whole) | rounded)
     saved = exact.stats.nodes * 2 * (37 * 3 - 4) + exact.stats.edges * (8 * 3 - 4)
-    assert narrow.stats.bytes == exact.stats.bytes - saved
+    assert lossy.stats.bytes == exact.stats.bytes - saved
 
 
 @pytest.mark.parametrize("kind", LOADERS)
@@ -49,12 +49,12 @@ def test_a_column_with_two_names_has_one_dtype(connect):
         loader(data, transfer_dtype={"x": "float16", "again": "int8"})
     for given in ({"x": "int8", "again": "int8"}, "int8"):
         batch = next(iter(loader(data, transfer_dtype=given)))
-        assert bits(batch.again) == bits(batch.x) == bits(narrowed(GRAPH["x"][batch.n_id], "int8"))
+        assert bits(batch.again) == bits(batch.x) == bits(quantized(GRAPH["x"][batch.n_id], "int8"))
 
 
 def test_blocks_take_dgl_s_name(connect):
     _, _, [block, _] = next(iter(loader(connect(), "blocks", transfer_dtype={"feat": "int8"})))
-    assert torch.equal(block.srcdata["x"], narrowed(GRAPH["x"][block.srcdata["_ID"]], "int8"))
+    assert torch.equal(block.srcdata["x"], quantized(GRAPH["x"][block.srcdata["_ID"]], "int8"))
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("float16", 1e5), ("int8", np.nan)])

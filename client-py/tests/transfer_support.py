@@ -9,7 +9,7 @@ import torch
 from hetero_support import CITES, EDGE_COUNTS, NODE_COUNTS, PRINTS, SOURCE, build
 from support import Server, random_graph
 
-NARROW = ["float16", "bfloat16", "int8"]
+QUANTIZED = ["float16", "bfloat16", "int8"]
 GRAPH = {name: torch.from_numpy(each) for name, each in random_graph(width=37).items()}
 # Rows of very different sizes, down to those that float16 has only as subnormals, and zero.
 GRAPH["x"] *= torch.logspace(-7, 3, 500)[:, None]
@@ -67,7 +67,7 @@ def loader(data, kind="nodes", **options):
     return make(data, fanouts, **{"batch_size": 24, "shuffle": True, "seed": 1} | own | options)
 
 
-def narrowed(rows, dtype):
+def quantized(rows, dtype):
     """What arrives of these rows, worked out apart from the server and the loader."""
     if rows.element_size() <= getattr(torch, dtype).itemsize:
         return rows

@@ -44,7 +44,7 @@ pub struct Shape {
     /// The node columns to send [default: all]
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
     node_columns: Option<Vec<String>>,
-    /// Narrow the features, which are the columns whose rows are vectors of floats
+    /// Quantize the features, which are the columns whose rows are vectors of floats
     #[arg(long, value_name = "DTYPE", value_parser = ["float16", "bfloat16", "int8"])]
     transfer_dtype: Option<String>,
     /// Reduce the last hop's node features on the server

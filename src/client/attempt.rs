@@ -10,14 +10,14 @@ use tokio::time::timeout;
 
 use crate::preparing::IndexSet;
 use crate::replicas::{Backend, Replica};
-use crate::{Batch, CallOptions, Error, Kind, LentBuffers, Route, Supply, TableWrite, embedded};
+use crate::{Batch, CallOptions, Error, Kind, LentBuffers, Route, TableWrite, Upload, embedded};
 
-/// Beside one for each supplied column.
-const MOST_RESUPPLIES: usize = 2;
+/// Beside one for each uploaded column.
+const MOST_REUPLOADS: usize = 2;
 /// The call that is sending the columns may be one that nobody awaits, and so has no deadline.
 const MOST_WAIT_FOR_OTHER: Duration = Duration::from_secs(2);
 /// The rest of a request is for its JSON and its seeds.
-const MOST_SUPPLIED_BYTES: usize = MAX_REQUEST_BYTES / 4 * 3;
+const MOST_UPLOADED_BYTES: usize = MAX_REQUEST_BYTES / 4 * 3;
 
 pub(crate) struct Attempt<'a> {
     pub replica: &'a Replica,
@@ -63,15 +63,15 @@ impl Work for Get<'_> {
         let (progress, id) = (&attempt.options.progress, attempt.id);
         let get = |request| async {
             progress.is_preparing.store(false, Relaxed);
-            let landing = (self.route.clone(), self.lent.clone());
+            let destination = (self.route.clone(), self.lent.clone());
             match attempt.replica.backend()? {
-                Backend::Remote(endpoint) => endpoint.get(request, landing, id, progress).await,
+                Backend::Remote(endpoint) => endpoint.get(request, destination, id, progress).await,
                 Backend::Embedded(engine) => {
-                    embedded::get(&engine, request, landing, progress.clone()).await
+                    embedded::get(&engine, request, destination, progress.clone()).await
                 }
             }
         };
-        attempt.with_supplies(self.request, get).await
+        attempt.with_uploads(self.request, get).await
     }
 }
 
@@ -115,13 +115,13 @@ impl Work for Put<'_> {
 }
 
 /// The request with as many of the columns as fit.
-fn carrying(request: &Request, supplies: &[&Arc<Supply>]) -> Request {
+fn carrying(request: &Request, uploads: &[&Arc<Upload>]) -> Request {
     let (mut request, mut bytes) = (request.clone(), 0);
-    let fitting = supplies.iter().take_while(|supply| {
-        bytes += supply.request.values.len();
-        bytes <= MOST_SUPPLIED_BYTES
+    let fitting = uploads.iter().take_while(|upload| {
+        bytes += upload.request.values.len();
+        bytes <= MOST_UPLOADED_BYTES
     });
-    (request.supplies).extend(fitting.map(|supply| supply.request.clone()));
+    (request.supplies).extend(fitting.map(|upload| upload.request.clone()));
     request
 }
 
@@ -141,14 +141,14 @@ impl Attempt<'_> {
             .is_preparing
             .store(self.indexes.is_some(), Relaxed);
         let prepare = |request| self.act(Action::Prepare(Box::new(request)));
-        let answer = self.with_supplies(request, prepare).await?;
+        let answer = self.with_uploads(request, prepare).await?;
         self.replica.state().prepared.extend(self.indexes);
         Ok(answer)
     }
 
     /// Sends the columns with the request, since behind a balancer of calls nothing else is sure to
     /// reach the same server.
-    async fn with_supplies<T, Sending: Future<Output = Result<T, Error>>>(
+    async fn with_uploads<T, Sending: Future<Output = Result<T, Error>>>(
         &self,
         request: &Request,
         send: impl Fn(Request) -> Sending,
@@ -162,30 +162,30 @@ impl Attempt<'_> {
                 })
             )
         };
-        let mut supplies = Vec::from_iter(&self.options.supplies);
-        let mut unasked = supplies.clone();
-        unasked.retain(|supply| self.replica.takes_unasked(&supply.name));
+        let mut uploads = Vec::from_iter(&self.options.uploads);
+        let mut unasked = uploads.clone();
+        unasked.retain(|upload| self.replica.takes_unasked(&upload.name));
         let mut outcome = send(carrying(request, &unasked)).await;
-        if !is_lacking(&outcome) || supplies.is_empty() {
+        if !is_lacking(&outcome) || uploads.is_empty() {
             return outcome;
         }
         // Calls in flight miss a column together, and one of them sends it for all.
-        let _alone = match self.replica.supplying.try_lock() {
+        let _alone = match self.replica.uploading.try_lock() {
             Ok(alone) => Some(alone),
             Err(_) => {
                 self.options.progress.is_preparing.store(true, Relaxed);
-                let alone = timeout(MOST_WAIT_FOR_OTHER, self.replica.supplying.lock()).await;
+                let alone = timeout(MOST_WAIT_FOR_OTHER, self.replica.uploading.lock()).await;
                 outcome = send(request.clone()).await;
                 alone.ok()
             }
         };
-        for _ in 0..supplies.len() + MOST_RESUPPLIES {
+        for _ in 0..uploads.len() + MOST_REUPLOADS {
             let Some(lack) = outcome.as_ref().err().filter(|_| is_lacking(&outcome)) else {
                 return outcome;
             };
-            supplies.sort_by_key(|supply| supply.name != lack.subject);
+            uploads.sort_by_key(|upload| upload.name != lack.subject);
             self.replica.note_lack(&lack.subject);
-            outcome = send(carrying(request, &supplies)).await;
+            outcome = send(carrying(request, &uploads)).await;
         }
         match is_lacking(&outcome) {
             false => outcome,

@@ -103,6 +103,19 @@ impl BufferPool {
     }
 }
 
+impl Buffer {
+    /// It belongs to no pool.
+    pub fn zeroed(len: usize) -> Result<Self, Error> {
+        Ok(Self {
+            memory: Some(allocate(len)?),
+            len,
+            home: Weak::new(),
+            most_idle: 0,
+            is_lent: false,
+        })
+    }
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 

@@ -13,7 +13,7 @@ use hopfeed_engine::{Catalog, Engine, PlannedWrite, RequestError, plan, require_
 use hopfeed_proto::{Action, Field, Reason, Request, WriteRequest, to_json};
 use hopfeed_store::{Store, graph_name, leave_on_disk};
 
-use crate::landing::Landing;
+use crate::sink::BufferSink;
 use crate::{Batch, Error, Kind, LentBuffers, Progress, Route, TableWrite};
 
 /// The process's own jobs need not be shielded from each other by starting again.
@@ -65,15 +65,15 @@ pub fn open_engine(folder: &Path, options: EngineOptions) -> Result<Engine, Erro
     ))
 }
 
-/// The sink that is the trainer's own buffers.
-struct BufferSink {
+/// Makes a [`BufferSink`] once the engine knows the batch's shapes.
+struct EngineSink {
     fields: Vec<Field>,
     route: Arc<Route>,
     lent: Arc<LentBuffers>,
     progress: Arc<Progress>,
 }
 
-impl BatchSink for BufferSink {
+impl BatchSink for EngineSink {
     type Output = Result<Batch, Error>;
 
     /// The buffers are the trainer's, as they are with a server.
@@ -82,13 +82,13 @@ impl BatchSink for BufferSink {
     }
 
     fn receive(&self, reply: Reply, cancelled: &AtomicBool) -> Result<Self::Output, PipelineError> {
-        match Landing::new(
+        match BufferSink::new(
             &self.fields,
             reply.header,
             self.route.clone(),
             self.lent.clone(),
         ) {
-            Ok(landing) => landing.gather(&reply.tensors, &self.progress, cancelled),
+            Ok(sink) => sink.gather(&reply.tensors, &self.progress, cancelled),
             Err(error) => Ok(Err(error)),
         }
     }
@@ -118,7 +118,7 @@ pub(crate) async fn get(
         }
     };
     let (store, fields) = (job.graph.clone(), plan::fields(&job.graph, &job.outputs));
-    let sink = BufferSink {
+    let sink = EngineSink {
         fields,
         route,
         lent,

@@ -1,18 +1,18 @@
 //! Asks for batches, from a graph's replicas or from an engine in this process.
 //!
 //! A [`Client`] makes the attempts of a call until a replica answers. Either backend hands the
-//! reply to a landing, which puts each value into its final buffer.
+//! reply to a sink, which puts each value into its final buffer.
 
 mod attempt;
 mod buffers;
 mod embedded;
 mod error;
 mod failover;
-mod landing;
 pub mod order;
 mod preparing;
 mod remote;
 mod replicas;
+mod sink;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -26,10 +26,10 @@ pub use error::{Error, Kind};
 use failover::Failover;
 use hopfeed_proto::{Action, Request, SupplyRequest, WriteRequest};
 use hopfeed_store::Dtype;
-pub use landing::{Batch, CachedRows, Finishing, IDS, Route, RowCache, Tensor, TensorKey};
 pub use remote::{Access, Endpoint, File, Hints, Location, Token, crypto_provider};
 use replicas::Replicas;
 pub use replicas::{Resolver, Settings};
+pub use sink::{Batch, CachedRows, Finishing, IDS, Route, RowCache, Tensor, TensorKey};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// What a call shares with its owner.
@@ -54,7 +54,7 @@ impl Progress {
 
 /// A column that a request names, for a replica that lacks it.
 #[derive(Clone, Debug)]
-pub struct Supply {
+pub struct Upload {
     pub name: String,
     pub request: SupplyRequest,
 }
@@ -70,7 +70,7 @@ pub struct CallOptions {
     pub is_patient: bool,
     /// It does not wait for a server that is not there.
     pub fails_fast: bool,
-    pub supplies: Vec<Arc<Supply>>,
+    pub uploads: Vec<Arc<Upload>>,
     pub progress: Arc<Progress>,
     pub on_retry: Option<RetryObserver>,
 }

@@ -79,7 +79,7 @@ impl Client {
         {
             if replica.start_preparing(indexes) {
                 let options = CallOptions {
-                    supplies: options.supplies.clone(),
+                    uploads: options.uploads.clone(),
                     ..CallOptions::default()
                 };
                 let limit = self.replicas.settings.timeout.min(LONGEST_TRY);

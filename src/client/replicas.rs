@@ -20,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
 const URGENT_LOOKUP_INTERVAL: Duration = Duration::from_millis(500);
 /// Enough for a round of the servers behind a balancer.
-const MOST_UNASKED_SUPPLIES: u32 = 32;
+const MOST_UNASKED_UPLOADS: u32 = 32;
 
 /// Gives the addresses of a host's name and a port. It may block.
 pub type Resolver = Arc<dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
@@ -70,7 +70,7 @@ pub(crate) struct Replica {
     /// Closing takes it, so that an engine's files and threads are let go.
     backend: Mutex<Option<Backend>>,
     state: Mutex<State>,
-    pub supplying: tokio::sync::Mutex<()>,
+    pub uploading: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -87,7 +87,7 @@ pub(crate) struct State {
     calls: u32,
     last_turn: u64,
     preparations: HashMap<IndexSet, Preparation>,
-    /// By the name of a supplied column.
+    /// By the name of an uploaded column.
     lacks: HashMap<String, Lack>,
 }
 
@@ -117,7 +117,7 @@ impl Replica {
             address,
             backend: Mutex::new(Some(backend)),
             state: Mutex::default(),
-            supplying: Default::default(),
+            uploading: Default::default(),
         })
     }
 
@@ -167,7 +167,7 @@ impl Replica {
     pub fn note_lack(&self, column: &str) {
         let mut state = self.state();
         let lack = state.lacks.entry(column.into()).or_default();
-        lack.calls_left = lack.times.min(MOST_UNASKED_SUPPLIES);
+        lack.calls_left = lack.times.min(MOST_UNASKED_UPLOADS);
         lack.times = lack.times.saturating_add(1);
     }
 

@@ -121,7 +121,7 @@ fn ring() -> Graph {
 }
 
 #[test]
-fn means_are_narrowed_as_their_column_is() {
+fn means_are_quantized_as_their_column_is() {
     let served = Served::store(ring().to_store(2), settings(2, 3_000));
     for keep in [false, true] {
         let mut request = with_extras(&[7, 0, 30], json!([mean_of("wide", keep)]));

@@ -1,4 +1,4 @@
-//! Fewer bytes for the same batch: narrow rows, cached rows and aggregates, and rows on disk.
+//! Fewer bytes for the same batch: quantized rows, cached rows and aggregates, and rows on disk.
 
 use half::{bf16, f16};
 use hopfeed_proto::{SupplyRequest, supply_request::Owner};
@@ -45,7 +45,7 @@ fn sample(fields: Value) -> Value {
     json!({"sample": request})
 }
 
-fn assert_narrowed(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
+fn assert_quantized(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
     let (owner, tensor) = name.split_at(name.find("aggregate").unwrap_or("node/".len()));
     let rounded: fn(f32) -> u16 = match dtype {
         "float16" => |value| f16::from_f32(value).to_bits(),
@@ -77,7 +77,7 @@ fn assert_narrowed(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
 }
 
 #[test]
-fn narrow_rows_are_the_rounded_ones_in_batches_aggregates_and_reads() {
+fn quantized_rows_are_the_rounded_ones_in_batches_aggregates_and_reads() {
     for chunk_bytes in [64, 1_000, 1 << 20] {
         let served = Served::store(with_floats().to_store(3), settings(2, chunk_bytes));
         let aggregate = json!({"columns": ["single"], "mean": true});
@@ -95,9 +95,9 @@ fn narrow_rows_are_the_rounded_ones_in_batches_aggregates_and_reads() {
                 wide.get::<f32>("node/single"),
                 "node/to/node/aggregate/single",
             );
-            assert_narrowed(&batch, "node/single", dtype, &singles);
-            assert_narrowed(&batch, "node/double", dtype, &singles);
-            assert_narrowed(&batch, sums, dtype, &wide.get(sums));
+            assert_quantized(&batch, "node/single", dtype, &singles);
+            assert_quantized(&batch, "node/double", dtype, &singles);
+            assert_quantized(&batch, sums, dtype, &wide.get(sums));
             match dtype {
                 "int8" => {
                     let halves: Vec<f32> = wide
@@ -105,7 +105,7 @@ fn narrow_rows_are_the_rounded_ones_in_batches_aggregates_and_reads() {
                         .into_iter()
                         .map(f32::from)
                         .collect();
-                    assert_narrowed(&batch, "node/half", dtype, &halves);
+                    assert_quantized(&batch, "node/half", dtype, &halves);
                 }
                 _ => assert_eq!(batch.tensors["node/half"], wide.tensors["node/half"]),
             }
@@ -113,7 +113,7 @@ fn narrow_rows_are_the_rounded_ones_in_batches_aggregates_and_reads() {
             let ids = batch.get::<u32>("node/n_id");
             let read =
                 json!({"read": {"node_column": "single", "ids": ids, "transfer_dtype": dtype}});
-            assert_narrowed(&served.get(&read).unwrap(), "node/single", dtype, &singles);
+            assert_quantized(&served.get(&read).unwrap(), "node/single", dtype, &singles);
         }
     }
 }

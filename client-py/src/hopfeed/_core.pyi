@@ -45,8 +45,8 @@ class Request:
     def of_batch(self, index: int, seeds: messages.Seeds) -> Request: ...
 
 @final
-class Supply:
-    def __new__(cls, name: str, fields: Mapping[str, Any], values: _Bytes) -> Supply: ...
+class Upload:
+    def __new__(cls, name: str, fields: Mapping[str, Any], values: _Bytes) -> Upload: ...
 
 @final
 class Latch:
@@ -64,7 +64,7 @@ class CallOptions:
         timeout: float = 0.0,
         is_patient: bool = False,
         fails_fast: bool = False,
-        supplies: Sequence[Supply] = ...,
+        uploads: Sequence[Upload] = ...,
         retries: Retries | None = None,
     ) -> CallOptions: ...
 
@@ -85,9 +85,15 @@ class NodeSet:
     def bits(self) -> bytes: ...
 
 @final
+class Exported:
+    @staticmethod
+    def zeroed(len: int) -> Exported: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
 class RowCache:
     def __new__(
-        cls, field: _Field, nodes: NodeSet | None, count: int, rows: tuple[_Bytes, _Bytes] | None
+        cls, field: _Field, nodes: NodeSet | None, count: int, rows: Sequence[Exported] | None
     ) -> RowCache: ...
 
 @final
@@ -152,7 +158,7 @@ class Client:
         on_demand: bool = False,
     ) -> Call[Reply]: ...
     def act(self, name: str, fields: Mapping[str, Any], options: CallOptions) -> Call[bytes]: ...
-    def supply(self, column: Supply, options: CallOptions) -> Call[bytes]: ...
+    def upload(self, column: Upload, options: CallOptions) -> Call[bytes]: ...
     def write(
         self, fields: Mapping[str, Any], ids: _Bytes, rows: _Bytes, dtype: str, width: int
     ) -> Call[bytes]: ...

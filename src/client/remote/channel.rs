@@ -7,7 +7,7 @@ use hopfeed_proto::framing::{self, APP_METADATA, DATA_BODY, DATA_HEADER, PREFIX_
 use hopfeed_proto::{Chunk, Code, Field, REASON_TRAILER, Reason, Refusal, SUBJECT_TRAILER};
 
 use super::http2::Http2;
-use crate::landing::Landing;
+use crate::sink::BufferSink;
 use crate::{Batch, Error, Kind, LentBuffers, Progress, Route};
 
 /// Values that have to be converted wait in a buffer, which is kept up to this size.
@@ -161,16 +161,16 @@ impl Channel {
                 .ok_or_else(|| Error::bad_reply("it does not begin with a batch's schema"))?;
             self.schema = (opening.data_header, fields.into());
         }
-        let (mut landing, mut footer) = (None, None);
+        let (mut sink, mut footer) = (None, None);
         while let Some(head) = self.next_head(progress).await? {
             progress.step();
             let mut chunk: Chunk =
                 serde_json::from_slice(&head.app_metadata).map_err(Error::bad_reply)?;
-            let landing = match &mut landing {
-                Some(landing) => landing,
+            let sink = match &mut sink {
+                Some(sink) => sink,
                 None => {
                     let header = chunk.header.take().ok_or_else(incomplete)?;
-                    landing.insert(Landing::new(
+                    sink.insert(BufferSink::new(
                         &self.schema.1,
                         header,
                         route.clone(),
@@ -178,19 +178,19 @@ impl Channel {
                     )?)
                 }
             };
-            self.read_body(&head, &chunk, landing, progress).await?;
+            self.read_body(&head, &chunk, sink, progress).await?;
             footer = chunk.footer;
         }
         self.scratch.truncate(MOST_KEPT_SCRATCH_BYTES / 8);
         self.scratch.shrink_to_fit();
-        landing.ok_or_else(incomplete)?.finish(footer)
+        sink.ok_or_else(incomplete)?.finish(footer)
     }
 
     async fn read_body(
         &mut self,
         head: &MessageHead,
         chunk: &Chunk,
-        landing: &mut Landing,
+        sink: &mut BufferSink,
         progress: &Progress,
     ) -> Result<(), Error> {
         let misplaced = || Error::bad_reply("a piece lies outside its part of the message");
@@ -207,7 +207,7 @@ impl Channel {
             }
             self.take(place.start - at, progress).await?;
             at = place.end;
-            if let Some(out) = landing.admit(piece)? {
+            if let Some(out) = sink.admit(piece)? {
                 self.read(out, progress).await?;
                 continue;
             }
@@ -224,7 +224,7 @@ impl Channel {
         self.take(head.body_bytes - at, progress).await?;
         // Scales come after their rows, in the same message.
         for (tensor, bytes) in unconverted {
-            landing.convert(tensor as usize, &bytemuck::cast_slice(&scratch)[bytes])?;
+            sink.convert(tensor as usize, &bytemuck::cast_slice(&scratch)[bytes])?;
         }
         self.scratch = scratch;
         Ok(())

@@ -87,18 +87,18 @@ impl Endpoint {
     }
 
     /// Any reaction will do: a call that fails at once costs little, and one that hangs much. A
-    /// server answers the greeting on a port with TLS too.
+    /// server answers the handshake on a port with TLS too.
     pub(crate) async fn probe(&self) -> Result<(), Error> {
         let (address, patience) = (
             self.address.expect("a replica has one"),
             self.settings.patience,
         );
         let mut tcp = socket::connect_tcp(address, patience).await?;
-        let greeting = async {
+        let handshake = async {
             tcp.write_all(http2::GREETING).await?;
             tcp.read(&mut [0; 1024]).await
         };
-        (tokio::time::timeout(patience, greeting).await.map(drop))
+        (tokio::time::timeout(patience, handshake).await.map(drop))
             .map_err(|_| Error::frozen(patience))
     }
 
@@ -249,7 +249,7 @@ impl Endpoint {
     pub(crate) async fn get(
         &self,
         request: Request,
-        landing: (Arc<Route>, Arc<LentBuffers>),
+        destination: (Arc<Route>, Arc<LentBuffers>),
         id: &str,
         progress: &Progress,
     ) -> Result<Batch, Error> {
@@ -257,7 +257,7 @@ impl Endpoint {
         let body = [message_head(&[], (TICKET, ticket.len())).into(), ticket];
         let headers = [(headers::REQUEST_ID, id), (headers::CHUNKS, "any")];
         let mut channel = self.send(DO_GET, &headers, &body, progress).await?;
-        let outcome = channel.batch(landing, progress).await;
+        let outcome = channel.batch(destination, progress).await;
         let location = Some(self.location.clone());
         self.finish(channel, outcome)
             .map(|batch| Batch { location, ..batch })

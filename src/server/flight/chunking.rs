@@ -25,14 +25,11 @@ const CACHED_BYTES: usize = 256 << 10;
 /// With less for each tensor, listing them would cost more than the cache saves.
 const CACHED_BYTES_PER_TENSOR: usize = 8 << 10;
 
-/// What a client can take. Each chunk costs a Python reader a turn at the GIL, but many gRPC
-/// clients refuse a message of over 4 MiB.
+/// What a client can take. Many gRPC clients refuse a message of over 4 MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChunkSize {
     Usual,
-    /// Larger only in a reply of many tensors.
-    Wide,
-    /// Larger in any large reply too.
+    /// Larger in a large reply, and in one of many tensors.
     Large,
     /// Whatever is fastest for the server, which may be far smaller too.
     Any,

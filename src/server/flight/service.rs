@@ -97,7 +97,6 @@ impl FlightService for Handlers {
         let size = match request.metadata().get(headers::CHUNKS) {
             Some(size) if size == "any" => ChunkSize::Any,
             Some(size) if size == "large" => ChunkSize::Large,
-            Some(size) if size == "wide" => ChunkSize::Wide,
             _ => ChunkSize::Usual,
         };
         let ticket = request.into_inner().ticket;

@@ -97,13 +97,13 @@ class Caching:
     def filled(
         self,
         delivered: Sequence[Delivered],
-        narrowed: Mapping[Column, str],
+        quantized: Mapping[Column, str],
         ask: AskHottest,
         stats: Stats,
         timeout: float,
     ) -> Caches:
         named, wide = (
-            [Cacheable(each.column, narrowed.get(each.column), each.device) for each in group]
+            [Cacheable(each.column, quantized.get(each.column), each.device) for each in group]
             for group in self.choose(delivered)
         )
         if (named, wide) == self._filled_for:

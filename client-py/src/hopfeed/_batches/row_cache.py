@@ -1,5 +1,6 @@
 """Rows of one node column, kept as they travel. The core finds a batch's rows among them."""
 
+import math
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -7,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._base.formats import as_bytes
-from .._draws.supply import Supplied
+from .._draws.uploads import Uploaded
 from .._transport.reply import Field, numpy_dtype
 from .._transport.stats import Stats
 from .._view.graph import Column, GraphType
@@ -43,7 +43,7 @@ class NodeSet:
     def __init__(self, owner: GraphType, nodes: NDArray[np.int64]) -> None:
         self.core = _core.NodeSet(owner.count, nodes)
         bits = np.frombuffer(self.core.bits(), np.uint8)
-        self.supplied = Supplied("the set of cached nodes", owner, bits, dtype="bit")
+        self.uploaded = Uploaded("the set of cached nodes", owner, bits, dtype="bit")
 
 
 class RowCache:
@@ -55,11 +55,14 @@ class RowCache:
         self.source, self.field, self.nodes = source, field, nodes
         # A device first reads a row that the cache lacks from slot 0, so there has to be one.
         count = max(count, 1)
+        # The memory of `rows` and `scales`, unless they are on a device.
+        self._memory: list[_core.Exported] = []
         self.rows = self._zeros((count, field.width), numpy_dtype(field.dtype))
         self.scales = self._zeros((count * bool(field.scales),), np.dtype(np.float32))
 
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        return np.zeros(shape, dtype)
+        self._memory.append(memory := _core.Exported.zeroed(math.prod(shape) * dtype.itemsize))
+        return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
     def _write(self, table: Any, start: int, values: NDArray[Any]) -> None:
         table[start : start + len(values)] = values
@@ -77,8 +80,7 @@ class RowCache:
             stats.fill_bytes += reply.core.bytes
             del reply
         cached = self.nodes.core if self.nodes else None
-        rows = None if source.device else (as_bytes(self.rows), as_bytes(self.scales))
-        self.core = _core.RowCache(astuple(field), cached, len(nodes), rows)
+        self.core = _core.RowCache(astuple(field), cached, len(nodes), self._memory or None)
 
 
 Caches = dict[tuple[str, str], RowCache]

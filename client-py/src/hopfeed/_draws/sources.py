@@ -14,9 +14,9 @@ from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .._view.lazy import column_of
 from .._view.storage import Local
-from .supply import Supplied
+from .uploads import Uploaded
 
-Source = Column | Supplied
+Source = Column | Uploaded
 Role = Literal["mask", "time", "weight"]
 
 _MAX_WEIGHT = 3.4e38
@@ -112,7 +112,7 @@ class Sources:
         value = find_column(self._data, owner, given) if isinstance(given, str) else given
         column = value if isinstance(value, Column) else stored_column(self._data, value)
         if column is None:
-            return supplied(
+            return uploaded(
                 argument, value.value if isinstance(value, Local) else value, role, owner
             )
         if not column.kind.endswith("_column") or np.prod(column.shape[1:]) != 1:
@@ -147,7 +147,7 @@ def identity(source: Source) -> str:
     return source.path if isinstance(source, Column) else source.fingerprint
 
 
-def supplied(argument: str, value: Any, role: Role, owner: GraphType) -> Supplied:
+def uploaded(argument: str, value: Any, role: Role, owner: GraphType) -> Uploaded:
     values, is_timestamp = (
         to_times(argument, value) if role == "time" else (to_numbers(value), False)
     )
@@ -159,7 +159,7 @@ def supplied(argument: str, value: Any, role: Role, owner: GraphType) -> Supplie
         raise ArgumentError(
             f"{argument} has {len(values)} rows; give {owner.count}, one for each of {owner.key!r}"
         )
-    return Supplied(argument, owner, values, is_timestamp)
+    return Uploaded(argument, owner, values, is_timestamp)
 
 
 def flat(argument: str, values: NDArray[Any]) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from .._base.formats import from_numpy
 from .._draws.edge_rules import EdgeRules
 from .._draws.sampling import Sampling
 from .._draws.sources import Sources
-from .._draws.supply import uploads
+from .._draws.uploads import uploads
 from .._seeds.seeds import Seeds
 from .._transport import messages
 from .._transport.call import result_of
@@ -60,7 +60,7 @@ class EdgeMask:
     def columns(self) -> list[Column]:
         return [each for each in self._sources.all if isinstance(each, Column)]
 
-    def uploads(self) -> list[_core.Supply]:
+    def uploads(self) -> list[_core.Upload]:
         return uploads([*self._sources.all, *self.rules.stand_ins.all])
 
 
@@ -147,7 +147,7 @@ class Requests:
     def starter(self, most_held: int) -> Callable[[range], PendingReply]:
         pool = _core.BufferPool()
         pool.keep_at_least(most_held)
-        route, options = _core.Route(pool), _core.CallOptions(supplies=self._mask.uploads())
+        route, options = _core.Route(pool), _core.CallOptions(uploads=self._mask.uploads())
         return lambda places: PendingReply(
             self._connection.client.get(_core.Request(self._request(places)), route, options)
         )

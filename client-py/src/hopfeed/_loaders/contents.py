@@ -9,7 +9,7 @@ from .._batches.aggregate import find_aggregated, transform_both
 from .._batches.batch import Attributes
 from .._batches.delivery import Delivery
 from .._batches.maker import BatchMaker, Chosen
-from .._batches.narrowing import narrowed_columns
+from .._batches.quantizing import quantized_columns
 from .._batches.seed_maker import Pick, SeedMaker, SeedsByType, SeedValues
 from .._draws.sources import find_column
 from .._transport.reply import Key, Reply
@@ -57,7 +57,7 @@ class Contents:
         # The stored columns that are read for the seeds alone, and all others.
         self.seed_columns = [column for maker in makers for column in maker.stored]
         self.columns = self.maker.used() + self.extras.columns
-        self.narrowed = narrowed_columns(data, options.transfer_dtype, self.columns)
+        self.quantized = quantized_columns(data, options.transfer_dtype, self.columns)
 
     def staged(self) -> dict[Key, Any]:
         """The tensors of a reply that go to another device, or with None to pinned memory."""

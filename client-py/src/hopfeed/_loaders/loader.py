@@ -20,7 +20,7 @@ from .._batches.aggregate import parse_aggregate
 from .._batches.batch import Attributes
 from .._batches.caching import Caching
 from .._batches.maker import Chosen, ColumnChoice, choose_columns
-from .._batches.narrowing import parse_transfer_dtype
+from .._batches.quantizing import parse_transfer_dtype
 from .._batches.seed_maker import SeedsByType, SeedValues
 from .._draws.fanouts import parse_fanouts
 from .._draws.negatives import Negatives

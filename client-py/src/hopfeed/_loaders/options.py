@@ -5,7 +5,7 @@ from typing import Any
 
 from .._base.cuda import has_cuda
 from .._base.formats import Format
-from .._batches.narrowing import TransferDtype
+from .._batches.quantizing import TransferDtype
 from .._draws.fanouts import Fanouts
 from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling

@@ -14,7 +14,7 @@ from .._batches.row_cache import Caches
 from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
 from .._draws.sources import Sources
-from .._draws.supply import Supplied, fingerprint, uploads
+from .._draws.uploads import Uploaded, fingerprint, uploads
 from .._seeds.samplers import Drawn
 from .._seeds.schedule import GivenBatches, Schedule
 from .._seeds.seeds import Seeds
@@ -50,13 +50,13 @@ class Plan:
         self._caches: Caches = {}
 
         used = [*sources.all, *self._rules.stand_ins.all, *([seeds.split] if seeds.split else [])]
-        self._supplied = [each for each in used if isinstance(each, Supplied)]
+        self._uploaded = [each for each in used if isinstance(each, Uploaded)]
         stored = [each for each in used if isinstance(each, Column)]
         columns = self.contents.columns + stored + self.contents.seed_columns
         types = [*data._types, seeds.owner, *self._rules.types]
         self._start = data._graph.request(types, [column.path for column in columns])
         # The script may edit these in place, after which the plan no longer holds.
-        self.reads_held_values = bool(self._supplied) or self.contents.maker.has_containers
+        self.reads_held_values = bool(self._uploaded) or self.contents.maker.has_containers
         self.adopt({})
 
     def adopt(self, decided: dict[str, Any]) -> None:
@@ -85,22 +85,22 @@ class Plan:
         if names := [each.path if has_types else each.name for each in contents.seed_columns]:
             self.requests.fields["columns"] = names
         self._sample |= contents.maker.request()
-        if dtypes := {column.path: dtype for column, dtype in contents.narrowed.items()}:
+        if dtypes := {column.path: dtype for column, dtype in contents.quantized.items()}:
             self._sample["transfer_dtypes"] = dtypes
 
     def use_caches(self, caching: Caching, stats: Stats) -> None:
         """Fills the caches if they are not yet, and leaves their rows out of requests."""
         if not self.options.seeds.count:
             return
-        maker, narrowed = self.contents.maker, self.contents.narrowed
+        maker, quantized = self.contents.maker, self.contents.quantized
         self._caches = caching.filled(
-            maker.delivered, narrowed, self._ask_hottest, stats, self.options.timeout
+            maker.delivered, quantized, self._ask_hottest, stats, self.options.timeout
         )
         sets = {each.source.column: each.nodes for each in self._caches.values()}
         self._sample |= maker.request([column for column in sets if not sets[column]])
-        if supplied := {column.path: nodes.supplied for column, nodes in sets.items() if nodes}:
-            self._sample["cached"] = {path: each.name for path, each in supplied.items()}
-            self._supplied += dict.fromkeys(supplied.values())
+        if uploaded := {column.path: nodes.uploaded for column, nodes in sets.items() if nodes}:
+            self._sample["cached"] = {path: each.name for path, each in uploaded.items()}
+            self._uploaded += dict.fromkeys(uploaded.values())
 
     def follow(self, own: "Plan") -> None:
         """For `Loader.sample`: takes over the edges that a loader sees, and its caches."""
@@ -113,7 +113,7 @@ class Plan:
         self._sample["cached"] = own._sample.get("cached", {})
         self._sample["node_columns"] = own._sample["node_columns"]
         self._caches = own._caches
-        self._supplied += [each.nodes.supplied for each in self._caches.values() if each.nodes]
+        self._uploaded += [each.nodes.uploaded for each in self._caches.values() if each.nodes]
 
     def narrower_splits(self, links: Seeds) -> messages.Splits | None:
         """A loader of test links sees the validation edges, which some other links may not."""
@@ -126,7 +126,7 @@ class Plan:
         """It can take a scan of the edges for each hop, so it has no deadline."""
         sample = self._sample | {"seeds": self.requests.whole_list()}
         hottest = messages.HottestRequest(sample=sample, row_bytes=row_bytes, budget=budget)
-        options = _core.CallOptions(is_patient=True, supplies=uploads(self._supplied))
+        options = _core.CallOptions(is_patient=True, uploads=uploads(self._uploaded))
         reply = self._data._graph.connection.get(self._start | {"hottest": hottest}, None, options)
         return {name: reply.arrays[name, "n_id"] for name in row_bytes}
 
@@ -202,7 +202,7 @@ class Plan:
 
     def _prepared(self, request: messages.Request) -> dict[str, Any]:
         try:
-            return self.extras.connection().prepare(request, uploads(self._supplied))
+            return self.extras.connection().prepare(request, uploads(self._uploaded))
         except ArgumentError as error:
             # The server names a column, and the script may know it only as an argument.
             used = (self._sources, self._rules.stand_ins)
@@ -211,7 +211,7 @@ class Plan:
             raise ArgumentError(f"in {' or '.join(arguments)}, {error}") from None
 
     def _ask_positions(self, request: messages.Request) -> NDArray[np.int64]:
-        return self.options.seeds.read(request | self._start, "input/position", self._supplied)
+        return self.options.seeds.read(request | self._start, "input/position", self._uploaded)
 
     def _of_epoch(self, seed: int, epoch: int) -> messages.SampleRequest:
         return self._sample | {"seed": seed, "epoch": epoch, "extras": self.extras.requests}
@@ -227,8 +227,8 @@ class Plan:
         if splits:
             sample["splits"] = splits
         request = _core.Request(self._start | {"sample": sample})
-        supplies = uploads(self._supplied)
-        options = partial(_core.CallOptions, timeout=self.options.timeout, supplies=supplies)
+        columns = uploads(self._uploaded)
+        options = partial(_core.CallOptions, timeout=self.options.timeout, uploads=columns)
         return Feed(self.contents, request, self._caches, pool, options, stats)
 
     def starter(

@@ -11,7 +11,7 @@ from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import to_numpy
 from .._base.type_keys import by_type, matching_types
 from .._draws.sources import Sources, find_column, identity, stored_column
-from .._draws.supply import uploads
+from .._draws.uploads import uploads
 from .._view.data import RemoteData
 from .._view.graph import GraphType
 from .._view.lazy import check_range

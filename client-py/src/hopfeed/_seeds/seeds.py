@@ -13,7 +13,7 @@ from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
 from .._base.type_keys import by_type, matching_types
 from .._draws.sources import Source, identity, stored_column
-from .._draws.supply import uploads
+from .._draws.uploads import uploads
 from .._transport import messages
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType

@@ -19,7 +19,7 @@ from .._draws.sources import (
     no_such_column,
     stored_column,
 )
-from .._draws.supply import fingerprint
+from .._draws.uploads import fingerprint
 from .._view.data import RemoteData
 from .._view.graph import Column
 from .._view.lazy import column_of

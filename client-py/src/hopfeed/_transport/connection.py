@@ -49,9 +49,9 @@ class Calls:
     def action(self, name: str, request: dict[str, Any]) -> Answer:
         return answer_of(self.client.act(name, request, _core.CallOptions()))
 
-    def prepare(self, request: messages.Request, uploads: Sequence[_core.Supply] = ()) -> Answer:
+    def prepare(self, request: messages.Request, uploads: Sequence[_core.Upload] = ()) -> Answer:
         """It has no deadline while the server is alive, unless another has the indexes."""
-        options = _core.CallOptions(is_patient=True, supplies=uploads)
+        options = _core.CallOptions(is_patient=True, uploads=uploads)
         return answer_of(self.client.act("prepare", request, options))
 
 
@@ -69,7 +69,7 @@ class Connection(Calls):
         # It stops the server, where this process started it.
         self.stop_server: Callable[[], object] | None = None
         # The columns that were sent to the server, by their type, dtype and fingerprint.
-        self.supplied_names: dict[tuple[str, str, str], str] = {}
+        self.uploaded_names: dict[tuple[str, str, str], str] = {}
         # The caches of the columns that `data.to` has named.
         self.whole_columns: dict[Any, Any] = {}
         # A checkpoint's digests, which choose among replicas that differ.

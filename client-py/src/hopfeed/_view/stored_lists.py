@@ -28,8 +28,8 @@ def in_parts(count: int) -> Iterator[messages.Seeds]:
 
 
 def read_tensor(
-    owner: GraphType, request: messages.Request, tensor: str, uploads: Sequence[_core.Supply] = ()
+    owner: GraphType, request: messages.Request, tensor: str, uploads: Sequence[_core.Upload] = ()
 ) -> NDArray[Any]:
     """One tensor of the answer to a `bare_request`."""
-    reply = owner.graph.connection.get(request, None, _core.CallOptions(supplies=uploads))
+    reply = owner.graph.connection.get(request, None, _core.CallOptions(uploads=uploads))
     return reply.arrays[owner.name, tensor]

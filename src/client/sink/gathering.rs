@@ -1,4 +1,4 @@
-//! Fills a landing from the tensors of an engine in this process, on the engine's workers.
+//! Fills a sink from the tensors of an engine in this process, on the engine's workers.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -8,7 +8,7 @@ use hopfeed_engine::sample::SampleError;
 use rayon::prelude::*;
 
 use super::convert::Converter;
-use super::{Batch, Landing, Target};
+use super::{Batch, BufferSink, Target};
 use crate::{Error, Progress};
 
 /// A task writes this much. Its rows, as they would travel, stay in the second-level cache.
@@ -42,7 +42,7 @@ impl Task<'_> {
     }
 }
 
-impl Landing {
+impl BufferSink {
     /// The outer error is the engine's.
     pub fn gather(
         mut self,

@@ -16,7 +16,7 @@ from .._view.graph import GraphType
 _MOST_BYTES = 95 << 20
 
 
-class Supplied:
+class Uploaded:
     """A copy of one value for each id of a type, which later edits do not reach."""
 
     def __init__(
@@ -38,35 +38,35 @@ class Supplied:
         self._key = (owner.name, self._dtype, self.fingerprint)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Supplied, ("", self.owner, self.values, self.is_timestamp, self._dtype)
+        return Uploaded, ("", self.owner, self.values, self.is_timestamp, self._dtype)
 
     @property
     def sent_name(self) -> str | None:
         """What the server calls it, once this connection has sent it."""
-        return self.owner.graph.connection.supplied_names.get(self._key)
+        return self.owner.graph.connection.uploaded_names.get(self._key)
 
     @property
     def name(self) -> str:
         """The values are sent if they were not yet. The name follows from them, at any replica."""
         connection = self.owner.graph.connection
         if (name := self.sent_name) is None:
-            call = connection.client.supply(self.upload(""), _core.CallOptions(is_patient=True))
-            name = connection.supplied_names[self._key] = str(answer_of(call)["name"])
+            call = connection.client.upload(self.upload(""), _core.CallOptions(is_patient=True))
+            name = connection.uploaded_names[self._key] = str(answer_of(call)["name"])
         return name
 
-    def upload(self, name: str) -> _core.Supply:
+    def upload(self, name: str) -> _core.Upload:
         owner = self.owner
         fields = {
             "edge_type" if owner.is_edge_type else "node_type": owner.name,
             "dtype": self._dtype,
         }
-        return _core.Supply(name, {**owner.graph.request([owner]), **fields}, as_bytes(self.values))
+        return _core.Upload(name, {**owner.graph.request([owner]), **fields}, as_bytes(self.values))
 
 
-def uploads(sources: Iterable[object]) -> list[_core.Supply]:
+def uploads(sources: Iterable[object]) -> list[_core.Upload]:
     """For a replica that lacks some of the columns that a request names."""
-    supplied = {each.sent_name: each for each in sources if isinstance(each, Supplied)}
-    return [each.upload(name) for name, each in supplied.items() if name]
+    uploaded = {each.sent_name: each for each in sources if isinstance(each, Uploaded)}
+    return [each.upload(name) for name, each in uploaded.items() if name]
 
 
 def fingerprint(values: NDArray[Any]) -> str:

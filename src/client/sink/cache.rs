@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hopfeed_proto::Field;
 use hopfeed_store::{Dtype, RankedSet};
 
-use crate::Error;
+use crate::{Buffer, Error};
 
 pub struct RowCache {
     pub field: Field,
@@ -20,9 +19,9 @@ pub struct RowCache {
 
 /// In the order of their nodes.
 pub struct CachedRows {
-    pub values: Bytes,
+    pub values: Arc<Buffer>,
     /// Float32, or empty.
-    pub scales: Bytes,
+    pub scales: Arc<Buffer>,
 }
 
 pub(super) struct Lookup {

@@ -1,4 +1,4 @@
-"""A loader's `transfer_dtype`: which columns travel narrow."""
+"""A loader's `transfer_dtype`: which columns travel quantized."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -30,7 +30,7 @@ def _dtype(argument: str, given: Any) -> str:
     return name
 
 
-def narrowed_columns(
+def quantized_columns(
     data: RemoteData, given: TransferDtype, sent: Collection[Column]
 ) -> dict[Column, str]:
     """Of those that are sent or aggregated. The server leaves rows that would not shrink alone."""
@@ -50,7 +50,7 @@ def narrowed_columns(
     features = [each for each in _stored(data, "x") + vectors if each in sent]
     if not features:
         raise ArgumentError(
-            "transfer_dtype narrows a stored x or edge_attr, and this loader is sent neither; "
+            "transfer_dtype quantizes a stored x or edge_attr, and this loader is sent neither; "
             f"name the columns, as in {{'NAME': {given!r}}}, or leave it out"
         )
     return dict.fromkeys(features, given)
@@ -69,7 +69,7 @@ def _named(data: RemoteData, name: str) -> list[Column]:
     found = [each for each in _stored(data, name) if "float" in each.dtype or name == "x"]
     if not found:
         raise ArgumentError(
-            f"transfer_dtype names {name!r}, and only stored columns of floats can be narrowed; "
+            f"transfer_dtype names {name!r}, and only stored columns of floats can be quantized; "
             "leave it out"
         )
     return found

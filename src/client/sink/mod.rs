@@ -21,7 +21,7 @@ use crate::{Buffer, BufferPool, Error, LentBuffers, Location};
 /// The name of a type, and that of its tensor.
 pub type TensorKey = (String, String);
 
-/// These travel as narrow as they are stored, and PyG indexes with int64.
+/// These travel in their stored dtype, and PyG indexes with int64.
 pub const IDS: [&str; 8] = [
     "n_id",
     "e_id",
@@ -43,7 +43,7 @@ pub enum Finishing {
     Everything,
 }
 
-/// What the landings of an epoch share.
+/// What the sinks of an epoch share.
 #[derive(Default)]
 pub struct Route {
     pub pool: Arc<BufferPool>,
@@ -108,7 +108,7 @@ struct Target {
     values: Option<Buffer>,
 }
 
-pub(crate) struct Landing {
+pub(crate) struct BufferSink {
     route: Arc<Route>,
     lent: Arc<LentBuffers>,
     targets: Vec<Target>,
@@ -121,7 +121,7 @@ fn bytes_of(shape: &[u64], dtype: Dtype) -> Result<usize, Error> {
     (bytes.filter(|_| !shape.is_empty())).ok_or_else(|| Error::bad_reply("a shape is impossible"))
 }
 
-impl Landing {
+impl BufferSink {
     pub fn new(
         fields: &[Field],
         header: Header,
