@@ -20,6 +20,8 @@ pub fn runtime(_: Python) -> PyResult<&'static Runtime> {
     if let Some((_, runtime)) = latest.filter(|&(owner, _)| owner == process::id()) {
         return Ok(runtime);
     }
+    // A forked child would repeat its siblings' request ids and pauses.
+    fastrand::seed(fastrand::u64(..) ^ u64::from(process::id()));
     let threads = thread::available_parallelism()
         .map_or(1, usize::from)
         .min(MOST_THREADS);

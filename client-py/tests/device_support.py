@@ -6,6 +6,7 @@ a wait for it. Whatever would make the host wait for the device is listed in `St
 """
 
 import contextlib
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -25,6 +26,8 @@ PASSIVE = {
     *("is_floating_point", "is_complex", "is_contiguous", "is_inference", "data_ptr", "device"),
     *("untyped_storage", "_parse_to", "_has_compatible_shallow_copy_type", "__hash__"),
 }
+# As on CUDA, each thread has a current device of its own.
+_current = threading.local()
 
 
 class Stream:
@@ -70,7 +73,8 @@ def _device_of(tensor):
 
 def _with_index(device):
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    return device if device.type == "cpu" else torch.device(device.type, device.index or 0)
+    index = getattr(_current, "index", 0) if device.index is None else device.index
+    return device if device.type == "cpu" else torch.device(device.type, index)
 
 
 def _record_stream(tensor, stream):
@@ -111,6 +115,9 @@ class StandIn(TorchFunctionMode):
     def patch(self, monkeypatch):
         for name, value in {
             "is_available": lambda: True,
+            "set_device": lambda index: monkeypatch.setattr(
+                _current, "index", index, raising=False
+            ),
             "Stream": Stream,
             "stream": self._on_stream,
             "current_stream": lambda device=None: self.stream,

@@ -85,9 +85,13 @@ def members(kind):
     }
 
 
+def test_a_star_import_leaves_pythons_open_alone():
+    assert "open" not in hopfeed.__all__
+
+
 def public(module):
     loaded = importlib.import_module(module)
-    names = [*loaded.__all__, *(ON_USE if loaded is hopfeed else ())]
+    names = [*loaded.__all__, *([*ON_USE, "open"] if loaded is hopfeed else ())]
     return {f"{module}.{name}": getattr(loaded, name) for name in names}
 
 

@@ -49,7 +49,7 @@ def test_a_panic_is_an_exception_and_the_view_goes_on(backend, on_demand, server
     place = server.uri if backend == "connect" else store
     with getattr(hopfeed, backend)(place, format="numpy") as data:
         # This cache claims every row and holds none, so the join reads past its end.
-        nothing, field = np.zeros(64, np.uint8)[:0], (("node", "x"), "float32", "float32", [6])
+        nothing, field = _core.Exported.zeroed(0), (("node", "x"), "float32", "float32", [6])
         route = _core.Route(caches=[_core.RowCache(field, None, 500, (nothing, nothing))])
         sample = {"seeds": {"ids": np.arange(1, 9)}, "node_columns": {}}
         call = data._graph.connection.client.get(

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import pickle
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from itertools import product
 from types import SimpleNamespace
@@ -266,6 +268,23 @@ def test_use_uva_means_the_current_gpu(view, kind):
     assert places(next(iter(loader(data, kind, use_uva=True)))) == {"cuda"}
     for options in ({"use_uva": False}, {"use_uva": True, "device": "cpu"}):
         assert places(next(iter(loader(data, kind, **options)))) == {"cpu"}
+
+
+def test_sample_on_another_thread_goes_to_the_trainers_gpu(view, stand_in):
+    def device_of_sample(batches):
+        def sample():
+            with stand_in:
+                return batches.sample([0]).x.device
+
+        with ThreadPoolExecutor(1) as scorer:
+            return str(scorer.submit(sample).result())
+
+    torch.cuda.set_device(3)
+    batches = loader(view(), device="cuda")
+    assert device_of_sample(batches) == "cuda:3"
+    torch.cuda.set_device(2)
+    assert str(pickle.loads(pickle.dumps(batches)).sample([0]).x.device) == "cuda:2"
+    assert str(next(iter(batches)).x.device) == device_of_sample(batches) == "cuda:2"
 
 
 @gpu

@@ -109,14 +109,16 @@ def test_a_write_that_failed_stops_the_next_batch(store, start):
     server = start(store)
     with Relay(server.port) as relay:
         history = private(hopfeed.connect(relay.uri, format="numpy", timeout=0.5), 1)
-        batches = iter(loader_of(server.connect(), history))
+        batches = iter(loader := loader_of(server.connect(), history))
         next(batches)
         relay.budget = 0
         history.write([0], np.ones((1, 1)))
         history._table.unfinished_writes()[0].ended.wait()
         relay.budget = None
-        with pytest.raises(hopfeed.UnavailableError, match="a write to the table 'h' failed"):
-            next(batches)
+        # A thread that scores meanwhile leaves the error for the trainer.
+        for ask in (lambda: loader.sample([0]), lambda: next(batches)):
+            with pytest.raises(hopfeed.UnavailableError, match="a write to the table 'h' failed"):
+                ask()
         assert len(list(batches)) == 5
         history.close()
 

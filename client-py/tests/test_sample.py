@@ -12,7 +12,7 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from history_support import close, exact_means, filled
+from history_support import close, exact_means, filled, private
 from hopfeed import (
     ArgumentError,
     BlockLoader,
@@ -245,6 +245,41 @@ def test_a_held_out_link_sees_no_more_than_in_a_loader_of_its_own(view, own):
         seen = np.asarray(loader.sample(ends[:, split == held_out]).e_id)
         assert len(seen)
         assert split[seen].max() < held_out
+        # Neither other splits' links nor negatives hide it, however many they are.
+        one, nowhere = ends[:, split == held_out][:, :1], no_edge(ends)
+        for others in (ends[:, split == 0], ends[:, split == 2], np.tile(ends, 40)[:, 1:]):
+            for extra in (nowhere, nowhere[:, :0]):
+                seen = loader.sample(np.hstack([others[:, :1], one, others, extra])).e_id
+                assert split[seen].max() < held_out
+
+
+def no_edge(ends):
+    taken = set(map(tuple, ends.T))
+    return np.array([next(pair for pair in np.ndindex(40, 40) if pair not in taken)]).T
+
+
+@pytest.mark.parametrize("own", ["test_mask", None])
+def test_one_held_out_link_counts_among_thousands(view, own):
+    data, ends = view(), EDGES["edge_index"]
+    split = ends.sum(axis=0) % 3
+    data.train_mask, data.val_mask, data.test_mask = (split == each for each in range(3))
+    links = np.tile(ends[:, split == 2][:, :1], 10_000)
+    links[:, 1] = ends[:, split == 1][:, 0]
+    assert split[LinkNeighborLoader(data, [-1], own).sample(links).e_id].max() == 0
+
+
+@pytest.mark.parametrize("own", ["test_mask", None])
+def test_a_history_of_more_edges_than_the_links_may_see_is_refused(view, own):
+    data, ends = view(), EDGES["edge_index"]
+    split = ends.sum(axis=0) % 3
+    data.train_mask, data.val_mask, data.test_mask = (split == each for each in range(3))
+    with private(data) as history:
+        loader = LinkBlockLoader(data, [2], own, history=[history])
+        loader.sample(ends[:, split == 1])
+        next(iter(loader))
+        history.write([0], np.ones((1, 4)))
+        with pytest.raises(ArgumentError, match="a History of its own"):
+            loader.sample(ends[:, split == 1])
 
 
 @pytest.mark.parametrize(
@@ -346,6 +381,26 @@ def test_it_sees_every_write_to_a_history(view):
     history.close()
     with pytest.raises(ArgumentError, match="closed"):
         loader.sample(SEEDS)
+
+
+def test_scoring_on_another_thread_does_not_taint_the_trainers_writes(view):
+    data = view()
+    with private(data) as history, ThreadPoolExecutor(1) as scorer:
+        scoring = BlockLoader(data, [2], history=[history])
+        training = BlockLoader(data, [2], SEEDS[:1], history=[history], edge_mask="train")
+        for step in range(3):
+            [(_, _, [block])] = training
+            assert block.srcdata["history"][0, 0] == step
+            scorer.submit(scoring.sample, SEEDS).result()
+            history.write(SEEDS[:1], np.full((1, 4), step + 1))
+
+
+def test_a_small_batch_does_not_hold_the_memory_of_a_large_one(wide_server, backend):
+    with getattr(wide_server, backend)(format="numpy") as data:
+        loader = NeighborLoader(data, [0], batch_size=4000)
+        large = {batch.x.ctypes.data for batch in loader}
+        assert loader.sample(range(4000)).x.ctypes.data in large
+        assert loader.sample(range(100)).x.ctypes.data not in large
 
 
 def test_it_goes_on_with_a_history_that_was_lost_and_loaded(sample_stores):

@@ -12,7 +12,7 @@ from hopfeed import BlockLoader, LinkBlockLoader, LinkNeighborLoader, NeighborLo
 from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
 from shard_support import NAMES, SHARDS, Group, build_stores, copy_shards
 from support import Server, eventually, needs_pyg
-from transfer_support import QUANTIZED, NO_VENUES, bits
+from transfer_support import NO_VENUES, QUANTIZED, bits
 
 pytestmark = once
 

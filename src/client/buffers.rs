@@ -15,6 +15,9 @@ use crate::{Error, Kind, TensorKey};
 const LEAST_POOLED_BYTES: usize = 64 << 10;
 /// From this size on, memory is mapped: it can have huge pages, and its lack is no abort.
 const LEAST_MAPPED_BYTES: usize = 2 << 20;
+/// A buffer is at most this many times its values, or a small batch that is kept would hold the
+/// memory of a large one.
+const MOST_EXCESS: usize = 4;
 
 /// Bytes that start at a multiple of 64.
 pub type Memory = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
@@ -94,7 +97,11 @@ impl BufferPool {
             return Ok(buffer);
         }
         let idle = locked(&self.idle).entry(key.clone()).or_default().clone();
-        let reused = locked(&idle).pop();
+        let reused = {
+            let mut idle = locked(&idle);
+            let at = (idle.iter()).rposition(|memory| memory.len() / MOST_EXCESS <= len);
+            at.map(|at| idle.remove(at))
+        };
         // Batches differ in size, and pages that are never written cost nothing.
         let memory = reused.filter(|memory| memory.len() >= len);
         buffer.memory = Some(memory.map_or_else(|| allocate(len.saturating_add(len / 4)), Ok)?);
@@ -135,9 +142,10 @@ impl Drop for Buffer {
         // In a forked child, a lock may be held by a thread that is not there.
         if let Some(home) = self.home.upgrade()
             && let Ok(mut idle) = home.try_lock()
-            && idle.len() < self.most_idle
         {
             idle.extend(self.memory.take());
+            // The oldest goes, so that the pool follows the size of the batches.
+            self.memory = (idle.len() > self.most_idle).then(|| idle.remove(0));
         }
     }
 }

@@ -44,8 +44,10 @@ const CODES: [(i32, &[Reason]); 12] = {
 
 impl Code {
     pub const OK: Self = Self(0);
+    pub const UNKNOWN: Self = Self(2);
     pub const DEADLINE_EXCEEDED: Self = Self(4);
     pub const PERMISSION_DENIED: Self = Self(7);
+    pub const INTERNAL: Self = Self(13);
     pub const UNAVAILABLE: Self = Self(14);
 
     pub fn name(self) -> &'static str {

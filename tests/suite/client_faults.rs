@@ -5,10 +5,11 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
+use std::time::Duration;
 
 use arrow_flight::Ticket;
 use futures::TryStreamExt;
-use hopfeed_client::{Client, Error, Kind};
+use hopfeed_client::{Client, Error, Kind, Settings};
 use hopfeed_proto::Reason;
 use prost::Message;
 use serde_json::{Value, json};
@@ -25,6 +26,7 @@ const PING: u8 = 6;
 const GOAWAY: u8 = 7;
 const CONTINUATION: u8 = 9;
 const UNKNOWN: u8 = 0x42;
+const ACK: u8 = 1;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
 const PADDED: u8 = 8;
@@ -283,7 +285,8 @@ fn a_whole_batch_counts_only_with_an_ok_status() {
         (Kind::Refused(Reason::Damaged), "a file")
     );
     for (status, kind) in [
-        (("grpc-status", "13"), Kind::Refused(Reason::ServerBug)),
+        (("grpc-status", "2"), Kind::Unavailable),
+        (("grpc-status", "13"), Kind::Unavailable),
         (("grpc-status", "fine"), Kind::BadReply),
         (("other", "0"), Kind::BadReply),
     ] {
@@ -345,4 +348,33 @@ fn a_server_that_is_no_hopfeed_is_told_apart() {
         let error = replay.once(&[&response]).unwrap_err();
         assert_eq!(error.kind, kind, "{}: {error}", response.escape_ascii());
     }
+}
+
+#[test]
+fn signs_of_life_do_not_extend_the_wait_for_a_window() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let uri = format!("grpc://{}", listener.local_addr().unwrap());
+    // A proxy whose server is frozen acknowledges settings, and takes no more of a request.
+    let converse = |mut socket: TcpStream| -> io::Result<()> {
+        socket.write_all(&frame(SETTINGS, 0, 0, &[]))?;
+        loop {
+            socket.write_all(&frame(SETTINGS, ACK, 0, &[]))?;
+            thread::sleep(Duration::from_millis(20));
+        }
+    };
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let mut drained = socket.try_clone().unwrap();
+            thread::spawn(move || io::copy(&mut drained, &mut io::sink()));
+            thread::spawn(move || converse(socket));
+        }
+    });
+    let settings = Settings {
+        timeout: Duration::from_millis(300),
+        ..patient(true)
+    };
+    let request = json!({"sample": {"seeds": {"ids": vec![0; 100_000]}, "fanout": [1]}});
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let outcome = get(&runtime, &remote(&uri, settings), &request);
+    assert_eq!(outcome.err().map(|error| error.kind), Some(Kind::Deadline));
 }

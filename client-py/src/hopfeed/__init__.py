@@ -30,9 +30,11 @@ from ._program.build import build
 from ._program.serve import serve
 from ._tables.history import History
 from ._transport.stats import Stats
-from ._view.connect import connect, open
+from ._view.connect import connect
+from ._view.connect import open as open
 from ._view.data import RemoteData
 
+# It lacks `open`, so that `import *` does not hide Python's own.
 __all__ = [
     "AccessError",
     "ArgumentError",
@@ -62,12 +64,11 @@ __all__ = [
     "build",
     "connect",
     "estimate_mean",
-    "open",
     "serve",
 ]
 
 # Pickles, reprs and tracebacks are to name no private module, since those may move.
-for _name in __all__:
+for _name in (*__all__, "open"):
     globals()[_name].__module__ = __name__
 
 # These import PyG, Lightning or Ray, so they are loaded on use, and `import *` leaves them out.

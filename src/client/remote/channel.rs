@@ -63,6 +63,8 @@ impl Channel {
             Code::OK => return Ok(()),
             _ if own.is_some() => return Err(refusal.into()),
             Code::UNAVAILABLE => (Kind::NoUpstream, "a proxy cannot reach the server"),
+            // A proxy may pass on what its own gRPC client makes of a broken connection.
+            Code::UNKNOWN | Code::INTERNAL => (Kind::NoUpstream, "a proxy has lost the server"),
             Code::DEADLINE_EXCEEDED => (Kind::Frozen, "a proxy has stopped waiting"),
             Code::PERMISSION_DENIED => {
                 (Kind::Refused(Reason::BadCredentials), "the call is refused")

@@ -160,6 +160,7 @@ impl Http2 {
             self.queue(kind, END_HEADERS * u8::from(is_last), id, part);
         }
         let mut left: usize = body.iter().map(Bytes::len).sum();
+        let mut has_waited = false;
         for mut rest in body.iter().map(|part| &part[..]) {
             while !rest.is_empty() {
                 let window = self
@@ -178,8 +179,12 @@ impl Http2 {
                         self.is_going_away = true;
                         return Ok(());
                     }
-                    progress.step();
+                    has_waited = true;
                     continue;
+                }
+                // Only a frame that opens the window is progress, since others may be signs of life.
+                if std::mem::take(&mut has_waited) {
+                    progress.step();
                 }
                 left -= count;
                 self.queue(DATA, END_STREAM * u8::from(left == 0), id, &rest[..count]);

@@ -217,7 +217,7 @@ impl Pipeline {
     ) -> Result<T, PipelineError> {
         let (pipeline, span) = (self.clone(), Span::current());
         let indexes = self.indexes.for_request();
-        let mut guard = LeaveOnDrop(Some(indexes.waiter.clone()));
+        let mut guard = LeaveOnDrop(Some((indexes.waiter.clone(), Handle::current())));
         let waiting = tokio::task::spawn_blocking(move || {
             let (indexes, tables) = (&indexes, &pipeline.tables);
             span.in_scope(|| work(ServerState { indexes, tables }))
@@ -333,12 +333,13 @@ fn grow(reservation: &Reservation, bytes: u64) -> Result<(), SampleError> {
     }
 }
 
-/// Tells the indexes when a request is dropped while it waits for one.
-struct LeaveOnDrop(Option<Waiter>);
+/// Tells the indexes when a request is dropped while it waits for one. A trainer's own thread
+/// may drop it, outside the runtime.
+struct LeaveOnDrop(Option<(Waiter, Handle)>);
 
 impl Drop for LeaveOnDrop {
     fn drop(&mut self) {
-        if let (Some(waiter), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+        if let Some((waiter, runtime)) = self.0.take() {
             runtime.spawn(async move {
                 tokio::time::sleep(RETRY_TIME).await;
                 waiter.leave();

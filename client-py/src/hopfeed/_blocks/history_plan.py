@@ -212,7 +212,8 @@ class HistoryPlan(Extras):
         for history in self._histories:
             history._read_with(self._edges, self._harmless)
         for table in self._tables:
-            table.check()
+            # A thread that only scores must not take the news of a lost write from the trainer.
+            table.check(keeps_failure=self.is_on_demand)
 
     def before_call(self) -> list[_core.Latch]:
         """Makes a call wait for the writes so far."""

@@ -15,6 +15,8 @@ class Extras:
     """This class asks for none. Made at the start of each epoch, from the view as it is then."""
 
     has_tables = False
+    # Whether the batches are those of `Loader.sample`.
+    is_on_demand = False
 
     def __init__(self, data: RemoteData) -> None:
         self._data = data

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 from .._base.arguments import check_others, whole_number
 from .._base.errors import ArgumentError
-from .._base.formats import Format, choose_format
+from .._base.formats import Format, checked_device, choose_format
 from .._batches.aggregate import parse_aggregate
 from .._batches.batch import Attributes
 from .._batches.caching import Caching
@@ -200,6 +200,8 @@ class Loader(ABC):
             fanout_argument=self._fanout_argument,
             time_argument=self._time_argument,
         )
+        self._device = device
+        self._resolve_device()
         self._node_columns, self._edge_columns = node_columns, edge_columns
         self._caching = Caching(cache, batching.ranks.size)
         has_ranks, own_order = batching.ranks.size > 1, batching.sampler
@@ -211,6 +213,12 @@ class Loader(ABC):
         self._prepared: Any = None
         self._decided: dict[str, Any] = {}
         self._checked_plan()
+
+    def _resolve_device(self) -> None:
+        """Each thread has a current GPU of its own, and `sample` is to use the trainer's."""
+        if self._device is not None:
+            device = checked_device(self._device, self._options.format)
+            self._options = dataclasses.replace(self._options, device=device or self._device)
 
     def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
         """The columns to deliver for all rows, and those of the seeds' type for the seeds alone."""
@@ -261,8 +269,12 @@ class Loader(ABC):
         return f"{type(self).__name__}({fanouts}{batches})"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Another process may reach another server.
-        own = {"_cursor": copy.deepcopy(self._cursor), "_seeding": copy.copy(self._seeding)}
+        # Another process may reach another server, and have another current GPU.
+        own: dict[str, Any] = {
+            "_cursor": copy.deepcopy(self._cursor),
+            "_seeding": copy.copy(self._seeding),
+        }
+        own["_options"] = dataclasses.replace(self._options, device=self._device)
         return vars(self) | own | {"_prepared": None, "_on_demand": OnDemand(), "_planning": {}}
 
     def set_epoch(self, epoch: int) -> None:
@@ -309,6 +321,7 @@ class Loader(ABC):
             check_same_data(self.data._graph)
         # The plans of `sample` would keep values alive that the view has since dropped.
         self._on_demand = OnDemand()
+        self._resolve_device()
         return self._ready_plan()
 
     def _plan(self, other: Options | None = None) -> Plan:

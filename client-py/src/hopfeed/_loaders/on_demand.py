@@ -72,7 +72,7 @@ class OnDemand:
             # A `History` that is loaded after its loss is another table, perhaps at another server.
             if not (ready.plan.reads_held_values or ready.plan.extras.has_tables):
                 self._ready[kind] = ready
-        if (splits := ready.plan.narrower_splits(seeds)) not in ready.feeds:
+        if (splits := ready.plan.splits_for(seeds)) not in ready.feeds:
             ready.feeds[splits] = ready.plan.feed(seed, 0, Stats(), splits)
         positions, types = np.arange(seeds.count), None
         if (own := options.seeds.counts) and (counts := seeds.counts):

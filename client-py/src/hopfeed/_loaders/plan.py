@@ -104,6 +104,7 @@ class Plan:
 
     def follow(self, own: "Plan") -> None:
         """For `Loader.sample`: takes over the edges that a loader sees, and its caches."""
+        self.extras.is_on_demand = True
         self.adopt({"digests": own._start["digests"]})
         if time := self._sample.get("time"):
             time |= {"strict": own._sample["time"].get("strict")}
@@ -115,12 +116,17 @@ class Plan:
         self._caches = own._caches
         self._uploaded += [each.nodes.uploaded for each in self._caches.values() if each.nodes]
 
-    def narrower_splits(self, links: Seeds) -> messages.Splits | None:
-        """A loader of test links sees the validation edges, which some other links may not."""
-        if self._sample.get("splits") != "TRAIN_AND_VAL":
+    def splits_for(self, links: Seeds) -> messages.Splits | None:
+        """For `Loader.sample`: those that keep each held-out link out. None for the plan's own."""
+        own = self._sample.get("splits", "ALL")
+        if not links.owner.is_edge_type or own == "TRAIN":
             return None
-        decided = self._prepared(self._start | {"sample": self._about_links(links)})
-        return "TRAIN" if decided.get("splits") == "TRAIN" else None
+        # This saves a call, but a `History` has to know the answer beforehand.
+        if own == "ALL" and not self.extras.has_tables:
+            return "BY_EACH_LINK"
+        about = self._about_links(links, links.count) | {"splits": "BY_EACH_LINK"}
+        decided = self._prepared(self._start | {"sample": about}).get("splits", "ALL")
+        return own if decided == "ALL" else decided
 
     def _ask_hottest(self, row_bytes: dict[str, int], budget: int) -> dict[str, NDArray[np.int64]]:
         """It can take a scan of the edges for each hop, so it has no deadline."""
@@ -192,11 +198,11 @@ class Plan:
         )
         return decided | {"digests": self._start["digests"] | decided.get("digests", {})}
 
-    def _about_links(self, seeds: Seeds) -> messages.SampleRequest:
+    def _about_links(self, seeds: Seeds, most: int = _LINKS_SHOWN) -> messages.SampleRequest:
         """Asks which splits the links may see. One batch could be judged otherwise than all."""
         rules, positions = self._rules.request(), None
         if seeds.ids is not None:
-            positions = np.arange(0, seeds.count, seeds.count // _LINKS_SHOWN + 1)
+            positions = np.arange(0, seeds.count, seeds.count // (most + 1) + 1)
         rules.pop("time", None)
         return rules | {"seeds": seeds.request(positions) | {"batch_size": 1}}
 
@@ -219,13 +225,13 @@ class Plan:
     def feed(
         self, seed: int, epoch: int, stats: Stats, splits: messages.Splits | None = None
     ) -> Feed:
-        self.extras.before_epoch(self._edge_rules(), self._sample.get("splits", "ALL"))
-        pool = self._data._graph.connection.pool
-        # The trainer holds its last batch while it is handed the next.
-        pool.keep_at_least(self.options.prefetch + 2)
         sample = self._of_epoch(seed, epoch)
         if splits:
             sample["splits"] = splits
+        self.extras.before_epoch(self._edge_rules(), sample.get("splits", "ALL"))
+        pool = self._data._graph.connection.pool
+        # The trainer holds its last batch while it is handed the next.
+        pool.keep_at_least(self.options.prefetch + 2)
         request = _core.Request(self._start | {"sample": sample})
         columns = uploads(self._uploaded)
         options = partial(_core.CallOptions, timeout=self.options.timeout, uploads=columns)

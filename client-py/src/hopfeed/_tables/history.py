@@ -1,5 +1,6 @@
 """`History`."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -79,6 +80,8 @@ class History:
         # The edges that its latest loader may see, and those of each loader that led to a write.
         self._edges: str | None = None
         self._written_from: frozenset[str] = frozenset()
+        # Its `edges` are those of the thread's own latest batch, since another thread may score.
+        self._of_thread = threading.local()
         with self._job.next_table(self._owner.graph.name, name) as self._table_name:
             self._hold(self._open(must_hear_all=self._job.has_ranks_without_store))
 
@@ -103,10 +106,10 @@ class History:
 
     def __getstate__(self) -> dict[str, Any]:
         self._is_pickled = True
-        return vars(self) | {"_held": None}
+        return vars(self) | {"_held": None, "_of_thread": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _of_thread=threading.local())
         # A pickle in a checkpoint outlives its table. Its first use says so, unless that is `load`.
         with suppress(Error):
             if not self._is_closed:
@@ -135,8 +138,8 @@ class History:
         """
         with at_one_server():
             self._table.write(n_id, rows)
-        if self._edges is not None:
-            self._written_from |= {self._edges}
+        if (edges := getattr(self._of_thread, "edges", self._edges)) is not None:
+            self._written_from |= {edges}
 
     def _read_with(self, edges: str, harmless: set[str] | None) -> None:
         """Notes the edges that a loader of it may see. A row sums up the edges that led to it.
@@ -149,7 +152,7 @@ class History:
                 "edge_mask, split or edge types, so its rows may show edges that this one holds "
                 "out; give each loader a History of its own"
             )
-        self._edges = edges
+        self._edges = self._of_thread.edges = edges
 
     def flush(self) -> None:
         """Waits until the server has this process's writes."""

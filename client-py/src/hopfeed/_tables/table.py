@@ -114,12 +114,12 @@ class Table:
         """Once these have ended, so have all of this process's writes so far."""
         return [write for writer in writers_of(self.id) for write in writer.unfinished()]
 
-    def check(self) -> None:
+    def check(self, keeps_failure: bool = False) -> None:
         """Raises the error of a write that has failed since the last check."""
         if not self._stop.alive:
             raise ArgumentError(f"the table {self.name!r} is closed; open it again")
         for writer in {self._writer, *writers_of(self.id)}:
-            writer.raise_failure()
+            writer.raise_failure(keeps_failure)
 
     def flush(self) -> None:
         for write in self.unfinished_writes():

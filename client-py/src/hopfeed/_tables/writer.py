@@ -1,6 +1,7 @@
 """The thread that holds a table: it sends the writes in order, renews the lease, and lets go."""
 
 import atexit
+import copy
 import os
 import queue
 import threading
@@ -107,10 +108,12 @@ class Writer:
         with self._lock:
             return [self._unsent[-1]] if self._unsent else []
 
-    def raise_failure(self) -> None:
-        """Once for each failure, and so only on a thread of the script's."""
+    def raise_failure(self, keeps: bool) -> None:
+        """Once for each failure unless it `keeps` it, and so only on a thread of the script's."""
         self._check_not_inherited()
         with self._lock:
+            if keeps and self._failure:
+                raise copy.copy(self._failure)
             self._raise_failure()
 
     def _raise_failure(self) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 # These travel in binary.
 Numbers = NDArray[np.int64]
-Splits = Literal["BY_LINKS", "TRAIN", "TRAIN_AND_VAL", "ALL"]
+Splits = Literal["BY_LINKS", "TRAIN", "TRAIN_AND_VAL", "ALL", "BY_EACH_LINK"]
 Exclude = Literal["NOTHING", "LINKS", "LINKS_AND_REVERSES"]
 Layout = Literal["DIRECTIONAL", "BLOCKS", "BIDIRECTIONAL", "INDUCED"]
 Method = Literal["NEIGHBOR", "LABOR", "LABOR_ACROSS_HOPS"]

@@ -121,17 +121,16 @@ impl SplitColumns<Arc<Column>> {
         &self,
         resolver: &Resolver,
         edges: &EdgeType,
-        list: &[(u32, u32)],
+        links: &[(u32, u32)],
     ) -> Result<Vec<u8>, RequestError> {
         let indexes = resolver.state.indexes;
-        let links = Vec::from_iter(evenly(list.len() as u64).map(|place| list[place as usize]));
         let are_edges = |mask: Option<Mask>| {
             let config = EdgeConfig {
                 held_out: mask.map(|mask| indexes.masked(edges, &mask)).transpose()?,
                 by_source: Some(indexes.by_source(edges)?),
                 ..EdgeConfig::default()
             };
-            let found = config.are_eligible(&*resolver.graph.source, edges, &links, &NEVER);
+            let found = config.are_eligible(&*resolver.graph.source, edges, links, &NEVER);
             Ok::<_, RequestError>(found.map_err(PipelineError::from)?)
         };
         let mut masks = vec![(TRAIN, self.mask(Splits::Train))];
@@ -152,22 +151,23 @@ impl SplitColumns<Arc<Column>> {
     }
 }
 
-/// The links that are looked at, from their targets to their sources.
-fn reversed_links(
+/// The ends of the links that are looked at.
+fn ends_looked_at(
     graph: &Graph,
     edges: &EdgeType,
     list: &LinkList,
+    wanted: Splits,
 ) -> Result<Vec<(u32, u32)>, IndexError> {
-    let links = match list {
+    Ok(match list {
         LinkList::Stored(list) => {
             let positions = evenly(list.count()).map(|place| list.position(place));
             graph.source.ends(edges, &Vec::from_iter(positions))?
         }
+        LinkList::Listed(list) if wanted == Splits::ByEachLink => list.to_vec(),
         LinkList::Listed(list) => {
             Vec::from_iter(evenly(list.len() as u64).map(|at| list[at as usize]))
         }
-    };
-    Ok(links.into_iter().map(|(from, to)| (to, from)).collect())
+    })
 }
 
 fn evenly(count: u64) -> impl Iterator<Item = u64> {
@@ -198,21 +198,29 @@ fn seen_from(links: &[u8], density: f64) -> Splits {
 }
 
 impl Rules<'_> {
-    /// The splits whose edges carry messages. It is never [`Splits::ByLinks`].
+    /// The splits whose edges carry messages. It never leaves the choice to the links.
     pub fn splits(
         &self,
         resolver: &mut Resolver,
         seeds: &SeedList,
     ) -> Result<Splits, RequestError> {
         let (wanted, given) = (self.request.splits(), self.request.seeds.as_ref());
-        let (Splits::ByLinks, SeedList::Links(edge_type, list, _), Some(given)) =
-            (wanted, seeds, given)
+        let (
+            Splits::ByLinks | Splits::ByEachLink,
+            SeedList::Links(edge_type, list, _),
+            Some(given),
+        ) = (wanted, seeds, given)
         else {
             return Ok(match wanted {
-                Splits::ByLinks => Splits::All,
+                Splits::ByLinks | Splits::ByEachLink => Splits::All,
                 stated => stated,
             });
         };
+        if wanted == Splits::ByEachLink && matches!(list, LinkList::Stored(_)) {
+            return Err(RequestError::invalid(
+                "`BY_EACH_LINK` is for links that are given as pairs",
+            ));
+        }
         // The links of a reverse relation without splits are in those of the type that it reverses.
         let mut holders = std::iter::once(edge_type).chain(self.reverses.paired(*edge_type));
         let with_splits = |&holder: &usize| {
@@ -232,19 +240,26 @@ impl Rules<'_> {
         }
         let columns = names.resolve(resolver, holder)?;
         let links = match list {
-            _ if holder != *edge_type => {
-                let reversed =
-                    reversed_links(resolver.graph, &self.graph.edge_types[*edge_type], list)?;
-                columns.of_pairs(resolver, edges, &reversed)?
+            LinkList::Stored(list) if holder == *edge_type => {
+                columns.of_stored(resolver.graph, list)?
             }
-            LinkList::Stored(list) => columns.of_stored(resolver.graph, list)?,
-            LinkList::Listed(list) => columns.of_pairs(resolver, edges, list)?,
+            _ => {
+                let own = &self.graph.edge_types[*edge_type];
+                let mut ends = ends_looked_at(resolver.graph, own, list, wanted)?;
+                if holder != *edge_type {
+                    ends.iter_mut().for_each(|link| *link = (link.1, link.0));
+                }
+                columns.of_pairs(resolver, edges, &ends)?
+            }
         };
         let count = |node_type: usize| f64::from(self.graph.node_types[node_type].count);
         let pairs = count(edges.source) * count(edges.target);
-        Ok(seen_from(
-            &links,
-            edges.adjacency.num_edges() as f64 / pairs,
-        ))
+        let seen = seen_from(&links, edges.adjacency.num_edges() as f64 / pairs);
+        let hides = |split| wanted == Splits::ByEachLink && links.iter().any(|of| of & split != 0);
+        Ok(match seen {
+            _ if hides(VAL) => Splits::Train,
+            Splits::All if hides(TEST) => Splits::TrainAndVal,
+            seen => seen,
+        })
     }
 }
