@@ -143,7 +143,7 @@ def test_what_is_no_store_is_named(tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "file").touch()
     for name in ("missing", "empty", "file"):
-        with pytest.raises(ServerError if name == "empty" else hopfeed.NotFoundError, match=name):
+        with pytest.raises(hopfeed.NotFoundError, match=name):
             hopfeed.open(tmp_path / name)
 
 

@@ -253,6 +253,26 @@ def test_a_held_out_link_sees_no_more_than_in_a_loader_of_its_own(view, own):
                 assert split[seen].max() < held_out
 
 
+def test_a_validation_link_is_held_out_from_either_end(tmp_path):
+    split = np.arange(300) % 3
+    ends = np.arange(600).reshape(-1, 2).T
+    masks = {f"{name}_mask": split == at for at, name in enumerate(("train", "val", "test"))}
+    hopfeed.build({"edge_index": ends, "num_nodes": 600} | masks, tmp_path / "g")
+    flipped, testing = ends[::-1, split == 1], ends[:, split == 2]
+    with hopfeed.open(tmp_path / "g", format="numpy") as data:
+
+        def splits_seen(links):
+            [batch] = LinkNeighborLoader(data, [-1], links, batch_size=200)
+            return set(split[batch.e_id])
+
+        assert splits_seen(flipped) == splits_seen(flipped[:, :1]) == set()
+        # Among a test list's negatives, one is there by chance.
+        mixed = np.hstack([testing, flipped[:, :1]])
+        assert splits_seen(mixed) == {1}
+        for own in ("test_mask", None):
+            assert not len(LinkNeighborLoader(data, [-1], own).sample(mixed).e_id)
+
+
 def no_edge(ends):
     taken = set(map(tuple, ends.T))
     return np.array([next(pair for pair in np.ndindex(40, 40) if pair not in taken)]).T
@@ -293,7 +313,7 @@ def test_a_history_of_more_edges_than_the_links_may_see_is_refused(view, own):
     ],
 )
 def test_times_may_be_dates(shop, time):
-    loader = NeighborLoader(shop, [-1], ("user", [0]), [0], time_attr="paid_at")
+    loader = NeighborLoader(shop, [-1], ("user", []), [], time_attr="paid_at")
     # The plan for numbers must not be taken for dates, or the other way round.
     for _ in range(2):
         assert not len(loader.sample(ids="ann", time=0)["txn"].n_id)
@@ -315,6 +335,9 @@ def test_seeds_may_be_given_by_their_original_ids(shop):
         loader = kind(shop, [2, 2], BY)
         by_id = loader.sample(ids=(["t1", "t9"], ["user", "bob"]))
         assert bits(by_id) == bits(loader.sample([txns, users]))
+        assert bits(by_id) == bits(loader.sample((BY, [txns, users])))
+        with pytest.raises(ArgumentError, match="make a loader for that type"):
+            loader.sample((("user", "rev_by", "txn"), [users, txns]))
         assert bits(loader.sample(ids=("t1", "user"))) == bits(loader.sample([txns[:1], users[:1]]))
         for bad in ("t1", ["t1"], {"txn": "t1", "user": "bob"}, (["t1", "t9"], ["bob"])):
             with pytest.raises(ArgumentError, match=r"a pair|equal length"):

@@ -42,7 +42,7 @@ def _parse(given: Any) -> int | float | None:
     elif isinstance(given, numbers.Real) and 0 <= float(given) <= 1:
         return float(given)
     raise ArgumentError(
-        "cache is a whole number of bytes, a size such as '2GB', or a float up to 1.0 for a share "
+        "cache is an int of bytes, a size such as '2GB', or a float up to 1.0 for a share "
         f"of the rows, not {given!r}"
     )
 

@@ -16,7 +16,7 @@ from .._base.times import to_times
 from .._base.type_keys import matching_types
 from .._batches.seed_maker import Pick
 from .._draws.sources import flat
-from .._seeds.links import parse_pairs
+from .._seeds.links import is_typed, parse_pairs, type_and_links
 from .._seeds.seeds import Seeds, joined_seeds, named_types, seeds_of_type
 from .._transport.stats import Stats
 from .._view.data import RemoteData
@@ -104,6 +104,7 @@ def _plan(options: Options, planners: Planners, kind: str | None) -> Plan:
             options,
             seeds=Seeds(seeds.owner, 0, input_id_is_position=True, ids=ids, counts=counts),
             seed_time=options.seed_time if kind is None else np.empty(0, kind),
+            time_argument=options.time_argument if kind is None else "time",
             batching=options.batching.of_no_seeds(),
         )
     )
@@ -141,6 +142,13 @@ def parse_sampled(data: RemoteData, own: Seeds, nodes: Any, ids: Any) -> Seeds:
                 raise ArgumentError("the ids of links are a pair: their sources, and their targets")
             ends = zip(own.owner.key[::2], ids, strict=True)
             nodes = [look_up(types[key], each).reshape(-1) for key, each in ends]
+        elif is_typed(nodes):
+            edges, nodes = type_and_links(data, nodes)
+            if edges is not own.owner:
+                raise ArgumentError(
+                    f"this loader's links are of {own.owner.key}, and not of {edges.key}; make a "
+                    "loader for that type"
+                )
         return parse_pairs(data, own.owner, nodes, argument)
     # Two original ids look like a type and its nodes, so the second has to be a list.
     is_pair = isinstance(ids, tuple) and len(ids) == 2 and np.ndim(ids[1]) > 0

@@ -71,7 +71,7 @@ def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
             query, links = given
         elif not (data._graph.is_plain and isinstance(given, str) and given in data):
             query, links = given, None
-    elif isinstance(given, tuple | list) and len(given) == 2 and _is_type(given[0]):
+    elif is_typed(given):
         query, links = given
     if query is not None:
         query = query if isinstance(query, str) else tuple(query)
@@ -88,6 +88,11 @@ def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
     if hidden := [end for end in key[::2] if end not in data.node_types]:
         raise NotFoundError(f"{_ARGUMENT} has ends of {hidden[0]!r}, which has been deleted")
     return known[key], links
+
+
+def is_typed(given: Any) -> bool:
+    """Whether it is (TYPE, links)."""
+    return isinstance(given, tuple | list) and len(given) == 2 and _is_type(given[0])
 
 
 def _is_type(given: Any) -> bool:

@@ -88,8 +88,8 @@ def open(
     if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
         raise ArgumentError("path is the folder of a store; for a server, use hopfeed.connect")
     folder = Path(path).expanduser().absolute()
-    if not folder.is_dir():
-        problem = "is a file" if folder.exists() else "does not exist"
+    if not (folder / "manifest.json").exists():
+        problem = "holds no store" if folder.exists() else "does not exist"
         raise NotFoundError(f"{str(folder)!r} {problem}; give the folder that hopfeed.build wrote")
     sizes = (
         _size("memory", memory, 1),

@@ -79,7 +79,7 @@ impl Rules<'_> {
     }
 
     /// The types in which this one's mask holds out reverses.
-    fn masked_reverses(&self, edge_type: usize) -> Result<Vec<usize>, RequestError> {
+    pub(super) fn masked_reverses(&self, edge_type: usize) -> Result<Vec<usize>, RequestError> {
         if self.request.mask_reverses == Some(false) {
             return Ok(Vec::new());
         }

@@ -175,15 +175,19 @@ fn evenly(count: u64) -> impl Iterator<Item = u64> {
     (0..taken).map(move |index| (u128::from(index) * u128::from(count) / u128::from(taken)) as u64)
 }
 
+/// Pairs that are no edges are negatives, and so up to this many others are edges only by chance.
+fn edges_by_chance(negatives: usize, density: f64) -> f64 {
+    match negatives {
+        0 => 0.0,
+        _ => 3.0 + 2.0 * negatives as f64 * density / (1.0 - density.min(0.5)),
+    }
+}
+
 /// `links` has the splits of each link. `density` is the share of all pairs that are edges.
 fn seen_from(links: &[u8], density: f64) -> Splits {
     let count = |splits: u8| links.iter().filter(|&&of| of & splits != 0).count();
     let edges = count(TRAIN | VAL | TEST);
-    // Pairs that are no edges are negatives, and so a few others are edges only by chance.
-    let by_chance = match links.len() - edges {
-        0 => 0.0,
-        negatives => 3.0 + 2.0 * negatives as f64 * density / (1.0 - density.min(0.5)),
-    };
+    let by_chance = edges_by_chance(links.len() - edges, density);
     let fits = |&(splits, _): &(u8, Splits)| {
         let (inside, outside) = (count(splits), edges - count(splits));
         outside < inside && outside as f64 <= by_chance
@@ -239,13 +243,14 @@ impl Rules<'_> {
             return Ok(seen_from(&[split], 0.0));
         }
         let columns = names.resolve(resolver, holder)?;
+        let mut ends = Vec::new();
         let links = match list {
             LinkList::Stored(list) if holder == *edge_type => {
                 columns.of_stored(resolver.graph, list)?
             }
             _ => {
                 let own = &self.graph.edge_types[*edge_type];
-                let mut ends = ends_looked_at(resolver.graph, own, list, wanted)?;
+                ends = ends_looked_at(resolver.graph, own, list, wanted)?;
                 if holder != *edge_type {
                     ends.iter_mut().for_each(|link| *link = (link.1, link.0));
                 }
@@ -254,12 +259,36 @@ impl Rules<'_> {
         };
         let count = |node_type: usize| f64::from(self.graph.node_types[node_type].count);
         let pairs = count(edges.source) * count(edges.target);
-        let seen = seen_from(&links, edges.adjacency.num_edges() as f64 / pairs);
-        let hides = |split| wanted == Splits::ByEachLink && links.iter().any(|of| of & split != 0);
-        Ok(match seen {
-            _ if hides(VAL) => Splits::Train,
+        let density = edges.adjacency.num_edges() as f64 / pairs;
+        let by_each = wanted == Splits::ByEachLink;
+        let hides = |split| by_each && links.iter().any(|of| of & split != 0);
+        // Test links may have parallel edges in val, which are their past.
+        let are_of_test = links.iter().all(|&of| of == 0 || of & TEST != 0);
+        let seen = match seen_from(&links, density) {
+            _ if hides(VAL) && !are_of_test => Splits::Train,
             Splits::All if hides(TEST) => Splits::TrainAndVal,
             seen => seen,
+        };
+        // A pair that is no edge may be a validation link that was written from target to source.
+        let negatives = ends.iter().zip(&links).filter(|(_, of)| **of == 0);
+        let flipped = Vec::from_iter(negatives.map(|(link, _)| (link.1, link.0)));
+        if seen == Splits::Train
+            || flipped.is_empty()
+            || edges.undirected
+            || !self.masked_reverses(holder)?.contains(&holder)
+        {
+            return Ok(seen);
+        }
+        let of_flipped = columns.of_pairs(resolver, edges, &flipped)?;
+        let of_val = of_flipped.iter().filter(|&of| of & VAL != 0).count();
+        let harmless = match by_each {
+            true => 0.0,
+            false => edges_by_chance(flipped.len(), density).min(links.len() as f64 / 2.0),
+        };
+        Ok(if of_val as f64 > harmless {
+            Splits::Train
+        } else {
+            seen
         })
     }
 }
