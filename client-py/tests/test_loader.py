@@ -253,7 +253,7 @@ def test_arguments_of_an_in_process_loader_are_accepted(data):
         ({"aggregate": "sum", "directed": False}, ValueError, "aggregate.*directed=False"),
         ({"aggregate": "sum", "num_neighbors": []}, ValueError, "aggregate.*fan-out"),
         *(
-            ({"cache": size}, ValueError, "cache is a whole number")
+            ({"cache": size}, ValueError, "cache is an int of bytes")
             for size in (1.5, 2e9, -1, True, "lots", "0.2", float("nan"))
         ),
         ({"cache": 1}, ValueError, "less than a row"),

@@ -1,12 +1,13 @@
 """Forks and Ctrl-C, with a server and with the engine in the script's process."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
-from support import python
+from support import Server, python
 
 START = """
 import gc, os, signal, sys, hopfeed
@@ -95,6 +96,19 @@ print(len(list(batches)), history[:1].item())
 history.close()
 """
     assert script(code) == ["True", "True", "10", "2.0"]
+
+
+def test_forked_children_give_their_calls_ids_of_their_own(store):
+    code = """
+loader = hopfeed.NeighborLoader(view(), [1])
+loader.sample([0])
+for _ in range(3):
+    in_child(lambda: loader.sample([0]))
+"""
+    with Server(store) as server:
+        python(START + code, server.uri)
+    ids = [re.search(r"request_id=(\S+)", line)[1] for line in server.streams_started()]
+    assert len(set(ids)) == len(ids) == 4
 
 
 def test_a_pickle_in_a_forked_child_finds_the_childs_engine(store):

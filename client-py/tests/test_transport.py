@@ -201,8 +201,14 @@ def test_a_stream_that_is_not_whole_is_refused(wide_server, fault):
 
             return flight.GeneratorStream(reader.schema, damaged())
 
-    with Faulty("grpc://127.0.0.1:0") as faulty, pytest.raises(hopfeed.ServerError):
-        next(iter(wide_loader(hopfeed.connect(f"127.0.0.1:{faulty.port}"), prefetch=0)))
+    # The status INTERNAL is a proxy's lost connection, so it is tried again until the timeout.
+    error, timeout = (
+        (hopfeed.UnavailableError, 3) if fault == "an error" else (hopfeed.ServerError, 60)
+    )
+    with Faulty("grpc://127.0.0.1:0") as faulty:
+        data = hopfeed.connect(f"127.0.0.1:{faulty.port}")
+        with pytest.raises(error):
+            next(iter(wide_loader(data, prefetch=0, timeout=timeout)))
 
 
 def test_a_slow_link_that_makes_progress_has_no_deadline(wide_server, wide_graph):

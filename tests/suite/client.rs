@@ -2,9 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
+use futures::FutureExt;
 use hopfeed_client::{
     Access, CallOptions, Client, Error, Finishing, Kind, Location, Route, Settings,
 };
@@ -96,6 +97,17 @@ fn both_backends_give_the_bytes_that_a_stock_client_gets() {
             }
         }
     }
+}
+
+#[test]
+fn a_trainers_own_thread_can_drop_a_call_that_waits_for_an_index() {
+    let runtime = Runtime::new().unwrap();
+    let pipeline = Pipeline::new(settings(1, 1 << 20)).unwrap();
+    let (release, released) = mpsc::channel();
+    let mut call = Box::pin(pipeline.with_state(move |_| released.recv()));
+    assert!(runtime.block_on(async { call.as_mut().now_or_never().is_none() }));
+    drop(call);
+    release.send(()).unwrap();
 }
 
 #[test]
