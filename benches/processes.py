@@ -1,6 +1,7 @@
 """The processes that a benchmark drives: builds, contestants, servers and the in-process bench."""
 
 import json
+import mmap
 import os
 import shutil
 import subprocess
@@ -234,6 +235,12 @@ def in_process(
 
 
 def load_into_page_cache(folder: Path) -> None:
-    """Some hosts evict idle files, which would slow only the contestants that map theirs."""
-    files = (path for path in folder.rglob("*") if path.is_file())
-    subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
+    """Some hosts evict idle files, which would slow only the contestants that map theirs.
+
+    The pages are faulted in as the engine does it, since `read` would bring back small ones.
+    """
+    for path in folder.rglob("*"):
+        if path.is_file() and path.stat().st_size:
+            with path.open() as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+                mapped.madvise(mmap.MADV_HUGEPAGE)
+                _ = mapped[:: mmap.PAGESIZE]
