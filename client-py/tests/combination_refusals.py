@@ -47,6 +47,7 @@ ARGUMENTS = {
     "`aggregate`": {"aggregate": "mean"},
     "`transfer_dtype`": {"transfer_dtype": "int8", "edge_columns": [], "node_columns": []},
     "`cache`": {"cache": 0.5, "node_columns": []},
+    "`fixed_shapes`": {"fixed_shapes": True},
     "`history`": BLOCKS | {"history": [None, "x"]},
     "`history` for the input layer": BLOCKS | {"history": ["x", None]},
     "`staleness`": BLOCKS | {"staleness": 0},

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import pickle
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -188,6 +189,20 @@ def test_an_assigned_parameter_of_the_host_gets_its_gradient(view):
     batch = next(iter(loader(data, device="cuda")))
     batch.learned.sum().backward()
     assert torch.equal(learned.grad[:, 0].nonzero()[:, 0], batch.n_id.cpu().sort().values)
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_fixed_shapes_need_no_wait(view, no_waits, kind):
+    data = view(LOADERS[kind][0])
+    check_delivery(lambda **own: loader(data, kind, fixed_shapes=True, **own), no_waits)
+
+
+def test_an_automatic_cache_takes_a_quarter_of_the_gpu(view, stand_in, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (400 * 37 * 4, 1 << 30))
+    cached = loader(view(), node_columns=["x"], device="cuda", cache="auto")
+    gc.collect()
+    assert bits(cached) == bits(loader(view(), node_columns=["x"]))
+    assert cached.stats.fill_bytes == 100 * 37 * 4
 
 
 def test_history_needs_no_wait(view, no_waits):

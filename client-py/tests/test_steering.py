@@ -122,7 +122,7 @@ def test_supplied_columns_survive_a_restart_and_pickling(sample_stores):
 
 
 def test_too_large_a_column_points_to_the_store(view, monkeypatch):
-    monkeypatch.setattr(hopfeed._draws.uploads, "_MOST_BYTES", 799)
+    monkeypatch.setattr(hopfeed._draws.uploads, "MOST_BYTES", 799)
     with pytest.raises(hopfeed.LimitError, match=r"weight_attr is 800 bytes.*hopfeed add"):
         loader(view("random"), weight_attr=EDGES["w"])
 

@@ -25,6 +25,12 @@ def has_cuda() -> bool:
     return torch.cuda.is_available()
 
 
+def count_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def pinned(value: Any) -> Any:
     """A dense tensor of the host in pinned memory, if it is not there yet. Others stay the same."""
     import torch

@@ -21,6 +21,14 @@ _ULIMITS = {
     "Max data size": "VmData:",
     "Max resident set": "VmRSS:",
 }
+# What the launchers of torch, Open MPI and MPICH call the number of ranks on this machine.
+_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+
+
+def ranks_on_this_machine(default: int = 1) -> int:
+    """Slurm is left out, since it gives each task cores of its own."""
+    sizes = (os.environ.get(name, "") for name in _LOCAL_SIZE_VARIABLES)
+    return next((int(size) for size in sizes if size.isdecimal() and int(size)), default)
 
 
 def parse_size(text: str) -> int | None:

@@ -72,6 +72,14 @@ def find_aggregated(data: RemoteData, reduction: str | None, fanouts: Fanouts) -
     return Aggregated(reduction, found)
 
 
+def can_aggregate(data: RemoteData, sampling: Sampling, fanouts: Fanouts) -> bool:
+    try:
+        find_aggregated(data, parse_aggregate("mean", sampling, fanouts.hops), fanouts)
+    except ArgumentError:
+        return False
+    return True
+
+
 def _no_stored_x(data: RemoteData, key: tuple[str, ...], is_assigned: bool) -> ArgumentError:
     if is_assigned:
         state, remedy = "was assigned in this process", "store it with `hopfeed add`"

@@ -5,16 +5,20 @@ import numbers
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.cuda import is_cuda
 from .._base.errors import ArgumentError, LimitError
 from .._base.memory import free_bytes, parse_size
+from .._draws.uploads import MOST_BYTES
+from .._transport.call import log
 from .._transport.reply import Field, numpy_dtype
 from .._transport.stats import Stats
 from .._view.graph import Column, GraphType
+from . import auto_cache
 from .maker import Delivered
 from .row_cache import Cacheable, Caches, NodeSet, RowCache, row_bytes
 from .staging import DeviceRowCache
@@ -28,11 +32,13 @@ _SHARE_OF_FREE = 0.25
 AskHottest = Callable[[dict[str, int], int], Mapping[str, NDArray[np.int64]]]
 
 
-def _parse(given: Any) -> int | float | None:
+def _parse(given: Any) -> int | float | Literal["auto"] | None:
     """A count of bytes, or as a float a share of the rows."""
     if given is None:
         return None
     if isinstance(given, str):
+        if given == "auto":
+            return "auto"
         # "0.2" would be no bytes.
         if (size := parse_size(given)) is not None and (size or "." not in given):
             return size
@@ -42,13 +48,38 @@ def _parse(given: Any) -> int | float | None:
     elif isinstance(given, numbers.Real) and 0 <= float(given) <= 1:
         return float(given)
     raise ArgumentError(
-        "cache is an int of bytes, a size such as '2GB', or a float up to 1.0 for a share "
-        f"of the rows, not {given!r}"
+        "cache is an int of bytes, a size such as '2GB', a float up to 1.0 for a share of the "
+        f"rows, or 'auto', not {given!r}"
     )
 
 
-def _stored_row_bytes(column: Column) -> int:
+def stored_row_bytes(column: Column) -> int:
     return math.prod(column.shape[1:]) * numpy_dtype(column.dtype).itemsize
+
+
+def _with_rows(delivered: Sequence[Delivered]) -> list[Delivered]:
+    of_nodes = (each for each in delivered if each.column.kind == "node_column")
+    return [each for each in of_nodes if math.prod(each.column.shape)]
+
+
+def _wide(delivered: Sequence[Delivered]) -> list[Delivered]:
+    return [
+        each
+        for each in _with_rows(delivered)
+        if each.is_x or stored_row_bytes(each.column) >= _WIDE_ROW_BYTES
+    ]
+
+
+def worth_caching(delivered: Sequence[Delivered]) -> list[Delivered]:
+    """Those that "auto" covers."""
+    return [
+        each
+        for each in _wide(delivered)
+        # An engine in this process reads the store as fast as it would a cache on the host.
+        if (is_cuda(each.device) if each.device else not each.column.graph.connection.is_embedded)
+        # The server is told the cached nodes in a bit for each.
+        and each.column.owner.count <= 8 * MOST_BYTES
+    ]
 
 
 def _empty(source: Cacheable, field: Field, nodes: NodeSet | None, count: int) -> RowCache:
@@ -66,27 +97,26 @@ class Caching:
     def __reduce__(self) -> tuple[Any, ...]:
         return Caching, (self._size, self._processes)
 
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self._size)
+
     def choose(self, delivered: Sequence[Delivered]) -> tuple[list[Delivered], list[Delivered]]:
         """The columns to keep whole if they fit, and those of which `cache` keeps some rows."""
         if self._size == 0:
             return [], []
-        of_nodes = [each for each in delivered if each.column.kind == "node_column"]
-        filled = [each for each in of_nodes if math.prod(each.column.shape)]
-        named = [each for each in filled if each.is_named]
+        named = [each for each in _with_rows(delivered) if each.is_named]
         if self._size is None:
             return named, []
-        wide = [
-            each
-            for each in filled
-            if each.is_x or _stored_row_bytes(each.column) >= _WIDE_ROW_BYTES
-        ]
-        if not wide:
+        if self._size == "auto":
+            return named, worth_caching(delivered)
+        if not (wide := _wide(delivered)):
             raise ArgumentError(
                 f"cache keeps rows of a stored x, or of node columns of {_WIDE_ROW_BYTES} bytes a "
                 "row or more, and this loader is sent none; leave it out"
             )
         if isinstance(self._size, int) and self._size < min(
-            _stored_row_bytes(each.column) for each in wide
+            stored_row_bytes(each.column) for each in wide
         ):
             raise ArgumentError(
                 f"cache={self._size} is in bytes, and less than a row; for a share of the rows "
@@ -142,7 +172,13 @@ class Caching:
         for source, field in fields.items():
             costs[source.column.owner] += row_bytes(field)
         budget = self._size or 0
-        if isinstance(budget, float):
+        if isinstance(budget, str):
+            devices = {source.device for source in fields}
+            budget = min(auto_cache.budget_on(each, self._processes) for each in devices)
+            if budget < min(costs.values()):
+                log.warning("cache='auto' finds no free memory to use; pass a size in its place")
+                return {}
+        elif isinstance(budget, float):
             budget = sum(int(budget * owner.count) * cost for owner, cost in costs.items())
         hottest = ask({owner.name: cost for owner, cost in costs.items()}, min(budget, 1 << 63))
         # A GPU refuses too much by itself. The host would grant it, and later kill the process.
@@ -162,4 +198,6 @@ class Caching:
             nodes = hottest[source.column.owner.name]
             caches[source] = _empty(source, field, sets[source.column.owner], len(nodes))
             caches[source].fill(nodes, stats, timeout)
+            if self._size == "auto":
+                auto_cache.count_in(caches[source])
         return caches

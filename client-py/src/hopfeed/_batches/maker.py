@@ -97,20 +97,20 @@ class BatchMaker:
     ) -> None:
         tensors = {each: _tensors(each, edge_ids, sampling, aggregated) for each in data._types}
         delivery = partial(Delivery, format=format, device=device, as_pyg=not is_for_blocks)
-        self._parts = {
+        self.parts = {
             store._key: _Part(store, chosen, tensors, sampling, delivery(store), is_for_blocks)
             for store in data.stores
         }
-        self.delivered = [each for part in self._parts.values() for each in part.delivered()]
+        self.delivered = [each for part in self.parts.values() for each in part.delivered()]
         self._columns = [each.column for each in self.delivered]
-        assigned = (each.value for part in self._parts.values() for each in part.local.values())
+        assigned = (each.value for part in self.parts.values() for each in part.local.values())
         # A list or a dict may be filled later, and then has other rows.
         self.has_containers = any(isinstance(each, list | dict) for each in assigned)
         self._edge_ids, self._aggregated = edge_ids, aggregated
 
     def staged(self) -> dict[Key, Any]:
         """Where each tensor of a reply is finished. None is this process's own memory."""
-        devices = {key: each for part in self._parts.values() for key, each in part.structure()}
+        devices = {key: each for part in self.parts.values() for key, each in part.structure()}
         return devices | {_key(each.column): each.device for each in self.delivered}
 
     def used(self) -> list[Column]:
@@ -121,7 +121,7 @@ class BatchMaker:
         """The fields of a sample request that say what to send. `held` are cached whole."""
         unsent = set(held)
         sent = [column for column in self._columns if column not in unsent]
-        owners = (each.owner for part in self._parts.values() for each in part.local.values())
+        owners = (each.owner for part in self.parts.values() for each in part.local.values())
         return self._aggregated.request() | {
             "node_columns": {"names": [c.path for c in sent if c.kind == "node_column"]},
             "edge_columns": {"names": [c.path for c in sent if c.kind == "edge_column"]},
@@ -130,7 +130,7 @@ class BatchMaker:
 
     def convert(self, reply: Reply) -> Attributes:
         attributes = {}
-        for key, part in self._parts.items():
+        for key, part in self.parts.items():
             values = attributes[key] = part.convert(reply, self._aggregated)
             self._aggregated.mark(values)
             if part.local:
@@ -150,6 +150,7 @@ class _Part:
         delivery: Delivery,
         is_for_blocks: bool,
     ) -> None:
+        self.owners = store._owners
         self._tensors = {owner: tensors[owner] for owner in store._owners}
         # As in PyG, a column takes the place of `n_id` or `e_id`, but not of what was drawn.
         drawn = {name for each in self._tensors.values() for name in each} - {"n_id", "e_id"}
@@ -169,14 +170,27 @@ class _Part:
         if is_for_blocks:
             # A block is cut out of the batch by rows.
             self.local = {name: v for name, v in self.local.items() if v.owner and not v.axis}
-        self._delivery, self._has_hops = delivery, sampling.has_hops
+        self.delivery, self._has_hops = delivery, sampling.has_hops
         # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
         self._states_num_nodes = delivery.format != "pyg" or "x" not in values
+
+    def rows(self) -> dict[str, tuple[TypeKey, int]]:
+        """For each attribute with a row for each node or edge: of which type, and on which axis.
+
+        `fixed_shapes` pads these, and leaves all others as they are.
+        """
+        rows: dict[str, tuple[TypeKey, int]] = {
+            name: (owner.key[2] if name == X_AGG else owner.key, 0)
+            for owner, tensors in self._tensors.items()
+            for name in tensors
+        }
+        rows |= {name: (column.owner.key, 0) for name, column in self.remote.items()}
+        return rows | {name: (v.owner.key, v.axis) for name, v in self.local.items() if v.owner}
 
     def structure(self) -> list[tuple[Key, Any]]:
         """Its tensors that are no columns, and where each is finished."""
         return [
-            ((owner.name, tensor), self._delivery.staging_device(name))
+            ((owner.name, tensor), self.delivery.staging_device(name))
             for owner, tensors in self._tensors.items()
             for name, tensor in tensors.items()
         ]
@@ -189,14 +203,14 @@ class _Part:
 
     def _delivered(self, column: Column, names: list[str]) -> Delivered:
         """After `data.x = data.feat` it is known as `x`, and is kept if `to` named either."""
-        named = [name for name in names if name in self._delivery.named]
+        named = [name for name in names if name in self.delivery.named]
         leading = "x" if "x" in (named or names) else (named or names)[0]
-        device = self._delivery.staging_device(leading)
+        device = self.delivery.staging_device(leading)
         return Delivered(column, "x" in names, device, bool(named))
 
     def convert(self, reply: Reply, aggregated: Aggregated) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        received = self._delivery.received
+        received = self.delivery.received
         for owner, tensors in self._tensors.items():
             for name, tensor in tensors.items():
                 values[name] = received(name, reply, (owner.name, tensor))
@@ -215,9 +229,9 @@ class _Part:
             if owner := local.owner:
                 key = (owner.name, "e_id" if owner.is_edge_type else "n_id")
                 ids = (reply.arrays[key], reply.on_device.get(key))
-                values[name] = self._delivery.joined(name, local.value, *ids, local.axis)
+                values[name] = self.delivery.joined(name, local.value, *ids, local.axis)
             else:
-                values.setdefault(name, self._delivery.moved(name, local.value))
+                values.setdefault(name, self.delivery.moved(name, local.value))
 
 
 def _key(column: Column) -> Key:

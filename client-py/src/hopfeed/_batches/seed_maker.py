@@ -28,6 +28,8 @@ class BatchSeeds:
     columns: dict[str, Any]
     # The reply's arrays, which are on the host wherever the batch is.
     arrays: dict[Key, NDArray[Any]]
+    # Of `count`, those at the end that only fill a fixed shape.
+    num_padded: int = 0
 
 
 # By the key of each type that the list of seeds has, even if this batch has none of it.
@@ -69,11 +71,16 @@ class SeedMaker:
         delivery: Delivery,
     ) -> None:
         self._seeds, self._owner, self._values, self._columns = seeds, owner, values, columns
-        self._marks_padding, self._delivery = marks_padding, delivery
+        self._marks_padding, self.delivery = marks_padding, delivery
         wanted = [*values.values(), *columns.values()]
         self.stored = list(dict.fromkeys(each for each in wanted if isinstance(each, Column)))
         is_listed = any(isinstance(each, Listed) for each in wanted)
         self.needs_positions = seeds.input_id_is_position or is_listed
+
+    def held(self) -> list[tuple[str, Any]]:
+        """By name, the values in this process of which it takes rows."""
+        wanted = [*self._values.items(), *self._columns.items()]
+        return [(name, each.value) for name, each in wanted if not isinstance(each, Column)]
 
     def convert(self, reply: Reply, pick: Pick) -> BatchSeeds:
         seeds, pick = self._seeds, pick.of_type(self._seeds, self._owner)
@@ -90,7 +97,7 @@ class SeedMaker:
             arrays["edge_label_index"] = reply.arrays[seeds.owner.name, "input/pairs"]
             if seeds.ids is None:
                 arrays["edge_label_id"] = self._ids(reply, pick)
-        values = {name: self._delivery.converted(name, each) for name, each in arrays.items()}
+        values = {name: self.delivery.converted(name, each) for name, each in arrays.items()}
         values |= self._rows(reply, pick, self._values)
         return BatchSeeds(pick.count, values, self._rows(reply, pick, self._columns), reply.arrays)
 
@@ -99,10 +106,10 @@ class SeedMaker:
         for name, each in wanted.items():
             if isinstance(each, Column):
                 rows = self._stored_rows(reply, pick, each)
-                values[name] = self._delivery.converted(name, rows, each.dtype)
+                values[name] = self.delivery.converted(name, rows, each.dtype)
             else:
                 find_rows = self._positions if isinstance(each, Listed) else self._ids
-                values[name] = self._delivery.joined(name, each.value, find_rows(reply, pick))
+                values[name] = self.delivery.joined(name, each.value, find_rows(reply, pick))
         return values
 
     def _stored_rows(self, reply: Reply, pick: Pick, column: Column) -> NDArray[Any]:

@@ -14,6 +14,7 @@ from .._batches.maker import Chosen, ColumnChoice
 from .._batches.seed_maker import BatchSeeds, SeedsByType, SeedValues
 from .._loaders.argument_order import checks_order
 from .._loaders.link_loader import LinkNeighborLoader
+from .._loaders.padding import LABEL_MASK
 from .._seeds.links import type_and_links
 from .._seeds.seeds import origin_of
 from .._seeds.values import Listed
@@ -83,6 +84,11 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         options = self._take_options(data, [edges], options)
         options |= {"edge_label_index": (edges.key, links)}
         super().__init__(data, num_neighbors=from_the_seeds(data, fanouts), **options)
+        if self._options.shapes and self._negative_filter:
+            raise ArgumentError(
+                "this negative_sampler drops some of its negatives, which fixed_shapes does not "
+                "pad; use Uniform or neg_sampling, or leave fixed_shapes out"
+            )
         self._show_fanouts_as_given()
         if self._listed_edges:
             seeds = dataclasses.replace(self._options.seeds, origins=origins)
@@ -113,6 +119,8 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         blocks = self._blocks(layers)
         columns = links.columns | links.values
         ends = columns.pop("edge_label_index")
+        if LABEL_MASK in links.values:
+            columns[LABEL_MASK] = links.values[LABEL_MASK][: links.count]
         if "edge_label_id" in columns:
             columns[ID] = columns.pop("edge_label_id")
         columns = with_dgl_names(self.data, self._options.seeds.owner, columns)
@@ -135,6 +143,8 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         place = pinned if self._options.pins else lambda value: value
         inherited = positive.keys() & {"padding", "seed_time"}
         columns = {name: place(take_rows(positive[name], order % count)) for name in inherited}
+        if LABEL_MASK in links.values:
+            columns[LABEL_MASK] = place(take_rows(links.values[LABEL_MASK], order + count))
         return self._pair_graph(layers, place(take_rows(ends, order + count, 1)), columns)
 
     def _pair_graph(self, layers: Layers, ends: Any, columns: Columns) -> PairGraph:

@@ -16,9 +16,11 @@ from .._batches.seed_maker import SeedsByType
 from .._loaders.argument_order import checks_order
 from .._loaders.epoch import Epoch
 from .._loaders.extras import Extras
-from .._loaders.loader import PREFETCH, Loader
+from .._loaders.loader import Loader
+from .._loaders.padding import EDGE_MASK, NODE_MASK
 from .._seeds.seeds import parse_seeds
 from .._tables.history import at_one_server
+from .._transport.bottleneck import PREFETCH
 from .._view.data import RemoteData, checked_view
 from .._view.graph import GraphType
 from .block import Block, PairGraph
@@ -56,6 +58,8 @@ class BlockMaking(Loader):
     def _extras(self, chosen: Chosen) -> Extras:
         if not self._history:
             return super()._extras(chosen)
+        if self._options.shapes:
+            raise ArgumentError("fixed_shapes does not pad the rows of history; leave one out")
         return HistoryPlan(self.data, self._options, self._history, chosen)
 
     def _take_options(
@@ -137,6 +141,8 @@ class BlockMaking(Loader):
         nodes, edges = self.data._graph.types.values()
         owners = self._column_owners | dict.fromkeys(("n_id", "num_sampled_nodes"), nodes)
         owners |= dict.fromkeys(("edge_index", "e_id", "num_sampled_edges"), edges)
+        if self._options.shapes:
+            owners |= {NODE_MASK: nodes, EDGE_MASK: edges}
         if self._options.sampling.disjoint:
             owners["batch"] = nodes
         if self._options.sampling.method == "labor":

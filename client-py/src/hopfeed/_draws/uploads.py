@@ -13,7 +13,7 @@ from .._transport.connection import answer_of
 from .._view.graph import GraphType
 
 # It has to fit into a request beside the seeds.
-_MOST_BYTES = 95 << 20
+MOST_BYTES = 95 << 20
 
 
 class Uploaded:
@@ -27,10 +27,10 @@ class Uploaded:
         is_timestamp: bool = False,
         dtype: str | None = None,
     ) -> None:
-        if values.nbytes > _MOST_BYTES:
+        if values.nbytes > MOST_BYTES:
             raise LimitError(
                 f"{argument} is {values.nbytes:,} bytes, and a loader sends at most "
-                f"{_MOST_BYTES:,}; store it with `hopfeed add`, and pass the column's name"
+                f"{MOST_BYTES:,}; store it with `hopfeed add`, and pass the column's name"
             )
         self.owner, self.is_timestamp, self._dtype = owner, is_timestamp, dtype or values.dtype.name
         self.values = values.astype(values.dtype.newbyteorder("<"), order="C")

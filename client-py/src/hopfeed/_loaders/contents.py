@@ -17,6 +17,7 @@ from .._view.data import RemoteData
 from .._view.graph import GraphType
 from .extras import Extras
 from .options import Options
+from .padding import Padding
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Contents:
         self.seed_columns = [column for maker in makers for column in maker.stored]
         self.columns = self.maker.used() + self.extras.columns
         self.quantized = quantized_columns(data, options.transfer_dtype, self.columns)
+        self._padding = options.shapes and Padding(
+            options.shapes, options, self.maker, self._seed_makers
+        )
 
     def staged(self) -> dict[Key, Any]:
         """The tensors of a reply that go to another device, or with None to pinned memory."""
@@ -69,6 +73,8 @@ class Contents:
         seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
         attributes = self.maker.convert(reply)
         self.extras.convert(reply, attributes)
+        if self._padding:
+            self._padding.pad(reply, attributes, seeds)
         if self._pins:
             of_seeds = (part for each in seeds.values() for part in (each.values, each.columns))
             pin_values(*attributes.values(), *of_seeds)

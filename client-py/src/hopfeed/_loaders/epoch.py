@@ -22,6 +22,17 @@ class _Loader(Protocol):
     def __len__(self) -> int: ...
 
 
+class _Timed:
+    def __init__(self, transform: Callable[[Any], Any]) -> None:
+        self._transform, self.seconds = transform, 0.0
+
+    def __call__(self, batch: Any) -> Any:
+        started = time.perf_counter()
+        batch = self._transform(batch)
+        self.seconds = time.perf_counter() - started
+        return batch
+
+
 class Epoch(Iterator[Any]):
     def __init__(
         self, loader: _Loader, cursor: Cursor, seeding: Seeding, begin: Callable[[], Plan]
@@ -29,6 +40,8 @@ class Epoch(Iterator[Any]):
         """`begin` returns a plan that is ready for its first batch."""
         self._loader, self._cursor, self._seeding = loader, cursor, seeding
         self._begin, self._is_new = begin, True
+        # When the trainer was handed the batch that it is working on.
+        self._handed: float | None = None
         self._take_position()
 
     def _take_position(self) -> None:
@@ -80,6 +93,9 @@ class Epoch(Iterator[Any]):
 
     def __next__(self) -> Any:
         loader, asked = self._loader, time.perf_counter()
+        if self._handed is not None:
+            loader.stats.step_seconds += asked - self._handed
+            self._handed = None
         if self._is_new:
             self._before_first_batch()
         prefetcher = self._prefetcher = self._prefetcher or self._start()
@@ -87,9 +103,18 @@ class Epoch(Iterator[Any]):
             self._cursor.end_epoch(self._position)
             raise StopIteration
 
+        # What came before is the start of the epoch, which no batch is to blame for.
+        begun = time.perf_counter()
+        transform = _Timed(loader.transform) if loader.transform else None
+
         def finish(pending: PendingBatch) -> Any:
-            batch = pending.finish(loader.transform)
-            loader.stats._add(pending.reply.core, time.perf_counter() - asked)
+            batch = pending.finish(transform)
+            stats, self._handed = loader.stats, time.perf_counter()
+            stats._add(pending.reply.core, self._handed - asked, self._plan.setup)
+            transformed = transform.seconds if transform else 0.0
+            stats.transform_seconds += transformed
+            busy = self._handed - begun - pending.idle_seconds - transformed
+            stats.finishing_seconds += max(busy, 0.0)
             return batch
 
         batch = prefetcher.take(finish)

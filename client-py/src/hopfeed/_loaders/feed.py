@@ -1,5 +1,6 @@
 """The calls for a loader's batches, from the request to the object that the loader yields."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,8 @@ class PendingBatch:
         self._failure: Exception | None = None
         # By GPU, the event after which the batch is ready.
         self._events: dict[Any, Any] = {}
+        # How long the trainer's thread did nothing but wait for the reply.
+        self.idle_seconds = 0.0
 
     def work_ahead(self) -> None:
         """Starts the upload to a GPU, which then runs beside the step before."""
@@ -84,7 +87,9 @@ class PendingBatch:
         feed, call, self._call = self._feed, self._call, None
         if call:
             try:
+                started = time.perf_counter()
                 self.reply = Reply(result_of(call, feed.count_retries))
+                self.idle_seconds = time.perf_counter() - started
             finally:
                 feed.count_retries()
             if feed.staging:

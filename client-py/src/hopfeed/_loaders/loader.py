@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -22,6 +22,7 @@ from .._batches.caching import Caching
 from .._batches.maker import Chosen, ColumnChoice, choose_columns
 from .._batches.quantizing import parse_transfer_dtype
 from .._batches.seed_maker import SeedsByType, SeedValues
+from .._batches.shapes import parse_fixed_shapes
 from .._draws.fanouts import parse_fanouts
 from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
@@ -30,6 +31,7 @@ from .._seeds.schedule import parse_ranks
 from .._seeds.seeds import Seeds
 from .._seeds.values import Listed, copied, listed
 from .._transport import messages
+from .._transport.bottleneck import PREFETCH
 from .._transport.stats import Stats
 from .._view.data import RemoteData
 from .contents import Wanted
@@ -42,7 +44,6 @@ from .same_data import check_same_data
 from .seeding import Seeding
 from .state import Cursor, Position, check_keys, check_pinned
 
-PREFETCH = 3
 # The fields of a `Position` that a state has only with several ranks.
 _OF_RANKS = ("abandoned", "whole_steps", "is_over")
 
@@ -80,8 +81,12 @@ class Loader(ABC):
         transfer_dtype: ``"float16"``, ``"bfloat16"`` or ``"int8"``, in which the features travel;
             or a dict of those by column. They are delivered in their stored dtype.
         cache: How much to keep on the device of the rows most likely to be drawn: bytes, a size
-            such as ``"2GB"``, or a float share of the rows. 0 also turns off the caching of the
-            columns named in `data.to`. It never changes a batch.
+            such as ``"2GB"``, a float share of the rows, or ``"auto"`` for a share of the device's
+            free memory. 0 also turns off the caching of the columns named in `data.to`. It never
+            changes a batch.
+        fixed_shapes: Pads every batch to the same shapes, for `torch.compile` and CUDA graphs, and
+            adds `pad_node_mask`, `pad_edge_mask` and `pad_input_mask`. With True the sizes follow
+            from the first batch, and grow if they must. A dict like `fixed_shapes` sets them.
 
     `pin_memory` pins what stays on the host. `num_workers` and its kin are accepted and not needed.
     """
@@ -140,6 +145,7 @@ class Loader(ABC):
         aggregate: str | None = None,
         transfer_dtype: Any = None,
         cache: float | str | None = None,
+        fixed_shapes: bool | Mapping[str, Any] | None = False,
         **others: Any,
     ) -> None:
         check_others(others)
@@ -180,6 +186,11 @@ class Loader(ABC):
             )
         if self._layout and seed_edges:
             raise ArgumentError(f"{type(self).__name__} has no seed_edges; leave it out")
+        aggregate = parse_aggregate(aggregate, sampling, fanouts.hops)
+        self._hops = fanouts.hops - bool(aggregate) if sampling.has_hops else None
+        shapes = parse_fixed_shapes(data, fixed_shapes, self._hops, batching.most_seeds)
+        if shapes and seed_edges:
+            raise ArgumentError("fixed_shapes does not pad seed_edges; leave one out")
         self._options = Options(
             seeds=seeds,
             seed_time=copied(seed_time),
@@ -189,8 +200,9 @@ class Loader(ABC):
             layout=self._layout,
             negatives=self._negatives,
             exclude=self._exclude,
-            aggregate=parse_aggregate(aggregate, sampling, fanouts.hops),
+            aggregate=aggregate,
             transfer_dtype=parse_transfer_dtype(transfer_dtype),
+            shapes=shapes,
             edge_ids=bool(edge_ids),
             format=choose_format(format or data._format),
             device=device,
@@ -245,6 +257,11 @@ class Loader(ABC):
         return self._options.batching.drop_last
 
     @property
+    def fixed_shapes(self) -> dict[str, Any] | None:
+        """The sizes that batches are padded to, as the argument takes them, once there are some."""
+        return self._options.shapes.plain(self.data) if self._options.shapes else None
+
+    @property
     def dataset(self) -> range:
         """As in PyG, one index for each seed."""
         return range(self._options.seeds.count)
@@ -274,7 +291,8 @@ class Loader(ABC):
             "_cursor": copy.deepcopy(self._cursor),
             "_seeding": copy.copy(self._seeding),
         }
-        own["_options"] = dataclasses.replace(self._options, device=self._device)
+        shapes = copy.deepcopy(self._options.shapes)
+        own["_options"] = dataclasses.replace(self._options, device=self._device, shapes=shapes)
         return vars(self) | own | {"_prepared": None, "_on_demand": OnDemand(), "_planning": {}}
 
     def set_epoch(self, epoch: int) -> None:
@@ -354,6 +372,8 @@ class Loader(ABC):
         state = self._seeding.state(position) | {"epoch": position.epoch, "batch": position.batch}
         if self._options.batching.ranks.size > 1:
             state |= {name: getattr(position, name) for name in _OF_RANKS}
+        if sizes := self.fixed_shapes:
+            state["fixed_shapes"] = sizes
         drawn = {"sampler": sampler.state(position.drawn)} if sampler and position.drawn else {}
         return state | copy.deepcopy(position.pinned or self._plan().pinned()) | drawn
 
@@ -373,6 +393,8 @@ class Loader(ABC):
             assert position.seed is not None
             seed, first_epoch = position.seed
             position.drawn = batching.sampler.restore(state["sampler"], seed, epoch - first_epoch)
+        if shapes := self._options.shapes:
+            shapes.restore(self.data, state.get("fixed_shapes"), self._hops)
         self._cursor.move_to(position)
 
 

@@ -69,5 +69,5 @@ class NeighborLoader(Loader):
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
         for key, own in seeds.items():
             of_nodes = attributes[None if self.data._graph.is_plain else key]
-            of_nodes.update(own.values, batch_size=own.count)
+            of_nodes.update(own.values, batch_size=own.count - own.num_padded)
         return assemble(attributes, self._options.format)

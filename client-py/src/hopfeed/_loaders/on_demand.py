@@ -106,6 +106,7 @@ def _plan(options: Options, planners: Planners, kind: str | None) -> Plan:
             seed_time=options.seed_time if kind is None else np.empty(0, kind),
             time_argument=options.time_argument if kind is None else "time",
             batching=options.batching.of_no_seeds(),
+            shapes=options.shapes and options.shapes.of_samples,
         )
     )
     plan.follow(own)

@@ -6,6 +6,7 @@ from typing import Any
 from .._base.cuda import has_cuda
 from .._base.formats import Format
 from .._batches.quantizing import TransferDtype
+from .._batches.shapes import FixedShapes
 from .._draws.fanouts import Fanouts
 from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
@@ -29,6 +30,7 @@ class Options:
     exclude: str | None
     aggregate: str | None
     transfer_dtype: TransferDtype
+    shapes: FixedShapes | None
     edge_ids: bool
     format: Format
     device: Any

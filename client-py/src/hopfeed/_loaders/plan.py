@@ -20,6 +20,7 @@ from .._seeds.schedule import GivenBatches, Schedule
 from .._seeds.seeds import Seeds
 from .._seeds.values import value_settings
 from .._transport import messages
+from .._transport.bottleneck import Setup
 from .._transport.stats import Stats
 from .._view.data import RemoteData
 from .._view.graph import Column
@@ -27,6 +28,7 @@ from .contents import Contents, Wanted
 from .feed import Feed, PendingBatch
 from .options import Options
 from .seed_requests import SeedRequests
+from .setup import find_setup
 
 # Of more links than this that the client holds, an even sample stands for all.
 _LINKS_SHOWN = 4096
@@ -48,6 +50,7 @@ class Plan:
         self.contents = Contents(data, options, wanted, times)
         self._ask_for_contents()
         self._caches: Caches = {}
+        self.setup = Setup()
 
         used = [*sources.all, *self._rules.stand_ins.all, *([seeds.split] if seeds.split else [])]
         self._uploaded = [each for each in used if isinstance(each, Uploaded)]
@@ -95,6 +98,9 @@ class Plan:
         maker, quantized = self.contents.maker, self.contents.quantized
         self._caches = caching.filled(
             maker.delivered, quantized, self._ask_hottest, stats, self.options.timeout
+        )
+        self.setup = find_setup(
+            self._data, self.options, self.contents, self._caches, caching.is_asked_for
         )
         sets = {each.source.column: each.nodes for each in self._caches.values()}
         self._sample |= maker.request([column for column in sets if not sets[column]])

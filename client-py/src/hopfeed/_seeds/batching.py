@@ -61,6 +61,13 @@ class Batching:
                 "again; leave one out"
             )
 
+    @property
+    def most_seeds(self) -> int | None:
+        """Of one batch. None where a `batch_sampler` decides."""
+        if self.sampler:
+            return None if self.sampler.is_of_batches else self.batch_size
+        return max(min(self.batch_size, self.length), 1)
+
     def of_no_seeds(self) -> "Batching":
         return Batching(
             0,

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import _core
+from .._base.memory import ranks_on_this_machine
 from .access import Access
 from .call import result_of
 
 # A server that gives no sign of life for this long is frozen, however slow its batches are.
 _FROZEN_SECONDS = 5.0
-# What the launchers of torch, Open MPI and MPICH call the number of ranks on this machine.
-_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 def patience(timeout: float) -> float:
@@ -47,11 +46,5 @@ class Embedded:
         return str(self.folder)
 
     def start(self, timeout: float) -> _core.Client:
-        options = (_ranks_on_this_machine(), self.threads, self.sizes, self.scratch, self.max_lease)
+        options = (ranks_on_this_machine(), self.threads, self.sizes, self.scratch, self.max_lease)
         return result_of(_core.Client.open(self.folder, timeout, *options))
-
-
-def _ranks_on_this_machine() -> int:
-    """Slurm is left out, since it gives each task cores of its own."""
-    sizes = (os.environ.get(name, "") for name in _LOCAL_SIZE_VARIABLES)
-    return next((int(size) for size in sizes if size.isdecimal() and int(size)), 1)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .. import _core
+from .bottleneck import Setup, Totals, bottleneck
 
 
 @dataclass
@@ -33,13 +34,40 @@ class Stats:
     # Each time a batch was asked for again, and those at another replica.
     retries: int = 0
     failovers: int = 0
+    # Of `waiting_seconds`: the loader's own work on the trainer's thread, and `transform`.
+    finishing_seconds: float = 0.0
+    transform_seconds: float = 0.0
+    # The trainer, from receiving a batch until it asks for the next.
+    step_seconds: float = 0.0
+
+    # Of the loader, at its latest batch.
+    _setup = Setup()
 
     @property
     def hit_rate(self) -> float:
         """With one cached column, the share of the batches' rows that the cache had."""
         return self.hit_bytes / max(self.hit_bytes + self.missed_bytes, 1)
 
-    def _add(self, reply: _core.Reply, waited: float) -> None:
+    @property
+    def bottleneck(self) -> str:
+        """What the trainer waits for, and the option that would relieve it."""
+        totals = Totals(
+            batches=self.batches,
+            step=self.step_seconds,
+            waiting=self.waiting_seconds,
+            finishing=self.finishing_seconds,
+            transform=self.transform_seconds,
+            queue=self.queue_seconds,
+            sampling=self.sampling_seconds,
+            gathering=self.gathering_seconds,
+            network=self.network_seconds,
+            bytes=self.bytes,
+            hit_rate=self.hit_rate,
+        )
+        return bottleneck(totals, self._setup)
+
+    def _add(self, reply: _core.Reply, waited: float, setup: Setup) -> None:
+        self._setup = setup
         (queue, sampling, gathering), (hit, missed) = reply.server_seconds, reply.cached_bytes
         self.batches += 1
         self.nodes += reply.num_nodes
@@ -73,4 +101,5 @@ class Stats:
             f"{self.bytes / batches / 1e6:.1f} MB; ms a batch: {times}"
             + (cache if self.hit_bytes or self.missed_bytes else "")
             + (retries if self.retries else "")
+            + f"\nbottleneck: {self.bottleneck}"
         )
