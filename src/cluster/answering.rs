@@ -1,12 +1,15 @@
 //! Answers a shard's peers. It does so whether or not the shard itself is ready.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use hopfeed_engine::metrics::Unavailable;
 use hopfeed_engine::pipeline::Account;
 use hopfeed_engine::{Engine, RequestError};
 use hopfeed_proto::{Reason, Refusal};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::rpc::{Envelope, encode};
 use crate::{HEARTBEAT, Identity, VERSION, handlers};
@@ -15,9 +18,39 @@ use crate::{HEARTBEAT, Identity, VERSION, handlers};
 pub struct Answering {
     pub identity: Arc<Identity>,
     pub engine: Engine,
+    /// The calls that are being answered, heartbeats apart.
+    calls: watch::Sender<usize>,
+}
+
+/// Counts a call until it is dropped.
+struct Counted<'a>(&'a watch::Sender<usize>);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|calls| *calls -= 1);
+    }
 }
 
 impl Answering {
+    pub fn new(identity: Arc<Identity>, engine: Engine) -> Self {
+        Self {
+            identity,
+            engine,
+            calls: watch::Sender::new(0),
+        }
+    }
+
+    /// Returns once it has had nothing to answer for `quiet`.
+    pub async fn until_unasked(&self, quiet: Duration) {
+        let mut calls = self.calls.subscribe();
+        loop {
+            let is_idle = *calls.borrow_and_update() == 0;
+            if timeout(quiet, calls.changed()).await.is_err() && is_idle {
+                return;
+            }
+        }
+    }
+
     /// `version` is the value of the header that marks a peer's call.
     pub fn check_version(version: &[u8]) -> Result<(), Refusal> {
         let problem = "the shards speak different protocols; run one release of hopfeed on all";
@@ -26,7 +59,7 @@ impl Answering {
             .ok_or_else(|| Refusal::new(Reason::NotPeer, problem))
     }
 
-    /// A heartbeat tells a draining shard's peers to stop asking it.
+    /// A heartbeat tells a draining shard's peers to ask its other replicas.
     pub async fn answer(
         &self,
         action: &str,
@@ -44,6 +77,8 @@ impl Answering {
     }
 
     async fn answer_rpc(&self, body: &[u8], account: &Account) -> Result<Bytes, RequestError> {
+        self.calls.send_modify(|calls| *calls += 1);
+        let _counted = Counted(&self.calls);
         let (envelope, request) = Envelope::open(body)?;
         let fingerprint = self.identity.graphs.get(envelope.graph).map(String::as_str);
         if envelope.to != self.identity.shard || fingerprint != Some(envelope.fingerprint) {

@@ -4,15 +4,18 @@
 //! needs and this shard lacks, and `handlers` answers their calls.
 //!
 //! There is no membership protocol: each shard is told the URIs of all, and sends each heartbeats to
-//! learn whether it is up and has the same store.
+//! learn whether it is up and has the same store. A peer may have several **replicas**, and
+//! `failover` spreads the calls over those that are up.
 
 mod answering;
+mod failover;
 mod handlers;
 mod hazards;
 mod hops;
 mod hot_rows;
 mod identity;
 mod link;
+mod replicas;
 mod rows;
 mod rpc;
 mod source;
@@ -28,11 +31,12 @@ use hopfeed_engine::metrics::Metrics;
 use hopfeed_store::{Shard, Store, StoreError, Topology};
 pub use hot_rows::keep_hot_rows;
 pub use identity::Identity;
-use link::{PeerLink, Trouble};
+use link::Link;
+use replicas::{Replicas, Trouble};
 use source::ShardedSource;
 pub use source::block_bytes;
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 pub const HEARTBEAT_PAUSE: Duration = Duration::from_millis(250);
@@ -57,7 +61,7 @@ pub enum ClusterError {
 
 pub struct PeerSettings {
     pub index: usize,
-    /// The URIs of all shards, this one too.
+    /// For each shard, this one too, the URIs of its replicas with `|` between them.
     pub uris: Vec<String>,
     pub credentials: Access,
     /// How long a peer may be silent before it counts as down.
@@ -67,8 +71,12 @@ pub struct PeerSettings {
 /// The other shards of this one's group.
 pub struct Peers {
     pub own: Shard,
+    /// The URIs of each shard's replicas, this shard's too.
+    pub uris: Vec<Vec<String>>,
     /// By shard, apart from this one.
-    links: Vec<Option<Arc<PeerLink>>>,
+    replicas: Vec<Option<Arc<Replicas>>>,
+    changed: watch::Sender<()>,
+    runtime: Handle,
     metrics: Arc<Metrics>,
 }
 
@@ -84,27 +92,51 @@ impl Peers {
             return Err(ClusterError::NotListed { index, count });
         }
         let (access, patience) = (Arc::new(settings.credentials.clone()), settings.patience);
-        let link = |(peer, uri): (usize, &String)| {
-            let location = Location::parse(uri).and_then(|of| access.check(of.is_tls).map(|()| of));
-            let location = location.map_err(|error| ClusterError::BadPeer {
-                index: peer,
-                problem: error.message,
-            })?;
-            let endpoint = Endpoint::new(
-                location,
-                access.clone(),
-                Settings::new(patience, patience, format!("shard-{index}")),
-            );
-            Ok((peer != index)
-                .then(|| PeerLink::new(peer, endpoint, patience, runtime.clone(), metrics.clone())))
-        };
-        let links = (settings.uris.iter().enumerate().map(link)).collect::<Result<_, _>>()?;
-        metrics.peers_down.set(count as i64 - 1);
-        Ok(Arc::new(Self {
+        let (mut uris, mut replicas, changed) = (Vec::new(), Vec::new(), watch::Sender::new(()));
+        for (peer, listed) in settings.uris.iter().enumerate() {
+            let locations = Location::parse_all(&listed.replace('|', ","))
+                .and_then(|all| access.check(all[0].is_tls).map(|()| all))
+                .map_err(|error| ClusterError::BadPeer {
+                    index: peer,
+                    problem: error.message,
+                })?;
+            uris.push(locations.iter().map(Location::to_string).collect());
+            let link = |location| {
+                let settings = Settings::new(patience, patience, format!("shard-{index}"));
+                let endpoint = Endpoint::new(location, access.clone(), settings);
+                Arc::new(Link::new(peer, endpoint, patience))
+            };
+            replicas.push((peer != index).then(|| {
+                Arc::new(Replicas {
+                    peer,
+                    links: locations.into_iter().map(link).collect(),
+                    patience,
+                    metrics: metrics.clone(),
+                    changed: changed.clone(),
+                    hurry: Notify::new(),
+                })
+            }));
+        }
+        let peers = Self {
             own: Shard { index, count },
-            links,
+            uris,
+            replicas,
+            changed,
+            runtime: runtime.clone(),
             metrics,
-        }))
+        };
+        peers.troubles();
+        Ok(Arc::new(peers))
+    }
+
+    /// What is wrong with each peer that cannot be asked. It also brings the gauges up to date.
+    pub fn troubles(&self) -> Vec<Trouble> {
+        let all = || self.replicas.iter().flatten();
+        let troubles = Vec::from_iter(all().filter_map(|of| of.trouble()));
+        let down: usize = all().map(|of| of.links.len() - of.count_up()).sum();
+        self.metrics.peers_down.set(troubles.len() as i64);
+        self.metrics.peer_replicas_down.set(down as i64);
+        troubles
     }
 
     /// Opens this shard's part of a store, which its peers know as `name`.
@@ -123,45 +155,27 @@ impl Peers {
 
     /// Sends the peers heartbeats for as long as it is kept.
     pub fn watch(self: &Arc<Self>, own: Arc<Identity>) -> Watch {
-        let (changed, changes) = watch::channel(());
-        let mut heartbeats = JoinSet::new();
-        for link in self.links.iter().flatten() {
-            let (link, own, changed) = (link.clone(), own.clone(), changed.clone());
-            heartbeats.spawn(async move {
-                loop {
-                    if link.heartbeat(&own).await {
-                        changed.send_replace(());
-                    }
-                    tokio::time::sleep(HEARTBEAT_PAUSE).await;
-                }
-            });
+        let (changes, mut heartbeats) = (self.changed.subscribe(), JoinSet::new());
+        for replicas in self.replicas.iter().flatten() {
+            for link in &replicas.links {
+                heartbeats.spawn(replicas.clone().follow(link.clone(), own.clone()));
+            }
         }
         Watch {
             peers: self.clone(),
             changes,
-            _changed: changed,
             heartbeats,
         }
     }
 }
 
 pub struct Watch {
-    peers: Arc<Peers>,
+    pub peers: Arc<Peers>,
     changes: watch::Receiver<()>,
-    /// So that a group of one waits forever.
-    _changed: watch::Sender<()>,
     heartbeats: JoinSet<()>,
 }
 
 impl Watch {
-    /// What is wrong with each peer that cannot be asked.
-    pub fn troubles(&self) -> Vec<Trouble> {
-        let links = self.peers.links.iter().flatten();
-        let troubles = Vec::from_iter(links.filter_map(|link| link.trouble()));
-        self.peers.metrics.peers_down.set(troubles.len() as i64);
-        troubles
-    }
-
     /// Passes on the panic of a heartbeat, whose peer would otherwise seem never to change again.
     pub async fn changed(&mut self) {
         tokio::select! {

@@ -1,68 +1,95 @@
-//! The connections to one peer, and whether it is up.
+//! The connections to one replica of a peer, and whether it is up.
 
-use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use hopfeed_client::{Endpoint, Error, Kind, Progress};
-use hopfeed_engine::metrics::{Metrics, PEER_CALL_KINDS};
 use hopfeed_engine::source::PeerError;
 use hopfeed_proto::Reason;
 use hopfeed_store::locked;
-use tokio::runtime::Handle;
-use tokio::task::JoinSet;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
-use crate::rpc::{Pending, RpcMethod, decode};
+use crate::rpc::decode;
 use crate::{HEARTBEAT, Identity, PEER_HEADER, RPC, VERSION};
 
+/// What a replica's last heartbeat has shown. Each text starts with the replica's URI.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
-    /// It names the peer.
-    pub text: Arc<str>,
-    /// Whether it answers, but is not the peer that this shard needs, or refuses this one.
-    pub is_mismatch: bool,
+pub(crate) enum Health {
+    Up,
+    /// It is about to stop, and answers until then.
+    Draining(Arc<str>),
+    Down(Arc<str>),
+    /// It answers, but is not the peer that this shard needs, or refuses this one.
+    Mismatch(Arc<str>),
 }
 
-pub(crate) struct PeerLink {
+impl Health {
+    pub fn trouble(&self) -> Option<&str> {
+        match self {
+            Self::Up => None,
+            Self::Draining(text) | Self::Down(text) | Self::Mismatch(text) => Some(text),
+        }
+    }
+
+    fn answers(&self) -> bool {
+        matches!(self, Self::Up | Self::Draining(_))
+    }
+}
+
+pub(crate) struct Link {
     peer: usize,
     endpoint: Endpoint,
     patience: Duration,
-    runtime: Handle,
-    metrics: Arc<Metrics>,
-    /// While the peer is up, the token that ends its calls once it is not.
-    state: Mutex<Result<(CancellationToken, DropGuard), Trouble>>,
+    /// The token ends its calls once it no longer answers.
+    state: Mutex<(Health, CancellationToken)>,
+    /// This shard's calls in flight there, and the number of the last that was started.
+    pub calls: AtomicU64,
+    pub last_turn: AtomicU64,
+    /// Whether it still works on a call that another replica has answered.
+    pub is_behind: AtomicBool,
 }
 
-impl PeerLink {
-    pub fn new(
-        peer: usize,
-        endpoint: Endpoint,
-        patience: Duration,
-        runtime: Handle,
-        metrics: Arc<Metrics>,
-    ) -> Arc<Self> {
-        let text = format!("shard {peer} ({}) has not answered yet", endpoint.location).into();
-        let state = Mutex::new(Err(Trouble {
-            text,
-            is_mismatch: false,
-        }));
-        Arc::new(Self {
+impl Link {
+    pub fn new(peer: usize, endpoint: Endpoint, patience: Duration) -> Self {
+        let health = Health::Down(format!("{}: it has not answered yet", endpoint.location).into());
+        Self {
             peer,
             endpoint,
             patience,
-            runtime,
-            metrics,
-            state,
-        })
+            state: Mutex::new((health, CancellationToken::new())),
+            calls: 0.into(),
+            last_turn: 0.into(),
+            is_behind: false.into(),
+        }
     }
 
-    fn state(&self) -> MutexGuard<'_, Result<(CancellationToken, DropGuard), Trouble>> {
-        locked(&self.state)
+    pub fn uri(&self) -> String {
+        self.endpoint.location.to_string()
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.state().as_ref().err().cloned()
+    pub fn health(&self) -> Health {
+        locked(&self.state).0.clone()
+    }
+
+    pub fn is_up(&self) -> bool {
+        locked(&self.state).0 == Health::Up
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_health(&self, health: &Health) -> bool {
+        let (current, lost) = &mut *locked(&self.state);
+        if current == health {
+            return false;
+        }
+        if !health.answers() {
+            std::mem::take(lost).cancel();
+        }
+        // It may come back at another address.
+        self.endpoint.close_idle();
+        *current = health.clone();
+        true
     }
 
     async fn call(&self, action: &str, body: &[Bytes]) -> Result<Bytes, Error> {
@@ -75,96 +102,51 @@ impl PeerLink {
         .await
     }
 
-    /// Returns whether its state has changed.
-    pub async fn heartbeat(&self, own: &Identity) -> bool {
-        let trouble = match tokio::time::timeout(self.patience, self.call(HEARTBEAT, &[])).await {
-            Err(_) => Some(self.trouble_from(&Error::frozen(self.patience))),
-            Ok(Err(error)) => Some(self.trouble_from(&error)),
+    pub async fn heartbeat(&self, own: &Identity) -> Health {
+        match tokio::time::timeout(self.patience, self.call(HEARTBEAT, &[])).await {
+            Err(_) => self.health_after(&Error::frozen(self.patience)),
+            Ok(Err(error)) => self.health_after(&error),
             Ok(Ok(answer)) => match decode(&answer) {
                 Ok(theirs) => own.objection_to(&theirs, self.peer),
                 Err(error) => Some(format!("cannot be understood: {error}")),
             }
-            .map(|objection| self.described(&objection, true)),
-        };
-        if trouble == self.trouble() {
-            return false;
-        }
-        match &trouble {
-            Some(trouble) => tracing::warn!("{}", trouble.text),
-            None => tracing::info!("shard {} is up", self.peer),
-        }
-        // It may come back at another address.
-        self.endpoint.close_idle();
-        let lost = CancellationToken::new();
-        *self.state() = trouble.map_or_else(|| Ok((lost.clone(), lost.drop_guard())), Err);
-        true
-    }
-
-    fn described(&self, what: &str, is_mismatch: bool) -> Trouble {
-        let (peer, location) = (self.peer, &self.endpoint.location);
-        let text = match is_mismatch {
-            true => format!("shard {peer} ({location}) {what}"),
-            false => format!("shard {peer} is down: {location}: {what}"),
-        };
-        Trouble {
-            text: text.into(),
-            is_mismatch,
+            .map_or(Health::Up, |objection| self.mismatch(&objection)),
         }
     }
 
-    fn trouble_from(&self, error: &Error) -> Trouble {
+    fn mismatch(&self, objection: &str) -> Health {
+        Health::Mismatch(format!("{} {objection}", self.endpoint.location).into())
+    }
+
+    fn health_after(&self, error: &Error) -> Health {
+        let text = format!("{}: {error}", self.endpoint.location).into();
         match error.kind {
-            Kind::Distrusted => self.described(
-                &format!("and this one do not trust each other: {error}"),
-                true,
-            ),
-            Kind::Refused(Reason::Damaged) => self.described(&error.message, false),
-            kind if kind.is_retryable() => self.described(&error.message, false),
-            _ => self.described(&format!("refuses this one: {error}"), true),
-        }
-    }
-
-    /// Starts a call without waiting. The parts of `body` are sent one after the other.
-    pub fn start(self: &Arc<Self>, method: RpcMethod, body: [Bytes; 2]) -> Pending {
-        let (link, mut task) = (self.clone(), JoinSet::new());
-        let (sender, answer) = mpsc::sync_channel(1);
-        let calling = async move {
-            let _ = sender.send(link.rpc(method, &body).await);
-        };
-        task.spawn_on(calling, &self.runtime);
-        Pending {
-            answer,
-            _task: task,
-        }
-    }
-
-    async fn rpc(&self, method: RpcMethod, request: &[Bytes]) -> Result<Bytes, PeerError> {
-        let lost = match &*self.state() {
-            Ok((lost, _)) => lost.clone(),
-            Err(trouble) => return Err(PeerError::Down(trouble.text.clone())),
-        };
-        let [rows, picks, other] = PEER_CALL_KINDS;
-        let kind = &[match method {
-            RpcMethod::Rows | RpcMethod::QuantizedRows => rows,
-            RpcMethod::Picks => picks,
-            _ => other,
-        }];
-        let bytes = self.metrics.peer_bytes.with_label_values(kind);
-        self.metrics.peer_calls.with_label_values(kind).inc();
-        bytes.inc_by(request.iter().map(|part| part.len() as u64).sum());
-        match lost.run_until_cancelled(self.call(RPC, request)).await {
-            Some(Ok(answer)) => {
-                bytes.inc_by(answer.len() as u64);
-                Ok(answer)
+            // A draining server does not say what it holds, so it has to be known from before.
+            Kind::Refused(Reason::Draining) if self.health().answers() => Health::Draining(text),
+            Kind::Distrusted => {
+                self.mismatch(&format!("and this one do not trust each other: {error}"))
             }
-            Some(Err(error)) => Err(self.error_from(error)),
-            None => Err(PeerError::Down(
-                (self
-                    .trouble()
-                    .unwrap_or_else(|| self.described("it was away", false)))
-                .text,
-            )),
+            Kind::Refused(Reason::Damaged) => Health::Down(text),
+            kind if kind.is_retryable() => Health::Down(text),
+            _ => self.mismatch(&format!("refuses this one: {error}")),
         }
+    }
+
+    /// One attempt. The parts of `request` are sent one after the other.
+    pub async fn rpc(&self, request: &[Bytes]) -> Result<Bytes, PeerError> {
+        let (health, lost) = locked(&self.state).clone();
+        if !health.answers() {
+            return Err(self.down(&health));
+        }
+        match lost.run_until_cancelled(self.call(RPC, request)).await {
+            Some(answer) => answer.map_err(|error| self.error_from(error)),
+            None => Err(self.down(&self.health())),
+        }
+    }
+
+    fn down(&self, health: &Health) -> PeerError {
+        let why = health.trouble().unwrap_or("it was away");
+        PeerError::Down(format!("shard {} is down: {why}", self.peer).into())
     }
 
     /// What the peer says of the request goes on to the client. What concerns the peer may pass.
@@ -189,6 +171,6 @@ impl PeerLink {
             }
             _ => {}
         }
-        PeerError::Down(self.trouble_from(&error).text)
+        self.down(&self.health_after(&error))
     }
 }

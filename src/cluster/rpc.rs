@@ -9,6 +9,7 @@ use hopfeed_engine::source::PeerError;
 use hopfeed_store::Shard;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
@@ -47,11 +48,26 @@ impl<'a> Envelope<'a> {
 /// A call that has been started. Dropping it abandons the call.
 #[must_use]
 pub struct Pending {
-    pub answer: mpsc::Receiver<Result<Bytes, PeerError>>,
-    pub _task: JoinSet<()>,
+    answer: mpsc::Receiver<Result<Bytes, PeerError>>,
+    _task: JoinSet<()>,
 }
 
 impl Pending {
+    pub fn start(
+        runtime: &Handle,
+        call: impl Future<Output = Result<Bytes, PeerError>> + Send + 'static,
+    ) -> Self {
+        let ((sender, answer), mut task) = (mpsc::sync_channel(1), JoinSet::new());
+        let calling = async move {
+            let _ = sender.send(call.await);
+        };
+        task.spawn_on(calling, runtime);
+        Self {
+            answer,
+            _task: task,
+        }
+    }
+
     /// Blocks the thread.
     pub fn bytes(self, cancelled: &AtomicBool) -> Result<Bytes, PeerError> {
         loop {

@@ -17,7 +17,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Peers;
+use crate::failover::Call;
 use crate::hot_rows::HotRows;
+use crate::replicas::Replicas;
 use crate::rpc::{Envelope, Pending, RpcMethod, encode, raw};
 
 /// A call costs as much CPU time as half a megabyte in it.
@@ -98,6 +100,18 @@ impl ShardedSource {
         start: &impl Serialize,
         rest: &Bytes,
     ) -> Pending {
+        let (replicas, call) = self.addressed(peer, method, start, rest);
+        let calling = async move { replicas.call_any(&call).await };
+        Pending::start(&self.peers.runtime, calling)
+    }
+
+    fn addressed(
+        &self,
+        peer: usize,
+        method: RpcMethod,
+        start: &impl Serialize,
+        rest: &Bytes,
+    ) -> (Arc<Replicas>, Call) {
         let envelope = Envelope {
             method,
             graph: &self.graph,
@@ -107,10 +121,10 @@ impl ShardedSource {
                 ..self.own
             },
         };
-        let link = self.peers.links[peer].as_ref();
+        let replicas = self.peers.replicas[peer].clone();
         let body = [encode(&(envelope, start)).into(), rest.clone()];
-        link.expect("a shard does not call itself")
-            .start(method, body)
+        let call = Call { method, body };
+        (replicas.expect("a shard does not call itself"), call)
     }
 
     fn call_all(&self, method: RpcMethod, request: &impl Serialize) -> Vec<Pending> {
@@ -121,10 +135,15 @@ impl ShardedSource {
         .collect()
     }
 
-    /// For a request whose answer says only that it is done.
+    /// For a request whose answer says only that it is done. It goes to every replica that is up.
     pub fn tell_all(&self, method: RpcMethod, request: &impl Serialize) -> Result<(), PeerError> {
-        (self.call_all(method, request).into_iter())
-            .try_for_each(|call| call.bytes(&NEVER).map(drop))
+        let request = encode(request).into();
+        let calls = Vec::from_iter(self.peers().map(|peer| {
+            let (replicas, call) = self.addressed(peer, method, &(), &request);
+            let calling = async move { replicas.call_each(&call).await };
+            Pending::start(&self.peers.runtime, calling)
+        }));
+        (calls.into_iter()).try_for_each(|call| call.bytes(&NEVER).map(drop))
     }
 
     /// Asks each peer about its targets, as `(targets, query)`, until its [`Page`]s end.

@@ -37,7 +37,9 @@ pub struct Metrics {
     pub threads: IntGauge,
     pub peer_calls: IntCounterVec,
     pub peer_bytes: IntCounterVec,
+    pub peer_retries: IntCounter,
     pub peers_down: IntGauge,
+    pub peer_replicas_down: IntGauge,
     pub peer_memory: IntGauge,
     pub hot_rows: IntGauge,
     stage_seconds: CounterVec,
@@ -119,6 +121,7 @@ impl Default for Metrics {
         added(&registry, IntGauge::with_opts(build)).set(1);
         let stages = named("stage_seconds_total", "Time of finished replies, by stage");
         let faults = named("major_page_faults_total", "Page faults that read the disk");
+        let retries = named("peer_retries_total", "Calls made again at another replica");
         let cpu = named("cpu_seconds_total", "User and system time of the process");
         let batch = HistogramOpts::from(named("batch_seconds", "From the queue to the last chunk"))
             .buckets(exponential_buckets(0.001, 2.0, 17).expect("they ascend"));
@@ -147,7 +150,9 @@ impl Default for Metrics {
                 "peer_bytes_total",
                 "Bytes of those calls, both ways",
             ),
-            peers_down: gauge("peers_down", "Other shards that cannot be asked"),
+            peer_retries: added(&registry, IntCounter::with_opts(retries)),
+            peers_down: gauge("peers_down", "Other shards of which no replica is up"),
+            peer_replicas_down: gauge("peer_replicas_down", "Other shards' replicas not up"),
             peer_memory: gauge("peer_memory_bytes", "Reserved by other shards' calls"),
             hot_rows: gauge("hot_row_bytes", "Copies of other shards' rows"),
             batch_seconds: added(&registry, Histogram::with_opts(batch)),

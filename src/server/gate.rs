@@ -73,15 +73,14 @@ impl Gate {
         Arc::new(gate)
     }
 
-    /// A server that is broken or damaged stays so.
+    /// A server that is broken or damaged stays so, and one that drains never serves again.
     pub async fn enter(&self, phase: Phase) {
         {
             let mut current = locked(&self.phase);
-            if !matches!(
-                *current,
-                Err(Unavailable::Broken(_) | Unavailable::Damaged(_))
-            ) {
-                *current = phase;
+            match (&*current, phase) {
+                (Err(Unavailable::Broken(_) | Unavailable::Damaged(_)), _) => {}
+                (Err(Unavailable::Draining), Ok(_) | Err(Unavailable::Peer(_))) => {}
+                (_, phase) => *current = phase,
             }
             self.pipeline.metrics.serving.set(current.is_ok().into());
         }

@@ -28,7 +28,7 @@ pub use local_user::is_trusted;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 /// How often the stores' files are looked at while no call does it.
@@ -62,7 +62,7 @@ pub struct Server {
     ports: JoinSet<()>,
     closing: CancellationToken,
     background: JoinSet<()>,
-    beside_peers: JoinSet<()>,
+    until_draining: JoinSet<()>,
 }
 
 impl Server {
@@ -80,7 +80,7 @@ impl Server {
         let mut server = Self {
             gate: Gate::starting(access, pipeline.clone(), streams).await,
             background: JoinSet::new(),
-            beside_peers: JoinSet::new(),
+            until_draining: JoinSet::new(),
             ports: JoinSet::new(),
             closing: CancellationToken::new(),
         };
@@ -153,9 +153,10 @@ impl Server {
         error
     }
 
-    /// Refuses new calls, and gives those in progress this long. Health is answered meanwhile.
+    /// Refuses new calls, and gives those in progress this long. Health and a shard's peers are
+    /// answered meanwhile.
     pub async fn drain(mut self, patience: Duration) {
-        self.beside_peers.shutdown().await;
+        self.until_draining.shutdown().await;
         self.gate.enter(Err(Unavailable::Draining)).await;
         let calls = &self.gate.pipeline.metrics.calls_in_flight;
         tracing::info!(calls = calls.get(), "draining");
@@ -164,9 +165,11 @@ impl Server {
                 sleep(DRAIN_POLL).await;
             }
         };
-        if timeout(patience, finishing).await.is_err() {
+        let deadline = Instant::now() + patience;
+        if timeout_at(deadline, finishing).await.is_err() {
             return tracing::warn!(calls = calls.get(), "cut off at the --drain-timeout");
         }
+        let _ = timeout_at(deadline, self.until_peers_have_left()).await;
         self.closing.cancel();
         let _ = timeout(GOODBYE_TIME, self.ports.join_all()).await;
     }

@@ -14,6 +14,7 @@ use super::Server;
 use super::gate::Gate;
 use crate::flight::Flight;
 
+/// Enough for every peer to hear from this shard once more.
 const LAST_WORDS: Duration = HEARTBEAT_PAUSE.saturating_mul(3);
 const HOT_ROWS_PAUSE: Duration = Duration::from_secs(1);
 
@@ -27,10 +28,11 @@ impl Server {
         )
     }
 
-    /// Answers its peers from now on, and returns once all have answered with the same stores.
+    /// Answers its peers from now on, and returns once a replica of each has answered with the
+    /// same stores.
     ///
-    /// Only until then is a peer that does not match an error. Later it counts as down, since its
-    /// address may for a moment be another server's.
+    /// Only until then is a peer of which no replica matches an error. Later it counts as down,
+    /// since its address may for a moment be another server's.
     pub async fn serve_as_shard(
         &mut self,
         (catalog, peers): (Catalog, &Arc<Peers>),
@@ -38,14 +40,12 @@ impl Server {
     ) -> Result<(), ClusterError> {
         let (gate, catalog) = (self.gate.clone(), Arc::new(catalog));
         let identity = Arc::new(Identity::new(peers.own, &catalog));
-        gate.answering.get_or_init(|| Answering {
-            identity: identity.clone(),
-            engine: Engine::new(catalog.clone(), gate.pipeline.clone()),
-        });
+        let engine = Engine::new(catalog.clone(), gate.pipeline.clone());
+        (gate.answering).get_or_init(|| Answering::new(identity.clone(), engine));
         let flight = Arc::new(Flight::new(catalog.clone(), gate.pipeline.clone()));
         let mut watch = peers.watch(identity);
         while !follow(&gate, &watch, &flight).await {
-            if let Some(trouble) = watch.troubles().into_iter().find(|of| of.is_mismatch) {
+            if let Some(trouble) = peers.troubles().into_iter().find(|of| of.is_mismatch) {
                 // So that a peer which is starting too learns it, and does not wait for ever.
                 tokio::time::sleep(LAST_WORDS).await;
                 return Err(ClusterError::Mismatch(trouble.text));
@@ -54,7 +54,7 @@ impl Server {
         }
         if hot_bytes > 0 && peers.own.count > 1 {
             let copying = copy_hot_rows(gate.clone(), catalog, hot_bytes);
-            (self.beside_peers).spawn(gate.clone().supervise("copying hot rows", copying));
+            (self.until_draining).spawn(gate.clone().supervise("copying hot rows", copying));
         }
         let following = async move {
             loop {
@@ -62,14 +62,23 @@ impl Server {
                 follow(&gate, &watch, &flight).await;
             }
         };
-        (self.beside_peers).spawn(self.gate.clone().supervise("watching peers", following));
+        // It goes on while the server drains, since the last calls need their peers too.
+        self.run_in_background("watching peers", following);
         Ok(())
+    }
+
+    /// Returns once the peers have turned to another replica, or have ended their own calls.
+    pub(super) async fn until_peers_have_left(&self) {
+        let answering = self.gate.answering.get();
+        if let Some(answering) = answering.filter(|_| self.gate.pipeline.settings.has_peers()) {
+            answering.until_unasked(LAST_WORDS).await;
+        }
     }
 }
 
 /// Serves if and only if all peers are up, and says whether they are.
 async fn follow(gate: &Gate, watch: &Watch, flight: &Arc<Flight>) -> bool {
-    let phase = match watch.troubles().into_iter().next() {
+    let phase = match watch.peers.troubles().into_iter().next() {
         Some(trouble) => Err(Unavailable::Peer(trouble.text)),
         None => Ok(flight.clone()),
     };

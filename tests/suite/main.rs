@@ -44,6 +44,7 @@ mod sampling;
 mod saved;
 mod serving;
 mod shard_processes;
+mod shard_replicas;
 mod shards;
 mod specs;
 mod splits;

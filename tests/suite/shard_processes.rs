@@ -32,7 +32,7 @@ fn workspace() -> Workspace {
 }
 
 /// Addresses that were free a moment ago.
-fn addresses(count: usize) -> Vec<String> {
+pub fn addresses(count: usize) -> Vec<String> {
     let held = Vec::from_iter((0..count).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
     held.iter()
         .map(|socket| socket.local_addr().unwrap().to_string())

@@ -162,7 +162,7 @@ fn stored_links_reads_and_the_hottest_nodes_are_a_single_servers() {
     assert!(replies > 300, "{replies}");
 }
 
-fn ring(nodes: u32, edges: u32) -> Graph {
+pub fn ring(nodes: u32, edges: u32) -> Graph {
     let random = &mut Random::new(5);
     let pairs = (0..edges).map(|edge| {
         let among = random.choose(&[nodes / 20, nodes]);

@@ -16,10 +16,10 @@ pub struct ShardFlags {
     /// Hold only this shard's partitions; shards are counted from 0
     #[arg(long, value_name = "I", requires = "peers")]
     shard: Option<usize>,
-    /// The URIs of all shards in order, this one's too
+    /// The URIs of all shards in order, this one's too; `|` separates the replicas of one shard
     #[arg(
         long,
-        value_name = "URI,...",
+        value_name = "URI[|URI...],...",
         value_delimiter = ',',
         requires = "shard"
     )]
@@ -30,7 +30,7 @@ pub struct ShardFlags {
     /// Keep copies of this much of the other shards' most wanted rows
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = memory_or_none)]
     pub hot_rows: u64,
-    /// Count a shard as down after this long without an answer
+    /// Count another shard's replica as down after this long without an answer
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time)]
     peer_timeout: Duration,
 }

@@ -1,0 +1,100 @@
+//! The replicas of one peer. It is up while any of them is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hopfeed_engine::metrics::Metrics;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::link::{Health, Link};
+use crate::{HEARTBEAT_PAUSE, Identity};
+
+/// How long a peer's other replicas get to answer, once the last that was up is lost.
+pub(crate) const SECOND_LOOK: Duration = HEARTBEAT_PAUSE.saturating_mul(2);
+
+/// Why a peer cannot be asked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    /// It names the peer.
+    pub text: Arc<str>,
+    /// Whether all its replicas answer, and none is the peer that this shard needs.
+    pub is_mismatch: bool,
+}
+
+pub(crate) struct Replicas {
+    pub peer: usize,
+    pub links: Vec<Arc<Link>>,
+    pub patience: Duration,
+    pub metrics: Arc<Metrics>,
+    /// Tells of each change in a replica's health.
+    pub changed: watch::Sender<()>,
+    /// Starts anew the heartbeats to those that are not up, which may hang at a former address.
+    pub hurry: Notify,
+}
+
+impl Replicas {
+    pub fn count_up(&self) -> usize {
+        self.links.iter().filter(|link| link.is_up()).count()
+    }
+
+    pub fn trouble(&self) -> Option<Trouble> {
+        let all = Vec::from_iter(self.links.iter().map(|link| link.health()));
+        let texts: Vec<_> = all.iter().map(Health::trouble).collect::<Option<_>>()?;
+        let is_mismatch = all.iter().all(|of| matches!(of, Health::Mismatch(_)));
+        let (peer, texts) = (self.peer, texts.join("; "));
+        let text = match is_mismatch {
+            true => format!("shard {peer} at {texts}"),
+            false => format!("shard {peer} is down: {texts}"),
+        };
+        Some(Trouble {
+            text: text.into(),
+            is_mismatch,
+        })
+    }
+
+    /// Returns whether the replicas' health has made `holds` true within the limit.
+    pub async fn wait_until(&self, limit: Duration, holds: impl Fn() -> bool) -> bool {
+        let mut changes = self.changed.subscribe();
+        timeout(limit, changes.wait_for(|()| holds())).await.is_ok()
+    }
+
+    /// Sends one replica heartbeats for ever.
+    pub async fn follow(self: Arc<Self>, link: Arc<Link>, own: Arc<Identity>) {
+        let mut pause = Duration::ZERO;
+        loop {
+            let in_turn = async {
+                sleep(pause).await;
+                link.heartbeat(&own).await
+            };
+            let health = tokio::select! {
+                health = in_turn => health,
+                () = self.hurry.notified(), if !link.is_up() => link.heartbeat(&own).await,
+            };
+            pause = HEARTBEAT_PAUSE;
+            if link.is_up() && health != Health::Up && self.links.len() > 1 {
+                // In a rolling restart, another may have come back since its last heartbeat.
+                self.hurry.notify_waiters();
+                self.wait_until(SECOND_LOOK, || self.count_up() > 1).await;
+            }
+            if link.set_health(&health) {
+                self.log(&link, &health);
+                self.changed.send_replace(());
+            }
+        }
+    }
+
+    fn log(&self, link: &Link, health: &Health) {
+        let peer = self.peer;
+        match (health, self.trouble()) {
+            (Health::Up, _) => tracing::info!("shard {peer} is up at {}", link.uri()),
+            (_, Some(trouble)) => tracing::warn!("{}", trouble.text),
+            (Health::Draining(_), None) => {
+                tracing::info!("shard {peer} is draining at {}", link.uri())
+            }
+            (Health::Down(text) | Health::Mismatch(text), None) => {
+                tracing::warn!("shard {peer} lacks a replica: {text}")
+            }
+        }
+    }
+}
