@@ -1,7 +1,7 @@
 # docker compose up                        two replicas of the demo graph
 # docker compose run --rm trainer          GraphSAGE, fed by both
 # docker compose --profile monitoring up   also Prometheus and Grafana
-# docker compose --profile shards up       also three shards of the store in the folder $STORE
+# docker compose --profile shards up       also three shards of the store $STORE, two replicas each
 #
 # The shards want a token from the file $HOPFEED_TOKEN_FILE, and do not start without one. The demo
 # graph, Prometheus and Grafana ask for nothing, so ports are published on loopback only.
@@ -41,7 +41,7 @@ x-store: &store
   read_only: true
   bind: { create_host_path: false }
 
-# Gives a shard's volume the files that it needs, and no others.
+# Gives a shard's volume the files that it needs, and no others. Its replicas share the volume.
 x-copy: &copy
   <<: *confined
   profiles: [shards]
@@ -57,7 +57,10 @@ x-shard: &shard
   environment:
     <<: *token-file
     HOPFEED_ALLOW_ANONYMOUS: ${HOPFEED_ALLOW_ANONYMOUS:-}
-    HOPFEED_PEERS: grpc://shard-0:8815,grpc://shard-1:8815,grpc://shard-2:8815
+    HOPFEED_PEERS: "\
+      grpc://shard-0:8815|grpc://shard-0b:8815,\
+      grpc://shard-1:8815|grpc://shard-1b:8815,\
+      grpc://shard-2:8815|grpc://shard-2b:8815"
     HOPFEED_HOT_ROWS: ${HOT_ROWS:-0}
   networks:
     default:
@@ -92,7 +95,7 @@ services:
     command: [shard, /source, --shard=0, --shards=3, --to=/stores/graph]
     volumes: [*store, shard-0:/stores]
 
-  shard-0:
+  shard-0: &shard-0
     <<: *shard
     command: [serve, /stores/graph, --shard=0]
     volumes: [shard-0:/stores:ro]
@@ -102,12 +105,18 @@ services:
       - 127.0.0.1:${SHARD_0_PORT:-8820}:8815
       - 127.0.0.1:${SHARD_0_HTTP_PORT:-9820}:9815
 
+  shard-0b:
+    <<: *shard-0
+    ports:
+      - 127.0.0.1:${SHARD_0B_PORT:-8823}:8815
+      - 127.0.0.1:${SHARD_0B_HTTP_PORT:-9823}:9815
+
   copy-1:
     <<: *copy
     command: [shard, /source, --shard=1, --shards=3, --to=/stores/graph]
     volumes: [*store, shard-1:/stores]
 
-  shard-1:
+  shard-1: &shard-1
     <<: *shard
     command: [serve, /stores/graph, --shard=1]
     volumes: [shard-1:/stores:ro]
@@ -117,12 +126,18 @@ services:
       - 127.0.0.1:${SHARD_1_PORT:-8821}:8815
       - 127.0.0.1:${SHARD_1_HTTP_PORT:-9821}:9815
 
+  shard-1b:
+    <<: *shard-1
+    ports:
+      - 127.0.0.1:${SHARD_1B_PORT:-8824}:8815
+      - 127.0.0.1:${SHARD_1B_HTTP_PORT:-9824}:9815
+
   copy-2:
     <<: *copy
     command: [shard, /source, --shard=2, --shards=3, --to=/stores/graph]
     volumes: [*store, shard-2:/stores]
 
-  shard-2:
+  shard-2: &shard-2
     <<: *shard
     command: [serve, /stores/graph, --shard=2]
     volumes: [shard-2:/stores:ro]
@@ -131,6 +146,12 @@ services:
     ports:
       - 127.0.0.1:${SHARD_2_PORT:-8822}:8815
       - 127.0.0.1:${SHARD_2_HTTP_PORT:-9822}:9815
+
+  shard-2b:
+    <<: *shard-2
+    ports:
+      - 127.0.0.1:${SHARD_2B_PORT:-8825}:8815
+      - 127.0.0.1:${SHARD_2B_HTTP_PORT:-9825}:9815
 
   trainer:
     <<: *confined

@@ -105,8 +105,13 @@ def helm(*arguments, values, call=run):
     return call(tool("helm"), *arguments, CHART, "--values=-", input=json.dumps(values))
 
 
+def all_of(kind, values):
+    documents = yaml.safe_load_all(helm("template", "hopfeed", values=values))
+    return [document for document in documents if document["kind"] == kind]
+
+
 def rendered(values):
-    """The chart's objects, by kind. Of several groups of shards, it has the last."""
+    """The chart's objects, by kind. Of several shards, it has the last."""
     documents = yaml.safe_load_all(helm("template", "hopfeed", values=values))
     return {document["kind"]: document for document in documents}
 

@@ -8,8 +8,6 @@ from base_images import docker
 from containers import container, published
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-INDEX_LABEL = "metadata.labels['apps.kubernetes.io/pod-index']"
-
 
 class Pod:
     def __init__(self, name, spec):
@@ -44,14 +42,14 @@ class Kubelet(contextlib.ExitStack):
 
         def arguments(spec):
             assert spec["securityContext"]["readOnlyRootFilesystem"]
-            variables = {each["name"]: _value(each, index) for each in spec["env"]}
+            variables = {each["name"]: each["value"] for each in spec.get("env", [])}
             return (
                 "--user={runAsUser}:{runAsGroup}".format(**pod["securityContext"]),
                 *("--read-only", "--cap-drop=ALL"),
                 *(f"--env={name}={value}" for name, value in variables.items()),
                 *(self._mount(sources[mount["name"]], mount) for mount in spec["volumeMounts"]),
                 self._image,
-                *(_expanded(argument, variables) for argument in spec["args"]),
+                *spec["args"],
             )
 
         for spec in pod.get("initContainers", []):
@@ -75,16 +73,3 @@ class Kubelet(contextlib.ExitStack):
         is_read_only = mount.get("readOnly", False)
         assert is_read_only or (source != self._stores and source.name != "secrets")
         return f"--volume={source}:{mount['mountPath']}:{'ro' if is_read_only else 'rw'}"
-
-
-def _value(variable, index):
-    if "valueFrom" in variable:
-        assert variable["valueFrom"] == {"fieldRef": {"fieldPath": INDEX_LABEL}}
-        return str(index)
-    return variable["value"]
-
-
-def _expanded(argument, variables):
-    for name, value in variables.items():
-        argument = argument.replace(f"$({name})", value)
-    return argument

@@ -6,8 +6,7 @@ import re
 
 import hopfeed
 import pytest
-import yaml
-from charts import CHART, CLAIM, STORES, THREE_SHARDS, VALUES, helm, pod_of, rendered
+from charts import CHART, CLAIM, STORES, THREE_SHARDS, VALUES, all_of, helm, pod_of, rendered
 from containers import wait_until_healthy
 from pods import Kubelet
 from programs import BINARY, attempt, fetch, run
@@ -102,8 +101,7 @@ def test_it_makes_no_token_where_the_user_has_chosen(values):
     [(THREE_SHARDS, "grpc", "http"), (VALUES["sharded"], "tls", "https")],
 )
 def test_the_services_say_whether_their_ports_have_tls(values, grpc, metrics):
-    documents = yaml.safe_load_all(helm("template", "hopfeed", values=values))
-    services = [each["spec"] for each in documents if each["kind"] == "Service"]
+    services = [each["spec"] for each in all_of("Service", values)]
     found = [(port["port"], port["appProtocol"]) for each in services for port in each["ports"]]
     assert sorted(found) == [(8815, grpc), (8815, grpc), (9815, metrics)]
 
@@ -126,16 +124,30 @@ def test_a_volume_that_would_belong_to_root_is_given_to_the_pods_group(values, g
     assert (context.get("fsGroup"), context["runAsUser"]) == (group, 65532)
 
 
-def test_a_group_is_kept_in_a_zone_and_spread_over_its_nodes():
+def test_a_group_is_kept_in_a_zone_and_a_shards_replicas_on_different_nodes():
     own = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
-    group = rendered(VALUES["sharded"] | {"affinity": own})["StatefulSet"]["spec"]
-    pod = group["template"]["spec"]
+    shard = rendered(VALUES["sharded"] | {"affinity": own})["StatefulSet"]["spec"]
+    pod, labels = shard["template"]["spec"], shard["selector"]["matchLabels"]
     assert pod["affinity"].items() >= own.items()
-    (wish,) = pod["affinity"]["podAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
-    zone = {"topologyKey": "topology.kubernetes.io/zone", "labelSelector": group["selector"]}
-    assert wish["podAffinityTerm"] == zone
+    group = {name: value for name, value in labels.items() if name != "hopfeed/shard"}
+    for kind, key, among in (
+        ("podAffinity", "topology.kubernetes.io/zone", group),
+        ("podAntiAffinity", "kubernetes.io/hostname", labels),
+    ):
+        (wish,) = pod["affinity"][kind]["preferredDuringSchedulingIgnoredDuringExecution"]
+        term = {"topologyKey": key, "labelSelector": {"matchLabels": among}}
+        assert wish["podAffinityTerm"] == term
     (spread,) = pod["topologySpreadConstraints"]
     assert spread["topologyKey"] == "kubernetes.io/hostname"
+
+
+@pytest.mark.parametrize(
+    ("replicas", "given", "allowed"), [(1, 1, 1), (2, 3, 1), (3, "100%", 2), (5, "30%", 2)]
+)
+def test_each_shards_disruption_budget_leaves_it_a_replica(replicas, given, allowed):
+    values = THREE_SHARDS | {"replicas": replicas, "disruptionBudget": {"maxUnavailable": given}}
+    budgets = [each["spec"] for each in all_of("PodDisruptionBudget", values)]
+    assert [budget["maxUnavailable"] for budget in budgets] == [allowed] * 3
 
 
 @pytest.mark.parametrize(
@@ -149,10 +161,11 @@ def test_a_group_is_kept_in_a_zone_and_spread_over_its_nodes():
         ({"tls": {"secret": "certificate"}}, True),
         ({"sharding": {"shards": 3, "topology": "whole", "hotRows": "1Gi"}}, False),
         ({"image": {"tag": "next"}, "server": {"threads": 2}}, False),
+        ({"replicas": 3}, False),
     ],
 )
 def test_a_group_gets_new_names_only_if_its_old_shards_would_refuse_the_new(change, is_new):
-    old, new = (rendered(THREE_SHARDS | each)["StatefulSet"]["metadata"] for each in ({}, change))
+    old, new = (all_of("StatefulSet", THREE_SHARDS | each)[0]["metadata"] for each in ({}, change))
     assert (old["name"] != new["name"]) == is_new
 
 

@@ -142,13 +142,13 @@ def test_an_update_keeps_the_capacity(release):
 
 
 def start_shards(release, values):
-    """Returns the pods of each group, which are ready."""
+    """Returns the replicas of each shard, which are ready."""
     release.install(values)
-    shards = values["sharding"]["shards"]
-    pods = sorted(release.wait_for_pods(values["replicas"] * shards))
+    replicas = values["replicas"]
+    pods = sorted(release.wait_for_pods(replicas * values["sharding"]["shards"]))
     for pod in pods:
         release.start(pod)
-    return [pods[first : first + shards] for first in range(0, len(pods), shards)]
+    return [pods[first : first + replicas] for first in range(0, len(pods), replicas)]
 
 
 def test_shards_have_their_peers_names_before_any_is_ready(release):
@@ -159,58 +159,57 @@ def test_shards_have_their_peers_names_before_any_is_ready(release):
     eventually(lambda: release.endpoints("hopfeed-peers") == dict.fromkeys(pods, True))
     eventually(lambda: release.endpoints() == dict.fromkeys(pods, False))
 
-    groups = {}
+    lists, uris = set(), [[], [], []]
     for pod in release.call("pods")["items"]:
-        spec, index = pod["spec"], pod["metadata"]["labels"]["apps.kubernetes.io/pod-index"]
-        settings = {each["name"]: each.get("value") for each in spec["containers"][0]["env"]}
+        spec = pod["spec"]
+        settings = {each["name"]: each["value"] for each in spec["containers"][0]["env"]}
         host = f"{spec['hostname']}.{spec['subdomain']}.{release.namespace}.svc"
-        groups.setdefault(settings["HOPFEED_PEERS"], {})[int(index)] = f"grpc://{host}:8815"
-    assert len(groups) == 2
-    for peers, uris in groups.items():
-        assert dict(enumerate(peers.split(","))) == uris
+        uris[int(settings["HOPFEED_SHARD"])].append(f"grpc://{host}:8815")
+        lists.add(settings["HOPFEED_PEERS"])
+    assert lists == {",".join(map("|".join, uris))}
 
 
-def test_evictions_break_only_one_group_at_a_time(release):
-    broken, whole = start_shards(release, THREE_SHARDS | {"replicas": 2})
-    eventually(lambda: release.evict(broken[0]))
-    release.set_ready(broken, False)
-    assert release.evict(broken[1])["status"] == "Success"
-    with pytest.raises(urllib.error.HTTPError) as refusal:
-        release.evict(whole[0])
-    assert "disruption budget" in refusal.value.read().decode()
+def test_evictions_leave_a_replica_of_each_shard(release):
+    for first, second in start_shards(release, THREE_SHARDS | {"replicas": 2}):
+        eventually(lambda first=first: release.evict(first))
+        with pytest.raises(urllib.error.HTTPError) as refusal:
+            release.evict(second)
+        assert "disruption budget" in refusal.value.read().decode()
 
 
 def test_a_new_store_replaces_the_whole_group_without_waiting_for_a_pod(release):
-    (old,) = start_shards(release, THREE_SHARDS)
+    old = [pod for (pod,) in start_shards(release, THREE_SHARDS)]
     release.install(THREE_SHARDS | {"stores": STORES | {"paths": ["rings/next"]}})
     eventually(lambda: len(pods := release.pods()) == 3 and pods.isdisjoint(old))
 
 
-def test_a_new_image_reaches_every_shard_though_they_are_only_ready_together(release):
-    values = THREE_SHARDS | {"minReadySeconds": 0}
-    (group,) = start_shards(release, values)
+def test_a_new_image_takes_one_replica_of_each_shard_at_a_time(release):
+    values = THREE_SHARDS | {"replicas": 2, "minReadySeconds": 0}
+    firsts, seconds = zip(*start_shards(release, values), strict=True)
     release.install(values | {"image": {"tag": "next"}})
-    for pod in reversed(group):
-        eventually(lambda pod=pod: release.pods() == set(group) - {pod})
-        release.set_ready(group, False)
-        release.remove(pod)
-        release.wait_for_pods(3)
-        release.start(pod)
-        release.set_ready(group, True)
-    assert release.image_tags() == ["next"] * 3
+    for going, staying in ((seconds, firsts), (firsts, seconds)):
+        eventually(lambda staying=staying: release.pods() == set(staying))
+        for pod in going:
+            release.remove(pod)
+        release.wait_for_pods(6)
+        for pod in going:
+            release.start(pod, ready=False)
+        assert len(release.pods()) == 6
+        release.set_ready(going, True)
+    assert release.image_tags() == ["next"] * 6
 
 
-def test_on_delete_the_notes_restart_one_group_at_a_time(release):
+def test_on_delete_the_notes_restart_one_replica_of_each_shard_at_a_time(release):
     values = THREE_SHARDS | {"replicas": 2, "sharding": {"shards": 2, "updateStrategy": "OnDelete"}}
     start_shards(release, values | {"image": {"tag": "old"}})
     notes = release.install(values | {"image": {"tag": "next"}})
 
     def is_noticed():
-        groups = release.call("statefulsets", api="apis/apps/v1")["items"]
-        return [group["status"].get("observedGeneration") for group in groups] == [2, 2]
+        shards = release.call("statefulsets", api="apis/apps/v1")["items"]
+        return [shard["status"].get("observedGeneration") for shard in shards] == [2, 2]
 
     eventually(is_noticed)
     assert len(release.pods()) == 4
     first, _ = re.findall(r"kubectl delete pods .* --selector (\S+)", notes)
     release.call(f"pods?labelSelector={first}", {"gracePeriodSeconds": 0}, "DELETE")
-    eventually(lambda: release.image_tags() == ["next", "next", "old", "old"])
+    eventually(lambda: release.image_tags() == ["next", "old", "next", "old"])

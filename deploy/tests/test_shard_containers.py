@@ -1,4 +1,4 @@
-"""Shards as containers on private networks: compose.yaml's three, and the chart's pods."""
+"""Shards as containers on private networks: compose.yaml's, and the chart's pods."""
 
 import hashlib
 import io
@@ -7,6 +7,7 @@ import os
 import secrets
 import subprocess
 import tarfile
+import threading
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +16,7 @@ import numpy as np
 import pytest
 import yaml
 from base_images import docker
-from charts import VALUES, pod_of
+from charts import VALUES, all_of
 from containers import NO_RESOLVER, docker_compose, inspect, logs, published
 from pods import Kubelet
 from programs import BINARY, attempt, eventually, fetch, free_port, run
@@ -23,6 +24,7 @@ from programs import BINARY, attempt, eventually, fetch, free_port, run
 PROJECT = f"hopfeed-test-shards-{os.getpid()}"
 NETWORK = f"{PROJECT}_default"
 SHARDS = ("shard-0", "shard-1", "shard-2")
+SECOND_REPLICAS = tuple(f"{shard}b" for shard in SHARDS)
 TOKEN = secrets.token_hex(16)
 USERS, ITEMS = 900, 600
 RATES = ("user", "rates", "item")
@@ -112,12 +114,14 @@ def metric(shard, name):
 
 
 @pytest.fixture(scope="module")
-def group(light_image, store, tmp_path_factory):
-    """The containers' URIs, by their names. Their ports are fixed, so as to outlast a restart."""
+def compose(light_image, store, tmp_path_factory):
+    """The ports are fixed, so as to outlast a restart."""
     override = tmp_path_factory.mktemp("compose") / "override.yaml"
     changes = {"dns": [NO_RESOLVER], "environment": {"HOPFEED_PEER_TIMEOUT": "2s"}}
-    override.write_text(yaml.safe_dump({"services": dict.fromkeys(SHARDS, changes)}))
-    ports = {f"SHARD_{i}{kind}_PORT": str(free_port()) for i in range(3) for kind in ("", "_HTTP")}
+    services = SHARDS + SECOND_REPLICAS
+    override.write_text(yaml.safe_dump({"services": dict.fromkeys(services, changes)}))
+    names = [service.upper().replace("-", "_") for service in services]
+    ports = {f"{name}{kind}_PORT": str(free_port()) for name in names for kind in ("", "_HTTP")}
     settings = ports | {"HOPFEED_IMAGE": light_image, "STORE": str(store)}
     override.with_name("token").write_text(TOKEN)
     settings["HOPFEED_TOKEN_FILE"] = str(override.with_name("token"))
@@ -127,12 +131,23 @@ def group(light_image, store, tmp_path_factory):
         return docker_compose(*options, *arguments, env=settings)
 
     try:
-        compose("up", "--detach", *SHARDS)
-        names = [compose("ps", "--quiet", service) for service in SHARDS]
-        yield {name: f"grpc://{published(name, 8815)}" for name in names}
+        yield compose
     finally:
         print(compose("logs"))
         compose("down", "--volumes", "--timeout=0")
+
+
+def started(compose, services):
+    """The containers' URIs, by their names."""
+    compose("up", "--detach", *services)
+    names = [compose("ps", "--quiet", service) for service in services]
+    return {name: f"grpc://{published(name, 8815)}" for name in names}
+
+
+@pytest.fixture(scope="module")
+def group(compose):
+    """It has one replica of each shard."""
+    return started(compose, SHARDS)
 
 
 @pytest.fixture
@@ -194,6 +209,48 @@ def check_epochs_under(fault, repair, data, witness, expected):
         assert {name: found[name] + rest[name].result() for name in epochs} == expected
 
 
+@pytest.fixture
+def replicas(compose, shards):
+    """Two of each shard, which all know of each other."""
+    try:
+        both = started(compose, sorted(SHARDS + SECOND_REPLICAS))
+        eventually(lambda: not any(metric(name, "peer_replicas_down") for name in both))
+        yield both
+    finally:
+        print(compose("logs", *SECOND_REPLICAS))
+        compose("rm", "--stop", "--force", *SECOND_REPLICAS)
+
+
+def test_a_rolling_restart_of_all_replicas_changes_no_batch_and_fails_no_call(
+    replicas, expected, caplog
+):
+    caplog.set_level("INFO", "hopfeed")
+    is_over, epochs = threading.Event(), []
+
+    def train(data):
+        while not is_over.is_set():
+            epochs.append({name: digests(each) for name, each in loaders(data).items()})
+
+    with (
+        hopfeed.connect(list(replicas.values()), token=TOKEN, format="numpy") as data,
+        ThreadPoolExecutor() as trainer,
+    ):
+        training = trainer.submit(train, data)
+        try:
+            for name, uri in replicas.items():
+                docker("restart", name)
+                eventually(lambda uri=uri: is_serving(uri))
+            sent = 'batches_total{graph="graph"}'
+            eventually(lambda: training.done() or all(metric(name, sent) for name in replicas))
+        finally:
+            is_over.set()
+        training.result()
+    assert epochs == [expected] * len(epochs)
+    # The trainer met the restarts, and was never told that a shard lacked a peer.
+    assert "draining" in caplog.text
+    assert "is down" not in caplog.text
+
+
 def test_epochs_outlast_a_killed_and_restarted_container(shards, data, expected):
     witness, victim, _ = shards
 
@@ -239,16 +296,18 @@ def network(engine):
 def test_the_charts_pods_copy_their_files_and_are_ready_together(
     light_image, network, stores, credentials, tmp_path
 ):
-    spec = pod_of(VALUES["sharded"])
-    settings = {each["name"]: each.get("value") for each in spec["containers"][0]["env"]}
-    hosts = [urllib.parse.urlsplit(uri).hostname for uri in settings["HOPFEED_PEERS"].split(",")]
+    specs = [each["spec"]["template"]["spec"] for each in all_of("StatefulSet", VALUES["sharded"])]
+    settings = {each["name"]: each["value"] for each in specs[0]["containers"][0]["env"]}
+    # One replica of each shard is enough, and here it is not the same one.
+    listed = enumerate(settings["HOPFEED_PEERS"].split(","))
+    hosts = [urllib.parse.urlsplit(uris.split("|")[index]).hostname for index, uris in listed]
     access = {"token": "token", "tls_ca": "ca.crt"}
     access |= {"client_cert": "client.crt", "client_key": "client.key"}
     access = {argument: credentials / name for argument, name in access.items()}
 
     def start(index):
         place = (f"--network={network}", f"--network-alias={hosts[index]}", f"--dns={NO_RESOLVER}")
-        return kubelet.start(spec, *place, index=index)
+        return kubelet.start(specs[index], *place, index=index)
 
     with Kubelet(light_image, stores, credentials, tmp_path) as kubelet:
         first = start(0)

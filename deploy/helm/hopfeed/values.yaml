@@ -8,7 +8,7 @@ imagePullSecrets: []
 
 # Names the Service and all else. By default it follows from the release's name.
 fullnameOverride: ""
-# Servers, or with `sharding.shards`, groups of that many shards.
+# Servers, or with `sharding.shards`, the replicas of each shard.
 replicas: 2
 
 # With neither setting, the pods serve the demo graph.
@@ -21,7 +21,7 @@ stores:
 
 # For stores that outgrow one machine. It needs Kubernetes 1.28.
 sharding:
-  # The pods of a group, each of which holds its own partitions. With 0, every pod holds all.
+  # Each shard holds its own partitions, in each of its `replicas`. With 0, every pod holds all.
   shards: 0
   # With `whole`, every shard holds all edges, and samples without asking the others.
   topology: own
@@ -38,9 +38,9 @@ sharding:
     # The spec of a claim for each pod, which keeps the copy over restarts, such as
     # {storageClassName: local, resources: {requests: {storage: 200Gi}}}. By default an emptyDir.
     volumeClaim: {}
-  # With OnDelete, an upgrade restarts no pod, so that you can restart one group at a time.
+  # With OnDelete, an upgrade restarts no pod, so that you choose when each goes.
   updateStrategy: RollingUpdate
-  # Rows travel between a group's pods, so the scheduler tries to keep them within one of these,
+  # Rows travel between all the pods, so the scheduler tries to keep them within one of these,
   # and does not spread them over it.
   keepWithin: topology.kubernetes.io/zone
 
@@ -86,6 +86,7 @@ maxSurge: 1
 
 disruptionBudget:
   enabled: true
+  # With shards it holds for each of them, and leaves it at least one of several replicas.
   maxUnavailable: 1
 
 # Sized for the demo. The page cache counts towards a memory limit, so leave room for the stores.
@@ -116,7 +117,8 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# The scheduler spreads the pods over these where it can. Use `affinity` to insist.
+# The scheduler spreads the pods over these where it can. It also keeps a shard's replicas apart
+# on them. Use `affinity` to insist.
 spreadOver: [kubernetes.io/hostname, topology.kubernetes.io/zone]
 affinity: {}
 nodeSelector: {}

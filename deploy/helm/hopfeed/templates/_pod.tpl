@@ -1,4 +1,4 @@
-{{/* The template of a pod. For a shard, `.group` is the number of its group. */}}
+{{/* The template of a pod. For a shard, `.shard` is its number. */}}
 {{- define "hopfeed.pod" -}}
 {{- $tokenSecret := include "hopfeed.tokenSecret" . -}}
 {{- $secrets := or $tokenSecret .Values.tls.secret -}}
@@ -11,7 +11,7 @@
   {{- $_ := merge $options (dict "podSecurityContext" (dict "fsGroup" $group "fsGroupChangePolicy" "OnRootMismatch")) }}
 {{- end -}}
 {{- if $sharding.shards }}
-  {{- $_ := merge $labels (include "hopfeed.groupSelector" . | fromYaml) }}
+  {{- $_ := merge $labels (include "hopfeed.shardSelector" . | fromYaml) }}
   {{- $_ := merge $options (include "hopfeed.shardDefaults" . | fromYaml) }}
   {{- $_ := set $options "spreadOver" (without .Values.spreadOver $sharding.keepWithin) }}
 {{- end -}}
@@ -57,9 +57,6 @@ spec:
       imagePullPolicy: {{ .Values.image.pullPolicy }}
       args: [serve]
       env:
-        {{- if $sharding.shards }}
-        {{- include "hopfeed.shardIndex" . | nindent 8 }}
-        {{- end }}
         {{- range $name, $value := include "hopfeed.settings" . | fromYaml }}
         - name: {{ $name }}
           value: {{ quote $value }}

@@ -1,7 +1,6 @@
 {{/*
 A hash of all that the shards of a group must agree on. It is in their names, so a change to any of
-it makes new groups, whose pods never meet the old ones. A rolling update would stop at its first
-pod, which could not become ready beside the old peers.
+it makes a new group, whose pods never meet the old ones.
 
 The claim is here because a StatefulSet cannot change it, and the name because it is cut short.
 */}}
@@ -13,14 +12,18 @@ The claim is here because a StatefulSet cannot change it, and the name because i
 {{- end }}
 
 {{/* A StatefulSet whose name has over 52 characters cannot make its pods. */}}
-{{- define "hopfeed.groupName" -}}
-{{ include "hopfeed.name" . | trunc 40 | trimSuffix "-" }}-{{ include "hopfeed.layout" . }}-g{{ .group }}
+{{- define "hopfeed.shardName" -}}
+{{ include "hopfeed.name" . | trunc 40 | trimSuffix "-" }}-{{ include "hopfeed.layout" . }}-s{{ .shard }}
 {{- end }}
 
 {{- define "hopfeed.groupSelector" -}}
 {{ include "hopfeed.selector" . }}
 hopfeed/layout: {{ include "hopfeed.layout" . | quote }}
-hopfeed/group: {{ quote .group }}
+{{- end }}
+
+{{- define "hopfeed.shardSelector" -}}
+{{ include "hopfeed.groupSelector" . }}
+hopfeed/shard: {{ quote .shard }}
 {{- end }}
 
 {{- define "hopfeed.peersName" -}}
@@ -31,11 +34,17 @@ hopfeed/group: {{ quote .group }}
 {{ include "hopfeed.peersName" . }}.{{ .Release.Namespace }}.svc
 {{- end }}
 
-{{- define "hopfeed.shardIndex" -}}
-- name: HOPFEED_SHARD
-  valueFrom:
-    fieldRef:
-      fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
+{{/* The value of --peers. */}}
+{{- define "hopfeed.peers" -}}
+{{- $scheme := ternary "grpc" "grpc+tls" (empty .Values.tls.secret) }}
+{{- $host := include "hopfeed.peersHost" . }}
+{{- range $shard := until (int .Values.sharding.shards) }}
+  {{- $name := include "hopfeed.shardName" (merge (dict "shard" $shard) (pick $ "Values" "Release")) }}
+  {{- if $shard }},{{ end }}
+  {{- range $replica := until (int $.Values.replicas) }}
+    {{- if $replica }}|{{ end }}{{ $scheme }}://{{ $name }}-{{ $replica }}.{{ $host }}:8815
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "hopfeed.shardSettings" -}}
@@ -52,12 +61,8 @@ hopfeed/group: {{ quote .group }}
 {{- if and $sharding.copy.volumeClaim (not $sharding.copy.enabled) }}
   {{- fail "sharding.copy.volumeClaim is for a copy: set sharding.copy.enabled" }}
 {{- end }}
-{{- $scheme := ternary "grpc" "grpc+tls" (empty .Values.tls.secret) }}
-{{- $peers := list }}
-{{- range until (int $sharding.shards) }}
-  {{- $peers = printf "%s://%s-%d.%s:8815" $scheme (include "hopfeed.groupName" $) . (include "hopfeed.peersHost" $) | append $peers }}
-{{- end -}}
-HOPFEED_PEERS: {{ join "," $peers | quote }}
+HOPFEED_SHARD: {{ quote .shard }}
+HOPFEED_PEERS: {{ include "hopfeed.peers" . | quote }}
 HOPFEED_TOPOLOGY: {{ $sharding.topology }}
 HOPFEED_HOT_ROWS: {{ toJson $sharding.hotRows | trimAll "\"" | quote }}
 HOPFEED_PEER_TIMEOUT: {{ quote $sharding.peerTimeout }}
@@ -68,8 +73,17 @@ HOPFEED_TLS_CA: /etc/hopfeed/peer-ca.crt
 
 {{/* Values that a shard has unless the user gives others. */}}
 {{- define "hopfeed.shardDefaults" -}}
-{{- with .Values.sharding.keepWithin }}
 affinity:
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      {{- range without .Values.spreadOver .Values.sharding.keepWithin | concat (list "kubernetes.io/hostname") | uniq }}
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: {{ quote . }}
+          labelSelector:
+            matchLabels: {{- include "hopfeed.shardSelector" $ | nindent 14 }}
+      {{- end }}
+{{- with .Values.sharding.keepWithin }}
   podAffinity:
     preferredDuringSchedulingIgnoredDuringExecution:
       - weight: 100
@@ -90,12 +104,11 @@ affinity:
     - shard
     - {{ printf "/source/%s" $path | quote }}
     - {{ printf "--to=/stores/%s" $path | quote }}
-    - --shard=$(HOPFEED_SHARD)
+    - --shard={{ $.shard }}
     - --shards={{ int $.Values.sharding.shards }}
     {{- if eq $.Values.sharding.topology "whole" }}
     - --topology
     {{- end }}
-  env: {{- include "hopfeed.shardIndex" $ | nindent 4 }}
   terminationMessagePolicy: FallbackToLogsOnError
   securityContext: {{- toYaml $.Values.securityContext | nindent 4 }}
   resources: {{- toYaml $.Values.resources | nindent 4 }}

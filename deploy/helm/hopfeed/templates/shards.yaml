@@ -12,19 +12,20 @@ spec:
   selector: {{- include "hopfeed.selector" . | nindent 4 }}
   ports:
     - {{ include "hopfeed.grpcPort" . }}
-{{- range $number := until (int .Values.replicas) }}
-{{- with dict "group" $number "Values" $.Values "Release" $.Release "Chart" $.Chart "Capabilities" $.Capabilities }}
+{{- /* A StatefulSet holds one shard's replicas, so that an update takes only one of them at a time. */}}
+{{- range $number := until (int .Values.sharding.shards) }}
+{{- with dict "shard" $number "Values" $.Values "Release" $.Release "Chart" $.Chart "Capabilities" $.Capabilities }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: {{ include "hopfeed.groupName" . }}
+  name: {{ include "hopfeed.shardName" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "hopfeed.labels" . | nindent 4 }}
 spec:
-  replicas: {{ .Values.sharding.shards }}
+  replicas: {{ .Values.replicas }}
   serviceName: {{ include "hopfeed.peersName" . }}
-  # In order, the first pod would wait for the others for ever.
+  # In order, a pod that is not ready would keep the others from being made or updated.
   podManagementPolicy: Parallel
   minReadySeconds: {{ .Values.minReadySeconds }}
   updateStrategy:
@@ -34,7 +35,7 @@ spec:
     rollingUpdate: {partition: 0}
     {{- end }}
   selector:
-    matchLabels: {{- include "hopfeed.groupSelector" . | nindent 6 }}
+    matchLabels: {{- include "hopfeed.shardSelector" . | nindent 6 }}
   template: {{- include "hopfeed.pod" . | nindent 4 }}
   {{- with .Values.sharding.copy.volumeClaim }}
   # They hold only copies, and each layout has claims of its own.
