@@ -170,6 +170,7 @@ fn listed_edges((targets, request): (Range<u32>, ListedQuery)) -> Handler {
     let name = RowsName {
         owner: request.edge_type.clone(),
         column: request.split.clone(),
+        copy: None,
     };
     handler(is_uploaded(&name), move |graph, indexes| {
         let split = column_of(&name, graph, indexes)?;

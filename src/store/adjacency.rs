@@ -60,6 +60,7 @@ impl Adjacency {
         let name = RowsName {
             owner: entry.name(),
             column: None,
+            copy: None,
         };
         let id_dtype = entry.id_dtype;
         require(matches!(id_dtype, Dtype::Uint32 | Dtype::Uint64), || {

@@ -7,18 +7,23 @@ use std::sync::Arc;
 use memmap2::Mmap;
 
 use super::error::require;
-use super::manifest::ColumnEntry;
+use super::manifest::{ColumnEntry, QuantizedEntry};
 use super::opening::{Opening, open_sized};
+use super::quantization::{Codec, Levels, Quantization};
 use super::{Allotment, Bounds, Dtype, MAX_ROW_BYTES, Number, Owners, Rows, RowsName, StoreError};
 
 /// Node columns are indexed by node number, edge columns by edge position.
 #[derive(Debug)]
 pub struct Column {
     pub name: String,
+    /// With `codec`, the dtype of the rows before they were quantized.
     pub dtype: Dtype,
     pub row_shape: Vec<u64>,
     pub digest: String,
     pub rows: Rows,
+    /// Where `rows` are quantized records: in a copy, and in a column that is kept only so.
+    pub codec: Option<Codec>,
+    pub copies: Vec<Arc<Column>>,
     split: Option<Mmap>,
     _allotment: Option<Allotment>,
 }
@@ -40,39 +45,65 @@ impl Column {
         (owner, bounds): (&str, &Bounds),
         opening: Opening,
     ) -> Result<Self, StoreError> {
-        let rows_name = RowsName {
-            owner: owner.into(),
-            column: Some(entry.name.clone()),
-        };
         let row_bytes = row_bytes(entry.dtype, &entry.row_shape);
         require(row_bytes <= MAX_ROW_BYTES, || {
             format!("the rows of {:?} are too wide", entry.name)
         })?;
+        let rows = |parts, row_bytes, copy| {
+            let name = RowsName {
+                owner: owner.into(),
+                column: Some(entry.name.clone()),
+                copy,
+            };
+            Rows::open(parts, bounds, row_bytes, (opening, name))
+        };
+        let column = |digest: &String, rows| Self {
+            row_shape: entry.row_shape.clone(),
+            ..Self::of_rows(entry.name.clone(), entry.dtype, digest.clone(), rows)
+        };
+        let mut copies = Vec::new();
+        for copy in &entry.quantized {
+            let codec = codec_of(copy, entry, opening)?;
+            let rows = rows(&copy.parts, codec.record_bytes(), Some(copy.dtype))?;
+            copies.push(Self {
+                codec: Some(codec),
+                ..column(&copy.digest, rows)
+            });
+        }
+        if let Some(only) = copies.pop_if(|_| entry.is_only_quantized()) {
+            return require(only.digest == entry.digest, || {
+                format!("{:?} does not have the digest of its rows", entry.name)
+            })
+            .map(|()| only);
+        }
         let split = (entry.split.as_ref())
             .map(|file| open_sized(file, file.bytes / 4, 4, opening.folder))
             .transpose()?;
         Ok(Self {
-            name: entry.name.clone(),
-            dtype: entry.dtype,
-            row_shape: entry.row_shape.clone(),
-            digest: entry.digest.clone(),
-            rows: Rows::open(&entry.parts, bounds, row_bytes, (opening, rows_name))?,
+            copies: copies.into_iter().map(Arc::new).collect(),
             split,
-            _allotment: None,
+            ..column(&entry.digest, rows(&entry.parts, row_bytes, None)?)
         })
     }
 
-    /// A column of one value a row that is no part of a store.
-    pub fn in_memory(name: String, dtype: Dtype, digest: String, values: Mmap) -> Self {
+    /// It has one value a row.
+    fn of_rows(name: String, dtype: Dtype, digest: String, rows: Rows) -> Self {
         Self {
             name,
             dtype,
             row_shape: Vec::new(),
             digest,
-            rows: Rows::whole(values, dtype.size()),
+            rows,
+            codec: None,
+            copies: Vec::new(),
             split: None,
             _allotment: None,
         }
+    }
+
+    /// A column of one value a row that is no part of a store.
+    pub fn in_memory(name: String, dtype: Dtype, digest: String, values: Mmap) -> Self {
+        Self::of_rows(name, dtype, digest, Rows::whole(values, dtype.size()))
     }
 
     /// The same, where each shard has only its own values.
@@ -84,16 +115,10 @@ impl Column {
         let rows_name = RowsName {
             owner: owner.into(),
             column: Some(name.clone()),
+            copy: None,
         };
-        Ok(Self {
-            name,
-            dtype,
-            row_shape: Vec::new(),
-            digest,
-            rows: Rows::sharded((own_values, dtype.size()), owners, rows_name)?,
-            split: None,
-            _allotment: None,
-        })
+        let rows = Rows::sharded((own_values, dtype.size()), owners, rows_name)?;
+        Ok(Self::of_rows(name, dtype, digest, rows))
     }
 
     /// A column of float32 rows of this one's shape, that is no part of a store.
@@ -103,18 +128,32 @@ impl Column {
             rows.leave_on_disk();
         }
         Self {
-            name: self.name.clone(),
-            dtype: Dtype::Float32,
             row_shape: self.row_shape.clone(),
-            digest: String::new(),
-            rows,
-            split: None,
             _allotment: Some(allotment),
+            ..Self::of_rows(self.name.clone(), Dtype::Float32, String::new(), rows)
         }
     }
 
+    /// The column, and then its copies.
+    pub fn forms(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        [self].into_iter().chain(&self.copies)
+    }
+
+    /// That of its forms whose rows are quantized so.
+    pub fn stored_as(self: &Arc<Self>, quantization: Quantization) -> Option<&Arc<Self>> {
+        (self.forms()).find(|form| form.quantization() == Some(quantization))
+    }
+
+    pub fn quantization(&self) -> Option<Quantization> {
+        self.codec.as_ref().map(|codec| codec.quantization)
+    }
+
+    #[inline(always)]
     pub fn values_per_row(&self) -> usize {
-        self.rows.row_bytes() / self.dtype.size()
+        match &self.codec {
+            Some(codec) => codec.width,
+            None => self.rows.row_bytes() / self.dtype.size(),
+        }
     }
 
     /// Whether a row is one value. The methods below take that for granted.
@@ -141,6 +180,27 @@ impl Column {
     pub fn split(&self) -> Option<&[u32]> {
         self.split.as_deref().map(bytemuck::cast_slice)
     }
+}
+
+fn codec_of(
+    copy: &QuantizedEntry,
+    column: &ColumnEntry,
+    opening: Opening,
+) -> Result<Codec, StoreError> {
+    let width = row_bytes(Dtype::Uint8, &column.row_shape);
+    let codec = match (Codec::new(copy.dtype, width), &copy.levels) {
+        (None, Some(levels)) => {
+            let table = open_sized(levels, 2 * width as u64, size_of::<f32>(), opening.folder)?;
+            let levels = Levels::from_table(bytemuck::cast_slice(&table).to_vec());
+            Some(Codec::int4(levels.into()))
+        }
+        (codec, _) => codec,
+    };
+    (codec.filter(|_| width > 1 && column.dtype.is_float())).ok_or_else(|| {
+        StoreError::BadManifest {
+            problem: format!("{:?} cannot have its copy in {}", column.name, copy.dtype),
+        }
+    })
 }
 
 /// Saturates, so that an absurd shape fails the limit instead of wrapping under it.

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::Dtype;
 use super::manifest::NodeTypeEntry;
+use super::quantization::Codec;
 
 pub fn checksum(bytes: &[u8]) -> String {
     in_hex(xxh3_128(bytes))
@@ -35,6 +36,16 @@ pub(super) fn of_node_type(count: u32, entry: &NodeTypeEntry) -> String {
 pub fn of_column(dtype: Dtype, row_shape: &[u64], sum: u128) -> String {
     let dims: Vec<String> = row_shape.iter().map(u64::to_string).collect();
     checksum(format!("column {dtype} [{}] {sum:032x}", dims.join(",")).as_bytes())
+}
+
+/// For a copy of a column of this dtype and shape. The sum is over the copy's own records.
+pub fn of_quantized(codec: &Codec, dtype: Dtype, row_shape: &[u64], sum: u128) -> String {
+    let levels = codec.levels.as_ref().map_or(&[][..], |of| of.table());
+    let (levels, rows) = (
+        checksum(bytemuck::cast_slice(levels)),
+        of_column(dtype, row_shape, sum),
+    );
+    checksum(format!("quantized {} {levels} {rows}", codec.quantization).as_bytes())
 }
 
 /// A node owns the records of its in-edges.

@@ -25,6 +25,7 @@ mod original_ids;
 mod paging;
 mod permutation;
 mod placement;
+pub mod quantization;
 mod ranked_set;
 mod rows;
 mod space;

@@ -7,6 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::error::require;
+use super::quantization::Quantization;
 use super::{Dtype, IdKind, StoreError, digest, format_1};
 
 pub const MANIFEST_FILE: &str = "manifest.json";
@@ -103,7 +104,11 @@ pub struct ColumnEntry {
     pub dtype: Dtype,
     pub row_shape: Vec<u64>,
     pub digest: String,
+    /// Empty where only a quantized copy is kept. The column then has that copy's digest.
     pub parts: Vec<FileEntry>,
+    /// They are listed here, so that they go when the column is replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quantized: Vec<QuantizedEntry>,
     /// For a node column of one boolean a row: the ascending `u32` numbers of the true rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<FileEntry>,
@@ -118,6 +123,19 @@ pub struct ColumnEntry {
     /// The values are nanoseconds since 1970, in UTC.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_timestamp: bool,
+}
+
+/// A copy of a column of floats, whose rows have more than one value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct QuantizedEntry {
+    pub dtype: Quantization,
+    pub digest: String,
+    /// For each partition: a record for each row.
+    pub parts: Vec<FileEntry>,
+    /// For int4: each feature's lowest level, and then each feature's step, as `f32`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub levels: Option<FileEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -225,30 +243,41 @@ impl Manifest {
         columns: Range<usize>,
         topology: Range<usize>,
     ) -> impl Iterator<Item = &FileEntry> {
-        fn within<'a>(files: &'a [FileEntry], partitions: &Range<usize>) -> &'a [FileEntry] {
-            &files[partitions.start.min(files.len())..partitions.end.min(files.len())]
-        }
         let mut files = Vec::new();
         for nodes in &self.node_types {
             if let Some(ids) = &nodes.original_ids {
                 files.extend([&ids.keys, &ids.order].into_iter().chain(&ids.offsets));
             }
-            for column in &nodes.columns {
-                files.extend(within(&column.parts, &columns).iter().chain(&column.split));
-            }
+            files.extend(nodes.columns.iter().flat_map(|of| of.files(&columns)));
         }
         for edges in &self.edge_types {
             files.extend(edges.slots.iter().flat_map(|slots| &slots.used));
             files.extend(within(&edges.offsets, &topology));
             files.extend(within(&edges.edges, &topology));
-            files.extend(
-                edges
-                    .columns
-                    .iter()
-                    .flat_map(|of| within(&of.parts, &columns)),
-            );
+            files.extend(edges.columns.iter().flat_map(|of| of.files(&columns)));
         }
         files.into_iter()
+    }
+}
+
+fn within<'a>(files: &'a [FileEntry], partitions: &Range<usize>) -> &'a [FileEntry] {
+    &files[partitions.start.min(files.len())..partitions.end.min(files.len())]
+}
+
+impl ColumnEntry {
+    /// Whether the column's own rows were dropped for a copy's.
+    pub fn is_only_quantized(&self) -> bool {
+        self.parts.is_empty() && self.quantized.len() == 1
+    }
+
+    fn files(&self, partitions: &Range<usize>) -> Vec<&FileEntry> {
+        let of_copies = (self.quantized.iter())
+            .flat_map(|copy| within(&copy.parts, partitions).iter().chain(&copy.levels));
+        (within(&self.parts, partitions)
+            .iter()
+            .chain(&self.split)
+            .chain(of_copies))
+        .collect()
     }
 }
 

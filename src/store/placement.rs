@@ -10,6 +10,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{FileEntry, Manifest};
+use crate::quantization::Quantization;
 use crate::{Bounds, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,6 +127,8 @@ pub struct RowsName {
     pub owner: String,
     /// `None` for an edge type's records.
     pub column: Option<String>,
+    /// For a quantized copy of the column.
+    pub copy: Option<Quantization>,
 }
 
 /// Describes rows of which this process has only its shard's part.

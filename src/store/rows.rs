@@ -167,6 +167,14 @@ impl<Part: Mapping> Rows<Part> {
         })
     }
 
+    /// [`Rows::runs`], for reading them all. Rows on disk are otherwise read a page at a time.
+    pub fn read_in_order(&self, rows: Range<u64>) -> impl Iterator<Item = &[u8]> {
+        if self.is_on_disk() {
+            self.start_reading(rows.clone());
+        }
+        self.runs(rows)
+    }
+
     #[inline(always)]
     pub fn row(&self, index: u64) -> &[u8] {
         self.run(index, 1)
@@ -176,9 +184,9 @@ impl<Part: Mapping> Rows<Part> {
         self.parts.iter().map(|part| part.len() as u64).sum()
     }
 
-    /// Whether a read waits for neither the disk nor another shard.
-    pub fn are_resident(&self) -> bool {
-        self.sharding.is_none() && !self.is_on_disk.load(Ordering::Relaxed)
+    /// Whether they are mostly not in the page cache.
+    pub fn is_on_disk(&self) -> bool {
+        self.is_on_disk.load(Ordering::Relaxed)
     }
 
     /// For rows that will mostly not be in the page cache.
@@ -194,7 +202,7 @@ impl<Part: Mapping> Rows<Part> {
         indices: &'a [I],
     ) -> impl Iterator<Item = &'a [I]> {
         indices.chunks(ROWS_PER_BLOCK).inspect(|block| {
-            if self.is_on_disk.load(Ordering::Relaxed) {
+            if self.is_on_disk() {
                 self.start_reading(block.iter().map(|&index| index.into()));
             }
         })

@@ -1,12 +1,16 @@
 //! The full check of a store: checksums, then structure, then digests. It reads every byte.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::manifest::Manifest;
-use super::{Column, Edge, EdgeType, NodeType, Rows, Store, StoreError, digest, verify_files};
+use super::quantization::{FloatReader, Ranges};
+use super::{
+    Column, Edge, EdgeType, NEVER, NodeType, Rows, Store, StoreError, digest, verify_files,
+};
 
 pub fn verify(folder: &Path) -> Result<Store, StoreError> {
     verify_store(folder, Store::open_unchecked(folder)?)
@@ -44,18 +48,53 @@ fn check(holds: bool, what: &str, problem: &str) -> Result<(), StoreError> {
     })
 }
 
-fn check_digest(column: &Column, sum: u128) -> Result<(), StoreError> {
-    let found = digest::of_column(column.dtype, &column.row_shape, sum);
+/// `sum` adds up the hashes of some rows, as the column's digest does.
+fn verify_column(column: &Arc<Column>, sum: impl Fn(&Rows) -> u128) -> Result<(), StoreError> {
     let what = format!("the column {:?}", column.name);
-    check(found == column.digest, &what, "its digest is wrong")
+    for form in column.forms() {
+        let (dtype, shape, sum) = (form.dtype, &form.row_shape, sum(&form.rows));
+        let found = match &form.codec {
+            Some(codec) => digest::of_quantized(codec, dtype, shape, sum),
+            None => digest::of_column(dtype, shape, sum),
+        };
+        check(found == form.digest, &what, "its digest is wrong")?;
+    }
+    let are_its_own = column.copies.iter().all(|copy| is_copy_of(column, copy));
+    check(are_its_own, &what, "a quantized copy has other rows")
+}
+
+fn is_copy_of(column: &Column, copy: &Column) -> bool {
+    let (codec, all) = (
+        copy.codec.as_ref().expect("it is a copy"),
+        0..column.rows.count(),
+    );
+    if let Some(levels) = &codec.levels
+        && Ranges::of_column(column, all.clone(), &NEVER)
+            .levels(column.dtype)
+            .as_ref()
+            != Ok(levels)
+    {
+        return false;
+    }
+    let bytes = codec.record_bytes();
+    let scratch = || (FloatReader::of(column), vec![0u16; bytes.div_ceil(2)]);
+    let is_same = |(reader, words): &mut (FloatReader, Vec<u16>), row| {
+        let record = &mut bytemuck::cast_slice_mut(words)[..bytes];
+        let fits = codec.encode_record(reader.read(column.rows.row(row)), record);
+        fits.is_some() && record == copy.rows.row(row)
+    };
+    all.into_par_iter()
+        .map_init(scratch, is_same)
+        .all(|same| same)
 }
 
 fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
     let what = format!("the index of the ids of {:?}", nodes.name);
     check(nodes.original_ids.is_indexed(), &what, "it is out of order")?;
     for column in &nodes.columns {
-        let sum = digest::sum_over_nodes(nodes.count, |node| column.rows.row(node.into()));
-        check_digest(column, sum)?;
+        verify_column(column, |rows| {
+            digest::sum_over_nodes(nodes.count, |node| rows.row(node.into()))
+        })?;
         if let Some(split) = column.split() {
             let marked = (0..nodes.count).filter(|&node| column.rows.row(node.into()) != [0]);
             let what = format!("the split {:?}", column.name);
@@ -116,5 +155,5 @@ fn verify_edges(edges: &EdgeType, sources: &NodeType, num_ids: u64) -> Result<()
         sum(adjacency.records()),
     );
     check(found == edges.digest, &what, "its digest is wrong")?;
-    (edges.columns.iter()).try_for_each(|column| check_digest(column, sum(&column.rows)))
+    (edges.columns.iter()).try_for_each(|column| verify_column(column, sum))
 }

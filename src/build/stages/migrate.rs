@@ -93,6 +93,7 @@ fn renumber(work: &Work, manifest: &Manifest, index: usize, name: &str) -> Resul
         row_shape: Vec::new(),
         digest: digest::of_column(Dtype::Int64, &[], sealed.sum(&old_ids)),
         parts: sealed.parts(&old_ids),
+        quantized: Vec::new(),
         split: None,
         num_unreached: 0,
         num_classes: None,

@@ -257,6 +257,7 @@ impl Sealed {
             row_shape: column.row_shape.clone(),
             digest: digest::of_column(column.dtype, &column.row_shape, self.sum(files)),
             parts: self.parts(files),
+            quantized: Vec::new(),
             split: split.map(|split| self.file(&split.path)),
             num_unreached: split.map_or(0, |split| split.unreached),
             num_classes,

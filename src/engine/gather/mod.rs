@@ -99,7 +99,9 @@ impl Tensor {
     pub fn is_quick_to_fill(&self) -> bool {
         match &self.source {
             Source::Rows(rows) => {
-                !matches!(rows.choice, RowChoice::Sums(..)) && rows.column.rows.are_resident()
+                !matches!(rows.choice, RowChoice::Sums(..))
+                    && rows.source.is_local(&rows.column.rows)
+                    && !rows.column.rows.is_on_disk()
             }
             Source::Ready(_) | Source::Scales => true,
         }
