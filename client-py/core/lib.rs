@@ -34,7 +34,7 @@ mod _core {
     #[pymodule_export]
     use crate::process::count_tasks;
     #[pymodule_export]
-    use crate::replies::{BufferPool, NodeSet, Reply, Route, RowCache};
+    use crate::replies::{BufferPool, Field, NodeSet, Reply, Route, RowCache};
     #[pymodule_export]
     use crate::requests::{Request, Upload};
 

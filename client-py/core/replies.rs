@@ -4,19 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hopfeed_client::{self as client, Batch, CachedRows, Finishing, TensorKey};
-use hopfeed_proto::{Counts, Field};
+use hopfeed_proto::{self as proto, Counts};
 use hopfeed_store::{Dtype, RankedSet};
 use pyo3::buffer::PyBuffer;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyTuple, PyType};
 
 use crate::memory::Exported;
 use crate::process::OfProcess;
-
-/// A tensor's key, its dtype as it travels and as it was before, and the shape of a row.
-type FieldParts = (TensorKey, String, String, Vec<i64>);
 
 #[pyclass(frozen, module = "hopfeed._core")]
 pub struct BufferPool(OfProcess<Arc<client::BufferPool>>);
@@ -59,6 +55,55 @@ impl NodeSet {
     }
 }
 
+/// A tensor as it travels.
+#[pyclass(frozen, module = "hopfeed._core")]
+pub struct Field(proto::Field);
+
+#[pymethods]
+impl Field {
+    #[getter]
+    fn key(&self) -> (&str, &str) {
+        (&self.0.owner, &self.0.name)
+    }
+
+    #[getter]
+    fn dtype(&self) -> String {
+        self.0.dtype.to_string()
+    }
+
+    #[getter]
+    fn width(&self) -> i64 {
+        self.0.shape.iter().skip(1).product()
+    }
+
+    #[getter]
+    fn wide_dtype(&self) -> String {
+        let quantized = self.0.quantized.as_ref();
+        (quantized.map_or(self.0.dtype, |of| of.wide_dtype)).to_string()
+    }
+
+    #[getter]
+    fn row_shape(&self) -> Vec<i64> {
+        let shape = (self.0.quantized.as_ref()).map_or(&self.0.shape, |of| &of.wide_shape);
+        shape.iter().skip(1).copied().collect()
+    }
+
+    #[getter]
+    fn is_quantized(&self) -> bool {
+        self.0.quantized.is_some()
+    }
+
+    #[getter]
+    fn scales(&self) -> Option<(&str, String)> {
+        (self.0.has_scales()).then(|| (&*self.0.owner, format!("scale/{}", self.0.name)))
+    }
+
+    #[getter]
+    fn levels(&self) -> Option<(&str, String)> {
+        (self.0.has_levels()).then(|| (&*self.0.owner, format!("levels/{}", self.0.name)))
+    }
+}
+
 #[pyclass(frozen, module = "hopfeed._core")]
 pub struct RowCache(Arc<client::RowCache>);
 
@@ -66,31 +111,20 @@ pub struct RowCache(Arc<client::RowCache>);
 impl RowCache {
     #[new]
     fn new(
-        field: FieldParts,
+        field: &Field,
+        levels: Vec<f32>,
         nodes: Option<&NodeSet>,
         count: u32,
         rows: Option<[PyRef<Exported>; 2]>,
     ) -> PyResult<Self> {
-        let ((owner, name), dtype, wide_dtype, row_shape) = field;
-        let parse = |name: &str| {
-            name.parse::<Dtype>()
-                .map_err(|cause| PyValueError::new_err(cause.to_string()))
-        };
-        let (dtype, wide_dtype) = (parse(&dtype)?, parse(&wide_dtype)?);
-        let field = Field {
-            owner,
-            name,
-            dtype,
-            wide_dtype: Some(wide_dtype).filter(|&wide| wide != dtype),
-            shape: [vec![-1], row_shape].concat(),
-        };
         let rows = rows.map(|[values, scales]| CachedRows {
             values: values.buffer.clone(),
             scales: scales.buffer.clone(),
         });
         let nodes = nodes.map(|nodes| nodes.0.clone());
         Ok(Self(Arc::new(client::RowCache {
-            field,
+            field: field.0.clone(),
+            levels,
             nodes,
             count,
             rows,
@@ -104,13 +138,14 @@ pub struct Route(pub Arc<client::Route>);
 #[pymethods]
 impl Route {
     #[new]
-    #[pyo3(signature = (pool = None, dequantize = false, staged = Vec::new(), caches = Vec::new()))]
+    #[pyo3(signature = (pool = None, dequantize = false, staged = Vec::new(), caches = Vec::new(), quantized = Vec::new()))]
     fn new(
         py: Python,
         pool: Option<&BufferPool>,
         dequantize: bool,
         staged: Vec<TensorKey>,
         caches: Vec<PyRef<RowCache>>,
+        quantized: Vec<TensorKey>,
     ) -> PyResult<Self> {
         let keyed = |cache: &PyRef<RowCache>| {
             (
@@ -129,6 +164,7 @@ impl Route {
                 Finishing::Ids
             },
             staged: staged.into_iter().collect(),
+            quantized: quantized.into_iter().collect(),
             caches: caches.iter().map(keyed).collect(),
         })))
     }
@@ -146,7 +182,7 @@ pub struct Reply {
     num_edges: u64,
     #[pyo3(get)]
     seconds: f64,
-    fields: Vec<Field>,
+    fields: Vec<proto::Field>,
     /// Without its tensors.
     batch: Batch,
 }
@@ -199,20 +235,8 @@ fn hops(counts: &BTreeMap<String, Counts>, owner: &str) -> Option<Vec<u32>> {
 
 #[pymethods]
 impl Reply {
-    fn fields(&self) -> Vec<FieldParts> {
-        let parts = |field: &Field| {
-            let (key, wide) = (
-                (field.owner.clone(), field.name.clone()),
-                field.wide_dtype.unwrap_or(field.dtype),
-            );
-            (
-                key,
-                field.dtype.to_string(),
-                wide.to_string(),
-                field.shape.iter().skip(1).copied().collect(),
-            )
-        };
-        self.fields.iter().map(parts).collect()
+    fn fields(&self) -> Vec<Field> {
+        self.fields.iter().cloned().map(Field).collect()
     }
 
     fn counts_by_hop(&self, owner: &str) -> Vec<u32> {
@@ -234,6 +258,11 @@ impl Reply {
     #[getter]
     fn bytes(&self) -> u64 {
         self.batch.bytes
+    }
+
+    #[getter]
+    fn is_relayed(&self) -> bool {
+        self.batch.is_relayed
     }
 
     #[getter]

@@ -5,12 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use hopfeed_proto::{Action, MAX_REQUEST_BYTES, Reason, Request};
+use hopfeed_proto::{Action, Field, MAX_REQUEST_BYTES, Reason, Request};
 use tokio::time::timeout;
 
+use crate::owners::Groups;
 use crate::preparing::IndexSet;
+use crate::remote::Forms;
 use crate::replicas::{Backend, Replica};
-use crate::{Batch, CallOptions, Error, Kind, LentBuffers, Route, TableWrite, Upload, embedded};
+use crate::sink::BufferSink;
+use crate::{
+    Batch, CallOptions, Endpoint, Error, Kind, LentBuffers, Route, TableWrite, Upload, embedded,
+};
 
 /// Beside one for each uploaded column.
 const MOST_REUPLOADS: usize = 2;
@@ -41,6 +46,7 @@ pub(crate) struct Get<'a> {
     pub request: &'a Request,
     pub route: &'a Arc<Route>,
     pub lent: Arc<LentBuffers>,
+    pub groups: &'a Groups,
 }
 
 pub(crate) struct Act<'a>(pub &'a Action);
@@ -60,18 +66,43 @@ impl Work for Get<'_> {
         if (attempt.indexes).is_some_and(|indexes| !attempt.replica.has_prepared(indexes)) {
             attempt.prepare(self.request).await?;
         }
-        let (progress, id) = (&attempt.options.progress, attempt.id);
+        let progress = &attempt.options.progress;
         let get = |request| async {
             progress.is_preparing.store(false, Relaxed);
-            let destination = (self.route.clone(), self.lent.clone());
             match attempt.replica.backend()? {
-                Backend::Remote(endpoint) => endpoint.get(request, destination, id, progress).await,
+                Backend::Remote(endpoint) => self.ask_server(&attempt, &endpoint, request).await,
                 Backend::Embedded(engine) => {
+                    let destination = (self.route.clone(), self.lent.clone());
                     embedded::get(&engine, request, destination, progress.clone()).await
                 }
             }
         };
         attempt.with_uploads(self.request, get).await
+    }
+}
+
+impl Get<'_> {
+    async fn ask_server(
+        &self,
+        attempt: &Attempt<'_>,
+        endpoint: &Endpoint,
+        request: Request,
+    ) -> Result<Batch, Error> {
+        let group = attempt.replica.state().group.clone();
+        let forms = match group.is_none_or(|group| group.is_worth_asking()) {
+            true => Forms::Referred,
+            false => Forms::Packed,
+        };
+        let sink = |fields: &[Field], header| {
+            BufferSink::new(fields, header, self.route.clone(), self.lent.clone())
+        };
+        let reply = endpoint.get(request, forms, sink, attempt.id, &attempt.options.progress);
+        let batch = (attempt.with_referred_rows(reply.await?, endpoint, self.groups)).await?;
+        Ok(Batch {
+            is_relayed: batch.is_relayed || forms != Forms::Referred,
+            location: Some(endpoint.location.clone()),
+            ..batch
+        })
     }
 }
 

@@ -9,6 +9,7 @@ mod embedded;
 mod error;
 mod failover;
 pub mod order;
+mod owners;
 mod preparing;
 mod remote;
 mod replicas;
@@ -97,6 +98,7 @@ pub struct TableWrite {
 #[derive(Clone)]
 pub struct Client {
     replicas: Arc<Replicas>,
+    groups: Arc<owners::Groups>,
     closed: CancellationToken,
     /// It ends the work in the background with the last copy of the client.
     _closing: Arc<DropGuard>,
@@ -112,6 +114,7 @@ impl Client {
         let closed = CancellationToken::new();
         Self {
             replicas,
+            groups: Arc::default(),
             _closing: Arc::new(closed.clone().drop_guard()),
             closed,
         }
@@ -163,6 +166,7 @@ impl Client {
                 request,
                 route,
                 lent,
+                groups: &self.groups,
             },
             options,
         )

@@ -38,13 +38,18 @@ impl IndexSet {
         let is_stored_links = seeds.edge_type.is_some() && (seeds.all || !seeds.split.is_empty());
         let has_rules = !sample.edge_rules.is_empty() || sample.time.is_some() || splits.is_some();
         let has_weights = sample.negatives.is_some() || !seeds.weight.is_empty();
-        if !(has_rules || has_weights || is_bidirectional || is_stored_links) && kept.is_empty() {
+        // Without a stored copy, their levels take a scan of the column.
+        let in_int4 = (sample.transfer_dtypes.iter()).filter(|(_, dtype)| *dtype == "int4");
+        let in_int4 = Vec::from_iter(in_int4);
+        let has_columns = !kept.is_empty() || !in_int4.is_empty();
+        if !(has_rules || has_weights || is_bidirectional || is_stored_links || has_columns) {
             return None;
         }
         let mut hasher = DefaultHasher::new();
         to_json(&(&sample.edge_rules, &sample.negatives, &sample.time)).hash(&mut hasher);
         (
             kept,
+            in_int4,
             splits,
             is_bidirectional,
             sample.mask_reverses,

@@ -11,6 +11,7 @@ use hopfeed_engine::Engine;
 use hopfeed_store::locked;
 
 use crate::error::Fault;
+use crate::owners::Group;
 use crate::preparing::IndexSet;
 use crate::{Access, Endpoint, Error, Location};
 
@@ -80,6 +81,8 @@ pub(crate) struct State {
     /// What went wrong last, unless a call has succeeded since.
     pub trouble: String,
     pub prepared: HashSet<IndexSet>,
+    /// The shards that it has last referred to.
+    pub group: Option<Arc<Group>>,
     failures: u32,
     probe_at: Option<Instant>,
     is_being_probed: bool,
@@ -336,6 +339,7 @@ impl Replicas {
     pub fn close(&self) {
         for replica in self.all() {
             let _dropped_outside_the_lock = locked(&replica.backend).take();
+            let _likewise = replica.state().group.take();
         }
     }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hopfeed_engine::Graph;
-use hopfeed_engine::gather::{Quantization, scan_for_ids};
+use hopfeed_engine::gather::scan_for_ids;
 use hopfeed_engine::index::{Indexes, ListedQuery, Owner, SuspectQuery, UPLOADED_PREFIX};
 use hopfeed_engine::pipeline::{Account, Pipeline, PipelineError};
 use hopfeed_engine::sample::Limits;
 use hopfeed_engine::source::{GraphSource, LocalFiles, PeerError};
+use hopfeed_store::quantization::{Codec, Levels, Quantization};
 use hopfeed_store::{Column, EdgeType, Rows, RowsName, collect_rows};
 
 use crate::hazards::HazardsRequest;
@@ -67,6 +68,7 @@ pub async fn handle(
         RpcMethod::Rows => rows(decode(body)?),
         RpcMethod::Run => run_of_rows(decode(body)?),
         RpcMethod::QuantizedRows => quantized_rows(decode(body)?),
+        RpcMethod::Ranges => ranges(decode(body)?),
         RpcMethod::Picks => picks(decode(body)?),
         RpcMethod::Ends => ends(decode(body)?),
         RpcMethod::Scan => scan(decode(body)?),
@@ -107,20 +109,29 @@ fn run_of_rows((name, rows): (RowsName, Range<u64>)) -> Handler {
     })
 }
 
-fn quantized_rows((request, quantization): (RowsRequest, Quantization)) -> Handler {
+/// The list has the levels for int4.
+fn quantized_rows(
+    (request, quantization, table): (RowsRequest, Quantization, Vec<f32>),
+) -> Handler {
     handler(is_uploaded(&request.name), move |graph, indexes| {
         let column = column_of(&request.name, graph, indexes)?.ok_or(PeerError::Malformed)?;
-        PeerError::unless(quantization.shortens(column.dtype, column.values_per_row()))?;
-        work(bytes_of(&column.rows, &request)?, move |_, _| {
-            let count = request.indices.len();
-            let bytes = count * column.values_per_row() * quantization.dtype().size();
-            let mut answer = Vec::with_capacity(bytes + count * size_of::<f32>());
-            answer.resize(bytes, 0);
-            let scales =
-                LocalFiles.quantized_rows(&column, &request.indices, quantization, &mut answer)?;
-            answer.extend(bytemuck::cast_slice(&scales));
+        let width = column.values_per_row();
+        let codec = Codec::new(quantization, width);
+        let codec = codec.unwrap_or_else(|| Codec::int4(Levels::from_table(table).into()));
+        PeerError::unless(codec.width == width && quantization.shortens(column.dtype, width))?;
+        work(bytes_of(&column.rows, &request)?, move |graph, _| {
+            let mut answer = vec![0; request.indices.len() * codec.record_bytes()];
+            LocalFiles.quantized_rows(graph, &column, &request.indices, &codec, &mut answer)?;
             Ok(answer)
         })
+    })
+}
+
+fn ranges(name: RowsName) -> Handler {
+    handler(true, move |graph, indexes| {
+        let column = column_of(&name, graph, indexes)?.filter(|of| of.values_per_row() > 0);
+        let ranges = indexes.own_ranges(&*column.ok_or(PeerError::Malformed)?)?;
+        work(0, move |_, _| Ok(encode(&*ranges)))
     })
 }
 
@@ -222,11 +233,12 @@ fn is_uploaded(name: &RowsName) -> bool {
 
 fn column_of(name: &RowsName, graph: &Graph, indexes: &Indexes) -> Handled<Option<Arc<Column>>> {
     let owner = Owner::named(graph, &name.owner)?;
-    Ok((name
-        .column
-        .as_ref()
-        .map(|column| indexes.column(owner, column)))
-    .transpose()?)
+    let Some(column) = &name.column else {
+        return Ok(None);
+    };
+    let column = indexes.column(owner, column)?;
+    let form = (name.copy).map_or(Some(&column), |copy| column.stored_as(copy));
+    Ok(Some(form.ok_or(PeerError::Malformed)?.clone()))
 }
 
 fn rows_of<'a>(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use hopfeed_engine::Graph;
 use hopfeed_engine::index::IndexError;
 use hopfeed_engine::sample::likeliest;
-use hopfeed_store::{NodeType, RankedSet, map_memory};
+use hopfeed_store::{Column, NodeType, RankedSet, map_memory};
 use memmap2::MmapMut;
 
 use crate::ShardedSource;
@@ -33,9 +33,10 @@ impl HotRows {
     }
 }
 
-/// The bytes of one node, in all columns.
+/// The bytes of one node, in all columns and their copies.
 fn node_bytes(nodes: &NodeType) -> u64 {
-    (nodes.columns.iter().map(|of| of.rows.row_bytes() as u64)).sum()
+    let forms = nodes.columns.iter().flat_map(Column::forms);
+    forms.map(|of| of.rows.row_bytes() as u64).sum()
 }
 
 /// Waits for the peers. Returns the bytes that the copies take.
@@ -81,12 +82,20 @@ fn copy_hot_rows(graph: &Graph, nodes: &NodeType, hot: &[u32]) -> Result<(), Ind
         return Ok(());
     };
     let slots = Arc::new(RankedSet::new(nodes.count, hot.iter().copied()));
-    for rows in nodes.columns.iter().map(|column| &column.rows) {
+    for rows in nodes
+        .columns
+        .iter()
+        .flat_map(Column::forms)
+        .map(|form| &form.rows)
+    {
         let kept = rows.sharding().map(|of| &source.hot[&of.name]);
         let Some(kept) = kept.filter(|kept| kept.get().is_none()) else {
             continue;
         };
-        let (row_bytes, count) = (rows.row_bytes(), graph.source.rows_per_block(rows));
+        let (row_bytes, count) = (
+            rows.row_bytes(),
+            graph.source.rows_per_block(rows.row_bytes()),
+        );
         let mut memory = map_memory((hot.len() * row_bytes) as u64)?;
         for (hot, out) in hot
             .chunks(count)

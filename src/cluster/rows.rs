@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use hopfeed_engine::gather::{GatherError, Quantization, quantize_scattered};
+use hopfeed_engine::Graph;
+use hopfeed_engine::gather::{DoesNotFit, GatherError, quantize_scattered};
 use hopfeed_engine::source::PeerError;
+use hopfeed_store::quantization::Codec;
 use hopfeed_store::{Adjacency, Column, NEVER, Rows, RowsName, Sharding, read_scattered};
 use serde::{Deserialize, Serialize};
 
@@ -25,19 +27,13 @@ struct Share {
 }
 
 impl Share {
-    /// `answer` starts with a row of `width` bytes for each place. Returns the rest.
-    fn place<'a>(
-        &self,
-        answer: &'a [u8],
-        width: usize,
-        out: &mut [u8],
-    ) -> Result<&'a [u8], PeerError> {
-        let rows = answer.split_at_checked(self.places.len() * width);
-        let (rows, rest) = rows.ok_or(PeerError::Malformed)?;
-        for (row, &place) in rows.chunks_exact(width).zip(&self.places) {
+    /// `answer` has a row of `width` bytes for each place.
+    fn place(&self, answer: &[u8], width: usize, out: &mut [u8]) -> Result<(), PeerError> {
+        PeerError::unless(answer.len() == self.places.len() * width)?;
+        for (row, &place) in answer.chunks_exact(width).zip(&self.places) {
             out[place as usize * width..][..width].copy_from_slice(row);
         }
-        Ok(rest)
+        Ok(())
     }
 }
 
@@ -107,48 +103,31 @@ impl ShardedSource {
             out[place as usize * width..][..width].copy_from_slice(row);
         });
         for (share, call) in routed.calls {
-            PeerError::unless(share.place(&call.bytes(&NEVER)?, width, out)?.is_empty())?;
+            share.place(&call.bytes(&NEVER)?, width, out)?;
         }
         Ok(())
     }
 
-    /// Owners quantize their rows, so that these are short between shards too. An answer is the
-    /// rows, and then their scales if they have any.
+    /// Owners quantize their rows, so that these are short between shards too.
     pub fn fetch_quantized(
         &self,
-        column: &Column,
+        (graph, column): (&Graph, &Column),
         indices: &[u64],
-        quantization: Quantization,
+        codec: &Codec,
         out: &mut [u8],
-    ) -> Result<Vec<f32>, GatherError> {
-        let Routed {
-            rows,
-            places,
-            calls,
-        } = self.route(&column.rows, indices, |to| {
-            self.call(
-                to.peer,
-                RpcMethod::QuantizedRows,
-                &(&to.request, quantization),
-            )
+    ) -> Result<(), GatherError> {
+        let levels = codec.levels.as_ref().map_or(&[][..], |of| of.table());
+        let routed = self.route(&column.rows, indices, |to| {
+            let request = (&to.request, codec.quantization, levels);
+            self.call(to.peer, RpcMethod::QuantizedRows, &request)
         });
-        let own_scales = quantize_scattered(column, &rows, &places, quantization, out);
-        let width = column.values_per_row() * quantization.dtype().size();
-        let has_scales = quantization == Quantization::Int8;
-        let mut scales = vec![0f32; if has_scales { indices.len() } else { 0 }];
-        for (share, call) in calls {
-            let answer = call.bytes(&NEVER)?;
-            let mut rest = share.place(&answer, width, out)?;
-            if has_scales {
-                let scales = bytemuck::cast_slice_mut(&mut scales);
-                rest = share.place(rest, size_of::<f32>(), scales)?;
-            }
-            PeerError::unless(rest.is_empty())?;
+        let places = routed.places.into_iter().map(|place| place as usize);
+        quantize_scattered(column, (&routed.rows, places), codec, out)
+            .map_err(|place| DoesNotFit::at(graph, column, indices[place], codec.quantization))?;
+        for (share, call) in routed.calls {
+            share.place(&call.bytes(&NEVER)?, codec.record_bytes(), out)?;
         }
-        for (place, scale) in places.into_iter().zip(own_scales?) {
-            scales[place as usize] = scale;
-        }
-        Ok(scales)
+        Ok(())
     }
 
     /// Writes all of the peers' rows at their places among every row.

@@ -19,6 +19,7 @@ pub enum RpcMethod {
     Rows,
     Run,
     QuantizedRows,
+    Ranges,
     Picks,
     Ends,
     Scan,

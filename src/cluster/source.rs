@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use hopfeed_engine::gather::{GatherError, Quantization};
+use hopfeed_engine::Graph;
+use hopfeed_engine::gather::GatherError;
 use hopfeed_engine::index::{ListedQuery, Owner, Suspect, SuspectQuery};
 use hopfeed_engine::sample::{
     Chooser, HazardStep, HopRequest, SampleError, SamplerConfig, with_chances,
 };
 use hopfeed_engine::source::{GraphSource, HopEdges, LocalFiles, PeerError};
+use hopfeed_store::quantization::{Codec, Ranges};
 use hopfeed_store::{Column, Dtype, EdgeType, NEVER, Page, Rows, RowsName, Shard, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -68,7 +70,9 @@ pub struct UploadRequest {
 impl ShardedSource {
     pub fn new(peers: Arc<Peers>, graph: &str, store: &Store) -> Self {
         let columns = store.node_types.iter().flat_map(|nodes| &nodes.columns);
-        let shardings = columns.filter_map(|column| column.rows.sharding());
+        let shardings = columns
+            .flat_map(Column::forms)
+            .filter_map(|column| column.rows.sharding());
         Self {
             own: peers.own,
             peers,
@@ -205,15 +209,23 @@ impl GraphSource for ShardedSource {
 
     fn quantized_rows(
         &self,
-        column: &Arc<Column>,
+        graph: &Graph,
+        column: &Column,
         indices: &[u64],
-        quantization: Quantization,
+        codec: &Codec,
         out: &mut [u8],
-    ) -> Result<Vec<f32>, GatherError> {
+    ) -> Result<(), GatherError> {
         match self.is_local(&column.rows) {
-            true => LocalFiles.quantized_rows(column, indices, quantization, out),
-            false => self.fetch_quantized(column, indices, quantization, out),
+            true => LocalFiles.quantized_rows(graph, column, indices, codec, out),
+            false => self.fetch_quantized((graph, column), indices, codec, out),
         }
+    }
+
+    fn ranges(&self, column: &Column, cancelled: &AtomicBool) -> Result<Ranges, PeerError> {
+        let calls = (column.rows.sharding()).map(|of| self.call_all(RpcMethod::Ranges, &of.name));
+        let own = LocalFiles.ranges(column, cancelled)?;
+        (calls.into_iter().flatten())
+            .try_fold(own, |all, call| Ok(all.joined(call.decoded(cancelled)?)))
     }
 
     fn all_rows(&self, rows: &Rows, out: &mut [u8]) -> Result<(), PeerError> {

@@ -101,7 +101,7 @@ impl Engine {
             actions::upload_all(catalog, state.indexes, &request)?;
             let plan = plan::plan_epoch(graph, state, sample)?;
             graph.source.prepare(graph, &plan.batch.config)?;
-            Ok((graph.clone(), plan.prepared(graph), plan.batch))
+            Ok((graph.clone(), plan.prepared(graph)?, plan.batch))
         });
         let (graph, prepared, batch) = planning.await?;
         (self.pipeline.try_roots(graph, batch, account)).await?;

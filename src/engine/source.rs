@@ -9,9 +9,10 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use hopfeed_store::quantization::{Codec, Ranges};
 use hopfeed_store::{Column, Dtype, EdgeType, Number, Rows, Store, copy_rows};
 
-use crate::gather::{self, GatherError, Quantization};
+use crate::gather::{self, GatherError};
 use crate::index::{ListedQuery, Owner, Suspect, SuspectQuery};
 use crate::sample::{Chooser, HazardStep, HopRequest, SampleError, SampledEdges, SamplerConfig};
 
@@ -85,15 +86,21 @@ pub trait GraphSource: Any + Debug + Send + Sync {
         Ok(())
     }
 
-    /// As [`GraphSource::rows`]. Returns the rows' scales, if they have any.
+    /// As [`GraphSource::rows`], with each row made into a record of `codec`.
     fn quantized_rows(
         &self,
-        column: &Arc<Column>,
+        graph: &Graph,
+        column: &Column,
         indices: &[u64],
-        quantization: Quantization,
+        codec: &Codec,
         out: &mut [u8],
-    ) -> Result<Vec<f32>, GatherError> {
-        gather::quantize_local(column, indices, quantization, out)
+    ) -> Result<(), GatherError> {
+        gather::quantize_local(graph, column, indices, codec, out)
+    }
+
+    /// Those of all the column's rows. It scans on the current pool.
+    fn ranges(&self, column: &Column, cancelled: &AtomicBool) -> Result<Ranges, PeerError> {
+        Ok(Ranges::of_column(column, column.rows.held(), cancelled))
     }
 
     /// Every row, in order.
@@ -211,8 +218,8 @@ impl dyn GraphSource {
         )
     }
 
-    pub fn rows_per_block(&self, rows: &Rows) -> usize {
-        (self.block_bytes() / rows.row_bytes().max(1)).clamp(1, MOST_ROWS_PER_BLOCK)
+    pub fn rows_per_block(&self, row_bytes: usize) -> usize {
+        (self.block_bytes() / row_bytes.max(1)).clamp(1, MOST_ROWS_PER_BLOCK)
     }
 
     pub(crate) fn row_reader<'a, I>(
@@ -269,10 +276,7 @@ impl<I: Copy + Into<u64>> RowReader<'_, I> {
     pub fn next_row(&mut self) -> Result<&[u8], PeerError> {
         let width = self.rows.row_bytes();
         if self.unread.is_empty() {
-            let count = self
-                .source
-                .rows_per_block(self.rows)
-                .min(self.indices.len());
+            let count = self.source.rows_per_block(width).min(self.indices.len());
             let indices = self.indices.split_off(..count).expect("at most all");
             self.block.resize((count * width).div_ceil(8), 0);
             let out = &mut bytemuck::cast_slice_mut(&mut self.block)[..count * width];

@@ -112,6 +112,11 @@ impl Encoded for Request {
                 arrays.push(("ids", Array::Signed(&mut read.ids)));
                 None
             }
+            Some(Kind::Rows(rows)) => {
+                let lists = rows.lists.iter_mut();
+                arrays.extend(lists.map(|list| ("rows", Array::Bytes(&mut list.rows))));
+                None
+            }
             None => None,
         };
         if let Some(seeds) = sample.and_then(|sample| sample.seeds.as_mut()) {

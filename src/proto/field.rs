@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use arrow_schema::{DataType, Schema};
 use hopfeed_store::Dtype;
+use hopfeed_store::quantization::Quantization;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
@@ -12,27 +13,50 @@ pub struct Field {
     pub name: String,
     /// As it travels.
     pub dtype: Dtype,
-    /// What a quantized tensor was before.
-    pub wide_dtype: Option<Dtype>,
     /// It has -1 for the count of nodes or edges.
     pub shape: Vec<i64>,
+    pub quantized: Option<Quantized>,
+}
+
+/// What a tensor of codes stands for. The levels of int4 come in the tensor before it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quantized {
+    pub quantization: Quantization,
+    /// What it was before.
+    pub wide_dtype: Dtype,
+    pub wide_shape: Vec<i64>,
+    /// Whether a float32 tensor of scales follows it.
+    pub has_scales: bool,
 }
 
 impl Field {
-    /// Whether a float32 tensor of scales follows it.
     pub fn has_scales(&self) -> bool {
-        self.wide_dtype.is_some() && self.dtype == Dtype::Int8
+        self.quantized.as_ref().is_some_and(|of| of.has_scales)
+    }
+
+    pub fn has_levels(&self) -> bool {
+        (self.quantized.as_ref()).is_some_and(|of| of.quantization == Quantization::Int4)
     }
 
     pub fn from_arrow(field: &arrow_schema::Field) -> Option<Self> {
         let metadata = field.metadata();
-        let wide_dtype = metadata.get("wide_dtype").map(|dtype| dtype.parse());
+        let (dtype, shape) = (metadata.get("dtype")?.parse().ok()?, metadata.get("shape")?);
+        let quantized = match metadata.get("wide_dtype") {
+            Some(wide_dtype) => Some(Quantized {
+                quantization: Quantization::of_codes(dtype)?,
+                wide_dtype: wide_dtype.parse().ok()?,
+                wide_shape: serde_json::from_str(metadata.get("wide_shape").unwrap_or(shape))
+                    .ok()?,
+                has_scales: dtype == Dtype::Int8 || metadata.contains_key("has_scales"),
+            }),
+            None => None,
+        };
         Some(Self {
             owner: (metadata.get("node_type").or(metadata.get("edge_type")))?.clone(),
             name: metadata.get("name")?.clone(),
-            dtype: metadata.get("dtype")?.parse().ok()?,
-            wide_dtype: wide_dtype.transpose().ok()?,
-            shape: serde_json::from_str(metadata.get("shape")?).ok()?,
+            dtype,
+            shape: serde_json::from_str(shape).ok()?,
+            quantized,
         })
     }
 
@@ -48,7 +72,14 @@ impl Field {
             ("dtype".to_owned(), self.dtype.to_string()),
             ("shape".to_owned(), format!("{:?}", self.shape)),
         ]);
-        metadata.extend((self.wide_dtype).map(|wide| ("wide_dtype".to_owned(), wide.to_string())));
+        if let Some(quantized) = &self.quantized {
+            metadata.insert("wide_dtype".into(), quantized.wide_dtype.to_string());
+            if self.has_levels() {
+                metadata.insert("wide_shape".into(), format!("{:?}", quantized.wide_shape));
+                metadata
+                    .extend((quantized.has_scales).then(|| ("has_scales".into(), "true".into())));
+            }
+        }
         let label = match is_plain {
             true => name.clone(),
             false => format!("{owner}/{name}"),

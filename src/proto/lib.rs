@@ -5,6 +5,7 @@ mod encoding;
 mod field;
 pub mod framing;
 mod number;
+pub mod packing;
 mod refusal;
 
 /// The types of `proto/`, with their proto3 JSON.
@@ -16,7 +17,7 @@ mod generated {
 
 pub use action::Action;
 pub use encoding::{Array, Encoded, Malformed, split_arrays, to_json};
-pub use field::{Field, arrow_schema, arrow_type};
+pub use field::{Field, Quantized, arrow_schema, arrow_type};
 pub use generated::*;
 pub use refusal::{Code, REASON_TRAILER, Refusal, SUBJECT_TRAILER};
 
@@ -26,6 +27,10 @@ pub const MAX_REQUEST_BYTES: usize = 128 << 20;
 /// The optional headers of a call.
 pub mod headers {
     pub const CHUNKS: &str = "hopfeed-chunks";
+    /// A list of the forms below, which the client can read beside the plain one.
+    pub const FORMS: &str = "hopfeed-forms";
+    pub const PACKED: &str = "packed";
+    pub const REFERRED: &str = "referred";
     pub const CLIENT: &str = "hopfeed-client";
     pub const REQUEST_ID: &str = "x-request-id";
 }

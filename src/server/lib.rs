@@ -134,7 +134,7 @@ impl Server {
     }
 
     pub async fn serve(&self, catalog: Catalog) {
-        let flight = Flight::new(Arc::new(catalog), self.gate.pipeline.clone());
+        let flight = Flight::new(Arc::new(catalog), self.gate.pipeline.clone(), &[]);
         self.gate.enter(Ok(Arc::new(flight))).await;
     }
 

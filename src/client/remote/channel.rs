@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hopfeed_proto::framing::{self, APP_METADATA, DATA_BODY, DATA_HEADER, PREFIX_BYTES};
-use hopfeed_proto::{Chunk, Code, Field, REASON_TRAILER, Reason, Refusal, SUBJECT_TRAILER};
+use hopfeed_proto::{Chunk, Code, Field, Header, REASON_TRAILER, Reason, Refusal, SUBJECT_TRAILER};
 
 use super::http2::Http2;
-use crate::sink::BufferSink;
-use crate::{Batch, Error, Kind, LentBuffers, Progress, Route};
+use crate::sink::{Sink, incomplete};
+use crate::{Error, Kind, Progress};
 
 /// Values that have to be converted wait in a buffer, which is kept up to this size.
 const MOST_KEPT_SCRATCH_BYTES: usize = 16 << 20;
@@ -149,12 +149,11 @@ impl Channel {
     }
 
     /// Returns only a reply that is whole: every value, the footer and an OK status.
-    pub async fn batch(
+    pub async fn batch<S: Sink>(
         &mut self,
-        (route, lent): (Arc<Route>, Arc<LentBuffers>),
+        make_sink: impl Fn(&[Field], Header) -> Result<S, Error>,
         progress: &Progress,
-    ) -> Result<Batch, Error> {
-        let incomplete = || Error::bad_reply("the stream ended before its batch was complete");
+    ) -> Result<S::Output, Error> {
         let opening = self.next_head(progress).await?.ok_or_else(incomplete)?;
         self.take(opening.body_bytes, progress).await?;
         if opening.data_header != self.schema.0 {
@@ -172,12 +171,7 @@ impl Channel {
                 Some(sink) => sink,
                 None => {
                     let header = chunk.header.take().ok_or_else(incomplete)?;
-                    sink.insert(BufferSink::new(
-                        &self.schema.1,
-                        header,
-                        route.clone(),
-                        lent.clone(),
-                    )?)
+                    sink.insert(make_sink(&self.schema.1, header)?)
                 }
             };
             self.read_body(&head, &chunk, sink, progress).await?;
@@ -185,14 +179,15 @@ impl Channel {
         }
         self.scratch.truncate(MOST_KEPT_SCRATCH_BYTES / 8);
         self.scratch.shrink_to_fit();
-        sink.ok_or_else(incomplete)?.finish(footer)
+        let (sink, footer) = sink.zip(footer).ok_or_else(incomplete)?;
+        sink.finish(footer)
     }
 
     async fn read_body(
         &mut self,
         head: &MessageHead,
         chunk: &Chunk,
-        sink: &mut BufferSink,
+        sink: &mut impl Sink,
         progress: &Progress,
     ) -> Result<(), Error> {
         let misplaced = || Error::bad_reply("a piece lies outside its part of the message");
@@ -225,9 +220,9 @@ impl Channel {
         }
         self.take(head.body_bytes - at, progress).await?;
         // Scales come after their rows, in the same message.
-        for (tensor, bytes) in unconverted {
-            sink.convert(tensor as usize, &bytemuck::cast_slice(&scratch)[bytes])?;
-        }
+        let pieces = (unconverted.into_iter())
+            .map(|(tensor, bytes)| (tensor as usize, &bytemuck::cast_slice(&scratch)[bytes]));
+        sink.convert(&Vec::from_iter(pieces))?;
         self.scratch = scratch;
         Ok(())
     }

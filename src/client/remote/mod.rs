@@ -14,7 +14,9 @@ pub use access::{Access, File, Hints, Token, crypto_provider};
 use bytes::Bytes;
 use channel::Channel;
 use hopfeed_proto::framing::{message_head, write_messages};
-use hopfeed_proto::{Action, Encoded, MAX_REQUEST_BYTES, Reason, Request, WriteRequest, headers};
+use hopfeed_proto::{
+    Action, Encoded, Field, Header, MAX_REQUEST_BYTES, Reason, Request, WriteRequest, headers,
+};
 use hopfeed_store::locked;
 use http2::Http2;
 pub use location::Location;
@@ -22,7 +24,9 @@ use prost::Message;
 use socket::Socket;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{Batch, Error, Kind, LentBuffers, Progress, Route, Settings, TableWrite};
+use crate::replicas::Replicas;
+use crate::sink::Sink;
+use crate::{Error, Kind, Progress, Settings, TableWrite};
 
 const DO_GET: &str = "/arrow.flight.protocol.FlightService/DoGet";
 const DO_PUT: &str = "/arrow.flight.protocol.FlightService/DoPut";
@@ -36,6 +40,14 @@ const ENVELOPE_BYTES: usize = 1 << 10;
 const MOST_IDLE_CHANNELS: usize = 64;
 
 type Headers<'a> = &'a [(&'a str, &'a str)];
+
+/// What a reply may be, beside plain.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Forms {
+    Packed,
+    /// Packed, and without the rows that shards own.
+    Referred,
+}
 
 /// One server. It makes single attempts, and keeps its idle connections.
 pub struct Endpoint {
@@ -80,6 +92,11 @@ impl Endpoint {
             address: Some(address),
             ..self
         }
+    }
+
+    /// Other servers, with this one's credentials and settings.
+    pub(crate) fn replicas_at(&self, locations: Vec<Location>) -> Arc<Replicas> {
+        Replicas::remote(locations, self.access.clone(), self.settings.clone())
     }
 
     pub fn close_idle(&self) {
@@ -246,21 +263,28 @@ impl Endpoint {
             .await
     }
 
-    pub(crate) async fn get(
+    pub(crate) async fn get<S: Sink>(
         &self,
         request: Request,
-        destination: (Arc<Route>, Arc<LentBuffers>),
+        forms: Forms,
+        make_sink: impl Fn(&[Field], Header) -> Result<S, Error>,
         id: &str,
         progress: &Progress,
-    ) -> Result<Batch, Error> {
+    ) -> Result<S::Output, Error> {
         let ticket = within_limit(request.encode())?;
         let body = [message_head(&[], (TICKET, ticket.len())).into(), ticket];
-        let headers = [(headers::REQUEST_ID, id), (headers::CHUNKS, "any")];
+        let forms = match forms {
+            Forms::Packed => headers::PACKED,
+            Forms::Referred => &[headers::PACKED, headers::REFERRED].join(","),
+        };
+        let headers = [
+            (headers::REQUEST_ID, id),
+            (headers::CHUNKS, "any"),
+            (headers::FORMS, forms),
+        ];
         let mut channel = self.send(DO_GET, &headers, &body, progress).await?;
-        let outcome = channel.batch(destination, progress).await;
-        let location = Some(self.location.clone());
+        let outcome = channel.batch(make_sink, progress).await;
         self.finish(channel, outcome)
-            .map(|batch| Batch { location, ..batch })
     }
 
     pub(crate) async fn put(

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use hopfeed_proto::Field;
 use hopfeed_store::{Dtype, RankedSet};
 
+use super::convert::SentRows;
 use crate::{Buffer, Error};
 
 pub struct RowCache {
     pub field: Field,
+    /// Empty unless the rows are int4.
+    pub levels: Vec<f32>,
     /// `None` for a whole column.
     pub nodes: Option<Arc<RankedSet>>,
     /// The count of its rows.
@@ -35,6 +38,14 @@ impl RowCache {
     pub(super) fn shape(&self, rows: u64) -> Vec<u64> {
         let of_row = self.field.shape[1..].iter().map(|&dim| dim as u64);
         [rows].into_iter().chain(of_row).collect()
+    }
+
+    /// For a cache in this process's memory.
+    pub(super) fn sent_rows(&self) -> SentRows<'_> {
+        let CachedRows { values, scales } = self.rows.as_ref().expect("it is on no other device");
+        // An empty list may not be aligned.
+        let scales = bytemuck::try_cast_slice(scales).unwrap_or_default();
+        SentRows { values, scales }
     }
 
     /// With the row's scale.

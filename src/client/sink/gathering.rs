@@ -7,7 +7,7 @@ use hopfeed_engine::pipeline::PipelineError;
 use hopfeed_engine::sample::SampleError;
 use rayon::prelude::*;
 
-use super::convert::Converter;
+use super::convert::{Converter, SentRows};
 use super::{Batch, BufferSink, Target};
 use crate::{Error, Progress};
 
@@ -37,7 +37,11 @@ impl Task<'_> {
             Some(tensor) => tensor.fill(rows.start * converter.sent_row_bytes, sent)?,
             None => Vec::new(),
         };
-        converter.write(first, sent, &scales, self.out);
+        let rows = SentRows {
+            values: sent,
+            scales: &scales,
+        };
+        converter.write(first, rows, self.out);
         Ok(scales)
     }
 }
@@ -50,14 +54,14 @@ impl BufferSink {
         progress: &Progress,
         cancelled: &AtomicBool,
     ) -> Result<Result<Batch, Error>, PipelineError> {
-        // A cached tensor can be made only once the batch's nodes are in place.
-        let (cached, others): (Vec<usize>, _) =
-            (0..self.targets.len()).partition(|&tensor| self.targets[tensor].values.is_none());
-        self.gather_some(&others, tensors, progress, cancelled)?;
-        if let Err(error) = cached.iter().try_for_each(|&tensor| self.look_up(tensor)) {
+        // The later ones need the batch's nodes for their cache, or their levels.
+        let (ready, later): (Vec<usize>, _) =
+            (0..self.targets.len()).partition(|&tensor| self.targets[tensor].is_ready());
+        self.gather_some(&ready, tensors, progress, cancelled)?;
+        if let Err(error) = later.iter().try_for_each(|&tensor| self.make_ready(tensor)) {
             return Ok(Err(error));
         }
-        self.gather_some(&cached, tensors, progress, cancelled)?;
+        self.gather_some(&later, tensors, progress, cancelled)?;
         Ok(self.into_batch())
     }
 
@@ -80,20 +84,16 @@ impl BufferSink {
             let Target {
                 converter,
                 values,
-                received_bytes,
-                sent_bytes,
+                arrival,
                 ..
             } = target;
-            let (converter, values) = (
-                converter.as_ref(),
-                values.as_mut().expect("it was looked up"),
-            );
+            let (converter, values) = (converter.as_ref(), values.as_mut().expect("it is ready"));
             let unit = converter
                 .map(|of| of.row_bytes)
                 .or(source.map(gather::Tensor::unit_bytes));
             let unit = unit.unwrap_or_default().max(1);
             let step = (TASK_BYTES / unit).max(1) * unit;
-            (*received_bytes, bytes) = (*sent_bytes, bytes + values.len());
+            (arrival.received_bytes, bytes) = (arrival.bytes, bytes + values.len());
             let parts = (0..).step_by(step).zip(values.chunks_mut(step));
             tasks.extend(parts.map(|(start, out)| Task {
                 tensor,
@@ -116,8 +116,8 @@ impl BufferSink {
         for (tensor, scales) in scales.into_iter().filter(|(_, scales)| !scales.is_empty()) {
             let (target, bytes) = (&mut self.targets[tensor + 1], bytemuck::cast_slice(&scales));
             let values = target.values.as_mut().expect("scales are never cached");
-            values[target.received_bytes..][..bytes.len()].copy_from_slice(bytes);
-            target.received_bytes += bytes.len();
+            values[target.arrival.received_bytes..][..bytes.len()].copy_from_slice(bytes);
+            target.arrival.received_bytes += bytes.len();
         }
         Ok(())
     }

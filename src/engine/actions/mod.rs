@@ -137,6 +137,8 @@ pub fn describe(name: &str, store: &Store) -> proto::GraphInfo {
             class_names: column.class_names.clone(),
             is_timestamp: column.is_timestamp,
             num_unreached: column.num_unreached,
+            quantized: (column.quantized.iter().map(|of| of.dtype.to_string())).collect(),
+            is_only_quantized: column.is_only_quantized(),
         };
         columns.iter().map(describe).collect()
     };

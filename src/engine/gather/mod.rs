@@ -4,20 +4,23 @@
 //! so a batch of any size is never assembled on the server.
 
 mod chunks;
+mod compact;
 mod edge_search;
 mod quantize;
+mod referral;
 mod rows;
-mod vector;
 mod whole;
 
 use arrow_buffer::{Buffer, ScalarBuffer};
 pub use chunks::{Cutter, Slice, gather_chunk};
+pub use compact::{pack, packing_bytes};
 pub use edge_search::{find_edges, scan_for_ids};
 use hopfeed_store::Dtype;
-pub use quantize::{DoesNotFit, Quantization, quantize_scattered};
-pub(crate) use rows::quantize_local;
+use hopfeed_store::quantization::Levels;
+pub(crate) use quantize::quantize_local;
+pub use quantize::{DoesNotFit, quantize_scattered};
+pub use referral::refer;
 pub use rows::{ColumnRows, Reduction, RowChoice};
-pub use vector::{KERNELS, PORTABLE};
 pub use whole::WholeNeighborhoods;
 
 use crate::source::PeerError;
@@ -42,8 +45,8 @@ pub struct Tensor {
 enum Source {
     /// Values that are in memory already, one buffer after another.
     Ready(Vec<Buffer>),
-    Rows(ColumnRows),
-    /// The scales of the int8 tensor just before. They are made along with that tensor's pieces.
+    Rows(Box<ColumnRows>),
+    /// The scales of the quantized tensor just before. They are made along with that tensor's pieces.
     Scales,
 }
 
@@ -71,10 +74,21 @@ impl Tensor {
     }
 
     pub fn rows(rows: ColumnRows) -> Self {
+        let row_shape = match &rows.codec {
+            Some(codec) => &codec.code_shape(&rows.column.row_shape),
+            None => &rows.column.row_shape,
+        };
         Self {
-            shape: [&[rows.count() as u64], &rows.column.row_shape[..]].concat(),
-            dtype: rows.dtype,
-            source: Source::Rows(rows),
+            shape: [&[rows.count() as u64], &row_shape[..]].concat(),
+            dtype: rows.dtype(),
+            source: Source::Rows(rows.into()),
+        }
+    }
+
+    pub fn levels(levels: &Levels, row_shape: &[u64]) -> Self {
+        Self {
+            shape: [&[2], row_shape].concat(),
+            ..Self::vector(Dtype::Float32, Buffer::from_slice_ref(levels.table()))
         }
     }
 
@@ -95,13 +109,17 @@ impl Tensor {
         matches!(self.source, Source::Scales)
     }
 
+    /// Whether some of its rows come from other shards.
+    pub fn is_fetched(&self) -> bool {
+        matches!(&self.source, Source::Rows(of) if !of.graph.source.is_local(&of.column.rows))
+    }
+
     /// Whether writing it takes time in proportion to its bytes, and waits for nothing.
     pub fn is_quick_to_fill(&self) -> bool {
         match &self.source {
             Source::Rows(rows) => {
-                !matches!(rows.choice, RowChoice::Sums(..))
-                    && rows.source.is_local(&rows.column.rows)
-                    && !rows.column.rows.is_on_disk()
+                let is_sum = matches!(rows.choice, RowChoice::Sums(..));
+                !(is_sum || self.is_fetched() || rows.column.rows.is_on_disk())
             }
             Source::Ready(_) | Source::Scales => true,
         }

@@ -1,172 +1,122 @@
-//! Writes rows in fewer bytes than they are stored in.
+//! Gives a column's rows as quantized records, whether or not the store has them so.
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
-use hopfeed_store::{Column, Dtype};
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-use super::vector::{KERNELS, Kernels, LOOKAHEAD, prefetch_row, visit_rows};
-use crate::source::{PeerError, RowReader};
+use hopfeed_store::quantization::{Codec, FloatReader, LOOKAHEAD, Quantization, prefetch_row};
+use hopfeed_store::{Column, ROWS_PER_BLOCK, id_from_words};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Quantization {
-    Float16,
-    Bfloat16,
-    /// With a float32 scale for each row.
-    Int8,
-}
+use super::GatherError;
+use crate::Graph;
+
+/// Records that are made here are read again while they are in the second-level cache.
+const LOCAL_BLOCK_BYTES: usize = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "a value of {column:?} does not fit {dtype}; scale the column, or choose a transfer dtype that \
-     holds it (bfloat16 has nearly the range of float32, and int8 takes no infinity or NaN)"
-)]
+#[error("{value} does not fit {problem}")]
 pub struct DoesNotFit {
     pub column: String,
-    pub dtype: Dtype,
+    value: String,
+    problem: String,
 }
 
-impl Quantization {
-    pub fn of(dtype: Dtype) -> Option<Self> {
-        [Self::Float16, Self::Bfloat16, Self::Int8]
-            .into_iter()
-            .find(|quantization| quantization.dtype() == dtype)
-    }
-
-    pub fn dtype(self) -> Dtype {
-        match self {
-            Self::Float16 => Dtype::Float16,
-            Self::Bfloat16 => Dtype::Bfloat16,
-            Self::Int8 => Dtype::Int8,
+impl DoesNotFit {
+    /// `index` is a node's number or an edge's position.
+    pub fn at(graph: &Graph, column: &Column, index: u64, quantization: Quantization) -> Self {
+        let has_it = |of: &[Arc<Column>]| of.iter().any(|own| std::ptr::eq(&**own, column));
+        let row = match graph.edge_types.iter().find(|of| has_it(&of.columns)) {
+            Some(edges) => match graph.source.id_words(edges, &[index]) {
+                Ok(words) => format!("edge {} of {:?}", id_from_words(&words), edges.name),
+                Err(_) => format!("an edge of {:?}", edges.name),
+            },
+            None => match graph.node_types.iter().find(|of| has_it(&of.columns)) {
+                Some(nodes) if !graph.is_plain() => format!("node {index} of {:?}", nodes.name),
+                _ => format!("node {index}"),
+            },
+        };
+        Self {
+            value: format!("a value of {:?} at {row}", column.name),
+            ..Self::sum(column, Some(quantization))
         }
     }
 
-    /// Whether it makes a row of this many values shorter.
-    pub fn shortens(self, wide: Dtype, values: usize) -> bool {
-        let scale_bytes = if self == Self::Int8 { 4 } else { 0 };
-        wide.is_float() && values * self.dtype().size() + scale_bytes < values * wide.size()
+    /// For a sum of rows, which is in float32 unless it is quantized.
+    pub fn sum(column: &Column, quantization: Option<Quantization>) -> Self {
+        Self {
+            column: column.name.clone(),
+            value: format!("a sum of rows of {:?}", column.name),
+            problem: match quantization {
+                Some(quantization) => format!("{quantization}; {}", quantization.remedy()),
+                None => "float32; scale the column".into(),
+            },
+        }
     }
 }
 
-/// Writes each of a column's rows at its place in `out`. Returns the scales in the rows' order.
+/// Writes the record of each of a column's rows at its place in `out`. The error is a place.
 pub fn quantize_scattered(
     column: &Column,
-    rows: &[&[u8]],
-    places: &[u32],
-    quantization: Quantization,
+    (rows, places): (&[&[u8]], impl IntoIterator<Item = usize>),
+    codec: &Codec,
     out: &mut [u8],
-) -> Result<Vec<f32>, DoesNotFit> {
-    let (dtype, values) = (quantization.dtype(), column.values_per_row());
-    let (mut reader, width) = (
-        FloatReader::new(column.dtype, values),
-        values * dtype.size(),
-    );
-    let mut writer = Writer::new(Some(quantization));
-    for (at, (row, &place)) in rows.iter().zip(places).enumerate() {
-        (rows.get(at + LOOKAHEAD)).inspect(|later| prefetch_row(later));
-        let out = &mut out[place as usize * width..][..width];
-        writer.write(reader.read(row), out);
+) -> Result<(), usize> {
+    let (mut reader, width) = (FloatReader::of(column), codec.record_bytes());
+    for (at, (row, place)) in rows.iter().zip(places).enumerate() {
+        (rows.get(at + LOOKAHEAD / 2)).inspect(|later| prefetch_row(later));
+        let written = codec.encode_record(reader.read(row), &mut out[place * width..][..width]);
+        written.filter(|()| reader.all_fit).ok_or(place)?;
     }
-    (reader.all_fit && writer.all_fit)
-        .then_some(writer.scales)
-        .ok_or_else(|| DoesNotFit {
-            column: column.name.clone(),
-            dtype,
-        })
+    Ok(())
 }
 
-/// Reads rows of any dtype as float32.
-pub(super) struct FloatReader {
-    dtype: Dtype,
-    values: Vec<f32>,
-    /// Turns false at a float64 that float32 cannot hold.
-    pub all_fit: bool,
+/// For rows that are in the mapped files.
+pub(crate) fn quantize_local(
+    graph: &Graph,
+    column: &Column,
+    indices: &[u64],
+    codec: &Codec,
+    out: &mut [u8],
+) -> Result<(), GatherError> {
+    let outs = out.chunks_mut(ROWS_PER_BLOCK * codec.record_bytes());
+    for (indices, out) in column.rows.paged_in(indices).zip(outs) {
+        let rows = Vec::from_iter(indices.iter().map(|&index| column.rows.row(index)));
+        quantize_scattered(column, (&rows, 0..), codec, out)
+            .map_err(|place| DoesNotFit::at(graph, column, indices[place], codec.quantization))?;
+    }
+    Ok(())
 }
 
-impl FloatReader {
-    pub fn new(dtype: Dtype, values: usize) -> Self {
-        Self {
-            dtype,
-            values: vec![0.0; values],
-            all_fit: true,
+/// Visits the rows at these indices, a block at a time. With a `codec`, the rows are its records,
+/// which the column does not have. Otherwise they are as stored, and may not be in any cache yet.
+pub(super) fn for_each_block<I: Copy + Into<u64>>(
+    graph: &Graph,
+    (column, codec): (&Column, Option<&Codec>),
+    indices: &[I],
+    mut visit: impl FnMut(&[&[u8]]) -> Result<(), GatherError>,
+) -> Result<(), GatherError> {
+    let (source, stored) = (&*graph.source, &column.rows);
+    if codec.is_none() && source.is_local(stored) {
+        let mut rows = Vec::with_capacity(indices.len().min(ROWS_PER_BLOCK));
+        return stored.paged_in(indices).try_for_each(|indices| {
+            rows.clear();
+            rows.extend(indices.iter().map(|&index| stored.row(index.into())));
+            visit(&rows)
+        });
+    }
+    let width = codec.map_or(stored.row_bytes(), Codec::record_bytes);
+    let count = match source.is_local(stored) && !stored.is_on_disk() {
+        true => (LOCAL_BLOCK_BYTES / width).max(1),
+        false => source.rows_per_block(width),
+    };
+    // It is of words, so that rows of any dtype are aligned.
+    let mut words = vec![0u64; (count.min(indices.len()) * width).div_ceil(8)];
+    for indices in indices.chunks(count) {
+        let indices = Vec::from_iter(indices.iter().map(|&index| index.into()));
+        let block = &mut bytemuck::cast_slice_mut(&mut words)[..indices.len() * width];
+        match codec {
+            Some(codec) => source.quantized_rows(graph, column, &indices, codec, block)?,
+            None => source.rows(stored, &indices, block)?,
         }
+        visit(&Vec::from_iter(block.chunks_exact(width)))?;
     }
-
-    #[inline(always)]
-    pub fn read<'a>(&'a mut self, row: &'a [u8]) -> &'a [f32] {
-        match self.dtype {
-            Dtype::Float32 => return bytemuck::cast_slice(row),
-            Dtype::Float16 => {
-                bytemuck::cast_slice::<_, f16>(row).convert_to_f32_slice(&mut self.values)
-            }
-            Dtype::Bfloat16 => {
-                bytemuck::cast_slice::<_, bf16>(row).convert_to_f32_slice(&mut self.values)
-            }
-            dtype => {
-                for (value, bytes) in self.values.iter_mut().zip(row.chunks_exact(dtype.size())) {
-                    let wide = dtype.read(bytes).float();
-                    *value = wide as f32;
-                    self.all_fit &= value.is_finite() == wide.is_finite();
-                }
-            }
-        }
-        &self.values
-    }
-
-    /// As [`Kernels::add_rows`], for rows of any dtype.
-    pub fn add_rows(&mut self, rows: &[&[u8]], count: usize, sums: &mut [f32]) {
-        let (bytes, add) = (sums.len() * self.dtype.size(), KERNELS.add);
-        visit_rows(rows, count, bytes, |row| add(self.read(row), sums));
-    }
-
-    /// The same for rows that may be at other shards.
-    pub fn add_fetched(
-        &mut self,
-        rows: &mut RowReader<u32>,
-        count: usize,
-        sums: &mut [f32],
-    ) -> Result<(), PeerError> {
-        let add = KERNELS.add;
-        (0..count).try_for_each(|_| rows.next_row().map(|row| add(self.read(row), sums)))
-    }
-}
-
-/// Writes float32 rows, quantized or as they are.
-pub(super) struct Writer {
-    quantization: Option<Quantization>,
-    pub kernels: Kernels,
-    pub scales: Vec<f32>,
-    pub all_fit: bool,
-}
-
-impl Writer {
-    pub fn new(quantization: Option<Quantization>) -> Self {
-        Self {
-            quantization,
-            kernels: *KERNELS,
-            scales: Vec::new(),
-            all_fit: true,
-        }
-    }
-
-    #[inline(always)]
-    pub fn write(&mut self, row: &[f32], out: &mut [u8]) {
-        self.all_fit &= match self.quantization {
-            None => {
-                out.copy_from_slice(bytemuck::cast_slice(row));
-                true
-            }
-            Some(Quantization::Float16) => {
-                (self.kernels.to_float16)(row, bytemuck::cast_slice_mut(out))
-            }
-            Some(Quantization::Bfloat16) => {
-                (self.kernels.to_bfloat16)(row, bytemuck::cast_slice_mut(out))
-            }
-            Some(Quantization::Int8) => {
-                let scale = (self.kernels.to_int8)(row, out);
-                self.scales.extend(scale);
-                scale.is_some()
-            }
-        };
-    }
+    Ok(())
 }

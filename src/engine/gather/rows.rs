@@ -1,25 +1,28 @@
-//! A tensor whose rows are made from a column's: copied, quantized or summed.
+//! A tensor whose rows are made from a column's: copied, quantized, dequantized or summed.
 
 use std::ops::Range;
+use std::slice::ChunksExactMut;
 use std::sync::Arc;
 
 use arrow_buffer::ScalarBuffer;
+use hopfeed_store::quantization::{Codec, FloatReader, KERNELS, LOOKAHEAD, RowSum, prefetch_row};
 use hopfeed_store::{Column, Dtype};
 
 use super::GatherError;
-use super::quantize::{DoesNotFit, FloatReader, Quantization, Writer};
-use super::vector::{LOOKAHEAD, prefetch_row};
+use super::quantize::{DoesNotFit, for_each_block};
+use crate::Graph;
 use crate::sample::Neighborhoods;
-use crate::source::{GraphSource, LocalFiles, PeerError};
 
 #[derive(Debug)]
 pub struct ColumnRows {
-    pub source: Arc<dyn GraphSource>,
+    pub graph: Graph,
+    /// The form that is read, which may be a quantized copy.
     pub column: Arc<Column>,
+    /// Quantizes the column's rows before anything else, where the store does not have them so.
+    pub quantizer: Option<Codec>,
     pub choice: RowChoice,
-    /// The dtype of the tensor.
-    pub dtype: Dtype,
-    pub quantization: Option<Quantization>,
+    /// That of the tensor.
+    pub codec: Option<Codec>,
 }
 
 #[derive(Debug)]
@@ -38,12 +41,55 @@ pub enum Reduction {
 }
 
 impl Reduction {
+    /// What the sum of `count` rows is divided by, if by anything.
+    #[inline(always)]
+    fn divisor(self, count: usize) -> Option<f32> {
+        (self == Self::Mean && count > 1).then_some(count as f32)
+    }
+
     /// Turns the sums of `count` rows into their reduction.
     #[inline(always)]
     pub(super) fn finish(self, sums: &mut [f32], count: usize) {
-        if self == Self::Mean && count > 1 {
-            sums.iter_mut().for_each(|sum| *sum /= count as f32);
+        if let Some(divisor) = self.divisor(count) {
+            (KERNELS.divide)(sums, divisor);
         }
+    }
+}
+
+/// Writes a tensor's rows in order, and collects their scales.
+struct Writer<'a> {
+    codec: Option<&'a Codec>,
+    places: ChunksExactMut<'a, u8>,
+    scales: Vec<f32>,
+}
+
+impl<'a> Writer<'a> {
+    #[inline(always)]
+    fn next_place(&mut self) -> &'a mut [u8] {
+        self.places.next().expect("there is a place for each row")
+    }
+
+    /// Writes the reduction of `count` rows, given their sum. `None` if it does not fit.
+    #[inline(always)]
+    fn write(&mut self, sums: &mut [f32], reduction: Reduction, count: usize) -> Option<()> {
+        let place = self.next_place();
+        let Some(codec) = self.codec else {
+            reduction.finish(sums, count);
+            place.copy_from_slice(bytemuck::cast_slice(sums));
+            return Some(());
+        };
+        let scale = match codec.levels {
+            // An int4 mean has the codes of its sum.
+            Some(_) => codec.encode(sums, place)? / reduction.divisor(count).unwrap_or(1.0),
+            None => {
+                reduction.finish(sums, count);
+                codec.encode(sums, place)?
+            }
+        };
+        if codec.has_scales {
+            self.scales.push(scale);
+        }
+        Some(())
     }
 }
 
@@ -57,117 +103,129 @@ impl ColumnRows {
         }
     }
 
+    pub fn dtype(&self) -> Dtype {
+        match (&self.codec, &self.choice) {
+            (Some(codec), _) => codec.quantization.dtype(),
+            (None, RowChoice::Sums(..) | RowChoice::Reduced(..)) => Dtype::Float32,
+            (None, _) => self.column.dtype,
+        }
+    }
+
     pub fn row_bytes(&self) -> usize {
-        self.column.values_per_row() * self.dtype.size()
+        let unquantized = self.column.values_per_row() * self.dtype().size();
+        self.codec.as_ref().map_or(unquantized, Codec::code_bytes)
     }
 
     /// Writes these rows of the tensor, and returns their scales if they have any.
     pub fn fill(&self, rows: Range<usize>, out: &mut [u8]) -> Result<Vec<f32>, GatherError> {
-        let mut reader = FloatReader::new(self.column.dtype, self.column.values_per_row());
-        let mut writer = Writer::new(self.quantization);
-        let ends = (&mut reader, &mut writer);
         match &self.choice {
-            RowChoice::Nodes(numbers) => self.convert(&numbers[rows], ends, out)?,
-            RowChoice::Edges(positions) => self.convert(&positions[rows], ends, out)?,
+            RowChoice::Nodes(numbers) => self.convert(&numbers[rows], out),
+            RowChoice::Edges(positions) => self.convert(&positions[rows], out),
             RowChoice::Sums(of, reduction) => {
                 let starts = &of.starts[rows.start..=rows.end];
-                self.reduce((starts, &of.sources), *reduction, ends, out)?
+                self.reduce((starts, &of.sources), *reduction, out)
             }
             RowChoice::Reduced(_, sums) => {
-                let width = self.column.values_per_row();
-                let sums = sums[rows.start * width..rows.end * width].chunks_exact(width);
-                (sums.zip(out.chunks_exact_mut(self.row_bytes())))
-                    .for_each(|(row, out)| writer.write(row, out));
+                let (mut writer, width) = (self.writer(out), self.column.values_per_row());
+                let mut sums = sums[rows.start * width..rows.end * width].to_vec();
+                (sums.chunks_exact_mut(width))
+                    .try_for_each(|row| writer.write(row, Reduction::Sum, 1))
+                    .ok_or_else(|| self.unfit_sum())?;
+                Ok(writer.scales)
             }
         }
-        match reader.all_fit && writer.all_fit {
-            true => Ok(writer.scales),
-            false => Err(DoesNotFit {
-                column: self.column.name.clone(),
-                dtype: self.dtype,
-            }
-            .into()),
+    }
+
+    fn writer<'a>(&'a self, out: &'a mut [u8]) -> Writer<'a> {
+        let (codec, places) = (self.codec.as_ref(), out.chunks_exact_mut(self.row_bytes()));
+        let scales = codec.filter(|of| of.has_scales).map_or(0, |_| places.len());
+        Writer {
+            codec,
+            places,
+            scales: Vec::with_capacity(scales),
         }
+    }
+
+    fn unfit_sum(&self) -> GatherError {
+        let quantization = self.codec.as_ref().map(|codec| codec.quantization);
+        DoesNotFit::sum(&self.column, quantization).into()
+    }
+
+    /// That of the rows which `for_each_block` gives.
+    fn codec_of_blocks(&self) -> Option<&Codec> {
+        self.quantizer.as_ref().or(self.column.codec.as_ref())
     }
 
     fn convert<I: Copy + Into<u64>>(
         &self,
         indices: &[I],
-        (reader, writer): (&mut FloatReader, &mut Writer),
         out: &mut [u8],
-    ) -> Result<(), GatherError> {
-        let Self { source, column, .. } = self;
-        let Some(quantization) = self.quantization else {
-            return Ok(source.copy_rows(&column.rows, indices, out)?);
-        };
-        if source.is_local(&column.rows) {
-            for (row, out) in self
-                .read(indices)
-                .zip(out.chunks_exact_mut(self.row_bytes()))
-            {
-                writer.write(reader.read(row), out);
+    ) -> Result<Vec<f32>, GatherError> {
+        let Self { graph, column, .. } = self;
+        let is_quantized = self.codec.is_some();
+        let codec = self
+            .codec_of_blocks()
+            .filter(|of| of.has_scales || !is_quantized);
+        let Some(codec) = codec else {
+            match &self.quantizer {
+                None => graph.source.copy_rows(&column.rows, indices, out)?,
+                Some(codec) => {
+                    let indices = Vec::from_iter(indices.iter().map(|&index| index.into()));
+                    (graph.source).quantized_rows(graph, column, &indices, codec, out)?
+                }
             }
-        } else {
-            let indices = Vec::from_iter(indices.iter().map(|&index| index.into()));
-            writer.scales = source.quantized_rows(column, &indices, quantization, out)?;
-        }
-        Ok(())
+            return Ok(Vec::new());
+        };
+        let (mut writer, mut scratch) = (self.writer(out), Vec::new());
+        for_each_block(
+            graph,
+            (column, self.quantizer.as_ref()),
+            indices,
+            |records| {
+                for (at, record) in records.iter().enumerate() {
+                    (records.get(at + LOOKAHEAD)).inspect(|later| prefetch_row(later));
+                    let ((codes, scale), place) = (codec.split(record), writer.next_place());
+                    if is_quantized {
+                        place.copy_from_slice(codes);
+                        writer.scales.push(scale);
+                    } else {
+                        codec.decode_as((codes, scale), column.dtype, &mut scratch, place);
+                    }
+                }
+                Ok(())
+            },
+        )?;
+        Ok(writer.scales)
     }
 
     fn reduce(
         &self,
         (starts, sources): (&[u32], &[u32]),
         reduction: Reduction,
-        (reader, writer): (&mut FloatReader, &mut Writer),
         out: &mut [u8],
-    ) -> Result<(), PeerError> {
+    ) -> Result<Vec<f32>, GatherError> {
+        let Self { graph, column, .. } = self;
+        let reader = self.codec_of_blocks().map(FloatReader::of_records);
+        let mut sum = RowSum::new(reader.unwrap_or_else(|| FloatReader::of(column)));
+        let (mut writer, mut ends, mut position) = (self.writer(out), &starts[1..], starts[0]);
+        // It finishes each target whose last source is among the rows or before them.
+        let mut add = |mut rows: &[&[u8]]| {
+            while let [end, later @ ..] = ends {
+                let count = rows.len().min((end - position) as usize);
+                sum.add(rows, count);
+                (rows, position) = (&rows[count..], position + count as u32);
+                if position < *end {
+                    break;
+                }
+                (sum.finish(|sums, count| writer.write(sums, reduction, count)))
+                    .ok_or_else(|| self.unfit_sum())?;
+                ends = later;
+            }
+            Ok(())
+        };
         let sources = &sources[starts[0] as usize..starts[starts.len() - 1] as usize];
-        let mut rows = self.read(sources);
-        let mut fetched = (!self.source.is_local(&self.column.rows))
-            .then(|| self.source.row_reader(&self.column.rows, sources));
-        let mut sums = vec![0f32; self.column.values_per_row()];
-        for (ends, out) in starts
-            .windows(2)
-            .zip(out.chunks_exact_mut(self.row_bytes()))
-        {
-            let count = (ends[1] - ends[0]) as usize;
-            sums.fill(0.0);
-            match &mut fetched {
-                Some(fetcher) => reader.add_fetched(fetcher, count, &mut sums)?,
-                None => (rows.by_ref().take(count))
-                    .for_each(|row| (writer.kernels.add)(reader.read(row), &mut sums)),
-            }
-            reduction.finish(&mut sums, count);
-            writer.write(&sums, out);
-        }
-        Ok(())
+        add(&[])?;
+        for_each_block(graph, (column, self.quantizer.as_ref()), sources, add)?;
+        Ok(writer.scales)
     }
-
-    /// The stored rows, each with a later one on its way.
-    fn read<'a, I: Copy + Into<u64>>(&'a self, indices: &'a [I]) -> impl Iterator<Item = &'a [u8]> {
-        let rows = &self.column.rows;
-        (rows.paged_in(indices).flat_map(<[I]>::iter).enumerate()).map(move |(at, &index)| {
-            if let Some(&later) = indices.get(at + LOOKAHEAD) {
-                prefetch_row(rows.row(later.into()));
-            }
-            rows.row(index.into())
-        })
-    }
-}
-
-/// For rows that are in the mapped files. Returns their scales, if they have any.
-pub(crate) fn quantize_local(
-    column: &Arc<Column>,
-    indices: &[u64],
-    quantization: Quantization,
-    out: &mut [u8],
-) -> Result<Vec<f32>, GatherError> {
-    let rows = ColumnRows {
-        source: Arc::new(LocalFiles),
-        column: column.clone(),
-        choice: RowChoice::Edges(indices.to_vec().into()),
-        dtype: quantization.dtype(),
-        quantization: Some(quantization),
-    };
-    rows.fill(0..indices.len(), out)
 }

@@ -3,12 +3,11 @@
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use hopfeed_store::{Dtype, Mapping, Rows};
+use hopfeed_store::quantization::FloatReader;
+use hopfeed_store::{Mapping, Rows};
 use rayon::prelude::*;
 
 use super::Reduction;
-use super::quantize::FloatReader;
-use super::vector::KERNELS;
 use crate::sample::{Neighbors, SampleError};
 
 /// A task reads about this much, which dwarfs a hand-over between threads.
@@ -40,23 +39,26 @@ impl WholeNeighborhoods<'_> {
     /// `sums` holds a row of zeros for each node. Returns whether float32 holds all that was read.
     pub fn reduce<Part: Mapping + 'static>(
         &self,
-        (rows, dtype): (&Rows<Part>, Dtype),
+        (rows, reader): (&Rows<Part>, FloatReader),
         reduction: Reduction,
         sums: &mut [f32],
     ) -> Result<bool, SampleError> {
-        let (width, all_fit) = (rows.row_bytes() / dtype.size(), AtomicBool::new(true));
+        let (width, all_fit) = (reader.width(), AtomicBool::new(true));
         // A table's rows are of another type than a column's, and are always here.
         let fetched = ((rows as &dyn Any).downcast_ref::<Rows>())
             .filter(|rows| !self.neighbors.source().is_local(rows));
         self.in_tasks(sums, width, rows.row_bytes(), |targets, sums| {
             let (mut counts, mut addresses) = (vec![0; targets.0.len()], Vec::new());
-            let mut reader = FloatReader::new(dtype, width);
+            let mut reader = reader.clone();
             (self.neighbors).for_each_block(targets, self.cancelled, |block| {
                 (block.runs.iter()).for_each(|&(node, count)| counts[node] += count);
                 if let Some(rows) = fetched {
                     let mut rows = self.neighbors.source().row_reader(rows, &block.sources);
                     for &(node, count) in &block.runs {
-                        reader.add_fetched(&mut rows, count, &mut sums[node * width..][..width])?;
+                        let sums = &mut sums[node * width..][..width];
+                        for _ in 0..count {
+                            reader.add_rows(&[rows.next_row()?], 1, sums);
+                        }
                     }
                     return Ok(());
                 }
@@ -66,11 +68,7 @@ impl WholeNeighborhoods<'_> {
                 }
                 let mut rest = &addresses[..];
                 for &(node, count) in &block.runs {
-                    let sums = &mut sums[node * width..][..width];
-                    match dtype {
-                        Dtype::Float32 => (KERNELS.add_rows)(rest, count, sums),
-                        _ => reader.add_rows(rest, count, sums),
-                    }
+                    reader.add_rows(rest, count, &mut sums[node * width..][..width]);
                     rest = &rest[count..];
                 }
                 Ok(())

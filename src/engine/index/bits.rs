@@ -48,6 +48,18 @@ impl Bits {
         &self.words[(number / 64 - self.first_word) as usize]
     }
 
+    /// The nodes that are not in the set, in their order.
+    pub fn others_of(&self, nodes: &[u32]) -> Vec<u32> {
+        let (mut others, mut count) = (vec![0; nodes.len()], 0);
+        for &node in nodes {
+            // Whether a node is in it is a coin toss, so write always and advance without a branch.
+            others[count] = node;
+            count += usize::from(!self.contains(node.into()));
+        }
+        others.truncate(count);
+        others
+    }
+
     #[inline(always)]
     pub fn contains(&self, number: u64) -> bool {
         self.word(number).load(Relaxed) >> (number % 64) & 1 == 1

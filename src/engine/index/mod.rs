@@ -11,6 +11,7 @@ mod edge_list;
 mod edge_mask;
 mod kept;
 mod late_edges;
+mod levels;
 mod time_order;
 mod uploads;
 mod weights;

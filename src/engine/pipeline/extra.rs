@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arrow_buffer::{Buffer, MutableBuffer, ScalarBuffer};
+use hopfeed_store::quantization::FloatReader;
 use hopfeed_store::{Column, Dtype, ROWS_PER_BLOCK, copy_rows};
 use rayon::prelude::*;
 
@@ -97,12 +98,9 @@ fn reduce_column(
     reduction: Reduction,
     sums: &mut [f32],
 ) -> Result<(), PipelineError> {
-    match whole.reduce((&column.rows, column.dtype), reduction, sums)? {
+    match whole.reduce((&column.rows, FloatReader::of(column)), reduction, sums)? {
         true => Ok(()),
-        false => Err(PipelineError::from(DoesNotFit {
-            column: column.name.clone(),
-            dtype: Dtype::Float32,
-        })),
+        false => Err(DoesNotFit::sum(column, None).into()),
     }
 }
 
@@ -143,8 +141,9 @@ impl Sources<'_> {
         let (whole, shape) = (self.whole(rows, over), table.spec.shape);
         let mut sums = vec![0.0f32; whole.nodes.len() * shape.width as usize];
         // No dtype of a table is wider than float32.
+        let reader = FloatReader::new(shape.dtype, shape.width as usize);
         whole.reduce(
-            (self.tables.get(table).rows(), shape.dtype),
+            (self.tables.get(table).rows(), reader),
             reduction,
             &mut sums,
         )?;

@@ -47,6 +47,10 @@ pub enum Selection {
     Split(Arc<Column>, RowList),
     /// These rows of an edge type's `edge_index`.
     Edges(usize, RowList),
+    /// The outputs list their own rows, in this many bytes.
+    Listed {
+        bytes: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -138,6 +142,7 @@ impl Job {
             }
             Selection::Nodes(rows) | Selection::Split(_, rows) => rows.len() * 4,
             Selection::Edges(_, rows) => rows.len() * READ_EDGE_BYTES,
+            Selection::Listed { bytes } => *bytes,
         }
     }
 
@@ -191,6 +196,7 @@ impl Job {
                 let found = read_edges(graph, *edge_type, rows, cancelled)?;
                 sampled.edges = vec![found; graph.edge_types.len()];
             }
+            Selection::Listed { .. } => {}
         }
         let made = self.outputs.iter().map(|of| of.made_bytes(graph, &sampled));
         if let made @ 1.. = made.fold(0, u64::saturating_add) {
@@ -210,6 +216,7 @@ impl Job {
         }
         let shape = |tensor: &Tensor| proto::Shape {
             dims: tensor.shape.clone(),
+            ..Default::default()
         };
         let node_types = graph.node_types.iter().map(|nodes| &nodes.name);
         let edge_types = graph.edge_types.iter().map(|edges| &edges.name);
@@ -218,6 +225,7 @@ impl Job {
                 shapes: tensors.iter().map(shape).collect(),
                 num_sampled_nodes: counts_by_type(node_types, &sampled.nodes_per_hop),
                 num_sampled_edges: counts_by_type(edge_types, &sampled.edges_per_hop),
+                ..Default::default()
             },
             tensors,
             num_nodes: sampled.nodes.iter().map(|of| of.numbers.len() as u64).sum(),

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use arrow_buffer::{Buffer, ScalarBuffer};
-use hopfeed_store::{Column, Dtype};
+use hopfeed_store::Dtype;
 
 use super::extra::{FirstRows, Neighborhood, Sources};
-use super::{PipelineError, SharedTable};
+use super::{PipelineError, RowsOf, Sent, SharedTable};
 use crate::Graph;
-use crate::gather::{ColumnRows, Quantization, Reduction, RowChoice, Tensor};
-use crate::index::Bits;
+use crate::gather::{Reduction, Tensor};
 use crate::sample::{Neighborhoods, Roots, SampledEdges, Subgraph};
 
 /// One tensor of a reply. The number is the index of its node type or edge type.
@@ -23,6 +22,8 @@ pub enum Output {
     LinkRows(usize),
     LinkIds(usize),
     SeedPositions(SeedOwner),
+    /// The int4 levels of the output after it.
+    Levels(Sent),
     Column(Sent),
     /// The scales of the output before it.
     Scales(Sent),
@@ -34,96 +35,6 @@ pub enum Output {
         Option<(Neighborhood, Reduction)>,
     ),
     Degrees(FirstRows, Neighborhood),
-}
-
-/// A column as it travels.
-#[derive(Clone, Debug)]
-pub struct Sent {
-    pub column: Arc<Column>,
-    pub rows: RowsOf,
-    pub quantization: Option<Quantization>,
-}
-
-#[derive(Clone, Debug)]
-pub enum RowsOf {
-    /// Apart from those that the client has cached.
-    Nodes(usize, Option<Arc<Bits>>),
-    Edges(usize),
-    Seeds(SeedOwner),
-    /// For each target of an edge type: its sources' rows, reduced.
-    Neighbors(usize, Reduction),
-    First(FirstRows),
-    /// For each of these rows: all its neighbours' rows, reduced.
-    Whole(FirstRows, (Neighborhood, Reduction)),
-}
-
-impl Sent {
-    /// Rows that quantizing would not shorten travel as they are.
-    pub fn new(column: Arc<Column>, rows: RowsOf, quantization: Option<Quantization>) -> Self {
-        let mut sent = Self {
-            column,
-            rows,
-            quantization: None,
-        };
-        sent.quantization = quantization.filter(|quantization| {
-            quantization.shortens(sent.unquantized_dtype(), sent.column.values_per_row())
-        });
-        sent
-    }
-
-    pub fn unquantized_dtype(&self) -> Dtype {
-        match self.rows {
-            RowsOf::Neighbors(..) | RowsOf::Whole(..) => Dtype::Float32,
-            _ => self.column.dtype,
-        }
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.quantization
-            .map_or(self.unquantized_dtype(), Quantization::dtype)
-    }
-
-    pub fn outputs(self) -> impl Iterator<Item = Output> {
-        let scales =
-            (self.quantization == Some(Quantization::Int8)).then(|| Output::Scales(self.clone()));
-        [Output::Column(self)].into_iter().chain(scales)
-    }
-
-    fn tensor(&self, sources: &Sources) -> Result<Tensor, PipelineError> {
-        let sampled = sources.sampled;
-        let choice = match self.rows {
-            RowsOf::Nodes(of, None) => RowChoice::Nodes(sampled.nodes[of].numbers.clone()),
-            RowsOf::Nodes(of, Some(ref cached)) => {
-                let numbers = sampled.nodes[of].numbers.iter().copied();
-                RowChoice::Nodes(
-                    numbers
-                        .filter(|&node| !cached.contains(node.into()))
-                        .collect(),
-                )
-            }
-            RowsOf::Edges(of) => RowChoice::Edges(sampled.edges[of].positions.clone()),
-            RowsOf::Seeds(SeedOwner::Nodes(of)) => {
-                let seeds = sampled.nodes_per_hop[of][0] as usize;
-                RowChoice::Nodes(sampled.nodes[of].numbers.slice(0, seeds))
-            }
-            RowsOf::Seeds(SeedOwner::Links(_)) => RowChoice::Edges(sampled.links.positions.clone()),
-            RowsOf::Neighbors(of, reduction) => {
-                RowChoice::Sums(sampled.edges[of].neighborhoods.clone(), reduction)
-            }
-            RowsOf::First(ref rows) => RowChoice::Nodes(rows.of(sampled)),
-            RowsOf::Whole(ref rows, how) => {
-                let sums = sources.column_reduced(&self.column, rows, how)?;
-                RowChoice::Reduced(rows.of(sampled).len(), sums)
-            }
-        };
-        Ok(Tensor::rows(ColumnRows {
-            source: sources.graph.source.clone(),
-            column: self.column.clone(),
-            choice,
-            dtype: self.dtype(),
-            quantization: self.quantization,
-        }))
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +52,7 @@ pub(super) struct SampledBatch {
     pub edges_per_hop: Vec<Vec<u32>>,
     seed_positions: ScalarBuffer<u64>,
     /// The seeds, where they are links.
-    links: Edges,
+    pub links: Edges,
     seed_edges: Vec<Edges>,
 }
 
@@ -222,7 +133,8 @@ impl Output {
             Self::Table(table, _, None) => table.spec.shape.dtype,
             Self::Degrees(..) => Dtype::Int64,
             Self::EdgeIds(of) | Self::LinkIds(of) => graph.edge_types[*of].adjacency.id_dtype(),
-            Self::LaborWeights(_) | Self::Scales(_) | Self::Table(..) => Dtype::Float32,
+            Self::LaborWeights(_) | Self::Table(..) => Dtype::Float32,
+            Self::Levels(_) | Self::Scales(_) => Dtype::Float32,
             Self::SeedPositions(_) => Dtype::Uint64,
             Self::Column(sent) => sent.dtype(),
         }
@@ -273,6 +185,10 @@ impl Output {
                     .source
                     .id_words(&graph.edge_types[of], &links.positions)?;
                 vector(&ids.into())
+            }
+            Self::Levels(ref sent) => {
+                let levels = sent.codec.as_ref().and_then(|codec| codec.levels.as_ref());
+                Tensor::levels(levels.expect("it is int4"), &sent.column.row_shape)
             }
             Self::Column(ref sent) => sent.tensor(sources)?,
             Self::Scales(_) => Tensor::scales_of(before.expect("scales follow their rows")),

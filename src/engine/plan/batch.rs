@@ -1,5 +1,8 @@
 //! Plans a sample request: its seeds, its config and the tensors to send.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use hopfeed_proto as proto;
 
 use super::resolver::Resolver;
@@ -9,6 +12,7 @@ use crate::Graph;
 use crate::error::RequestError;
 use crate::pipeline::{Batch, Output, RowsOf, Sent, ServerState};
 use crate::sample::{DRAW_VERSION, Method, Scope};
+use crate::source::PeerError;
 
 /// The batch may lie past the end of its epoch.
 pub struct EpochPlan {
@@ -21,16 +25,27 @@ pub struct EpochPlan {
 }
 
 impl EpochPlan {
-    pub fn prepared(&self, graph: &Graph) -> proto::Prepared {
+    pub fn prepared(&self, graph: &Graph) -> Result<proto::Prepared, PeerError> {
+        let (mut warnings, mut seen) = (Vec::new(), HashSet::new());
+        for output in &self.outputs {
+            if let Output::Column(sent) = output
+                && sent.row_codec.is_some()
+                && !matches!(sent.rows, RowsOf::First(_))
+                && seen.insert(Arc::as_ptr(&sent.column))
+            {
+                warnings.extend(sent.warning(graph)?);
+            }
+        }
         let with_owners = (self.used_columns.iter())
             .flat_map(|name| [name.rsplit_once('/').map_or("", |parts| parts.0), name]);
-        proto::Prepared {
+        Ok(proto::Prepared {
+            warnings,
             num_seeds: self.batch.seeds.epoch.list_length,
             splits: self.splits.into(),
             digests: with_owners
                 .filter_map(|name| Some((name.into(), graph.digests.get(name)?.clone())))
                 .collect(),
-        }
+        })
     }
 }
 
@@ -42,12 +57,7 @@ pub fn plan_epoch(
     if request.draw_version > DRAW_VERSION {
         return Err(RequestError::Newer(request.draw_version));
     }
-    let mut resolver = Resolver {
-        graph,
-        state,
-        used: Vec::new(),
-        time_columns: Vec::new(),
-    };
+    let mut resolver = Resolver::new(graph, state);
     let rules = Rules::new(graph, request)?;
     let (seeds, seed_outputs) = seeds::plan(&mut resolver, request, &rules)?;
     let sent = sending::plan(&mut resolver, request)?;

@@ -7,7 +7,7 @@ use hopfeed_proto::{self as proto, extra::Source};
 use hopfeed_store::{Column, MAX_NAME_BYTES};
 
 use super::resolver::Resolver;
-use super::{at_most, require, sending};
+use super::{at_most, quantizing, require, sending};
 use crate::Graph;
 use crate::catalog::{self, Columns, OwnedColumn};
 use crate::error::RequestError;
@@ -79,16 +79,20 @@ impl Planner<'_, '_> {
         table_of(self.resolver.graph, self.resolver.state, id)
     }
 
-    /// `column` is the stored one, or made from it.
-    fn sent(
+    /// `column` is the stored one, or its kept reduction. The rows are summed as they are stored.
+    fn sums(
         &mut self,
         stored: OwnedColumn,
         column: Arc<Column>,
         rows: RowsOf,
     ) -> Result<Vec<Output>, RequestError> {
         self.resolver.used.push(stored.full_name());
-        let quantization = sending::transfer_dtype(self.request, stored)?;
-        Ok(Sent::new(column, rows, quantization).outputs().collect())
+        let wanted = sending::transfer_dtype(self.request, stored)?;
+        let codec = quantizing::of_sums(&column, wanted, None);
+        let mut sent = Sent::new(column, rows, codec);
+        sent.row_codec
+            .take_if(|_| matches!(sent.rows, RowsOf::Whole(..)));
+        Ok(sent.outputs().collect())
     }
 
     fn own_rows(&mut self) -> Result<Vec<Output>, RequestError> {
@@ -96,7 +100,11 @@ impl Planner<'_, '_> {
             Some(Source::Column(name)) => {
                 let stored = Columns::of_nodes(self.resolver.graph).only(name)?;
                 let rows = RowsOf::First(self.first_rows(stored.owner));
-                self.sent(stored, stored.column.clone(), rows)
+                self.resolver.used.push(stored.full_name());
+                let wanted = sending::transfer_dtype(self.request, stored)?;
+                let place = (self.resolver.graph, self.resolver.state.indexes);
+                let sent = sending::of_column(place, stored.column, rows, wanted)?;
+                Ok(sent.outputs().collect())
             }
             Some(Source::Table(id)) => {
                 let table = self.table(id)?;
@@ -142,11 +150,11 @@ impl Planner<'_, '_> {
                 // Every shard would keep a row for every node.
                 if !wanted.keep || rules.depends_on_seeds() || graph.shard.is_some() {
                     let rows = RowsOf::Whole(rows, (over, reduction));
-                    return self.sent(stored, stored.column.clone(), rows);
+                    return self.sums(stored, stored.column.clone(), rows);
                 }
                 let indexes = self.resolver.state.indexes;
                 let kept = over.kept((graph, rules), (stored.column, reduction), indexes)?;
-                self.sent(stored, kept, RowsOf::First(rows))
+                self.sums(stored, kept, RowsOf::First(rows))
             }
             _ => Err(RequestError::invalid(
                 "SUM and MEAN need a `column` or a `table`, and COUNT takes neither",

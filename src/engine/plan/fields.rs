@@ -1,7 +1,6 @@
 //! The names, dtypes and shapes under which a job's tensors are delivered.
 
-use hopfeed_proto::Field;
-use hopfeed_store::Column;
+use hopfeed_proto::{Field, Quantized};
 
 use crate::Graph;
 use crate::pipeline::{FirstRows, Output, RowsOf, SeedOwner, Sent};
@@ -10,24 +9,25 @@ pub fn fields(graph: &Graph, outputs: &[Output]) -> Vec<Field> {
     outputs.iter().map(|output| field(graph, output)).collect()
 }
 
-fn field(graph: &Graph, output: &Output) -> Field {
+fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
     let nodes = |index: usize| &graph.node_types[index].name;
     let edges = |index: usize| &graph.edge_types[index].name;
-    let rows = |column: &Column| {
-        let dims = column.row_shape.iter().map(|&dim| dim as i64);
-        [-1].into_iter().chain(dims).collect()
+    let stacked = |count: i64, row_shape: &[u64]| {
+        let dims = row_shape.iter().map(|&dim| dim as i64);
+        [count].into_iter().chain(dims).collect()
     };
     let seeds = |owner: SeedOwner| match owner {
         SeedOwner::Nodes(index) => nodes(index),
         SeedOwner::Links(index) => edges(index),
     };
     let of_first = |rows: &FirstRows| (nodes(rows.node_type), rows.name.clone());
-    let of_column = |sent: &Sent| match sent.rows {
+    let of_column = |sent: &'a Sent| match sent.rows {
         RowsOf::Nodes(of, _) => (nodes(of), sent.column.name.clone()),
         RowsOf::Edges(of) => (edges(of), sent.column.name.clone()),
         RowsOf::Seeds(of) => (seeds(of), format!("seed/{}", sent.column.name)),
         RowsOf::Neighbors(of, _) => (edges(of), format!("aggregate/{}", sent.column.name)),
         RowsOf::First(ref rows) | RowsOf::Whole(ref rows, _) => of_first(rows),
+        RowsOf::Listed(ref rows) => (&rows.type_name, sent.column.name.clone()),
     };
     // No column's name has a slash, or is one of the first three.
     let (owner, name) = match output {
@@ -42,6 +42,10 @@ fn field(graph: &Graph, output: &Output) -> Field {
         Output::SeedEdges(of) => (edges(*of), "sampled/seed_edges".into()),
         Output::Table(_, rows, _) | Output::Degrees(rows, _) => of_first(rows),
         Output::Column(sent) => of_column(sent),
+        Output::Levels(sent) => {
+            let (owner, name) = of_column(sent);
+            (owner, format!("levels/{name}"))
+        }
         Output::Scales(sent) => {
             let (owner, name) = of_column(sent);
             (owner, format!("scale/{name}"))
@@ -50,18 +54,27 @@ fn field(graph: &Graph, output: &Output) -> Field {
     let shape: Vec<i64> = match output {
         Output::EdgeIndex(_) | Output::LinkRows(_) | Output::SeedEdges(_) => vec![2, -1],
         Output::Table(table, ..) => vec![-1, table.spec.shape.width.into()],
-        Output::Column(sent) => rows(&sent.column),
+        Output::Levels(sent) => stacked(2, &sent.column.row_shape),
+        Output::Column(Sent { column, codec, .. }) => match codec {
+            Some(codec) => stacked(-1, &codec.code_shape(&column.row_shape)),
+            None => stacked(-1, &column.row_shape),
+        },
         _ => vec![-1],
     };
-    let wide_dtype = match output {
-        Output::Column(sent) => sent.quantization.map(|_| sent.unquantized_dtype()),
+    let quantized = match output {
+        Output::Column(sent) => sent.codec.as_ref().map(|codec| Quantized {
+            quantization: codec.quantization,
+            wide_dtype: sent.unquantized_dtype(),
+            wide_shape: stacked(-1, &sent.column.row_shape),
+            has_scales: codec.has_scales,
+        }),
         _ => None,
     };
     Field {
         owner: owner.clone(),
         name,
         dtype: output.dtype(graph),
-        wide_dtype,
         shape,
+        quantized,
     }
 }

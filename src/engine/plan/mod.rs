@@ -5,8 +5,10 @@ mod config;
 mod extras;
 mod fields;
 mod hottest;
+mod quantizing;
 mod read;
 mod resolver;
+mod rows;
 mod rules;
 mod seeds;
 mod sending;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 pub use batch::{EpochPlan, plan_epoch};
 pub use fields::fields;
 use hopfeed_proto::{self as proto, request::Kind};
+use resolver::Resolver;
 
 use super::catalog::Catalog;
 use super::error::{Examples, RequestError};
@@ -42,9 +45,10 @@ pub fn plan_request(
         }
         Some(Kind::Read(read)) => read::plan_read(graph, state, read)?,
         Some(Kind::Hottest(wanted)) => hottest::plan_hottest(graph, state, wanted)?,
+        Some(Kind::Rows(wanted)) => rows::plan_rows(&mut Resolver::new(graph, state), wanted)?,
         None => {
             return Err(RequestError::invalid(
-                "a request needs `sample`, `read` or `hottest`",
+                "a request needs `sample`, `read`, `hottest` or `rows`",
             ));
         }
     };

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use hopfeed_proto::{self as proto, read_request::What};
 use hopfeed_store::Column;
 
-use super::{all_below, at_most, extras, require, sending};
+use super::{all_below, at_most, extras, quantizing, require, sending};
 use crate::Graph;
 use crate::catalog::{self, Columns, OwnedColumn};
 use crate::error::RequestError;
-use crate::pipeline::{FirstRows, Output, RowList, RowsOf, Selection, Sent, ServerState};
+use crate::pipeline::{FirstRows, Output, RowList, RowsOf, Selection, ServerState};
 
 const MAX_READ_ROWS: u64 = 1 << 24;
 
@@ -22,20 +22,17 @@ pub(super) fn plan_read(
         let count = graph.edge_types[edge_type].adjacency.num_edges();
         rows(request, count).map(|rows| Selection::Edges(edge_type, rows))
     };
-    let quantization = (!request.transfer_dtype.is_empty())
-        .then(|| sending::quantization(&request.transfer_dtype));
-    let quantization = quantization.transpose()?;
+    let quantization = quantizing::quantization(&request.transfer_dtype)?;
     let sent = |column: &Arc<Column>, rows| {
-        Sent::new(column.clone(), rows, quantization)
-            .outputs()
-            .collect()
+        let sent = sending::of_column((graph, state.indexes), column, rows, quantization);
+        sent.map(|sent| sent.outputs().collect())
     };
     Ok(match &request.what {
         Some(What::NodeColumn(name)) => {
             let OwnedColumn { owner, column, .. } = Columns::of_nodes(graph).only(name)?;
             let rows = rows(request, column.rows.count())?;
             (
-                sent(column, RowsOf::Nodes(owner, None)),
+                sent(column, RowsOf::Nodes(owner, None))?,
                 Selection::Nodes(rows),
             )
         }
@@ -47,7 +44,7 @@ pub(super) fn plan_read(
         }
         Some(What::EdgeColumn(name)) => {
             let OwnedColumn { owner, column, .. } = Columns::of_edges(graph).only(name)?;
-            (sent(column, RowsOf::Edges(owner)), edge_rows(owner)?)
+            (sent(column, RowsOf::Edges(owner))?, edge_rows(owner)?)
         }
         Some(What::EdgeIndex(name)) => {
             let edge_type = catalog::edge_type(graph, name)?;

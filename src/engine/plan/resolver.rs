@@ -20,6 +20,15 @@ pub(super) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
+    pub fn new(graph: &'a Graph, state: ServerState<'a>) -> Self {
+        Self {
+            graph,
+            state,
+            used: Vec::new(),
+            time_columns: Vec::new(),
+        }
+    }
+
     pub fn nodes(&self, node_type: usize) -> Owner<'a> {
         Owner::Nodes(&self.graph.node_types[node_type])
     }
@@ -28,16 +37,22 @@ impl<'a> Resolver<'a> {
         Owner::Edges(&self.graph.edge_types[edge_type])
     }
 
-    /// The name may start with its owner's.
+    /// Stored or uploaded. The name may start with its owner's.
     pub fn column(&mut self, owner: Owner, name: &str) -> Result<Arc<Column>, RequestError> {
+        match self.stored_column(owner, name) {
+            Err(_) if name.starts_with(UPLOADED_PREFIX) => {
+                Ok(self.state.indexes.uploaded(owner, name)?)
+            }
+            stored => stored,
+        }
+    }
+
+    pub fn stored_column(&mut self, owner: Owner, name: &str) -> Result<Arc<Column>, RequestError> {
         let own = (name.strip_prefix(owner.name())).and_then(|rest| rest.strip_prefix('/'));
         let is_wanted = |column: &&Arc<Column>| column.name == own.unwrap_or(name);
         if let Some(column) = owner.columns().iter().find(is_wanted) {
             self.used.push(format!("{}/{}", owner.name(), column.name));
             return Ok(column.clone());
-        }
-        if name.starts_with(UPLOADED_PREFIX) {
-            return Ok(self.state.indexes.uploaded(owner, name)?);
         }
         let full_name = |column: &Arc<Column>| format!("{}/{}", owner.name(), column.name);
         Err(RequestError::Unknown {

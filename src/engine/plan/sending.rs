@@ -1,14 +1,19 @@
 //! Plans the columns of a batch: which travel, in what dtype, and which of their rows.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hopfeed_proto as proto;
+use hopfeed_store::Column;
+use hopfeed_store::quantization::Quantization;
 
-use super::require;
 use super::resolver::Resolver;
+use super::{quantizing, require};
+use crate::Graph;
 use crate::catalog::{Columns, OwnedColumn};
-use crate::error::{Quoted, RequestError};
-use crate::gather::{Quantization, Reduction};
+use crate::error::RequestError;
+use crate::gather::Reduction;
+use crate::index::Indexes;
 use crate::pipeline::{RowsOf, Sent};
 
 pub(super) fn plan(
@@ -19,9 +24,10 @@ pub(super) fn plan(
     let (of_nodes, of_edges) = (Columns::of_nodes(graph), Columns::of_edges(graph));
     of_nodes.matching(&of_edges.unknown(request.transfer_dtypes.keys()))?;
     of_nodes.matching(&request.cached.keys().cloned().collect::<Vec<_>>())?;
+    let indexes = resolver.state.indexes;
     let sent = |owned: OwnedColumn, rows: RowsOf| {
-        let quantization = transfer_dtype(request, owned)?;
-        Ok::<_, RequestError>(Sent::new(owned.column.clone(), rows, quantization))
+        let wanted = transfer_dtype(request, owned)?;
+        of_column((graph, indexes), owned.column, rows, wanted)
     };
 
     let mut all = Vec::new();
@@ -59,16 +65,25 @@ pub(super) fn transfer_dtype(
     request: &proto::SampleRequest,
     owned: OwnedColumn,
 ) -> Result<Option<Quantization>, RequestError> {
-    (setting(&request.transfer_dtypes, owned).map(quantization)).transpose()
+    let Some(name) = setting(&request.transfer_dtypes, owned) else {
+        return Ok(None);
+    };
+    require(!name.is_empty(), "a transfer dtype is empty")?;
+    quantizing::quantization(name)
 }
 
-pub(super) fn quantization(name: &str) -> Result<Quantization, RequestError> {
-    name.parse().ok().and_then(Quantization::of).ok_or_else(|| {
-        let name = Quoted::from(name);
-        RequestError::invalid(format!(
-            "a transfer dtype is float16, bfloat16 or int8, not {name}"
-        ))
-    })
+pub(super) fn of_column(
+    (graph, indexes): (&Graph, &Indexes),
+    column: &Arc<Column>,
+    rows: RowsOf,
+    wanted: Option<Quantization>,
+) -> Result<Sent, RequestError> {
+    let codec = quantizing::of_rows(column, wanted, || Ok(indexes.levels(graph, column)?))?;
+    let mut sent = Sent::new(column.clone(), rows, codec);
+    if matches!(sent.rows, RowsOf::Neighbors(..)) {
+        sent.codec = quantizing::of_sums(column, wanted, sent.row_codec.as_ref());
+    }
+    Ok(sent)
 }
 
 /// What is said of a column by its full name, or else by its own.

@@ -92,7 +92,9 @@ impl Chunkings {
     pub fn of(&self, reply: &Reply, size: ChunkSize) -> Chunking {
         let is_large = reply.bytes() >= LEAST_LARGE_CHUNKS * self.large.bytes;
         let mut chunking = match (size, &self.sharded) {
-            (ChunkSize::Any, Some(sharded)) => sharded.clone(),
+            (ChunkSize::Any, Some(sharded)) if reply.tensors.iter().any(Tensor::is_fetched) => {
+                sharded.clone()
+            }
             (ChunkSize::Large, _) if is_large => self.large.clone(),
             _ => self.usual.clone(),
         };

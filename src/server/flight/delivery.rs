@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt};
-use hopfeed_engine::gather::{Cutter, GatherError, Slice, gather_chunk};
+use hopfeed_engine::gather::{
+    Cutter, GatherError, Slice, gather_chunk, pack, packing_bytes, refer,
+};
 use hopfeed_engine::pipeline::{BatchSink, Gatherers, PipelineError, Reply, Timings};
 use hopfeed_proto::framing::ChunkLayout;
-use hopfeed_proto::{Chunk, Piece};
+use hopfeed_proto::{Chunk, Piece, Shard};
 
 use super::buffers::{BufferPool, PooledBuffer};
 use super::chunking::{ChunkSize, Chunking, Chunkings};
@@ -24,6 +26,10 @@ const MOST_SOCKET_TIME: Duration = Duration::from_millis(50);
 pub(super) struct ChunkSink {
     pub chunkings: Arc<Chunkings>,
     pub size: ChunkSize,
+    pub packs: bool,
+    /// Where the client fetches rows from their owners, if it does.
+    pub shards: Option<Arc<[Shard]>>,
+    pub graph_name: String,
 }
 
 /// The chunks of a reply that have not been handed on.
@@ -58,9 +64,26 @@ impl BatchSink for ChunkSink {
 
     fn held_bytes(&self, reply: &Reply) -> u64 {
         self.chunkings.of(reply, self.size).held_bytes(reply)
+            + if self.packs {
+                packing_bytes(&reply.tensors)
+            } else {
+                0
+            }
     }
 
-    fn receive(&self, reply: Reply, _: &AtomicBool) -> Result<Chunks, PipelineError> {
+    fn receive(&self, mut reply: Reply, _: &AtomicBool) -> Result<Chunks, PipelineError> {
+        let Reply {
+            tensors, header, ..
+        } = &mut reply;
+        if let Some(shards) = &self.shards {
+            refer(tensors, header);
+            if !header.referrals.is_empty() {
+                (header.graph, header.shards) = (self.graph_name.clone(), shards.to_vec());
+            }
+        }
+        if self.packs {
+            pack(tensors, &mut header.shapes)?;
+        }
         let mut chunks = Chunks {
             by_workers: self.chunkings.of(&reply, self.size),
             by_socket: self.chunkings.cached(&reply, self.size),

@@ -20,7 +20,7 @@ pub use chunking::ChunkSize;
 use chunking::Chunkings;
 use hopfeed_engine::pipeline::{Account, Pipeline};
 use hopfeed_engine::{Catalog, Engine};
-use hopfeed_proto::MAX_REQUEST_BYTES;
+use hopfeed_proto::{MAX_REQUEST_BYTES, Shard};
 use http_body::Body as _;
 use service::Handlers;
 pub use status::{status, trailers};
@@ -42,8 +42,11 @@ pub struct Flight {
 struct RawBody(Arc<Mutex<Body>>);
 
 impl Flight {
-    pub fn new(catalog: Arc<Catalog>, pipeline: Arc<Pipeline>) -> Self {
+    /// It refers clients to the URIs of `shards`, if there are any.
+    pub fn new(catalog: Arc<Catalog>, pipeline: Arc<Pipeline>, shards: &[Vec<String>]) -> Self {
+        let shard = |uris: &Vec<String>| Shard { uris: uris.clone() };
         let handlers = Handlers {
+            shards: (!shards.is_empty()).then(|| shards.iter().map(shard).collect()),
             chunkings: Arc::new(Chunkings::new(&pipeline.settings, pipeline.share_bytes())),
             engine: Engine::new(catalog.clone(), pipeline.clone()),
         };

@@ -29,6 +29,8 @@ type Items<T> = BoxStream<'static, Result<T, Status>>;
 pub struct Handlers {
     pub(super) engine: Engine,
     pub(super) chunkings: Arc<Chunkings>,
+    /// Those of its group, if it refers clients to them.
+    pub(super) shards: Option<Arc<[proto::Shard]>>,
 }
 
 impl Handlers {
@@ -99,6 +101,9 @@ impl FlightService for Handlers {
             Some(size) if size == "large" => ChunkSize::Large,
             _ => ChunkSize::Usual,
         };
+        let forms = (request.metadata().get(headers::FORMS)).and_then(|of| of.to_str().ok());
+        let has_form = |form| forms.is_some_and(|all| all.split(',').any(|own| own.trim() == form));
+        let (packs, refers) = (has_form(headers::PACKED), has_form(headers::REFERRED));
         let ticket = request.into_inner().ticket;
         let request = self.parse(ticket, &account, |ticket| {
             Ok(proto::Request::decode(ticket)?)
@@ -111,6 +116,9 @@ impl FlightService for Handlers {
         let sink = ChunkSink {
             chunkings: self.chunkings.clone(),
             size,
+            packs,
+            shards: self.shards.clone().filter(|_| refers),
+            graph_name: job.graph_name.clone(),
         };
         let body = reply_body(self.engine.pipeline.clone(), job, account, sink);
         // Should the swap ever not happen, the call fails rather than ends short.

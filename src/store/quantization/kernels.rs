@@ -48,8 +48,8 @@ pub struct Kernels {
 
 /// One function, with the first count of lanes that `$len` fills.
 macro_rules! kernel {
-    ($(#[$features:meta])? [$($lanes:literal)*] $name:ident($($value:ident: $of:ty),*) -> $output:ty, $len:expr) => {{
-        $(#[$features])?
+    ([$($features:literal)?] [$($lanes:literal)*] $name:ident($($value:ident: $of:ty),*) -> $output:ty, $len:expr) => {{
+        $(#[target_feature(enable = $features)])?
         unsafe fn compiled($($value: $of),*) -> $output {
             let _len = $len;
             kernel!(@choose [$($lanes)*] _len $name($($value),*))
@@ -69,38 +69,38 @@ macro_rules! kernel {
 
 /// `$floats` are the counts of lanes for a conversion, and `$sums` those for adding rows.
 macro_rules! kernels {
-    ($name:literal, $(#[$on:meta])? $floats:tt, $sums:tt, $to_float16:expr) => {
+    ($name:literal, $features:tt, $floats:tt, $sums:tt, $to_float16:expr) => {
         Kernels {
             name: $name,
             to_float16: $to_float16,
-            to_bfloat16: kernel!($(#[$on])? $floats
+            to_bfloat16: kernel!($features $floats
                 to_bfloat16(row: &[f32], out: &mut [u16]) -> bool, row.len()),
-            from_bfloat16: kernel!($(#[$on])? $floats
+            from_bfloat16: kernel!($features $floats
                 from_bfloat16(codes: &[u16], out: &mut [f32]) -> (), out.len()),
-            to_int8: kernel!($(#[$on])? $floats
+            to_int8: kernel!($features $floats
                 to_int8(row: &[f32], out: &mut [u8]) -> Option<f32>, row.len()),
-            from_int8: kernel!($(#[$on])? $floats
+            from_int8: kernel!($features $floats
                 from_int8(codes: &[u8], scale: f32, out: &mut [f32]) -> (), out.len()),
-            int4_scale: kernel!($(#[$on])? $floats
+            int4_scale: kernel!($features $floats
                 int4_scale(row: &[f32], levels: &Levels) -> f32, row.len()),
-            to_int4: kernel!($(#[$on])? $floats
+            to_int4: kernel!($features $floats
                 to_int4(row: &[f32], levels: &Levels, factor: f32, out: &mut [u8]) -> (),
                 row.len() / 2),
-            from_int4: kernel!($(#[$on])? $floats
+            from_int4: kernel!($features $floats
                 from_int4(codes: &[u8], levels: &Levels, scale: f32, out: &mut [f32]) -> (),
                 out.len() / 2),
-            add_rows: kernel!($(#[$on])? $sums
+            add_rows: kernel!($features $sums
                 add_rows(rows: &[&[u8]], sums: &mut [f32]) -> (), sums.len()),
-            add_int8_rows: kernel!($(#[$on])? $sums
+            add_int8_rows: kernel!($features $sums
                 add_int8_rows(rows: &[&[u8]], sums: &mut [f32]) -> (), sums.len()),
-            add_int4_rows: kernel!($(#[$on])? $sums
+            add_int4_rows: kernel!($features $sums
                 add_int4_rows(rows: &[&[u8]], sums: &mut [u32]) -> (), sums.len() / 2),
-            from_int4_sums: kernel!($(#[$on])? $floats
+            from_int4_sums: kernel!($features $floats
                 from_int4_sums(sums: &[u32], levels: &Levels, count: f32, out: &mut [f32]) -> (),
                 out.len()),
-            divide: kernel!($(#[$on])? $floats
+            divide: kernel!($features $floats
                 divide(row: &mut [f32], divisor: f32) -> (), row.len()),
-            widen_ranges: kernel!($(#[$on])? $floats
+            widen_ranges: kernel!($features $floats
                 widen_ranges(row: &[f32], least: &mut [f32], most: &mut [f32]) -> u32, row.len()),
         }
     };
@@ -116,17 +116,17 @@ impl Kernels {
             let to_float16 = |row: &[f32], out: &mut [u16]| unsafe { f16c_to_float16(row, out) };
             if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
                 all.push(kernels!("AVX-512",
-                    #[target_feature(enable = "avx512bw,avx512vl")] [16 8], [32 16 8], to_float16));
+                    ["avx512bw,avx512vl"], [16 8], [32 16 8], to_float16));
             }
             all.push(kernels!("AVX2",
-                #[target_feature(enable = "avx2")] [8], [32 16 8], to_float16));
+                ["avx2"], [8], [32 16 8], to_float16));
         }
         // Every 64-bit processor has these: NEON on Arm, and SSE2 on x86.
-        all.push(kernels!("128 bits", [8 4], [16 4], |row, out| {
+        all.push(kernels!("128 bits", [], [8 4], [16 4], |row, out| {
             out.reinterpret_cast_mut::<f16>().convert_from_f32_slice(row);
             lanes::fits::<1>(row, lanes::PAST_FLOAT16)
         }));
-        all.push(kernels!("portable", [], [], to_float16));
+        all.push(kernels!("portable", [], [], [], to_float16));
         all
     }
 }

@@ -92,7 +92,9 @@ impl Quantization {
         match self {
             Self::Float16 => "float16 ends at 65,504, so scale the column, or use bfloat16",
             Self::Bfloat16 => "bfloat16 ends at 3.4e38, so scale the column",
-            Self::Int8 => "int8 takes no infinity or NaN, so fill those in, or use bfloat16",
+            Self::Int8 => {
+                "int8 takes no infinity, NaN or value above 3.4e38, so fill those in, or use bfloat16"
+            }
             Self::Int4 => {
                 "int4 takes no infinity, NaN or value above 1e29, so fill those in, or use bfloat16"
             }
@@ -142,6 +144,14 @@ impl Codec {
 
     pub fn code_bytes(&self) -> usize {
         self.quantization.code_bytes(self.width)
+    }
+
+    /// The shape of a row's codes.
+    pub fn code_shape(&self, row_shape: &[u64]) -> Vec<u64> {
+        match self.levels {
+            Some(_) => vec![self.code_bytes() as u64],
+            None => row_shape.to_vec(),
+        }
     }
 
     pub fn record_bytes(&self) -> usize {

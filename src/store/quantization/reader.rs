@@ -12,6 +12,7 @@ const ROWS_PER_PASS: usize = 16;
 /// The sum of so many int4 codes fits 31 bits.
 const MOST_SUMMED_CODES: usize = 1 << 27;
 
+#[derive(Clone)]
 pub struct FloatReader {
     dtype: Dtype,
     /// Where the rows are records.

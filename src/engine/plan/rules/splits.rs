@@ -48,7 +48,7 @@ impl<'a> SplitColumns<&'a str> {
     /// `None` if the type has no splits.
     pub fn of(edges: &'a EdgeType, rule: &'a proto::EdgeRule) -> Option<Self> {
         let stored = (edges.columns.iter())
-            .filter(|column| column.rows.row_bytes() == 1)
+            .filter(|column| column.is_scalar() && column.dtype.size() == 1)
             .map(|column| (&column.name, &column.name));
         let by_name: BTreeMap<_, _> = (stored.chain(&rule.split_columns))
             .filter_map(|(name, column)| Some((name, (split_named(name)?, column.as_str()))))
