@@ -89,11 +89,6 @@ impl Field {
     }
 
     #[getter]
-    fn is_quantized(&self) -> bool {
-        self.0.quantized.is_some()
-    }
-
-    #[getter]
     fn scales(&self) -> Option<(&str, String)> {
         (self.0.has_scales()).then(|| (&*self.0.owner, format!("scale/{}", self.0.name)))
     }

@@ -133,7 +133,7 @@ static SERVER: LazyLock<(Runtime, Arc<Pipeline>, Flight)> = LazyLock::new(|| {
     (
         runtime,
         pipeline.clone(),
-        Flight::new(catalog.into(), pipeline),
+        Flight::new(catalog.into(), pipeline, &[]),
     )
 });
 

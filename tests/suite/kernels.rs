@@ -1,13 +1,18 @@
-//! The vector kernels of this processor, against the portable ones and plain arithmetic.
+//! Each set of vector kernels that this processor has, against plain arithmetic.
 
+use bytemuck::cast_slice;
 use half::{bf16, f16};
-use hopfeed_engine::gather::{KERNELS, PORTABLE};
-use hopfeed_store::{Key, Purpose};
+use hopfeed_store::quantization::{Codec, Kernels, Levels, Quantization, Ranges, erasure_warning};
+use hopfeed_store::{Dtype, Key, Purpose};
 
 const INFINITY: u32 = f32::INFINITY.to_bits();
 /// The least magnitudes that round to infinity.
 const PAST_FLOAT16: u32 = 0x477f_f000;
 const PAST_BFLOAT16: u32 = 0x7f7f_8000;
+
+fn key(case: usize, at: usize) -> Key {
+    Key::new(Purpose::Demo).with(case as u64).with(at as u64)
+}
 
 /// Of every length to past a few vectors: plain values, any bits, and the edges of the ranges.
 fn rows() -> impl Iterator<Item = Vec<f32>> {
@@ -21,85 +26,247 @@ fn rows() -> impl Iterator<Item = Vec<f32>> {
         INFINITY + 1,
         0x3f80_8000,
     ];
-    (0..6_000).map(move |case: u64| {
-        let value = |at: u64| {
-            let key = Key::new(Purpose::Demo).with(case).with(at);
-            match case % 4 {
-                0 => f32::from_bits(key.bits() as u32),
-                1 if at == case % 7 => f32::from_bits(
-                    edges[key.below(8) as usize].saturating_sub(key.bits() as u32 & 1),
-                ),
-                2 => f32::from_bits(key.bits() as u32 & 0x8000_00ff),
-                _ => (key.unit() as f32 - 0.5) * 900.0,
+    (0..6_000).map(move |case| {
+        let value = |at| match (case % 4, key(case, at)) {
+            (0, key) => f32::from_bits(key.bits() as u32),
+            (1, key) if at == case % 7 => {
+                f32::from_bits(edges[key.below(8) as usize].saturating_sub(key.bits() as u32 & 1))
+            }
+            (2, key) => f32::from_bits(key.bits() as u32 & 0x8000_00ff),
+            (_, key) => (key.unit() as f32 - 0.5) * 900.0,
+        };
+        (0..1 + case / 4 % 70).map(value).collect()
+    })
+}
+
+fn with_each_set<T: Clone>(cases: impl Iterator<Item = T>) -> impl Iterator<Item = (T, Kernels)> {
+    cases.flat_map(|case| (Kernels::available().into_iter()).map(move |set| (case.clone(), set)))
+}
+
+fn bits(values: &[f32]) -> &[u32] {
+    cast_slice(values)
+}
+
+/// 40 rows of each width, whose features differ in size, sign, sparsity and spread.
+fn tables() -> impl Iterator<Item = Vec<Vec<f32>>> {
+    (1..140).map(|width| {
+        let value = |row: usize, at: usize| {
+            let unit = key(width * 40 + row, at).unit() as f32;
+            let size = 10f32.powi(key(width, at).below(17) as i32 - 8);
+            size * match at % 6 {
+                0 => unit - 0.3,
+                1 => 2_000.0 + 30.0 * unit,
+                2 => f32::from(unit < 0.2) * (10.0 * unit - 1.0),
+                3 => -unit,
+                4 => 7.0,
+                _ => 0.0,
             }
         };
-        (0..case / 4 % 70).map(value).collect()
+        Vec::from_iter((0..40).map(|row| Vec::from_iter((0..width).map(|at| value(row, at)))))
     })
+}
+
+fn levels_of(table: &[Vec<f32>], dtype: Dtype) -> Result<Levels, u64> {
+    let mut ranges = Ranges::new(table[0].len());
+    (0..).zip(table).for_each(|(at, row)| ranges.add(at, row));
+    ranges.levels(dtype)
+}
+
+/// The plain reading of a row of int4, as `docs/protocol.md` has it.
+pub fn int4_values(codes: &[u8], levels: &[f32], scale: f32) -> Vec<f32> {
+    let (lowest, steps) = levels.split_at(levels.len() / 2);
+    let nibbles = (codes.iter().map(|byte| byte & 15)).chain(codes.iter().map(|byte| byte >> 4));
+    (nibbles.zip(lowest).zip(steps))
+        .map(|((code, lowest), step)| (f32::from(code) * step + lowest) * scale)
+        .collect()
 }
 
 #[test]
 fn halves_are_rounded_as_the_half_crate_does() {
     let float16: fn(f32) -> (u16, bool) = |value| {
-        (
-            f16::from_f32(value).to_bits(),
-            f16::from_f32(value).is_finite(),
-        )
+        let half = f16::from_f32(value);
+        (half.to_bits(), half.is_finite())
     };
     let bfloat16: fn(f32) -> (u16, bool) = |value| {
-        (
-            bf16::from_f32(value).to_bits(),
-            bf16::from_f32(value).is_finite(),
-        )
+        let half = bf16::from_f32(value);
+        (half.to_bits(), half.is_finite())
     };
-    for (row, kernels) in rows().flat_map(|row| [(row.clone(), PORTABLE), (row, *KERNELS)]) {
+    for (row, kernels) in with_each_set(rows()) {
+        let mut out = vec![0; row.len()];
         for (kernel, plain) in [
             (kernels.to_float16, float16),
             (kernels.to_bfloat16, bfloat16),
         ] {
-            let mut out = vec![0; row.len()];
             let fits = row.iter().all(|&value| plain(value).1 == value.is_finite());
-            assert_eq!(kernel(&row, &mut out), fits, "{row:?}");
-            assert!(row.iter().map(|&value| plain(value).0).eq(out), "{row:?}");
+            assert_eq!(kernel(&row, &mut out), fits, "{} {row:?}", kernels.name);
+            assert!(row.iter().map(|&value| plain(value).0).eq(out.clone()));
         }
+        let mut wide = vec![0.0; row.len()];
+        (kernels.from_bfloat16)(&out, &mut wide);
+        assert!((out.iter().map(|&half| u32::from(half) << 16)).eq(bits(&wide).to_vec()));
     }
 }
 
 #[test]
-fn int8_is_within_half_a_step_on_both_paths() {
-    for row in rows() {
-        let [(scale, steps), other] = [PORTABLE, *KERNELS].map(|kernels| {
-            let mut out = vec![0; row.len()];
-            ((kernels.to_int8)(&row, &mut out), out)
-        });
-        let Some(scale) = scale else {
-            assert!(
-                other.0.is_none()
-                    && row
-                        .iter()
-                        .any(|value| value.abs().to_bits() >= INFINITY - 2)
-            );
+fn int8_is_the_nearest_multiple_of_the_rows_scale() {
+    for (row, kernels) in with_each_set(rows()) {
+        let (mut codes, mut wide) = (vec![0; row.len()], vec![0.0; row.len()]);
+        let Some(scale) = (kernels.to_int8)(&row, &mut codes) else {
+            assert!((row.iter()).any(|value| value.abs().to_bits() >= INFINITY - 2));
             continue;
         };
-        assert_eq!((Some(scale), &steps), (other.0, &other.1));
-        for (value, step) in row.iter().zip(steps) {
-            let error = (f32::from(step as i8) * scale - value).abs();
-            assert!(error <= 0.5001 * scale + 1e-42, "{row:?}");
+        assert_eq!(
+            scale,
+            row.iter().fold(0f32, |most, of| most.max(of.abs())) / 127.0
+        );
+        (kernels.from_int8)(&codes, scale, &mut wide);
+        for ((value, code), wide) in row.iter().zip(codes).zip(wide) {
+            let steps = if scale > 0.0 { value / scale } else { 0.0 };
+            assert_eq!(
+                code as i8,
+                steps.round_ties_even().clamp(-127.0, 127.0) as i8
+            );
+            assert_eq!(wide.to_bits(), (f32::from(code as i8) * scale).to_bits());
         }
     }
 }
 
 #[test]
-fn sums_are_the_same_on_both_paths() {
-    for row in rows().filter(|row| !row.iter().any(|value| value.is_nan())) {
-        let mut sums = vec![0.1; row.len()];
-        (KERNELS.add)(&row, &mut sums);
-        assert!(row.iter().map(|value| 0.1 + value).eq(sums));
-
-        let rows = [bytemuck::cast_slice(&row); 20];
-        for kernels in [PORTABLE, *KERNELS] {
-            let mut sums = vec![0.1; row.len()];
-            (kernels.add_rows)(&rows, 2, &mut sums);
-            assert!(row.iter().map(|value| 0.1 + value + value).eq(sums));
+fn int4_is_within_a_thirtieth_of_each_features_range_and_keeps_zeros() {
+    let portable = *Kernels::available().last().unwrap();
+    for (table, kernels) in with_each_set(tables()) {
+        let (width, levels) = (table[0].len(), levels_of(&table, Dtype::Float32).unwrap());
+        let (mut least, mut most) = (table[0].clone(), table[0].clone());
+        (table.iter()).for_each(|row| _ = (kernels.widen_ranges)(row, &mut least, &mut most));
+        for row in &table {
+            let [codes, plain] = [kernels, portable].map(|kernels| {
+                let mut codes = vec![0xff; width.div_ceil(2)];
+                (kernels.to_int4)(row, &levels, 1.0, &mut codes);
+                codes
+            });
+            let mut wide = vec![f32::NAN; width];
+            (kernels.from_int4)(&codes, &levels, 1.0, &mut wide);
+            assert_eq!(codes, plain, "{} at {width}", kernels.name);
+            assert_eq!(bits(&wide), bits(&int4_values(&codes, levels.table(), 1.0)));
+            for (at, (value, wide)) in row.iter().zip(wide).enumerate() {
+                let feature = || table.iter().map(|row| row[at]);
+                let ends = [f32::min, f32::max].map(|end| feature().reduce(end).unwrap());
+                assert_eq!(ends, [least[at], most[at]]);
+                let bound = (most[at] - least[at]) / 29.9 * f32::from(*value != 0.0);
+                assert!((value - wide).abs() <= bound, "{value} became {wide}");
+            }
         }
     }
+}
+
+#[test]
+fn a_sum_of_int4_rows_is_exact_and_is_quantized_as_finely_as_one_row_each() {
+    for (table, kernels) in with_each_set(tables()) {
+        let (width, levels) = (table[0].len(), levels_of(&table, Dtype::Float32).unwrap());
+        let (count, half) = (width % 41, width.div_ceil(2));
+        let mut codes = vec![vec![0; half]; count];
+        for (row, codes) in table.iter().zip(&mut codes) {
+            (kernels.to_int4)(row, &levels, 1.0, codes);
+        }
+        let mut sums = vec![0; 2 * half];
+        (kernels.add_int4_rows)(&Vec::from_iter(codes.iter().map(Vec::as_slice)), &mut sums);
+        let code = |row: &Vec<u8>, at: usize| u32::from(row[at % half] >> (at / half * 4) & 15);
+        let plain = |at| codes.iter().map(|row| code(row, at)).sum::<u32>();
+        assert!(
+            (0..2 * half).map(plain).eq(sums.clone()),
+            "{}",
+            kernels.name
+        );
+
+        let (mut sum, mut out) = (vec![0.0; width], vec![0; half]);
+        (kernels.from_int4_sums)(&sums, &levels, count as f32, &mut sum);
+        let scale = (kernels.int4_scale)(&sum, &levels);
+        (kernels.to_int4)(&sum, &levels, 1.0 / scale, &mut out);
+        assert!(scale <= count as f32 * 1.000_001);
+        let (lowest, steps) = levels.table().split_at(width);
+        for (at, wide) in int4_values(&out, levels.table(), scale).iter().enumerate() {
+            assert_eq!(
+                sum[at],
+                sums[at] as f32 * steps[at] + count as f32 * lowest[at]
+            );
+            let rounding = 1e-6 * count as f32 * lowest[at].abs();
+            assert!((sum[at] - wide).abs() <= 0.501 * steps[at] * scale + rounding);
+        }
+    }
+}
+
+#[test]
+fn rows_are_added_in_their_order() {
+    for (table, kernels) in with_each_set(tables()) {
+        let width = table[0].len();
+        let (codec, mut records) = (Codec::new(Quantization::Int8, width).unwrap(), Vec::new());
+        let [mut plain, mut of_codes, mut sums, mut quantized] = [0; 4].map(|_| vec![0.1; width]);
+        for row in &table {
+            let mut record = vec![0; codec.record_bytes()];
+            codec.encode_record(row, &mut record).unwrap();
+            let (codes, scale) = codec.split(&record);
+            for at in 0..width {
+                plain[at] += row[at];
+                of_codes[at] += f32::from(codes[at] as i8) * scale;
+            }
+            records.push(record);
+        }
+        (kernels.add_rows)(
+            &Vec::from_iter(table.iter().map(|of| cast_slice(of))),
+            &mut sums,
+        );
+        (kernels.add_int8_rows)(
+            &Vec::from_iter(records.iter().map(Vec::as_slice)),
+            &mut quantized,
+        );
+        assert_eq!(
+            [bits(&sums), bits(&quantized)],
+            [bits(&plain), bits(&of_codes)]
+        );
+        (kernels.divide)(&mut sums, 7.0);
+        assert!(plain.iter().map(|sum| sum / 7.0).eq(sums));
+    }
+}
+
+#[test]
+fn levels_refuse_what_int4_cannot_hold_and_stay_within_their_dtype() {
+    for bad in [f32::NAN, f32::NEG_INFINITY, 2e29] {
+        let table = [vec![0.0; 9], vec![1.0; 9], vec![bad; 9], vec![bad; 9]];
+        assert_eq!(levels_of(&table, Dtype::Float32), Err(2));
+    }
+    let levels = levels_of(&[vec![-1_000.0], vec![65_504.0]], Dtype::Float16).unwrap();
+    assert!(f16::from_f32(int4_values(&[15], levels.table(), 1.0)[0]).is_finite());
+    // The order of the rows decides which zero a scan keeps.
+    let [one, other] = [[0.0, -0.0], [-0.0, 0.0]].map(|zeros| zeros.map(|zero| vec![zero]));
+    let [one, other] = [one, other].map(|table| levels_of(&table, Dtype::Float32).unwrap());
+    assert_eq!(bits(one.table()), bits(other.table()));
+}
+
+#[test]
+fn a_warning_names_the_features_that_are_erased_and_no_others() {
+    let normal = |row, at| {
+        (0..12)
+            .map(|of| key(row, at).with(of).unit() as f32 - 0.5)
+            .sum::<f32>()
+    };
+    let warning = |quantization, feature: &dyn Fn(f32, usize) -> f32| {
+        let row = |row| Vec::from_iter((0..6).map(|at| feature(normal(row, at), at)));
+        let table = Vec::from_iter((0..2_000).map(row));
+        let int4 = Codec::int4(levels_of(&table, Dtype::Float32).unwrap().into());
+        let codec = Codec::new(quantization, 6).unwrap_or(int4);
+        erasure_warning("x", &codec, &table.concat()).unwrap_or_default()
+    };
+    use Quantization::{Bfloat16, Float16, Int4, Int8};
+    for quantization in [Float16, Bfloat16, Int8, Int4] {
+        assert_eq!(warning(quantization, &|value, _| value), "");
+        assert_eq!(
+            warning(quantization, &|value, _| f32::from(value > 2.0)),
+            ""
+        );
+    }
+    let with_an_amount = |value, at| if at == 2 { 5e4 + 1e4 * value } else { value };
+    assert!(warning(Int8, &with_an_amount).contains("5 of the 6 features of \"x\" (at 0, 1, 3,"));
+    assert_eq!(warning(Int4, &with_an_amount), "");
+    let with_a_tail = |value: f32, at| if at == 4 { (3.0 * value).exp() } else { value };
+    assert!(warning(Int4, &with_a_tail).contains("1 of the 6 features of \"x\" (at 4)"));
 }

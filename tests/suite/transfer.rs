@@ -14,14 +14,14 @@ use crate::serving::{Received, Served, settings};
 use crate::verifier::Layout;
 
 const NODES: u32 = 500;
-const WIDTH: usize = 37;
+pub const WIDTH: usize = 37;
 
 fn value(node: u32, at: usize) -> f32 {
     ((node as usize * 31 + at * 17) % 1_001) as f32 / 7.0 - 70.0
 }
 
 /// `single` and `double` hold the same values, and `half` those rounded. Node 0's are zeros.
-fn with_floats() -> Graph {
+pub fn with_floats() -> Graph {
     let pairs: Vec<_> = (0..4_000)
         .map(|edge| (edge * 13 % NODES, edge % 450))
         .collect();
@@ -39,13 +39,13 @@ fn with_floats() -> Graph {
     graph
 }
 
-fn sample(fields: Value) -> Value {
+pub fn sample(fields: Value) -> Value {
     let mut request = json!({"seeds": {"all": true, "batch_size": 40}, "fanout": [4, 3]});
     (request.as_object_mut().unwrap()).extend(fields.as_object().unwrap().clone());
     json!({"sample": request})
 }
 
-fn assert_quantized(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
+pub fn assert_quantized(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
     let (owner, tensor) = name.split_at(name.find("aggregate").unwrap_or("node/".len()));
     let rounded: fn(f32) -> u16 = match dtype {
         "float16" => |value| f16::from_f32(value).to_bits(),
@@ -77,7 +77,7 @@ fn assert_quantized(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
 }
 
 #[test]
-fn quantized_rows_are_the_rounded_ones_in_batches_aggregates_and_reads() {
+fn quantized_rows_are_the_rounded_ones_in_batches_and_reads() {
     for chunk_bytes in [64, 1_000, 1 << 20] {
         let served = Served::store(with_floats().to_store(3), settings(2, chunk_bytes));
         let aggregate = json!({"columns": ["single"], "mean": true});
@@ -91,13 +91,9 @@ fn quantized_rows_are_the_rounded_ones_in_batches_aggregates_and_reads() {
                     json!({"aggregate": aggregate, "transfer_dtypes": dtypes}),
                 ))
                 .unwrap();
-            let (singles, sums) = (
-                wide.get::<f32>("node/single"),
-                "node/to/node/aggregate/single",
-            );
+            let singles = wide.get::<f32>("node/single");
             assert_quantized(&batch, "node/single", dtype, &singles);
             assert_quantized(&batch, "node/double", dtype, &singles);
-            assert_quantized(&batch, sums, dtype, &wide.get(sums));
             match dtype {
                 "int8" => {
                     let halves: Vec<f32> = wide
@@ -135,7 +131,8 @@ fn a_value_that_does_not_fit_fails_its_batch_and_no_other() {
             match fitting.contains(&node) {
                 true => drop(served.get(&request).unwrap()),
                 false => {
-                    assert_refused(&served, &request, Code::OutOfRange, r#""big" does not fit"#)
+                    let cause = format!(r#""big" at node {node} does not fit {dtype}"#);
+                    assert_refused(&served, &request, Code::OutOfRange, &cause)
                 }
             }
         }
@@ -148,7 +145,7 @@ fn bad_ways_to_send_are_refused() {
     let served = Served::graph(&star(3));
     let aggregate = json!({"columns": ["x"]});
     for (fields, code, cause) in [
-        (json!({"transfer_dtypes": {"x": "int4"}}), Invalid, "int4"),
+        (json!({"transfer_dtypes": {"x": "int2"}}), Invalid, "int2"),
         (
             json!({"transfer_dtypes": {"z": "int8"}}),
             NotFound,

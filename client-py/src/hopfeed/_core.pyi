@@ -13,8 +13,6 @@ _T = TypeVar("_T")
 _Bytes: TypeAlias = NDArray[np.uint8]
 # A tensor's type and name.
 _Key: TypeAlias = tuple[str, str]
-# A tensor's key, its dtype as it travels and as it is stored, and the shape of a row.
-_Field: TypeAlias = tuple[_Key, str, str, list[int]]
 # The argument or the variable that names a file, and the file.
 _NamedFile: TypeAlias = tuple[str, Path] | None
 
@@ -91,9 +89,33 @@ class Exported:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
+class Field:
+    """A tensor as it travels. `wide_dtype` and `row_shape` are from before it was quantized."""
+
+    @property
+    def key(self) -> _Key: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def wide_dtype(self) -> str: ...
+    @property
+    def row_shape(self) -> list[int]: ...
+    @property
+    def scales(self) -> _Key | None: ...
+    @property
+    def levels(self) -> _Key | None: ...
+
+@final
 class RowCache:
     def __new__(
-        cls, field: _Field, nodes: NodeSet | None, count: int, rows: Sequence[Exported] | None
+        cls,
+        field: Field,
+        levels: list[float],
+        nodes: NodeSet | None,
+        count: int,
+        rows: Sequence[Exported] | None,
     ) -> RowCache: ...
 
 @final
@@ -104,6 +126,7 @@ class Route:
         dequantize: bool = False,
         staged: Sequence[_Key] = ...,
         caches: Sequence[RowCache] = ...,
+        quantized: Sequence[_Key] = ...,
     ) -> Route: ...
 
 @final
@@ -119,12 +142,14 @@ class Reply:
     @property
     def bytes(self) -> int: ...
     @property
+    def is_relayed(self) -> bool: ...
+    @property
     def cached_bytes(self) -> tuple[int, int]: ...
     @property
     def seconds(self) -> float: ...
     @property
     def server_seconds(self) -> tuple[float, float, float]: ...
-    def fields(self) -> list[_Field]: ...
+    def fields(self) -> list[Field]: ...
     def counts_by_hop(self, owner: str) -> list[int]: ...
 
 @final

@@ -1,6 +1,6 @@
-"""First layers for batches whose last hop the server has reduced into `x_agg`.
+"""First layers: for rows that are still quantized, and for a last hop that is in `x_agg`.
 
-They are PyG's own classes with one more argument, so the parameters have PyG's names and initial
+The latter are PyG's own classes with one more argument, so the parameters have PyG's names and initial
 values, and `HeteroConv` and `to_hetero` take them as they take PyG's.
 """
 
@@ -12,8 +12,10 @@ from torch import Tensor
 from torch_geometric.typing import OptPairTensor
 
 from ._base.errors import ArgumentError
+from ._base.quantized import dequantized
+from ._batches.quantizing import LEVELS, SCALE
 
-__all__ = ["GraphSAGE", "SAGEConv", "first_layer"]
+__all__ = ["Dequantize", "GraphSAGE", "SAGEConv", "first_layer"]
 
 _REDUCTIONS = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum"}
 
@@ -28,6 +30,53 @@ class _WithAggregate(NamedTuple):
 def _loaders_reduction(tensor: Any) -> str | None:
     """A loader with `aggregate` marks its `x_agg` and `edge_index`. A copy loses the mark."""
     return getattr(tensor, "hopfeed_aggregate", None)
+
+
+def _dequantize(rows: Tensor, scale: Tensor | None, levels: Tensor | None, dtype: Any) -> Tensor:
+    if rows.dtype == torch.uint8 and levels is None:
+        raise ArgumentError("these rows are int4, so they need their levels; pass levels=x_levels")
+    if rows.dtype == torch.int8 and scale is None:
+        raise ArgumentError("these rows are int8, so they need their scale; pass x_scale")
+    if rows.dtype != torch.uint8 and levels is not None:
+        raise ArgumentError(
+            f"levels are for int4, which comes as uint8, and these are {rows.dtype}"
+        )
+    if scale is not None and (rows.is_floating_point() or scale.shape != rows.shape[:1]):
+        raise ArgumentError(
+            f"a scale of the shape {tuple(scale.shape)} does not go with {len(rows)} rows of "
+            f"{rows.dtype}; pass int4's levels by name, and slice a scale as its rows"
+        )
+    if (reduction := _loaders_reduction(rows)) and levels is not None and scale is None:
+        raise ArgumentError("x_agg in int4 needs x_agg_scale too")
+    values: Tensor = dequantized(rows, scale, levels, dtype)
+    if reduction:
+        values.hopfeed_aggregate = reduction  # type: ignore[attr-defined]
+    return values
+
+
+torch.fx.wrap("_dequantize")
+
+
+class Dequantize(torch.nn.Module):
+    """Makes floats of the rows that a loader with ``dequantize=False`` delivers.
+
+    It gives the values that the loader itself would, in `dtype`. It has no parameters.
+    """
+
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def forward(self, x: Any, scale: Any = None, levels: Any = None) -> Any:
+        """For `batch.x`, these are `batch.x_scale` and `batch.x_levels`, where it has them."""
+        return _dequantize(x, scale, levels, self.dtype)
+
+    def of(self, store: Any, name: str = "x") -> Any:
+        """The attribute `name` of a batch, or of one of its types."""
+        scale, levels = (
+            store[key] if key in store else None for key in (name + SCALE, name + LEVELS)
+        )
+        return self(store[name], scale, levels)
 
 
 def _check_layer(conv: Any) -> None:
@@ -91,6 +140,8 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
                 f"x_agg must be a tensor, not a {type(x_agg).__name__}; give to_hetero "
                 "input_map={'x_agg': 'edge'}, and HeteroConv x_agg_dict"
             )
+        if not x_agg.is_floating_point():
+            raise ArgumentError("x_agg is still quantized; pass it through hopfeed.nn.Dequantize")
         own, sent = _REDUCTIONS[type(self.aggr_module)], _loaders_reduction(x_agg)
         if sent not in (None, own):
             raise ArgumentError(

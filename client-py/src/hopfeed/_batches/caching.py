@@ -15,7 +15,8 @@ from .._base.errors import ArgumentError, LimitError
 from .._base.memory import free_bytes, parse_size
 from .._draws.uploads import MOST_BYTES
 from .._transport.call import log
-from .._transport.reply import Field, numpy_dtype
+from .._core import Field
+from .._transport.reply import numpy_dtype
 from .._transport.stats import Stats
 from .._view.graph import Column, GraphType
 from . import auto_cache

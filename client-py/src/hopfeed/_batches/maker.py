@@ -17,6 +17,7 @@ from .._view.storage import Local, Storage
 from .aggregate import X_AGG, Aggregated
 from .batch import Attributes
 from .delivery import Delivery
+from .quantizing import LEVELS, SCALE
 
 # Names for every type that has them, names by type, or None for all.
 ColumnChoice = Sequence[str] | Mapping[Any, Sequence[str]] | None
@@ -107,6 +108,14 @@ class BatchMaker:
         # A list or a dict may be filled later, and then has other rows.
         self.has_containers = any(isinstance(each, list | dict) for each in assigned)
         self._edge_ids, self._aggregated = edge_ids, aggregated
+        # The tensors of a reply that are delivered as they travel.
+        self.undequantized: set[Key] = set()
+
+    def keep_quantized(self, columns: Collection[Column]) -> None:
+        """These columns and their aggregates are not to be dequantized."""
+        for part in self.parts.values():
+            part.keep_quantized(columns, self._aggregated)
+            self.undequantized.update(part.undequantized.values())
 
     def staged(self) -> dict[Key, Any]:
         """Where each tensor of a reply is finished. None is this process's own memory."""
@@ -151,6 +160,8 @@ class _Part:
         is_for_blocks: bool,
     ) -> None:
         self.owners = store._owners
+        # By attribute, its tensors that are delivered as they travel.
+        self.undequantized: dict[str, Key] = {}
         self._tensors = {owner: tensors[owner] for owner in store._owners}
         # As in PyG, a column takes the place of `n_id` or `e_id`, but not of what was drawn.
         drawn = {name for each in self._tensors.values() for name in each} - {"n_id", "e_id"}
@@ -174,10 +185,23 @@ class _Part:
         # PyG counts the nodes by `x`, and a graph without it has `num_nodes` instead.
         self._states_num_nodes = delivery.format != "pyg" or "x" not in values
 
+    def keep_quantized(self, columns: Collection[Column], aggregated: Aggregated) -> None:
+        kept = {name: _key(each) for name, each in self.remote.items() if each in columns}
+        for owner, tensors in self._tensors.items():
+            if aggregated.columns.get(owner) in columns:
+                kept[X_AGG] = (owner.name, tensors[X_AGG])
+        added = {name + suffix for name in kept for suffix in (SCALE, LEVELS)}
+        if taken := added & {*self.remote, *self.local}:
+            raise ArgumentError(
+                f"dequantize=False adds {min(taken)!r}, and the graph has a column of that name; "
+                "leave it out with node_columns or edge_columns"
+            )
+        self.undequantized = kept
+
     def rows(self) -> dict[str, tuple[TypeKey, int]]:
         """For each attribute with a row for each node or edge: of which type, and on which axis.
 
-        `fixed_shapes` pads these, and leaves all others as they are.
+        `fixed_shapes` pads those that a batch has, and leaves all others as they are.
         """
         rows: dict[str, tuple[TypeKey, int]] = {
             name: (owner.key[2] if name == X_AGG else owner.key, 0)
@@ -185,6 +209,7 @@ class _Part:
             for name in tensors
         }
         rows |= {name: (column.owner.key, 0) for name, column in self.remote.items()}
+        rows |= {name + SCALE: rows[name] for name in self.undequantized}
         return rows | {name: (v.owner.key, v.axis) for name, v in self.local.items() if v.owner}
 
     def structure(self) -> list[tuple[Key, Any]]:
@@ -213,14 +238,22 @@ class _Part:
         received = self.delivery.received
         for owner, tensors in self._tensors.items():
             for name, tensor in tensors.items():
-                values[name] = received(name, reply, (owner.name, tensor))
+                if name not in self.undequantized:
+                    values[name] = received(name, reply, (owner.name, tensor))
             if self._has_hops:
                 counts = "num_sampled_edges" if owner.is_edge_type else "num_sampled_nodes"
                 values[counts] = aggregated.with_last_hop(reply.core.counts_by_hop(owner.name))
             if self._states_num_nodes and not owner.is_edge_type:
                 values["num_nodes"] = len(reply.arrays[owner.name, "n_id"])
         for name, (key, dtype, is_repeated) in self._columns.items():
-            values[name] = received(name, reply, key, dtype, is_repeated)
+            if name not in self.undequantized:
+                values[name] = received(name, reply, key, dtype, is_repeated)
+        for name, key in self.undequantized.items():
+            field, is_repeated = reply.fields[key], name != X_AGG and self._columns[name][2]
+            for suffix, own in (("", key), (SCALE, field.scales), (LEVELS, field.levels)):
+                if own:
+                    dtype = "" if suffix else field.dtype
+                    values[name + suffix] = received(name, reply, own, dtype, is_repeated)
         return values
 
     def join(self, reply: Reply, values: dict[str, Any]) -> None:

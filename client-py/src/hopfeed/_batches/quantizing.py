@@ -9,7 +9,9 @@ from .._view.data import RemoteData
 from .._view.graph import Column
 from .aggregate import X_AGG
 
-_DTYPES = ["float16", "bfloat16", "int8"]
+_DTYPES = ["float16", "bfloat16", "int8", "int4"]
+# With `dequantize=False`, these follow the name of a tensor of codes.
+SCALE, LEVELS = "_scale", "_levels"
 
 # One for the features, or one by column name.
 TransferDtype = str | dict[str, str] | None
@@ -34,8 +36,13 @@ def quantized_columns(
     data: RemoteData, given: TransferDtype, sent: Collection[Column]
 ) -> dict[Column, str]:
     """Of those that are sent or aggregated. The server leaves rows that would not shrink alone."""
-    if given is None:
-        return {}
+    stored = {each: each.quantized[0] for each in sent if each.is_only_quantized}
+    return stored if given is None else stored | _asked_for(data, given, sent)
+
+
+def _asked_for(
+    data: RemoteData, given: str | dict[str, str], sent: Collection[Column]
+) -> dict[Column, str]:
     if isinstance(given, dict):
         names: dict[Column, str] = {}
         for name in given:

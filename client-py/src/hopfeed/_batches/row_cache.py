@@ -1,15 +1,16 @@
 """Rows of one node column, kept as they travel. The core finds a batch's rows among them."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._core import Field
 from .._draws.uploads import Uploaded
-from .._transport.reply import Field, numpy_dtype
+from .._transport.reply import Reply, numpy_dtype
 from .._transport.stats import Stats
 from .._view.graph import Column, GraphType
 
@@ -29,8 +30,12 @@ class Cacheable:
 
     def field(self, timeout: float) -> Field:
         """The server says whether the rows are worth quantizing."""
-        reply = self.column.read(range(0), None, self.transfer_dtype, timeout)
-        return reply.fields[self.column.owner.name, self.column.name]
+        return self.read(range(0), None, timeout).fields[self.column.owner.name, self.column.name]
+
+    def read(
+        self, nodes: range | NDArray[np.int64], pool: _core.BufferPool | None, timeout: float
+    ) -> Reply:
+        return self.column.read(nodes, pool, self.transfer_dtype, timeout)
 
 
 def row_bytes(field: Field) -> int:
@@ -72,15 +77,17 @@ class RowCache:
         pool.keep_at_least(1)
         step = min(max(_READ_BYTES // row_bytes(field), 1), _READ_ROWS)
         for start in range(0, len(nodes), step):
-            part = nodes[start : start + step]
-            reply = source.column.read(part, pool, source.transfer_dtype, timeout)
+            reply = source.read(nodes[start : start + step], pool, timeout)
             self._write(self.rows, start, reply.arrays[field.key].reshape(-1, field.width))
             if field.scales:
                 self._write(self.scales, start, reply.arrays[field.scales])
             stats.fill_bytes += reply.core.bytes
             del reply
         cached = self.nodes.core if self.nodes else None
-        self.core = _core.RowCache(astuple(field), cached, len(nodes), self._memory or None)
+        levels = []
+        if field.levels:
+            levels = source.read(range(0), None, timeout).arrays[field.levels].ravel().tolist()
+        self.core = _core.RowCache(field, levels, cached, len(nodes), self._memory or None)
 
 
 Caches = dict[tuple[str, str], RowCache]

@@ -1,5 +1,6 @@
 """Tensors for another device. They go up as they travelled, and torch finishes them there."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from numpy.typing import NDArray
 from .. import _core
 from .._base.cuda import is_cuda, on_side_stream, pinned, pinned_bytes
 from .._base.formats import from_numpy
-from .._transport.reply import Field, Key, Reply
+from .._base.quantized import dequantized
+from .._core import Field
+from .._transport.reply import Key, Reply
 from .row_cache import Caches, RowCache
 
 # Batches vary in size, and one that outgrows its pinned buffer has to be copied into another.
@@ -40,8 +43,9 @@ class DeviceRowCache(RowCache):
 class Staging:
     """For the batches of one epoch. `devices` says where tensors go; None is pinned memory."""
 
-    def __init__(self, devices: dict[Key, Any], caches: Caches) -> None:
-        self._devices, self._caches = devices, caches
+    def __init__(self, devices: dict[Key, Any], caches: Caches, quantized: Collection[Key]) -> None:
+        """The tensors in `quantized` are not dequantized."""
+        self._devices, self._caches, self._quantized = devices, caches, quantized
         self.has_gpu = any(map(is_cuda, devices.values()))
         # The most bytes so far of each array that is pinned.
         self._sizes: dict[Key, int] = {}
@@ -81,10 +85,11 @@ class Staging:
     def _finished(self, reply: Reply, lent: Lent, field: Field, device: Any) -> Any:
         import torch
 
-        owner, name = field.key
+        (owner, name), stays_quantized = field.key, field.key in self._quantized
         if device is None:
             # The core has finished it.
-            host = from_numpy(reply.arrays[field.key], field.wide_dtype, "torch")
+            dtype = field.dtype if stays_quantized else field.wide_dtype
+            host = from_numpy(reply.arrays[field.key], dtype, "torch")
             return self._pinned(host, lent, field.key)
         if name in _core.IDS:
             return self._ids(reply, lent, field.key, device)
@@ -101,11 +106,18 @@ class Staging:
             )
             rows = _joined(cache.rows, slots, missing, rows)
             scales = _joined(cache.scales, slots, missing, scales) if field.scales else None
-        rows = rows.view(getattr(torch, field.dtype))
+        rows, levels = rows.view(getattr(torch, field.dtype)), None
         if scales is not None:
-            # As in the core, the product is taken in float32 and then rounded.
-            rows = rows.float().mul_(scales.view(torch.float32)[:, None])
-        return rows.to(getattr(torch, field.wide_dtype)).view(len(rows), *field.row_shape)
+            scales = scales.view(torch.float32)
+        if field.levels:
+            levels = self._up(reply, lent, field.levels, device).view(torch.float32)
+        else:
+            rows = rows.view(len(rows), *field.row_shape)
+        if not stays_quantized:
+            return dequantized(rows, scales, levels, getattr(torch, field.wide_dtype))
+        companions = {field.scales: scales, field.levels: levels}
+        reply.on_device |= {key: each for key, each in companions.items() if key}
+        return rows
 
 
 def _joined(table: Any, slots: Any, missing: Any, sent: Any) -> Any:

@@ -100,6 +100,8 @@ class Block(_Edges):
     """One layer's edges. Of each node type, the destinations are the first of the sources."""
 
     is_block = True
+    # With `dequantize=False`, those of the int4 columns: by name, and with several types by type.
+    levels: Mapping[str, Any]
 
     def __init__(
         self,

@@ -41,6 +41,7 @@ def _block(block: Block) -> Any:
     _fill(made, "srcnodes", block, block.srctypes, names)
     _fill(made, "dstnodes", block, block.dsttypes, names)
     _fill(made, "edges", block, block.canonical_etypes, names)
+    made.levels = block.levels
     return made
 
 

@@ -20,10 +20,11 @@ class Layers:
         nodes: Mapping[str, Columns],
         edges: Mapping[EdgeType, Columns],
         aggregates: Mapping[tuple[str, str], Any],
+        levels: Mapping[str, Any],
         history: BatchHistory | None,
     ) -> None:
         """`aggregates` are by node type and name."""
-        self._aggregates, self._history = aggregates, history
+        self._aggregates, self._levels, self._history = aggregates, levels, history
         # DGL sorts its types.
         self._nodes = {key: dict(nodes[key]) for key in sorted(nodes)}
         self._edges = {key: dict(edges[key]) for key in sorted(edges)}
@@ -55,6 +56,8 @@ class Layers:
         blocks = [self._block(hop) for hop in reversed(range(hops))] or [self._seeds_alone()]
         for (key, name), rows in self._aggregates.items():
             blocks[0].srcnodes[key].data[name] = rows
+        for block in blocks:
+            block.levels = self._levels
         if self._history:
             self._history.add_to(blocks)
         return blocks

@@ -12,6 +12,7 @@ from .._base.formats import Format
 from .._batches.aggregate import X_AGG, block_key
 from .._batches.batch import Attributes
 from .._batches.maker import Chosen, ColumnChoice
+from .._batches.quantizing import LEVELS, SCALE
 from .._batches.seed_maker import SeedsByType
 from .._loaders.argument_order import checks_order
 from .._loaders.epoch import Epoch
@@ -113,6 +114,7 @@ class BlockMaking(Loader):
         return for_all_rows(chosen, owners if choice is None else []), labels
 
     def _layers(self, attributes: Attributes) -> Layers:
+        levels = {} if self._options.dequantize else self._take_levels(attributes)
         types, aggregates = self.data._graph.types, self._take_aggregates(attributes)
         history = attributes[None].pop(BATCH_HISTORY, None)
         if self.data._graph.is_plain:
@@ -123,19 +125,31 @@ class BlockMaking(Loader):
                 nodes[key] = with_dgl_names(self.data, types[key], columns)
             elif key is not None:
                 edges[key] = with_dgl_names(self.data, types[key], columns)
-        return Layers(nodes, edges, aggregates, history)
+        return Layers(nodes, edges, aggregates, levels, history)
+
+    def _take_levels(self, attributes: Attributes) -> dict[str, Any]:
+        """They are the same for all rows, so no frame can hold them."""
+        levels: dict[str, Any] = {}
+        for key, values in attributes.items():
+            for name in [
+                each for each in values if each.endswith(LEVELS) and each not in self.data
+            ]:
+                own, of_rows = values.pop(name), name.removesuffix(LEVELS)
+                levels[of_rows] = own if key is None else levels.get(of_rows, {}) | {key: own}
+        return levels
 
     def _take_aggregates(self, attributes: Attributes) -> dict[tuple[str, str], Any]:
         """They have a row for each node, so they must not be cut up with the edges' columns."""
         if not self._options.aggregate:
             return {}
-        if self.data._graph.is_plain:
-            return {(self.data.node_types[0], X_AGG): attributes[None].pop(X_AGG)}
-        return {
-            (key[2], block_key(key)): columns.pop(X_AGG)
-            for key, columns in attributes.items()
-            if isinstance(key, tuple) and X_AGG in columns
-        }
+        taken = {}
+        for key, columns in attributes.items():
+            for suffix in (each for each in ("", SCALE) if X_AGG + each in columns):
+                if self.data._graph.is_plain:
+                    taken[self.data.node_types[0], X_AGG + suffix] = columns.pop(X_AGG + suffix)
+                elif isinstance(key, tuple):
+                    taken[key[2], block_key(key) + suffix] = columns.pop(X_AGG + suffix)
+        return taken
 
     def _by_type(self, values: Columns) -> Attributes:
         nodes, edges = self.data._graph.types.values()
@@ -143,6 +157,7 @@ class BlockMaking(Loader):
         owners |= dict.fromkeys(("edge_index", "e_id", "num_sampled_edges"), edges)
         if self._options.shapes:
             owners |= {NODE_MASK: nodes, EDGE_MASK: edges}
+        owners = {name + SCALE: owner for name, owner in owners.items()} | owners
         if self._options.sampling.disjoint:
             owners["batch"] = nodes
         if self._options.sampling.method == "labor":

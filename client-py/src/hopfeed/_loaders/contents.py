@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.cuda import pin_values
+from .._base.errors import ArgumentError
 from .._batches.aggregate import find_aggregated, transform_both
 from .._batches.batch import Attributes
 from .._batches.delivery import Delivery
@@ -59,9 +60,24 @@ class Contents:
         self.seed_columns = [column for maker in makers for column in maker.stored]
         self.columns = self.maker.used() + self.extras.columns
         self.quantized = quantized_columns(data, options.transfer_dtype, self.columns)
+        if not options.dequantize:
+            self._keep_quantized()
         self._padding = options.shapes and Padding(
             options.shapes, options, self.maker, self._seed_makers
         )
+
+    def _keep_quantized(self) -> None:
+        if not self.quantized:
+            raise ArgumentError(
+                "dequantize=False delivers quantized rows, and this loader is sent none; pass "
+                "transfer_dtype, or leave it out"
+            )
+        if not self.quantized.keys().isdisjoint(self.extras.columns):
+            raise ArgumentError(
+                "history subtracts stored rows from the batch's, so it cannot be combined with "
+                "dequantize=False; leave one out"
+            )
+        self.maker.keep_quantized(self.quantized)
 
     def staged(self) -> dict[Key, Any]:
         """The tensors of a reply that go to another device, or with None to pinned memory."""

@@ -30,9 +30,11 @@ class Feed:
     ) -> None:
         self.contents, self._request, self._stats = contents, request, stats
         staged, self._retries = contents.staged(), _core.Retries()
-        self.staging = Staging(staged, caches) if staged else None
+        quantized = list(contents.maker.undequantized)
+        self.staging = Staging(staged, caches, quantized) if staged else None
         on_devices = [key for key, device in staged.items() if device]
-        self._route = _core.Route(pool, True, on_devices, [each.core for each in caches.values()])
+        cores = [each.core for each in caches.values()]
+        self._route = _core.Route(pool, True, on_devices, cores, quantized)
         self._options, self._connection = (
             options(retries=self._retries),
             contents.extras.connection(),

@@ -7,6 +7,7 @@ import numbers
 import os
 import sys
 import threading
+import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -78,8 +79,10 @@ class Loader(ABC):
         input_weight: Draws `num_samples` seeds an epoch by these weights, with replacement.
         aggregate: ``"mean"`` or ``"sum"``. The last hop is left out, and `x_agg` holds that
             reduction of `x` over each node's drawn neighbours.
-        transfer_dtype: ``"float16"``, ``"bfloat16"`` or ``"int8"``, in which the features travel;
-            or a dict of those by column. They are delivered in their stored dtype.
+        transfer_dtype: ``"float16"``, ``"bfloat16"``, ``"int8"`` or ``"int4"``, in which the
+            features travel; or a dict of those by column. They are delivered in their stored dtype.
+        dequantize: With False, they are delivered as they travel, with `x_scale` or `x_levels` for
+            `hopfeed.nn.Dequantize`.
         cache: How much to keep on the device of the rows most likely to be drawn: bytes, a size
             such as ``"2GB"``, a float share of the rows, or ``"auto"`` for a share of the device's
             free memory. 0 also turns off the caching of the columns named in `data.to`. It never
@@ -144,6 +147,7 @@ class Loader(ABC):
         format: Format | None = None,
         aggregate: str | None = None,
         transfer_dtype: Any = None,
+        dequantize: bool = True,
         cache: float | str | None = None,
         fixed_shapes: bool | Mapping[str, Any] | None = False,
         **others: Any,
@@ -203,6 +207,7 @@ class Loader(ABC):
             aggregate=aggregate,
             transfer_dtype=parse_transfer_dtype(transfer_dtype),
             shapes=shapes,
+            dequantize=bool(dequantize),
             edge_ids=bool(edge_ids),
             format=choose_format(format or data._format),
             device=device,
@@ -362,6 +367,8 @@ class Loader(ABC):
         plan = self._plan()
         if plan.indexes not in (None, self._prepared):
             self._decided = plan.prepare(self._seeding.seed)
+            for warning in self._decided.get("warnings", ()):
+                warnings.warn(warning, stacklevel=4)
             plan.adopt(self._decided)
             self._prepared = plan.indexes
         return plan

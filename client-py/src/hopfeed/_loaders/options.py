@@ -30,6 +30,7 @@ class Options:
     exclude: str | None
     aggregate: str | None
     transfer_dtype: TransferDtype
+    dequantize: bool
     shapes: FixedShapes | None
     edge_ids: bool
     format: Format

@@ -110,6 +110,8 @@ class Padding:
         sizes: Sizes,
     ) -> None:
         for name, (key, axis) in self._rows[part].items():
+            if name not in values:
+                continue
             value, own = values[name], segments[key]
             if name == "edge_index":
                 ends = segments[key[0]], segments[key[2]]

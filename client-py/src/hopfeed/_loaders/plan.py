@@ -181,6 +181,8 @@ class Plan:
         needs: list[Any] = [self._rules.request(), self._sample.get("negatives")]
         needs += [self.requests.order_fields.get("weight"), options.seeds.owner.is_edge_type]
         needs.append(options.sampling.subgraph_type == "bidirectional")
+        # int4 needs its features' ranges, and any dtype may erase features.
+        needs.append(options.transfer_dtype and self._sample.get("transfer_dtypes"))
         needs.append(
             [each for each in self.extras.requests if each.get("neighborhood", {}).get("keep")]
         )

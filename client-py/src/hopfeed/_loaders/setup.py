@@ -33,7 +33,9 @@ def find_setup(
         features=(widest.column.name if is_plain else widest.column.path) if widest else None,
         features_key=None if is_implied else next(names, None),
         transfer_dtype=dtype,
-        dequantizes_on_host=bool(widest and widest.device is None and dtype in ("int8", "int4")),
+        stored_copies=widest.column.quantized if widest else (),
+        dequantizes_on_host=options.dequantize
+        and bool(widest and widest.device is None and dtype in ("int8", "int4")),
         can_cache=not asks_for_cache and bool(worth_caching(sent)),
         has_cache=has_cache,
         can_aggregate=not (options.aggregate or contents.extras.requests)

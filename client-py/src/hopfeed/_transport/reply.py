@@ -1,7 +1,5 @@
 """A whole reply, as the core hands it over."""
 
-import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,29 +16,6 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype("uint16" if dtype == "bfloat16" else dtype)
 
 
-@dataclass(frozen=True, slots=True)
-class Field:
-    """A tensor as it travels. `wide_dtype` is what it was before it was quantized."""
-
-    key: Key
-    dtype: str
-    wide_dtype: str
-    row_shape: list[int]
-
-    @property
-    def is_quantized(self) -> bool:
-        return self.dtype != self.wide_dtype
-
-    @property
-    def scales(self) -> Key | None:
-        is_scaled = self.is_quantized and self.dtype == "int8"
-        return (self.key[0], f"scale/{self.key[1]}") if is_scaled else None
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.row_shape)
-
-
 class Reply:
     """bfloat16 is held as its bits, in uint16."""
 
@@ -51,5 +26,5 @@ class Reply:
         self.on_device: dict[Key, Any] = {}
 
     @cached_property
-    def fields(self) -> dict[Key, Field]:
-        return {parts[0]: Field(*parts) for parts in self.core.fields()}
+    def fields(self) -> dict[Key, _core.Field]:
+        return {field.key: field for field in self.core.fields()}

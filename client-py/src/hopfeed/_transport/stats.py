@@ -34,6 +34,8 @@ class Stats:
     # Each time a batch was asked for again, and those at another replica.
     retries: int = 0
     failovers: int = 0
+    # Of `bytes`: the batches that a shard relayed, because their rows' owners cannot be reached.
+    relayed_bytes: int = 0
     # Of `waiting_seconds`: the loader's own work on the trainer's thread, and `transform`.
     finishing_seconds: float = 0.0
     transform_seconds: float = 0.0
@@ -63,6 +65,7 @@ class Stats:
             network=self.network_seconds,
             bytes=self.bytes,
             hit_rate=self.hit_rate,
+            relayed_bytes=self.relayed_bytes,
         )
         return bottleneck(totals, self._setup)
 
@@ -73,6 +76,7 @@ class Stats:
         self.nodes += reply.num_nodes
         self.edges += reply.num_edges
         self.bytes += reply.bytes
+        self.relayed_bytes += reply.bytes * reply.is_relayed
         self.hit_bytes += hit
         self.missed_bytes += missed
         self.queue_seconds += queue

@@ -93,6 +93,8 @@ class GraphType:
             column.split = Column(self, "split", path, "int64", (int(info["split_size"]),))
         if "num_classes" in info:
             column.num_classes = int(info["num_classes"])
+        column.quantized = tuple(info.get("quantized", ()))
+        column.is_only_quantized = info.get("is_only_quantized", False)
         column.class_names = info.get("class_names")
         column.is_timestamp = info.get("is_timestamp", False)
         return column
@@ -123,6 +125,9 @@ class Column:
     num_classes: int | None = None
     class_names: list[str] | None = None
     is_timestamp: bool = False
+    # The dtypes of its stored copies, and whether the store has nothing but its one copy.
+    quantized: tuple[str, ...] = ()
+    is_only_quantized: bool = False
     _whole: NDArray[Any] | None = field(default=None, repr=False)
     _was_read: bool = field(default=False, repr=False)
 
