@@ -99,7 +99,7 @@ def arguments() -> argparse.ArgumentParser:
     parser.add_argument("--digest", action="store_true", help="hash each epoch's batches")
     fewer = parser.add_argument_group("fewer bytes a batch")
     fewer.add_argument("--aggregate", choices=["mean", "sum"], help="reduce the last hop remotely")
-    fewer.add_argument("--transfer-dtype", choices=["float16", "bfloat16", "int8"])
+    fewer.add_argument("--transfer-dtype", choices=["float16", "bfloat16", "int8", "int4"])
     fewer.add_argument("--cache", type=size_or_share, help="rows to keep here, as 2GB or 0.2")
     return parser
 

@@ -208,7 +208,9 @@ class Case:
                 self.fanouts = dict.fromkeys(self.edge_types, self.fanouts)
             self.fanouts[SELLS] = [*self.fanouts[SELLS][:-1], 0]
         sent = transfer.get("node_columns", ["x"])
-        one_for_all = ["float16", "bfloat16", "int8"] * ("x" in sent or "aggregate" in transfer)
+        one_for_all = ["float16", "bfloat16", "int8", "int4"] * (
+            "x" in sent or "aggregate" in transfer
+        )
         by_name = [{"x": "int8", "wide": "bfloat16"}, {"wide": "int8", "edge_attr": "float16"}]
         self._set(transfer, "transfer_dtype", one_for_all + by_name, 0.5)
         if sent:

@@ -13,17 +13,25 @@ def _transfer_dtype(options, name):
     return given if name in ("x", "edge_attr") else None
 
 
-def _check_values(found, exact, quantized_to, slack=0.0):
+def _error(exact, quantized_to, column):
+    """The most that the docs allow. `column` has the rows whose range int4 follows."""
+    size = np.abs(exact, dtype=np.float64)
+    if quantized_to == "int4":
+        return 0 * size + (0 if column is None else np.ptp(column.astype(np.float64), axis=0) / 30)
+    largest = size.max(tuple(range(1, size.ndim)), keepdims=True)
+    errors = {"float16": size / 2**11 + 3e-8, "bfloat16": size / 2**8, "int8": largest / 254}
+    return 0 * size + errors.get(quantized_to, 0)
+
+
+def _check_values(found, exact, quantized_to, column=None, slack=0.0):
     """They are exact, or within the error that the docs give for the dtype that they travel in."""
     assert (found.dtype, found.shape) == (exact.dtype, exact.shape)
     if not (quantized_to or np.any(slack)) or not exact.size:
         assert np.array_equal(found, exact)
         return
-    size = np.abs(exact, dtype=np.float64)
-    largest = size.max(tuple(range(1, size.ndim)), keepdims=True)
-    errors = {"float16": size / 2**11 + 3e-8, "bfloat16": size / 2**8, "int8": largest / 254}
     # Dequantizing rounds once more, to the stored dtype.
-    bound = errors.get(quantized_to, 0) * 1.001 + size * np.finfo(exact.dtype).eps + slack
+    bound = (_error(np.abs(exact) + slack, quantized_to, column) + slack) * 1.001
+    bound += (np.abs(exact) + bound) * np.finfo(exact.dtype).eps
     assert (np.abs(found.astype(np.float64) - exact) <= bound).all()
 
 
@@ -56,7 +64,8 @@ def check_rows(verifier, flat, ordinary, options):
         for name, values in drawn.items():
             assert_array_equal(found[name], values, name, strict=True)
         for name in sent:
-            _check_values(found[name], case.columns[key][name][ids], _transfer_dtype(options, name))
+            column = case.columns[key][name]
+            _check_values(found[name], column[ids], _transfer_dtype(options, name), column)
     verifier.check_seed_edges(flat)
     _check_aggregates(case, flat, ordinary, options)
     _check_history(verifier, flat, options)
@@ -69,12 +78,18 @@ def _check_aggregates(case, flat, ordinary, options):
         # A block's are over the input layer alone.
         start = sum(ordinary.counts[key][:-1]) if case.of_blocks else 0
         sources, targets = ordinary.rows[key]["edge_index"][start:].T
-        x = case.columns[key[0]]["x"][ordinary.rows[key[0]]["n_id"]].astype(np.float32)
+        column, dtype = case.columns[key[0]]["x"], _transfer_dtype(options, "x")
+        x = column[ordinary.rows[key[0]]["n_id"]].astype(np.float32)
         exact = np.zeros((len(flat.rows[key[2]]["n_id"]), x.shape[1]), np.float32)
         np.add.at(exact, targets, x[sources])
+        # The rows are quantized before they are added, and an int4 sum is as coarse as they are.
+        slack = np.zeros(exact.shape)
+        if dtype and len(x):
+            np.add.at(slack, targets, _error(x, dtype, column)[sources] * (1 + (dtype == "int4")))
         if options["aggregate"] == "mean":
-            exact /= np.bincount(targets, minlength=len(exact)).clip(1).astype(np.float32)[:, None]
-        _check_values(found, exact, _transfer_dtype(options, "x"))
+            counts = np.bincount(targets, minlength=len(exact)).clip(1).astype(np.float32)[:, None]
+            exact, slack = exact / counts, slack / counts
+        _check_values(found, exact, dtype, slack=slack)
 
 
 def _check_history(verifier, flat, options):
@@ -90,7 +105,9 @@ def _check_history(verifier, flat, options):
         found, quantized_to = flat.history[hop, key], _transfer_dtype(options, name)
         if isinstance(key, str):
             nodes = flat.rows[key]["n_id"][: sum(flat.counts[key][: hop + 2])]
-            _check_values(found, case.columns[key][name][nodes], quantized_to)
+            _check_values(
+                found, case.columns[key][name][nodes], quantized_to, case.columns[key][name]
+            )
             continue
         column = case.columns[key[0]][name].astype(np.float64)
         exact = np.zeros((sum(flat.counts[key[2]][: hop + 1]), *column.shape[1:]), np.float32)
@@ -99,4 +116,4 @@ def _check_history(verifier, flat, options):
         for row in range(len(exact)):
             if sources := [source for source, _ in verifier.eligible(key, row).values()]:
                 exact[row], slack[row] = column[sources].mean(0), abs(column[sources]).mean(0) / 1e5
-        _check_values(found, exact, quantized_to, slack)
+        _check_values(found, exact, quantized_to, slack=slack)

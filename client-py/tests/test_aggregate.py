@@ -192,21 +192,6 @@ def test_a_cache_changes_nothing(graphs, graph):
     check(graphs(graph), "node", [3, 4], cache=0.3)
 
 
-@once
-@pytest.mark.parametrize(
-    ("dtype", "step"), [("float16", 2**-11), ("bfloat16", 2**-8), ("int8", 0.004)]
-)
-def test_the_exact_aggregate_is_what_is_quantized(graphs, dtype, step):
-    exact, lossy = (
-        make_loader(graphs("plain"), "node", [3, 4], aggregate="sum", transfer_dtype=each)
-        for each in (None, dtype)
-    )
-    for whole, batch in zip(exact, lossy, strict=True):
-        errors = np.abs(batch.x_agg - whole.x_agg).max(axis=1)
-        assert errors.any()
-        assert (errors <= step * np.abs(whole.x_agg).max(axis=1)).all()
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_refusals_come_when_the_loader_is_made(graphs, kind):
     def refused(cause, data=None, fanouts=(2, 2), **options):

@@ -138,12 +138,12 @@ def test_the_stand_in_notices_races_between_streams(stand_in):
 
 @pytest.mark.parametrize(
     ("kind", "dtype"),
-    [*product(LOADERS, [None, "int8"]), ("nodes", "float16"), ("typed nodes", "bfloat16")],
+    [*product(LOADERS, [None, "int8", "int4"]), ("nodes", "float16"), ("typed nodes", "bfloat16")],
 )
 def test_a_device_gets_the_bits_that_the_host_does(view, no_waits, kind, dtype):
     graph = LOADERS[kind][0]
     dtypes = dict.fromkeys(FLOATS if graph == "plain" else ["x"], dtype)
-    options = {"transfer_dtype": dtypes, "aggregate": "mean" if dtype == "int8" else None}
+    options = {"transfer_dtype": dtypes, "aggregate": "mean" if dtype in ("int8", "int4") else None}
     data = view(graph)
     check_delivery(lambda **own: loader(data, kind, **options, **own), no_waits)
     expected = bits(loader(data, kind, **options))
@@ -151,6 +151,17 @@ def test_a_device_gets_the_bits_that_the_host_does(view, no_waits, kind, dtype):
         cached = loader(data.to("cuda", *names), kind, device="cuda", cache=0.2, **options)
         assert bits(steps(cached, no_waits)) == expected
         assert cached.stats.hit_bytes
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8", "int4"])
+def test_undequantized_rows_go_up_with_their_scales_and_levels(view, no_waits, dtype):
+    options = {"transfer_dtype": dict.fromkeys(FLOATS, dtype), "dequantize": False}
+    data, options = view(), options | {"aggregate": "sum"}
+    check_delivery(lambda **own: loader(data, **options, **own), no_waits)
+    expected = bits(loader(data, **options))
+    for names in ([], ["x", "cube"]):
+        cached = loader(data.to("cuda", *names), device="cuda", cache=0.2, **options)
+        assert bits(steps(cached, no_waits)) == expected
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from support import python, with_engine
-from transfer_support import FLOATS, GRAPH, LOADERS, QUANTIZED, bits, loader, quantized
+from transfer_support import FLOATS, GRAPH, LOADERS, QUANTIZED, aggregated, bits, loader, quantized
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED)
@@ -14,8 +14,8 @@ def test_every_float_column_arrives_rounded_and_in_its_stored_dtype(connect, dty
     )
     for batch, arrays in both:
         for name in FLOATS:
-            rows = GRAPH[name][batch.e_id if name == "edge_attr" else batch.n_id]
-            assert bits(batch[name]) == bits(quantized(rows, dtype)), name
+            ids = batch.e_id if name == "edge_attr" else batch.n_id
+            assert bits(batch[name]) == bits(quantized(GRAPH[name], dtype)[ids]), name
             assert bits(arrays[name]) == bits(
                 batch[name].float() if name == "brain" else batch[name]
             )
@@ -25,8 +25,10 @@ def test_one_dtype_quantizes_the_features_and_their_aggregates(connect):
     exact, lossy = (
         loader(connect(), aggregate="mean", transfer_dtype=each) for each in (None, torch.int8)
     )
-    for whole, batch in zip(exact, lossy, strict=True):
-        rounded = {name: quantized(whole[name], "int8") for name in ("x", "x_agg", "edge_attr")}
+    ordinary = loader(connect(), transfer_dtype="int8")
+    for whole, batch, summed in zip(exact, lossy, ordinary, strict=True):
+        rounded = {name: quantized(whole[name], "int8") for name in ("x", "edge_attr")}
+        rounded["x_agg"] = quantized(aggregated(summed, len(batch.x), "mean"), "int8")
         assert bits(batch) == bits(vars(whole) | rounded)
     saved = exact.stats.nodes * 2 * (37 * 3 - 4) + exact.stats.edges * (8 * 3 - 4)
     assert lossy.stats.bytes == exact.stats.bytes - saved
@@ -65,7 +67,7 @@ def test_a_value_that_does_not_fit_is_an_error(tmp_path, dtype, value):
     with with_engine(tmp_path / "g") as data:
         batches = iter(hopfeed.NeighborLoader(data, [1], batch_size=2, transfer_dtype=dtype))
         assert next(batches).x.sum() == 16
-        with pytest.raises(hopfeed.OutOfRangeError, match=f'"x".*{dtype}'):
+        with pytest.raises(hopfeed.OutOfRangeError, match=f'"x" at node 2 .*{dtype}'):
             next(batches)
 
 
@@ -93,10 +95,11 @@ def test_numpy_batches_need_no_torch(transfer_server):
     code = """if True:
         import sys, warnings, hopfeed
         warnings.simplefilter("error", UserWarning)
+        warnings.filterwarnings("ignore", ".* erases")
         data = hopfeed.connect(sys.argv[1], graph="plain", format="numpy")
-        for dtype in ("float16", "bfloat16", "int8"):
+        for dtype in ("float16", "bfloat16", "int8", "int4"):
             batch, _ = hopfeed.NeighborLoader(data, [2], [1, 2], transfer_dtype=dtype)
             print(batch.x.dtype, end=" ")
         print("torch" in sys.modules)
     """
-    assert python(code, transfer_server.uri) == "float32 float32 float32 False\n"
+    assert python(code, transfer_server.uri) == "float32 float32 float32 float32 False\n"

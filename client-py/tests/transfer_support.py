@@ -9,7 +9,7 @@ import torch
 from hetero_support import CITES, EDGE_COUNTS, NODE_COUNTS, PRINTS, SOURCE, build
 from support import Server, random_graph
 
-QUANTIZED = ["float16", "bfloat16", "int8"]
+QUANTIZED = ["float16", "bfloat16", "int8", "int4"]
 GRAPH = {name: torch.from_numpy(each) for name, each in random_graph(width=37).items()}
 # Rows of very different sizes, down to those that float16 has only as subnormals, and zero.
 GRAPH["x"] *= torch.logspace(-7, 3, 500)[:, None]
@@ -68,7 +68,12 @@ def loader(data, kind="nodes", **options):
 
 
 def quantized(rows, dtype):
-    """What arrives of these rows, worked out apart from the server and the loader."""
+    """What arrives of these rows, worked out apart from the server and the loader.
+
+    For int4 they must be the whole column.
+    """
+    if dtype == "int4":
+        return _in_int4(rows.float().flatten(1)).to(rows.dtype).view(rows.shape)
     if rows.element_size() <= getattr(torch, dtype).itemsize:
         return rows
     if dtype != "int8":
@@ -77,6 +82,25 @@ def quantized(rows, dtype):
     scales = flat.abs().amax(1, keepdim=True) / 127
     steps = (flat / scales).nan_to_num().round().to(torch.int8)
     return (steps * scales).to(rows.dtype).view(rows.shape)
+
+
+def _in_int4(rows):
+    least, most = rows.aminmax(dim=0)
+    steps = (most - least) / 15
+    shifted = -(-least / steps + 0.5).floor() * steps
+    lowest = torch.where((least < 0) & (most >= 0), shifted, least)
+    codes = ((rows - lowest) * (1 / steps)).nan_to_num().clamp(0, 15).round()
+    return codes * steps + lowest
+
+
+def aggregated(batch, count, reduction):
+    """For an ordinary batch's first `count` nodes: its rows, added in the order of its edges."""
+    sources, targets = batch.edge_index.numpy()
+    sums = np.zeros((count, batch.x.shape[1]), np.float32)
+    np.add.at(sums, targets, batch.x.numpy()[sources])
+    if reduction == "mean":
+        sums /= np.bincount(targets, minlength=count).clip(1).astype(np.float32)[:, None]
+    return torch.from_numpy(sums)
 
 
 def bits(value):

@@ -45,7 +45,7 @@ pub struct Shape {
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
     node_columns: Option<Vec<String>>,
     /// Quantize the features, which are the columns whose rows are vectors of floats
-    #[arg(long, value_name = "DTYPE", value_parser = ["float16", "bfloat16", "int8"])]
+    #[arg(long, value_name = "DTYPE", value_parser = ["float16", "bfloat16", "int8", "int4"])]
     transfer_dtype: Option<String>,
     /// Reduce the last hop's node features on the server
     #[arg(long, value_name = "HOW", value_parser = ["mean", "sum"])]

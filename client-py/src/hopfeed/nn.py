@@ -1,7 +1,7 @@
 """First layers: for rows that are still quantized, and for a last hop that is in `x_agg`.
 
-The latter are PyG's own classes with one more argument, so the parameters have PyG's names and initial
-values, and `HeteroConv` and `to_hetero` take them as they take PyG's.
+The latter are PyG's own classes with one more argument, so the parameters have PyG's names and
+initial values, and `HeteroConv` and `to_hetero` take them as they take PyG's.
 """
 
 from typing import Any, ClassVar, NamedTuple
@@ -73,10 +73,8 @@ class Dequantize(torch.nn.Module):
 
     def of(self, store: Any, name: str = "x") -> Any:
         """The attribute `name` of a batch, or of one of its types."""
-        scale, levels = (
-            store[key] if key in store else None for key in (name + SCALE, name + LEVELS)
-        )
-        return self(store[name], scale, levels)
+        scale, levels = (getattr(store, name + suffix, None) for suffix in (SCALE, LEVELS))
+        return self(getattr(store, name), scale, levels)
 
 
 def _check_layer(conv: Any) -> None:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from .._base.cuda import is_cuda
 from .._base.errors import ArgumentError, LimitError
 from .._base.memory import free_bytes, parse_size
+from .._core import Field
 from .._draws.uploads import MOST_BYTES
 from .._transport.call import log
-from .._core import Field
 from .._transport.reply import numpy_dtype
 from .._transport.stats import Stats
 from .._view.graph import Column, GraphType
