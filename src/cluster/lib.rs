@@ -66,13 +66,15 @@ pub struct PeerSettings {
     pub credentials: Access,
     /// How long a peer may be silent before it counts as down.
     pub patience: Duration,
+    /// Whether it keeps clients from fetching rows at `uris`.
+    pub relays: bool,
 }
 
 /// The other shards of this one's group.
 pub struct Peers {
     pub own: Shard,
-    /// The URIs of each shard's replicas, this shard's too.
-    pub uris: Vec<Vec<String>>,
+    /// The URIs of each shard's replicas, to which clients are referred. Empty if it relays.
+    pub owners: Vec<Vec<String>>,
     /// By shard, apart from this one.
     replicas: Vec<Option<Arc<Replicas>>>,
     changed: watch::Sender<()>,
@@ -119,7 +121,7 @@ impl Peers {
         }
         let peers = Self {
             own: Shard { index, count },
-            uris,
+            owners: if settings.relays { Vec::new() } else { uris },
             replicas,
             changed,
             runtime: runtime.clone(),

@@ -42,8 +42,11 @@ impl Server {
         let identity = Arc::new(Identity::new(peers.own, &catalog));
         let engine = Engine::new(catalog.clone(), gate.pipeline.clone());
         (gate.answering).get_or_init(|| Answering::new(identity.clone(), engine));
-        let owners = if peers.relays { &[][..] } else { &peers.uris };
-        let flight = Arc::new(Flight::new(catalog.clone(), gate.pipeline.clone(), owners));
+        let flight = Arc::new(Flight::new(
+            catalog.clone(),
+            gate.pipeline.clone(),
+            &peers.owners,
+        ));
         let mut watch = peers.watch(identity);
         while !follow(&gate, &watch, &flight).await {
             if let Some(trouble) = peers.troubles().into_iter().find(|of| of.is_mismatch) {

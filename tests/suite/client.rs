@@ -45,7 +45,7 @@ pub fn get(runtime: &Runtime, client: &Client, request: &Value) -> Result<Receiv
     finished(runtime, client, request, Finishing::Nothing)
 }
 
-fn finished(
+pub fn finished(
     runtime: &Runtime,
     client: &Client,
     request: &Value,

@@ -31,12 +31,21 @@ impl Group {
 
     /// For each shard: its topology, and the bytes of its hot rows.
     pub fn of_store(store: &Path, wanted: &[(Topology, u64)], settings: Settings) -> Self {
+        Self::at("127.0.0.1", store, wanted, settings)
+    }
+
+    /// The shards know each other as `host`.
+    pub fn at(host: &str, store: &Path, wanted: &[(Topology, u64)], settings: Settings) -> Self {
         let of_shards = Settings {
             shards: wanted.len(),
             ..settings.clone()
         };
         let mut shards = Vec::from_iter(wanted.iter().map(|_| Served::starting(of_shards.clone())));
-        let uris = Vec::from_iter(shards.iter().map(|of| of.uri.replace("http", "grpc")));
+        let uris = Vec::from_iter(
+            shards
+                .iter()
+                .map(|of| of.uri.replace("http://127.0.0.1", host)),
+        );
         std::thread::scope(|scope| {
             for (index, (served, &(topology, hot))) in shards.iter_mut().zip(wanted).enumerate() {
                 let peers = served.server.peers(&PeerSettings {
@@ -44,6 +53,7 @@ impl Group {
                     uris: uris.clone(),
                     credentials: Default::default(),
                     patience: Duration::from_secs(60),
+                    relays: false,
                 });
                 let peers = peers.unwrap();
                 let folder = own_files(store, peers.own, topology);

@@ -73,7 +73,7 @@ fn levels_of(table: &[Vec<f32>], dtype: Dtype) -> Result<Levels, u64> {
 }
 
 /// The plain reading of a row of int4, as `docs/protocol.md` has it.
-pub fn int4_values(codes: &[u8], levels: &[f32], scale: f32) -> Vec<f32> {
+fn int4_values(codes: &[u8], levels: &[f32], scale: f32) -> Vec<f32> {
     let (lowest, steps) = levels.split_at(levels.len() / 2);
     let nibbles = (codes.iter().map(|byte| byte & 15)).chain(codes.iter().map(|byte| byte >> 4));
     (nibbles.zip(lowest).zip(steps))

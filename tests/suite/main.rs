@@ -36,6 +36,7 @@ mod machine;
 mod numbers;
 mod operating;
 mod overload;
+mod owners;
 mod packing;
 mod parsers;
 mod process_memory;

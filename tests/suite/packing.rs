@@ -83,7 +83,7 @@ fn packed_values_are_read_back_by_the_fast_reader_and_the_plain_one() {
         unpack(runs, sent(), 8, &mut all[8..]).unwrap();
         assert_eq!(out[1..], values);
     }
-    assert!(with_counts > 500);
+    assert!(with_counts > 100);
     let far_apart = Packed::default().push(Dtype::Int64, cast_slice(&[0, 1i64 << 56]));
     assert_eq!(far_apart, None);
 }

@@ -14,7 +14,7 @@ use crate::serving::{Received, Served, settings};
 use crate::verifier::Layout;
 
 const NODES: u32 = 500;
-pub const WIDTH: usize = 37;
+const WIDTH: usize = 37;
 
 fn value(node: u32, at: usize) -> f32 {
     ((node as usize * 31 + at * 17) % 1_001) as f32 / 7.0 - 70.0
@@ -45,8 +45,8 @@ pub fn sample(fields: Value) -> Value {
     json!({"sample": request})
 }
 
-pub fn assert_quantized(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
-    let (owner, tensor) = name.split_at(name.find("aggregate").unwrap_or("node/".len()));
+fn assert_quantized(batch: &Received, name: &str, dtype: &str, wide: &[f32]) {
+    let (owner, tensor) = name.split_at("node/".len());
     let rounded: fn(f32) -> u16 = match dtype {
         "float16" => |value| f16::from_f32(value).to_bits(),
         "bfloat16" => |value| bf16::from_f32(value).to_bits(),

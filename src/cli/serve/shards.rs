@@ -30,6 +30,9 @@ pub struct ShardFlags {
     /// Keep copies of this much of the other shards' most wanted rows
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = memory_or_none)]
     pub hot_rows: u64,
+    /// Send every row itself, where clients would fetch it from its owner in --peers
+    #[arg(long, requires = "shard")]
+    relay: bool,
     /// Count another shard's replica as down after this long without an answer
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time)]
     peer_timeout: Duration,
@@ -57,6 +60,7 @@ impl ShardFlags {
                 .collect(),
             credentials: access.credentials(),
             patience: self.peer_timeout,
+            relays: self.relay,
         })
     }
 

@@ -6,9 +6,9 @@ const MOST_ROWS: usize = 2048;
 const MOST_VALUES: usize = 1 << 22;
 /// A feature that differs from its median in fewer rows of the sample is not judged.
 const LEAST_EVIDENCE: usize = 8;
-/// A feature is erased if its mean error is this share of its mean distance from its median. A
-/// normal distribution in int4 has a fifth, and a feature that becomes constant has 1 or more.
-const ERASED_SHARE: f64 = 0.5;
+/// A feature is erased if its typical error is this share of its typical distance from its median. A
+/// normal distribution in int4 has a quarter, and a feature that becomes constant has about 1.
+const ERASED_SHARE: f32 = 0.5;
 const MOST_LISTED: usize = 8;
 
 /// The rows to look at, of a column with `count` rows of `width` values.
@@ -47,33 +47,36 @@ pub fn erasure_warning(column: &str, codec: &Codec, sample: &[f32]) -> Option<St
     })
 }
 
+/// Unlike a mean, it does not follow the outliers that stretch a feature's levels.
+fn median(mut values: Vec<f32>) -> f32 {
+    let middle = values.len() / 2;
+    *values.select_nth_unstable_by(middle, f32::total_cmp).1
+}
+
 fn erased_features(codec: &Codec, sample: &[f32]) -> Vec<usize> {
-    let width = codec.width;
     let mut words = vec![0u16; codec.code_bytes().div_ceil(2)];
     let codes = &mut bytemuck::cast_slice_mut(&mut words)[..codec.code_bytes()];
-    let (mut decoded, mut errors, mut rows) = (vec![0.0; width], vec![0f64; width], Vec::new());
-    for row in sample.chunks_exact(width) {
+    let mut rows = Vec::new();
+    for row in sample.chunks_exact(codec.width) {
         // A row that does not fit is an error of its own, where it is asked for.
         let is_finite = row.iter().all(|value| value.is_finite());
         if let Some(scale) = codec.encode(row, codes).filter(|_| is_finite) {
+            let mut decoded = vec![0.0; codec.width];
             codec.decode(codes, scale, &mut decoded);
-            for ((error, value), rounded) in errors.iter_mut().zip(row).zip(&decoded) {
-                *error += f64::from((value - rounded).abs());
-            }
-            rows.push(row);
+            rows.push((row, decoded));
         }
     }
     let is_erased = |&feature: &usize| {
-        let mut values = Vec::from_iter(rows.iter().map(|row| f64::from(row[feature])));
-        let median = *values
-            .select_nth_unstable_by(rows.len() / 2, f64::total_cmp)
-            .1;
-        let spread: f64 = values.iter().map(|value| (value - median).abs()).sum();
-        let varying = values.iter().filter(|&&value| value != median).count();
-        varying >= LEAST_EVIDENCE && errors[feature] > ERASED_SHARE * spread
+        let pairs = (rows.iter()).map(|(row, decoded)| (row[feature], decoded[feature]));
+        let centre = median(pairs.clone().map(|(value, _)| value).collect());
+        // The zeros of a sparse feature say nothing of what becomes of its other values.
+        let (distances, errors): (Vec<_>, Vec<_>) = (pairs.filter(|&(value, _)| value != centre))
+            .map(|(value, decoded)| ((value - centre).abs(), (value - decoded).abs()))
+            .unzip();
+        errors.len() >= LEAST_EVIDENCE && median(errors) > ERASED_SHARE * median(distances)
     };
     match rows.is_empty() {
         true => Vec::new(),
-        false => (0..width).filter(is_erased).collect(),
+        false => (0..codec.width).filter(is_erased).collect(),
     }
 }
