@@ -78,6 +78,16 @@ def test_two_nodes_build_the_local_store(cluster, spec, expected, tmp_path, monk
     assert any(message.startswith("sorting edges: ") for message in caplog.messages)
 
 
+def test_two_nodes_write_the_local_quantized_copies(cluster, tiny, tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(9 * 20_000, dtype=np.float32).reshape(9, -1))
+    tiny.write_text(tiny.read_text() + "\nnodes.n.columns.x = 'x.npy'")
+    quantize = {"x": ["int8", "int4"]}
+    hopfeed.build(tiny, tmp_path / "local", 3, quantize=quantize)
+    hopfeed.ray.build(tiny, tmp_path / "g", quantize=quantize, **SMALL)
+    assert files_of(tmp_path / "g") == files_of(tmp_path / "local")
+    assert any("int4" in name for name in os.listdir(tmp_path / "g"))
+
+
 def test_workers_that_are_killed_mid_task_change_no_byte(cluster, spec, expected, tmp_path):
     store, victims = tmp_path / "g", []
     with ThreadPoolExecutor(1) as pool:

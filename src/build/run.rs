@@ -109,20 +109,23 @@ pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>
     })
 }
 
-/// Adds the columns and splits of a spec to the store in the folder `store`.
+/// Adds the columns, splits and quantized copies of a spec to the store in the folder `store`.
 pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> {
     if options.workers.is_some() {
         return Err(BuildError::invalid("workers cannot add columns"));
     }
     Addition::check_spec(spec)?;
     Store::open_unchecked(store)?;
+    let spec = &spec.without_stored_columns();
     run(spec, store, options, Goal::Add, |work, draft, tables| {
         let old = Store::open(store)?;
         let addition = Addition::new(spec, draft, tables, work.budget, (store, &old))?;
         // Only once, since a resumed addition may find its own columns published.
-        work.once(|_| addition.check_columns(&old, options.overwrite))?;
-        stages::space_to_add(&addition, &old.manifest).check(work, options.check_disk)?;
-        let manifest = stages::add_columns(work, &addition, &old.manifest);
+        let copies = work.once(|_| addition.check_columns(spec, &old, options.overwrite))?;
+        let space = stages::space_to_add(&addition, &old.manifest).with_copies(&copies);
+        space.check(work, options.check_disk)?;
+        let manifest = stages::add_columns(work, &addition, &old.manifest)
+            .and_then(|manifest| stages::quantize(work, manifest, &copies));
         // The new checksums must not vouch for what was made of damaged bytes.
         old.check_unchanged()?;
         manifest

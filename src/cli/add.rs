@@ -7,13 +7,14 @@ use hopfeed_build::spec::Spec;
 use hopfeed_store::Store;
 
 use super::Outcome;
-use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
+use super::build_flags::{Copies, Resources, SOURCE_HELP, Tables, report};
 
-/// Add columns or splits to a store, without rebuilding its edges
+/// Add columns, splits or quantized copies to a store, without rebuilding its edges
 ///
 /// The rows of --nodes may be in any order. An array goes row by row with --nodes, or else with the
 /// node numbers. Edge columns have a row for each row of the build's input, or for each edge in
-/// edge_index. A running server sees the new columns once it is restarted.
+/// edge_index. --quantize also takes a column that the store has. A running server sees what is new
+/// once it is restarted.
 #[derive(Debug, clap::Args)]
 #[command(after_help = SOURCE_HELP)]
 pub struct Add {
@@ -31,15 +32,24 @@ pub struct Add {
     #[command(flatten)]
     tables: Tables,
     #[command(flatten)]
+    copies: Copies,
+    #[command(flatten)]
     resources: Resources,
 }
 
 impl Add {
     pub fn run(self) -> Outcome {
-        let spec = match &self.spec {
+        let mut spec = match &self.spec {
             Some(path) => hopfeed_build::read_spec(path)?,
             None => self.of_flags()?,
         };
+        for (name, copy) in self.copies.quantize {
+            let name = match &self.type_name {
+                Some(owner) if !name.contains('/') => format!("{owner}/{name}"),
+                _ => name,
+            };
+            spec.quantize.push((name, copy));
+        }
         let options = self.resources.options(self.overwrite);
         report(&self.store, || build::add(&spec, &self.store, &options))
     }

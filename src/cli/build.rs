@@ -6,7 +6,7 @@ use hopfeed_build::spec::{ColumnSpec, EdgeLayout, SelfLoops, Spec};
 use hopfeed_build::{self as build, MAX_PARTITIONS, Options};
 
 use super::Outcome;
-use super::build_flags::{Resources, SOURCE_HELP, Tables, report};
+use super::build_flags::{Copies, Resources, SOURCE_HELP, Tables, report};
 use super::build_workers::{Modes, run_assignment};
 
 /// Build a store from Parquet, Arrow, text, .npy or Matrix Market files, in bounded memory
@@ -31,6 +31,8 @@ pub struct Build {
     overwrite: bool,
     #[command(flatten)]
     tables: Tables,
+    #[command(flatten)]
+    copies: Copies,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -96,6 +98,7 @@ impl Build {
             _ => self.plain()?,
         };
         self.changes.apply(&mut spec)?;
+        spec.quantize = self.copies.quantize;
         if let Some(assignment) = &self.modes.assignment {
             return run_assignment(&spec, assignment);
         }

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
 use hopfeed_build::spec::{
-    Classes, ColumnSpec, Delimiter, EdgeSpec, Files, NodeSpec, Quote, Reduction, Split,
+    Classes, ColumnSpec, Delimiter, EdgeSpec, Files, NodeSpec, Quantize, Quote, Reduction, Split,
 };
 use hopfeed_build::{BuildError, Options};
 use hopfeed_store::Dtype;
@@ -182,6 +182,15 @@ impl Tables {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Quantized copies")]
+pub struct Copies {
+    /// Also store a column of floats as int8, int4, float16 or bfloat16; with :only, as in
+    /// x=int8:only, store nothing else of it. TYPE/NAME is the column of one type
+    #[arg(long, value_name = "NAME=DTYPE", value_parser = named_copy)]
+    pub quantize: Vec<(String, Quantize)>,
+}
+
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Resources, which change nothing in the store")]
 pub struct Resources {
     /// The most memory to use, such as 512MB or 8GiB [default: 2GB, or half of what the process
@@ -246,6 +255,12 @@ fn named<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     let value = value.parse().map_err(|error: T::Err| error.to_string())?;
     Ok((name.into(), value))
+}
+
+/// A spec can give a column a name with `=`, which no dtype has.
+fn named_copy(text: &str) -> Result<(String, Quantize), &'static str> {
+    let (name, copy) = text.rsplit_once('=').ok_or("write it as NAME=DTYPE")?;
+    Ok((name.into(), copy.parse()?))
 }
 
 fn named_reduction(text: &str) -> Result<(String, Reduction), String> {

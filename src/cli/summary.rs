@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use bytesize::ByteSize;
 use hopfeed_proto::{ColumnInfo, EdgeTypeInfo, GraphInfo, NodeTypeInfo};
-use hopfeed_store::{reverse_of, row_bytes};
+use hopfeed_store::quantization::Quantization;
+use hopfeed_store::{Dtype, MAX_ROW_BYTES, reverse_of, row_bytes};
 
 use super::Outcome;
 
@@ -64,12 +65,21 @@ fn print_columns(
             &column.dtype,
             [&[rows], &column.row_shape[..]].concat(),
         );
-        let bytes = dtype.parse().map_or(0, |dtype| row_bytes(dtype, &shape));
-        write!(
-            out,
-            "    {name:<12} {dtype:<8} {shape:?}, {}",
-            size(bytes as u64)
-        )?;
+        write!(out, "    {name:<12} {dtype:<8} {shape:?}")?;
+        if !column.is_only_quantized {
+            let bytes = dtype.parse().map_or(0, |dtype| row_bytes(dtype, &shape));
+            write!(out, ", {}", size(bytes as u64))?;
+        }
+        for copy in &column.quantized {
+            let width = row_bytes(Dtype::Uint8, &column.row_shape).min(MAX_ROW_BYTES);
+            let record = (copy.parse()).map_or(0, |copy: Quantization| copy.record_bytes(width));
+            let kept = match column.is_only_quantized {
+                true => "kept only",
+                false => "a copy",
+            };
+            let bytes = size(rows.saturating_mul(record as u64));
+            write!(out, ", {kept} in {copy} ({bytes})")?;
+        }
         if let Some(members) = column.split_size {
             write!(out, ", {members} true")?;
         }

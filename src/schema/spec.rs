@@ -3,6 +3,7 @@
 //! Flags and imported folders become a [`Spec`] too, so there is one way into a build.
 
 mod dialect;
+mod quantize;
 mod roles;
 mod syntax;
 
@@ -12,6 +13,7 @@ use std::str::FromStr;
 pub use dialect::{DELIMITERS, Dialect, MARKS, Marked, is_number};
 use hopfeed_store::{Dtype, Number};
 use indexmap::IndexMap;
+pub use quantize::Quantize;
 pub use roles::{Found, IdSearch, Role, Wanted, is_index, may_be_triples};
 use serde::{Deserialize, Serialize};
 pub use syntax::{Delimiter, Quote, Syntax};
@@ -30,6 +32,9 @@ pub struct Spec {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// Copies that flags ask for, by a column's name or by `TYPE/NAME`.
+    #[serde(skip)]
+    pub quantize: Vec<(String, Quantize)>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -99,6 +104,8 @@ pub struct ColumnSpec {
     pub reduce: Option<Reduction>,
     /// Makes a mask of the rows that name this split.
     pub split: Option<String>,
+    #[serde(deserialize_with = "quantize::one_or_more")]
+    pub quantize: Vec<Quantize>,
     #[serde(skip)]
     pub inference: Inference,
 }

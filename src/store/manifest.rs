@@ -270,6 +270,11 @@ impl ColumnEntry {
         self.parts.is_empty() && self.quantized.len() == 1
     }
 
+    /// With those of its copies.
+    pub fn num_files(&self) -> usize {
+        self.files(&(0..usize::MAX)).len()
+    }
+
     fn files(&self, partitions: &Range<usize>) -> Vec<&FileEntry> {
         let of_copies = (self.quantized.iter())
             .flat_map(|copy| within(&copy.parts, partitions).iter().chain(&copy.levels));

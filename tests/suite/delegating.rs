@@ -13,6 +13,9 @@ use hopfeed_build::{BuildError, Fault, Options, Report, Round, Workers, build, r
 use rayon::prelude::*;
 use tempfile::TempDir;
 
+use crate::graphs::plain;
+use crate::quantized_copies::{copies, floats};
+
 const SPEC: &str = "
 nodes.a = { file = 'a.csv', time = 't', split = { train = 'train.csv' } }
 nodes.b = {}
@@ -87,6 +90,17 @@ fn built(spec: &Spec, options: &Options) -> BTreeMap<PathBuf, Vec<u8>> {
     let store = temporary_folder();
     build(spec, store.path(), options).unwrap();
     files_of(store.path())
+}
+
+#[test]
+fn workers_write_the_same_quantized_copies() {
+    let inputs = temporary_folder();
+    let mut graph = plain(300, &[(0, 1), (2, 1), (1, 299)]);
+    graph.node_types[0].columns = vec![("x".into(), floats(300, 40))];
+    graph.edge_types[0].columns = vec![("e".into(), floats(3, 4))];
+    let mut spec = graph.save(inputs.path());
+    spec.quantize = copies(&["x=int4", "x=int8", "e=int4:only"]);
+    assert!(built(&spec, &delegated(plainly(&spec))) == built(&spec, &local()));
 }
 
 /// Does something just before an attempt's change of this number.

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use tempfile::TempDir;
 
 use crate::graphs::{edges, nodes, plain};
+use crate::quantized_copies::{copies, floats};
 use crate::saved::{Array, Graph};
 
 type Run = fn(&Spec, &Path, &Options) -> Result<Vec<String>, BuildError>;
@@ -184,6 +185,30 @@ fn an_addition_survives_a_full_disk_or_a_kill_at_every_step() {
     for failure in [Failure::Killed, Failure::DiskFull] {
         sweep(add, &addition, Some(old.path()), false, failure);
     }
+}
+
+#[test]
+fn quantizing_survives_a_full_disk_or_a_kill_at_every_step() {
+    let (inputs, old) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let mut graph = plain(40, &[(0, 1), (2, 1), (1, 30)]);
+    graph.node_types[0].columns = vec![("x".into(), floats(40, 40))];
+    graph.edge_types[0].columns = vec![("e".into(), floats(3, 4))];
+    let mut whole = graph.save(inputs.path());
+    whole.quantize = copies(&["x=float16"]);
+    build(
+        &whole,
+        old.path(),
+        &failing(Failure::Killed, u64::MAX, false).0,
+    )
+    .unwrap();
+    let addition = Spec {
+        quantize: copies(&["x=int4:only", "e=int8"]),
+        ..Spec::default()
+    };
+    sweep(add, &addition, Some(old.path()), false, Failure::Killed);
+    resumes_after(add, &addition, Some(old.path()), false, Failure::DiskFull);
+    whole.quantize = copies(&["x=int4:only"]);
+    sweep(build, &whole, None, false, Failure::Killed);
 }
 
 #[test]

@@ -41,6 +41,7 @@ mod packing;
 mod parsers;
 mod process_memory;
 mod protocol;
+mod quantized_copies;
 mod running;
 mod sampling;
 mod saved;

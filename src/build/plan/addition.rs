@@ -6,8 +6,10 @@ use std::path::Path;
 use hopfeed_store::Store;
 use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
 
-use super::limits::{MAX_FILES, check_column_names, num_splits, require};
-use super::{ColumnPlan, Draft, IdFiles, NewEdgeColumns, NodeIds, NodePlan, Plan, plan_columns};
+use super::copies::{Copies, Owner, TypeColumns, plan_copies};
+use super::limits::{MAX_FILES, check_column_names, more_files, num_splits, require};
+use super::new_edge_columns::find_reverse;
+use super::{Draft, IdFiles, NewEdgeColumns, NodeIds, NodePlan, Plan, plan_columns};
 use crate::input::InputTable;
 use crate::spec::Spec;
 use crate::work::Budget;
@@ -61,6 +63,7 @@ impl Addition {
             nodes,
             inputs: Vec::new(),
             edges: Vec::new(),
+            copies: Vec::new(),
         };
         let mut edge_columns = Vec::new();
         for name in spec.edges.keys() {
@@ -75,62 +78,97 @@ impl Addition {
         Ok(Self { plan, edge_columns })
     }
 
-    pub fn check_columns(&self, store: &Store, may_replace: bool) -> Result<()> {
-        let manifest = &store.manifest;
-        let of_nodes = (manifest.node_types.iter().zip(&self.plan.nodes))
-            .map(|(entry, nodes)| (&entry.columns, &entry.time, nodes.columns.iter().collect()));
-        let of_edges = manifest
-            .edge_types
-            .iter()
-            .enumerate()
-            .map(|(index, entry)| {
-                let sets = self
-                    .edge_columns
-                    .iter()
-                    .filter(|set| set.types.contains(&index));
-                (
-                    &entry.columns,
-                    &entry.time,
-                    sets.flat_map(|set| &set.columns).collect(),
-                )
-            });
-        let types: Vec<(&Vec<ColumnEntry>, &Option<String>, Vec<&ColumnPlan>)> =
-            of_nodes.chain(of_edges).collect();
-        require(types.iter().any(|(.., new)| !new.is_empty()), || {
+    /// Checks the new columns against those of the store, and returns the copies to make.
+    pub fn check_columns(
+        &self,
+        spec: &Spec,
+        store: &Store,
+        may_replace: bool,
+    ) -> Result<Vec<Copies>> {
+        let (manifest, types) = (&store.manifest, self.types(store));
+        let has_new = types.iter().any(|of| !of.new.is_empty());
+        require(has_new || !spec.quantize.is_empty(), || {
             "there is no column to add".into()
         })?;
+        let copies = plan_copies(spec, &types, manifest.num_partitions)?;
         let (mut names, old_files) = (Vec::new(), manifest.files().count());
         let splits = self.plan.nodes.iter().map(|of| num_splits(&of.columns));
         let mut files = old_files + splits.sum::<usize>();
-        for (old, time, new) in types {
-            let new_names: HashSet<_> = new.iter().map(|new| &new.name).collect();
+        for of in &types {
+            let time = match of.owner {
+                Owner::Nodes(index) => &manifest.node_types[index].time,
+                Owner::Edges(index) => &manifest.edge_types[index].time,
+            };
+            let new_names: HashSet<_> = of.new.iter().map(|new| &new.name).collect();
             let is_replaced = |old: &&ColumnEntry| new_names.contains(&old.name);
-            files += new.len() * manifest.num_partitions;
-            for ColumnEntry {
-                name, parts, split, ..
-            } in old.iter().filter(is_replaced)
-            {
-                files -= parts.len() + split.iter().count();
+            files += of.new.len() * manifest.num_partitions;
+            for old @ ColumnEntry { name, .. } in of.stored.iter().filter(is_replaced) {
+                files -= old.num_files();
                 require(time.as_ref() != Some(name), || {
                     format!("the edges are in order of {name:?}; to change it, build again")
                 })?;
                 require(may_replace, || {
                     format!("the store has {name:?} already; pass --overwrite to replace it")
                 })?;
+                warn_of_dropped_copies(of, old, &copies);
             }
-            let kept = old
-                .iter()
-                .filter(|old| !is_replaced(old))
-                .map(|old| &*old.name);
-            names.push(kept.chain(new.iter().map(|new| &*new.name)).collect());
+            let kept = (of.stored.iter().filter(|old| !is_replaced(old))).map(|old| &*old.name);
+            names.push(kept.chain(of.new.iter().map(|new| &*new.name)).collect());
         }
+        let files = files.saturating_add_signed(more_files(&copies));
         require(files <= MAX_FILES.max(old_files), || {
             format!(
                 "the store would have {files} files, over the limit of {MAX_FILES}; join columns \
                  into one, or build it again with fewer --partitions"
             )
         })?;
-        check_column_names(&names, store.is_plain())
+        check_column_names(&names, store.is_plain())?;
+        Ok(copies)
+    }
+
+    fn types<'a>(&'a self, store: &'a Store) -> Vec<TypeColumns<'a>> {
+        let manifest = &store.manifest;
+        let of_nodes = (manifest.node_types.iter().zip(&self.plan.nodes).enumerate()).map(
+            |(index, (entry, nodes))| TypeColumns {
+                owner: Owner::Nodes(index),
+                name: entry.name.clone(),
+                reverse: None,
+                rows: self.plan.estimated_count(nodes),
+                new: nodes.columns.iter().collect(),
+                stored: &entry.columns,
+            },
+        );
+        let of_edges = manifest
+            .edge_types
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| {
+                let sets = (self.edge_columns.iter()).filter(|set| set.types.contains(&index));
+                let reverse = find_reverse(store, &store.edge_types[index]);
+                TypeColumns {
+                    owner: Owner::Edges(index),
+                    name: entry.name(),
+                    reverse: reverse.map(|at| manifest.edge_types[at].name()),
+                    rows: entry.num_edges(),
+                    new: sets.flat_map(|set| &set.columns).collect(),
+                    stored: &entry.columns,
+                }
+            });
+        of_nodes.chain(of_edges).collect()
+    }
+}
+
+fn warn_of_dropped_copies(of: &TypeColumns, replaced: &ColumnEntry, planned: &[Copies]) {
+    let is_own = |copies: &&Copies| copies.owner == of.owner && copies.column == replaced.name;
+    let again = (planned.iter().find(is_own)).map_or(&[][..], |copies| &copies.to_write);
+    for dtype in replaced.quantized.iter().map(|copy| copy.dtype) {
+        if !again.contains(&dtype) {
+            let name = format!("{}/{}", of.name, replaced.name);
+            tracing::warn!(
+                "replacing {name:?} drops its copy in {dtype}; to make one of the new rows, add \
+                 --quantize {name}={dtype}"
+            );
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use hopfeed_store::{Dtype, MAX_NAME_BYTES, MAX_ROW_BYTES, is_valid_name};
 
-use super::{ColumnPlan, Plan};
+use super::{ColumnPlan, Copies, Plan};
 use crate::{BuildError, Result};
 
 /// Every file of every partition is a mapping, and Linux allows a process 65,530 by default.
@@ -62,6 +62,10 @@ pub fn num_splits(node_columns: &[ColumnPlan]) -> usize {
     node_columns.iter().filter(is_mask).count()
 }
 
+pub fn more_files(copies: &[Copies]) -> isize {
+    copies.iter().map(|of| of.more_files).sum()
+}
+
 impl Plan {
     pub(super) fn check_limits(&self, partitions: usize) -> Result<()> {
         require((1..=MAX_PARTITIONS).contains(&partitions), || {
@@ -102,10 +106,16 @@ impl Plan {
         let files =
             of_types.iter().map(|columns| columns.len()).sum::<usize>() + 2 * self.edges.len();
         let splits: usize = self.nodes.iter().map(|of| num_splits(&of.columns)).sum();
-        require(files * partitions + splits <= MAX_FILES, || {
+        let of_copies = more_files(&self.copies);
+        let all = (files * partitions + splits).saturating_add_signed(of_copies);
+        require(all <= MAX_FILES, || {
+            let copies = match of_copies {
+                1.. => format!(" with {of_copies} files of quantized copies,"),
+                _ => String::new(),
+            };
             format!(
-                "{partitions} partitions of {files} files, and {splits} splits, are over the limit \
-                 of {MAX_FILES} files; use fewer partitions, or join columns into one"
+                "{partitions} partitions of {files} files, and {splits} splits,{copies} are over \
+                 the limit of {MAX_FILES} files; use fewer partitions, or join columns into one"
             )
         })?;
         let names = of_types

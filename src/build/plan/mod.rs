@@ -2,6 +2,7 @@
 
 mod addition;
 mod column;
+mod copies;
 mod describe;
 mod draft;
 mod draw;
@@ -16,6 +17,7 @@ mod pass;
 pub use addition::Addition;
 use column::Planner;
 pub use column::{ColumnPlan, Origin, total_row_bytes};
+pub use copies::{Copies, Owner};
 use draft::TypeDraft;
 pub use draft::{Draft, Goal};
 pub use draw::Draw;
@@ -37,6 +39,8 @@ pub struct Plan {
     pub nodes: Vec<NodePlan>,
     pub inputs: Vec<EdgeInput>,
     pub edges: Vec<EdgePlan>,
+    /// Empty for an addition, whose copies depend on what the store has.
+    pub copies: Vec<Copies>,
 }
 
 pub struct NodePlan {
@@ -132,12 +136,14 @@ impl Plan {
                 columns,
             });
         }
-        let plan = Self {
+        let mut plan = Self {
             tables,
             nodes,
             inputs,
             edges,
+            copies: Vec::new(),
         };
+        plan.copies = plan.plan_copies(spec, partitions)?;
         plan.check_limits(partitions)?;
         for nodes in &plan.nodes {
             (plan.known_count(nodes)).map_or(Ok(()), |count| plan.check_node_rows(nodes, count))?;
@@ -165,6 +171,14 @@ impl Plan {
             NodeIds::Counted { count, .. } | NodeIds::Stored { count, .. } => Some(count.into()),
             NodeIds::Listed { table, .. } => Some(self.tables[table].rows()),
             NodeIds::Occurring { .. } => None,
+        }
+    }
+
+    pub fn estimated_count(&self, nodes: &NodePlan) -> u64 {
+        match nodes.ids {
+            // Ids that occur have a mean degree of ten, at a guess.
+            NodeIds::Occurring { mentions, .. } => mentions / 20,
+            _ => self.known_count(nodes).unwrap_or(0),
         }
     }
 

@@ -193,6 +193,16 @@ fn goes_by_input_row(
     Ok(rows != edges || is_ambiguous)
 }
 
+/// The type whose name says that it is the reverse relation of this one, or the other way round.
+pub(super) fn find_reverse(store: &Store, edges: &EdgeType) -> Option<usize> {
+    let relation = |edges: &EdgeType| edges.name.split('/').nth(1).unwrap_or_default().to_owned();
+    store.edge_types.iter().position(|other| {
+        let [own, theirs] = [edges, other].map(relation);
+        (other.source, other.target) == (edges.target, edges.source)
+            && (theirs == reverse_of(&own) || own == reverse_of(&theirs))
+    })
+}
+
 /// A reverse relation must agree with its type, so it gets the columns too.
 fn reverse_relation(
     store: &Store,
@@ -200,14 +210,8 @@ fn reverse_relation(
     edges: &EdgeType,
     new: &[ColumnPlan],
 ) -> Result<Option<usize>> {
-    let relation = |edges: &EdgeType| edges.name.split('/').nth(1).unwrap_or_default().to_owned();
-    let found = store.edge_types.iter().position(|other| {
-        let [own, theirs] = [edges, other].map(relation);
-        (other.source, other.target) == (edges.target, edges.source)
-            && (theirs == reverse_of(&own) || own == reverse_of(&theirs))
-    });
     let is_asked_for = spec.edges[&edges.name].reverse;
-    let Some(index) = found else {
+    let Some(index) = find_reverse(store, edges) else {
         require(!is_asked_for, || {
             format!(
                 "{:?} has no reverse relation; leave out `reverse`",

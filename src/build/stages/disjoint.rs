@@ -16,6 +16,7 @@ pub struct Written<'a> {
     pub name: &'a str,
     pub dtype: Dtype,
     pub has_classes: bool,
+    /// It has no paths for a stored column that is kept only quantized, which is never a split.
     pub files: RowFiles,
     /// Absent for a column that the store has already.
     pub plan: Option<&'a ColumnPlan>,

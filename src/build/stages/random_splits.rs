@@ -57,6 +57,13 @@ pub fn draw_splits(work: &Work, name: &str, columns: &[Written]) -> Result<()> {
         return Ok(());
     };
     let candidates = Candidates::new(columns);
+    if let Some(labels) = candidates.labels.filter(|of| of.files.paths.is_empty()) {
+        return Err(BuildError::invalid(format!(
+            "{name}: {:?} is kept only quantized, so it does not tell which nodes have a label; \
+             give the splits as files, or add its rows again with --overwrite",
+            labels.name
+        )));
+    }
     let pieces = work.budget.row_pieces(count, candidates.row_bytes());
     let counts = work.stage(("counting labels", "nodes"), &pieces, |task, rows| {
         candidates.count(task, rows)

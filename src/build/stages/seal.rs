@@ -68,12 +68,15 @@ impl Sealing {
     }
 
     pub fn add_node_column(&mut self, column: &ColumnPlan, files: &RowFiles) {
+        let scalar = (files.row_bytes == column.dtype.size()).then_some(column.dtype);
+        self.add_node_rows(files, scalar);
+    }
+
+    /// `scalar` is the dtype of rows of one value.
+    pub fn add_node_rows(&mut self, files: &RowFiles, scalar: Option<Dtype>) {
         let row_bytes = files.row_bytes;
         for (partition, path) in files.paths.iter().enumerate() {
-            let (rows, scalar) = (
-                files.rows_of(partition),
-                (row_bytes == column.dtype.size()).then_some(column.dtype),
-            );
+            let rows = files.rows_of(partition);
             let nodes = rows.end - rows.start;
             self.add(
                 path,

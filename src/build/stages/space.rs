@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::buckets::Record;
 use crate::input::InputTable;
-use crate::plan::{Mention, NodeIds, NodePlan, Origin, Plan, total_row_bytes};
+use crate::plan::{Copies, Mention, NodeIds, NodePlan, Origin, Plan, total_row_bytes};
 use crate::work::Work;
 use crate::{BuildError, Result};
 
@@ -24,11 +24,7 @@ pub struct Space {
 
 impl Space {
     pub fn of(plan: &Plan) -> Self {
-        let count = |nodes: &NodePlan| match nodes.ids {
-            // Ids that occur have a mean degree of ten, at a guess.
-            NodeIds::Occurring { mentions, .. } => mentions / 20,
-            _ => plan.known_count(nodes).unwrap_or(0),
-        };
+        let count = |nodes: &NodePlan| plan.estimated_count(nodes);
         let is_mapped = |nodes: usize| !matches!(plan.nodes[nodes].ids, NodeIds::Counted { .. });
         let key_bytes = |table: &InputTable| {
             table
@@ -72,7 +68,13 @@ impl Space {
         }
         space.early_scratch = questions.max(buckets) + answers;
         space.late_scratch += buckets;
-        space
+        space.with_copies(&plan.copies)
+    }
+
+    /// The rows that `:only` drops stay counted, since they last until the store is published.
+    pub fn with_copies(mut self, copies: &[Copies]) -> Self {
+        self.store += copies.iter().map(|of| of.bytes).sum::<u64>();
+        self
     }
 
     /// Only once, since a resumed build has used some of the room.

@@ -15,7 +15,7 @@ use super::scatter::scatter;
 use super::seal::{Sealed, Sealing};
 use super::side_ends::check_side_ends;
 use super::write_edges::write_edges;
-use super::{NodeColumns, Space};
+use super::{NodeColumns, Space, quantize};
 use crate::Result;
 use crate::plan::{ColumnPlan, Plan, time_column};
 use crate::work::Work;
@@ -84,14 +84,15 @@ pub fn build_graph(
             time: time_name(&plan.nodes[index].columns),
         }
     };
-    Ok(Manifest {
+    let manifest = Manifest {
         format_version: FORMAT_VERSION,
         num_partitions,
         node_types: columns.into_iter().enumerate().map(node_type).collect(),
         edge_types: (edges.iter().zip(&partitions.edges).zip(&ids))
             .map(|((&edges, files), ids)| edge_type(plan, edges, (files, ids), &sealed))
             .collect(),
-    })
+    };
+    quantize(work, manifest, &plan.copies)
 }
 
 fn assign_ids(work: &Work, (buckets, degrees): (&Buckets, &Degrees)) -> Result<EdgeIds> {

@@ -68,7 +68,7 @@ pub fn published_name(stem: &str, checksum: &str) -> String {
     format!("{stem}-{}{EXTENSION}", &checksum[..CHECKSUM_DIGITS])
 }
 
-fn stem_of(name: &str) -> Option<&str> {
+pub(super) fn stem_of(name: &str) -> Option<&str> {
     let (stem, digits) = name.strip_suffix(EXTENSION)?.rsplit_once('-')?;
     (digits.len() == CHECKSUM_DIGITS && u64::from_str_radix(digits, 16).is_ok()).then_some(stem)
 }

@@ -29,6 +29,7 @@ pub use disk::{Disk, Fault};
 pub use driver::{Dispatch, Driver, Report, Round, group_tasks};
 pub use exchange::{Asker, Exchange, Replies};
 pub use folder::{Folder, Paths, published_name};
+use hopfeed_store::manifest::FileEntry;
 pub use orders::{Orders, stands};
 use progress::Progress;
 pub use progress::even_share;
@@ -133,6 +134,16 @@ impl Work {
             true => Ok(()),
             false => self.disk.remove(path),
         }
+    }
+
+    /// Where a file of the next manifest is until then: among the drafts, or else in the store.
+    pub fn locate(&self, file: &FileEntry) -> Result<PathBuf> {
+        if let Some(draft) = folder::stem_of(&file.path).map(|stem| self.drafts.join(stem))
+            && stands(&draft).map_err(BuildError::reading(&draft))?
+        {
+            return Ok(draft);
+        }
+        Ok(self.store.join(&file.path))
     }
 
     fn is_committed(&self, stage: usize, task: usize) -> bool {

@@ -33,6 +33,11 @@ impl RowFiles {
 
     pub fn read(&self, rows: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (rows.end - rows.start) as usize * self.row_bytes];
+        self.read_into(rows, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn read_into(&self, rows: Range<u64>, bytes: &mut [u8]) -> Result<()> {
         let mut at = 0;
         for (partition, local) in self.shares(rows) {
             let out = &mut bytes[at..][..(local.end - local.start) as usize * self.row_bytes];
@@ -40,7 +45,7 @@ impl RowFiles {
             read_at(&self.paths[partition], offset, out)?;
             at += out.len();
         }
-        Ok(bytes)
+        Ok(())
     }
 
     /// Writes the rows from `first` on. `sharers` such writers are open at once.

@@ -20,11 +20,13 @@ TransferDtype = str | dict[str, str] | None
 def parse_transfer_dtype(given: Any) -> TransferDtype:
     if isinstance(given, Mapping):
         named = {name: each for name, each in given.items() if each is not None}
-        return {name: _dtype(f"transfer_dtype[{name!r}]", named[name]) for name in named} or None
-    return None if given is None else _dtype("transfer_dtype", given)
+        return {
+            name: quantized_dtype(f"transfer_dtype[{name!r}]", named[name]) for name in named
+        } or None
+    return None if given is None else quantized_dtype("transfer_dtype", given)
 
 
-def _dtype(argument: str, given: Any) -> str:
+def quantized_dtype(argument: str, given: Any) -> str:
     # numpy's scalar types are classes.
     name = str(getattr(given, "__name__", given)).removeprefix("torch.")
     if name not in _DTYPES:

@@ -5,7 +5,7 @@ import re
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, BuildError
+from .._batches.quantizing import quantized_dtype
 from .binary import find_binary, size_flag
 from .in_memory import EdgeType, InMemoryGraph, as_array, describe, take_apart
 
@@ -26,6 +27,7 @@ def build(
     *,
     overwrite: bool = False,
     memory: int | str | None = None,
+    quantize: Mapping[str, Any] | None = None,
 ) -> None:
     """Builds a store from a `Data`, a `HeteroData`, a DGL graph, or the path of a spec file.
 
@@ -35,11 +37,15 @@ def build(
     as a whole is left out, with a warning.
 
     `memory` bounds the process that builds: a number of bytes, or a size such as "2GB".
+
+    `quantize` asks for quantized copies of columns, as in ``{"x": "int8"}``. A key is a column's
+    name or "TYPE/NAME", and a value is a dtype or a list of them. With "int8:only" or the like,
+    the store keeps nothing else of the column.
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"path is a {type(path).__name__}; the order is build(data, path)")
     store = Path(path).absolute()
-    flags = build_flags(store, partitions, overwrite) + size_flag("memory", memory)
+    flags = build_flags(store, partitions, overwrite, quantize) + size_flag("memory", memory)
     with spec_file(data, store) as (spec, contents):
         done = subprocess.run(
             [find_binary(), "build", *flags, f"--spec={spec}"],
@@ -51,9 +57,25 @@ def build(
     check_outcome(done.returncode, done.stderr, contents)
 
 
-def build_flags(store: Path, partitions: int, overwrite: bool) -> list[str]:
+def build_flags(store: Path, partitions: int, overwrite: bool, quantize: Any) -> list[str]:
     flags = [str(store), f"--partitions={whole_number('partitions', partitions, 1)}"]
-    return flags + ["--overwrite"] * overwrite
+    return flags + ["--overwrite"] * overwrite + list(_quantize_flags(quantize))
+
+
+def _quantize_flags(given: Any) -> Iterator[str]:
+    if given is None:
+        return
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise ArgumentError(
+            "quantize is a dict by a column's name or by 'TYPE/NAME', such as {'x': 'int8'}, "
+            f"and not {given!r}"
+        )
+    for name, copies in given.items():
+        for copy in copies if isinstance(copies, list | tuple) else [copies]:
+            if copy is not None:
+                only = ":only" if isinstance(copy, str) and copy.endswith(":only") else ""
+                dtype = quantized_dtype(f"quantize[{name!r}]", copy[: -len(only)] if only else copy)
+                yield f"--quantize={name}={dtype}{only}"
 
 
 @contextmanager
@@ -85,6 +107,7 @@ def check_outcome(status: int, stderr: str, contents: dict[str, str]) -> None:
         warnings.warn(warning, stacklevel=3)
     if status:
         cause = cause.strip().replace("--overwrite", "overwrite=True")
+        cause = cause.replace("--quantize", "quantize")
         if contents:
             # A graph in memory has no table of ids, and no flags to pass.
             cause = re.sub(r"; other ids need .*", "; correct it, or set num_nodes", cause)

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
@@ -36,6 +36,7 @@ def build(
     *,
     overwrite: bool = False,
     memory: int | str = "1GB",
+    quantize: Mapping[str, Any] | None = None,
     workers: int | None = None,
     scratch: str | os.PathLike[str] | None = None,
     retries: int = 3,
@@ -51,7 +52,7 @@ def build(
     is lost is run again up to `retries` times. `ray_options` go to each task's `.options()`.
     """
     store = Path(store).absolute()
-    flags = build_flags(store, partitions, overwrite) + size_flag("memory", memory)
+    flags = build_flags(store, partitions, overwrite, quantize) + size_flag("memory", memory)
     if scratch is not None:
         flags.append(f"--scratch={Path(scratch).absolute()}")
     if taken := [name for name in OWN_OPTIONS if name in (ray_options or {})]:
