@@ -164,11 +164,11 @@ def hopfeed(place: str) -> Batches:
     from hopfeed import NeighborLoader, connect, open
 
     # As with a server, the store stays mapped from one trial to the next.
-    opened = cache(lambda: open(place, format="pyg"))
+    opened = cache(lambda store: open(store, format="pyg"))
 
     def batches(batch_size: int, setting: dict[str, Any]) -> Iterator[Any]:
         uri, authority = setting.get("uri", place), setting.get("tls_ca")
-        data = connect(uri, tls_ca=authority, format="pyg") if "://" in uri else opened()
+        data = connect(uri, tls_ca=authority, format="pyg") if "://" in uri else opened(uri)
         loader = NeighborLoader(
             data,
             FANOUT,

@@ -20,7 +20,7 @@ WARM_UP_STEPS = 3
 
 
 def main() -> None:
-    parser = common_arguments(__doc__, ["float16", "cache", "aggregate", BEST])
+    parser = common_arguments(__doc__, ["int8", "cache", "aggregate", BEST])
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--steps", type=positive, help="of a turn; by default a whole epoch")
     parser.add_argument("--rounds", type=positive, default=3)

@@ -11,18 +11,20 @@ from processes import BINARY, shaped_graph_flags
 
 BATCH_SIZE = 1024
 PLAIN = "plain"
-BEST = "int8, cache, aggregate"
+BEST = "int4, cache, aggregate"
+COPIES = [f"--quantize=x={dtype}" for dtype in ("float16", "int8", "int4")]
 
 _CACHE_AND_AGGREGATE = {"cache": 0.2, "aggregate": "mean"}
 OPTIONS: dict[str, dict[str, Any]] = {
     PLAIN: {},
     "float16": {"transfer_dtype": "float16"},
-    "bfloat16": {"transfer_dtype": "bfloat16"},
     "int8": {"transfer_dtype": "int8"},
+    "int4": {"transfer_dtype": "int4"},
     "cache": {"cache": 0.2},
     "aggregate": {"aggregate": "mean"},
-    "float16, cache, aggregate": {"transfer_dtype": "float16", **_CACHE_AND_AGGREGATE},
-    BEST: {"transfer_dtype": "int8", **_CACHE_AND_AGGREGATE},
+    "int4, cache": {"transfer_dtype": "int4", "cache": 0.2},
+    "int8, cache, aggregate": {"transfer_dtype": "int8", **_CACHE_AND_AGGREGATE},
+    BEST: {"transfer_dtype": "int4", **_CACHE_AND_AGGREGATE},
 }
 
 
@@ -59,9 +61,10 @@ def built_store(folder: Path, binary: Path, flags: list[str]) -> Path:
     return once(folder, build)
 
 
-def shaped_store(args: argparse.Namespace, dtype: str = "float32") -> Path:
-    flags = [*shaped_graph_flags(args.shape, args.data / args.shape), f"--dtype=x={dtype}"]
-    return built_store(args.data / f"transfer-{args.shape}" / dtype, args.hopfeed, flags)
+def shaped_store(args: argparse.Namespace, has_copies: bool = True) -> Path:
+    flags = shaped_graph_flags(args.shape, args.data / args.shape) + COPIES * has_copies
+    folder = args.data / f"transfer-{args.shape}" / ("with-copies" if has_copies else "float32")
+    return built_store(folder, args.hopfeed, flags)
 
 
 def save(args: argparse.Namespace, name: str, results: Any) -> None:

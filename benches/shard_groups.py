@@ -24,6 +24,7 @@ class Layout:
     # With none, it is a single server.
     shards: int
     whole_topology: bool = False
+    relays: bool = False
     # The share of the other shards' rows that each has room for.
     hot_share: float = 0.0
 
@@ -87,7 +88,9 @@ def _link_files(binary: Path, store: Path, layout: Layout, index: int, folder: P
 
 def _remote_row_bytes(store: Path, folder: Path) -> int:
     node_types = json.loads((store / "manifest.json").read_text())["node_types"]
-    parts = (part for each in node_types for column in each["columns"] for part in column["parts"])
+    columns = (column for each in node_types for column in each["columns"])
+    forms = (form for column in columns for form in (column, *column.get("quantized", ())))
+    parts = (part for form in forms for part in form["parts"])
     return sum(part["bytes"] for part in parts if not (folder / part["path"]).exists())
 
 
@@ -109,7 +112,7 @@ def group(binary: Path, store: Path, layout: Layout) -> Iterator[list[Member]]:
                 flags += [f"--shard={index}", f"--peers={','.join(uris)}"]
                 flags.append(f"--topology={'whole' if layout.whole_topology else 'own'}")
                 hot_bytes = round(layout.hot_share * _remote_row_bytes(store, folder))
-                flags.append(f"--hot-rows={hot_bytes}")
+                flags += [f"--hot-rows={hot_bytes}"] + ["--relay"] * layout.relays
             process = subprocess.Popen(
                 [binary, "serve", folder, *flags],
                 stdin=subprocess.PIPE,

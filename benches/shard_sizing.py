@@ -25,6 +25,8 @@ MOST_SERVERS = 4096
 # `--paging auto` expects a store in memory while it fits this share of it.
 RESIDENT_SHARE = 0.8
 LABEL_BYTES = OFFSET_BYTES = 8
+# The milliseconds in which a GPU takes a batch. `docs/sizing.md` says where they are from.
+STEPS = {"GraphSAGE": 12.7, "R-GAT": 100.0}
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,12 @@ class Assumptions:
     edges: float = 1e10
     features: float = 80
     gpus: float = 16
-    step_ms: float = 100
     # Of each server.
     cores: float = 32
     memory_gb: float = 256
     link_gbit: float = 100
     # Room for bursts: a server is planned at this share of its cores and of its link.
     load: float = 0.7
-
-    @property
-    def row_bytes(self) -> float:
-        return self.nodes * (4 * self.features + LABEL_BYTES)
 
     @property
     def topology_bytes(self) -> float:
@@ -56,24 +53,25 @@ class Assumptions:
         picks = (min(fanout, self.edges / self.nodes) for fanout in FANOUT)
         return float(BATCH_SIZE * (1 + sum(accumulate(picks, mul))))
 
-    @property
-    def demand(self) -> float:
-        return self.gpus * 1e3 / self.step_ms
-
 
 @dataclass(frozen=True)
 class Plan:
     label: str
     single: str
     sharded: str
-    value_bytes: int
-    hot_share: float = 0.0
+    value_bytes: float
+    scale_bytes: int = 0
+
+    def store_bytes(self, given: Assumptions) -> float:
+        """Of a store that keeps the features in this dtype alone."""
+        row_bytes = self.value_bytes * given.features + self.scale_bytes + LABEL_BYTES
+        return given.nodes * row_bytes + given.topology_bytes
 
 
 PLANS = (
     Plan("float32", "single", "4", 4),
-    Plan("int8", "single-int8", "4-int8", 1),
-    Plan("int8, a fifth hot", "single-int8", "4-hot-int8", 1, hot_share=0.2),
+    Plan("int8", "single-int8", "4-int8", 1, scale_bytes=4),
+    Plan("int4", "single-int4", "4-int4", 0.5),
 )
 NEEDED = {"2", *(name for plan in PLANS for name in (plan.single, plan.sharded))}
 
@@ -112,9 +110,7 @@ class Model:
 
     def memory_bytes(self, shards: int) -> float:
         """Of each. What is not for the store is for requests and the system."""
-        given = self._given
-        hot = self.plan.hot_share * given.row_bytes * remote_share(shards)
-        return ((given.row_bytes + given.topology_bytes) / shards + hot) / RESIDENT_SHARE
+        return self.plan.store_bytes(self._given) / shards / RESIDENT_SHARE
 
     def rates(self, shards: int) -> dict[str, float]:
         """Batches a second, by what would bound them. Every byte leaves one server."""
@@ -124,9 +120,9 @@ class Model:
             "link": shards * self._given.link_gbit * 1e9 / sent_bits,
         }
 
-    def shortages(self, shards: int) -> list[str]:
+    def shortages(self, shards: int, demand: float) -> list[str]:
         given, rates = self._given, self.rates(shards)
-        found = [bound for bound, rate in rates.items() if rate * given.load < given.demand]
+        found = [bound for bound, rate in rates.items() if rate * given.load < demand]
         return found + (["memory"] if self.memory_bytes(shards) > given.memory_gb * 1e9 else [])
 
 
@@ -137,39 +133,41 @@ def _gb(size: float) -> str:
 def storage_table(given: Assumptions) -> str:
     rows = []
     for shards in SERVERS:
-        own, remote = (given.row_bytes + given.topology_bytes) / shards, remote_share(shards)
-        more = (given.topology_bytes * remote, PLANS[-1].hot_share * given.row_bytes * remote)
-        rows.append([str(shards), *map(_gb, (own, own / RESIDENT_SHARE, *more))])
-    extras = ["more with the whole topology", "more with a fifth hot"]
-    return table(["shards", "GB of files on each", "GB of memory for them", *extras], rows)
+        sizes = [plan.store_bytes(given) / shards for plan in PLANS]
+        rows.append([str(shards), *map(_gb, [*sizes, given.topology_bytes * remote_share(shards)])])
+    return table(["shards", *(plan.label for plan in PLANS), "more with the whole topology"], rows)
 
 
-def needs_table(models: list[Model], given: Assumptions) -> str:
+def _needs(model: Model, given: Assumptions, step_ms: float) -> list[str]:
+    demand = given.gpus * 1e3 / step_ms
+
     def gbit(batch_bytes: float) -> str:
-        return number(8 * batch_bytes * given.demand / 1e9)
+        return number(8 * batch_bytes * demand / 1e9)
 
-    rows = []
-    for model in models:
-        count = next((n for n in range(1, MOST_SERVERS) if not model.shortages(n)), None)
-        if count is None:
-            rows.append([model.plan.label, "no number is enough", *[""] * 6])
-            continue
-        peer_bytes = model.peer_bytes(count)
-        rows.append(
-            [
-                model.plan.label,
-                f"**{count}**",
-                ", ".join(model.shortages(count - 1)) if count > 1 else "",
-                _gb(model.memory_bytes(count)),
-                number(model.cpu_ms(count) * given.demand / 1e3 / count),
-                gbit((model.client_bytes + peer_bytes) / count),
-                gbit(peer_bytes),
-                gbit(model.client_bytes / given.gpus),
-            ]
-        )
+    count = next((n for n in range(1, MOST_SERVERS) if not model.shortages(n, demand)), None)
+    if count is None:
+        return ["no number is enough", *[""] * 6]
+    peer_bytes = model.peer_bytes(count)
+    return [
+        f"**{count}**",
+        ", ".join(model.shortages(count - 1, demand)) if count > 1 else "",
+        _gb(model.memory_bytes(count)),
+        number(model.cpu_ms(count) * demand / 1e3 / count),
+        gbit((model.client_bytes + peer_bytes) / count),
+        gbit(peer_bytes),
+        gbit(model.client_bytes / given.gpus),
+    ]
+
+
+def needs_table(models: list[Model], given: Assumptions, steps: dict[str, float]) -> str:
+    rows = [
+        [name, model.plan.label, *_needs(model, given, step_ms)]
+        for name, step_ms in steps.items()
+        for model in models
+    ]
     each = ["each: GB of memory", "busy cores", "Gbit/s out"]
     traffic = ["Gbit/s between all shards", "Gbit/s to each GPU"]
-    return table(["rows", "servers", "one fewer lacks", *each, *traffic], rows)
+    return table(["model", "rows", "servers", "one fewer lacks", *each, *traffic], rows)
 
 
 def scaling_table(models: list[Model]) -> str:
@@ -181,14 +179,14 @@ def scaling_table(models: list[Model]) -> str:
     return table(["shards", *(model.plan.label for model in models)], rows)
 
 
-def tables(results: dict[str, Any], given: Assumptions) -> str:
+def tables(results: dict[str, Any], given: Assumptions, steps: dict[str, float]) -> str:
     models = [Model(results, plan, given) for plan in PLANS]
     check = (
         f"For 2 shards of the measured graph, this rule gives "
         f"{models[0].measured_batch_cpu_ms(2):.0f} ms of CPU time a batch, "
         f"and {results['settings']['2']['cpu_ms']:.0f} ms were measured."
     )
-    parts = [storage_table(given), needs_table(models, given), scaling_table(models), check]
+    parts = [storage_table(given), needs_table(models, given, steps), scaling_table(models), check]
     return "\n\n".join(parts)
 
 
@@ -198,13 +196,17 @@ def main() -> None:
     for field in fields(Assumptions):
         flag = f"--{field.name.replace('_', '-')}"
         parser.add_argument(flag, type=float, default=field.default, help="default: %(default)g")
+    parser.add_argument("--step-ms", type=float, help=f"default: each of {STEPS}")
     values = vars(parser.parse_args())
     results = json.loads(values.pop("results").read_text())
     if missing := NEEDED - results["settings"].keys():
         parser.error(f"the results lack the settings {', '.join(sorted(missing))}")
-    if bad := [name for name, value in values.items() if not value > 0]:
+    if bad := [name for name, value in values.items() if value is not None and not value > 0]:
         parser.error(f"--{bad[0].replace('_', '-')} must be above 0")
-    print(tables(results, Assumptions(**values)))
+    step_ms = values.pop("step_ms")
+    print(
+        tables(results, Assumptions(**values), {f"{step_ms:g} ms": step_ms} if step_ms else STEPS)
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from typing import Any
 
 import shard_sizing
 from make_graph import SHAPES
-from options import BATCH_SIZE, built_store, positive, save
+from options import BATCH_SIZE, COPIES, built_store, positive, save
 from processes import BINARY, FANOUT, shaped_graph_flags
 from report import number, table
 from shard_groups import Layout, Member, folder_bytes, group, summed_metrics
@@ -26,20 +26,20 @@ Figures = dict[str, float]
 
 PARTITIONS = 16
 KINDS = ("rows", "picks", "other")
-_HOT = Layout(4, hot_share=0.2)
 # By name: the row's label, the servers, and the dtype in which rows travel.
 SETTINGS = {
     "single": ("a single server", Layout(0), "float32"),
-    "1": ("1 shard", Layout(1), "float32"),
     "2": ("2 shards", Layout(2), "float32"),
     "4": ("4 shards", Layout(4), "float32"),
     "4-whole": ("4 shards, whole topology", Layout(4, whole_topology=True), "float32"),
-    "4-hot": ("4 shards, a fifth hot", _HOT, "float32"),
+    "4-relay": ("4 shards that relay", Layout(4, relays=True), "float32"),
+    "4-hot": ("4 shards that relay, a fifth hot", Layout(4, relays=True, hot_share=0.2), "float32"),
     "single-int8": ("a single server, int8", Layout(0), "int8"),
     "4-int8": ("4 shards, int8", Layout(4), "int8"),
-    "4-hot-int8": ("4 shards, a fifth hot, int8", _HOT, "int8"),
+    "single-int4": ("a single server, int4", Layout(0), "int4"),
+    "4-int4": ("4 shards, int4", Layout(4), "int4"),
 }
-BASELINES = {"float32": "single", "int8": "single-int8"}
+BASELINES = {"float32": "single", "int8": "single-int8", "int4": "single-int4"}
 
 
 def turn(
@@ -65,6 +65,7 @@ def turn(
 
     figures = {name: report["per_batch"][name] for name in ("bytes", "nodes", "edges")}
     figures["cpu_ms"] = 1e3 * a_batch("cpu_seconds_total")
+    figures["client_cpu_ms"] = report["per_batch"]["client_cpu_ms"]
     figures["batches_per_second"] = report["batches_per_second"]
     for kind in KINDS:
         for unit in ("bytes", "calls"):
@@ -109,14 +110,16 @@ def tables(results: dict[str, Any]) -> str:
         trips = (figures["picks_calls"] + figures["other_calls"]) / max(layout.shards - 1, 1)
         between += [f"{figures['rows_calls']:.0f}", f"{trips:.1f}"]
         ratio = f"**{figures['cpu_ms'] / single['cpu_ms']:.2f}x**" if single else ""
-        cells = [label, number(figures["cpu_ms"]), ratio, number(figures["bytes"] / 1e6)]
+        cells = [label, number(figures["cpu_ms"]), ratio, number(figures["client_cpu_ms"])]
+        cells.append(number(figures["bytes"] / 1e6))
         costs.append(cells + (between if layout.shards > 1 else [""] * len(between)))
         if dtype == "float32":
             share = f"**{figures['disk_bytes'] / results['store_bytes']:.2f}**"
             sizes = ("disk_bytes", "mapped_bytes", "heap_bytes", "hot_row_bytes")
             holdings.append([label, share, *(f"{figures[key] / 1e6:.0f}" for key in sizes)])
-    cost = ["a batch at", "CPU ms, summed", "against a single server", "MB to the client"]
+    cost = ["a batch at", "CPU ms, summed", "against a single server", "client CPU ms"]
     cost += [
+        "MB to the client",
         "MB between shards: rows",
         "picks",
         "other",
@@ -134,11 +137,13 @@ def verdicts(results: dict[str, Any]) -> list[str]:
         found.append((share <= 0.35, f"a shard of 4 holds {share:.3f} of the store; at most 0.35"))
         if single := settings.get("single"):
             ratio = four["cpu_ms"] / single["cpu_ms"]
-            text = f"4 shards take {ratio:.2f}x the CPU time; at most 2.5x, and the aim is 1.8x"
-            found.append((ratio <= 2.5, text))
-        if hot := settings.get("4-hot"):
-            cut = 1 - hot["rows_bytes"] / four["rows_bytes"]
-            found.append((cut >= 0.45, f"hot rows cut the row bytes by {cut:.1%}; at least 45%"))
+            text = f"4 shards take {ratio:.2f}x the CPU time; at most 1.4x, and the aim is 1.15x"
+            found.append((ratio <= 1.4, text))
+        share = sum(four[f"{kind}_bytes"] for kind in KINDS) / four["bytes"]
+        found.append((share <= 0.05, f"{share:.1%} of the bytes go between shards; at most 5%"))
+    if (hot := settings.get("4-hot")) and (relay := settings.get("4-relay")):
+        cut = 1 - hot["rows_bytes"] / relay["rows_bytes"]
+        found.append((cut >= 0.45, f"hot rows cut the row bytes by {cut:.1%}; at least 45%"))
     return [f"{'met' if is_met else 'MISSED'}: {text}" for is_met, text in found]
 
 
@@ -154,12 +159,13 @@ def main() -> None:
     args = parser.parse_args()
 
     flags = [*shaped_graph_flags(args.shape, args.data / args.shape), f"--partitions={PARTITIONS}"]
-    store = built_store(args.data / f"shards-{args.shape}" / args.shape, args.hopfeed, flags)
+    folder = args.data / f"shards-{args.shape}-with-copies" / args.shape
+    store = built_store(folder, args.hopfeed, flags + COPIES)
     results = measure(args, store)
     save(args, "shards", results)
     print(tables(results), "\n".join(verdicts(results)), sep="\n\n")
     if results["settings"].keys() >= shard_sizing.NEEDED:
-        print(f"\n{shard_sizing.tables(results, shard_sizing.Assumptions())}")
+        print(f"\n{shard_sizing.tables(results, shard_sizing.Assumptions(), shard_sizing.STEPS)}")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,16 @@ from report import number, table
 from run import fastest_setting
 from turns import Figures, take_turns
 
-HALF_STORE = "float16 store"
+WITHOUT_COPY = "int8, without a copy"
+DGL_ALONE = "DGL (0w 1t)"
+_QUANTIZED = {"dequantize": False}
+# With `hopfeed.open`, where a cache would save nothing.
+OPENED: dict[str, dict[str, Any]] = {
+    "open, plain": {},
+    "open, int8, quantized": OPTIONS["int8"] | _QUANTIZED,
+    "open, int4, quantized": OPTIONS["int4"] | _QUANTIZED,
+    "open, int4, aggregate, quantized": OPTIONS["int4"] | OPTIONS["aggregate"] | _QUANTIZED,
+}
 # A turn is whole groups of six batches, which suits queues of one, two, three or six.
 TURN = {"warm_up": 6, "batches": 6, "seconds": 2.5}
 TRAINING_BATCHES = 6
@@ -48,7 +57,8 @@ def peer_turns(stack: ExitStack, args: argparse.Namespace) -> dict[str, Callable
         ("DGL", dgl, dgl_setting),
         ("DGL, float16", dgl, dgl_setting | {"float16": True}),
         ("PyG", pyg, args.pyg or fastest_setting(pyg, BATCH_SIZE)),
-        # Slower, but it spends no CPU time on workers or on threads that spin.
+        # These are slower, but spend no CPU time on workers or on threads that spin.
+        ("DGL", dgl, {"workers": 0, "threads": 1}),
         ("PyG", pyg, {"workers": 0, "threads": 1}),
     ]
     return {
@@ -60,10 +70,10 @@ def peer_turns(stack: ExitStack, args: argparse.Namespace) -> dict[str, Callable
 
 
 def measure(args: argparse.Namespace) -> dict[str, Any]:
-    stores = [shaped_store(args, dtype) for dtype in ("float32", "float16")]
+    stores = [shaped_store(args, has_copies) for has_copies in (True, False)]
     options = chosen_options(args)
     with ExitStack() as stack:
-        (uri, pid), (half_uri, half_pid) = (
+        (uri, pid), (plain_uri, plain_pid) = (
             stack.enter_context(server(store, args.hopfeed)) for store in stores
         )
         trainer = stack.enter_context(contestant("hopfeed", uri))
@@ -73,7 +83,7 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
             return partial(trainer.trial, kind, BATCH_SIZE, setting, **arguments)
 
         # The stores are mapped and read once before anything counts.
-        for each in (uri, half_uri):
+        for each in (uri, plain_uri, str(stores[0])):
             trainer.ms(BATCH_SIZE, {"uri": each}, 0, 6)
         fills = {
             name: ours("start", {"options": each | {"prefetch": 0}})()
@@ -84,7 +94,10 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
             name: ours("metered", {"options": each}, server_pid=pid, **TURN)
             for name, each in options.items()
         }
-        turns[HALF_STORE] = ours("metered", {"uri": half_uri}, server_pid=half_pid, **TURN)
+        converted = {"uri": plain_uri, "options": OPTIONS["int8"]}
+        turns[WITHOUT_COPY] = ours("metered", converted, server_pid=plain_pid, **TURN)
+        for name, each in OPENED.items():
+            turns[name] = ours("metered", {"uri": str(stores[0]), "options": each}, **TURN)
         results = {"fills": fills, "loaders": take_turns(turns | peers, args.rounds)}
         save(args, "transfer", results)
 
@@ -117,11 +130,13 @@ def loaders_table(loaders: dict[str, Any]) -> str:
             number(each["trainer_cpu_ms"]),
             ratio(least("trainer_cpu_ms", "PyG"), each["trainer_cpu_ms"]),
             number(each["server_cpu_ms"]) if each["server_cpu_ms"] else "",
+            ratio(loaders.get(DGL_ALONE, {}).get("trainer_cpu_ms"), each["server_cpu_ms"]),
         ]
         for name, each in loaders.items()
     ]
     header = ["loader", "MB a batch", "fewer", "batches a second", "against the float32 peer"]
-    return table([*header, "trainer CPU ms", "against PyG", "server CPU ms"], rows)
+    cpu = ["trainer CPU ms", "against PyG", "server CPU ms", "against DGL on one thread"]
+    return table(header + cpu, rows)
 
 
 def tables(results: dict[str, Any]) -> str:
