@@ -56,7 +56,6 @@ ARGUMENTS = {
     "`staleness`": BLOCKS | {"staleness": 0},
     "a `History`": BLOCKS | {"has_table": True},
     "`exclude`": {"exclude": "self"} | LINK_BLOCKS,
-    "`infer`": {"infers": True},
     "`neg_sampling`": LINKS | {"neg_sampling": "binary"},
     "`neg_sampling_ratio`": LINKS | {"neg_sampling_ratio": 1.0},
     "`strict_negatives`": LINKS | {"strict_negatives": True},
@@ -123,7 +122,7 @@ def joined(*phrases):
 
 
 def attempt(views, simplest, **arguments):
-    """Gets a first batch, or infers."""
+    """Gets a first batch."""
     data = copy.copy(views[arguments.pop("layout", simplest), arguments.pop("graph", "plain")])
     loader = getattr(hopfeed, arguments.pop("loader", "NeighborLoader"))
     fanouts, seeds = arguments.pop("fanouts", [2, 2]), arguments.pop("seeds", [0, 1, 2])
@@ -131,10 +130,6 @@ def attempt(views, simplest, **arguments):
         data.x = np.zeros((data.num_nodes, 2), np.float32)
     if "negatives" in arguments:
         arguments["neg_sampling"] = arguments.pop("negatives")
-    if arguments.pop("infers", False):
-        from torch_geometric.nn import GraphSAGE
-
-        return hopfeed.infer(GraphSAGE(data.num_features, 2, 2), data)
     if arguments.pop("has_table", False):
         with hopfeed.History(data, "hidden", 2) as table:
             return next(iter(loader(data, fanouts, seeds, history=[None, table], **arguments)))

@@ -130,8 +130,6 @@ def test_the_seeds_exercise_every_option():
 
 @pytest.mark.parametrize(("option", "relation", "other"), REFUSED)
 def test_a_row_of_the_table_is_refused_by_both_names(views, option, relation, other):
-    if option == "`infer`":
-        pytest.importorskip("torch_geometric")
     if relation == "with":
         allowed, refused = [joined(option), joined(other)], joined(option, other)
     else:

@@ -1,5 +1,6 @@
 """The arguments, results and tables of `hopfeed.infer`."""
 
+import resource
 import runpy
 import sys
 from contextlib import ExitStack
@@ -124,14 +125,15 @@ def test_an_optional_column_that_matters_has_to_be_decided(data):
     assert_same(hopfeed.infer(small(), data).values, whole(small(), X, EDGES))
 
 
-def test_narrow_tables_round_and_a_float64_model_does_not(data):
-    model = small(pyg.GCN)
+@pytest.mark.parametrize("in_scratch", [False, True])
+def test_narrow_tables_round_and_a_float64_model_does_not(in_scratch, data, tmp_path):
+    model, scratch = small(pyg.GCN), tmp_path if in_scratch else None
     expected = whole(model, X, EDGES)
     for dtype, tolerance in [("float16", 2e-3), (torch.bfloat16, 2e-2)]:
-        found = hopfeed.infer(model, data, table_dtype=dtype).values
+        found = hopfeed.infer(model, data, table_dtype=dtype, scratch=scratch).values
         assert_same(found, expected, tolerance)
         assert not torch.allclose(found, expected, atol=1e-6)
-    found = hopfeed.infer(model.double(), data).values
+    found = hopfeed.infer(model.double(), data, scratch=scratch).values
     assert_same(found, whole(model, X.double(), EDGES), 1e-13)
 
 
@@ -198,6 +200,7 @@ def test_each_type_goes_to_its_own_file(store, tmp_path):
         ({"inputs": {"x": "traits"}}, "fails on a small random graph"),
         ({"path": "absent/out.parquet"}, "cannot be written"),
         ({"path": "."}, "folder"),
+        ({"scratch": "absent"}, "scratch is a folder"),
         ({"device": "nowhere"}, "device"),
     ],
 )
@@ -220,6 +223,25 @@ def test_tables_go_as_soon_as_they_are_read_and_spill_to_scratch(awkward, tmp_pa
     for flags in [{"table_memory": int(room), "scratch_size": 0}, {"table_memory": 0}]:
         with with_engine(awkward, scratch=tmp_path, **flags) as data:
             assert_same(hopfeed.infer(model, data).values, expected)
+
+
+def test_scratch_files_need_no_room_on_the_server_and_have_no_name(awkward, tmp_path):
+    model = deep_model()
+    with with_engine(awkward, table_memory=0, scratch_size=0) as data:
+        with pytest.raises(hopfeed.LimitError):
+            hopfeed.infer(model, data)
+        assert_same(hopfeed.infer(model, data, scratch=tmp_path).values, whole(model, X, EDGES))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_scratch_file_that_cannot_grow_is_an_error_with_a_remedy(data, tmp_path):
+    model, limits = deep_model(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (table_bytes(1) // 2, limits[1]))
+    try:
+        with pytest.raises(hopfeed.LimitError, match="too large; name another folder as scratch"):
+            hopfeed.infer(model, data, scratch=tmp_path, batch_size=100)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def after_first_rows(monkeypatch, happen):

@@ -149,7 +149,7 @@ GENERAL = {
 
 
 @pytest.mark.parametrize("name", SUMMED)
-def test_sums_are_taken_on_the_server_and_equal_the_whole_graph(name, data, monkeypatch):
+def test_sums_are_taken_on_the_server_and_equal_the_whole_graph(name, data, monkeypatch, tmp_path):
     model = as_trained(SUMMED[name])
     with recorded_requests(monkeypatch) as asked:
         found = hopfeed.infer(model, data, **SMALL_BATCHES)
@@ -159,15 +159,17 @@ def test_sums_are_taken_on_the_server_and_equal_the_whole_graph(name, data, monk
     assert not any(request["fanout"] for request in asked)
     twin = hopfeed.infer(model, data, reduce_on_server=False, **SMALL_BATCHES)
     assert_same(twin.values, expected)
+    assert_same(hopfeed.infer(model, data, scratch=tmp_path, **SMALL_BATCHES).values, expected)
 
 
 @pytest.mark.parametrize("name", GENERAL)
-def test_other_layers_get_their_edges_and_equal_the_whole_graph(name, data, monkeypatch):
+def test_other_layers_get_their_edges_and_equal_the_whole_graph(name, data, monkeypatch, tmp_path):
     model = as_trained(GENERAL[name])
     with recorded_requests(monkeypatch) as asked:
         found = hopfeed.infer(model, data, **SMALL_BATCHES)
     assert_same(found.values, whole(model, X, EDGES))
     assert asked[-1]["fanout"]
+    assert_same(hopfeed.infer(model, data, scratch=tmp_path, **SMALL_BATCHES).values, found.values)
 
 
 @pytest.mark.parametrize("name", ["gat", "needs an edge"])
@@ -352,14 +354,15 @@ def hetero_inputs(data):
 
 
 @pytest.mark.parametrize("name", HETERO)
-def test_heterogeneous_models_equal_the_whole_graph(name, hetero):
+def test_heterogeneous_models_equal_the_whole_graph(name, hetero, tmp_path):
     torch.manual_seed(0)
     model = HETERO[name](hetero.metadata())
     expected = whole(model, *hetero_inputs(hetero))
-    found = hopfeed.infer(model, hetero, batch_size=25, batch_edges=60)
-    assert list(found) == list(expected)
-    for key, result in found.items():
-        assert_same(result.values, expected[key])
+    for scratch in (None, tmp_path):
+        found = hopfeed.infer(model, hetero, batch_size=25, batch_edges=60, scratch=scratch)
+        assert list(found) == list(expected)
+        for key, result in found.items():
+            assert_same(result.values, expected[key])
     mask = SOURCE["author"]["train_mask"]
     some = hopfeed.infer(model, hetero, input_nodes=("author", hetero["author"].train_mask))
     assert list(some) == ["author"]

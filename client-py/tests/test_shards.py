@@ -9,6 +9,7 @@ import torch
 from fault_support import connect, digest, digests, loader_of, until_used
 from hetero_support import CITES
 from hopfeed import BlockLoader, LinkBlockLoader, LinkNeighborLoader, NeighborLoader
+from inference_support import as_trained, assert_same
 from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
 from shard_support import NAMES, SHARDS, Group, build_stores, copy_shards
 from support import Server, eventually, needs_pyg
@@ -219,13 +220,27 @@ def test_history_is_refused(bare):
         hopfeed.History(bare.shards[1].connect(graph="plain"), "hidden", 4)
 
 
-@needs_pyg
-def test_inference_is_refused(bare):
-    from torch_geometric.nn import GraphSAGE
+def inferred(server, family, **options):
+    import torch_geometric.nn
 
-    data = bare.shards[1].connect(graph="plain", format="torch")
-    with pytest.raises(hopfeed.ArgumentError, match="shard"):
-        hopfeed.infer(GraphSAGE(data.num_features, 4, 2), data)
+    with server.connect(graph="random", format="torch") as data:
+        make = getattr(torch_geometric.nn, family)
+        model = as_trained(lambda: make(data.num_features, 8, 3, 4))
+        return hopfeed.infer(model, data, batch_size=16, batch_edges=60, **options).values
+
+
+@needs_pyg
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("GraphSAGE", {}),
+        ("GCN", {"edge_mask": "train", "input_nodes": [39, 0, 20]}),
+        ("GCN", {"inputs": {"edge_weight": "w"}}),
+        ("GAT", {}),
+    ],
+)
+def test_inference_gives_the_results_of_a_single_server(single, group, family, options):
+    assert_same(inferred(group.shards[1], family, **options), inferred(single, family, **options))
 
 
 @pytest.fixture(scope="module")
@@ -258,6 +273,26 @@ def test_an_epoch_goes_on_at_another_group(fragile, replicating, quiet, fault):
     loader = loader_of(until_used(connect(*servers, graph="plain"), *servers))
     assert digests(loader, {5: getattr(fragile.shards[2], fault)}) == quiet
     eventually(lambda: fragile.shards[0].metric("serving") == 0)
+
+
+@needs_pyg
+def test_inference_loses_nothing_when_every_shard_restarts(single, fragile, monkeypatch):
+    from torch_geometric.nn import GCN
+
+    data, tables = fragile.shards[0].connect(format="torch"), hopfeed._inference.tables.Tables
+    model = as_trained(lambda: GCN(data.num_features, 8, 3, 4))
+    expected = hopfeed.infer(model, single.connect(graph="plain", format="torch")).values
+    keep_only, waiting = tables.keep_only, list(range(SHARDS))
+
+    def restart_one_after_a_pass(*arguments):
+        keep_only(*arguments)
+        if waiting:
+            fragile.shards[waiting[-1]].kill()
+            fragile.start(waiting.pop())
+
+    monkeypatch.setattr(tables, "keep_only", restart_one_after_a_pass)
+    assert_same(hopfeed.infer(model, data).values, expected)
+    assert not waiting
 
 
 def test_the_error_names_the_shard_that_stays_down(fragile, quiet):

@@ -21,8 +21,8 @@ pub fn open(
     let (graph_name, graph) = catalog.pinned(&request.graph, &request.digests)?;
     require(
         graph.shard.is_none(),
-        "shards keep no writable tables, which `History` and `infer` need; use a server that \
-         holds the whole store",
+        "shards keep no writable tables, which a `History` needs; use a server that holds the \
+         whole store",
     )?;
     let name = TableKey {
         graph: graph_name.into(),

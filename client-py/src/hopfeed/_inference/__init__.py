@@ -1,7 +1,7 @@
 """Exact inference for every node, a layer at a time.
 
 `tracing` records the model on a small graph as `values`, `passes` cuts those at the hops, and
-`running` takes each pass over the nodes, with the server's `tables` between one and the next.
+`running` takes each pass over the nodes, with `tables` between one and the next.
 """
 
 import os
@@ -27,6 +27,7 @@ from .passes import Planner
 from .requests import EdgeMask
 from .results import Inferred, MemorySink, ParquetSink, Sink, replacing
 from .running import Runner, all_nodes
+from .scratch import checked_folder
 from .steps import Steps
 from .tables import Tables
 from .tracing import Tracing, borrowed
@@ -51,6 +52,7 @@ def infer(
     prefetch: int = 2,
     device: Any = None,
     table_dtype: Any = None,
+    scratch: Any = None,
     reduce_on_server: bool = True,
     progress: bool = False,
 ) -> Any:
@@ -71,6 +73,8 @@ def infer(
         prefetch: Batches to have on their way, besides the one being computed.
         device: Where the model runs; by default, where it is.
         table_dtype: ``"float16"`` or ``"bfloat16"`` rounds the rows between layers to that.
+        scratch: A folder in which this process keeps the rows between layers. By default the
+            server keeps them, or with shards the system's temporary folder.
         reduce_on_server: With False, edges and neighbours' rows travel for sums and means too.
         progress: Whether to show a bar for each pass.
 
@@ -85,6 +89,7 @@ def infer(
     )
     if table_dtype is not None:
         table_dtype = one_of("table_dtype", str(table_dtype).removeprefix("torch."), DTYPES)
+    folder = checked_folder(scratch)
     if not (transform is None or callable(transform)):
         raise ArgumentError(f"transform is a function of the model's output, not {transform!r}")
     module, function = _unwrapped(model)
@@ -115,7 +120,7 @@ def infer(
                 sinks[key] = stack.enter_context(closing(ParquetSink(*parts, files[key])))
             else:
                 sinks[key] = MemorySink(*parts)
-        with Tables(table_dtype) as tables:
+        with Tables(table_dtype, folder) as tables:
             runner = Runner(data, mask, tables, device, *sizes, bool(progress))
             runner.run(Planner(outputs, bool(reduce_on_server)).passes(), sinks)
         results = {key: sink.finish() for key, sink in sinks.items()}

@@ -21,6 +21,8 @@ class Pass:
     received_around: list[Value] = field(default_factory=list)
     # Sums that the server takes, as part of `received`. Others there come from their tables.
     sums: list[Sum] = field(default_factory=list)
+    # Those of `sums` whose rows are in a scratch file, so that this process has to take them.
+    scratch_sums: list[Sum] = field(default_factory=list)
     steps: list[Computed] = field(default_factory=list)
     written: list[Value] = field(default_factory=list)
     # The output's key, and its value.
@@ -29,7 +31,8 @@ class Pass:
     @property
     def edge_types(self) -> list[GraphType]:
         """Those whose edges travel."""
-        return list(dict.fromkeys(each for step in self.steps for each in step.edge_types))
+        steps = [*self.steps, *(each for each in self.scratch_sums if each.owner is self.owner)]
+        return list(dict.fromkeys(each for step in steps for each in step.edge_types))
 
     @property
     def read(self) -> list[Value]:

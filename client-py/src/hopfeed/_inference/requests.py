@@ -16,6 +16,7 @@ from .._draws.sampling import Sampling
 from .._draws.sources import Sources
 from .._draws.uploads import uploads
 from .._seeds.seeds import Seeds
+from .._tables.table import Table
 from .._transport import messages
 from .._transport.call import result_of
 from .._transport.connection import Calls
@@ -25,7 +26,7 @@ from .._view.graph import Column, GraphType
 from .._view.storage import Local
 from .arguments import local_rows
 from .passes import Pass
-from .sums import Degree
+from .sums import Degree, Sum
 from .tables import Tables
 from .values import Batch, Input, Value
 
@@ -107,11 +108,13 @@ class Requests:
         }
         paths = [each.path for each in self._columns + stored]
         self._start = data._graph.request([*data._types, *mask.rules.types], paths)
-        pinned = (table.connection for table in tables.open.values())
+        pinned = (table.connection for table in tables.open.values() if isinstance(table, Table))
         self._connection: Calls = next(pinned, data._graph.connection)
 
     def _add_extra(self, value: Value, is_around: bool) -> None:
         extra: messages.Extra = {"name": str(len(self._extras)), "hops": int(is_around)}
+        if value in self._plan.scratch_sums:
+            return
         if isinstance(value, Degree):
             extra["neighborhood"] = value.neighborhood()
         elif total := next((each for each in self._plan.sums if each is value), None):
@@ -126,7 +129,8 @@ class Requests:
     def _source(self, value: Value, is_summed: bool = False) -> messages.Extra:
         """Empty for what this process has itself."""
         if not isinstance(value, Input) or (is_summed and value in self._tables.open):
-            return {"table": self._tables.open[value].id}
+            table = self._tables.open[value]
+            return {"table": table.id} if isinstance(table, Table) else {}
         if isinstance(value.column, Column):
             self._columns.append(value.column)
             return {"column": value.column.path}
@@ -180,12 +184,23 @@ class Requests:
         if extra := self._extras.get((value, is_around)):
             rows = _tensor(reply, (owner.name, f"extra/{extra['name']}"))
             return Tables.unpacked(value, rows) if "table" in extra else rows
-        assert isinstance(value, Input)
+        if not isinstance(value, Input):
+            return self._from_scratch(reply, value, count)
         if isinstance(value.column, Column):
             return _tensor(reply, (owner.name, value.column.name))
         ids = reply.arrays[owner.name, "e_id" if owner.is_edge_type else "n_id"][:count]
         is_local = isinstance(value.column, Local)
         return local_rows(value.column, ids) if value.column and is_local else torch.from_numpy(ids)
+
+    def _from_scratch(self, reply: Reply, value: Value, count: int) -> Tensor:
+        total = value if isinstance(value, Sum) and value in self._plan.scratch_sums else None
+        stored = total.source if total else value
+        table, ids = self._tables.in_scratch(stored), torch.from_numpy(n_id(reply, stored.owner))
+        assert table is not None
+        if total is None:
+            return Tables.unpacked(value, table.index_select(0, ids[:count]))
+        edge_index = _tensor(reply, (total.edges.owner.name, "edge_index"))
+        return total.of_table(table, ids, edge_index, count)
 
 
 def n_id(reply: Reply, owner: GraphType) -> NDArray[np.int64]:

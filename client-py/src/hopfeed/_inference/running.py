@@ -44,6 +44,9 @@ class Runner:
     def run(self, passes: list[Pass], sinks: Mapping[Hashable, Sink]) -> None:
         last_reader = {value: index for index, plan in enumerate(passes) for value in plan.read}
         for index, plan in enumerate(passes):
+            plan.scratch_sums = [
+                each for each in plan.sums if self.tables.in_scratch(each.source) is not None
+            ]
             for value in plan.written:
                 self.tables.add(value)
             sink = sinks[plan.result[0]] if plan.result else None

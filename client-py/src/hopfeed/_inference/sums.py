@@ -48,20 +48,29 @@ class Sum(Computed):
     def neighborhood(self) -> messages.Neighborhood:
         return _neighborhood(self.edges, "MEAN" if self.is_mean else "SUM", self.without_loops)
 
+    def of_table(self, table: Tensor, n_id: Tensor, edge_index: Tensor, count: int) -> Tensor:
+        """Flat rows. The table has a row for every node, and `n_id` names the batch's sources."""
+        sources, targets = edge_index[:, _chosen(edge_index, self.without_loops)]
+        if table.dtype == torch.float32:
+            return self._reduced(table, n_id[sources], targets, None, count)
+        return self._reduced(table.index_select(0, n_id).float(), sources, targets, None, count)
+
     def _sum(self, rows: Tensor, edge_index: Tensor, weight: Tensor | None, count: int) -> Tensor:
         chosen = _chosen(edge_index, self.without_loops)
         sources, targets = edge_index[:, chosen]
-        degrees = torch.bincount(targets, minlength=count)
         rows = self.flattened(rows).to(torch.promote_types(self.dtype, torch.float32))
+        weight = None if weight is None else weight.view(-1)[chosen].to(rows.dtype)
+        return self.unflattened(self._reduced(rows, sources, targets, weight, count))
+
+    def _reduced(
+        self, rows: Tensor, sources: Tensor, targets: Tensor, weight: Tensor | None, count: int
+    ) -> Tensor:
+        degrees = torch.bincount(targets, minlength=count)
         # It makes no row for each edge, as a gather and a scatter would.
         total = torch.nn.functional.embedding_bag(
-            sources,
-            rows,
-            degrees.cumsum(0) - degrees,
-            mode="sum",
-            per_sample_weights=None if weight is None else weight.view(-1)[chosen].to(rows.dtype),
+            sources, rows, degrees.cumsum(0) - degrees, mode="sum", per_sample_weights=weight
         )
-        return self.unflattened(total / degrees.clamp(min=1)[:, None] if self.is_mean else total)
+        return total / degrees.clamp(min=1)[:, None] if self.is_mean else total
 
 
 class Degree(Computed):

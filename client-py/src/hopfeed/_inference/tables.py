@@ -1,8 +1,9 @@
-"""The server tables that hold values from one pass to a later one."""
+"""The tables that hold values from one pass to a later one, on the server or in scratch files."""
 
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,18 +11,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._base.errors import Error
+from .._base.errors import ArgumentError, Error
 from .._tables.table import Table
 from .passes import TABLE_DTYPES
+from .scratch import ScratchTable
 from .values import Value
 
 
 class Tables:
     """A value of a dtype that tables lack is kept exactly, as floats of one or two of its bytes."""
 
-    def __init__(self, dtype: str | None) -> None:
+    def __init__(self, dtype: str | None, scratch: Path | None) -> None:
         self._job, self._dtype, self._opened = os.urandom(16).hex(), dtype, 0
-        self.open: dict[Value, Table] = {}
+        self._scratch = scratch
+        self.open: dict[Value, Table | ScratchTable] = {}
 
     def add(self, value: Value) -> None:
         self._opened += 1
@@ -29,7 +32,18 @@ class Tables:
             width, dtype = value.width, self._dtype or TABLE_DTYPES[value.dtype]
         else:
             width, dtype = value.width * value.dtype.itemsize // _piece(value).itemsize, "float32"
-        self.open[value] = Table(value.owner, self._job, f"inference {self._opened}", width, dtype)
+        if self._scratch is None:
+            # Shards refuse every table so. A server that only lacks room raises another error.
+            with suppress(ArgumentError):
+                name = f"inference {self._opened}"
+                self.open[value] = Table(value.owner, self._job, name, width, dtype)
+                return
+        self.open[value] = ScratchTable(self._scratch, (value.owner.count, width), dtype)
+
+    def in_scratch(self, value: Value) -> Tensor | None:
+        """All of the value's rows, if this process keeps them."""
+        table = self.open.get(value)
+        return table.rows if isinstance(table, ScratchTable) else None
 
     def write(self, value: Value, n_id: NDArray[np.int64], tensor: Tensor) -> None:
         rows = value.flattened(tensor)
