@@ -13,11 +13,12 @@ use hopfeed_engine::source::{GraphSource, LocalFiles, PeerError};
 use hopfeed_store::quantization::{Codec, Levels, Quantization};
 use hopfeed_store::{Column, EdgeType, Rows, RowsName, collect_rows};
 
-use crate::hazards::HazardsRequest;
 use crate::hops::PicksRequest;
+use crate::ranking::RankingRequest;
 use crate::rows::RowsRequest;
 use crate::rpc::{RpcMethod, decode, encode};
-use crate::source::{ScanRequest, UploadRequest};
+use crate::source::{ScanRequest, UploadRequest, own_nodes};
+use crate::stored_links::{LinksRequest, count_links};
 
 type Handled<T> = Result<T, PipelineError>;
 type Plan = dyn FnOnce(&Graph, &Indexes) -> Handled<Work> + Send;
@@ -72,10 +73,11 @@ pub async fn handle(
         RpcMethod::Picks => picks(decode(body)?),
         RpcMethod::Ends => ends(decode(body)?),
         RpcMethod::Scan => scan(decode(body)?),
-        RpcMethod::TrueCount => true_count(decode(body)?),
+        RpcMethod::LinkCounts => link_counts(decode(body)?),
+        RpcMethod::Links => links(decode(body)?),
         RpcMethod::ListedEdges => listed_edges(decode(body)?),
         RpcMethod::Suspects => suspects(decode(body)?),
-        RpcMethod::Hazards => hazards(decode(body)?),
+        RpcMethod::Ranking => ranking(decode(body)?),
         RpcMethod::Upload => upload(decode(body)?),
     };
     let of_plan = graph.clone();
@@ -157,9 +159,7 @@ fn scan(ScanRequest { edge_type, ids }: ScanRequest) -> Handler {
         work(0, move |graph, limits| {
             let edges = graph.edge_type(&edge_type)?;
             // This shard may hold the whole topology, and the caller hears from every owner.
-            let owners = graph.node_types[edges.target].owners.as_ref();
-            let owners = owners.expect("it is a shard");
-            let targets = owners.nodes(owners.shard.index);
+            let targets = own_nodes(&graph.node_types[edges.target]);
             Ok(encode(&scan_for_ids(
                 edges,
                 &ids,
@@ -170,19 +170,41 @@ fn scan(ScanRequest { edge_type, ids }: ScanRequest) -> Handler {
     })
 }
 
-fn true_count((name, rows): (RowsName, Range<u64>)) -> Handler {
+fn link_counts(request: ListedQuery) -> Handler {
+    let name = split_name(&request);
     handler(is_uploaded(&name), move |graph, indexes| {
-        let column = holding_rows(column_of(&name, graph, indexes)?, &rows)?;
-        work(0, move |_, _| Ok(encode(&column.count_true(rows.clone()))))
+        let split = column_of(&name, graph, indexes)?;
+        work(0, move |graph, limits| {
+            let edges = graph.edge_type(&request.edge_type)?;
+            let targets = own_nodes(&graph.node_types[edges.target]);
+            let of = (edges, split.as_deref());
+            Ok(encode(&count_links(
+                &request,
+                of,
+                targets,
+                limits.cancelled,
+            )))
+        })
     })
 }
 
-fn listed_edges((targets, request): (Range<u32>, ListedQuery)) -> Handler {
-    let name = RowsName {
+fn links(request: LinksRequest) -> Handler {
+    handler(true, |graph, indexes| {
+        let answer = request.plan(graph, indexes)?;
+        work(0, move |_, _| Ok(answer()))
+    })
+}
+
+fn split_name(request: &ListedQuery) -> RowsName {
+    RowsName {
         owner: request.edge_type.clone(),
         column: request.split.clone(),
         copy: None,
-    };
+    }
+}
+
+fn listed_edges((targets, request): (Range<u32>, ListedQuery)) -> Handler {
+    let name = split_name(&request);
     handler(is_uploaded(&name), move |graph, indexes| {
         let split = column_of(&name, graph, indexes)?;
         work(0, move |graph, _| {
@@ -208,12 +230,12 @@ fn suspects((targets, request): (Range<u32>, SuspectQuery)) -> Handler {
     })
 }
 
-fn hazards(request: HazardsRequest) -> Handler {
-    handler(request.rules.need_indexes(), |graph, indexes| {
-        let config = request.rules.config(graph, indexes)?;
-        work(0, move |graph, _| {
-            let edges = graph.edge_type(&request.rules.edge_type)?;
-            Ok(encode(&request.answer(edges, &config)?))
+fn ranking(request: RankingRequest) -> Handler {
+    handler(true, |graph, indexes| {
+        let plan = request.plan(graph, indexes)?;
+        work(0, move |_, _| match &plan {
+            Some(plan) => Ok(plan.answer()),
+            None => Ok(encode(&None::<()>)),
         })
     })
 }
@@ -272,6 +294,6 @@ fn holding_edges<'a>(
     PeerError::unless(covers(edges.adjacency.held_targets(), targets)).map(|()| edges)
 }
 
-fn covers<T: Ord>(held: Range<T>, request: &Range<T>) -> bool {
+pub fn covers<T: Ord>(held: Range<T>, request: &Range<T>) -> bool {
     [&held.start, &request.start, &request.end, &held.end].is_sorted()
 }

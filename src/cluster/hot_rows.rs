@@ -3,7 +3,6 @@
 //! A node is drawn about as often as it is the source of an edge, so the hottest are those that
 //! come up most in an even sample of all edges.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use hopfeed_engine::Graph;
@@ -78,7 +77,7 @@ pub fn keep_hot_rows(graphs: &[Arc<Graph>], budget: u64) -> Result<u64, IndexErr
 
 /// The `hot` nodes ascend. A column that has hot rows keeps those.
 fn copy_hot_rows(graph: &Graph, nodes: &NodeType, hot: &[u32]) -> Result<(), IndexError> {
-    let Some(source) = (&*graph.source as &dyn Any).downcast_ref::<ShardedSource>() else {
+    let Ok(source) = ShardedSource::of(graph) else {
         return Ok(());
     };
     let slots = Arc::new(RankedSet::new(nodes.count, hot.iter().copied()));

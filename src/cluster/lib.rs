@@ -10,15 +10,16 @@
 mod answering;
 mod failover;
 mod handlers;
-mod hazards;
 mod hops;
 mod hot_rows;
 mod identity;
 mod link;
+mod ranking;
 mod replicas;
 mod rows;
 mod rpc;
 mod source;
+mod stored_links;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -43,7 +44,7 @@ pub const HEARTBEAT_PAUSE: Duration = Duration::from_millis(250);
 /// A call between shards is a Flight `DoAction` with this header.
 pub const PEER_HEADER: &str = "hopfeed-peer";
 /// Its value changes with any call, answer or draw. Shards that differ in it refuse each other.
-const VERSION: &str = "4";
+const VERSION: &str = "5";
 const HEARTBEAT: &str = "heartbeat";
 const RPC: &str = "rpc";
 

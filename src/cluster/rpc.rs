@@ -23,10 +23,11 @@ pub enum RpcMethod {
     Picks,
     Ends,
     Scan,
-    TrueCount,
+    LinkCounts,
+    Links,
     ListedEdges,
     Suspects,
-    Hazards,
+    Ranking,
     Upload,
 }
 

@@ -1,20 +1,21 @@
 //! The source of a graph whose edges and rows are divided among shards.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use hopfeed_engine::Graph;
 use hopfeed_engine::gather::GatherError;
-use hopfeed_engine::index::{ListedQuery, Owner, Suspect, SuspectQuery};
-use hopfeed_engine::sample::{
-    Chooser, HazardStep, HopRequest, SampleError, SamplerConfig, with_chances,
-};
-use hopfeed_engine::source::{GraphSource, HopEdges, LocalFiles, PeerError};
+use hopfeed_engine::index::{IndexError, Indexes, ListedQuery, Owner, Suspect, SuspectQuery};
+use hopfeed_engine::pipeline::{Hottest, PipelineError};
+use hopfeed_engine::sample::{Chooser, HopRequest, SampleError, SamplerConfig, StoredLinks};
+use hopfeed_engine::source::{GraphSource, HopEdges, LocalFiles, PeerError, Ranking};
 use hopfeed_store::quantization::{Codec, Ranges};
-use hopfeed_store::{Column, Dtype, EdgeType, NEVER, Page, Rows, RowsName, Shard, Store};
+use hopfeed_store::{Column, Dtype, EdgeType, NEVER, NodeType, Page, Rows, RowsName, Shard, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -33,11 +34,21 @@ pub fn block_bytes(shards: usize) -> usize {
     (shards * BYTES_PER_CALL).min(MOST_BLOCK_BYTES)
 }
 
+/// The nodes that a shard owns, whichever edges it holds.
+pub fn nodes_at(nodes: &NodeType, shard: usize) -> Range<u32> {
+    (nodes.owners.as_ref().expect("it is a shard")).nodes(shard)
+}
+
+pub fn own_nodes(nodes: &NodeType) -> Range<u32> {
+    let owners = nodes.owners.as_ref().expect("it is a shard");
+    owners.nodes(owners.shard.index)
+}
+
 pub struct ShardedSource {
     peers: Arc<Peers>,
     pub own: Shard,
     graph: String,
-    fingerprint: String,
+    pub fingerprint: String,
     /// Whether the in-edges are sharded too, and not only the rows.
     has_sharded_edges: bool,
     /// It has an entry for each node column.
@@ -88,7 +99,13 @@ impl ShardedSource {
         }
     }
 
-    fn peers(&self) -> impl Iterator<Item = usize> {
+    /// The source of a graph that peers ask about.
+    pub fn of(graph: &Graph) -> Result<Arc<Self>, PeerError> {
+        let source: Arc<dyn Any + Send + Sync> = graph.source.clone();
+        source.downcast().map_err(|_| PeerError::Malformed)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = usize> {
         (0..self.own.count).filter(|&peer| peer != self.own.index)
     }
 
@@ -131,7 +148,7 @@ impl ShardedSource {
         (replicas.expect("a shard does not call itself"), call)
     }
 
-    fn call_all(&self, method: RpcMethod, request: &impl Serialize) -> Vec<Pending> {
+    pub fn call_all(&self, method: RpcMethod, request: &impl Serialize) -> Vec<Pending> {
         let request = encode(request).into();
         (self
             .peers()
@@ -233,16 +250,6 @@ impl GraphSource for ShardedSource {
         LocalFiles.all_rows(rows, out)
     }
 
-    fn count_true(&self, column: &Column) -> Result<u64, PeerError> {
-        let calls = column.rows.sharding().into_iter().flat_map(|of| {
-            let request = |peer| (&of.name, of.owners.range(peer));
-            self.peers()
-                .map(move |peer| self.call(peer, RpcMethod::TrueCount, &request(peer)))
-        });
-        let (calls, own) = (Vec::from_iter(calls), LocalFiles.count_true(column)?);
-        (calls.into_iter()).try_fold(own, |sum, call| Ok(sum + call.decoded::<u64>(&NEVER)?))
-    }
-
     fn ends(&self, edges: &EdgeType, positions: &[u64]) -> Result<Vec<(u32, u32)>, PeerError> {
         match self.has_sharded_edges {
             true => self.fetch_ends(&edges.adjacency, positions),
@@ -287,22 +294,27 @@ impl GraphSource for ShardedSource {
         self.for_each_page(edges, (RpcMethod::Suspects, query), cancelled, visit)
     }
 
-    fn pass_on_hazards(
-        &self,
-        step: HazardStep,
-        chances: &[f32],
-        hazards: &mut [f32],
-        cancelled: &AtomicBool,
-    ) -> Result<(), SampleError> {
-        let Some(owners) = step.edges.adjacency.owners() else {
-            return LocalFiles.pass_on_hazards(step, chances, hazards, cancelled);
-        };
-        (0..self.own.count).try_for_each(|shard| match shard == self.own.index {
-            true => step.pass_on(owners.nodes(shard), chances, hazards, cancelled),
-            false => {
-                let targets = with_chances(owners.nodes(shard), chances);
-                Ok(self.fetch_hazards(shard, step, targets, hazards, cancelled)?)
-            }
+    fn stored_links(
+        self: Arc<Self>,
+        indexes: &Indexes,
+        edges: &EdgeType,
+        split: Option<&Column>,
+    ) -> Result<Arc<dyn StoredLinks>, IndexError> {
+        Ok(match self.has_sharded_edges {
+            true => Arc::new(self.divided_links(indexes, (edges, split))?),
+            false => indexes.edge_list(edges, split)?,
+        })
+    }
+
+    fn rank(
+        self: Arc<Self>,
+        of: (&Graph, &Indexes),
+        wanted: &Hottest,
+        digest: &dyn Fn() -> String,
+    ) -> Result<Option<Box<dyn Ranking>>, PipelineError> {
+        Ok(match self.has_sharded_edges {
+            true => Some(Box::new(self.rank_together(of, wanted, &digest())?)),
+            false => None,
         })
     }
 

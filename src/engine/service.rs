@@ -100,6 +100,7 @@ impl Engine {
             };
             actions::upload_all(catalog, state.indexes, &request)?;
             let plan = plan::plan_epoch(graph, state, sample)?;
+            plan.batch.seeds.prepare()?;
             graph.source.prepare(graph, &plan.batch.config)?;
             Ok((graph.clone(), plan.prepared(graph)?, plan.batch))
         });

@@ -13,8 +13,9 @@ use hopfeed_store::quantization::{Codec, Ranges};
 use hopfeed_store::{Column, Dtype, EdgeType, Number, Rows, Store, copy_rows};
 
 use crate::gather::{self, GatherError};
-use crate::index::{ListedQuery, Owner, Suspect, SuspectQuery};
-use crate::sample::{Chooser, HazardStep, HopRequest, SampleError, SampledEdges, SamplerConfig};
+use crate::index::{IndexError, Indexes, ListedQuery, Owner, Suspect, SuspectQuery};
+use crate::pipeline::{Hottest, PipelineError};
+use crate::sample::{Chooser, HopRequest, SampleError, SampledEdges, SamplerConfig, StoredLinks};
 
 /// Bounds the indices of a block, where rows are short.
 const MOST_ROWS_PER_BLOCK: usize = 1 << 17;
@@ -113,10 +114,6 @@ pub trait GraphSource: Any + Debug + Send + Sync {
         Ok(())
     }
 
-    fn count_true(&self, column: &Column) -> Result<u64, PeerError> {
-        Ok(column.count_true(column.rows.held()))
-    }
-
     /// The source and the target of the edge at each position.
     fn ends(&self, edges: &EdgeType, positions: &[u64]) -> Result<Vec<(u32, u32)>, PeerError> {
         Ok(positions
@@ -163,15 +160,25 @@ pub trait GraphSource: Any + Debug + Send + Sync {
         Ok(())
     }
 
-    /// Adds to each source's hazard what its targets pass on, in the order of the edges.
-    fn pass_on_hazards(
-        &self,
-        step: HazardStep,
-        chances: &[f32],
-        hazards: &mut [f32],
-        cancelled: &AtomicBool,
-    ) -> Result<(), SampleError> {
-        step.pass_on(0..chances.len() as u32, chances, hazards, cancelled)
+    /// The edges at which `split` is true, or all.
+    fn stored_links(
+        self: Arc<Self>,
+        indexes: &Indexes,
+        edges: &EdgeType,
+        split: Option<&Column>,
+    ) -> Result<Arc<dyn StoredLinks>, IndexError> {
+        Ok(indexes.edge_list(edges, split)?)
+    }
+
+    /// Ranks the nodes where that takes other processes. `None` leaves it to the job. The closure
+    /// gives a digest of the request's epoch.
+    fn rank(
+        self: Arc<Self>,
+        _of: (&Graph, &Indexes),
+        _wanted: &Hottest,
+        _digest: &dyn Fn() -> String,
+    ) -> Result<Option<Box<dyn Ranking>>, PipelineError> {
+        Ok(None)
     }
 
     /// Is told of a column that a client has uploaded, since it may steer a hop.
@@ -183,6 +190,14 @@ pub trait GraphSource: Any + Debug + Send + Sync {
     fn prepare(&self, _store: &Store, _config: &SamplerConfig) -> Result<(), PeerError> {
         Ok(())
     }
+}
+
+/// The likeliest nodes of an epoch, which a source has chosen and not yet listed.
+pub trait Ranking: Debug + Send + Sync {
+    fn num_nodes(&self) -> u64;
+
+    /// For each node type, ascending.
+    fn nodes(&self, cancelled: &AtomicBool) -> Result<Vec<Vec<u32>>, PeerError>;
 }
 
 /// Is handed a run of sources to relabel, with their targets' rows.

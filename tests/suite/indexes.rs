@@ -3,6 +3,7 @@
 use futures::future;
 use hopfeed_engine::index::Indexes;
 use hopfeed_engine::pipeline::Settings;
+use hopfeed_engine::sample::StoredLinks;
 use hopfeed_engine::source::LocalFiles;
 use hopfeed_proto::{SupplyRequest, supply_request::Owner};
 use hopfeed_store::{Column, Dtype, Space};
@@ -123,7 +124,7 @@ fn an_edge_list_is_the_same_in_many_scans_and_with_high_words() {
     let split = Column::in_memory(String::new(), Dtype::Bool, String::new(), flags);
     let indexes = Indexes::new(1 << 30, Space::memory(0), 1);
     let list = indexes
-        .edge_list_within(&LocalFiles, edges, Some(&split), count)
+        .edge_list_within(&LocalFiles, (edges, Some(&split)), None, count)
         .unwrap();
     let mut expected = Vec::from_iter(0..count);
     expected.sort_by_key(|&position| edges.adjacency.edge(position).id);

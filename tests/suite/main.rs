@@ -46,6 +46,7 @@ mod running;
 mod sampling;
 mod saved;
 mod serving;
+mod shard_memory;
 mod shard_processes;
 mod shard_replicas;
 mod shards;

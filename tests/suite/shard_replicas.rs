@@ -273,3 +273,21 @@ fn a_bad_list_of_replicas_is_refused() {
         assert!(error.contains("shard 0 of --peers") && error.contains(cause));
     }
 }
+
+#[test]
+fn a_replica_that_has_restarted_builds_its_part_of_a_ranking_and_of_weighted_links() {
+    let group = Replicated::new("");
+    let [asked, _other, mut peers @ ..] = group.start_all();
+    let links = json!({"edge_type": "", "split": "kept", "weight": "strength", "batch_size": 20});
+    let rules = json!({"": {"weight": "strength", "mask": "kept"}});
+    let sample = json!({"seeds": links, "fanout": [3, 2, 2], "edge_rules": rules});
+    let ranking = json!({"hottest": {"sample": sample, "row_bytes": {"node": 1}, "budget": 400}});
+    group.assert_same(&asked.uri, &ranking);
+    for (place, replica) in (2..).zip(&mut peers) {
+        group.restart(replica, place, "KILL");
+        eventually(|| metric(&asked, "peer_replicas_down") == 0.0);
+        // The tallies come from one replica, and the chosen nodes from the other.
+        group.assert_same(&asked.uri, &ranking);
+        group.assert_same(&asked.uri, &json!({"sample": sample}));
+    }
+}

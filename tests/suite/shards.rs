@@ -56,7 +56,7 @@ fn random_group(random: &mut Random) -> (Graph, Group) {
 
 /// An error must be the same too, by its code. Returns whether there was a reply.
 #[track_caller]
-fn assert_same(group: &Group, shard: &Served, request: &Value) -> bool {
+pub fn assert_same(group: &Group, shard: &Served, request: &Value) -> bool {
     match (group.single.get(request), shard.get(request)) {
         (Ok(expected), Ok(found)) => {
             let differs = |name: &&String| found.tensors.get(*name) != expected.tensors.get(*name);
@@ -70,7 +70,7 @@ fn assert_same(group: &Group, shard: &Served, request: &Value) -> bool {
 }
 
 #[track_caller]
-fn assert_all_same(group: &Group, request: &Value) {
+pub fn assert_all_same(group: &Group, request: &Value) {
     assert!(
         group
             .shards
@@ -137,9 +137,12 @@ fn stored_links_reads_and_the_hottest_nodes_are_a_single_servers() {
                 "edge_rules": {&name: {"source_time": "born"}}});
             by_birth["seeds"]["time_column"] = "born".into();
             let ids = Vec::from_iter((0..count.min(40)).map(|_| random.below(count)));
+            let sources = &graph.node_types[edges.source_type].name;
+            let layout = ["DIRECTIONAL", "BLOCKS"][case as usize % 2];
             let hottest = |seeds: &Value| {
-                let sample = json!({"seeds": seeds, "fanout": [3, 2], "edge_rules": rules});
-                json!({"hottest": {"sample": sample, "row_bytes": {&nodes.name: 1}, "budget": 25}})
+                let sample = json!({"seeds": seeds, "fanout": [3, 2], "edge_rules": rules, "layout": layout});
+                let row_bytes = json!({sources: 3, &nodes.name: 1});
+                json!({"hottest": {"sample": sample, "row_bytes": row_bytes, "budget": 40}})
             };
             let all = json!({"stop": count + u64::from(edges.undirected) * count / 3});
             for request in [
@@ -212,7 +215,7 @@ fn indexes_that_take_several_pages_from_each_peer_are_whole() {
 #[test]
 fn a_column_that_is_supplied_to_one_shard_steers_all() {
     let settings = Settings {
-        index_bytes: 3 << 20,
+        index_bytes: 4 << 20,
         ..settings(1, 1 << 16)
     };
     let group = Group::of(&ring(300, 3_000), 3, &THREE, settings);

@@ -2,13 +2,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use hopfeed_store::{Column, EdgeType, Page, Span};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{IndexError, Indexes, Room};
 use crate::GraphSource;
+use crate::sample::{StoredLinks, WeightedList};
+use crate::source::{LocalFiles, PeerError};
+
+/// A task that counts has a list of counts of its own, which should serve this many targets.
+const LEAST_TARGETS_PER_TASK: usize = 1 << 14;
 
 /// A slot holds an edge's position plus one. There are high words only where those need them.
 #[derive(Debug)]
@@ -16,6 +22,13 @@ pub struct EdgeList {
     pub(super) key: String,
     low: Vec<AtomicU32>,
     high: Vec<AtomicU32>,
+}
+
+/// The listed edges in a range of ids, of which there are at most `count`.
+#[derive(Clone, Debug)]
+pub struct ListPart {
+    pub ids: Range<u64>,
+    pub count: u64,
 }
 
 /// Selects the ids and the positions of the listed edges in a range of ids.
@@ -27,6 +40,37 @@ pub struct ListedQuery {
 }
 
 impl ListedQuery {
+    pub fn new(edges: &EdgeType, split: Option<&Column>, ids: Range<u64>) -> Self {
+        Self {
+            edge_type: edges.name.clone(),
+            split: split.map(|column| column.name.clone()),
+            ids,
+        }
+    }
+
+    /// For each run of `width` ids from 0, how many of these targets' in-edges are selected. It
+    /// scans on the current pool, and ends early if cancelled.
+    pub fn counts(
+        &self,
+        (edges, split): (&EdgeType, Option<&Column>),
+        (targets, width): (Range<u32>, u64),
+        cancelled: &AtomicBool,
+    ) -> Vec<u64> {
+        let zeros = || vec![0; edges.adjacency.num_edges().div_ceil(width) as usize];
+        let count = |mut counts: Vec<u64>, target: u32| {
+            if !cancelled.load(Relaxed) {
+                (self.at((edges, split), edges.adjacency.span(target)))
+                    .for_each(|(id, _)| counts[(id / width) as usize] += 1);
+            }
+            counts
+        };
+        let add = |left: Vec<u64>, right: Vec<u64>| {
+            Vec::from_iter(left.iter().zip(right).map(|(left, right)| left + right))
+        };
+        let targets = targets.into_par_iter().with_min_len(LEAST_TARGETS_PER_TASK);
+        targets.fold(zeros, count).reduce(zeros, add)
+    }
+
     pub fn page(
         &self,
         (edges, split): (&EdgeType, Option<&Column>),
@@ -51,11 +95,25 @@ impl ListedQuery {
     }
 }
 
-impl EdgeList {
-    pub fn count(&self) -> u64 {
+impl StoredLinks for EdgeList {
+    fn count(&self) -> u64 {
         self.low.len() as u64
     }
 
+    fn positions(&self, places: &[u64]) -> Result<Vec<u64>, PeerError> {
+        Ok(places.iter().map(|&place| self.position(place)).collect())
+    }
+
+    fn by_weight(
+        &self,
+        (source, indexes): (&dyn GraphSource, &Indexes),
+        weights: &Column,
+    ) -> Result<Arc<dyn WeightedList>, IndexError> {
+        Ok(indexes.edge_sums(source, weights, self, None)?)
+    }
+}
+
+impl EdgeList {
     pub fn position(&self, place: u64) -> u64 {
         self.get(place) - 1
     }
@@ -82,16 +140,13 @@ impl EdgeList {
         source: &dyn GraphSource,
         edges: &EdgeType,
         split: Option<&Column>,
-        most: u64,
+        ListPart { ids, count }: ListPart,
     ) -> Result<(), IndexError> {
-        let (slots, mut filled, mut first_id) = (self.count(), 0, 0);
-        while filled < most && first_id < edges.adjacency.num_edges() {
+        let (slots, mut filled, mut first_id) = (self.count(), 0, ids.start);
+        while filled < count && first_id < ids.end {
             room.check()?;
-            let query = ListedQuery {
-                edge_type: edges.name.clone(),
-                split: split.map(|column| column.name.clone()),
-                ids: first_id..first_id + slots - filled,
-            };
+            let end = ids.end.min(first_id + slots - filled);
+            let query = ListedQuery::new(edges, split, first_id..end);
             let put = |(id, position): (u64, u64)| self.set(filled + id - first_id, position + 1);
             room.scan(edges, |_, span| {
                 query.at((edges, split), span).for_each(put)
@@ -116,14 +171,23 @@ impl EdgeList {
 }
 
 impl Indexes {
-    /// The edges at which `split` is true, or all.
+    /// The edges at which `split` is true, or all. The edges and the split must be whole here.
     pub fn edge_list(
         &self,
-        source: &dyn GraphSource,
         edges: &EdgeType,
         split: Option<&Column>,
     ) -> Result<Arc<EdgeList>, IndexError> {
-        self.edge_list_within(source, edges, split, u32::MAX.into())
+        self.edge_list_within(&LocalFiles, (edges, split), None, u32::MAX.into())
+    }
+
+    /// A part of that list, wherever its edges are.
+    pub fn edge_list_part(
+        &self,
+        source: &dyn GraphSource,
+        of: (&EdgeType, Option<&Column>),
+        part: ListPart,
+    ) -> Result<Arc<EdgeList>, IndexError> {
+        self.edge_list_within(source, of, Some(part), u32::MAX.into())
     }
 
     /// A test lowers `most_in_one_word`, which also bounds the spare slots, to take the paths of a
@@ -131,26 +195,30 @@ impl Indexes {
     pub fn edge_list_within(
         &self,
         source: &dyn GraphSource,
-        edges: &EdgeType,
-        split: Option<&Column>,
+        (edges, split): (&EdgeType, Option<&Column>),
+        part: Option<ListPart>,
         most_in_one_word: u64,
     ) -> Result<Arc<EdgeList>, IndexError> {
         let chosen = split.map_or("all", |column| &column.digest);
-        let key = format!("edges {} {chosen}", edges.digest);
+        let key = format!("edges {} {chosen} {part:?}", edges.digest);
         self.get(key.clone(), |room| {
             let total = edges.adjacency.num_edges();
-            let count = split.map_or(Ok(total), |split| source.count_true(split))?;
+            let part = part.unwrap_or_else(|| ListPart {
+                ids: 0..total,
+                count: split.map_or(total, |split| split.count_true(0..total)),
+            });
             let is_wide = total > most_in_one_word;
             let slot_bytes = if is_wide { 8 } else { 4 };
-            room.reserve(count * slot_bytes)?;
-            let slots = (count + most_in_one_word.min(room.spare_bytes() / slot_bytes)).min(total);
+            room.reserve(part.count * slot_bytes)?;
+            let spare = most_in_one_word.min(room.spare_bytes() / slot_bytes);
+            let slots = (part.count + spare).min(part.ids.end - part.ids.start);
             let zeros = |count: u64| (0..count).map(|_| AtomicU32::new(0)).collect();
             let mut list = EdgeList {
                 key,
                 low: zeros(slots),
                 high: zeros(if is_wide { slots } else { 0 }),
             };
-            list.fill(&room, source, edges, split, count)?;
+            list.fill(&room, source, edges, split, part)?;
             Ok(list)
         })
     }

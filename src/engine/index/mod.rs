@@ -27,7 +27,7 @@ use bytesize::ByteSize;
 pub use columns::Owner;
 use demand::Demand;
 pub use demand::Waiter;
-pub use edge_list::{EdgeList, ListedQuery};
+pub use edge_list::{EdgeList, ListPart, ListedQuery};
 pub use edge_mask::{HeldOut, Mask, Masking, Suspect, SuspectQuery};
 use hopfeed_store::locked;
 use hopfeed_store::{Allotment, EdgeType, Space, Span};
@@ -37,7 +37,7 @@ pub use late_edges::LateEdges;
 use rayon::ThreadPoolBuilder;
 pub use time_order::TimeOrder;
 pub use uploads::UPLOADED_PREFIX;
-pub use weights::{EdgeWeights, RunningSums, item_at};
+pub use weights::{EdgeWeights, RunningSums, item_at, point_at};
 
 use crate::source::PeerError;
 
@@ -167,6 +167,20 @@ impl Indexes {
         self.scratch.allot(bytes)
     }
 
+    /// For a source's own indexes. `build` takes at most `bytes`, and gets a flag that tells it to
+    /// stop. It must not ask for another index of this process.
+    pub fn get_sized<T: Any + Send + Sync, Failure: From<IndexError> + Send>(
+        &self,
+        key: String,
+        bytes: u64,
+        build: impl FnOnce(&AtomicBool) -> Result<T, Failure> + Send,
+    ) -> Result<Arc<T>, Failure> {
+        self.get_or_fail(key, |room| {
+            room.reserve(bytes)?;
+            build(room.abandoned)
+        })
+    }
+
     fn get<T: Any + Send + Sync>(
         &self,
         key: String,
@@ -232,7 +246,8 @@ impl Indexes {
         Err(IndexError::Abandoned.into())
     }
 
-    fn find<T: Any + Send + Sync>(&self, key: &str) -> Option<Arc<T>> {
+    /// It builds nothing, but waits for a build that is under way.
+    pub fn find<T: Any + Send + Sync>(&self, key: &str) -> Option<Arc<T>> {
         locked(&self.own).insert(key.into());
         let slot = {
             let mut entries = locked(&self.entries);

@@ -7,6 +7,8 @@ use hopfeed_store::{Column, EdgeType, Number, prefetch};
 
 use super::{EdgeList, IndexError, Indexes, TimeOrder};
 use crate::GraphSource;
+use crate::sample::{StoredLinks, WeightedList};
+use crate::source::PeerError;
 
 /// Weights that are read at a time, perhaps from other shards.
 const WEIGHTS_PER_BLOCK: u64 = 1 << 18;
@@ -39,8 +41,12 @@ impl EdgeWeights {
 pub struct RunningSums(Vec<f64>);
 
 impl RunningSums {
-    pub fn of(mut weights: Vec<f64>) -> Self {
-        let mut total = 0.0;
+    pub fn of(weights: Vec<f64>) -> Self {
+        Self::after(0.0, weights)
+    }
+
+    /// For items that follow others, whose weights add up to `total`.
+    fn after(mut total: f64, mut weights: Vec<f64>) -> Self {
         for weight in &mut weights {
             total += *weight;
             *weight = total;
@@ -58,11 +64,33 @@ impl RunningSums {
     pub fn item_at(&self, share: f64, count: u64) -> u64 {
         item_at(&self.0, share, self.total(count))
     }
+
+    /// The first item whose sum is above the point.
+    pub fn item_past(&self, point: f64) -> u64 {
+        item_past(&self.0, point)
+    }
+}
+
+impl WeightedList for RunningSums {
+    fn items_at(&self, shares: &[f64]) -> Result<Vec<u64>, PeerError> {
+        let count = self.0.len() as u64;
+        Ok(Vec::from_iter(
+            shares.iter().map(|&share| self.item_at(share, count)),
+        ))
+    }
 }
 
 /// The item at `share` of `total`, given the running sums of the items' weights.
 pub fn item_at(sums: &[f64], share: f64, total: f64) -> u64 {
-    let point = (share * total).min(total.next_down()).max(0.0);
+    item_past(sums, point_at(share, total))
+}
+
+/// It is below the total, however the product is rounded.
+pub fn point_at(share: f64, total: f64) -> f64 {
+    (share * total).min(total.next_down()).max(0.0)
+}
+
+fn item_past(sums: &[f64], point: f64) -> u64 {
     sums.partition_point(|&sum| sum <= point) as u64
 }
 
@@ -121,11 +149,13 @@ impl Indexes {
         split: Option<&Column>,
     ) -> Result<Arc<RunningSums>, IndexError> {
         let Some(split) = split else {
-            return self.running_sums(source, "all", weights, weights.rows.count(), |node| node);
+            let list = ("all", weights.rows.count());
+            return self.running_sums(source, list, weights, None, |node| node);
         };
         let nodes = split.split().unwrap_or_default();
         let node = |place| nodes[place as usize].into();
-        self.running_sums(source, &split.digest, weights, nodes.len() as u64, node)
+        let list = (split.digest.as_str(), nodes.len() as u64);
+        self.running_sums(source, list, weights, None, node)
     }
 
     pub fn sums_by_time(
@@ -135,29 +165,33 @@ impl Indexes {
         order: &TimeOrder,
     ) -> Result<Arc<RunningSums>, IndexError> {
         let node = |place| order.nodes[place as usize].into();
-        self.running_sums(source, &order.key, weights, order.nodes.len() as u64, node)
+        let list = (order.key.as_str(), order.nodes.len() as u64);
+        self.running_sums(source, list, weights, None, node)
     }
 
+    /// For a part of a list, `before` is the weight of the parts before it.
     pub fn edge_sums(
         &self,
         source: &dyn GraphSource,
         weights: &Column,
         list: &EdgeList,
+        before: Option<f64>,
     ) -> Result<Arc<RunningSums>, IndexError> {
-        self.running_sums(source, &list.key, weights, list.count(), |place| {
-            list.position(place)
-        })
+        let row = |place| list.position(place);
+        self.running_sums(source, (&list.key, list.count()), weights, before, row)
     }
 
+    /// A whole list must have some weight, and a part need not.
     fn running_sums(
         &self,
         source: &dyn GraphSource,
-        list: &str,
+        (list, count): (&str, u64),
         weights: &Column,
-        count: u64,
+        before: Option<f64>,
         row: impl Fn(u64) -> u64 + Sync,
     ) -> Result<Arc<RunningSums>, IndexError> {
-        self.get(format!("sums {} {count} {list}", weights.digest), |room| {
+        let key = format!("sums {} {count} {list} {before:?}", weights.digest);
+        self.get(key, |room| {
             room.reserve(8 * count)?;
             let mut values = Vec::with_capacity(count as usize);
             for first in (0..count).step_by(WEIGHTS_PER_BLOCK as usize) {
@@ -167,10 +201,10 @@ impl Indexes {
                 values.extend(numbers.into_iter().map(Number::float));
             }
             let bad = values.iter().copied().find(|&value| !is_weight(value));
-            let sums = RunningSums::of(values);
+            let sums = RunningSums::after(before.unwrap_or(0.0), values);
             match bad {
                 Some(value) => Err(refuse(weights, value)),
-                None if sums.total(count) == 0.0 => Err(IndexError::NoWeight {
+                None if before.is_none() && sums.total(count) == 0.0 => Err(IndexError::NoWeight {
                     column: weights.name.clone(),
                 }),
                 None => Ok(sums),

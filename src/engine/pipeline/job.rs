@@ -14,6 +14,7 @@ use super::{PipelineError, SharedTable, TableViews};
 use crate::Graph;
 use crate::gather::{Tensor, find_edges};
 use crate::sample::{Limits, Roots, SampleError, SamplerConfig, SeedRules, Seeds, hottest, sample};
+use crate::source::Ranking;
 
 /// Its position, node and time, and its row with a table of its own.
 const ROOT_BYTES: u64 = 160;
@@ -36,12 +37,9 @@ pub struct Job {
 #[derive(Debug)]
 pub enum Selection {
     Batch(Box<Batch>),
-    /// The likeliest nodes of the batch's epoch, as far as their rows fit the budget.
-    Hottest {
-        batch: Box<Batch>,
-        row_bytes: Vec<u64>,
-        budget: u64,
-    },
+    Hottest(Box<Hottest>),
+    /// The same, where the source has done the ranking.
+    Ranked(Box<dyn Ranking>),
     Nodes(RowList),
     /// These places in the column's split.
     Split(Arc<Column>, RowList),
@@ -51,6 +49,15 @@ pub enum Selection {
     Listed {
         bytes: u64,
     },
+}
+
+/// The likeliest nodes of the batch's epoch, as far as their rows fit the budget.
+#[derive(Debug)]
+pub struct Hottest {
+    pub batch: Batch,
+    /// By node type.
+    pub row_bytes: Vec<u64>,
+    pub budget: u64,
 }
 
 #[derive(Debug)]
@@ -65,7 +72,7 @@ impl Batch {
         (self.seeds).roots(graph, (self.index, self.config.scope), cancelled)
     }
 
-    pub(super) fn roots_bytes(&self) -> u64 {
+    pub fn roots_bytes(&self) -> u64 {
         let places = self.seeds.epoch.places(self.index).unwrap_or_default();
         let exclusions: u64 = (self
             .config
@@ -136,10 +143,11 @@ impl Job {
     pub fn least_bytes(&self) -> u64 {
         match &self.selection {
             Selection::Batch(batch) => batch.roots_bytes(),
-            Selection::Hottest { batch, .. } => {
+            Selection::Hottest(wanted) => {
                 let counts = self.graph.node_types.iter().map(|of| u64::from(of.count));
-                batch.roots_bytes() + counts.sum::<u64>() * RANKED_NODE_BYTES
+                wanted.batch.roots_bytes() + counts.sum::<u64>() * RANKED_NODE_BYTES
             }
+            Selection::Ranked(ranking) => ranking.num_nodes() * 4,
             Selection::Nodes(rows) | Selection::Split(_, rows) => rows.len() * 4,
             Selection::Edges(_, rows) => rows.len() * READ_EDGE_BYTES,
             Selection::Listed { bytes } => *bytes,
@@ -163,6 +171,7 @@ impl Job {
             numbers,
             ..Nodes::default()
         };
+        let by_type = |all: Vec<Vec<u32>>| all.into_iter().map(|of| listed(of.into())).collect();
         // A read is of a single type, so it may stand in for every type.
         let of_every_type = |numbers| vec![listed(numbers); graph.node_types.len()];
         match &self.selection {
@@ -175,18 +184,12 @@ impl Job {
                 let subgraph = sample(graph, &batch.config, (&roots, &rules), limits)?;
                 sampled = SampledBatch::of_batch(roots, subgraph);
             }
-            Selection::Hottest {
-                batch,
-                row_bytes,
-                budget,
-            } => {
-                let epoch = (&batch.seeds, &batch.config);
-                let nodes = hottest(graph, epoch, (row_bytes, *budget), cancelled)?;
-                sampled.nodes = nodes
-                    .into_iter()
-                    .map(|nodes| listed(nodes.into()))
-                    .collect();
+            Selection::Hottest(wanted) => {
+                let epoch = (&wanted.batch.seeds, &wanted.batch.config);
+                let room = (&wanted.row_bytes[..], wanted.budget);
+                sampled.nodes = by_type(hottest(graph, epoch, room, cancelled)?);
             }
+            Selection::Ranked(ranking) => sampled.nodes = by_type(ranking.nodes(cancelled)?),
             Selection::Nodes(rows) => sampled.nodes = of_every_type(rows.map(|row| row as u32)),
             Selection::Split(column, places) => {
                 let split = column.split().unwrap_or_default();

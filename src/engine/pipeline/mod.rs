@@ -26,7 +26,7 @@ pub use budget::{Account, BudgetError, Reservation};
 pub use extra::{FirstRows, Neighborhood};
 use flow::Flow;
 use hopfeed_store::Space;
-pub use job::{Batch, Job, Reply, RowList, Selection};
+pub use job::{Batch, Hottest, Job, Reply, RowList, Selection};
 pub use output::{Output, SeedOwner};
 use peer_work::Answerers;
 pub use sent::{Indices, ListedRows, RowsOf, Sent};
@@ -254,7 +254,7 @@ impl Pipeline {
         let (flow, job, sink) = (Flow::of(&job, account), Arc::new(job), Arc::new(sink));
         let (asked, running) = (Instant::now(), Running::new(self));
         // It scans the whole graph, so a slice of the shared workers would be wasted.
-        if matches!(job.selection, Selection::Hottest { .. }) {
+        if matches!(job.selection, Selection::Hottest(_) | Selection::Ranked(_)) {
             self.workers.mark_slow(flow);
         }
         let sample = |attempt: Attempt| {

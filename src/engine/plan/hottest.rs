@@ -1,12 +1,13 @@
 //! Plans a request for the nodes that are most worth caching.
 
-use hopfeed_proto as proto;
+use hopfeed_proto::{self as proto, to_json};
+use hopfeed_store::digest::checksum;
 
 use super::{plan_epoch, require};
 use crate::Graph;
 use crate::catalog;
 use crate::error::RequestError;
-use crate::pipeline::{Output, Selection, ServerState};
+use crate::pipeline::{Hottest, Output, Selection, ServerState};
 
 pub(super) fn plan_hottest(
     graph: &Graph,
@@ -38,11 +39,14 @@ pub(super) fn plan_hottest(
     for (name, &bytes) in &request.row_bytes {
         row_bytes[catalog::node_type(graph, name)?] = bytes;
     }
-    let selection = Selection::Hottest {
-        batch: Box::new(plan_epoch(graph, state, &sample)?.batch),
+    let wanted = Hottest {
+        batch: plan_epoch(graph, state, &sample)?.batch,
         row_bytes,
         budget: request.budget,
     };
+    let digest = || checksum(&to_json(&sample));
+    let ranking = (graph.source.clone()).rank((graph, state.indexes), &wanted, &digest)?;
+    let selection = ranking.map_or_else(|| Selection::Hottest(wanted.into()), Selection::Ranked);
     Ok((
         (0..graph.node_types.len()).map(Output::NodeIds).collect(),
         selection,

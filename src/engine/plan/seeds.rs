@@ -15,7 +15,7 @@ use crate::index::Owner;
 use crate::pipeline::{Output, RowsOf, SeedOwner, Sent};
 use crate::sample::{
     Cut, Epoch, LinkList, MAX_SEEDS, Negatives, NodeList, NodePool, Order, SeedList, SeedTimes,
-    Seeds,
+    Seeds, WeightedList,
 };
 
 /// Also returns the tensors that are about the seeds.
@@ -127,11 +127,8 @@ fn links(
     )?;
     Ok(if is_stored(given) {
         let split = resolver.mask(resolver.edges(edge_type), &given.split)?;
-        LinkList::Stored(resolver.state.indexes.edge_list(
-            &*resolver.graph.source,
-            edges,
-            split.as_deref(),
-        )?)
+        let (source, indexes) = (graph.source.clone(), resolver.state.indexes);
+        LinkList::Stored(source.stored_links(indexes, edges, split.as_deref())?)
     } else {
         let sources = numbers(graph, edges.source, &given.ids)?;
         let targets = numbers(graph, edges.target, &given.target_ids)?;
@@ -205,26 +202,18 @@ fn order(
     let owner = owner(resolver, list)?;
     let weights =
         (resolver.scalar_in_place(owner, &given.weight, "weights")?).expect("it has a name");
-    let sums = match list {
+    let (source, indexes) = (&*resolver.graph.source, resolver.state.indexes);
+    let sums: Arc<dyn WeightedList> = match list {
         SeedList::Links(_, LinkList::Stored(stored), _) => {
-            resolver
-                .state
-                .indexes
-                .edge_sums(&*resolver.graph.source, &weights, stored)
+            stored.by_weight((source, indexes), &weights)?
         }
         SeedList::Nodes(_, NodeList::Split(split)) => {
-            resolver
-                .state
-                .indexes
-                .node_sums(&*resolver.graph.source, &weights, Some(split))
+            indexes.node_sums(source, &weights, Some(split))?
         }
-        _ => resolver
-            .state
-            .indexes
-            .node_sums(&*resolver.graph.source, &weights, None),
+        _ => indexes.node_sums(source, &weights, None)?,
     };
     let draws = Some(given.num_draws).filter(|&draws| draws > 0);
-    Ok(Order::Weighted(sums?, draws.unwrap_or(list_length)))
+    Ok(Order::Weighted(sums, draws.unwrap_or(list_length)))
 }
 
 /// The type whose columns have a row for each seed.

@@ -1,10 +1,11 @@
 //! Cuts a list into the batches of an epoch, without ever holding the shuffled list.
 
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Key, Permutation, Purpose};
-use crate::index::RunningSums;
+use crate::source::PeerError;
 
 /// One pass over a list. Each **place** of the pass takes one **position** of the list.
 #[derive(Debug)]
@@ -21,7 +22,18 @@ pub enum Order {
     AsListed,
     Shuffled,
     /// This many draws with replacement.
-    Weighted(Arc<RunningSums>, u64),
+    Weighted(Arc<dyn WeightedList>, u64),
+}
+
+/// The running sums of a list's weights, which may be at other shards.
+pub trait WeightedList: Debug + Send + Sync {
+    /// The item at each share, from 0 to below 1, of the list's weight.
+    fn items_at(&self, shares: &[f64]) -> Result<Vec<u64>, PeerError>;
+
+    /// Has other shards build their parts, and waits for them.
+    fn prepare(&self) -> Result<(), PeerError> {
+        Ok(())
+    }
 }
 
 /// All but `Slices` make one batch, which has the same seeds at every index.
@@ -66,22 +78,21 @@ impl Epoch {
         }
     }
 
-    pub fn positions(&self, batch_index: u64) -> Vec<u64> {
+    pub fn positions(&self, batch_index: u64) -> Result<Vec<u64>, PeerError> {
         if let Cut::Positions(positions) = &self.cut {
-            return positions.clone();
+            return Ok(positions.clone());
         }
         let count = self.num_places();
         let places = (self.places(batch_index).unwrap_or_default()).map(|place| place % count);
         match &self.order {
-            Order::AsListed => places.collect(),
+            Order::AsListed => Ok(places.collect()),
             Order::Shuffled => {
                 let order = Permutation::new(self.key(Purpose::Shuffle), count);
-                places.map(|place| order.at(place)).collect()
+                Ok(places.map(|place| order.at(place)).collect())
             }
-            Order::Weighted(sums, _) => {
+            Order::Weighted(list, _) => {
                 let key = self.key(Purpose::Seeds);
-                let draw = |place| sums.item_at(key.with(place).unit(), self.list_length);
-                places.map(draw).collect()
+                list.items_at(&Vec::from_iter(places.map(|place| key.with(place).unit())))
             }
         }
     }

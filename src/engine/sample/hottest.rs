@@ -3,12 +3,11 @@
 //! As in SALIENT++ (Kaler and others, 2023), the chances of the seeds are passed on hop by hop, as
 //! if draws were independent. They are kept as hazards, `-ln(1 - chance)`, which add up.
 
-use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use hopfeed_store::EdgeType;
 
-use super::{EdgeConfig, Fanout, Layout, SampleError, SamplerConfig, Seeds};
+use super::{EdgeConfig, Fanout, Layout, SampleError, SamplerConfig, Seeds, likeliest};
 use crate::Graph;
 
 /// The seeds' chances are counted over an epoch, or over this many rows of it.
@@ -24,8 +23,64 @@ fn chance(hazard: f32) -> f32 {
     -(-hazard).exp_m1()
 }
 
+/// What is known of one node after some hops.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    /// The hazard of being in the batch.
+    pub total: f32,
+    /// The chance that the next hop expands it.
+    pub chance: f32,
+}
+
+impl Reach {
+    /// For a node that is a seed `count` times in this many batches.
+    pub fn of_seed(count: f32, batches: u64) -> Self {
+        let chance = (count / batches.max(1) as f32).min(1.0);
+        let total = hazard(chance);
+        Self { total, chance }
+    }
+
+    /// After a hop that passes `reached` on to the node. The hop after it expands all nodes so far
+    /// if the batch `is_in_blocks`, and otherwise the new ones.
+    pub fn after(total: f32, reached: f32, is_in_blocks: bool) -> Self {
+        let (before, total) = (total, total + reached);
+        let chance = match is_in_blocks {
+            true => chance(total),
+            false => chance(reached) * (1.0 - chance(before)),
+        };
+        Self { total, chance }
+    }
+}
+
+/// The most roots that [`count_seeds`] visits.
+pub fn most_counted_roots(seeds: &Seeds) -> u64 {
+    let places = seeds.epoch.places(0).unwrap_or_default();
+    let each = seeds.list.num_roots(places.end - places.start);
+    (each.saturating_mul(seeds.epoch.num_batches())).min(MOST_COUNTED_ROOTS as u64 + each)
+}
+
+/// Hands `visit` the roots of the epoch's first batches, by node type. Returns how many batches.
+pub fn count_seeds(
+    graph: &Graph,
+    (seeds, config): (&Seeds, &SamplerConfig),
+    cancelled: &AtomicBool,
+    mut visit: impl FnMut(usize, Vec<u32>),
+) -> Result<u64, SampleError> {
+    let (mut batches, mut counted) = (0, 0);
+    while batches < seeds.epoch.num_batches() && counted < MOST_COUNTED_ROOTS {
+        SampleError::unless_cancelled(cancelled)?;
+        let roots = seeds.roots(graph, (batches, config.scope), cancelled)?;
+        for (node_type, nodes) in roots.nodes {
+            counted += nodes.len();
+            visit(node_type, nodes);
+        }
+        batches += 1;
+    }
+    Ok(batches)
+}
+
 /// For each node type, ascending: the likeliest nodes whose `row_bytes` fit the budget. A type
-/// whose rows cost nothing has none.
+/// whose rows cost nothing has none. All edges must be here.
 pub fn hottest(
     graph: &Graph,
     (seeds, config): (&Seeds, &SamplerConfig),
@@ -40,25 +95,13 @@ pub fn hottest(
         .collect()
     };
     let mut expanded = zeros();
-    let (mut batches, mut counted) = (0, 0);
-    while batches < seeds.epoch.num_batches() && counted < MOST_COUNTED_ROOTS {
-        for (node_type, nodes) in seeds
-            .roots(graph, (batches, config.scope), cancelled)?
-            .nodes
-        {
-            counted += nodes.len();
-            (nodes.iter()).for_each(|&node| expanded[node_type][node as usize] += 1.0);
-        }
-        batches += 1;
-    }
+    let batches = count_seeds(graph, (seeds, config), cancelled, |node_type, nodes| {
+        (nodes.iter()).for_each(|&node| expanded[node_type][node as usize] += 1.0);
+    })?;
     let mut total = zeros();
-    for (total, count) in total
-        .iter_mut()
-        .flatten()
-        .zip(expanded.iter_mut().flatten())
-    {
-        *count = (*count / batches.max(1) as f32).min(1.0);
-        *total = hazard(*count);
+    for (total, count) in (total.iter_mut().flatten()).zip(expanded.iter_mut().flatten()) {
+        let reach = Reach::of_seed(*count, batches);
+        (*total, *count) = (reach.total, reach.chance);
     }
 
     for hop in 0..config.kept_hops() {
@@ -69,18 +112,17 @@ pub fn hottest(
                 config,
                 fanout: config.fanouts[hop],
             };
-            let (chances, hazards) = (&expanded[edges.target], &mut reached[edges.source]);
-            graph
-                .source
-                .pass_on_hazards(step, chances, hazards, cancelled)?;
+            let hazards = &mut reached[edges.source];
+            let targets = (0..).zip(expanded[edges.target].iter().copied());
+            for target in targets.filter(|(_, chance)| *chance > 0.0) {
+                SampleError::unless_cancelled(cancelled)?;
+                let add = |source: u32, hazard: f32| hazards[source as usize] += hazard;
+                step.pass_on(target, |_| true, add);
+            }
         }
         for (total, own) in total.iter_mut().flatten().zip(reached.iter_mut().flatten()) {
-            let before = chance(*total);
-            *total += *own;
-            *own = match config.layout {
-                Layout::Blocks => chance(*total),
-                _ => chance(*own) * (1.0 - before),
-            };
+            let reach = Reach::after(*total, *own, config.layout == Layout::Blocks);
+            (*total, *own) = (reach.total, reach.chance);
         }
         expanded = reached;
     }
@@ -95,30 +137,15 @@ pub struct HazardStep<'a> {
     pub fanout: Fanout,
 }
 
-/// The nodes in the range that have any chance, with it.
-pub fn with_chances(nodes: Range<u32>, chances: &[f32]) -> impl Iterator<Item = (u32, f32)> {
-    (nodes.map(|node| (node, chances[node as usize]))).filter(|(_, chance)| *chance > 0.0)
-}
-
 impl HazardStep<'_> {
-    /// For targets whose in-edges are here.
+    /// Hands `add` each wanted source of a target that is here, with the hazard that it gets.
+    #[inline(always)]
     pub fn pass_on(
         self,
-        targets: Range<u32>,
-        chances: &[f32],
-        hazards: &mut [f32],
-        cancelled: &AtomicBool,
-    ) -> Result<(), SampleError> {
-        for target in with_chances(targets, chances) {
-            SampleError::unless_cancelled(cancelled)?;
-            self.pass_on_from(target, |source, hazard| hazards[source as usize] += hazard);
-        }
-        Ok(())
-    }
-
-    /// Hands `add` each source of a target that is here, with its hazard.
-    #[inline(always)]
-    pub fn pass_on_from(self, (target, chance): (u32, f32), mut add: impl FnMut(u32, f32)) {
+        (target, chance): (u32, f32),
+        is_wanted: impl Fn(&u32) -> bool,
+        mut add: impl FnMut(u32, f32),
+    ) {
         let Self {
             edges,
             config,
@@ -130,7 +157,7 @@ impl HazardStep<'_> {
         let of_share = |share: f64| hazard(chance * (picks * share).min(1.0) as f32);
         if config.held_out.is_none() && config.weights.is_none() {
             let each = of_share(1.0 / span.degree as f64);
-            return sources.for_each(|source| add(source, each));
+            return (sources.filter(is_wanted)).for_each(|source| add(source, each));
         }
         let weight = |position: u64| match (&config.held_out, &config.weights) {
             (Some(held_out), _) if held_out.positions.contains(position) => 0.0,
@@ -139,41 +166,10 @@ impl HazardStep<'_> {
         };
         let weights = || (span.first..span.first + span.degree).map(weight);
         let total: f64 = weights().sum();
-        for (source, weight) in sources.zip(weights()).filter(|edge| edge.1 > 0.0) {
-            add(source, of_share(weight / total));
-        }
-    }
-}
-
-/// A cached byte saves as much as its row is likely, whatever the row's width. Hazards are ranked
-/// by their upper 16 bits, which tells them apart to under 1% and needs no sort.
-pub fn likeliest(hazards: &[Vec<f32>], row_bytes: &[u64], budget: u64) -> Vec<Vec<u32>> {
-    let level = |hazard: f32| (hazard.to_bits() >> 16) as usize;
-    let candidates = |node_type: usize| {
-        let nodes = (0u32..).zip(&hazards[node_type]);
-        nodes.filter(move |(_, hazard)| **hazard > 0.0 && row_bytes[node_type] > 0)
-    };
-    let mut bytes_by_level = vec![0u64; 1 << 15];
-    for (node_type, &bytes) in row_bytes.iter().enumerate() {
-        for (_, &hazard) in candidates(node_type) {
-            bytes_by_level[level(hazard)] = bytes_by_level[level(hazard)].saturating_add(bytes);
-        }
-    }
-    let (mut lowest, mut left) = (bytes_by_level.len() - 1, budget);
-    while lowest > 0 && bytes_by_level[lowest] <= left {
-        left -= bytes_by_level[lowest];
-        lowest -= 1;
-    }
-    let of_type = |(node_type, &bytes): (usize, &u64)| {
-        let mut is_chosen = |hazard: f32| match level(hazard) {
-            own if own == lowest && bytes <= left => {
-                left -= bytes;
-                true
+        for (source, weight) in sources.zip(weights()) {
+            if weight > 0.0 && is_wanted(&source) {
+                add(source, of_share(weight / total));
             }
-            own => own > lowest,
-        };
-        let chosen = candidates(node_type).filter(|(_, hazard)| is_chosen(**hazard));
-        chosen.map(|(node, _)| node).collect()
-    };
-    row_bytes.iter().enumerate().map(of_type).collect()
+        }
+    }
 }

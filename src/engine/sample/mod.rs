@@ -7,6 +7,7 @@
 mod choose;
 mod complete;
 mod config;
+mod cutoff;
 mod epoch;
 mod expand;
 mod filter;
@@ -28,18 +29,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use choose::{Choice, Chooser, Draw, HopRequest, Keep};
 pub use config::{Completion, Direction, EdgeConfig, Layout, Method, SamplerConfig, Scope};
-pub use epoch::{Cut, Epoch, Order};
+pub use cutoff::{Cutoff, Tally, likeliest, tally};
+pub use epoch::{Cut, Epoch, Order, WeightedList};
 pub use expand::Expansion;
 pub use filter::{EdgeFilter, Frontier, SeedRules};
 pub(crate) use hopfeed_store::{DRAW_VERSION, Key, Permutation, Purpose};
 use hops::SubgraphBuilder;
-pub use hottest::{HazardStep, hottest, likeliest, with_chances};
+pub use hottest::{HazardStep, Reach, count_seeds, hottest, most_counted_roots};
 pub use limits::{Limits, MAX_EDGE_LIMIT};
 pub use negatives::{Negatives, NodePool};
 pub use neighbors::Neighbors;
 pub use pick::Fanout;
 pub use relabel::Relabeller;
-pub use seeds::{LinkList, NodeList, Roots, SeedList, SeedTimes, Seeds};
+pub use seeds::{LinkList, NodeList, Roots, SeedList, SeedTimes, Seeds, StoredLinks};
 pub use time::{Clock, TimeBounds};
 
 use crate::Graph;

@@ -1,13 +1,15 @@
 //! From a list of nodes or links to the rows that one batch starts with.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use hopfeed_store::{Column, EdgeType, Number};
 
-use super::{Epoch, Key, Negatives, Purpose, SampleError, Scope};
-use crate::Graph;
-use crate::index::EdgeList;
+use super::{Epoch, Key, Negatives, Order, Purpose, SampleError, Scope, WeightedList};
+use crate::index::{IndexError, Indexes};
+use crate::source::PeerError;
+use crate::{Graph, GraphSource};
 
 #[derive(Debug)]
 pub struct Seeds {
@@ -36,7 +38,27 @@ pub enum NodeList {
 #[derive(Debug)]
 pub enum LinkList {
     Listed(Vec<(u32, u32)>),
-    Stored(Arc<EdgeList>),
+    Stored(Arc<dyn StoredLinks>),
+}
+
+/// The edges of a type or of a split in order of id. Parts of the list may be at other shards.
+pub trait StoredLinks: Debug + Send + Sync {
+    fn count(&self) -> u64;
+
+    /// The position of the edge at each of these places in the list.
+    fn positions(&self, places: &[u64]) -> Result<Vec<u64>, PeerError>;
+
+    /// `weights` is a column of the edges.
+    fn by_weight(
+        &self,
+        of: (&dyn GraphSource, &Indexes),
+        weights: &Column,
+    ) -> Result<Arc<dyn WeightedList>, IndexError>;
+
+    /// Has other shards build their parts, and waits for them.
+    fn prepare(&self) -> Result<(), PeerError> {
+        Ok(())
+    }
 }
 
 #[derive(Debug)]
@@ -89,13 +111,22 @@ impl SeedList {
 }
 
 impl Seeds {
+    /// Has other shards build the indexes that [`Seeds::roots`] needs, and waits for them.
+    pub fn prepare(&self) -> Result<(), PeerError> {
+        match (&self.epoch.order, &self.list) {
+            (Order::Weighted(list, _), _) => list.prepare(),
+            (_, SeedList::Links(_, LinkList::Stored(list), _)) => list.prepare(),
+            _ => Ok(()),
+        }
+    }
+
     pub fn roots(
         &self,
         graph: &Graph,
         (batch_index, scope): (u64, Scope),
         cancelled: &AtomicBool,
     ) -> Result<Roots, SampleError> {
-        let mut positions = self.epoch.positions(batch_index);
+        let mut positions = self.epoch.positions(batch_index)?;
         let key_for = |purpose| self.epoch.key(purpose).with(batch_index);
         let (nodes, times, links) = match &self.list {
             SeedList::Nodes(node_type, list) => {
@@ -195,7 +226,7 @@ impl LinkList {
                 (listed.collect(), Vec::new())
             }
             Self::Stored(list) => {
-                let stored = Vec::from_iter(positions.iter().map(|&at| list.position(at)));
+                let stored = list.positions(positions)?;
                 (graph.source.ends(edges, &stored)?, stored)
             }
         };

@@ -155,15 +155,15 @@ fn batch_tickets(
         let mut sample = sample.clone();
         sample.batch_index = index;
         if let Some(seeds) = &inline {
-            sample.seeds = Some(part_of(seeds, &epoch.positions(index)));
+            sample.seeds = Some(part_of(seeds, &epoch.positions(index)?));
         }
-        to_json(&proto::Request {
+        Ok::<_, RequestError>(to_json(&proto::Request {
             graph: request.graph.clone(),
             digests: request.digests.clone(),
             edge_type_order: request.edge_type_order.clone(),
             supplies: Vec::new(),
             kind: Some(Kind::Sample(sample)),
-        })
+        }))
     };
     let has_times = sample.seeds.iter().any(|seeds| !seeds.times.is_empty());
     if has_times && epoch.num_batches() > 1 {
@@ -172,11 +172,11 @@ fn batch_tickets(
     }
     let batches = epoch.num_batches();
     let remedy = "use larger batches, or write the tickets yourself with `batch_index`";
-    let bytes = batches.saturating_mul(ticket(0).len() as u64);
+    let bytes = batches.saturating_mul(ticket(0)?.len() as u64);
     plan::at_most("bytes of tickets", bytes, MAX_LISTED_BYTES, remedy)?;
     // As a list, and again as a message.
     account.hold_reply(3 * bytes)?;
-    Ok((0..batches).map(ticket).collect())
+    (0..batches).map(ticket).collect()
 }
 
 /// The seeds at these positions of a list that is given in the request.

@@ -10,10 +10,10 @@ use hopfeed_store::{Column, EdgeType};
 use super::Rules;
 use crate::Graph;
 use crate::error::RequestError;
-use crate::index::{EdgeList, IndexError, Mask};
+use crate::index::{IndexError, Mask};
 use crate::pipeline::PipelineError;
 use crate::plan::resolver::Resolver;
-use crate::sample::{EdgeConfig, LinkList, SeedList};
+use crate::sample::{EdgeConfig, LinkList, SeedList, StoredLinks};
 
 /// This many links, evenly spaced, stand for their list.
 const LINKS_LOOKED_AT: u64 = 4096;
@@ -93,8 +93,8 @@ impl SplitColumns<Arc<Column>> {
     }
 
     /// For each link that is looked at, the splits that it is in.
-    fn of_stored(&self, graph: &Graph, list: &EdgeList) -> Result<Vec<u8>, IndexError> {
-        let positions = Vec::from_iter(evenly(list.count()).map(|place| list.position(place)));
+    fn of_stored(&self, graph: &Graph, list: &dyn StoredLinks) -> Result<Vec<u8>, IndexError> {
+        let positions = list.positions(&Vec::from_iter(evenly(list.count())))?;
         let mut found = vec![0; positions.len()];
         for (split, column) in &self.0 {
             for (splits, flag) in found
@@ -160,8 +160,8 @@ fn ends_looked_at(
 ) -> Result<Vec<(u32, u32)>, IndexError> {
     Ok(match list {
         LinkList::Stored(list) => {
-            let positions = evenly(list.count()).map(|place| list.position(place));
-            graph.source.ends(edges, &Vec::from_iter(positions))?
+            let positions = list.positions(&Vec::from_iter(evenly(list.count())))?;
+            graph.source.ends(edges, &positions)?
         }
         LinkList::Listed(list) if wanted == Splits::ByEachLink => list.to_vec(),
         LinkList::Listed(list) => {
@@ -246,7 +246,7 @@ impl Rules<'_> {
         let mut ends = Vec::new();
         let links = match list {
             LinkList::Stored(list) if holder == *edge_type => {
-                columns.of_stored(resolver.graph, list)?
+                columns.of_stored(resolver.graph, &**list)?
             }
             _ => {
                 let own = &self.graph.edge_types[*edge_type];
