@@ -126,7 +126,7 @@ impl Replicas {
         }
     }
 
-    /// Asks each replica at most once.
+    /// Asks each replica once, and all once more if one of them was lost.
     pub async fn call_any(&self, call: &Call) -> Result<Bytes, PeerError> {
         self.go_on(call, Vec::new(), Vec::new()).await
     }
@@ -152,10 +152,11 @@ impl Replicas {
         mut tried: Vec<Arc<Link>>,
         mut errors: Vec<PeerError>,
     ) -> Result<Bytes, PeerError> {
-        let mut attempts = Vec::new();
+        let (mut attempts, mut may_start_over) = (Vec::new(), self.links.len() > 1);
         loop {
             if let Some(link) = self.next(&tried) {
-                self.metrics.peer_retries.inc_by((!tried.is_empty()).into());
+                let is_retry = !(tried.is_empty() && errors.is_empty());
+                self.metrics.peer_retries.inc_by(is_retry.into());
                 attempts.push(self.attempt(link, call));
                 tried.push(link.clone());
             }
@@ -166,6 +167,11 @@ impl Replicas {
                     && self.links.len() > tried.len().max(1);
                 let has_next = || self.next(&tried).is_some();
                 if may_find && self.wait_until(WAIT_FOR_HEARTBEATS, has_next).await {
+                    continue;
+                }
+                // A call that waits for an index can outlast the restart of one that it has tried.
+                if errors.iter().any(is_lost) && std::mem::take(&mut may_start_over) {
+                    tried.clear();
                     continue;
                 }
                 let error = errors.into_iter().max_by_key(hope_after);
