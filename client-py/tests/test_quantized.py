@@ -74,11 +74,10 @@ def test_a_column_that_is_only_int8_can_travel_in_int4_but_not_in_more(copies):
         assert bits(batch.x) == bits(expected[batch.n_id])
 
 
-@pytest.mark.parametrize("reduction", ["mean", "sum"])
-def test_an_int4_aggregate_is_of_the_quantized_rows_and_finer_than_one_of_them(tmp_path, reduction):
+@pytest.mark.parametrize(("reduction", "year"), [("mean", 0), ("sum", 0), ("mean", 2000)])
+def test_an_int4_aggregate_is_of_the_quantized_rows_and_finer_than_one(tmp_path, reduction, year):
     graph = random_graph(nodes=3000, edges=20_000, width=21)
-    # A feature far from zero leaves a row's scale no room.
-    graph["x"][:, 3] += 2000 * (reduction == "sum")
+    graph["x"][:, 3] += year
     hopfeed.build(graph, tmp_path / "g")
     steps = torch.from_numpy(np.ptp(graph["x"], axis=0) / 15)
     with with_engine(tmp_path / "g", format="torch") as data:

@@ -16,7 +16,7 @@ use crate::replicas::{Replica, Taken, pause};
 use crate::{CallOptions, Client, Error, Kind};
 
 /// Waiting is counted in ticks, which forgives the time that this process was suspended.
-const TICK: Duration = Duration::from_millis(100);
+pub(crate) const TICK: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_millis(20);
 /// Nothing tells when a replica that gives signs of life but no answer is well again.
 const TIMEOUTS_OF_REST: u32 = 10;

@@ -114,7 +114,7 @@ impl Client {
         let closed = CancellationToken::new();
         Self {
             replicas,
-            groups: Arc::default(),
+            groups: owners::Groups::new(closed.clone()).into(),
             _closing: Arc::new(closed.clone().drop_guard()),
             closed,
         }

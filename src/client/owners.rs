@@ -5,22 +5,26 @@
 
 use std::collections::HashMap;
 use std::mem::take;
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use hopfeed_proto::request::Kind as RequestKind;
 use hopfeed_proto::{Field, Header, Request, RowsRequest, Shard};
 use hopfeed_store::locked;
 use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::attempt::Attempt;
 use crate::error::Fault;
-use crate::failover::call_id;
+use crate::failover::{TICK, call_id};
 use crate::remote::Forms;
 use crate::replicas::{Backend, Replicas};
 use crate::sink::{BufferSink, Share, ShareSink};
-use crate::{Batch, Endpoint, Error, Kind, Location, Progress};
+use crate::{Batch, Endpoint, Error, Kind, Progress, Settings};
 
 /// The first batches wait this long for the first probe. An address that drops packets takes longer.
 const FIRST_PROBE_TIME: Duration = Duration::from_millis(500);
@@ -28,112 +32,118 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The groups that a client's replicas are in, by their shards' addresses.
-#[derive(Default)]
-pub(crate) struct Groups(Mutex<HashMap<Vec<Shard>, Weak<Group>>>);
+pub(crate) struct Groups {
+    known: Mutex<HashMap<Vec<Shard>, Weak<Group>>>,
+    /// The client's, which ends the probes.
+    closed: CancellationToken,
+}
 
 pub(crate) struct Group {
     /// The error says why their addresses cannot be used.
     shards: Result<Vec<Arc<Replicas>>, Error>,
     reach: watch::Sender<Reach>,
+    closed: CancellationToken,
 }
 
 #[derive(Default)]
 struct Reach {
     /// `None` until the first probe has ended.
     is_reachable: Option<bool>,
+    /// The outages and the failed probes since a batch last came from its owners.
     failures: u32,
     is_being_probed: bool,
     probe_at: Option<Instant>,
-    /// It asks for no rows, with the digests of the latest referral.
-    probe: Request,
 }
 
 impl Groups {
+    pub fn new(closed: CancellationToken) -> Self {
+        let known = Mutex::default();
+        Self { known, closed }
+    }
+
     fn of(&self, shards: Vec<Shard>, answering: &Endpoint) -> Arc<Group> {
-        let mut groups = locked(&self.0);
-        if let Some(group) = groups.get(&shards).and_then(Weak::upgrade) {
+        let mut known = locked(&self.known);
+        if let Some(group) = known.get(&shards).and_then(Weak::upgrade) {
             return group;
         }
-        let replicas = |shard: &Shard| {
-            let locations = Location::parse_all(&shard.uris.join(","))?;
-            // A token must not leave TLS because a server says so.
-            match locations[0].is_tls == answering.location.is_tls {
-                true => Ok(answering.replicas_at(locations)),
-                false => Err(Error::new(
-                    Kind::BadSetting,
-                    "only one of their URIs and this client's has TLS",
-                )),
-            }
-        };
+        let replicas = |shard: &Shard| answering.replicas_at(&shard.uris.join(","));
         let group = Arc::new(Group {
             shards: shards.iter().map(replicas).collect(),
             reach: watch::Sender::default(),
+            closed: self.closed.clone(),
         });
-        groups.retain(|_, group| group.strong_count() > 0);
-        groups.insert(shards, Arc::downgrade(&group));
+        known.retain(|_, group| group.strong_count() > 0);
+        known.insert(shards, Arc::downgrade(&group));
         group
     }
 }
 
-impl Group {
-    /// Whether a batch should be referred to its owners. It starts a probe if one is due.
-    pub fn is_worth_asking(self: &Arc<Self>) -> bool {
-        let is_due = self.reach.send_if_modified(|reach| {
-            reach.is_reachable != Some(true)
-                && reach.probe_at.is_none_or(|time| time <= Instant::now())
-                && !std::mem::replace(&mut reach.is_being_probed, true)
-        });
-        if is_due {
-            tokio::spawn(self.clone().probe());
-        }
-        self.reach.borrow().is_reachable == Some(true)
+impl Reach {
+    fn is_probe_due(&self) -> bool {
+        let has_rested = self.probe_at.is_none_or(|time| time <= Instant::now());
+        self.is_reachable != Some(true) && !self.is_being_probed && has_rested
     }
 
-    async fn probe(self: Arc<Self>) {
-        let request = self.reach.borrow().probe.clone();
-        let (nothing, progress) = (Mutex::new(BufferSink::empty()), Progress::default());
+    fn note_failure(&mut self, error: &Error) {
+        if self.is_reachable.replace(false) != Some(false) {
+            tracing::info!("shards relay rows, since their owners do not give them: {error}");
+        }
+        let pause = FIRST_PAUSE * (1 << self.failures.min(16));
+        self.probe_at = Some(Instant::now() + pause.min(LONGEST_PAUSE));
+        self.failures = self.failures.saturating_add(1);
+    }
+}
+
+impl Group {
+    /// Whether a batch should be referred. A probe needs one too, for today's addresses and digests.
+    pub fn is_worth_asking(&self) -> bool {
+        let reach = self.reach.borrow();
+        reach.is_reachable == Some(true) || reach.is_probe_due()
+    }
+
+    /// `request` asks for no rows.
+    async fn probe(self: Arc<Self>, request: Request) {
         let fetch = Fetch {
             request: &request,
-            batch: &nothing,
+            batch: &Mutex::new(BufferSink::empty()),
             share: &Share::default(),
             id: &call_id(),
-            progress: &progress,
+            progress: &Progress::default(),
         };
         let outcome = match &self.shards {
-            Ok(shards) => (join_all(shards.iter().map(|shard| fetch.at_any(shard))).await)
-                .into_iter()
-                .collect(),
+            Ok(shards) => try_join_all(shards.iter().map(|shard| fetch.at_any(shard))).await,
             Err(error) => Err(error.clone()),
         };
-        self.reach
-            .send_modify(|reach| reach.is_being_probed = false);
-        match outcome {
-            Ok(()) => self
-                .reach
-                .send_modify(|reach| reach.is_reachable = Some(true)),
-            Err(error) => self.note_failure(&error),
-        }
-    }
-
-    fn note_failure(&self, error: &Error) {
         self.reach.send_modify(|reach| {
-            if reach.is_reachable.replace(false) != Some(false) {
-                tracing::info!("shards relay rows, since their owners do not give them: {error}");
+            reach.is_being_probed = false;
+            match outcome {
+                Ok(_) => reach.is_reachable = Some(true),
+                Err(error) => reach.note_failure(&error),
             }
-            let pause = FIRST_PAUSE * (1 << reach.failures.min(16));
-            reach.probe_at = Some(Instant::now() + pause.min(LONGEST_PAUSE));
-            reach.failures = reach.failures.saturating_add(1);
         });
     }
 
-    /// Its shards, unless they cannot all be reached.
+    /// The calls of all batches in flight fail together, and count as one outage.
+    fn note_outage(&self, error: &Error) {
+        self.reach.send_modify(|reach| {
+            if reach.is_reachable == Some(true) {
+                reach.note_failure(error);
+            }
+        });
+    }
+
+    /// Its shards, unless they cannot all be reached. It starts a probe if one is due.
     async fn reached(self: &Arc<Self>, request: &Request) -> Option<&[Arc<Replicas>]> {
-        self.reach
-            .send_modify(|reach| reach.probe = request.clone());
-        self.is_worth_asking();
+        let start = |reach: &mut Reach| {
+            reach.is_probe_due() && !std::mem::replace(&mut reach.is_being_probed, true)
+        };
+        if self.reach.send_if_modified(start) {
+            let probe = self.clone().probe(request.clone());
+            tokio::spawn(self.closed.clone().run_until_cancelled_owned(probe));
+        }
         let mut reach = self.reach.subscribe();
         let known = reach.wait_for(|reach| reach.is_reachable.is_some());
-        let known = tokio::time::timeout(FIRST_PROBE_TIME, known).await;
+        let known = timeout(FIRST_PROBE_TIME, known).await;
         let is_reachable = matches!(known, Ok(Ok(reach)) if reach.is_reachable == Some(true));
         self.shards.as_deref().ok().filter(|_| is_reachable)
     }
@@ -150,14 +160,36 @@ struct Fetch<'a> {
 }
 
 impl Fetch<'_> {
-    async fn at(&self, endpoint: &Endpoint) -> Result<(), Error> {
+    async fn at(&self, endpoint: &Endpoint, progress: &Progress) -> Result<(), Error> {
         let request = Request {
             kind: Some(RequestKind::Rows(self.share.request.clone())),
             ..self.request.clone()
         };
         let sink =
             |fields: &[Field], header| ShareSink::new((self.batch, self.share), fields, header);
-        (endpoint.get(request, Forms::Packed, sink, self.id, self.progress)).await
+        (endpoint.get(request, Forms::Packed, sink, self.id, progress)).await
+    }
+
+    /// An owner whose disk hangs still answers pings, and the batch's deadline would blame the shard
+    /// that has sampled it.
+    async fn unless_stuck(&self, endpoint: &Endpoint, settings: &Settings) -> Result<(), Error> {
+        let (own, limit) = (
+            Progress::default(),
+            settings.patience.max(settings.timeout / 4),
+        );
+        let (mut call, mut idle) = (pin!(self.at(endpoint, &own)), Duration::ZERO);
+        while idle < limit {
+            if let Ok(outcome) = timeout(TICK, &mut call).await {
+                self.progress.step();
+                return outcome;
+            }
+            idle += TICK;
+            if own.steps.swap(0, Relaxed) > 0 {
+                self.progress.step();
+                idle = Duration::ZERO;
+            }
+        }
+        Err(Error::frozen(limit))
     }
 
     /// Tries each of a shard's replicas once, those that are up first.
@@ -173,18 +205,16 @@ impl Fetch<'_> {
             let (replica, Backend::Remote(endpoint)) = (&taken.0, taken.0.backend()?) else {
                 unreachable!("a shard has an address");
             };
-            match self.at(&endpoint).await {
-                Ok(()) => {
-                    replica.note_success();
-                    return Ok(());
-                }
-                Err(error) if error.kind.fault() == Fault::Request => return Err(error),
-                Err(error) => {
-                    replica.note_failure(&error, Duration::ZERO);
-                    failure = Error::new(error.kind, format!("{}: {error}", replica.name));
-                    tried.push(replica.clone());
-                }
+            let Err(error) = self.unless_stuck(&endpoint, &shard.settings).await else {
+                replica.note_success();
+                return Ok(());
+            };
+            let rest = shard.settings.timeout * u32::from(error.kind == Kind::Frozen);
+            replica.note_failure(&error, rest);
+            if failure.kind.fault() != Fault::Busy {
+                failure = Error::new(error.kind, format!("{}: {error}", replica.name));
             }
+            tried.push(replica.clone());
         }
         Err(failure)
     }
@@ -227,16 +257,19 @@ impl Attempt<'_> {
                 id: self.id,
                 progress: &self.options.progress,
             };
-            if let Some(owners) = owners {
-                match fetch.at_any(&owners[shard]).await {
+            let failure = match owners {
+                Some(owners) => match fetch.at_any(&owners[shard]).await {
+                    Ok(()) => return Ok(false),
                     // Relaying would only add to the load of an owner that is busy.
-                    Err(error) if !matches!(error.kind.fault(), Fault::Request | Fault::Busy) => {
-                        group.note_failure(&error)
-                    }
-                    outcome => return outcome.map(|()| false),
-                }
-            }
-            fetch.at(answering).await.map(|()| true)
+                    Err(error) if error.kind.fault() == Fault::Busy => return Err(error),
+                    Err(error) => Some(error),
+                },
+                None => None,
+            };
+            // If the request is at fault, this fails too, and the owner is not blamed.
+            fetch.at(answering, fetch.progress).await?;
+            failure.inspect(|error| group.note_outage(error));
+            Ok(true)
         };
         let owning = (0..shares.len()).filter(|&shard| !shares[shard].request.lists.is_empty());
         let is_relayed = try_join_all(Vec::from_iter(owning.map(&fetch))).await?;

@@ -163,6 +163,7 @@ impl Replica {
         state.probe_at = Some(Instant::now() + rest.max(pause(state.failures)));
         state.prepared.clear();
         state.lacks.clear();
+        state.group = None;
     }
 
     /// A balancer that takes servers in turn never gives the repeated call to the one that refused

@@ -101,7 +101,7 @@ impl Packed {
 fn counts_of<T: Copy + Into<i64>>(sorted: &[T]) -> Option<Vec<u32>> {
     let offset = |value: T| value.into().abs_diff(sorted[0].into()) as usize;
     let last = offset(*sorted.last()?);
-    if last / 4 > sorted.len() || sorted.len() > u32::MAX as usize {
+    if last / 2 > sorted.len() || sorted.len() > u32::MAX as usize {
         return None;
     }
     // It first notes where each value ends, since an increment would wait for the one before.

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use hopfeed_client::{CallOptions, Client, Finishing, Settings};
+use hopfeed_client::{Access, CallOptions, Client, Finishing, Location, Settings, Token};
 use hopfeed_store::{Dtype, Topology};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -193,4 +193,23 @@ fn a_request_for_rows_is_checked() {
     ] {
         assert_refused(&served, &request, code, cause);
     }
+}
+
+#[test]
+fn a_token_in_clear_is_not_taken_from_this_machine_to_a_host_that_a_shard_names() {
+    let folder = TempDir::new().unwrap();
+    with_floats().write(folder.path(), 5);
+    // The system takes this name for 127.0.0.1, and the client does not know that.
+    let group = Group::at("127.1", folder.path(), &SHARDS, settings(1, 1 << 20));
+    let client = |token| {
+        let access = Access {
+            token,
+            ..Access::default()
+        };
+        let shard = Location::parse(&group.shards[0].uri.replace("http", "grpc"));
+        Client::remote(vec![shard.unwrap()], access, patient(false))
+    };
+    let (open, guarded) = (client(None), client(Some(Token::Text("a secret".into()))));
+    eventually(|| !is_relayed(&group, &open, &large_sample()));
+    assert!((0..3).all(|_| is_relayed(&group, &guarded, &large_sample())));
 }

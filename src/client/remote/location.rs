@@ -84,6 +84,10 @@ impl Location {
         Some((self.host.parse::<IpAddr>().ok()?, self.port).into())
     }
 
+    pub(super) fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.address().is_some_and(|own| own.ip().is_loopback())
+    }
+
     /// They are sorted, so that all ranks agree on the first.
     pub(crate) async fn resolve(&self, resolver: &Resolver) -> Result<Vec<SocketAddr>, Error> {
         if let Some(address) = self.address() {

@@ -94,9 +94,21 @@ impl Endpoint {
         }
     }
 
-    /// Other servers, with this one's credentials and settings.
-    pub(crate) fn replicas_at(&self, locations: Vec<Location>) -> Arc<Replicas> {
-        Replicas::remote(locations, self.access.clone(), self.settings.clone())
+    /// The servers that this one has named, with its credentials and settings.
+    pub(crate) fn replicas_at(&self, uris: &str) -> Result<Arc<Replicas>, Error> {
+        let (own, named) = (&self.location, Location::parse_all(uris)?);
+        // Through a tunnel to this machine, the same addresses lead into another network.
+        let is_elsewhere = |other: &Location| other.is_loopback() != own.is_loopback();
+        let problem = if named[0].is_tls != own.is_tls {
+            "only one of them has TLS"
+        } else if !own.is_tls && self.access.token.is_some() && named.iter().any(is_elsewhere) {
+            "only one of them is on this machine, and the token would travel in clear"
+        } else {
+            let (access, settings) = (self.access.clone(), self.settings.clone());
+            return Ok(Replicas::remote(named, access, settings));
+        };
+        let text = format!("{uris} is not followed from {own}, since {problem}");
+        Err(Error::new(Kind::BadSetting, text))
     }
 
     pub fn close_idle(&self) {

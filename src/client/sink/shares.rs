@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use bytemuck::cast_slice;
 use bytes::Bytes;
 use hopfeed_proto::{Field, Footer, Header, Piece, Referral, RowsRequest, WantedRows};
-use hopfeed_store::locked;
+use hopfeed_store::{Dtype, locked};
 
 use super::convert::{Converter, SentRows};
 use super::target::{Arrival, bytes_of};
@@ -29,10 +29,11 @@ impl BufferSink {
     pub fn shares(&mut self, referrals: &[Referral], shards: usize) -> Result<Vec<Share>, Error> {
         let mut shares = Vec::from_iter((0..shards).map(|_| Share::default()));
         for referral in referrals {
-            let indices = self.listed(referral)?;
-            if referral.ends.len() != shards || referral.tensors.len() != referral.columns.len() {
+            let has_owners = shards > 0 && referral.ends.len() == shards;
+            if !has_owners || referral.tensors.len() != referral.columns.len() {
                 return Err(misreferred());
             }
+            let indices = self.listed(referral)?;
             for &tensor in &referral.tensors {
                 self.take_referred(tensor as usize, indices.len())?;
             }
@@ -55,9 +56,8 @@ impl BufferSink {
     fn listed(&mut self, referral: &Referral) -> Result<Vec<u64>, Error> {
         let list = (self.targets.get_mut(referral.list as usize)).ok_or_else(misreferred)?;
         if referral.tensors.contains(&referral.list) {
-            let mut indices = vec![0u64; list.shape[0] as usize];
-            (list.arrival).unpack(8, bytemuck::cast_slice_mut(&mut indices))?;
-            return Ok(indices);
+            let bytes = bytes_of(&list.shape[..1], Dtype::Uint64)?;
+            return Ok(cast_slice(&list.arrival.unpacked(8, bytes)?).to_vec());
         }
         let values = list.values.as_deref().filter(|values| !values.is_empty());
         match (values, list.dtype().size()) {

@@ -13,6 +13,10 @@ const MOST_COLUMNS: usize = 8;
 const MOST_COLUMN_BYTES: usize = 32 << 20;
 
 impl Tensor {
+    fn is_column(&self) -> bool {
+        matches!(self.source, Source::Rows(_))
+    }
+
     fn is_packable(&self) -> bool {
         let is_list = match &self.source {
             Source::Ready(_) => true,
@@ -31,33 +35,40 @@ impl Tensor {
     }
 }
 
+/// The indices of the tensors to pack. Rows from other shards are fetched while the first chunks are
+/// on their way, so they are not among them.
+fn to_pack(tensors: &[Tensor]) -> Vec<usize> {
+    let packable = (0..tensors.len()).filter(|&at| tensors[at].is_packable());
+    let (columns, mut lists): (Vec<_>, Vec<_>) = packable.partition(|&at| tensors[at].is_column());
+    let local = columns.into_iter().filter(|&at| !tensors[at].is_fetched());
+    lists.extend(local.take(MOST_COLUMNS));
+    lists
+}
+
 /// The most memory that [`pack`] takes beside the tensors' lists, which it frees one by one.
 pub fn packing_bytes(tensors: &[Tensor]) -> u64 {
-    let packable = tensors.iter().filter(|tensor| tensor.is_packable());
-    packable.map(Tensor::bytes).max().unwrap_or(0) as u64
+    let packed = Vec::from_iter(to_pack(tensors).into_iter().map(|at| &tensors[at]));
+    let columns = packed.iter().filter(|tensor| tensor.is_column());
+    let largest = packed.iter().map(|tensor| tensor.bytes()).max();
+    (2 * largest.unwrap_or(0) + columns.map(|column| column.bytes()).sum::<usize>()) as u64
 }
 
 pub fn pack(tensors: &mut [Tensor], shapes: &mut [Shape]) -> Result<(), GatherError> {
-    let mut columns = 0;
-    for (tensor, shape) in tensors.iter_mut().zip(shapes) {
-        if shape.is_referred || !tensor.is_packable() {
+    for at in to_pack(tensors) {
+        let (tensor, mut packed) = (&mut tensors[at], Packed::default());
+        if shapes[at].is_referred {
             continue;
         }
-        if matches!(tensor.source, Source::Rows(_)) {
-            // Rows from other shards are fetched while the first chunks are on their way.
-            if columns == MOST_COLUMNS || tensor.is_fetched() {
-                continue;
-            }
+        if tensor.is_column() {
             let mut values = MutableBuffer::from_len_zeroed(tensor.bytes());
             tensor.fill(0, &mut values)?;
-            (tensor.source, columns) = (Source::Ready(vec![values.into()]), columns + 1);
+            tensor.source = Source::Ready(vec![values.into()]);
         }
-        let (Source::Ready(lists), mut packed) = (&tensor.source, Packed::default()) else {
-            continue;
-        };
-        let fits = (lists.iter()).all(|list| packed.push(tensor.dtype, list).is_some());
-        if fits && size_of_val(&packed.words[..]) < tensor.bytes() {
-            shape.runs = tensor.replace_by(packed);
+        if let Source::Ready(lists) = &tensor.source
+            && (lists.iter()).all(|list| packed.push(tensor.dtype, list).is_some())
+            && size_of_val(&packed.words[..]) < tensor.bytes()
+        {
+            shapes[at].runs = tensor.replace_by(packed);
         }
     }
     Ok(())

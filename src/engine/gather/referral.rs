@@ -28,7 +28,8 @@ fn list_of(tensor: &Tensor) -> Option<(&ColumnRows, &Buffer, Dtype)> {
 }
 
 fn wanted(rows: &ColumnRows) -> proto::WantedColumn {
-    let levels = rows.quantizer.as_ref().and_then(|of| of.levels.as_ref());
+    // An owner may not have been restarted since the store got its copy.
+    let levels = rows.codec.as_ref().and_then(|of| of.levels.as_ref());
     let table = levels.map_or(&[][..], |levels| levels.table());
     proto::WantedColumn {
         name: rows.column.name.clone(),

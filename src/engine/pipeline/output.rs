@@ -153,6 +153,9 @@ impl Output {
                 rows: RowsOf::Whole(rows, _),
                 ..
             }) => (rows, column.values_per_row() * size_of::<f32>()),
+            Self::Levels(sent) => {
+                return 2 * (sent.column.values_per_row() * size_of::<f32>()) as u64;
+            }
             _ => return 0,
         };
         (rows.of(sampled).len() as u64).saturating_mul(row_bytes as u64)

@@ -40,14 +40,15 @@ pub(super) fn of_rows(
 }
 
 /// `summed` is the codec of the rows that are added. Only int4 rows have an int4 sum, since no
-/// other sum is sure to fit the levels.
+/// other sum is sure to fit the levels. A feature far from zero would hold the sum's scale at that of
+/// one row, whose levels are too coarse for a mean of many.
 pub(super) fn of_sums(
     column: &Column,
     wanted: Option<Quantization>,
     summed: Option<&Codec>,
 ) -> Option<Codec> {
     let (wanted, width) = (wanted?, column.values_per_row());
-    let of_int4 = summed.filter(|codec| codec.levels.is_some());
+    let of_int4 = summed.filter(|codec| codec.levels.as_ref().is_some_and(|of| of.surround_zero()));
     let codec = Codec::new(wanted, width).or(of_int4.map(Codec::of_sums));
     codec.filter(|codec| codec.record_bytes() < width * Dtype::Float32.size())
 }

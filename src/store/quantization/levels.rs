@@ -134,6 +134,12 @@ impl Levels {
         &self.table
     }
 
+    /// Whether each feature has zero between its lowest and its highest level.
+    pub fn surround_zero(&self) -> bool {
+        (self.lowest().iter().zip(self.steps()))
+            .all(|(&lowest, step)| lowest <= 0.0 && STEPS * step + lowest >= 0.0)
+    }
+
     #[inline(always)]
     pub fn width(&self) -> usize {
         self.table.len() / 2
