@@ -119,10 +119,10 @@ impl Kernels {
                     ["avx512bw,avx512vl"], [16 8], [32 16 8], to_float16));
             }
             all.push(kernels!("AVX2",
-                ["avx2"], [8], [32 16 8], to_float16));
+                ["avx2"], [16 8], [32 16 8], to_float16));
         }
         // Every 64-bit processor has these: NEON on Arm, and SSE2 on x86.
-        all.push(kernels!("128 bits", [], [8 4], [16 4], |row, out| {
+        all.push(kernels!("128 bits", [], [16 8 4], [16 4], |row, out| {
             out.reinterpret_cast_mut::<f16>().convert_from_f32_slice(row);
             lanes::fits::<1>(row, lanes::PAST_FLOAT16)
         }));

@@ -30,33 +30,47 @@ macro_rules! lanes {
     }};
 }
 
-/// Sets each block of `$out` to the expression, which may read what the block had before.
+/// Sets each block of `$out` to the expression. Its variables are what that block had before, and the
+/// same block of each input.
 macro_rules! fill {
-    ($out:expr, |$at:ident| $block:expr) => {{
-        let end = $out.len() - N;
+    ($out:expr, [$($input:ident in $all:expr),*], |$before:pat_param| $block:expr) => {{
+        let out: &mut [_] = $out;
+        $(let $input = &$all[..out.len()];)*
         let last = {
-            let $at = end;
+            let $before = *last_block::<_, N>(out);
+            $(let $input = last_block::<_, N>($input);)*
             $block
         };
-        let mut $at = 0;
-        while $at < end {
-            let block = $block;
-            $out[$at..][..N].copy_from_slice(&block);
-            $at += N;
+        let count = (out.len() - 1) / N;
+        $(let $input = &$input.as_chunks::<N>().0[..count];)*
+        for (_index, place) in out.as_chunks_mut::<N>().0[..count].iter_mut().enumerate() {
+            let $before = *place;
+            $(let $input = &$input[_index];)*
+            *place = $block;
         }
-        $out[end..].copy_from_slice(&last);
+        *out.last_chunk_mut().expect("a row fills a block") = last;
+    }};
+}
+
+/// The greatest of the expression's `u32` over all values of the inputs, which are equally long.
+macro_rules! greatest {
+    ($len:expr, [$($input:ident in $all:expr),*], |$lane:ident| $value:expr) => {{
+        $(let $input = &$all[..$len];)*
+        let mut most = {
+            $(let $input = last_block::<_, N>($input);)*
+            lanes!(0, |$lane| $value)
+        };
+        for index in 0..($len - 1) / N {
+            $(let $input = &$input.as_chunks::<N>().0[index];)*
+            most = lanes!(0, |$lane| most[$lane].max($value));
+        }
+        most.into_iter().max().unwrap_or(0)
     }};
 }
 
 #[inline(always)]
-fn block<T, const N: usize>(values: &[T], at: usize) -> &[T; N] {
-    values[at..].first_chunk().expect("a block is in its row")
-}
-
-/// Where the blocks of a row start.
-#[inline(always)]
-fn starts<const N: usize>(len: usize) -> impl Iterator<Item = usize> {
-    (0..len.div_ceil(N)).map(move |index| (index * N).min(len - N))
+fn last_block<T, const N: usize>(values: &[T]) -> &[T; N] {
+    values.last_chunk().expect("a row fills a block")
 }
 
 /// Sizes of floats compare as these integers do.
@@ -65,149 +79,139 @@ fn magnitude(value: f32) -> u32 {
     value.to_bits() & !(1 << 31)
 }
 
-/// Unlike `f32::max`, this is one instruction. It gives `floor` for a NaN.
+/// The nearest integer within the bounds, in the low byte. The bits of floats of one sign have their
+/// order, and the compiler vectorises the bounds of integers more surely than those of floats.
 #[inline(always)]
-fn at_least(value: f32, floor: f32) -> f32 {
-    if value > floor { value } else { floor }
-}
-
-#[inline(always)]
-fn at_most(value: f32, ceiling: f32) -> f32 {
-    if value < ceiling { value } else { ceiling }
+fn code(value: f32, least: i32, most: i32) -> i32 {
+    const ZERO: i32 = ROUNDER.to_bits() as i32;
+    ((value + ROUNDER).to_bits() as i32)
+        .max(ZERO + least)
+        .min(ZERO + most)
 }
 
 /// Infinities and NaN stay what they are, so they fit.
 #[inline(always)]
 pub fn fits<const N: usize>(row: &[f32], past: u32) -> bool {
-    let mut least = [u32::MAX; N];
-    for at in starts::<N>(row.len()) {
-        let values = block::<_, N>(row, at);
-        least = lanes!(0, |i| least[i].min(magnitude(values[i]).wrapping_sub(past)));
-    }
-    least.into_iter().fold(u32::MAX, u32::min) >= INFINITY - past
+    let below_infinity = greatest!(row.len(), [values in row], |i| {
+        magnitude(values[i]).wrapping_sub(INFINITY)
+    });
+    below_infinity < past.wrapping_sub(INFINITY)
 }
 
 /// Rounds to the nearest, and ties to even.
 #[inline(always)]
 pub fn to_bfloat16<const N: usize>(row: &[f32], out: &mut [u16]) -> bool {
-    fill!(out, |at| {
-        let values = block::<_, N>(row, at);
-        lanes!(0, |i| {
-            let bits = values[i].to_bits();
-            let rounded = match magnitude(values[i]) > INFINITY {
-                true => bits | 1 << 22,
-                false => bits.wrapping_add(0x7fff).wrapping_add(bits >> 16 & 1),
-            };
-            (rounded >> 16) as u16
-        })
-    });
+    fill!(out, [values in row], |_| lanes!(0, |i| {
+        let bits = values[i].to_bits();
+        let rounded = bits.wrapping_add(0x7fff).wrapping_add(bits >> 16 & 1);
+        let is_nan = u32::from(magnitude(values[i]) > INFINITY).wrapping_neg();
+        ((rounded & !is_nan | (bits | 1 << 22) & is_nan) >> 16) as u16
+    }));
     fits::<N>(row, PAST_BFLOAT16)
 }
 
 #[inline(always)]
 pub fn from_bfloat16<const N: usize>(codes: &[u16], out: &mut [f32]) {
-    fill!(out, |at| {
-        let codes = block::<_, N>(codes, at);
-        lanes!(0.0, |i| f32::from_bits(u32::from(codes[i]) << 16))
-    });
+    fill!(out, [codes in codes], |_| lanes!(0.0, |i| f32::from_bits(u32::from(codes[i]) << 16)));
 }
 
 #[inline(always)]
 pub fn to_int8<const N: usize>(row: &[f32], out: &mut [u8]) -> Option<f32> {
-    let mut largest = [0; N];
-    for at in starts::<N>(row.len()) {
-        let values = block::<_, N>(row, at);
-        largest = lanes!(0, |i| magnitude(values[i]).max(largest[i]));
-    }
-    let scale = f32::from_bits(largest.into_iter().fold(0, u32::max)) / 127.0;
+    let largest = greatest!(row.len(), [values in row], |i| magnitude(values[i]));
+    let scale = f32::from_bits(largest) / 127.0;
     let divisor = if scale > 0.0 { scale } else { 1.0 };
-    fill!(out, |at| {
-        let values = block::<_, N>(row, at);
-        lanes!(0, |i| {
-            let steps = at_most(at_least(values[i] / divisor, -127.0), 127.0);
-            (steps + ROUNDER).to_bits() as u8
-        })
-    });
+    fill!(out, [values in row], |_| lanes!(0, |i| code(values[i] / divisor, -127, 127) as u8));
     (scale * 127.0).is_finite().then_some(scale)
 }
 
 #[inline(always)]
 pub fn from_int8<const N: usize>(codes: &[u8], scale: f32, out: &mut [f32]) {
-    fill!(out, |at| {
-        let codes = block::<_, N>(codes, at);
-        lanes!(0.0, |i| f32::from(codes[i] as i8) * scale)
-    });
+    fill!(out, [codes in codes], |_| lanes!(0.0, |i| f32::from(codes[i] as i8) * scale));
 }
 
 /// The least scale by which the row fits between its features' lowest and highest levels.
 #[inline(always)]
 pub fn int4_scale<const N: usize>(row: &[f32], levels: &Levels) -> f32 {
-    let mut most = [0.0; N];
-    for at in starts::<N>(row.len()) {
-        let values = block::<_, N>(row, at);
-        let above = block::<_, N>(&levels.inverse_highest, at);
-        let below = block::<_, N>(&levels.inverse_lowest, at);
-        most = lanes!(0.0, |i| {
-            let share = at_least(values[i] * above[i], values[i] * below[i]);
-            at_least(share, most[i])
-        });
-    }
-    // The bits of floats that are not negative have their order, and integers fold as a tree.
-    f32::from_bits((lanes!(0, |i| most[i].to_bits()).into_iter()).fold(0, u32::max))
-}
-
-#[inline(always)]
-fn int4_codes<const N: usize>(row: &[f32], levels: &Levels, factor: f32, at: usize) -> [u32; N] {
-    let (values, lowest) = (block::<_, N>(row, at), block::<_, N>(levels.lowest(), at));
-    let inverse_steps = block::<_, N>(&levels.inverse_steps, at);
-    lanes!(0, |i| {
-        let steps = (values[i] * factor - lowest[i]) * inverse_steps[i];
-        (at_most(at_least(steps, 0.0), 15.0) + ROUNDER).to_bits()
-    })
+    let (above, below) = (&levels.inverse_highest, &levels.inverse_lowest);
+    let bits = greatest!(row.len(), [values in row, above in above, below in below], |i| {
+        ((values[i] * above[i]).to_bits() as i32).max((values[i] * below[i]).to_bits() as i32)
+    });
+    f32::from_bits(bits.max(0) as u32)
 }
 
 /// Quantizes the row times `factor`. Half of it must fill a block.
 #[inline(always)]
 pub fn to_int4<const N: usize>(row: &[f32], levels: &Levels, factor: f32, out: &mut [u8]) {
-    let half = out.len();
+    let (half, lowest, inverse) = (out.len(), levels.lowest(), &levels.inverse_steps);
+    let level =
+        |value: f32, lowest: f32, inverse: f32| code((value * factor - lowest) * inverse, 0, 15);
     let (pairs, odd) = out.split_at_mut(row.len() / 2);
     if let [odd] = odd {
-        *odd = int4_codes::<1>(row, levels, factor, half - 1)[0] as u8;
+        *odd = level(row[half - 1], lowest[half - 1], inverse[half - 1]) as u8;
     }
-    if !pairs.is_empty() {
-        fill!(pairs, |at| {
-            let low = int4_codes::<N>(row, levels, factor, at);
-            let high = int4_codes::<N>(row, levels, factor, half + at);
-            lanes!(0, |i| (low[i] | high[i] << 4) as u8)
-        });
+    if pairs.is_empty() {
+        return;
     }
+    fill!(pairs, [low in row, low_lowest in lowest, low_inverse in inverse,
+        high in row[half..], high_lowest in lowest[half..], high_inverse in inverse[half..]], |_| {
+        let low = lanes!(0, |i| level(low[i], low_lowest[i], low_inverse[i]));
+        let high = lanes!(0, |i| level(high[i], high_lowest[i], high_inverse[i]));
+        lanes!(0, |i| (low[i] | high[i] << 4) as u8)
+    });
 }
 
 /// Half of the row must fill a block.
 #[inline(always)]
 pub fn from_int4<const N: usize>(codes: &[u8], levels: &Levels, scale: f32, out: &mut [f32]) {
     let (low, high) = out.split_at_mut(codes.len());
-    for (first, shift, out) in [(0, 0, low), (codes.len(), 4, high)] {
-        if out.is_empty() {
-            continue;
-        }
-        let (lowest, steps) = (&levels.lowest()[first..], &levels.steps()[first..]);
-        fill!(out, |at| {
-            let codes = block::<_, N>(codes, at);
-            let (lowest, steps) = (block::<_, N>(lowest, at), block::<_, N>(steps, at));
-            lanes!(0.0, |i| {
-                let code = i32::from(codes[i]) >> shift & 15;
-                (code as f32 * steps[i] + lowest[i]) * scale
-            })
-        });
+    from_nibbles::<N, 0>(codes, (levels.lowest(), levels.steps()), scale, low);
+    if !high.is_empty() {
+        let of_high = (&levels.lowest()[low.len()..], &levels.steps()[low.len()..]);
+        from_nibbles::<N, 4>(codes, of_high, scale, high);
     }
+}
+
+#[inline(always)]
+fn from_nibbles<const N: usize, const SHIFT: u8>(
+    codes: &[u8],
+    (lowest, steps): (&[f32], &[f32]),
+    scale: f32,
+    out: &mut [f32],
+) {
+    fill!(out, [codes in codes, lowest in lowest, steps in steps], |_| lanes!(0.0, |i| {
+        (f32::from(codes[i] >> SHIFT & 15) * steps[i] + lowest[i]) * scale
+    }));
+}
+
+/// Replaces each block of `$sums` by the expression, whose variables are that block and its start.
+macro_rules! accumulate {
+    ($sums:expr, |$own:ident, $at:ident| $block:expr) => {{
+        let (end, sums) = ($sums.len() - N, &mut *$sums);
+        let last = {
+            let ($own, $at) = (*last_block::<_, N>(sums), end);
+            $block
+        };
+        for (index, place) in sums.as_chunks_mut::<N>().0[..end.div_ceil(N)]
+            .iter_mut()
+            .enumerate()
+        {
+            let ($own, $at) = (*place, index * N);
+            *place = $block;
+        }
+        sums[end..].copy_from_slice(&last);
+    }};
+}
+
+#[inline(always)]
+fn block<T, const N: usize>(values: &[T], at: usize) -> &[T; N] {
+    last_block(&values[..at + N])
 }
 
 /// Adds rows of float32 in their order. A block's sums stay in registers for all of them.
 #[inline(always)]
 pub fn add_rows<const N: usize>(rows: &[&[u8]], sums: &mut [f32]) {
-    fill!(sums, |at| {
-        let mut own = *block::<_, N>(sums, at);
+    accumulate!(sums, |before, at| {
+        let mut own = before;
         for row in rows {
             let values = block::<f32, N>(cast_slice(row), at);
             own = lanes!(0.0, |i| own[i] + values[i]);
@@ -220,8 +224,8 @@ pub fn add_rows<const N: usize>(rows: &[&[u8]], sums: &mut [f32]) {
 #[inline(always)]
 pub fn add_int8_rows<const N: usize>(records: &[&[u8]], sums: &mut [f32]) {
     let width = sums.len();
-    fill!(sums, |at| {
-        let mut own = *block::<_, N>(sums, at);
+    accumulate!(sums, |before, at| {
+        let mut own = before;
         for record in records {
             let scale: f32 = pod_read_unaligned(block::<_, 4>(record, width));
             let codes = block::<_, N>(record, at);
@@ -243,13 +247,12 @@ pub fn add_int4_rows<const N: usize>(rows: &[&[u8]], sums: &mut [u32]) {
 
 #[inline(always)]
 fn add_nibbles<const N: usize, const SHIFT: u8>(rows: &[&[u8]], sums: &mut [u32]) {
-    fill!(sums, |at| {
+    accumulate!(sums, |before, at| {
         let mut own = [0u8; N];
         for row in rows {
             let codes = block::<_, N>(row, at);
             own = lanes!(0, |i| own[i].wrapping_add(codes[i] >> SHIFT & 15));
         }
-        let before = block::<_, N>(sums, at);
         lanes!(0, |i| before[i].wrapping_add(own[i].into()))
     });
 }
@@ -257,33 +260,21 @@ fn add_nibbles<const N: usize, const SHIFT: u8>(rows: &[&[u8]], sums: &mut [u32]
 /// The sum of `count` rows, from the sums of their codes, which are below 2^31.
 #[inline(always)]
 pub fn from_int4_sums<const N: usize>(sums: &[u32], levels: &Levels, count: f32, out: &mut [f32]) {
-    fill!(out, |at| {
-        let (sums, steps) = (block::<_, N>(sums, at), block::<_, N>(levels.steps(), at));
-        let lowest = block::<_, N>(levels.lowest(), at);
-        lanes!(0.0, |i| {
-            sums[i] as i32 as f32 * steps[i] + count * lowest[i]
-        })
+    fill!(out, [sums in sums, lowest in levels.lowest(), steps in levels.steps()], |_| {
+        lanes!(0.0, |i| sums[i] as i32 as f32 * steps[i] + count * lowest[i])
     });
 }
 
 #[inline(always)]
 pub fn divide<const N: usize>(row: &mut [f32], divisor: f32) {
-    fill!(row, |at| {
-        let values = block::<_, N>(row, at);
-        lanes!(0.0, |i| values[i] / divisor)
-    });
+    fill!(row, [], |values| lanes!(0.0, |i| values[i] / divisor));
 }
 
 /// Widens the features' ranges to hold the row. Returns the bits of its largest magnitude.
 #[inline(always)]
 pub fn widen_ranges<const N: usize>(row: &[f32], least: &mut [f32], most: &mut [f32]) -> u32 {
-    fill!(least, |at| {
-        let (values, before) = (block::<_, N>(row, at), block::<_, N>(least, at));
-        lanes!(0.0, |i| at_most(values[i], before[i]))
-    });
-    fill!(most, |at| {
-        let (values, before) = (block::<_, N>(row, at), block::<_, N>(most, at));
-        lanes!(0.0, |i| at_least(values[i], before[i]))
-    });
-    (row.iter()).fold(0, |largest, &value| largest.max(magnitude(value)))
+    // Unlike `f32::min`, a comparison is one instruction.
+    fill!(least, [new in row], |old| lanes!(0.0, |i| if new[i] < old[i] { new[i] } else { old[i] }));
+    fill!(most, [new in row], |old| lanes!(0.0, |i| if new[i] > old[i] { new[i] } else { old[i] }));
+    greatest!(row.len(), [values in row], |i| magnitude(values[i]))
 }
