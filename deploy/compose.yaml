@@ -57,10 +57,10 @@ x-shard: &shard
   environment:
     <<: *token-file
     HOPFEED_ALLOW_ANONYMOUS: ${HOPFEED_ALLOW_ANONYMOUS:-}
-    HOPFEED_PEERS: "\
+    HOPFEED_PEERS: "${SHARD_PEERS:-\
       grpc://shard-0:8815|grpc://shard-0b:8815,\
       grpc://shard-1:8815|grpc://shard-1b:8815,\
-      grpc://shard-2:8815|grpc://shard-2b:8815"
+      grpc://shard-2:8815|grpc://shard-2b:8815}"
     HOPFEED_HOT_ROWS: ${HOT_ROWS:-0}
   networks:
     default:

@@ -13,7 +13,8 @@ use futures::future::{BoxFuture, join_all, select_all};
 use hopfeed_engine::metrics::PEER_CALL_KINDS;
 use hopfeed_engine::source::PeerError;
 use hopfeed_proto::Reason;
-use tokio::time::timeout;
+use tokio::sync::MutexGuard;
+use tokio::time::sleep;
 
 use crate::link::{Health, Link};
 use crate::replicas::{Replicas, SECOND_LOOK};
@@ -30,6 +31,14 @@ pub(crate) struct Call {
     pub method: RpcMethod,
     /// The parts are sent one after the other.
     pub body: [Bytes; 2],
+}
+
+impl Call {
+    /// A scan is slow at any replica, so a second one would only double the work.
+    fn is_worth_hedging(&self) -> bool {
+        use RpcMethod::{Ends, Links, Picks, QuantizedRows, Rows};
+        matches!(self.method, Rows | QuantizedRows | Picks | Ends | Links)
+    }
 }
 
 struct Attempt {
@@ -95,12 +104,34 @@ impl Replicas {
     }
 
     /// The least busy that has not been tried, and among equals each in turn.
-    fn next(&self, tried: &[Arc<Link>]) -> Option<&Arc<Link>> {
-        let untried = (self.usable()).filter(|link| !tried.iter().any(|of| Arc::ptr_eq(of, link)));
+    fn next(&self, call: &Call, tried: &[Arc<Link>]) -> Option<&Arc<Link>> {
+        let mut untried =
+            (self.usable()).filter(|link| !tried.iter().any(|of| Arc::ptr_eq(of, link)));
+        // Each replica that is asked builds its shard's part, so all shards ask the same one.
+        if call.method == RpcMethod::Ranking {
+            return untried.next();
+        }
         untried.min_by_key(|link| {
             let (calls, turn) = (link.calls.load(Relaxed), link.last_turn.load(Relaxed));
             (link.is_behind.load(Relaxed), calls, turn)
         })
+    }
+
+    /// Ends when a call may also be made at another replica. One call at a time is hedged, since
+    /// replicas that are all overloaded would otherwise get twice the load.
+    async fn until_hedge(
+        &self,
+        call: &Call,
+        tried: &[Arc<Link>],
+        mut last_turn: Option<MutexGuard<'_, ()>>,
+    ) -> MutexGuard<'_, ()> {
+        loop {
+            sleep(self.patience / HEDGES_PER_PATIENCE).await;
+            drop(last_turn.take());
+            if call.is_worth_hedging() && self.next(call, tried).is_some() {
+                return self.hedging.lock().await;
+            }
+        }
     }
 
     fn attempt(&self, link: &Arc<Link>, call: &Call) -> Attempt {
@@ -153,8 +184,9 @@ impl Replicas {
         mut errors: Vec<PeerError>,
     ) -> Result<Bytes, PeerError> {
         let (mut attempts, mut may_start_over) = (Vec::new(), self.links.len() > 1);
+        let mut hedge = None;
         loop {
-            if let Some(link) = self.next(&tried) {
+            if let Some(link) = self.next(call, &tried) {
                 let is_retry = !(tried.is_empty() && errors.is_empty());
                 self.metrics.peer_retries.inc_by(is_retry.into());
                 attempts.push(self.attempt(link, call));
@@ -165,7 +197,7 @@ impl Replicas {
                 let is_lost = |error: &PeerError| matches!(error, PeerError::Down(_));
                 let may_find = (tried.is_empty() || errors.iter().any(is_lost))
                     && self.links.len() > tried.len().max(1);
-                let has_next = || self.next(&tried).is_some();
+                let has_next = || self.next(call, &tried).is_some();
                 if may_find && self.wait_until(WAIT_FOR_HEARTBEATS, has_next).await {
                     continue;
                 }
@@ -178,10 +210,12 @@ impl Replicas {
                 return Err(error.unwrap_or_else(|| self.down()));
             }
             let first = select_all(attempts.iter_mut().map(|of| &mut of.answer));
-            let first = first.map(|(outcome, place, _)| (outcome, place));
-            let Ok((outcome, place)) = timeout(self.patience / HEDGES_PER_PATIENCE, first).await
-            else {
-                continue;
+            let (outcome, place) = tokio::select! {
+                (outcome, place, _) = first => (outcome, place),
+                turn = self.until_hedge(call, &tried, hedge.take()) => {
+                    hedge = Some(turn);
+                    continue;
+                }
             };
             attempts.swap_remove(place);
             match outcome {

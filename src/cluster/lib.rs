@@ -37,7 +37,7 @@ use replicas::{Replicas, Trouble};
 use source::ShardedSource;
 pub use source::block_bytes;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinSet;
 
 pub const HEARTBEAT_PAUSE: Duration = Duration::from_millis(250);
@@ -117,6 +117,7 @@ impl Peers {
                     metrics: metrics.clone(),
                     changed: changed.clone(),
                     hurry: Notify::new(),
+                    hedging: Mutex::new(()),
                 })
             }));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hopfeed_engine::metrics::Metrics;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::link::{Health, Link};
@@ -31,6 +31,8 @@ pub(crate) struct Replicas {
     pub changed: watch::Sender<()>,
     /// Starts anew the heartbeats to those that are not up, which may hang at a former address.
     pub hurry: Notify,
+    /// The call that was hedged last holds it, until it ends or is due to be hedged again.
+    pub hedging: Mutex<()>,
 }
 
 impl Replicas {

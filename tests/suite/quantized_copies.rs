@@ -383,6 +383,18 @@ fn erased_features_are_a_warning_unless_the_rows_would_be_lost() {
 }
 
 #[test]
+fn rows_are_not_dropped_for_a_copy_that_loses_a_rare_flag() {
+    let mut rows = vec![[9e3f32, 0.0, -7e3, 0.0]; 10_000];
+    rows[4_321][1] = 1.0;
+    let x = Array::new(Dtype::Float32, &[10_000, 4], rows.as_flattened()).0;
+    let workspace = Workspace::with(&[("edges.csv", b"src,dst\n0,9999\n"), ("x.npy", &x)]);
+    (workspace.run("build g --edges edges.csv --node-column x=x.npy")).unwrap();
+    let error = workspace.run("add g --quantize x=int8:only").unwrap_err();
+    assert!(error.contains(r#"features of "node/x" (at 1)"#), "{error}");
+    workspace.run("add g --quantize x=int4:only").unwrap();
+}
+
+#[test]
 fn a_spec_and_the_flags_name_the_columns_of_several_types() {
     let workspace = workspace();
     let write = |name: &str, text: &str| fs::write(workspace.0.path().join(name), text).unwrap();
@@ -420,6 +432,12 @@ fn a_spec_and_the_flags_name_the_columns_of_several_types() {
         after("add g --spec more.toml")[2..],
         [[Int4], [Float16], [Int4], [Float16]]
     );
+    write(
+        "unclear.toml",
+        "nodes.a = { file = 'nodes.csv', columns.x.quantize = 'int8:only' }",
+    );
+    let error = workspace.run("add g --spec unclear.toml").unwrap_err();
+    assert!(error.contains("--quantize a/x=DTYPE"), "{error}");
     write("bad.toml", "nodes.a.columns.x.quantize = 8");
     let error = workspace.run("add g --spec bad.toml").unwrap_err();
     assert!(error.contains("int8, int4, float16 or bfloat16"), "{error}");

@@ -24,6 +24,12 @@ pub struct Addition {
 impl Addition {
     /// What can be refused before any file is read.
     pub fn check_spec(spec: &Spec) -> Result<()> {
+        if let Some(name) = spec.ambiguous_column() {
+            return Err(BuildError::invalid(format!(
+                "{name:?} has only `quantize`, and its type has a `file`; to read new rows from \
+                 it give `column`, and for the rows of the store use --quantize {name}=DTYPE"
+            )));
+        }
         let changes_nodes =
             (spec.nodes.values()).any(|nodes| nodes.count.is_some() || nodes.time.is_some());
         let changes_edges = spec.edges.values().any(|edges| {

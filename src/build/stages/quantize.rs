@@ -8,8 +8,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use hopfeed_store::digest;
 use hopfeed_store::manifest::{ColumnEntry, Manifest, QuantizedEntry};
 use hopfeed_store::quantization::{
-    Codec, Levels, Quantization, Ranges, erasure_sample, erasure_warning,
+    Codec, Levels, Losses, Quantization, Ranges, Trial, erasure_sample, erasure_warning, medians,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::float_rows::FloatRows;
 use super::partition::draft_files;
@@ -109,49 +111,86 @@ fn write_copies(work: &Work, rows: &FloatRows, copies: &Copies) -> Result<Vec<Qu
     Ok(drafts.iter().map(entry).collect())
 }
 
+/// Scans the rows in pieces, and returns a way to read what each piece has found.
+fn scan<'a, T: Serialize + DeserializeOwned>(
+    (work, rows): (&'a Work, &'a FloatRows),
+    stage: &'static str,
+    of_piece: impl Fn(&Task, &Range<u64>) -> Result<T> + Sync,
+) -> Result<impl Fn(&Task, &Range<u64>) -> Result<T> + 'a> {
+    let name = format!("{}-{}", rows.stem, stage.replace(' ', "-"));
+    let path = move |piece: &Range<u64>| work.scratch.join(format!("{name}{}", piece.start));
+    work.stage((stage, "rows"), &rows.pieces(work), |task, piece| {
+        let bytes = postcard::to_extend(&of_piece(task, piece)?, Vec::new());
+        (work.disk).write_at(&path(piece), 0, &bytes.expect("its lists have lengths"))
+    })?;
+    Ok(move |task: &Task, piece: &Range<u64>| {
+        let mut file = Cursor::whole(task.consume(path(piece)), 0)?;
+        let found = postcard::from_bytes(file.take(file.remaining() as usize)?);
+        found.map_err(|_| BuildError::ScratchLost)
+    })
+}
+
 /// Floats pass between tasks as their bits, since JSON has no infinity and may round.
 fn find_levels(work: &Work, rows: &FloatRows) -> Result<Levels> {
-    let pieces = rows.pieces(work);
-    let path =
-        |piece: &Range<u64>| (work.scratch).join(format!("{}-ranges{}", rows.stem, piece.start));
     let levels_of = |task: &Task, ranges: &Ranges| {
         let levels = ranges.levels(rows.column.dtype);
         levels.map_err(|row| rows.explain(task, row, Quantization::Int4))
     };
-    work.stage(("finding ranges", "rows"), &pieces, |task, piece| {
+    let found = scan((work, rows), "finding ranges", |task, piece| {
         let (mut ranges, mut reader) = (Ranges::new(rows.width()), rows.reader());
         rows.for_each(task, piece, |index, row| {
             ranges.add(index, reader.read(row));
             Ok(())
         })?;
-        levels_of(task, &ranges)?;
-        let bytes = postcard::to_extend(&ranges, Vec::new()).expect("its lists have lengths");
-        work.disk.write_at(&path(piece), 0, &bytes)
+        levels_of(task, &ranges).map(|_| ranges)
     })?;
     let bits: Vec<u32> = work.once(|task| {
         let mut all = Ranges::new(rows.width());
-        for (piece, _) in &pieces {
-            let mut file = Cursor::whole(task.consume(path(piece)), 0)?;
-            let ranges = postcard::from_bytes(file.take(file.remaining() as usize)?);
-            all = all.joined(ranges.map_err(|_| BuildError::ScratchLost)?);
+        for (piece, _) in &rows.pieces(work) {
+            all = all.joined(found(task, piece)?);
         }
         Ok(cast_slice(levels_of(task, &all)?.table()).to_vec())
     })?;
     Ok(Levels::from_table(cast_slice(&bits).to_vec()))
 }
 
-fn check_erasure(work: &Work, rows: &FloatRows, codec: &Codec, copies: &Copies) -> Result<()> {
-    let warning: Option<String> = work.once(|task| {
-        let (indices, mut reader) = (erasure_sample(rows.count(), rows.width()), rows.reader());
-        let mut sample = Vec::with_capacity(indices.len() * rows.width());
-        for index in indices {
-            rows.for_each(task, &(index..index + 1), |_, row| {
-                sample.extend_from_slice(reader.read(row));
-                Ok(())
-            })?;
-        }
-        Ok(erasure_warning(&rows.name, codec, &sample))
+fn sample(task: &Task, rows: &FloatRows) -> Result<Vec<f32>> {
+    let (mut sample, mut reader) = (Vec::new(), rows.reader());
+    for index in erasure_sample(rows.count(), rows.width()) {
+        rows.for_each(task, &(index..index + 1), |_, row| {
+            sample.extend_from_slice(reader.read(row));
+            Ok(())
+        })?;
+    }
+    Ok(sample)
+}
+
+/// A sample would miss a flag that is set in few rows.
+fn erasure_in_all_rows(work: &Work, rows: &FloatRows, codec: &Codec) -> Result<Option<String>> {
+    let bits: Vec<u32> =
+        work.once(|task| Ok(cast_slice(&medians(&sample(task, rows)?, codec.width)).to_vec()))?;
+    let found = scan((work, rows), "counting losses", |task, piece| {
+        let (mut trial, mut reader) = (Trial::new(codec, cast_slice(&bits)), rows.reader());
+        rows.for_each(task, piece, |_, row| {
+            trial.add(reader.read(row));
+            Ok(())
+        })?;
+        Ok(trial.losses)
     })?;
+    work.once(|task| {
+        let mut all = Losses::new(codec.width);
+        for (piece, _) in &rows.pieces(work) {
+            all = all.joined(found(task, piece)?);
+        }
+        Ok(all.warning(&rows.name, codec.quantization))
+    })
+}
+
+fn check_erasure(work: &Work, rows: &FloatRows, codec: &Codec, copies: &Copies) -> Result<()> {
+    let warning = match copies.only {
+        Some(_) => erasure_in_all_rows(work, rows, codec)?,
+        None => work.once(|task| Ok(erasure_warning(&rows.name, codec, &sample(task, rows)?)))?,
+    };
     match warning {
         Some(warning) if copies.is_stored && copies.only.is_some() => {
             return Err(BuildError::invalid(format!(

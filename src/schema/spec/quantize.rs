@@ -59,6 +59,17 @@ impl Spec {
         (of_nodes.chain(of_edges).chain(self.quantize.clone())).collect()
     }
 
+    /// A column that has only `quantize`, in a type with a `file`. In an addition it may mean the
+    /// store's rows or that file's.
+    pub fn ambiguous_column(&self) -> Option<String> {
+        let of_nodes = (self.nodes.iter()).map(|(name, of)| (name, &of.file, &of.columns));
+        let of_edges = (self.edges.iter()).map(|(name, of)| (name, &of.file, &of.columns));
+        of_nodes.chain(of_edges).find_map(|(owner, file, columns)| {
+            let (name, _) = columns.iter().find(|(_, of)| of.is_only_quantize())?;
+            file.is_some().then(|| format!("{owner}/{name}"))
+        })
+    }
+
     /// For an addition, in which a column that has only `quantize` is one of the store. Its copies
     /// stay asked for, and the columns that are left are those to read.
     pub fn without_stored_columns(&self) -> Self {
@@ -90,12 +101,20 @@ impl EdgeSpec {
 impl ColumnSpec {
     /// Any key that is about a column's rows asks for new ones.
     fn is_only_quantize(&self) -> bool {
-        let has_source = self.file.is_some() || self.column.is_some();
+        let has_source = self.file.is_some()
+            || self.column.is_some()
+            || self.id.is_some()
+            || self.id_file.is_some()
+            || self.header.is_some()
+            || self.delimiter.is_some()
+            || self.quote.is_some()
+            || self.comments.is_some();
         let changes_rows = self.dtype.is_some()
             || self.shape.is_some()
             || self.fill.is_some()
             || self.classes.is_some()
-            || self.reduce.is_some();
+            || self.reduce.is_some()
+            || self.split.is_some();
         !self.quantize.is_empty() && !has_source && !changes_rows
     }
 }

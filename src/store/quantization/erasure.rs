@@ -1,14 +1,17 @@
-//! Tells from a sample of rows whether quantizing would wipe out some of their features.
+//! Tells whether quantizing would wipe out some features of a column.
+//!
+//! A value is **lost** if its error is over half of its distance from its feature's median, and a
+//! feature is **erased** if over two thirds of its values are. A normal distribution in int4 loses a
+//! third. Values at the median do not count, so the zeros of a sparse feature hide nothing.
+
+use serde::{Deserialize, Serialize};
 
 use super::{Codec, Quantization};
 
 const MOST_ROWS: usize = 2048;
 const MOST_VALUES: usize = 1 << 22;
-/// A feature that differs from its median in fewer rows of the sample is not judged.
-const LEAST_EVIDENCE: usize = 8;
-/// A feature is erased if its typical error is this share of its typical distance from its median. A
-/// normal distribution in int4 has a quarter, and a feature that becomes constant has about 1.
-const ERASED_SHARE: f32 = 0.5;
+/// A sample does not judge a feature that differs from its median in fewer of its rows.
+const LEAST_EVIDENCE: u64 = 8;
 const MOST_LISTED: usize = 8;
 
 /// The rows to look at, of a column with `count` rows of `width` values.
@@ -17,66 +20,105 @@ pub fn erasure_sample(count: u64, width: usize) -> Vec<u64> {
     (0..size).map(|place| place * count / size).collect()
 }
 
-/// `sample` is the rows of [`erasure_sample`], one after another.
+/// Judges a column by `sample`, which is the rows of [`erasure_sample`], one after another.
 pub fn erasure_warning(column: &str, codec: &Codec, sample: &[f32]) -> Option<String> {
-    let erased = erased_features(codec, sample);
-    let listed = Vec::from_iter(erased.iter().take(MOST_LISTED).map(usize::to_string)).join(", ");
-    let more = if erased.len() > MOST_LISTED {
-        ", ..."
-    } else {
-        ""
-    };
-    let advice = match codec.quantization {
-        Quantization::Int8 => {
-            "Its one scale for a row follows the row's largest value. Standardise the features, or \
-             use int4, which scales each feature by its own range"
-        }
-        Quantization::Int4 => {
-            "Its 16 levels span a feature's whole range, which a few outliers stretch. Take the \
-             logarithm of such features or clip them, or use bfloat16"
-        }
-        _ => "They vary too little for their size. Standardise them",
-    };
-    (!erased.is_empty()).then(|| {
-        format!(
-            "{} erases {} of the {} features of {column:?} (at {listed}{more}). {advice}.",
-            codec.quantization,
-            erased.len(),
-            codec.width
-        )
-    })
+    let medians = medians(sample, codec.width);
+    let mut trial = Trial::new(codec, &medians);
+    (sample.chunks_exact(codec.width)).for_each(|row| trial.add(row));
+    (trial.losses).warning_from(LEAST_EVIDENCE, column, codec.quantization)
 }
 
-/// Unlike a mean, it does not follow the outliers that stretch a feature's levels.
-fn median(mut values: Vec<f32>) -> f32 {
-    let middle = values.len() / 2;
-    *values.select_nth_unstable_by(middle, f32::total_cmp).1
+/// Unlike means, they do not follow the outliers that stretch a feature's levels.
+pub fn medians(sample: &[f32], width: usize) -> Vec<f32> {
+    let median = |feature| {
+        let values = sample.iter().skip(feature).step_by(width).copied();
+        let mut values = Vec::from_iter(values.filter(|value| value.is_finite()));
+        values.sort_unstable_by(f32::total_cmp);
+        values.get(values.len() / 2).copied().unwrap_or(0.0)
+    };
+    (0..width).map(median).collect()
 }
 
-fn erased_features(codec: &Codec, sample: &[f32]) -> Vec<usize> {
-    let mut words = vec![0u16; codec.code_bytes().div_ceil(2)];
-    let codes = &mut bytemuck::cast_slice_mut(&mut words)[..codec.code_bytes()];
-    let mut rows = Vec::new();
-    for row in sample.chunks_exact(codec.width) {
-        // A row that does not fit is an error of its own, where it is asked for.
-        let is_finite = row.iter().all(|value| value.is_finite());
-        if let Some(scale) = codec.encode(row, codes).filter(|_| is_finite) {
-            let mut decoded = vec![0.0; codec.width];
-            codec.decode(codes, scale, &mut decoded);
-            rows.push((row, decoded));
+/// Quantizes rows only to count what they lose.
+pub struct Trial<'a> {
+    codec: &'a Codec,
+    medians: &'a [f32],
+    /// Words, because codes of 16 bits have to be aligned.
+    codes: Vec<u16>,
+    decoded: Vec<f32>,
+    pub losses: Losses,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(codec: &'a Codec, medians: &'a [f32]) -> Self {
+        Self {
+            codec,
+            medians,
+            codes: vec![0; codec.code_bytes().div_ceil(2)],
+            decoded: vec![0.0; codec.width],
+            losses: Losses::new(codec.width),
         }
     }
-    let is_erased = |&feature: &usize| {
-        let pairs = (rows.iter()).map(|(row, decoded)| (row[feature], decoded[feature]));
-        let centre = median(pairs.clone().map(|(value, _)| value).collect());
-        // The zeros of a sparse feature say nothing of what becomes of its other values.
-        let (distances, errors): (Vec<_>, Vec<_>) = (pairs.filter(|&(value, _)| value != centre))
-            .map(|(value, decoded)| ((value - centre).abs(), (value - decoded).abs()))
-            .unzip();
-        errors.len() >= LEAST_EVIDENCE && median(errors) > ERASED_SHARE * median(distances)
-    };
-    match rows.is_empty() {
-        true => Vec::new(),
-        false => (0..codec.width).filter(is_erased).collect(),
+
+    pub fn add(&mut self, row: &[f32]) {
+        let codes = &mut bytemuck::cast_slice_mut(&mut self.codes)[..self.codec.code_bytes()];
+        // A row that does not fit is an error of its own, where it is asked for.
+        let Some(scale) = self.codec.encode(row, codes) else {
+            return;
+        };
+        self.codec.decode(codes, scale, &mut self.decoded);
+        let values = row.iter().zip(&self.decoded).zip(self.medians);
+        for (((value, decoded), median), [counted, lost]) in values.zip(&mut self.losses.0) {
+            let counts = value != median && value.is_finite();
+            *counted += u64::from(counts);
+            *lost += u64::from(counts & ((value - decoded).abs() > (value - median).abs() / 2.0));
+        }
+    }
+}
+
+/// For each feature, how many values count and how many of those are lost.
+#[derive(Serialize, Deserialize)]
+pub struct Losses(Vec<[u64; 2]>);
+
+impl Losses {
+    pub fn new(width: usize) -> Self {
+        Self(vec![[0; 2]; width])
+    }
+
+    pub fn joined(mut self, other: Self) -> Self {
+        let pairs = self.0.iter_mut().flatten().zip(other.0.iter().flatten());
+        pairs.for_each(|(own, other)| *own += other);
+        self
+    }
+
+    /// For the losses of all rows, among which a single value is evidence enough.
+    pub fn warning(&self, column: &str, quantization: Quantization) -> Option<String> {
+        self.warning_from(1, column, quantization)
+    }
+
+    fn warning_from(&self, least: u64, column: &str, quantization: Quantization) -> Option<String> {
+        let is_erased = |[counted, lost]: [u64; 2]| counted >= least && 3 * lost > 2 * counted;
+        let width = self.0.len();
+        let erased = Vec::from_iter((0..width).filter(|&feature| is_erased(self.0[feature])));
+        let mut listed = Vec::from_iter(erased.iter().take(MOST_LISTED).map(usize::to_string));
+        listed.extend((erased.len() > MOST_LISTED).then(|| "...".into()));
+        let advice = match quantization {
+            Quantization::Int8 => {
+                "Its one scale for a row follows the row's largest value. Standardise the \
+                 features, or use int4, which scales each feature by its own range"
+            }
+            Quantization::Int4 => {
+                "Its 16 levels span a feature's whole range, which a few outliers stretch. Take \
+                 the logarithm of such features or clip them, or use bfloat16"
+            }
+            _ => "They vary too little for their size. Standardise them",
+        };
+        let (count, listed) = (erased.len(), listed.join(", "));
+        (count > 0).then(|| {
+            format!(
+                "{quantization} erases {count} of the {width} features of {column:?} \
+                 (at {listed}). {advice}."
+            )
+        })
     }
 }

@@ -15,7 +15,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
-pub use erasure::{erasure_sample, erasure_warning};
+pub use erasure::{Losses, Trial, erasure_sample, erasure_warning, medians};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 pub use kernels::{KERNELS, Kernels, LOOKAHEAD, prefetch_row};

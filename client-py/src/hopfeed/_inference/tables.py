@@ -33,7 +33,7 @@ class Tables:
         else:
             width, dtype = value.width * value.dtype.itemsize // _piece(value).itemsize, "float32"
         if self._scratch is None:
-            # Shards refuse every table so. A server that only lacks room raises another error.
+            # Shards refuse every table so, and a server one whose rows are too wide for it.
             with suppress(ArgumentError):
                 name = f"inference {self._opened}"
                 self.open[value] = Table(value.owner, self._job, name, width, dtype)
