@@ -90,7 +90,7 @@ def test_it_never_suggests_what_is_on_or_cannot_apply():
             ruled_out = {
                 f'transfer_dtype="{dtype}"': True,
                 "transfer_dtype": not features or dtype == "int4",
-                "--quantize": not features or dtype in stored,
+                "--quantize": not features or dtype in stored or setup.is_only_quantized,
                 'cache="auto"': not setup.can_cache or setup.has_cache,
                 "aggregate": not setup.can_aggregate or setup.is_embedded,
                 "dequantize": not setup.dequantizes_on_host,

@@ -362,3 +362,20 @@ def test_values_that_cannot_be_padded_are_refused(connect, name, value, message)
     with pytest.raises(hopfeed.ArgumentError, match=message):
         loader(data, fixed_shapes=True)
     assert "x" in next(iter(loader(data, fixed_shapes=True, node_columns=["x"])))
+
+
+def test_batch_counts_through_the_padded_seeds_of_each_type(connect):
+    data, seeds = connect("typed"), {"author": range(5), "paper": range(5)}
+    options = {"batch_size": 6, "disjoint": True, "shuffle": True, "seed": 0, "fixed_shapes": True}
+    for batch in hopfeed.NeighborLoader(data, [2], seeds, **options):
+        is_real = torch.cat([batch[key].pad_input_mask for key in seeds])
+        for place, key in enumerate(seeds):
+            store, count = batch[key], batch[key].batch_size
+            assert store.batch[:count].tolist() == [7 * place + each for each in range(count)]
+            assert torch.equal(is_real[store.batch], store.pad_node_mask)
+
+
+def test_given_sizes_need_a_row_for_each_seed(connect):
+    sizes = {"nodes": [6, 11], "edges": [10], "seeds": 64}
+    with pytest.raises(hopfeed.ArgumentError, match="raise the first size"):
+        hopfeed.NeighborLoader(connect(), [2], batch_size=5, fixed_shapes=sizes)

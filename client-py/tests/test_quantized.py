@@ -128,12 +128,11 @@ def test_the_layer_makes_of_undequantized_rows_what_the_loader_would(connect, dt
     both = zip(loader(data, dequantize=False, **options), loader(data, **options), strict=True)
     for raw, batch in both:
         assert str(raw.x.dtype) == f"torch.{dtype.replace('int4', 'uint8')}"
-        assert ("x_scale" in raw, "x_levels" in raw) == (dtype == "int8", dtype == "int4")
+        assert ("x_scale" in raw, "x_levels" in raw) == ("int" in dtype, dtype == "int4")
         for name in FLOATS + ["x_agg"] * ("aggregate" in options):
-            mask = "pad_edge_mask" if name == "edge_attr" else "pad_node_mask"
-            real = getattr(batch, mask, slice(None))
             found = Dequantize(batch[name].dtype).of(raw, name)
-            assert bits(found[real]) == bits(batch[name][real]), name
+            # Adding zero makes the padding's -0 a 0.
+            assert bits(found + 0) == bits(batch[name] + 0), name
 
 
 @needs_pyg
@@ -163,6 +162,24 @@ def test_blocks_have_the_scales_in_their_frames_and_the_levels_beside_them(conne
 
 
 @needs_pyg
+def test_pair_graphs_and_dgls_names_have_scales_and_levels_too(connect):
+    from hopfeed.nn import Dequantize
+
+    options = {"transfer_dtype": "int4", "batch_size": 20, "seed": 0}
+    (_, raw, [raw_block]), (_, pairs, [block]) = (
+        next(iter(hopfeed.LinkBlockLoader(connect(), [2], dequantize=each, **options)))
+        for each in (False, True)
+    )
+    raw, raw_block = (each[each.canonical_etypes[0]].to("cpu") for each in (raw, raw_block))
+    for graph, frame, expected in (
+        (raw, raw.ndata, pairs.ndata),
+        (raw_block, raw_block.srcdata, block.srcdata),
+    ):
+        found = Dequantize()(frame["feat"], frame["feat_scale"], graph.levels["feat"])
+        assert bits(found) == bits(expected["x"])
+
+
+@needs_pyg
 def test_quantized_rows_cannot_pass_for_floats(connect):
     from hopfeed.nn import Dequantize, SAGEConv
 
@@ -170,9 +187,10 @@ def test_quantized_rows_cannot_pass_for_floats(connect):
     raw = next(iter(loader(connect(), transfer_dtype="int4", **options)))
     layer, conv = Dequantize(), SAGEConv(37, 2, aggr="mean")
     for wrong, cause in (
-        (lambda: layer(raw.x), "need their levels"),
-        (lambda: layer(raw.x, raw.x_levels), "need their levels"),
-        (lambda: layer(raw.x_agg, levels=raw.x_agg_levels), "needs x_agg_scale"),
+        (lambda: layer(raw.x), "need their scale and levels"),
+        (lambda: layer(raw.x, raw.x_levels), "need their scale and levels"),
+        (lambda: layer(raw.x_agg.clone(), levels=raw.x_agg_levels), "need their scale and levels"),
+        (lambda: layer(raw.x, raw.x_scale, raw.x_levels[:, :9]), "levels of 9 features"),
         (lambda: layer(raw.x_agg[:5], raw.x_agg_scale, raw.x_agg_levels), "slice a scale"),
         (lambda: layer(raw.x.view(torch.int8)), "need their scale"),
         (lambda: conv(layer.of(raw), x_agg=raw.x_agg), "still quantized"),

@@ -158,6 +158,12 @@ def replicating(stores, tmp_path_factory):
         yield group.wait_for("hot_row_bytes")
 
 
+@pytest.fixture(scope="module")
+def relay(copies):
+    with Group(copies, "--relay") as group:
+        yield group.wait_for("serving")
+
+
 @pytest.fixture(params=["bare", "replicating"])
 def group(request):
     return request.getfixturevalue(request.param)
@@ -186,6 +192,40 @@ def test_a_read_gives_the_values_of_a_single_server(single, group, name):
     for shard in group.shards:
         with shard.connect(graph=graph, format="torch") as data:
             assert bits(read(data)) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"cache": 0.3},
+        {"transfer_dtype": "int8", "cache": 0.3, "aggregate": "mean"},
+        {"transfer_dtype": "int4", "dequantize": False},
+        {"transfer_dtype": "int4", "cache": 0.3, "fixed_shapes": True},
+    ],
+)
+def test_large_batches_come_from_the_owners_unless_the_shards_relay(single, bare, relay, options):
+    def wide_epoch(server):
+        with server.connect(graph="ballast", format="torch") as data:
+            loader = NeighborLoader(data, [4, 4], batch_size=250, shuffle=True, seed=1, **options)
+            return bits(loader), loader.stats
+
+    expected, _ = wide_epoch(single)
+    assert wide_epoch(bare.shards[1])[0] == expected
+    eventually(lambda: wide_epoch(bare.shards[1])[1].relayed_bytes == 0)
+    before = relay.peer_bytes("rows")
+    assert wide_epoch(relay.shards[1])[0] == expected
+    assert relay.peer_bytes("rows") - before > 100_000
+
+
+def test_rows_from_the_owners_do_not_pass_between_shards(bare):
+    def passed():
+        before = bare.peer_bytes("rows")
+        with bare.shards[0].connect(graph="ballast") as data:
+            assert list(NeighborLoader(data, [4], batch_size=250, node_columns=["x"]))
+        return bare.peer_bytes("rows") - before
+
+    eventually(lambda: passed() < 100_000)
 
 
 def test_original_ids_come_back_from_every_shard(bare):

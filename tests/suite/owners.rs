@@ -70,19 +70,21 @@ fn any_batch_from_the_owners_is_a_single_servers() {
         let random = &mut Random::new(7_000 + case);
         let graph = graphs::random_of_sizes(random, &[30, 300, 2_000], &[300, 3_000]);
         let mut graph = graphs::with_rule_columns(graph, random);
-        let mut floats = |rows: u64, width: u64| {
+        let mut floats = |name: &str, rows: u64, width: u64| {
             let values =
                 Vec::from_iter((0..rows * width).map(|_| random.below(999) as f32 - 300.0));
             (
-                "f".to_owned(),
+                name.to_owned(),
                 Array::new(Dtype::Float32, &[rows, width], &values),
             )
         };
         for nodes in &mut graph.node_types {
-            nodes.columns.push(floats(nodes.count.into(), 701));
+            nodes.columns.push(floats("f", nodes.count.into(), 701));
         }
         for edges in &mut graph.edge_types {
-            edges.columns.push(floats(edges.sources.len() as u64, 33));
+            edges
+                .columns
+                .push(floats("g", edges.sources.len() as u64, 33));
         }
         let group = group_of(&graph, random.choose(&[5_000, 1 << 20]));
         let client = remote(&group.shards[case as usize % 3].uri, patient(false));
@@ -93,7 +95,7 @@ fn any_batch_from_the_owners_is_a_single_servers() {
             if let dtype @ ("float16" | "int8" | "int4") =
                 random.choose(&["", "float16", "int8", "int4"])
             {
-                fields.insert("transfer_dtypes".into(), json!({"f": dtype}));
+                fields.insert("transfer_dtypes".into(), json!({"f": dtype, "g": dtype}));
             }
             assert_as_single(&group, &client, &request);
             let before = relayed_bytes(&group);

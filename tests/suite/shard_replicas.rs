@@ -172,11 +172,14 @@ fn no_call_fails_while_a_peers_replicas_are_stopped_or_killed_in_turn() {
 fn a_silent_replica_is_passed_over_before_it_counts_as_down() {
     let group = Replicated::new("--peer-timeout 15s");
     let [asked, _other, silent, _well] = group.start_all();
+    // The first batch scans for its links, and a scan would wait for the silent replica.
+    group.assert_same(&asked.uri, &batch(0, &"".into()));
+    let before = metric(&asked, "peer_retries_total");
     silent.signal("STOP");
     for index in 0..6 {
         group.assert_same(&asked.uri, &batch(index, &"".into()));
     }
-    assert_eq!(metric(&asked, "peer_retries_total"), 1.0);
+    assert_eq!(metric(&asked, "peer_retries_total") - before, 1.0);
     assert_eq!(metric(&asked, "peer_replicas_down"), 0.0);
     silent.signal("CONT");
     eventually(|| {

@@ -33,8 +33,10 @@ def _loaders_reduction(tensor: Any) -> str | None:
 
 
 def _dequantize(rows: Tensor, scale: Tensor | None, levels: Tensor | None, dtype: Any) -> Tensor:
-    if rows.dtype == torch.uint8 and levels is None:
-        raise ArgumentError("these rows are int4, so they need their levels; pass levels=x_levels")
+    if rows.dtype == torch.uint8 and (scale is None or levels is None):
+        raise ArgumentError(
+            "these rows are int4, so they need their scale and levels; pass x_scale and x_levels"
+        )
     if rows.dtype == torch.int8 and scale is None:
         raise ArgumentError("these rows are int8, so they need their scale; pass x_scale")
     if rows.dtype != torch.uint8 and levels is not None:
@@ -44,12 +46,15 @@ def _dequantize(rows: Tensor, scale: Tensor | None, levels: Tensor | None, dtype
     if scale is not None and (rows.is_floating_point() or scale.shape != rows.shape[:1]):
         raise ArgumentError(
             f"a scale of the shape {tuple(scale.shape)} does not go with {len(rows)} rows of "
-            f"{rows.dtype}; pass int4's levels by name, and slice a scale as its rows"
+            f"{rows.dtype}; slice a scale as its rows"
         )
-    if (reduction := _loaders_reduction(rows)) and levels is not None and scale is None:
-        raise ArgumentError("x_agg in int4 needs x_agg_scale too")
+    if levels is not None and rows.shape[1:] != ((levels[0].numel() + 1) // 2,):
+        raise ArgumentError(
+            f"levels of {levels[0].numel()} features do not go with int4 rows of the shape "
+            f"{tuple(rows.shape)}; pass those of the same column and type"
+        )
     values: Tensor = dequantized(rows, scale, levels, dtype)
-    if reduction:
+    if reduction := _loaders_reduction(rows):
         values.hopfeed_aggregate = reduction  # type: ignore[attr-defined]
     return values
 
@@ -73,8 +78,12 @@ class Dequantize(torch.nn.Module):
 
     def of(self, store: Any, name: str = "x") -> Any:
         """The attribute `name` of a batch, or of one of its types."""
+        rows = getattr(store, name)
         scale, levels = (getattr(store, name + suffix, None) for suffix in (SCALE, LEVELS))
-        return self(getattr(store, name), scale, levels)
+        if scale is None and levels is None and not rows.is_floating_point():
+            # A column that is stored as integers travels as it is.
+            rows = rows.to(self.dtype)
+        return self(rows, scale, levels)
 
 
 def _check_layer(conv: Any) -> None:

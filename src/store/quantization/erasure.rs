@@ -1,8 +1,9 @@
 //! Tells whether quantizing would wipe out some features of a column.
 //!
-//! A value is **lost** if its error is over half of its distance from its feature's median, and a
-//! feature is **erased** if over two thirds of its values are. A normal distribution in int4 loses a
-//! third. Values at the median do not count, so the zeros of a sparse feature hide nothing.
+//! A value is **lost** if it becomes what its feature's median becomes, or its error is over half of
+//! its distance from that median. A feature is **erased** if over two thirds of its values are lost,
+//! where a normal distribution in int4 loses a third. Values at the median do not count, so the zeros
+//! of a sparse feature hide nothing.
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,7 @@ pub fn medians(sample: &[f32], width: usize) -> Vec<f32> {
 pub struct Trial<'a> {
     codec: &'a Codec,
     medians: &'a [f32],
+    decoded_medians: Vec<f32>,
     /// Words, because codes of 16 bits have to be aligned.
     codes: Vec<u16>,
     decoded: Vec<f32>,
@@ -51,27 +53,38 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(codec: &'a Codec, medians: &'a [f32]) -> Self {
-        Self {
+        let mut trial = Self {
             codec,
             medians,
+            decoded_medians: Vec::new(),
             codes: vec![0; codec.code_bytes().div_ceil(2)],
             decoded: vec![0.0; codec.width],
             losses: Losses::new(codec.width),
-        }
+        };
+        trial.round_trip(medians);
+        trial.decoded_medians = trial.decoded.clone();
+        trial
+    }
+
+    /// `None` if the row does not fit, which is an error of its own where the row is asked for.
+    fn round_trip(&mut self, row: &[f32]) -> Option<()> {
+        let codes = &mut bytemuck::cast_slice_mut(&mut self.codes)[..self.codec.code_bytes()];
+        let scale = self.codec.encode(row, codes)?;
+        self.codec.decode(codes, scale, &mut self.decoded);
+        Some(())
     }
 
     pub fn add(&mut self, row: &[f32]) {
-        let codes = &mut bytemuck::cast_slice_mut(&mut self.codes)[..self.codec.code_bytes()];
-        // A row that does not fit is an error of its own, where it is asked for.
-        let Some(scale) = self.codec.encode(row, codes) else {
+        if self.round_trip(row).is_none() {
             return;
-        };
-        self.codec.decode(codes, scale, &mut self.decoded);
-        let values = row.iter().zip(&self.decoded).zip(self.medians);
-        for (((value, decoded), median), [counted, lost]) in values.zip(&mut self.losses.0) {
-            let counts = value != median && value.is_finite();
+        }
+        let medians = self.medians.iter().zip(&self.decoded_medians);
+        let features = (row.iter().zip(&self.decoded).zip(medians)).zip(&mut self.losses.0);
+        for (((value, decoded), (median, decoded_median)), [counted, lost]) in features {
+            let counts = (value != median) & value.is_finite();
+            let is_far_off = (value - decoded).abs() > (value - median).abs() / 2.0;
             *counted += u64::from(counts);
-            *lost += u64::from(counts & ((value - decoded).abs() > (value - median).abs() / 2.0));
+            *lost += u64::from(counts & (is_far_off | (decoded == decoded_median)));
         }
     }
 }

@@ -24,10 +24,10 @@ def count_in(cache: RowCache) -> None:
 def budget_on(device: Any, world_size: int) -> int:
     """0 where the free memory cannot be told."""
     held = sum(each.rows.nbytes for each in list(_caches) if each.source.device == device)
-    return max(int(free_bytes(device) / _ranks_sharing(device, world_size) - held) // 4, 0)
+    return max(int(free_bytes(device) / ranks_sharing(device, world_size) - held) // 4, 0)
 
 
-def _ranks_sharing(device: Any, world_size: int) -> int:
+def ranks_sharing(device: Any, world_size: int) -> int:
     """They fill at the same time, and so all find the same memory free."""
     if is_cuda(device):
         return math.ceil(ranks_on_this_machine() / max(count_gpus(), 1))

@@ -157,8 +157,8 @@ class Caching:
         if source not in kept:
             field = source.field(timeout)
             room = _SHARE_OF_FREE * free_bytes(source.device)
-            # Ranks may be on one machine, and then all find the same memory free.
-            if count * row_bytes(field) > room / (1 if source.device else self._processes):
+            ranks = auto_cache.ranks_sharing(source.device, self._processes)
+            if count * row_bytes(field) > room / ranks:
                 return None
             cache = _empty(source, field, None, count)
             cache.fill(range(count), stats, timeout)

@@ -81,6 +81,16 @@ class FixedShapes:
         self.of_samples = copy.copy(self)
         self.of_samples._most_seeds = None
 
+    def check_seeds(self, reach: Reach) -> None:
+        """Scripts take as many rows of the output as the mask of the seeds has."""
+        if self.sizes and self.is_given:
+            for key in reach.ends:
+                if (rows := self.sizes.rows[key][0]) <= self.sizes.seeds:
+                    raise ArgumentError(
+                        f"fixed_shapes gives the seeds' nodes {rows} rows, and a batch may have "
+                        f"{self.sizes.seeds} seeds; raise the first size of 'nodes' above that"
+                    )
+
     def fit(self, real: Sizes, reach: Reach) -> Sizes:
         """The sizes for this batch."""
         sizes = self.sizes

@@ -32,6 +32,12 @@ def _moved(frames: Mapping[Any, Frame], device: Any, non_blocking: bool) -> dict
     return {key: frame.to(device, non_blocking) for key, frame in frames.items()}
 
 
+def _moved_levels(levels: Any, device: Any, non_blocking: bool) -> Any:
+    if isinstance(levels, Mapping):
+        return {key: _moved_levels(each, device, non_blocking) for key, each in levels.items()}
+    return levels.to(device, non_blocking=non_blocking) if is_tensor(levels) else levels
+
+
 def _counts(frames: Mapping[Any, Frame]) -> Any:
     counts = {key: frame.num_rows for key, frame in frames.items()}
     return counts if len(counts) != 1 else sum(counts.values())
@@ -51,6 +57,9 @@ class _EdgeView(FramesByType):
 
 class _Edges:
     """What a block and a pair graph have in common."""
+
+    # With `dequantize=False`, those of the int4 columns: by name, and with several types by type.
+    levels: Mapping[str, Any] = {}
 
     def __init__(self, ends: dict[EdgeType, Any], frames: dict[EdgeType, Frame]) -> None:
         self.edge_index_dict, self._edge_frames = ends, frames
@@ -93,15 +102,18 @@ class _Edges:
             key: ends.to(device, non_blocking=non_blocking) if is_tensor(ends) else ends
             for key, ends in self.edge_index_dict.items()
         }
+        moved.levels = _moved_levels(self.levels, device, non_blocking)
         return moved
+
+    def _with_levels(self, levels: Mapping[str, Any]) -> Self:
+        self.levels = levels
+        return self
 
 
 class Block(_Edges):
     """One layer's edges. Of each node type, the destinations are the first of the sources."""
 
     is_block = True
-    # With `dequantize=False`, those of the int4 columns: by name, and with several types by type.
-    levels: Mapping[str, Any]
 
     def __init__(
         self,
@@ -187,7 +199,7 @@ class Block(_Edges):
             {key[2]: self._destinations[key[2]]},
             {key: self.edge_index_dict[key]},
             {key: self._edge_frames[key]},
-        )
+        )._with_levels(self.levels)
 
     def to(self, device: Any, non_blocking: bool = False) -> Self:
         moved = super().to(device, non_blocking)
@@ -234,7 +246,8 @@ class PairGraph(_Edges):
         """The graph of one edge type. It shares this one's columns."""
         key = _one_type(etype, self._edge_frames, "edge type")
         nodes = {end: self._nodes[end] for end in key[::2]}
-        return PairGraph(nodes, {key: self.edge_index_dict[key]}, {key: self._edge_frames[key]})
+        graph = PairGraph(nodes, {key: self.edge_index_dict[key]}, {key: self._edge_frames[key]})
+        return graph._with_levels(self.levels)
 
     def to(self, device: Any, non_blocking: bool = False) -> Self:
         moved = super().to(device, non_blocking)

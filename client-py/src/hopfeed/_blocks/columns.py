@@ -5,6 +5,7 @@ from typing import Any
 
 from .._base.type_keys import TypeKey, by_type
 from .._batches.maker import Chosen, ColumnChoice, chosen_names
+from .._batches.quantizing import SCALE
 from .._draws.sources import find_column
 from .._view.data import RemoteData
 from .._view.graph import GraphType
@@ -32,10 +33,11 @@ def _dgl_names(data: RemoteData, owner: GraphType) -> dict[str, tuple[str, ...]]
 
 def with_dgl_names(data: RemoteData, owner: GraphType, columns: dict[str, Any]) -> dict[str, Any]:
     return columns | {
-        name: columns[own]
+        name + suffix: columns[own + suffix]
         for name, candidates in _dgl_names(data, owner).items()
         for own in reversed(candidates)
-        if own in columns
+        for suffix in ("", SCALE)
+        if own + suffix in columns and not (suffix and own + suffix in data)
     }
 
 

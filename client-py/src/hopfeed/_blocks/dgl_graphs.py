@@ -22,7 +22,9 @@ def check_possible(data: RemoteData) -> None:
 
 
 def to_dgl(graph: Block | PairGraph) -> Any:
-    return _block(graph) if isinstance(graph, Block) else _pair_graph(graph)
+    made = _block(graph) if isinstance(graph, Block) else _pair_graph(graph)
+    made.levels = graph.levels
+    return made
 
 
 def _block(block: Block) -> Any:
@@ -41,7 +43,6 @@ def _block(block: Block) -> Any:
     _fill(made, "srcnodes", block, block.srctypes, names)
     _fill(made, "dstnodes", block, block.dsttypes, names)
     _fill(made, "edges", block, block.canonical_etypes, names)
-    made.levels = block.levels
     return made
 
 

@@ -24,7 +24,7 @@ class Layers:
         history: BatchHistory | None,
     ) -> None:
         """`aggregates` are by node type and name."""
-        self._aggregates, self._levels, self._history = aggregates, levels, history
+        self._aggregates, self.levels, self._history = aggregates, levels, history
         # DGL sorts its types.
         self._nodes = {key: dict(nodes[key]) for key in sorted(nodes)}
         self._edges = {key: dict(edges[key]) for key in sorted(edges)}
@@ -57,7 +57,7 @@ class Layers:
         for (key, name), rows in self._aggregates.items():
             blocks[0].srcnodes[key].data[name] = rows
         for block in blocks:
-            block.levels = self._levels
+            block.levels = self.levels
         if self._history:
             self._history.add_to(blocks)
         return blocks

@@ -151,11 +151,13 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         """As in DGL, it has every type, and edges of one."""
         own = tuple(self._options.seeds.owner.key)
         keys = sorted({own, *layers.edge_types})
-        return PairGraph(
+        graph = PairGraph(
             layers.nodes(0),
             {key: ends if key == own else ends[:, :0] for key in keys},
             {key: Frame(ends.shape[1], columns) if key == own else Frame(0, {}) for key in keys},
         )
+        graph.levels = layers.levels
+        return graph
 
 
 def _of_one_type(given: Any) -> Any:

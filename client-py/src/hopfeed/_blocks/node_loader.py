@@ -114,9 +114,9 @@ class BlockMaking(Loader):
         return for_all_rows(chosen, owners if choice is None else []), labels
 
     def _layers(self, attributes: Attributes) -> Layers:
-        levels = {} if self._options.dequantize else self._take_levels(attributes)
         types, aggregates = self.data._graph.types, self._take_aggregates(attributes)
         history = attributes[None].pop(BATCH_HISTORY, None)
+        levels = self._take_levels(attributes)
         if self.data._graph.is_plain:
             attributes = self._by_type(attributes[None])
         nodes, edges = {}, {}
@@ -130,12 +130,14 @@ class BlockMaking(Loader):
     def _take_levels(self, attributes: Attributes) -> dict[str, Any]:
         """They are the same for all rows, so no frame can hold them."""
         levels: dict[str, Any] = {}
-        for key, values in attributes.items():
-            for name in [
-                each for each in values if each.endswith(LEVELS) and each not in self.data
-            ]:
-                own, of_rows = values.pop(name), name.removesuffix(LEVELS)
-                levels[of_rows] = own if key is None else levels.get(of_rows, {}) | {key: own}
+        for key, values in attributes.items() if not self._options.dequantize else ():
+            names = [each for each in values if each.endswith(LEVELS) and each not in self.data]
+            own = {name.removesuffix(LEVELS): values.pop(name) for name in names}
+            for owner in self.data._types:
+                if key == owner.key or (key is None and not owner.is_edge_type):
+                    own = with_dgl_names(self.data, owner, own) | own
+            for name, each in own.items():
+                levels[name] = each if key is None else levels.get(name, {}) | {key: each}
         return levels
 
     def _take_aggregates(self, attributes: Attributes) -> dict[tuple[str, str], Any]:

@@ -81,8 +81,8 @@ class Loader(ABC):
             reduction of `x` over each node's drawn neighbours.
         transfer_dtype: ``"float16"``, ``"bfloat16"``, ``"int8"`` or ``"int4"``, in which the
             features travel; or a dict of those by column. They are delivered in their stored dtype.
-        dequantize: With False, they are delivered as they travel, with `x_scale` or `x_levels` for
-            `hopfeed.nn.Dequantize`.
+        dequantize: With False, they are delivered as they travel, with `x_scale` and `x_levels`
+            for `hopfeed.nn.Dequantize`.
         cache: How much to keep on the device of the rows most likely to be drawn: bytes, a size
             such as ``"2GB"``, a float share of the rows, or ``"auto"`` for a share of the device's
             free memory. 0 also turns off the caching of the columns named in `data.to`. It never

@@ -29,6 +29,15 @@ def _fill(name: str, value: Any) -> int:
     return _NO_CLASS if name == "y" and is_signed else 0
 
 
+def _of_padded_seeds(batch: Any, seeds: SeedsByType, sizes: Sizes) -> Any:
+    """`batch` counts through the seeds type by type, and each type's are about to be padded."""
+    moved, end = batch, 0
+    for own in seeds.values():
+        end += own.count
+        moved = moved + (batch >= end) * (sizes.seeds + 1 - own.count)
+    return moved
+
+
 class Padding:
     """For the batches of one epoch. It works on a batch's values once they are on their devices."""
 
@@ -48,6 +57,8 @@ class Padding:
         self._rounds = 1 + (math.ceil(options.negatives.amount) if options.negatives else 0)
         self._reach = self._find_reach()
         self._check_values()
+        if not self._has_links:
+            shapes.check_seeds(self._reach)
 
     def _find_reach(self) -> Reach:
         options, seeds = self._options, self._options.seeds
@@ -91,6 +102,8 @@ class Padding:
         sizes = self._shapes.fit(real, self._reach)
         segments = {key: Segments(each, sizes.rows[key]) for key, each in counts.items()}
         for key, part in self._parts.items():
+            if self._options.sampling.disjoint and len(seeds) > 1 and isinstance(key, str):
+                attributes[key]["batch"] = _of_padded_seeds(attributes[key]["batch"], seeds, sizes)
             self._pad_rows(attributes[key], key, segments, sizes)
             for owner in part.owners:
                 self._describe(attributes[key], owner, segments[owner.key], sizes, part.delivery)

@@ -18,6 +18,7 @@ def find_setup(
     floats = [each for each in sent if "float" in each.column.dtype and each.column.shape[1:]]
     widest = max(floats, key=lambda each: stored_row_bytes(each.column), default=None)
     dtype = contents.quantized.get(widest.column) if widest else None
+    only = widest.column.quantized[0] if widest and widest.column.is_only_quantized else None
     if widest and {dtype, widest.column.dtype} <= {"float16", "bfloat16"}:
         # Rows that would get no shorter travel as they are.
         dtype = None
@@ -32,9 +33,11 @@ def find_setup(
         has_tables=contents.extras.has_tables,
         features=(widest.column.name if is_plain else widest.column.path) if widest else None,
         features_key=None if is_implied else next(names, None),
-        transfer_dtype=dtype,
+        transfer_dtype=dtype if not only or (only, dtype) == ("int8", "int4") else only,
+        is_only_quantized=bool(only),
         stored_copies=widest.column.quantized if widest else (),
         dequantizes_on_host=options.dequantize
+        and contents.quantized.keys().isdisjoint(contents.extras.columns)
         and bool(widest and widest.device is None and dtype in ("int8", "int4")),
         can_cache=not asks_for_cache and bool(worth_caching(sent)),
         has_cache=has_cache,

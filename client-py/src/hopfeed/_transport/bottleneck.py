@@ -47,6 +47,8 @@ class Setup:
     # The dtype that they travel in, and those of their stored copies.
     transfer_dtype: str | None = None
     stored_copies: tuple[str, ...] = ()
+    # Whether the store has nothing of them but one copy, and so can take no other.
+    is_only_quantized: bool = False
     # Whether this process's cores dequantize rows, and `dequantize=False` would spare them.
     dequantizes_on_host: bool = False
     can_cache: bool = False
@@ -144,7 +146,7 @@ def _caching(totals: Totals, setup: Setup) -> str | bool:
 def _less_gathering(totals: Totals, setup: Setup) -> Remedies:
     """A `transfer_dtype` by itself adds to the gathering, which then converts each row too."""
     smaller = None
-    if _sends_rows(totals, setup):
+    if _sends_rows(totals, setup) and not setup.is_only_quantized:
         dtype = setup.transfer_dtype or next(iter(setup.stored_copies), "int8")
         store = f"`hopfeed add STORE --quantize {setup.features}={dtype}`"
         steps = [store] * (dtype not in setup.stored_copies)
