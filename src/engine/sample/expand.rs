@@ -17,6 +17,8 @@ use super::{Fanout, SampledEdges};
 const EDGES_PER_TASK: usize = 4096;
 /// Tasks are drawn in rounds, each beside the relabelling of the round before.
 const TASKS_PER_WORKER: usize = 8;
+/// Page walks overlap only where prefetches follow each other with no drawing between them.
+const PREFETCH_BURST: usize = 128;
 
 pub struct Expansion<'a> {
     adjacency: &'a Adjacency,
@@ -158,6 +160,7 @@ impl<'a> Expansion<'a> {
         });
         let mut node = self.ends.partition_point(|&end| end <= task.first_edge);
         let mut start = node.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let mut prefetched = 0;
         while records.len() < len {
             let span @ Span { first, degree } = self.spans[node];
             let row = self.first_row + node as u32;
@@ -169,8 +172,6 @@ impl<'a> Expansion<'a> {
                 if let Some(position) = positions.get_mut(records.len()) {
                     *position = first + rank;
                 }
-                // The record arrives while the next picks are worked out.
-                prefetch_early(&in_edges[rank as usize]);
                 records.push(&in_edges[rank as usize]);
             };
             match &self.ranks {
@@ -183,6 +184,11 @@ impl<'a> Expansion<'a> {
             }
             start = self.ends[node];
             node += 1;
+            // The records arrive while the next picks are worked out.
+            if records.len() - prefetched >= PREFETCH_BURST {
+                (records[prefetched..].iter()).for_each(|&record| prefetch_early(record));
+                prefetched = records.len();
+            }
         }
 
         if task.id_words.is_empty() {

@@ -47,6 +47,7 @@ macro_rules! fill {
             let $before = *place;
             $(let $input = &$input[_index];)*
             *place = $block;
+            end_of_block();
         }
         *out.last_chunk_mut().expect("a row fills a block") = last;
     }};
@@ -63,9 +64,16 @@ macro_rules! greatest {
         for index in 0..($len - 1) / N {
             $(let $input = &$input.as_chunks::<N>().0[index];)*
             most = lanes!(0, |$lane| most[$lane].max($value));
+            end_of_block();
         }
         most.into_iter().max().unwrap_or(0)
     }};
+}
+
+/// Keeps the compiler from vectorising across blocks, with gathers that take ten times as long.
+#[inline(always)]
+fn end_of_block() {
+    std::hint::black_box(());
 }
 
 #[inline(always)]
@@ -197,6 +205,7 @@ macro_rules! accumulate {
         {
             let ($own, $at) = (*place, index * N);
             *place = $block;
+            end_of_block();
         }
         sums[end..].copy_from_slice(&last);
     }};
