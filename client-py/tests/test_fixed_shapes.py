@@ -368,8 +368,9 @@ def test_batch_counts_through_the_padded_seeds_of_each_type(connect):
     data, seeds = connect("typed"), {"author": range(5), "paper": range(5)}
     options = {"batch_size": 6, "disjoint": True, "shuffle": True, "seed": 0, "fixed_shapes": True}
     for batch in hopfeed.NeighborLoader(data, [2], seeds, **options):
-        is_real = torch.cat([batch[key].pad_input_mask for key in seeds])
-        for place, key in enumerate(seeds):
+        keys = [key for key in data.node_types if key in seeds]
+        is_real = torch.cat([batch[key].pad_input_mask for key in keys])
+        for place, key in enumerate(keys):
             store, count = batch[key], batch[key].batch_size
             assert store.batch[:count].tolist() == [7 * place + each for each in range(count)]
             assert torch.equal(is_real[store.batch], store.pad_node_mask)

@@ -75,13 +75,13 @@ fn schema_header(schema: &Schema) -> Vec<u8> {
     ipc_header(builder, (MessageHeader::Schema, header.as_union_value()), 0)
 }
 
-/// Of one row. `lengths` are those of the arrays, depth first, and none has nulls.
+/// `lengths` are those of the arrays, depth first. None has nulls.
 fn batch_header(lengths: &[usize], buffers: &[Range<usize>], body_bytes: usize) -> Vec<u8> {
     let mut builder = FlatBufferBuilder::with_capacity(16 * (lengths.len() + buffers.len()) + 128);
     let nodes = lengths.iter().map(|&len| FieldNode::new(len as i64, 0));
     let buffers = (buffers.iter()).map(|at| Buffer::new(at.start as i64, at.len() as i64));
     let batch = RecordBatchArgs {
-        length: 1,
+        length: lengths.first().map_or(0, |&rows| rows as i64),
         nodes: Some(builder.create_vector_from_iter(nodes)),
         buffers: Some(builder.create_vector_from_iter(buffers)),
         ..Default::default()

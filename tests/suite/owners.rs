@@ -211,7 +211,7 @@ fn a_token_in_clear_is_not_taken_from_this_machine_to_a_host_that_a_shard_names(
         let shard = Location::parse(&group.shards[0].uri.replace("http", "grpc"));
         Client::remote(vec![shard.unwrap()], access, patient(false))
     };
-    let (open, guarded) = (client(None), client(Some(Token::Text("a secret".into()))));
+    let (open, guarded) = (client(None), client(Some(Token::Text("secret".into()))));
     eventually(|| !is_relayed(&group, &open, &large_sample()));
     assert!((0..3).all(|_| is_relayed(&group, &guarded, &large_sample())));
 }

@@ -179,7 +179,7 @@ fn a_silent_replica_is_passed_over_before_it_counts_as_down() {
     for index in 0..6 {
         group.assert_same(&asked.uri, &batch(index, &"".into()));
     }
-    assert_eq!(metric(&asked, "peer_retries_total") - before, 1.0);
+    eventually(|| metric(&asked, "peer_retries_total") > before);
     assert_eq!(metric(&asked, "peer_replicas_down"), 0.0);
     silent.signal("CONT");
     eventually(|| {

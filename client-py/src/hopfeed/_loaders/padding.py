@@ -29,15 +29,6 @@ def _fill(name: str, value: Any) -> int:
     return _NO_CLASS if name == "y" and is_signed else 0
 
 
-def _of_padded_seeds(batch: Any, seeds: SeedsByType, sizes: Sizes) -> Any:
-    """`batch` counts through the seeds type by type, and each type's are about to be padded."""
-    moved, end = batch, 0
-    for own in seeds.values():
-        end += own.count
-        moved = moved + (batch >= end) * (sizes.seeds + 1 - own.count)
-    return moved
-
-
 class Padding:
     """For the batches of one epoch. It works on a batch's values once they are on their devices."""
 
@@ -103,12 +94,21 @@ class Padding:
         segments = {key: Segments(each, sizes.rows[key]) for key, each in counts.items()}
         for key, part in self._parts.items():
             if self._options.sampling.disjoint and len(seeds) > 1 and isinstance(key, str):
-                attributes[key]["batch"] = _of_padded_seeds(attributes[key]["batch"], seeds, sizes)
+                attributes[key]["batch"] = self._renumbered(attributes[key]["batch"], seeds, sizes)
             self._pad_rows(attributes[key], key, segments, sizes)
             for owner in part.owners:
                 self._describe(attributes[key], owner, segments[owner.key], sizes, part.delivery)
         for key, own in seeds.items():
             self._pad_seeds(own, key, segments, sizes)
+
+    def _renumbered(self, batch: Any, seeds: SeedsByType, sizes: Sizes) -> Any:
+        """`batch` counts through the seeds in the store's order of types, and each type's grow."""
+        moved, end = batch, 0
+        for key in self._options.seeds.owner.graph.types:
+            if key in seeds:
+                end += seeds[key].count
+                moved = moved + (batch >= end) * (sizes.seeds + 1 - seeds[key].count)
+        return moved
 
     def _counts(self, reply: Reply, owner: GraphType) -> list[int]:
         if self._has_hops:
