@@ -71,7 +71,7 @@ class Plan:
 PLANS = (
     Plan("float32", "single", "4", 4),
     Plan("int8", "single-int8", "4-int8", 1, scale_bytes=4),
-    Plan("int4", "single-int4", "4-int4", 0.5),
+    Plan("int4", "single-int4", "4-int4", 0.5, scale_bytes=4),
 )
 NEEDED = {"2", *(name for plan in PLANS for name in (plan.single, plan.sharded))}
 

@@ -83,8 +83,8 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
             return partial(trainer.trial, kind, BATCH_SIZE, setting, **arguments)
 
         # The stores are mapped and read once before anything counts.
-        for each in (uri, plain_uri, str(stores[0])):
-            trainer.ms(BATCH_SIZE, {"uri": each}, 0, 6)
+        for place in (uri, plain_uri, str(stores[0])):
+            trainer.ms(BATCH_SIZE, {"uri": place}, 0, 6)
         fills = {
             name: ours("start", {"options": each | {"prefetch": 0}})()
             for name, each in options.items()

@@ -374,6 +374,7 @@ def test_batch_counts_through_the_padded_seeds_of_each_type(connect):
             store, count = batch[key], batch[key].batch_size
             assert store.batch[:count].tolist() == [7 * place + each for each in range(count)]
             assert torch.equal(is_real[store.batch], store.pad_node_mask)
+            assert store.batch.max() == len(is_real) - 1
 
 
 def test_given_sizes_need_a_row_for_each_seed(connect):

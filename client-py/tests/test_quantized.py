@@ -6,7 +6,8 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from support import Server, needs_pyg, random_graph, with_engine
+from hopfeed.nn import Dequantize
+from support import Server, cli, needs_pyg, random_graph, with_engine
 from transfer_support import (
     FLOATS,
     GRAPH,
@@ -92,6 +93,12 @@ def test_an_int4_aggregate_is_of_the_quantized_rows_and_finer_than_one(tmp_path,
         assert errors[counts[:, 0] == 6].mean() < steps.mean() / 10
 
 
+def test_int4_keeps_small_rows_beside_large_ones(connect):
+    [batch] = hopfeed.NeighborLoader(connect(), [0], batch_size=500, transfer_dtype="int4")
+    errors, sizes = ((batch.x - GRAPH["x"]).norm(dim=1), GRAPH["x"].norm(dim=1))
+    assert (errors <= sizes / 3).all()
+
+
 def test_int4_names_the_first_value_that_it_cannot_take(tmp_path):
     graph = random_graph(edges=2000, width=4) | {"edge_attr": np.ones((2000, 4), np.float32)}
     graph["x"][[7, 300], 1], graph["edge_attr"][1234, 0] = np.nan, np.inf
@@ -100,6 +107,17 @@ def test_int4_names_the_first_value_that_it_cannot_take(tmp_path):
         for name, row in (("x", "node 7 "), ("edge_attr", "edge 1234 ")):
             with pytest.raises(hopfeed.OutOfRangeError, match=f'"{name}" at {row}.*int4'):
                 hopfeed.NeighborLoader(data, [1], transfer_dtype={name: "int4"})
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+def test_float64_that_float32_cannot_tell_apart_counts_as_erased(tmp_path, dtype):
+    graph = random_graph(width=6)
+    x = 1.7e9 + graph["x"].astype(np.float64)
+    hopfeed.build({"x": x, "edge_index": graph["edge_index"]}, tmp_path / "g")
+    with with_engine(tmp_path / "g") as data, pytest.warns(UserWarning, match="erases 6 of the 6"):
+        hopfeed.NeighborLoader(data, [0], transfer_dtype=dtype)
+    refused = cli("add", tmp_path / "g", f"--quantize=x={dtype}:only")
+    assert "cannot be undone" in refused.stderr
 
 
 def test_the_loader_says_when_int8_erases_tabular_features_and_int4_keeps_them(tmp_path):
@@ -116,12 +134,9 @@ def test_the_loader_says_when_int8_erases_tabular_features_and_int4_keeps_them(t
     assert (abs(kept.x - graph["x"]) <= np.ptp(graph["x"], axis=0) / 29.9).all()
 
 
-@needs_pyg
 @pytest.mark.parametrize("dtype", QUANTIZED)
 @pytest.mark.parametrize("options", [*SAVINGS, {"whole": True}, {"fixed_shapes": True}])
 def test_the_layer_makes_of_undequantized_rows_what_the_loader_would(connect, dtype, options):
-    from hopfeed.nn import Dequantize
-
     data = connect().to("cpu", "x", "cube") if "whole" in options else connect()
     options = {name: each for name, each in options.items() if name != "whole"}
     options |= {"transfer_dtype": dict.fromkeys(FLOATS, dtype)}
@@ -135,12 +150,9 @@ def test_the_layer_makes_of_undequantized_rows_what_the_loader_would(connect, dt
             assert bits(found + 0) == bits(batch[name] + 0), name
 
 
-@needs_pyg
 @pytest.mark.parametrize("dtype", ["int8", "int4"])
 @pytest.mark.parametrize("kind", ["blocks", "typed blocks"])
 def test_blocks_have_the_scales_in_their_frames_and_the_levels_beside_them(connect, dtype, kind):
-    from hopfeed.nn import Dequantize
-
     data, options = connect(LOADERS[kind][0]), {"transfer_dtype": dtype, "aggregate": "mean"}
     [raw], [block] = (
         next(iter(loader(data, kind, dequantize=each, **options)))[2] for each in (False, True)
@@ -161,10 +173,7 @@ def test_blocks_have_the_scales_in_their_frames_and_the_levels_beside_them(conne
     assert checked >= 2
 
 
-@needs_pyg
 def test_pair_graphs_and_dgls_names_have_scales_and_levels_too(connect):
-    from hopfeed.nn import Dequantize
-
     options = {"transfer_dtype": "int4", "batch_size": 20, "seed": 0}
     (_, raw, [raw_block]), (_, pairs, [block]) = (
         next(iter(hopfeed.LinkBlockLoader(connect(), [2], dequantize=each, **options)))
@@ -175,13 +184,15 @@ def test_pair_graphs_and_dgls_names_have_scales_and_levels_too(connect):
         (raw, raw.ndata, pairs.ndata),
         (raw_block, raw_block.srcdata, block.srcdata),
     ):
-        found = Dequantize()(frame["feat"], frame["feat_scale"], graph.levels["feat"])
+        # `feat` could be `edge_attr` too.
+        assert graph.levels.keys() == {"x", "edge_attr"}
+        found = Dequantize()(frame["feat"], frame["feat_scale"], graph.levels["x"])
         assert bits(found) == bits(expected["x"])
 
 
 @needs_pyg
 def test_quantized_rows_cannot_pass_for_floats(connect):
-    from hopfeed.nn import Dequantize, SAGEConv
+    from hopfeed.nn import SAGEConv
 
     options = {"dequantize": False, "aggregate": "sum"}
     raw = next(iter(loader(connect(), transfer_dtype="int4", **options)))

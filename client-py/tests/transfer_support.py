@@ -87,10 +87,15 @@ def quantized(rows, dtype):
 def _in_int4(rows):
     least, most = rows.aminmax(dim=0)
     steps = (most - least) / 15
-    shifted = -(-least / steps + 0.5).floor() * steps
-    lowest = torch.where((least < 0) & (most >= 0), shifted, least)
-    codes = ((rows - lowest) * (1 / steps)).nan_to_num().clamp(0, 15).round()
-    return codes * steps + lowest
+    of_zero = (-least / steps + 0.5).floor()
+    lowest = torch.where((of_zero >= 0) & (of_zero <= 15), 0 - of_zero * steps, least)
+    ends, scales = torch.stack([lowest, 15 * steps + lowest])[:, None], torch.ones(len(rows), 1)
+    if (ends[0] <= 0).all() and (ends[1] >= 0).all():
+        shares = rows * torch.where(ends != 0, 1 / ends, 0)
+        scales = shares.amax((0, 2))[:, None].clamp(0, 1) + 0
+    factors = torch.where(scales > 0, 1 / scales, 0)
+    codes = ((rows * factors - lowest) * (1 / steps)).nan_to_num().clamp(0, 15).round()
+    return (codes * steps + lowest) * scales
 
 
 def aggregated(batch, count, reduction):

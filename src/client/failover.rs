@@ -19,7 +19,7 @@ use crate::{CallOptions, Client, Error, Kind};
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_millis(20);
 /// Nothing tells when a replica that gives signs of life but no answer is well again.
-const TIMEOUTS_OF_REST: u32 = 10;
+pub(crate) const TIMEOUTS_OF_REST: u32 = 10;
 
 pub(crate) fn call_id() -> String {
     format!("{:016x}", fastrand::u64(..))

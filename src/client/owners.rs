@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::attempt::Attempt;
 use crate::error::Fault;
-use crate::failover::{TICK, call_id};
+use crate::failover::{TICK, TIMEOUTS_OF_REST, call_id};
 use crate::remote::Forms;
 use crate::replicas::{Backend, Replicas};
 use crate::sink::{BufferSink, Share, ShareSink};
@@ -209,7 +209,8 @@ impl Fetch<'_> {
                 replica.note_success();
                 return Ok(());
             };
-            let rest = shard.settings.timeout * u32::from(error.kind == Kind::Frozen);
+            let rest =
+                shard.settings.timeout * TIMEOUTS_OF_REST * u32::from(error.kind == Kind::Frozen);
             replica.note_failure(&error, rest);
             if failure.kind.fault() != Fault::Busy {
                 failure = Error::new(error.kind, format!("{}: {error}", replica.name));

@@ -25,13 +25,14 @@ pub struct Quantized {
     /// What it was before.
     pub wide_dtype: Dtype,
     pub wide_shape: Vec<i64>,
-    /// Whether a float32 tensor of scales follows it.
-    pub has_scales: bool,
 }
 
 impl Field {
+    /// Whether a float32 tensor of scales follows it.
     pub fn has_scales(&self) -> bool {
-        self.quantized.as_ref().is_some_and(|of| of.has_scales)
+        self.quantized
+            .as_ref()
+            .is_some_and(|of| of.quantization.has_scales())
     }
 
     pub fn has_levels(&self) -> bool {
@@ -47,7 +48,6 @@ impl Field {
                 wide_dtype: wide_dtype.parse().ok()?,
                 wide_shape: serde_json::from_str(metadata.get("wide_shape").unwrap_or(shape))
                     .ok()?,
-                has_scales: dtype == Dtype::Int8 || metadata.contains_key("has_scales"),
             }),
             None => None,
         };
@@ -76,8 +76,6 @@ impl Field {
             metadata.insert("wide_dtype".into(), quantized.wide_dtype.to_string());
             if self.has_levels() {
                 metadata.insert("wide_shape".into(), format!("{:?}", quantized.wide_shape));
-                metadata
-                    .extend((quantized.has_scales).then(|| ("has_scales".into(), "true".into())));
             }
         }
         let label = match is_plain {

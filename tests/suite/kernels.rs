@@ -159,39 +159,47 @@ fn int4_is_within_a_thirtieth_of_each_features_range_and_keeps_zeros() {
     }
 }
 
-#[test]
-fn a_sum_of_int4_rows_is_exact_and_is_quantized_as_finely_as_one_row_each() {
-    for (table, kernels) in with_each_set(tables()) {
-        let (width, levels) = (table[0].len(), levels_of(&table, Dtype::Float32).unwrap());
-        let (count, half) = (width % 41, width.div_ceil(2));
-        let mut codes = vec![vec![0; half]; count];
-        for (row, codes) in table.iter().zip(&mut codes) {
-            (kernels.to_int4)(row, &levels, 1.0, codes);
-        }
-        let mut sums = vec![0; 2 * half];
-        (kernels.add_int4_rows)(&Vec::from_iter(codes.iter().map(Vec::as_slice)), &mut sums);
-        let code = |row: &Vec<u8>, at: usize| u32::from(row[at % half] >> (at / half * 4) & 15);
-        let plain = |at| codes.iter().map(|row| code(row, at)).sum::<u32>();
-        assert!(
-            (0..2 * half).map(plain).eq(sums.clone()),
-            "{}",
-            kernels.name
-        );
+/// Rows of very different sizes, which also brings every range near zero.
+fn scalable(mut table: Vec<Vec<f32>>) -> Vec<Vec<f32>> {
+    for (index, row) in table.iter_mut().enumerate() {
+        let size = 0.1f32.powi(index as i32 % 5 * 9);
+        row.iter_mut().for_each(|value| *value *= size);
+    }
+    table
+}
 
-        let (mut sum, mut out) = (vec![0.0; width], vec![0; half]);
-        (kernels.from_int4_sums)(&sums, &levels, count as f32, &mut sum);
-        let scale = (kernels.int4_scale)(&sum, &levels);
-        (kernels.to_int4)(&sum, &levels, 1.0 / scale, &mut out);
-        assert!(scale <= count as f32 * 1.000_001);
-        let (lowest, steps) = levels.table().split_at(width);
-        for (at, wide) in int4_values(&out, levels.table(), scale).iter().enumerate() {
-            assert_eq!(
-                sum[at],
-                sums[at] as f32 * steps[at] + count as f32 * lowest[at]
-            );
-            let rounding = 1e-6 * count as f32 * lowest[at].abs();
-            assert!((sum[at] - wide).abs() <= 0.501 * steps[at] * scale + rounding);
+#[test]
+fn a_small_int4_row_has_finer_levels_and_so_has_a_sum() {
+    for (table, kernels) in with_each_set(tables().map(scalable)) {
+        let (width, levels) = (table[0].len(), levels_of(&table, Dtype::Float32).unwrap());
+        let (table_of_levels, codec) = (levels.table().to_vec(), Codec::int4(levels.into()));
+        let (levels, steps) = (codec.levels.as_ref().unwrap(), &table_of_levels[width..]);
+        assert!(levels.surround_zero());
+        let check = |codec: &Codec, row: &[f32]| {
+            let mut record = vec![0; codec.record_bytes()];
+            codec.encode_record(row, &mut record).unwrap();
+            let (codes, scale) = codec.split(&record);
+            assert!(scale == (kernels.int4_scale)(row, levels) || scale == 1.0);
+            let wide = int4_values(codes, &table_of_levels, scale);
+            for ((value, wide), step) in row.iter().zip(&wide).zip(steps) {
+                // A value beyond a highest or lowest level of zero is within half a step of that.
+                let bound = 0.501 * step * if *wide == 0.0 { scale.max(1.0) } else { scale };
+                let bound = (bound + f32::MIN_POSITIVE) * f32::from(*value != 0.0);
+                assert!((value - wide).abs() <= bound, "{value} became {wide}");
+            }
+            (wide, scale, record)
+        };
+        let (mut plain, mut sum, mut records) = (vec![0.0; width], vec![0.0; width], Vec::new());
+        for (index, row) in table.iter().enumerate() {
+            let (wide, scale, record) = check(&codec, row);
+            assert!(scale <= if index % 5 == 0 { 1.0 } else { 1e-6 });
+            (plain.iter_mut().zip(wide)).for_each(|(sum, value)| *sum += value);
+            records.push(record);
         }
+        let records = Vec::from_iter(records.iter().map(Vec::as_slice));
+        (kernels.add_int4_rows)(&records, levels, &mut sum);
+        assert_eq!(bits(&sum), bits(&plain), "{}", kernels.name);
+        assert!(check(&codec.of_sums(), &sum).1 <= 8.001);
     }
 }
 
@@ -254,7 +262,8 @@ fn a_warning_names_the_features_that_are_erased_and_no_others() {
         let table = Vec::from_iter((0..2_000).map(row));
         let int4 = Codec::int4(levels_of(&table, Dtype::Float32).unwrap().into());
         let codec = Codec::new(quantization, 6).unwrap_or(int4);
-        erasure_warning("x", &codec, &table.concat()).unwrap_or_default()
+        let sample = Vec::from_iter(table.concat().into_iter().map(f64::from));
+        erasure_warning("x", &codec, &sample).unwrap_or_default()
     };
     use Quantization::{Bfloat16, Float16, Int4, Int8};
     for quantization in [Float16, Bfloat16, Int8, Int4] {

@@ -49,9 +49,9 @@ fn plainly_quantized(column: &Column, copy: Quantization) -> Vec<Vec<u8>> {
         let all = || rows.iter().map(|row| row[feature]);
         let (least, most) = (all().fold(1e9, f32::min), all().fold(-1e9, f32::max));
         let step = (most - least) / 15.0;
-        match least < 0.0 && most >= 0.0 {
-            true => (-(-least / step).round() * step, step),
-            false => (least, step),
+        match (-least / step).round() {
+            of_zero @ 0.0..=15.0 => (0.0 - of_zero * step, step),
+            _ => (least, step),
         }
     }));
     let record = |row: &Vec<f32>| match copy {
@@ -65,14 +65,25 @@ fn plainly_quantized(column: &Column, copy: Quantization) -> Vec<Vec<u8>> {
             codes.chain(scale.to_le_bytes()).collect()
         }
         Int4 => {
+            let ends = |&(lowest, step): &(f32, f32)| [lowest, 15.0 * step + lowest];
+            let mut scale = 1.0;
+            if (levels.iter().map(ends)).all(|[lowest, highest]| lowest <= 0.0 && highest >= 0.0) {
+                let pairs = (row.iter().zip(&levels))
+                    .flat_map(|(value, of)| ends(of).map(|end| (value, end)));
+                let shares =
+                    (pairs.filter(|(_, end)| *end != 0.0)).map(|(value, end)| value * (1.0 / end));
+                scale = shares.fold(0.0, f32::max).min(1.0);
+            }
+            let factor = if scale > 0.0 { 1.0 / scale } else { 0.0 };
             let code = |feature: usize| {
                 levels.get(feature).map_or(0, |(lowest, step)| {
-                    let steps = (row[feature] - lowest) * (1.0 / step);
+                    let steps = (row[feature] * factor - lowest) * (1.0 / step);
                     steps.round_ties_even().clamp(0.0, 15.0) as u8
                 })
             };
             let half = width.div_ceil(2);
-            Vec::from_iter((0..half).map(|at| code(at) | code(half + at) << 4))
+            let codes = (0..half).map(|at| code(at) | code(half + at) << 4);
+            codes.chain(scale.to_le_bytes()).collect()
         }
     };
     rows.iter().map(record).collect()

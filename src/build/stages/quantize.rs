@@ -154,11 +154,11 @@ fn find_levels(work: &Work, rows: &FloatRows) -> Result<Levels> {
     Ok(Levels::from_table(cast_slice(&bits).to_vec()))
 }
 
-fn sample(task: &Task, rows: &FloatRows) -> Result<Vec<f32>> {
+fn sample(task: &Task, rows: &FloatRows) -> Result<Vec<f64>> {
     let (mut sample, mut reader) = (Vec::new(), rows.reader());
     for index in erasure_sample(rows.count(), rows.width()) {
         rows.for_each(task, &(index..index + 1), |_, row| {
-            sample.extend_from_slice(reader.read(row));
+            reader.read_exactly(row, &mut sample);
             Ok(())
         })?;
     }
@@ -167,12 +167,15 @@ fn sample(task: &Task, rows: &FloatRows) -> Result<Vec<f32>> {
 
 /// A sample would miss a flag that is set in few rows.
 fn erasure_in_all_rows(work: &Work, rows: &FloatRows, codec: &Codec) -> Result<Option<String>> {
-    let bits: Vec<u32> =
+    let bits: Vec<u64> =
         work.once(|task| Ok(cast_slice(&medians(&sample(task, rows)?, codec.width)).to_vec()))?;
     let found = scan((work, rows), "counting losses", |task, piece| {
         let (mut trial, mut reader) = (Trial::new(codec, cast_slice(&bits)), rows.reader());
+        let mut values = Vec::new();
         rows.for_each(task, piece, |_, row| {
-            trial.add(reader.read(row));
+            values.clear();
+            reader.read_exactly(row, &mut values);
+            trial.add(&values);
             Ok(())
         })?;
         Ok(trial.losses)

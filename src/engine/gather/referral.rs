@@ -8,6 +8,7 @@ use hopfeed_store::Dtype;
 use indexmap::IndexMap;
 
 use super::{ColumnRows, RowChoice, Source, Tensor};
+use crate::index::UPLOADED_PREFIX;
 
 /// Relaying fewer rows costs less than the client's round trip to the owners.
 const LEAST_BYTES: usize = 64 << 10;
@@ -19,8 +20,10 @@ fn list_of(tensor: &Tensor) -> Option<(&ColumnRows, &Buffer, Dtype)> {
     let Source::Rows(rows) = &tensor.source else {
         return None;
     };
+    // An owner may lack a column that a client has uploaded.
+    let is_stored = !rows.column.name.starts_with(UPLOADED_PREFIX);
     match &rows.choice {
-        _ if !tensor.is_fetched() || tensor.bytes() == 0 => None,
+        _ if !tensor.is_fetched() || !is_stored || tensor.bytes() == 0 => None,
         RowChoice::Nodes(numbers) => Some((rows, numbers.inner(), Dtype::Uint32)),
         RowChoice::Edges(positions) => Some((rows, positions.inner(), Dtype::Uint64)),
         RowChoice::Sums(..) | RowChoice::Reduced(..) => None,

@@ -5,7 +5,7 @@ use std::slice::ChunksExactMut;
 use std::sync::Arc;
 
 use arrow_buffer::ScalarBuffer;
-use hopfeed_store::quantization::{Codec, FloatReader, KERNELS, LOOKAHEAD, RowSum, prefetch_row};
+use hopfeed_store::quantization::{Codec, FloatReader, KERNELS, LOOKAHEAD, prefetch_row};
 use hopfeed_store::{Column, Dtype};
 
 use super::GatherError;
@@ -86,7 +86,7 @@ impl<'a> Writer<'a> {
                 codec.encode(sums, place)?
             }
         };
-        if codec.has_scales {
+        if codec.has_scales() {
             self.scales.push(scale);
         }
         Some(())
@@ -138,7 +138,9 @@ impl ColumnRows {
 
     fn writer<'a>(&'a self, out: &'a mut [u8]) -> Writer<'a> {
         let (codec, places) = (self.codec.as_ref(), out.chunks_exact_mut(self.row_bytes()));
-        let scales = codec.filter(|of| of.has_scales).map_or(0, |_| places.len());
+        let scales = codec
+            .filter(|of| of.has_scales())
+            .map_or(0, |_| places.len());
         Writer {
             codec,
             places,
@@ -165,7 +167,7 @@ impl ColumnRows {
         let is_quantized = self.codec.is_some();
         let codec = self
             .codec_of_blocks()
-            .filter(|of| of.has_scales || !is_quantized);
+            .filter(|of| of.has_scales() || !is_quantized);
         let Some(codec) = codec else {
             match &self.quantizer {
                 None => graph.source.copy_rows(&column.rows, indices, out)?,
@@ -206,20 +208,23 @@ impl ColumnRows {
     ) -> Result<Vec<f32>, GatherError> {
         let Self { graph, column, .. } = self;
         let reader = self.codec_of_blocks().map(FloatReader::of_records);
-        let mut sum = RowSum::new(reader.unwrap_or_else(|| FloatReader::of(column)));
+        let mut reader = reader.unwrap_or_else(|| FloatReader::of(column));
+        let (mut sums, mut start) = (vec![0.0; reader.width()], starts[0]);
         let (mut writer, mut ends, mut position) = (self.writer(out), &starts[1..], starts[0]);
         // It finishes each target whose last source is among the rows or before them.
         let mut add = |mut rows: &[&[u8]]| {
             while let [end, later @ ..] = ends {
                 let count = rows.len().min((end - position) as usize);
-                sum.add(rows, count);
+                reader.add_rows(rows, count, &mut sums);
                 (rows, position) = (&rows[count..], position + count as u32);
                 if position < *end {
                     break;
                 }
-                (sum.finish(|sums, count| writer.write(sums, reduction, count)))
+                (writer.write(&mut sums, reduction, (end - start) as usize))
+                    .filter(|()| reader.all_fit)
                     .ok_or_else(|| self.unfit_sum())?;
-                ends = later;
+                sums.fill(0.0);
+                (start, ends) = (*end, later);
             }
             Ok(())
         };

@@ -79,7 +79,7 @@ impl Sent {
         let codec = self.codec.as_ref();
         let levels = codec.filter(|of| of.levels.is_some());
         let levels = levels.map(|_| Output::Levels(self.clone()));
-        let scales = codec.filter(|of| of.has_scales);
+        let scales = codec.filter(|of| of.has_scales());
         let scales = scales.map(|_| Output::Scales(self.clone()));
         levels
             .into_iter()
@@ -99,7 +99,7 @@ impl Sent {
         let mut rows = graph.source.row_reader(&column.rows, &indices);
         let (mut reader, mut sample) = (FloatReader::of(column), Vec::new());
         for _ in &indices {
-            sample.extend(reader.read(rows.next_row()?));
+            reader.read_exactly(rows.next_row()?, &mut sample);
         }
         Ok(erasure_warning(&column.name, codec, &sample))
     }

@@ -66,7 +66,6 @@ fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
             quantization: codec.quantization,
             wide_dtype: sent.unquantized_dtype(),
             wide_shape: stacked(-1, &sent.column.row_shape),
-            has_scales: codec.has_scales,
         }),
         _ => None,
     };

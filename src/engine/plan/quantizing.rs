@@ -40,8 +40,7 @@ pub(super) fn of_rows(
 }
 
 /// `summed` is the codec of the rows that are added. Only int4 rows have an int4 sum, since no
-/// other sum is sure to fit the levels. A feature far from zero would hold the sum's scale at that of
-/// one row, whose levels are too coarse for a mean of many.
+/// other sum is sure to fit the levels, and only where a scale can stretch those.
 pub(super) fn of_sums(
     column: &Column,
     wanted: Option<Quantization>,

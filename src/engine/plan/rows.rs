@@ -49,6 +49,12 @@ pub(super) fn plan_rows(
             };
             let quantization = quantizing::quantization(&wanted.transfer_dtype)?;
             let codec = quantizing::of_rows(&column, quantization, levels)?;
+            let own = codec.as_ref().and_then(|of| of.levels.as_ref());
+            let is_alike = |own: &Arc<Levels>| wanted.levels == bytemuck::cast_slice(own.table());
+            require(
+                wanted.levels.is_empty() || own.is_none_or(is_alike),
+                "`levels` are not those of the store's copy",
+            )?;
             let held = column.rows.held();
             let rows = RowsOf::Listed(ListedRows {
                 type_name: owner.name().into(),

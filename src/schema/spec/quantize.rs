@@ -19,7 +19,7 @@ pub struct Quantize {
 }
 
 const EXPECTED: &str =
-    "quantize to int8, int4, float16 or bfloat16, or as in int8:only to keep nothing else";
+    "each copy is one of int8, int4, float16 or bfloat16, or as in int8:only to keep nothing else";
 
 impl FromStr for Quantize {
     type Err = &'static str;

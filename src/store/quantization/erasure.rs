@@ -22,7 +22,7 @@ pub fn erasure_sample(count: u64, width: usize) -> Vec<u64> {
 }
 
 /// Judges a column by `sample`, which is the rows of [`erasure_sample`], one after another.
-pub fn erasure_warning(column: &str, codec: &Codec, sample: &[f32]) -> Option<String> {
+pub fn erasure_warning(column: &str, codec: &Codec, sample: &[f64]) -> Option<String> {
     let medians = medians(sample, codec.width);
     let mut trial = Trial::new(codec, &medians);
     (sample.chunks_exact(codec.width)).for_each(|row| trial.add(row));
@@ -30,20 +30,20 @@ pub fn erasure_warning(column: &str, codec: &Codec, sample: &[f32]) -> Option<St
 }
 
 /// Unlike means, they do not follow the outliers that stretch a feature's levels.
-pub fn medians(sample: &[f32], width: usize) -> Vec<f32> {
+pub fn medians(sample: &[f64], width: usize) -> Vec<f64> {
     let median = |feature| {
         let values = sample.iter().skip(feature).step_by(width).copied();
         let mut values = Vec::from_iter(values.filter(|value| value.is_finite()));
-        values.sort_unstable_by(f32::total_cmp);
+        values.sort_unstable_by(f64::total_cmp);
         values.get(values.len() / 2).copied().unwrap_or(0.0)
     };
     (0..width).map(median).collect()
 }
 
-/// Quantizes rows only to count what they lose.
+/// Quantizes rows only to count what they lose, of which the way through float32 may be a part.
 pub struct Trial<'a> {
     codec: &'a Codec,
-    medians: &'a [f32],
+    medians: &'a [f64],
     decoded_medians: Vec<f32>,
     /// Words, because codes of 16 bits have to be aligned.
     codes: Vec<u16>,
@@ -52,7 +52,7 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(codec: &'a Codec, medians: &'a [f32]) -> Self {
+    pub fn new(codec: &'a Codec, medians: &'a [f64]) -> Self {
         let mut trial = Self {
             codec,
             medians,
@@ -67,14 +67,15 @@ impl<'a> Trial<'a> {
     }
 
     /// `None` if the row does not fit, which is an error of its own where the row is asked for.
-    fn round_trip(&mut self, row: &[f32]) -> Option<()> {
+    fn round_trip(&mut self, row: &[f64]) -> Option<()> {
         let codes = &mut bytemuck::cast_slice_mut(&mut self.codes)[..self.codec.code_bytes()];
-        let scale = self.codec.encode(row, codes)?;
+        (self.decoded.iter_mut().zip(row)).for_each(|(narrow, &value)| *narrow = value as f32);
+        let scale = self.codec.encode(&self.decoded, codes)?;
         self.codec.decode(codes, scale, &mut self.decoded);
         Some(())
     }
 
-    pub fn add(&mut self, row: &[f32]) {
+    pub fn add(&mut self, row: &[f64]) {
         if self.round_trip(row).is_none() {
             return;
         }
@@ -82,7 +83,7 @@ impl<'a> Trial<'a> {
         let features = (row.iter().zip(&self.decoded).zip(medians)).zip(&mut self.losses.0);
         for (((value, decoded), (median, decoded_median)), [counted, lost]) in features {
             let counts = (value != median) & value.is_finite();
-            let is_far_off = (value - decoded).abs() > (value - median).abs() / 2.0;
+            let is_far_off = (value - f64::from(*decoded)).abs() > (value - median).abs() / 2.0;
             *counted += u64::from(counts);
             *lost += u64::from(counts & (is_far_off | (decoded == decoded_median)));
         }
@@ -121,10 +122,11 @@ impl Losses {
                  features, or use int4, which scales each feature by its own range"
             }
             Quantization::Int4 => {
-                "Its 16 levels span a feature's whole range, which a few outliers stretch. Take \
-                 the logarithm of such features or clip them, or use bfloat16"
+                "Its 16 levels span a feature's whole range, which a few outliers stretch, and are \
+                 float32. Take the logarithm of such features or clip them, subtract a large mean, \
+                 or use bfloat16"
             }
-            _ => "They vary too little for their size. Standardise them",
+            _ => "They are too small, or vary too little for their size. Standardise them",
         };
         let (count, listed) = (erased.len(), listed.join(", "));
         (count > 0).then(|| {

@@ -40,8 +40,7 @@ pub struct Kernels {
     pub from_int4: fn(&[u8], &Levels, f32, &mut [f32]),
     pub add_rows: fn(&[&[u8]], &mut [f32]),
     pub add_int8_rows: fn(&[&[u8]], &mut [f32]),
-    pub add_int4_rows: fn(&[&[u8]], &mut [u32]),
-    pub from_int4_sums: fn(&[u32], &Levels, f32, &mut [f32]),
+    pub add_int4_rows: fn(&[&[u8]], &Levels, &mut [f32]),
     pub divide: fn(&mut [f32], f32),
     pub widen_ranges: fn(&[f32], &mut [f32], &mut [f32]) -> u32,
 }
@@ -93,11 +92,9 @@ macro_rules! kernels {
                 add_rows(rows: &[&[u8]], sums: &mut [f32]) -> (), sums.len()),
             add_int8_rows: kernel!($features $sums
                 add_int8_rows(rows: &[&[u8]], sums: &mut [f32]) -> (), sums.len()),
-            add_int4_rows: kernel!($features $sums
-                add_int4_rows(rows: &[&[u8]], sums: &mut [u32]) -> (), sums.len() / 2),
-            from_int4_sums: kernel!($features $floats
-                from_int4_sums(sums: &[u32], levels: &Levels, count: f32, out: &mut [f32]) -> (),
-                out.len()),
+            add_int4_rows: kernel!($features $floats
+                add_int4_rows(rows: &[&[u8]], levels: &Levels, sums: &mut [f32]) -> (),
+                sums.len() / 2),
             divide: kernel!($features $floats
                 divide(row: &mut [f32], divisor: f32) -> (), row.len()),
             widen_ranges: kernel!($features $floats

@@ -14,8 +14,6 @@ pub const PAST_FLOAT16: u32 = 0x477f_f000;
 const PAST_BFLOAT16: u32 = 0x7f7f_8000;
 /// Adding this leaves the nearest integer in the low bits.
 const ROUNDER: f32 = (3 << 22) as f32;
-/// So many int4 codes add up within a byte.
-const CODES_PER_BYTE_SUM: usize = 17;
 
 /// Evaluates the expression for each lane. A closure might be compiled without the caller's vector
 /// instructions.
@@ -244,33 +242,39 @@ pub fn add_int8_rows<const N: usize>(records: &[&[u8]], sums: &mut [f32]) {
     });
 }
 
-/// Adds the codes of int4 rows. `sums` has two for each byte, and each half fills a block.
+/// The same for int4 records. Half of `sums` must fill a block.
 #[inline(always)]
-pub fn add_int4_rows<const N: usize>(rows: &[&[u8]], sums: &mut [u32]) {
-    let (low, high) = sums.split_at_mut(sums.len() / 2);
-    for rows in rows.chunks(CODES_PER_BYTE_SUM) {
-        add_nibbles::<N, 0>(rows, low);
-        add_nibbles::<N, 4>(rows, high);
+pub fn add_int4_rows<const N: usize>(records: &[&[u8]], levels: &Levels, sums: &mut [f32]) {
+    let half = sums.len().div_ceil(2);
+    let (low, high) = sums.split_at_mut(half);
+    add_nibbles::<N, 0>(records, (levels.lowest(), levels.steps()), half, low);
+    if !high.is_empty() {
+        let of_high = (&levels.lowest()[half..], &levels.steps()[half..]);
+        add_nibbles::<N, 4>(records, of_high, half, high);
     }
 }
 
 #[inline(always)]
-fn add_nibbles<const N: usize, const SHIFT: u8>(rows: &[&[u8]], sums: &mut [u32]) {
+fn add_nibbles<const N: usize, const SHIFT: u8>(
+    records: &[&[u8]],
+    (lowest, steps): (&[f32], &[f32]),
+    code_bytes: usize,
+    sums: &mut [f32],
+) {
     accumulate!(sums, |before, at| {
-        let mut own = [0u8; N];
-        for row in rows {
-            let codes = block::<_, N>(row, at);
-            own = lanes!(0, |i| own[i].wrapping_add(codes[i] >> SHIFT & 15));
+        let (mut own, lowest, steps) = (
+            before,
+            *block::<_, N>(lowest, at),
+            *block::<_, N>(steps, at),
+        );
+        for record in records {
+            let scale: f32 = pod_read_unaligned(block::<_, 4>(record, code_bytes));
+            let codes = block::<_, N>(record, at);
+            own = lanes!(0.0, |i| {
+                own[i] + (f32::from(codes[i] >> SHIFT & 15) * steps[i] + lowest[i]) * scale
+            });
         }
-        lanes!(0, |i| before[i].wrapping_add(own[i].into()))
-    });
-}
-
-/// The sum of `count` rows, from the sums of their codes, which are below 2^31.
-#[inline(always)]
-pub fn from_int4_sums<const N: usize>(sums: &[u32], levels: &Levels, count: f32, out: &mut [f32]) {
-    fill!(out, [sums in sums, lowest in levels.lowest(), steps in levels.steps()], |_| {
-        lanes!(0.0, |i| sums[i] as i32 as f32 * steps[i] + count * lowest[i])
+        own
     });
 }
 

@@ -96,10 +96,11 @@ fn spread(least: f32, most: f32, largest: f32) -> (f32, f32) {
     if !step.is_normal() {
         return (least, 0.0);
     }
-    // Zero is made a level, so that sparse features stay sparse.
-    let shifted = 0.0 - (-least / step).round() * step;
+    // Zero is made a level, so that sparse features stay sparse and rows can be scaled.
+    let code_of_zero = (-least / step).round();
+    let shifted = 0.0 - code_of_zero * step;
     let stays_finite = shifted >= -largest && shifted + STEPS * step <= largest;
-    match least < 0.0 && most >= 0.0 && stays_finite {
+    match (0.0..=STEPS).contains(&code_of_zero) && stays_finite {
         true => (shifted, step),
         false => (least, step),
     }
@@ -114,6 +115,7 @@ pub struct Levels {
     /// 0 where the highest level is not above zero, or the lowest not below it.
     pub(super) inverse_highest: Vec<f32>,
     pub(super) inverse_lowest: Vec<f32>,
+    surround_zero: bool,
 }
 
 impl Levels {
@@ -122,6 +124,8 @@ impl Levels {
         let inverse = |value: f32| if value.is_normal() { 1.0 / value } else { 0.0 };
         let highest = (lowest.iter().zip(steps)).map(|(lowest, step)| STEPS * step + lowest);
         Self {
+            surround_zero: (lowest.iter().zip(highest.clone()))
+                .all(|(&lowest, highest)| lowest <= 0.0 && highest >= 0.0),
             inverse_steps: steps.iter().map(|&step| inverse(step)).collect(),
             inverse_highest: highest.map(|level| inverse(level.max(0.0))).collect(),
             inverse_lowest: (lowest.iter().map(|level| inverse(level.min(0.0)))).collect(),
@@ -134,10 +138,11 @@ impl Levels {
         &self.table
     }
 
-    /// Whether each feature has zero between its lowest and its highest level.
+    /// Whether each feature has zero between its lowest and its highest level. Only then can a
+    /// scale fit the levels to a row.
+    #[inline(always)]
     pub fn surround_zero(&self) -> bool {
-        (self.lowest().iter().zip(self.steps()))
-            .all(|(&lowest, step)| lowest <= 0.0 && STEPS * step + lowest >= 0.0)
+        self.surround_zero
     }
 
     #[inline(always)]

@@ -20,7 +20,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 pub use kernels::{KERNELS, Kernels, LOOKAHEAD, prefetch_row};
 pub use levels::{Levels, Ranges};
-pub use reader::{FloatReader, RowSum};
+pub use reader::FloatReader;
 use serde::{Deserialize, Serialize};
 
 use crate::Dtype;
@@ -34,8 +34,8 @@ pub enum Quantization {
     Bfloat16,
     /// A value is its code times its row's scale.
     Int8,
-    /// A value is one of its feature's 16 [`Levels`]. A row's first half is in the low four bits of
-    /// its bytes, and its second half in the high four.
+    /// A value is one of its feature's 16 [`Levels`], times its row's scale. A row's first half is in
+    /// the low four bits of its bytes, and its second half in the high four.
     Int4,
 }
 
@@ -77,9 +77,13 @@ impl Quantization {
         }
     }
 
+    pub fn has_scales(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int4)
+    }
+
     /// The size of a column's row of `width` values.
     pub fn record_bytes(self, width: usize) -> usize {
-        self.code_bytes(width) + if self == Self::Int8 { SCALE_BYTES } else { 0 }
+        self.code_bytes(width) + if self.has_scales() { SCALE_BYTES } else { 0 }
     }
 
     /// Whether it makes a row of `width` values shorter.
@@ -110,7 +114,9 @@ pub struct Codec {
     pub width: usize,
     /// Only for int4.
     pub levels: Option<Arc<Levels>>,
-    pub has_scales: bool,
+    /// An int4 row only ever shrinks its levels, so no error is over half a step. A sum may lie far
+    /// outside them.
+    most_scale: f32,
 }
 
 impl Codec {
@@ -120,7 +126,7 @@ impl Codec {
             quantization,
             width,
             levels: None,
-            has_scales: quantization == Quantization::Int8,
+            most_scale: 1.0,
         })
     }
 
@@ -129,17 +135,21 @@ impl Codec {
             quantization: Quantization::Int4,
             width: levels.width(),
             levels: Some(levels),
-            has_scales: false,
+            most_scale: 1.0,
         }
     }
 
-    /// The codec for sums of this one's rows. An int4 sum has a scale that fits it to the levels,
-    /// since a sum may lie far outside them, and a mean would use few of them.
+    /// The codec for sums of this one's rows.
     pub fn of_sums(&self) -> Self {
         Self {
-            has_scales: self.has_scales || self.levels.is_some(),
+            most_scale: f32::INFINITY,
             ..self.clone()
         }
+    }
+
+    #[inline(always)]
+    pub fn has_scales(&self) -> bool {
+        self.quantization.has_scales()
     }
 
     pub fn code_bytes(&self) -> usize {
@@ -155,7 +165,7 @@ impl Codec {
     }
 
     pub fn record_bytes(&self) -> usize {
-        self.code_bytes() + if self.has_scales { SCALE_BYTES } else { 0 }
+        self.quantization.record_bytes(self.width)
     }
 
     /// Returns the scale, which is 1 where rows have none. `None` if a value does not fit.
@@ -163,15 +173,14 @@ impl Codec {
     pub fn encode(&self, row: &[f32], codes: &mut [u8]) -> Option<f32> {
         let kernels = &*KERNELS;
         match (self.quantization, &self.levels) {
-            (_, Some(levels)) if self.has_scales => {
-                let scale = (kernels.int4_scale)(row, levels);
-                let factor = if scale > 0.0 { 1.0 / scale } else { 0.0 };
-                (kernels.to_int4)(row, levels, factor, codes);
-                Some(scale)
-            }
             (_, Some(levels)) => {
-                (kernels.to_int4)(row, levels, 1.0, codes);
-                Some(1.0)
+                let scale = match levels.surround_zero() {
+                    true => (kernels.int4_scale)(row, levels).min(self.most_scale),
+                    false => 1.0,
+                };
+                let factor = if scale.is_normal() { 1.0 / scale } else { 0.0 };
+                (kernels.to_int4)(row, levels, factor, codes);
+                scale.is_finite().then_some(scale)
             }
             (Quantization::Int8, _) => (kernels.to_int8)(row, codes),
             (Quantization::Float16, _) => {
@@ -186,7 +195,7 @@ impl Codec {
     pub fn encode_record(&self, row: &[f32], record: &mut [u8]) -> Option<()> {
         let (codes, rest) = record.split_at_mut(self.code_bytes());
         let scale = self.encode(row, codes)?;
-        if self.has_scales {
+        if self.has_scales() {
             rest.copy_from_slice(&scale.to_le_bytes());
         }
         Some(())
@@ -195,7 +204,7 @@ impl Codec {
     /// A record's codes and scale.
     #[inline(always)]
     pub fn split<'a>(&self, record: &'a [u8]) -> (&'a [u8], f32) {
-        match self.has_scales {
+        match self.has_scales() {
             true => {
                 let (codes, scale) = record.split_at(record.len() - SCALE_BYTES);
                 (codes, pod_read_unaligned(scale))

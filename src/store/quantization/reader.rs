@@ -9,8 +9,6 @@ use crate::{Column, Dtype};
 
 /// Rows that are added in one pass. They stay in the first-level cache, and so do those prefetched.
 const ROWS_PER_PASS: usize = 16;
-/// The sum of so many int4 codes fits 31 bits.
-const MOST_SUMMED_CODES: usize = 1 << 27;
 
 #[derive(Clone)]
 pub struct FloatReader {
@@ -71,71 +69,30 @@ impl FloatReader {
         &self.values
     }
 
+    /// Appends the row without rounding it.
+    pub fn read_exactly(&mut self, row: &[u8], out: &mut Vec<f64>) {
+        match (&self.codec, self.dtype) {
+            (None, Dtype::Float64) => {
+                out.extend((row.as_chunks().0.iter()).map(|&bytes| f64::from_le_bytes(bytes)))
+            }
+            _ => out.extend(self.read(row).iter().map(|&value| f64::from(value))),
+        }
+    }
+
     /// Adds the first `count` rows, in their order. The others are only prefetched.
     #[inline(always)]
     pub fn add_rows(&mut self, rows: &[&[u8]], count: usize, sums: &mut [f32]) {
-        let quantization = self.codec.as_ref().map(|codec| codec.quantization);
-        in_passes(rows, count, |rows| match (quantization, self.dtype) {
-            (None, Dtype::Float32) => (KERNELS.add_rows)(rows, sums),
-            (Some(Quantization::Int8), _) => (KERNELS.add_int8_rows)(rows, sums),
-            _ => (rows.iter())
-                .for_each(|row| (KERNELS.add_rows)(&[cast_slice(self.read(row))], sums)),
-        });
-    }
-}
-
-#[inline(always)]
-fn in_passes(rows: &[&[u8]], count: usize, mut add: impl FnMut(&[&[u8]])) {
-    let mut later = rows.iter().skip(LOOKAHEAD);
-    for pass in rows[..count].chunks(ROWS_PER_PASS) {
-        (later.by_ref().take(pass.len())).for_each(|row| prefetch_row(row));
-        add(pass);
-    }
-}
-
-/// One sum after another. Of int4 rows it adds the codes, which is exact and takes no floats.
-pub struct RowSum {
-    pub reader: FloatReader,
-    values: Vec<f32>,
-    /// Empty unless the rows are int4.
-    codes: Vec<u32>,
-    count: usize,
-}
-
-impl RowSum {
-    pub fn new(reader: FloatReader) -> Self {
-        let int4 = reader.codec.as_ref().filter(|codec| codec.levels.is_some());
-        Self {
-            codes: vec![0; int4.map_or(0, |codec| 2 * codec.code_bytes())],
-            values: vec![0.0; reader.width()],
-            count: 0,
-            reader,
+        let mut later = rows.iter().skip(LOOKAHEAD);
+        for pass in rows[..count].chunks(ROWS_PER_PASS) {
+            (later.by_ref().take(pass.len())).for_each(|row| prefetch_row(row));
+            let codec = self.codec.as_ref();
+            match (codec.map(|of| (of.quantization, &of.levels)), self.dtype) {
+                (None, Dtype::Float32) => (KERNELS.add_rows)(pass, sums),
+                (Some((Quantization::Int8, _)), _) => (KERNELS.add_int8_rows)(pass, sums),
+                (Some((_, Some(levels))), _) => (KERNELS.add_int4_rows)(pass, levels, sums),
+                _ => (pass.iter())
+                    .for_each(|row| (KERNELS.add_rows)(&[cast_slice(self.read(row))], sums)),
+            }
         }
-    }
-
-    /// As [`FloatReader::add_rows`].
-    #[inline(always)]
-    pub fn add(&mut self, rows: &[&[u8]], count: usize) {
-        self.count += count;
-        match self.codes.is_empty() {
-            true => self.reader.add_rows(rows, count, &mut self.values),
-            false => in_passes(rows, count, |rows| {
-                (KERNELS.add_int4_rows)(rows, &mut self.codes)
-            }),
-        }
-    }
-
-    /// Hands `take` the sum and its count of rows, and starts the next. `None` if it overflows.
-    #[inline(always)]
-    pub fn finish<T>(&mut self, take: impl FnOnce(&mut [f32], usize) -> Option<T>) -> Option<T> {
-        let count = std::mem::take(&mut self.count);
-        let Some(levels) = self.reader.codec.as_ref().and_then(|of| of.levels.as_ref()) else {
-            let taken = take(&mut self.values, count);
-            self.values.fill(0.0);
-            return taken.filter(|_| self.reader.all_fit);
-        };
-        (KERNELS.from_int4_sums)(&self.codes, levels, count as f32, &mut self.values);
-        self.codes.fill(0);
-        take(&mut self.values, count).filter(|_| count <= MOST_SUMMED_CODES)
     }
 }

@@ -38,6 +38,11 @@ class Aggregated:
                 values[name].hopfeed_aggregate = self.reduction
 
 
+def loaders_reduction(tensor: Any) -> str | None:
+    """What `Aggregated.mark` has put on it. A copy loses the mark."""
+    return getattr(tensor, "hopfeed_aggregate", None)
+
+
 def parse_aggregate(given: Any, sampling: Sampling, hops: int) -> str | None:
     if given is None:
         return None

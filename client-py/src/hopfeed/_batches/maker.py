@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import Format
 from .._base.type_keys import TypeKey, by_type
@@ -256,10 +254,6 @@ class _Part:
                 if own:
                     dtype = "" if suffix else field.dtype
                     values[name + suffix] = received(name, reply, own, dtype, is_repeated)
-            if field.levels and not field.scales:
-                # Sums and padding need a scale. With one for all rows, `Dequantize` can demand it.
-                ones = np.ones(len(values[name]), np.float32)
-                values[name + SCALE] = self.delivery.converted(name, ones)
         return values
 
     def join(self, reply: Reply, values: dict[str, Any]) -> None:

@@ -37,7 +37,8 @@ def with_dgl_names(data: RemoteData, owner: GraphType, columns: dict[str, Any]) 
         for name, candidates in _dgl_names(data, owner).items()
         for own in reversed(candidates)
         for suffix in ("", SCALE)
-        if own + suffix in columns and not (suffix and own + suffix in data)
+        if own + suffix in columns
+        and not (suffix and (own + suffix in data or name + suffix in data))
     }
 
 

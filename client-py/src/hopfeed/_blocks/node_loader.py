@@ -1,6 +1,7 @@
 """`BlockLoader`, and what it shares with `LinkBlockLoader`."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, Literal
@@ -133,9 +134,11 @@ class BlockMaking(Loader):
         for key, values in attributes.items() if not self._options.dequantize else ():
             names = [each for each in values if each.endswith(LEVELS) and each not in self.data]
             own = {name.removesuffix(LEVELS): values.pop(name) for name in names}
-            for owner in self.data._types:
-                if key == owner.key or (key is None and not owner.is_edge_type):
-                    own = with_dgl_names(self.data, owner, own) | own
+            owners = (each for each in self.data._types if key in (None, each.key))
+            named = [with_dgl_names(self.data, owner, own) for owner in owners]
+            # In a plain graph, DGL's `feat` may stand for both `x` and `edge_attr`.
+            counts = Counter(name for each in named for name in each)
+            own |= {name: v for each in named for name, v in each.items() if counts[name] == 1}
             for name, each in own.items():
                 levels[name] = each if key is None else levels.get(name, {}) | {key: each}
         return levels

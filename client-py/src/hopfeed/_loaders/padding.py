@@ -101,13 +101,19 @@ class Padding:
         for key, own in seeds.items():
             self._pad_seeds(own, key, segments, sizes)
 
+    def _seed_rows(self, key: TypeKey, sizes: Sizes) -> int:
+        if self._options.layout and not self._has_links:
+            # The seeds' values join the frame of the last block's destinations.
+            return sizes.rows[key][0]
+        return sizes.seeds + self._options.sampling.disjoint
+
     def _renumbered(self, batch: Any, seeds: SeedsByType, sizes: Sizes) -> Any:
         """`batch` counts through the seeds in the store's order of types, and each type's grow."""
         moved, end = batch, 0
         for key in self._options.seeds.owner.graph.types:
             if key in seeds:
                 end += seeds[key].count
-                moved = moved + (batch >= end) * (sizes.seeds + 1 - seeds[key].count)
+                moved = moved + (batch >= end) * (self._seed_rows(key, sizes) - seeds[key].count)
         return moved
 
     def _counts(self, reply: Reply, owner: GraphType) -> list[int]:
@@ -122,6 +128,7 @@ class Padding:
         segments: dict[TypeKey, Segments],
         sizes: Sizes,
     ) -> None:
+        last_seed = sum(self._seed_rows(each, sizes) for each in self._seed_makers) - 1
         for name, (key, axis) in self._rows[part].items():
             if name not in values:
                 continue
@@ -132,7 +139,7 @@ class Padding:
                 continue
             # Padded nodes belong to a padded seed, so that they are pooled with no real one.
             is_of_seeds = name == "batch" and self._options.sampling.disjoint
-            fill = sizes.seeds if is_of_seeds else _fill(name, value)
+            fill = last_seed if is_of_seeds else _fill(name, value)
             values[name] = own.padded(name, value, axis, fill, self._pins)
 
     def _describe(
@@ -155,10 +162,7 @@ class Padding:
     def _pad_seeds(
         self, seeds: BatchSeeds, key: TypeKey, segments: dict[TypeKey, Segments], sizes: Sizes
     ) -> None:
-        size = sizes.seeds + self._options.sampling.disjoint
-        if self._options.layout and not self._has_links:
-            # The seeds' values join the frame of the last block's destinations.
-            size = sizes.rows[key][0]
+        size = self._seed_rows(key, sizes)
         own, delivery = Segments([seeds.count], [size]), self._seed_makers[key].delivery
         pairs = seeds.values.pop("edge_label_index") if self._has_links else None
         for values in (seeds.values, seeds.columns):

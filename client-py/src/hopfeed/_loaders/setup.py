@@ -42,6 +42,7 @@ def find_setup(
         can_cache=not asks_for_cache and bool(worth_caching(sent)),
         has_cache=has_cache,
         can_aggregate=not (options.aggregate or contents.extras.requests)
+        and any(each.is_x for each in sent)
         and can_aggregate(data, options.sampling, options.fanouts),
         sends_edge_ids=options.edge_ids,
         assigned=tuple(name for part in parts for name, v in part.local.items() if v.owner),

@@ -1,6 +1,6 @@
-"""First layers: for rows that are still quantized, and for a last hop that is in `x_agg`.
+"""First layers for a last hop that is in `x_agg`.
 
-The latter are PyG's own classes with one more argument, so the parameters have PyG's names and
+They are PyG's own classes with one more argument, so the parameters have PyG's names and
 initial values, and `HeteroConv` and `to_hetero` take them as they take PyG's.
 """
 
@@ -11,11 +11,8 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor
 
-from ._base.errors import ArgumentError
-from ._base.quantized import dequantized
-from ._batches.quantizing import LEVELS, SCALE
-
-__all__ = ["Dequantize", "GraphSAGE", "SAGEConv", "first_layer"]
+from .._base.errors import ArgumentError
+from .._batches.aggregate import loaders_reduction
 
 _REDUCTIONS = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum"}
 
@@ -25,65 +22,6 @@ class _WithAggregate(NamedTuple):
 
     x: Any
     x_agg: Tensor
-
-
-def _loaders_reduction(tensor: Any) -> str | None:
-    """A loader with `aggregate` marks its `x_agg` and `edge_index`. A copy loses the mark."""
-    return getattr(tensor, "hopfeed_aggregate", None)
-
-
-def _dequantize(rows: Tensor, scale: Tensor | None, levels: Tensor | None, dtype: Any) -> Tensor:
-    if rows.dtype == torch.uint8 and (scale is None or levels is None):
-        raise ArgumentError(
-            "these rows are int4, so they need their scale and levels; pass x_scale and x_levels"
-        )
-    if rows.dtype == torch.int8 and scale is None:
-        raise ArgumentError("these rows are int8, so they need their scale; pass x_scale")
-    if rows.dtype != torch.uint8 and levels is not None:
-        raise ArgumentError(
-            f"levels are for int4, which comes as uint8, and these are {rows.dtype}"
-        )
-    if scale is not None and (rows.is_floating_point() or scale.shape != rows.shape[:1]):
-        raise ArgumentError(
-            f"a scale of the shape {tuple(scale.shape)} does not go with {len(rows)} rows of "
-            f"{rows.dtype}; slice a scale as its rows"
-        )
-    if levels is not None and rows.shape[1:] != ((levels[0].numel() + 1) // 2,):
-        raise ArgumentError(
-            f"levels of {levels[0].numel()} features do not go with int4 rows of the shape "
-            f"{tuple(rows.shape)}; pass those of the same column and type"
-        )
-    values: Tensor = dequantized(rows, scale, levels, dtype)
-    if reduction := _loaders_reduction(rows):
-        values.hopfeed_aggregate = reduction  # type: ignore[attr-defined]
-    return values
-
-
-torch.fx.wrap("_dequantize")
-
-
-class Dequantize(torch.nn.Module):
-    """Makes floats of the rows that a loader with ``dequantize=False`` delivers.
-
-    It gives the values that the loader itself would, in `dtype`. It has no parameters.
-    """
-
-    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
-        super().__init__()
-        self.dtype = dtype
-
-    def forward(self, x: Any, scale: Any = None, levels: Any = None) -> Any:
-        """For `batch.x`, these are `batch.x_scale` and `batch.x_levels`, where it has them."""
-        return _dequantize(x, scale, levels, self.dtype)
-
-    def of(self, store: Any, name: str = "x") -> Any:
-        """The attribute `name` of a batch, or of one of its types."""
-        rows = getattr(store, name)
-        scale, levels = (getattr(store, name + suffix, None) for suffix in (SCALE, LEVELS))
-        if scale is None and levels is None and not rows.is_floating_point():
-            # A column that is stored as integers travels as it is.
-            rows = rows.to(self.dtype)
-        return self(rows, scale, levels)
 
 
 def _check_layer(conv: Any) -> None:
@@ -135,7 +73,7 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
     def _check_edges(edge_index: Any) -> None:
         if edge_index is None:
             raise ArgumentError("the layer needs edge_index or x_agg")
-        if _loaders_reduction(edge_index):
+        if loaders_reduction(edge_index):
             raise ArgumentError(
                 "edge_index is from a loader with aggregate, so it lacks the last hop; pass x_agg "
                 "too, and use PyG's SAGEConv for the later layers"
@@ -149,7 +87,7 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
             )
         if not x_agg.is_floating_point():
             raise ArgumentError("x_agg is still quantized; pass it through hopfeed.nn.Dequantize")
-        own, sent = _REDUCTIONS[type(self.aggr_module)], _loaders_reduction(x_agg)
+        own, sent = _REDUCTIONS[type(self.aggr_module)], loaders_reduction(x_agg)
         if sent not in (None, own):
             raise ArgumentError(
                 f"the layer takes a {own}, but x_agg is a {sent}; give the loader "
