@@ -17,6 +17,7 @@ from pathlib import Path
 
 import hopfeed
 import pytest
+import torch
 from hopfeed._view.data import PlainView
 from hopfeed._view.hetero_data import HeteroView
 
@@ -122,9 +123,9 @@ def frozen():
 
 
 def parsed(text):
-    """Parameters from their spelling, in which a default is a literal."""
+    """Parameters from their spelling, in which a default is a literal or one of torch's dtypes."""
     lambda_ = ast.parse(f"lambda {text[1:-1]}: None", mode="eval")
-    return inspect.signature(eval(compile(lambda_, "api.txt", "eval"))).parameters
+    return inspect.signature(eval(compile(lambda_, "api.txt", "eval"), {"torch": torch})).parameters
 
 
 def keeps(now, then):

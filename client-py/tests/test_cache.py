@@ -240,7 +240,7 @@ def test_the_rows_of_any_set_are_found_as_a_search_finds_them(connect, monkeypat
     for batch in cached:
         assert bits(batch.x) == bits(expected[batch.n_id])
         hits += np.isin(batch.n_id, nodes).sum()
-    assert cached.stats.hit_bytes == hits * {None: ROW, "int8": 37 + 4, "int4": 19}.get(
+    assert cached.stats.hit_bytes == hits * {None: ROW, "int8": 37 + 4, "int4": 19 + 4}.get(
         dtype, ROW // 2
     )
 

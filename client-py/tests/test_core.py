@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hopfeed import _core
 from hopfeed._transport import messages
+from hopfeed._batches.row_cache import Cacheable
 from support import ROOT, check_batch
 
 
@@ -23,7 +24,8 @@ def test_the_stubs_name_all_that_the_core_has():
     assert public(constants | named.keys()) == public(dir(_core))
     for name, stub in named.items():
         if isinstance(stub, ast.ClassDef):
-            assert public(each.name for each in stub.body) == public(dir(getattr(_core, name)))
+            members = (each for each in stub.body if isinstance(each, ast.FunctionDef))
+            assert public(each.name for each in members) == public(dir(getattr(_core, name)))
 
 
 def test_the_types_of_requests_follow_the_protocol():
@@ -49,8 +51,9 @@ def test_a_panic_is_an_exception_and_the_view_goes_on(backend, on_demand, server
     place = server.uri if backend == "connect" else store
     with getattr(hopfeed, backend)(place, format="numpy") as data:
         # This cache claims every row and holds none, so the join reads past its end.
-        nothing, field = _core.Exported.zeroed(0), (("node", "x"), "float32", "float32", [6])
-        route = _core.Route(caches=[_core.RowCache(field, None, 500, (nothing, nothing))])
+        nothing = _core.Exported.zeroed(0)
+        field = Cacheable(data._values["x"], None, None).field(10)
+        route = _core.Route(caches=[_core.RowCache(field, [], None, 500, (nothing, nothing))])
         sample = {"seeds": {"ids": np.arange(1, 9)}, "node_columns": {}}
         call = data._graph.connection.client.get(
             _core.Request({"sample": sample}), route, _core.CallOptions(), on_demand=on_demand

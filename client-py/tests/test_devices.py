@@ -396,7 +396,7 @@ def test_mps_is_fed_on_the_trainers_thread(view, stand_in):
 def test_ids_from_two_to_the_31_stay_positive():
     ids = [0, 2**31, 2**32 - 1]
     reply = SimpleNamespace(arrays={"ids": np.array(ids, np.uint32)})
-    assert Staging({}, {})._ids(reply, {}, "ids", torch.device("cuda")).tolist() == ids
+    assert Staging({}, {}, ())._ids(reply, {}, "ids", torch.device("cuda")).tolist() == ids
 
 
 @gpu

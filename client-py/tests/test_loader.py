@@ -258,7 +258,7 @@ def test_arguments_of_an_in_process_loader_are_accepted(data):
         ),
         ({"cache": 1}, ValueError, "less than a row"),
         ({"cache": 0.5, "node_columns": ["y"]}, ValueError, "sent none"),
-        ({"transfer_dtype": "int4"}, ValueError, "transfer_dtype is one of"),
+        ({"transfer_dtype": "int2"}, ValueError, "transfer_dtype is one of"),
         ({"transfer_dtype": {"x": "float32"}}, ValueError, r"transfer_dtype\['x'\] is one of"),
         ({"transfer_dtype": {"y": "int8"}}, ValueError, "'y'.*floats"),
         ({"transfer_dtype": {"x_agg": "int8"}}, KeyError, "travels as x does"),

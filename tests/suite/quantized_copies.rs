@@ -297,7 +297,7 @@ fn a_copy_never_outlives_its_column() {
     let workspace = workspace();
     let built = workspace.run(&format!("{BUILD} --quantize x=int8 --quantize x=int4"));
     let built = built.unwrap();
-    let sizes = "[40, 8], 1.3 kB, a copy in int8 (480 B), a copy in int4 (160 B)";
+    let sizes = "[40, 8], 1.3 kB, a copy in int8 (480 B), a copy in int4 (320 B)";
     assert!(built.contains(sizes) && !built.contains("WARN"), "{built}");
     let first = opened(&workspace).manifest;
     let again = workspace.run("add g --quantize x=int4").unwrap();
@@ -335,7 +335,7 @@ fn a_store_may_keep_only_the_copy() {
     let whole = opened(&workspace);
     let said = workspace.run("add g --quantize x=int4:only").unwrap();
     assert!(
-        said.contains("[40, 8], kept only in int4 (160 B)"),
+        said.contains("[40, 8], kept only in int4 (320 B)"),
         "{said}"
     );
     assert!(said.contains("copy in int8 is dropped"), "{said}");

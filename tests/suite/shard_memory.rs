@@ -1,6 +1,7 @@
 //! Shards divide a ranking and a list of stored links, so both work where neither fits one shard.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use hopfeed_engine::pipeline::Settings;
 use hopfeed_store::Dtype;
@@ -42,6 +43,8 @@ fn a_ranking_and_stored_links_work_where_the_whole_of_them_is_refused() {
     let tight = Settings {
         index_bytes: 9 << 20,
         memory_bytes: 56 << 20,
+        // The pages of four shards queue for one thread, and this client does not ask again.
+        queue_timeout: Duration::from_secs(120),
         ..settings(1, 1 << 20)
     };
     // A shard with all edges works alone for its own clients, and takes part for the others'.
