@@ -113,6 +113,8 @@ def group(binary: Path, store: Path, layout: Layout) -> Iterator[list[Member]]:
                 flags.append(f"--topology={'whole' if layout.whole_topology else 'own'}")
                 hot_bytes = round(layout.hot_share * _remote_row_bytes(store, folder))
                 flags += [f"--hot-rows={hot_bytes}"] + ["--relay"] * layout.relays
+            # Like shards with a token, these then do not look up the user of each new connection.
+            flags.append("--allow-anonymous")
             process = subprocess.Popen(
                 [binary, "serve", folder, *flags],
                 stdin=subprocess.PIPE,

@@ -154,7 +154,7 @@ def main() -> None:
     parser.add_argument("--shape", choices=["products", "arxiv"], default="products")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--rounds", type=positive, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="of each turn")
+    parser.add_argument("--seconds", type=float, default=5, help="of each turn")
     parser.add_argument("--clients", type=positive, default=4)
     args = parser.parse_args()
 
