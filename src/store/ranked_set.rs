@@ -28,9 +28,16 @@ impl RankedSet {
     /// For a member, the count of smaller members.
     #[inline(always)]
     pub fn rank(&self, node: u32) -> Option<u32> {
-        let &(bits, before) = self.0.get((node / NODES_PER_ENTRY) as usize)?;
-        let bit = 1 << (node % NODES_PER_ENTRY);
-        (bits & bit != 0).then(|| before + (bits & (bit - 1)).count_ones())
+        let (is_member, rank) = self.place(node);
+        is_member.then_some(rank)
+    }
+
+    /// Whether it is a member, and if so its rank. It takes no branch on that.
+    #[inline(always)]
+    pub fn place(&self, node: u32) -> (bool, u32) {
+        let entry = self.0.get((node / NODES_PER_ENTRY) as usize);
+        let (&(bits, before), bit) = (entry.unwrap_or(&(0, 0)), 1 << (node % NODES_PER_ENTRY));
+        (bits & bit != 0, before + (bits & (bit - 1)).count_ones())
     }
 
     /// A bit for each node, lowest first, up to a multiple of 32.

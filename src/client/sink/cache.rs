@@ -1,5 +1,6 @@
 //! Rows of one node column that the client keeps, as they travel.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use hopfeed_proto::Field;
@@ -72,9 +73,9 @@ impl RowCache {
         let (mut missing, mut count) = (vec![0; lookup.slots.len() + 1], 0);
         for (row, slot) in (0..).zip(&mut lookup.slots) {
             // Whether a row is cached is a coin toss, so write always and advance without a branch.
-            let rank = set.rank(*slot);
-            (*slot, missing[count]) = (rank.unwrap_or(0), row);
-            count += usize::from(rank.is_none());
+            let (is_cached, rank) = set.place(*slot);
+            (*slot, missing[count]) = (select_unpredictable(is_cached, rank, 0), row);
+            count += usize::from(!is_cached);
         }
         missing.truncate(count);
         Ok(Lookup { missing, ..lookup })

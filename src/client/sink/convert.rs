@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use hopfeed_proto::Field;
-use hopfeed_store::Dtype;
 use hopfeed_store::quantization::{Codec, LOOKAHEAD, Levels, prefetch_row};
+use hopfeed_store::{Dtype, prefetch_early};
 
 use super::cache::{Lookup, RowCache};
 use crate::Error;
@@ -40,6 +40,14 @@ impl<'a> SentRows<'a> {
     fn row(self, index: usize, bytes: usize) -> (&'a [u8], f32) {
         let scale = self.scales.get(index).copied().unwrap_or(1.0);
         (&self.values[index * bytes..][..bytes], scale)
+    }
+
+    #[inline(always)]
+    fn prefetch(self, index: usize, bytes: usize) {
+        prefetch_row(&self.values[index * bytes..][..bytes]);
+        self.scales
+            .get(index)
+            .inspect(|&scale| prefetch_early(scale));
     }
 }
 
@@ -157,7 +165,7 @@ impl Converter {
         let missing = &missing[self.sent_rows(first..first).start..];
         for (row, out) in (first..).zip(out.chunks_exact_mut(self.row_bytes)) {
             if let Some(&later) = slots.get(row + LOOKAHEAD) {
-                prefetch_row(kept.row(later as usize, width).0);
+                kept.prefetch(later as usize, width);
             }
             let is_sent = missing.get(taken) == Some(&(row as u32));
             let (from, at) =
@@ -199,7 +207,7 @@ impl Converter {
             // The processor cannot foresee these writes, and reads a line before it writes to it.
             if let Some((row, at)) = later.next() {
                 prefetch_row(&out[row * bytes..][..bytes]);
-                prefetch_row(from.row(at, width).0);
+                from.prefetch(at, width);
             }
             self.convert(
                 from.row(at, width),
