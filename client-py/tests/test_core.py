@@ -8,8 +8,8 @@ import hopfeed
 import numpy as np
 import pytest
 from hopfeed import _core
-from hopfeed._transport import messages
 from hopfeed._batches.row_cache import Cacheable
+from hopfeed._transport import messages
 from support import ROOT, check_batch
 
 
