@@ -280,4 +280,10 @@ fn a_warning_names_the_features_that_are_erased_and_no_others() {
     assert_eq!(warning(Int4, &with_an_amount), "");
     let with_a_tail = |value: f32, at| if at == 4 { (3.0 * value).exp() } else { value };
     assert!(warning(Int4, &with_a_tail).contains("1 of the 6 features of \"x\" (at 4)"));
+    // A flag that is set holds its row's scale at 1.
+    let beside_flags = |value: f32, at| match at {
+        4 => (3.0 * value).exp(),
+        _ => f32::from(value > 0.0),
+    };
+    assert!(warning(Int4, &beside_flags).contains("1 of the 6 features of \"x\" (at 4)"));
 }

@@ -1,9 +1,9 @@
 //! Tells whether quantizing would wipe out some features of a column.
 //!
-//! A value is **lost** if it becomes what its feature's median becomes, or its error is over half of
-//! its distance from that median. A feature is **erased** if over two thirds of its values are lost,
-//! where a normal distribution in int4 loses a third. Values at the median do not count, so the zeros
-//! of a sparse feature hide nothing.
+//! A value is **lost** if it becomes zero, or what its feature's median would become in its row, or
+//! if its error is over half of its distance from that median. A feature is **erased** if over two
+//! thirds of its values are lost, where a normal distribution in int4 loses up to a third. Values at
+//! the median do not count, so the zeros of a sparse feature hide nothing.
 
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +44,8 @@ pub fn medians(sample: &[f64], width: usize) -> Vec<f64> {
 pub struct Trial<'a> {
     codec: &'a Codec,
     medians: &'a [f64],
-    decoded_medians: Vec<f32>,
+    /// How far apart each feature's codes are, at a scale of 1. For floats it is 0.
+    steps: Vec<f32>,
     /// Words, because codes of 16 bits have to be aligned.
     codes: Vec<u16>,
     decoded: Vec<f32>,
@@ -53,39 +54,35 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(codec: &'a Codec, medians: &'a [f64]) -> Self {
-        let mut trial = Self {
+        let step = f32::from(codec.quantization == Quantization::Int8);
+        Self {
             codec,
             medians,
-            decoded_medians: Vec::new(),
+            steps: (codec.levels.as_ref()).map_or(vec![step; codec.width], |of| of.steps().into()),
             codes: vec![0; codec.code_bytes().div_ceil(2)],
             decoded: vec![0.0; codec.width],
             losses: Losses::new(codec.width),
-        };
-        trial.round_trip(medians);
-        trial.decoded_medians = trial.decoded.clone();
-        trial
-    }
-
-    /// `None` if the row does not fit, which is an error of its own where the row is asked for.
-    fn round_trip(&mut self, row: &[f64]) -> Option<()> {
-        let codes = &mut bytemuck::cast_slice_mut(&mut self.codes)[..self.codec.code_bytes()];
-        (self.decoded.iter_mut().zip(row)).for_each(|(narrow, &value)| *narrow = value as f32);
-        let scale = self.codec.encode(&self.decoded, codes)?;
-        self.codec.decode(codes, scale, &mut self.decoded);
-        Some(())
+        }
     }
 
     pub fn add(&mut self, row: &[f64]) {
-        if self.round_trip(row).is_none() {
+        let codes = &mut bytemuck::cast_slice_mut(&mut self.codes)[..self.codec.code_bytes()];
+        (self.decoded.iter_mut().zip(row)).for_each(|(narrow, &value)| *narrow = value as f32);
+        // A row that does not fit is an error of its own, where it is asked for.
+        let Some(scale) = self.codec.encode(&self.decoded, codes) else {
             return;
-        }
-        let medians = self.medians.iter().zip(&self.decoded_medians);
-        let features = (row.iter().zip(&self.decoded).zip(medians)).zip(&mut self.losses.0);
-        for (((value, decoded), (median, decoded_median)), [counted, lost]) in features {
-            let counts = (value != median) & value.is_finite();
-            let is_far_off = (value - f64::from(*decoded)).abs() > (value - median).abs() / 2.0;
+        };
+        self.codec.decode(codes, scale, &mut self.decoded);
+        let features = (self.medians.iter().zip(&self.steps)).zip(&mut self.losses.0);
+        for ((&value, &decoded), ((&median, step), [counted, lost])) in
+            row.iter().zip(&self.decoded).zip(features)
+        {
+            let (decoded, counts) = (f64::from(decoded), (value != median) & value.is_finite());
+            let is_lost = ((decoded == 0.0) & (value != 0.0))
+                | ((decoded - median).abs() < f64::from(step * scale) / 2.0)
+                | ((value - decoded).abs() > (value - median).abs() / 2.0);
             *counted += u64::from(counts);
-            *lost += u64::from(counts & (is_far_off | (decoded == decoded_median)));
+            *lost += u64::from(counts & is_lost);
         }
     }
 }
