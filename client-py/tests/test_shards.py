@@ -237,7 +237,9 @@ def test_original_ids_come_back_from_every_shard(bare):
 def test_replication_cuts_the_bytes_between_shards(bare, replicating):
     def cost(group):
         before = np.array([group.peer_bytes(kind) for kind in ("picks", "rows")])
-        epoch(group.shards[0], "every dtype")
+        # So few rows are always relayed.
+        with group.shards[0].connect(graph="plain") as data:
+            assert list(NeighborLoader(data, [3, 2], batch_size=24, seed=1, node_columns=["x"]))
         return [group.peer_bytes(kind) for kind in ("picks", "rows")] - before
 
     (picks, rows), (fewer_picks, fewer_rows) = cost(bare), cost(replicating)

@@ -82,6 +82,7 @@ VALUES = {
         "sharding": {
             "shards": 2,
             "hotRows": 2_000_000,
+            "relay": True,
             "peerTimeout": "20s",
             "peerCA": {"secret": "authority"},
             "copy": {"enabled": True},

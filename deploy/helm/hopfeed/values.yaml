@@ -27,6 +27,8 @@ sharding:
   topology: own
   # Memory in each shard for the other shards' hottest rows, such as 16GiB.
   hotRows: 0
+  # Shards send every row themselves, and tell no trainer the pods' names.
+  relay: false
   peerTimeout: 5s
   # The authority of the certificate in `tls.secret`. By default shards trust that one's own chain.
   peerCA:

@@ -1,5 +1,6 @@
 """First layers for what a loader leaves to the model. All but `Dequantize` need PyG."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._dequantize import Dequantize
@@ -15,8 +16,7 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from . import _sage
-
+        sage = import_module("._sage", __name__)
         for each in __all__[1:]:
-            getattr(_sage, each).__module__ = __name__
-        return getattr(_sage, name)
+            getattr(sage, each).__module__ = __name__
+        return getattr(sage, name)

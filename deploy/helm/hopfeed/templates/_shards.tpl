@@ -65,6 +65,9 @@ HOPFEED_SHARD: {{ quote .shard }}
 HOPFEED_PEERS: {{ include "hopfeed.peers" . | quote }}
 HOPFEED_TOPOLOGY: {{ $sharding.topology }}
 HOPFEED_HOT_ROWS: {{ toJson $sharding.hotRows | trimAll "\"" | quote }}
+{{- if $sharding.relay }}
+HOPFEED_RELAY: "true"
+{{- end }}
 HOPFEED_PEER_TIMEOUT: {{ quote $sharding.peerTimeout }}
 {{- if $sharding.peerCA.secret }}
 HOPFEED_TLS_CA: /etc/hopfeed/peer-ca.crt
