@@ -8,7 +8,7 @@ import hopfeed
 import numpy as np
 import pytest
 from fault_support import connect, digests, loader_of, read_labels, until_used
-from relays import Relay
+from relays import Relay, Slow
 from support import build_types, eventually, random_graph
 
 
@@ -61,6 +61,15 @@ def test_batches_are_spread_over_stores_of_equal_content(start, store, variants,
     for server, count in zip(servers, before, strict=True):
         eventually(lambda: len(server.streams_started()) >= count + 8)  # noqa: B023
     assert loader.stats.retries == 0
+
+
+def test_the_first_uri_has_the_first_turn_whichever_was_last_asked_alone(start, store):
+    with Slow(start(store)) as first, Slow(start(store)) as second:
+        data = connect(first, second)
+        data._graph.connection.each_replica()[0].action("describe", {"graph": "small"})
+        read_labels(data, 1)
+        assert first.calls == ["describe", "describe", "get"]
+        assert second.calls == ["describe"]
 
 
 def test_the_uri_and_a_pickle_hold_every_replica(start, store, quiet):

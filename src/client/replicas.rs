@@ -376,12 +376,17 @@ impl Replicas {
             .filter(|of| is_fit(of));
         let fit = Vec::from_iter(fit.map(|replica| (rank(replica), replica.clone())));
         let best = fit.iter().map(|(rank, _)| rank.0).max();
+        // Calls that are pinned to each replica race, and would shuffle the order of the turns.
+        let is_turn = fit.len() > 1;
         let ready = fit
             .into_iter()
             .filter(|(rank, replica)| Some(rank.0) == best && is_due(replica));
         let taken = ready.min_by_key(|(rank, _)| *rank).map(|(_, replica)| {
             let mut state = replica.state();
-            (state.calls, state.last_turn) = (state.calls + 1, TURNS.fetch_add(1, Relaxed));
+            state.calls += 1;
+            if is_turn {
+                state.last_turn = TURNS.fetch_add(1, Relaxed);
+            }
             Taken(replica.clone())
         });
         // This comes last, so that a quick probe cannot take the first call from the first URI.
