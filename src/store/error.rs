@@ -31,7 +31,7 @@ pub enum StoreError {
 
     #[error(
         "{path:?} is listed in the manifest but missing; {RESTORE}, unless this is a shard's folder, \
-         which needs --shard"
+         which only a command with --shard can open"
     )]
     MissingFile { path: PathBuf },
 
