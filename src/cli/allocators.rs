@@ -1,16 +1,19 @@
-//! Fits the allocators to a `ulimit` on memory.
+//! Fits the allocators to a `ulimit` on memory, and to a server's `--memory`.
 
 use std::env;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use hopfeed_engine::machine::soft_limit;
+use mimalloc::sys::mi_option_arena_purge_immediate_size as RETURNED_FROM_KIB;
 use nix::sys::resource::Resource;
 
 /// mimalloc reserves this much address space at a time.
 const USUAL_ARENA_BYTES: u64 = 1 << 30;
 const LEAST_ARENA_BYTES: u64 = 32 << 20;
 const ARENA_VARIABLE: &str = "MIMALLOC_ARENA_RESERVE";
+/// A smaller block never holds a whole huge page.
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
 
 /// Under `ulimit -v` or `-d`, runs the program again with allocators that reserve little.
 ///
@@ -37,4 +40,14 @@ pub fn fit_to_limits() {
             .env("MALLOC_ARENA_MAX", "1")
             .exec();
     }
+}
+
+/// Has freed blocks that are large beside `memory_bytes` go back to the kernel at once.
+///
+/// mimalloc keeps those under 32 MiB for four seconds or more. New blocks of other sizes come on
+/// top of them, which would take a server with a small bound far past it.
+pub fn return_large_blocks(memory_bytes: u64) {
+    let kib = (memory_bytes / 64).max(HUGE_PAGE_BYTES) >> 10;
+    let usual_kib = mimalloc::option_get(RETURNED_FROM_KIB);
+    mimalloc::option_set(RETURNED_FROM_KIB, usual_kib.min(kib as _));
 }

@@ -13,7 +13,7 @@ use tonic::{Code, Status};
 
 use crate::command_line::Workspace;
 use crate::running::Running;
-use crate::serving::{Client, client_on, connect, receive};
+use crate::serving::{Client, client_on, connect, eventually, receive};
 
 const MIB: usize = 1 << 20;
 
@@ -21,15 +21,15 @@ fn client(runtime: &Runtime, server: &Running) -> Client {
     client_on(connect(runtime, &format!("http://{}", server.address())))
 }
 
-fn peak_mib(server: &Running) -> usize {
+fn status_mib(server: &Running, field: &str) -> usize {
     let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let kib = status
-        .split_once("VmHWM:")
-        .unwrap()
-        .1
-        .split_whitespace()
-        .next();
+    let after = status.split_once(field).unwrap().1;
+    let kib = after.split_whitespace().next();
     kib.unwrap().parse::<usize>().unwrap() >> 10
+}
+
+fn peak_mib(server: &Running) -> usize {
+    status_mib(server, "VmHWM:")
 }
 
 async fn act(mut client: Client, name: &str, body: String) -> Result<usize, Status> {
@@ -92,6 +92,8 @@ fn large_requests_and_replies_stay_within_the_bound() {
     ] {
         (by_all(name, body).into_iter()).for_each(|outcome| assert_refused(outcome.unwrap_err()));
     }
+    // Memory that stayed with the allocator would come on top of what the next requests take.
+    eventually(|| status_mib(&server, "VmRSS:") < at_rest + 64);
     let some = json!({"numbers": ([0, 1].repeat(10_000))}).to_string();
     assert!(
         by_all("original_ids", some)

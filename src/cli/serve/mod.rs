@@ -29,7 +29,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::{Outcome, graph_name, logging};
+use super::{Outcome, allocators, graph_name, logging};
 
 const USUAL_HTTP: &str = "127.0.0.1:9815";
 
@@ -114,6 +114,7 @@ impl Serve {
             resident_bytes: self.paging.memory(),
             ..self.limits.settings(limits, self.shard.hot_rows)
         };
+        allocators::return_large_blocks(settings.memory_bytes);
         // Parallel work outside the pipeline would otherwise start a thread for each core.
         rayon::ThreadPoolBuilder::new()
             .num_threads(settings.threads.get())
