@@ -82,6 +82,25 @@ fn a_ranking_and_stored_links_work_where_the_whole_of_them_is_refused() {
 }
 
 #[test]
+fn only_the_shard_that_answers_sends_the_seeds_of_a_ranking() {
+    // With so few edges, the counted seeds outweigh all that a ranking sends otherwise.
+    let pairs = Vec::from_iter((0..100).map(|id| (id * 4_999, 499_999 - id * 4_999)));
+    let graph = graphs::plain(500_000, &pairs);
+    let group = Group::of(&graph, 6, &[(Own, 0); 6], settings(1, 1 << 20));
+    let sent = |shard: &Served| shard.metric("peer_bytes_total", "other");
+    let before = Vec::from_iter(group.shards.iter().map(sent));
+    for batch_size in 4_000..4_008 {
+        let sample = json!({"seeds": {"all": true, "batch_size": batch_size}, "fanout": [2]});
+        let ranking = json!({"hottest": {"sample": sample, "row_bytes": {"node": 1}, "budget": 9}});
+        assert_eq!(nodes(&group.shards[0], &ranking).len(), 9);
+    }
+    for (place, (shard, before)) in group.shards.iter().zip(before).enumerate() {
+        let bytes = sent(shard) - before;
+        assert_eq!(bytes > 500_000.0, place == 0, "{bytes} from shard {place}");
+    }
+}
+
+#[test]
 fn parts_without_links_or_without_weight_change_no_draw() {
     let pairs = Vec::from_iter((0..900).map(|id| (id * 7 % 60, id * 11 % 60)));
     let mut graph = graphs::plain(60, &pairs);

@@ -8,18 +8,19 @@ use hopfeed_engine::index::{IndexError, Indexes};
 use hopfeed_engine::source::PeerError;
 use serde::Deserialize;
 
-use super::{EpochSummary, Question, Share};
+use super::{Asker, EpochSummary, Question, Share};
 use crate::ShardedSource;
 use crate::handlers::covers;
 use crate::rpc::encode;
 use crate::source::own_nodes;
 
-/// Its answer is an `Option`, which is `None` if this replica has to be sent the epoch.
+/// Its answer is an `Option`, which is `None` if there is no question, or if this replica has to be
+/// sent the epoch.
 #[derive(Deserialize)]
 pub struct RankingRequest {
     key: String,
     epoch: Option<EpochSummary>,
-    question: Question,
+    question: Option<Question>,
 }
 
 pub struct RankingPlan {
@@ -51,7 +52,8 @@ impl RankingRequest {
             question,
         } = self;
         let sent = epoch.map(|epoch| epoch.keep(&key, graph, indexes));
-        let Some(epoch) = sent.transpose()?.or_else(|| indexes.find(&key)) else {
+        let epoch = sent.transpose()?.or_else(|| indexes.find(&key));
+        let Some((epoch, question)) = epoch.zip(question) else {
             return Ok(None);
         };
         let owns = |node_type: usize, nodes: &Range<u32>| {
@@ -72,7 +74,7 @@ impl RankingRequest {
             } => owns(*node_type, nodes).then_some(epoch.hops),
         };
         let (hops, source) = (hops.ok_or(PeerError::Malformed)?, ShardedSource::of(graph)?);
-        let share = Share::after(hops, (source, key, epoch), (graph, indexes))?;
+        let share = Share::after(hops, Asker { source, key, epoch }, (graph, indexes))?;
         Ok(Some(RankingPlan { share, question }))
     }
 }

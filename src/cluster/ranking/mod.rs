@@ -6,6 +6,7 @@
 //! tallies, and then collects the nodes above the cutoff.
 
 mod answer;
+mod asking;
 mod roots;
 mod share;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use answer::RankingRequest;
+use asking::Asker;
 use hopfeed_engine::Graph;
 use hopfeed_engine::index::Indexes;
 use hopfeed_engine::pipeline::{Hottest, PipelineError};
@@ -26,7 +28,6 @@ use share::Share;
 
 use crate::ShardedSource;
 use crate::hops::NamedRules;
-use crate::rpc::RpcMethod;
 use crate::source::nodes_at;
 
 /// A call for the chosen nodes is about this many, which bounds its answer.
@@ -103,16 +104,21 @@ impl ShardedSource {
         let bytes = wanted.batch.roots_bytes() + distinct * RootCounts::NODE_BYTES;
         let summarize = |cancelled: &AtomicBool| EpochSummary::of(graph, wanted, cancelled);
         let epoch = indexes.get_sized(key.clone(), bytes, summarize)?;
+        let asker = Asker {
+            source: self,
+            key,
+            epoch,
+        };
+        asker.announce(&NEVER)?;
         // The peers work on their shares while this shard does.
-        let request = (&key, Some(&*epoch), Question::Tallies);
-        let calls = self.call_all(RpcMethod::Ranking, &request);
-        let hops = epoch.hops;
-        let share = Share::after(hops, (self, key, epoch), (graph, indexes))?;
+        let peers = asker.source.peers();
+        let calls = Vec::from_iter(peers.map(|peer| asker.ask(peer, Question::Tallies)));
+        let share = Share::after(asker.epoch.hops, asker.clone(), (graph, indexes))?;
         let mut tallies = share.tallies();
         for call in calls {
-            let theirs: Option<Vec<Tally>> = call.decoded(&NEVER)?;
-            let theirs = theirs.filter(|theirs| theirs.len() == tallies.len());
-            for (tally, more) in tallies.iter_mut().zip(theirs.ok_or(PeerError::Malformed)?) {
+            let theirs: Vec<Tally> = call.answer(&NEVER)?;
+            PeerError::unless(theirs.len() == tallies.len())?;
+            for (tally, more) in tallies.iter_mut().zip(theirs) {
                 tally.extend(more);
             }
         }
@@ -126,7 +132,7 @@ impl GroupRanking {
     fn of_type(&self, node_type: usize, cancelled: &AtomicBool) -> Result<Vec<u32>, PeerError> {
         let (share, (mut cutoff, count)) = (&self.share, self.cutoffs[node_type]);
         let mut chosen = Vec::with_capacity(count as usize);
-        for shard in 0..share.source.own.count {
+        for shard in 0..share.asker.source.own.count {
             let owned = nodes_at(&share.store.node_types[node_type], shard);
             for first in owned.clone().step_by(NODES_PER_CALL) {
                 let room = count as usize - chosen.len();
@@ -134,7 +140,7 @@ impl GroupRanking {
                     return Ok(chosen);
                 }
                 let nodes = first..owned.end.min(first.saturating_add(NODES_PER_CALL as u32));
-                let (taken, after) = if shard == share.source.own.index {
+                let (taken, after) = if shard == share.asker.source.own.index {
                     share.chosen(node_type, nodes, cutoff)
                 } else {
                     let question = Question::Chosen {
@@ -142,7 +148,7 @@ impl GroupRanking {
                         nodes,
                         cutoff,
                     };
-                    share.ask(shard, question).answer(cancelled)?
+                    share.asker.ask(shard, question).answer(cancelled)?
                 };
                 // A replica on another kind of machine may round otherwise than the one that tallied.
                 chosen.extend(taken.into_iter().take(room));

@@ -9,12 +9,10 @@ use hopfeed_engine::index::{IndexError, Indexes};
 use hopfeed_engine::sample::{Cutoff, EdgeConfig, HazardStep, Reach, Tally, tally};
 use hopfeed_engine::source::PeerError;
 use hopfeed_store::Store;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{EpochSummary, Question};
-use crate::ShardedSource;
-use crate::rpc::{Pending, RpcMethod, raw};
+use super::{Asker, Question};
+use crate::rpc::raw;
 use crate::source::{nodes_at, own_nodes};
 
 /// A page ends with the target at which it lists this many edges, or has looked at this many
@@ -27,11 +25,8 @@ type OwnValues = Vec<Vec<f32>>;
 
 #[derive(Debug)]
 pub struct Share {
-    pub source: Arc<ShardedSource>,
+    pub(super) asker: Asker,
     pub store: Arc<Store>,
-    /// It names the epoch, alike on every shard.
-    key: String,
-    epoch: Arc<EpochSummary>,
     /// By edge type.
     configs: Vec<EdgeConfig>,
     /// How often each node is a root, and then the hazard that each hop so far passes on to it.
@@ -49,44 +44,20 @@ pub struct HazardPage {
     hazards: Vec<f32>,
 }
 
-/// A question that is on its way to a peer.
-pub struct Asked<'a> {
-    share: &'a Share,
-    peer: usize,
-    question: Question,
-    call: Pending,
-}
-
-impl Asked<'_> {
-    /// The epoch is sent only to a replica that says it lacks it.
-    pub fn answer<T: DeserializeOwned>(self, cancelled: &AtomicBool) -> Result<T, PeerError> {
-        if let Some(answer) = self.call.decoded(cancelled)? {
-            return Ok(answer);
-        }
-        let Share {
-            source, key, epoch, ..
-        } = self.share;
-        let request = (key, Some(&**epoch), self.question);
-        let again = source.call(self.peer, RpcMethod::Ranking, &request);
-        (again.decoded::<Option<T>>(cancelled)?).ok_or(PeerError::Malformed)
-    }
-}
-
 impl Share {
     /// The share after this many hops. It builds the indexes that are missing.
     pub(super) fn after(
         hops: usize,
-        (source, key, epoch): (Arc<ShardedSource>, String, Arc<EpochSummary>),
+        asker: Asker,
         (graph, indexes): (&Graph, &Indexes),
     ) -> Result<Self, IndexError> {
-        let configs = (epoch.edge_types.iter()).map(|(rules, _)| rules.config(graph, indexes));
+        let configs =
+            (asker.epoch.edge_types.iter()).map(|(rules, _)| rules.config(graph, indexes));
         let mut share = Self {
             configs: configs.collect::<Result<_, _>>()?,
             store: graph.store.clone(),
             levels: Vec::new(),
-            source,
-            key,
-            epoch,
+            asker,
         };
         let counts = graph.node_types.iter().map(|of| own_nodes(of).len() as u64);
         let bytes = counts.sum::<u64>() * size_of::<f32>() as u64;
@@ -95,20 +66,10 @@ impl Share {
                 None => Ok(share.root_counts()),
                 Some(hop) => share.reached(hop, cancelled).map_err(IndexError::from),
             };
-            let values = indexes.get_sized(format!("{} {level}", share.key), bytes, build)?;
+            let values = indexes.get_sized(format!("{} {level}", share.asker.key), bytes, build)?;
             share.levels.push(values);
         }
         Ok(share)
-    }
-
-    pub(super) fn ask(&self, peer: usize, question: Question) -> Asked<'_> {
-        let request = (&self.key, None::<&EpochSummary>, &question);
-        Asked {
-            call: self.source.call(peer, RpcMethod::Ranking, &request),
-            share: self,
-            peer,
-            question,
-        }
     }
 
     fn own(&self, node_type: usize) -> Range<u32> {
@@ -122,7 +83,7 @@ impl Share {
 
     fn root_counts(&self) -> OwnValues {
         let mut counts = self.zeros();
-        for (node_type, roots) in self.epoch.roots.iter().enumerate() {
+        for (node_type, roots) in self.asker.epoch.roots.iter().enumerate() {
             let own = self.own(node_type);
             for (root, count) in roots.iter().filter(|(root, _)| own.contains(root)) {
                 counts[node_type][(root - own.start) as usize] = count as f32;
@@ -133,10 +94,10 @@ impl Share {
 
     /// Adds the shards' pages up in a fixed order, so that every replica has the same sums.
     fn reached(&self, hop: usize, cancelled: &AtomicBool) -> Result<OwnValues, PeerError> {
-        let (mut reached, here) = (self.zeros(), self.source.own);
+        let (mut reached, here) = (self.zeros(), self.asker.source.own);
         for (edge_type, edges) in self.store.edge_types.iter().enumerate() {
             let sources = self.own(edges.source);
-            if sources.is_empty() || self.epoch.edge_types[edge_type].1[hop].count(1) == 0 {
+            if sources.is_empty() || self.asker.epoch.edge_types[edge_type].1[hop].count(1) == 0 {
                 continue;
             }
             let mut add = |page: HazardPage, targets: &mut Range<u32>| {
@@ -154,7 +115,11 @@ impl Share {
                 if cancelled.load(Relaxed) {
                     return Err(PeerError::Cancelled);
                 }
-                let peers = self.source.peers().filter(|&peer| !left[peer].is_empty());
+                let peers = self
+                    .asker
+                    .source
+                    .peers()
+                    .filter(|&peer| !left[peer].is_empty());
                 let calls = Vec::from_iter(peers.map(|peer| {
                     let question = Question::Hazards {
                         hop,
@@ -162,7 +127,7 @@ impl Share {
                         targets: left[peer].clone(),
                         sources: sources.clone(),
                     };
-                    (peer, self.ask(peer, question))
+                    (peer, self.asker.ask(peer, question))
                 }));
                 let targets = &mut left[here.index];
                 if targets.start < targets.end {
@@ -178,7 +143,7 @@ impl Share {
 
     /// For nodes of this shard, after the share's hops.
     fn reaches(&self, node_type: usize, nodes: Range<u32>) -> impl Iterator<Item = (u32, Reach)> {
-        let (first, epoch) = (self.own(node_type).start, &self.epoch);
+        let (first, epoch) = (self.own(node_type).start, &self.asker.epoch);
         nodes.map(move |node| {
             let value = |level: &OwnValues| level[node_type][(node - first) as usize];
             let as_root = Reach::of_seed(value(&self.levels[0]), epoch.batches);
@@ -194,7 +159,7 @@ impl Share {
         let step = HazardStep {
             edges: &self.store.edge_types[edge_type],
             config: &self.configs[edge_type],
-            fanout: self.epoch.edge_types[edge_type].1[self.levels.len() - 1],
+            fanout: self.asker.epoch.edge_types[edge_type].1[self.levels.len() - 1],
         };
         let (mut page, mut looks) = (HazardPage::default(), 0);
         for (target, Reach { chance, .. }) in self.reaches(step.edges.target, targets) {
