@@ -140,11 +140,17 @@ fn no_call_fails_while_a_peers_replicas_are_stopped_or_killed_in_turn() {
     thread::scope(|scope| {
         let _trainers = [scope.spawn(train), scope.spawn(train)];
         let restarting = scope.spawn(|| {
-            for signal in ["TERM", "KILL"] {
+            let mut restart_both = |signal| {
                 for (place, replica) in (2..).zip(&mut peers) {
                     group.restart(replica, place, signal);
                 }
-            }
+            };
+            restart_both("TERM");
+            // A kill may fall between two calls, so they go on until a call has had to move.
+            eventually(|| {
+                restart_both("KILL");
+                metric(&asked, "peer_retries_total") > 0.0
+            });
             // Only a replica that gets calls builds indexes.
             eventually(|| (peers.iter()).all(|of| metric(of, "index_memory_bytes") > 0.0));
         });
@@ -152,7 +158,6 @@ fn no_call_fails_while_a_peers_replicas_are_stopped_or_killed_in_turn() {
         is_over.store(true, Relaxed);
         outcome.unwrap();
     });
-    assert!(metric(&asked, "peer_retries_total") > 0.0);
     assert!(asked.log().contains("shard 1 is up at grpc://"));
 
     let [first, second] = peers;
