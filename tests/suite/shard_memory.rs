@@ -82,7 +82,7 @@ fn a_ranking_and_stored_links_work_where_the_whole_of_them_is_refused() {
 }
 
 #[test]
-fn only_the_shard_that_answers_sends_the_seeds_of_a_ranking() {
+fn each_peer_is_sent_the_seeds_of_a_ranking_once() {
     // With so few edges, the counted seeds outweigh all that a ranking sends otherwise.
     let pairs = Vec::from_iter((0..100).map(|id| (id * 4_999, 499_999 - id * 4_999)));
     let graph = graphs::plain(500_000, &pairs);
@@ -96,7 +96,9 @@ fn only_the_shard_that_answers_sends_the_seeds_of_a_ranking() {
     }
     for (place, (shard, before)) in group.shards.iter().zip(before).enumerate() {
         let bytes = sent(shard) - before;
-        assert_eq!(bytes > 500_000.0, place == 0, "{bytes} from shard {place}");
+        // The seeds take a megabyte, for each of eight rankings and five peers.
+        let megabytes = if place == 0 { 40.0 } else { 0.0 };
+        assert_eq!((bytes / 1e6).round(), megabytes, "shard {place}");
     }
 }
 

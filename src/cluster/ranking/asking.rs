@@ -30,10 +30,9 @@ pub(super) struct Asked<'a> {
 impl Asker {
     /// Sends the epoch ahead of any question. Beside one, it would hold a peer's memory for the
     /// whole build, and every shard that asked that peer sooner would send it again.
-    pub fn announce(&self, cancelled: &AtomicBool) -> Result<(), PeerError> {
+    pub fn announce(&self) -> Result<(), PeerError> {
         let request = (&self.key, Some(&*self.epoch), None::<Question>);
-        let calls = self.source.call_all(RpcMethod::Ranking, &request);
-        (calls.into_iter()).try_for_each(|call| call.bytes(cancelled).map(drop))
+        self.source.tell_all(RpcMethod::Ranking, &request)
     }
 
     pub fn ask(&self, peer: usize, question: Question) -> Asked<'_> {

@@ -109,7 +109,7 @@ impl ShardedSource {
             key,
             epoch,
         };
-        asker.announce(&NEVER)?;
+        asker.announce()?;
         // The peers work on their shares while this shard does.
         let peers = asker.source.peers();
         let calls = Vec::from_iter(peers.map(|peer| asker.ask(peer, Question::Tallies)));
