@@ -1,7 +1,8 @@
 //! Makes one call at a peer's replicas until one answers.
 //!
 //! A call says all that it needs, so it means the same at any replica and can be made twice. A
-//! replica that lacks an uploaded column says so, and one that lacks an index builds it first.
+//! replica that lacks an uploaded column says so, and one that lacks an index builds it first. One
+//! that lacks a ranking's epoch says so too, and is asked again with it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +17,7 @@ use hopfeed_proto::Reason;
 use tokio::sync::MutexGuard;
 use tokio::time::sleep;
 
+use crate::HEARTBEAT_PAUSE;
 use crate::link::{Health, Link};
 use crate::replicas::{Replicas, SECOND_LOOK};
 use crate::rpc::RpcMethod;
@@ -24,6 +26,8 @@ use crate::rpc::RpcMethod;
 const HEDGES_PER_PATIENCE: u32 = 5;
 /// Enough for a heartbeat to notice a loss, and for the second look after it.
 const WAIT_FOR_HEARTBEATS: Duration = SECOND_LOOK.saturating_mul(2);
+/// There is a limit, since the call itself may be what ends the replicas.
+const MOST_FRESH_STARTS: u32 = 3;
 
 static TURNS: AtomicU64 = AtomicU64::new(1);
 
@@ -157,7 +161,7 @@ impl Replicas {
         }
     }
 
-    /// Asks each replica once, and all once more if one of them was lost.
+    /// Asks each replica once, and starts afresh a few times if one of them was lost.
     pub async fn call_any(&self, call: &Call) -> Result<Bytes, PeerError> {
         self.go_on(call, Vec::new(), Vec::new()).await
     }
@@ -183,7 +187,7 @@ impl Replicas {
         mut tried: Vec<Arc<Link>>,
         mut errors: Vec<PeerError>,
     ) -> Result<Bytes, PeerError> {
-        let (mut attempts, mut may_start_over) = (Vec::new(), self.links.len() > 1);
+        let (mut attempts, mut fresh_starts) = (Vec::new(), 0);
         let mut hedge = None;
         loop {
             if let Some(link) = self.next(call, &tried) {
@@ -202,8 +206,12 @@ impl Replicas {
                     continue;
                 }
                 // A call that waits for an index can outlast the restart of one that it has tried.
-                if errors.iter().any(is_lost) && std::mem::take(&mut may_start_over) {
+                let may_start_afresh = self.links.len() > 1 && fresh_starts < MOST_FRESH_STARTS;
+                if errors.iter().any(is_lost) && may_start_afresh && self.usable().count() > 0 {
+                    // One that was lost just now still counts as up, and would fail again.
+                    sleep(HEARTBEAT_PAUSE).await;
                     tried.clear();
+                    fresh_starts += 1;
                     continue;
                 }
                 let error = errors.into_iter().max_by_key(hope_after);

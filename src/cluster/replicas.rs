@@ -10,8 +10,9 @@ use tokio::time::{sleep, timeout};
 use crate::link::{Health, Link};
 use crate::{HEARTBEAT_PAUSE, Identity};
 
-/// How long a peer's other replicas get to answer, once the last that was up is lost.
+/// How long a peer's replicas get to answer, once the last that was up is lost.
 pub(crate) const SECOND_LOOK: Duration = HEARTBEAT_PAUSE.saturating_mul(2);
+const PAUSE_IN_SECOND_LOOK: Duration = Duration::from_millis(50);
 
 /// Why a peer cannot be asked.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,15 +75,34 @@ impl Replicas {
                 () = self.hurry.notified(), if !link.is_up() => link.heartbeat(&own).await,
             };
             pause = HEARTBEAT_PAUSE;
-            if link.is_up() && health != Health::Up && self.links.len() > 1 {
-                // In a rolling restart, another may have come back since its last heartbeat.
-                self.hurry.notify_waiters();
-                self.wait_until(SECOND_LOOK, || self.count_up() > 1).await;
+            let is_lost = link.is_up() && health != Health::Up;
+            if is_lost && self.links.len() > 1 && self.is_back_first(&link, &own).await {
+                continue;
             }
             if link.set_health(&health) {
                 self.log(&link, &health);
                 self.changed.send_replace(());
             }
+        }
+    }
+
+    /// The second look: whether a lost replica answers again before another is up.
+    ///
+    /// In a rolling restart, another may have come back since its last heartbeat. That one may
+    /// also be stopped next, once the lost one is back.
+    async fn is_back_first(&self, lost: &Link, own: &Identity) -> bool {
+        let until_back = async {
+            loop {
+                sleep(PAUSE_IN_SECOND_LOOK).await;
+                if lost.heartbeat(own).await == Health::Up {
+                    break;
+                }
+            }
+        };
+        self.hurry.notify_waiters();
+        tokio::select! {
+            _ = self.wait_until(SECOND_LOOK, || self.count_up() > 1) => false,
+            () = until_back => true,
         }
     }
 

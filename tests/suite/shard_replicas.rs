@@ -145,7 +145,10 @@ fn no_call_fails_while_a_peers_replicas_are_stopped_or_killed_in_turn() {
                     group.restart(replica, place, signal);
                 }
             };
-            restart_both("TERM");
+            // Several rounds, so that a replica is stopped again before its peers have seen it up.
+            for signal in ["TERM", "KILL"].repeat(4) {
+                restart_both(signal);
+            }
             // A kill may fall between two calls, so they go on until a call has had to move.
             eventually(|| {
                 restart_both("KILL");
