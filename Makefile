@@ -137,8 +137,9 @@ fuzz:
 
 # Needs uv.
 lock:
-	cd client-py && uv pip compile pyproject.toml --extra pygod --extra ray --group dev --universal \
-		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.txt
+	cd client-py && uv pip compile pyproject.toml --extra pygod --extra ray --extra relbench \
+		--group dev --universal --python-version 3.11 --no-header --no-annotate --quiet \
+		--output-file requirements.txt
 
 # A path file takes the place of an editable install, which would compile the workspace.
 .venv/ready: client-py/requirements.txt
@@ -150,7 +151,7 @@ lock:
 $(PEERS)/pyg/ready:
 	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
 		"pyg-lib=0.4" "pytorch_geometric=2.7" scipy
-	$(@D)/bin/python -m pip install --quiet pygod==1.1.0 scikit-learn
+	$(@D)/bin/python -m pip install --quiet pygod==1.1.0 pytorch-frame==0.3.0 relbench==3.0.2
 	touch $@
 
 $(PEERS)/diskgraph/ready: .venv/ready
