@@ -160,6 +160,9 @@ impl Changes {
             edges.drop_unknown |= self.drop_unknown;
             edges.self_loops = self.self_loops.filter(|_| is_one_type).or(edges.self_loops);
         }
+        for nodes in spec.nodes.values_mut() {
+            nodes.drop_unknown |= self.drop_unknown && !nodes.foreign_keys.is_empty();
+        }
         if self.self_loops.is_some() && spec.edges.values().all(|edges| edges.self_loops.is_none())
         {
             return Err("--self-loops needs edges within one node type, and there are none".into());

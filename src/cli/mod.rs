@@ -7,9 +7,11 @@ mod build;
 mod build_flags;
 mod build_workers;
 mod bus_error;
+mod column_summary;
 mod environment;
 mod health;
 mod info;
+mod init;
 mod logging;
 mod migrate;
 mod remote;
@@ -41,6 +43,7 @@ struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    Init(init::Init),
     Build(Box<build::Build>),
     Add(Box<add::Add>),
     Migrate(migrate::Migrate),
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
     }
 
     let outcome = match command {
+        Command::Init(init) => init.run(),
         Command::Build(build) => build.run(),
         Command::Add(add) => add.run(),
         Command::Migrate(migrate) => migrate.run(),

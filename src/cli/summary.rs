@@ -4,13 +4,14 @@ use std::io::{self, Write};
 
 use bytesize::ByteSize;
 use hopfeed_proto::{ColumnInfo, EdgeTypeInfo, GraphInfo, NodeTypeInfo};
+use hopfeed_store::frame::Stype;
 use hopfeed_store::quantization::Quantization;
 use hopfeed_store::{Dtype, MAX_ROW_BYTES, reverse_of, row_bytes};
 
 use super::Outcome;
+use super::column_summary::{of_feature, of_values, some_names};
 
 const BAR_WIDTH: u64 = 40;
-const CLASSES_SHOWN: usize = 10;
 
 fn size(bytes: u64) -> bytesize::Display {
     ByteSize(bytes).display().si()
@@ -33,12 +34,14 @@ pub fn print(graph: &GraphInfo) -> Outcome {
         let direction = if edges.undirected { ", undirected" } else { "" };
         let loops =
             (edges.num_added_loops > 0).then(|| format!(", {} added loops", edges.num_added_loops));
+        let keys = (edges.num_null_keys.zip(edges.num_dangling_keys))
+            .map(|(null, dangling)| format!(", {null} null keys, {dangling} dangling keys"));
         writeln!(
             out,
             "  {}: {} edges{direction}{}",
             edges.name,
             edges.num_edges,
-            loops.unwrap_or_default()
+            loops.or(keys).unwrap_or_default()
         )?;
         print_columns(out, &edges.columns, edges.num_edges, &edges.time_column)?;
         print_degrees(out, edges)?;
@@ -66,7 +69,9 @@ fn print_columns(
             [&[rows], &column.row_shape[..]].concat(),
         );
         write!(out, "    {name:<12} {dtype:<8} {shape:?}")?;
-        if !column.is_only_quantized {
+        if let Some(values) = column.num_values {
+            write!(out, " lists of {values} values in all")?;
+        } else if !column.is_only_quantized {
             let bytes = dtype.parse().map_or(0, |dtype| row_bytes(dtype, &shape));
             write!(out, ", {}", size(bytes as u64))?;
         }
@@ -84,28 +89,20 @@ fn print_columns(
             write!(out, ", {members} true")?;
         }
         if let names @ [_, ..] = &column.class_names[..] {
-            let more = if names.len() > CLASSES_SHOWN {
-                " ..."
-            } else {
-                ""
-            };
-            write!(
-                out,
-                ", {} classes: {:?}{more}",
-                names.len(),
-                &names[..names.len().min(CLASSES_SHOWN)]
-            )?;
+            write!(out, ", {} classes: {}", names.len(), some_names(names))?;
         }
-        let unit = if column.is_timestamp {
-            ", nanoseconds since 1970"
-        } else {
-            ""
+        let unit = match (column.is_timestamp, column.is_seconds) {
+            (true, _) => ", nanoseconds since 1970",
+            (_, true) => ", seconds since 1970",
+            _ => "",
         };
-        writeln!(
-            out,
-            "{unit}{}",
-            if name == time { ", the time" } else { "" }
-        )?;
+        let role = if name == time { ", the time" } else { "" };
+        writeln!(out, "{unit}{role}{}", of_values(column, rows))?;
+        if column.stype != Stype::Embedding.to_string() {
+            for feature in &column.features {
+                writeln!(out, "      {}", of_feature(feature, rows))?;
+            }
+        }
     }
     Ok(())
 }

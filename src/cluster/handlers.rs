@@ -11,7 +11,7 @@ use hopfeed_engine::pipeline::{Account, Pipeline, PipelineError};
 use hopfeed_engine::sample::Limits;
 use hopfeed_engine::source::{GraphSource, LocalFiles, PeerError};
 use hopfeed_store::quantization::{Codec, Levels, Quantization};
-use hopfeed_store::{Column, EdgeType, Rows, RowsName, collect_rows};
+use hopfeed_store::{Column, EdgeType, Rows, RowsName, VALUES_SUFFIX, collect_rows};
 
 use crate::hops::PicksRequest;
 use crate::ranking::RankingRequest;
@@ -258,6 +258,10 @@ fn column_of(name: &RowsName, graph: &Graph, indexes: &Indexes) -> Handled<Optio
     let Some(column) = &name.column else {
         return Ok(None);
     };
+    if let Some(ragged) = column.strip_suffix(VALUES_SUFFIX) {
+        let values = indexes.column(owner, ragged)?.values.clone();
+        return Ok(Some(values.ok_or(PeerError::Malformed)?));
+    }
     let column = indexes.column(owner, column)?;
     let form = (name.copy).map_or(Some(&column), |copy| column.stored_as(copy));
     Ok(Some(form.ok_or(PeerError::Malformed)?.clone()))

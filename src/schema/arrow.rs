@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field, TimeUnit};
 use hopfeed_store::Dtype;
 
 use super::facts::FAR_TIME;
-use super::values::{Cells, Misfit, Numbers, Texts, Values};
+use super::values::{Cells, Lists, Misfit, Numbers, Texts, Values};
 
 const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
 
@@ -79,6 +79,29 @@ pub fn arrow_values(array: &ArrayRef) -> Result<Values, Misfit> {
     }))
 }
 
+/// The same, but lists may have any length.
+pub fn arrow_lists(array: &ArrayRef) -> Result<Values, Misfit> {
+    let (DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)) =
+        array.data_type()
+    else {
+        return arrow_values(array);
+    };
+    let item = item.as_ref().clone().with_nullable(true);
+    let lists = cast(array, &DataType::LargeList(item.into()))?;
+    let (lists, first) = (lists.as_list::<i64>(), lists.as_list::<i64>().offsets()[0]);
+    let offsets = Vec::from_iter(lists.offsets().iter().map(|at| (at - first) as usize));
+    let items = (lists.values()).slice(first as usize, offsets[lists.len()]);
+    let items = arrow_values(&items).map_err(|inner| Misfit {
+        row: offsets[1..].partition_point(|&end| end <= inner.row),
+        ..inner
+    })?;
+    Ok(Values::Lists(Lists {
+        items: items.into(),
+        offsets,
+        nulls: lists.nulls().cloned(),
+    }))
+}
+
 fn misfit(row: usize, problem: impl Into<String>) -> Misfit {
     Misfit {
         row,
@@ -126,7 +149,7 @@ fn text(array: &ArrayRef) -> Result<Values, Misfit> {
     let mut cells = Cells::default();
     (cast(array, &DataType::Utf8View)?.as_string_view().iter())
         .for_each(|cell| cells.push(cell.unwrap_or_default()));
-    Ok(Values::Text(Texts::typed(cells)))
+    Ok(Values::Text(Texts::typed(cells, array.logical_nulls())))
 }
 
 /// Old writers leave text unmarked. Other bytes are spelled as PostgreSQL spells them in a CSV.
@@ -151,7 +174,7 @@ fn binary(array: &ArrayRef) -> Result<Values, Misfit> {
         }
         cells.push(&hex);
     }
-    Ok(Values::Text(Texts::typed(cells)))
+    Ok(Values::Text(Texts::typed(cells, array.logical_nulls())))
 }
 
 fn list(array: &ArrayRef, item: &Field) -> Result<Values, Misfit> {
@@ -166,7 +189,10 @@ fn list(array: &ArrayRef, item: &Field) -> Result<Values, Misfit> {
     };
     if let Some(row) = present.find(|&row| length(row) != width) {
         let found = length(row);
-        let problem = format!("has {found} values here and {width} above; give every row as many");
+        let problem = format!(
+            "has {found} values here and {width} above; give every row as many, or make it a \
+             sequence_numerical in `stypes`"
+        );
         return Err(misfit(row, problem));
     }
     // The cast gives a null row its share of values.
@@ -182,6 +208,9 @@ fn list(array: &ArrayRef, item: &Field) -> Result<Values, Misfit> {
             Ok(Values::Numbers(numbers))
         }
         Values::Missing => Ok(Values::Missing),
-        Values::Text(_) => Err(misfit(0, "is a list of text; write lists of numbers")),
+        Values::Text(_) | Values::Lists(_) => Err(misfit(
+            0,
+            "is a list of text; write lists of numbers, or make it multicategorical in `stypes`",
+        )),
     }
 }

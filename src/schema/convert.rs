@@ -9,8 +9,9 @@ use super::facts::{
     FAR_TIME, boolean, is_far_time, is_nan, is_null, list_items, looks_like_float, timestamp,
 };
 use super::values::{Misfit, Numbers, Values};
-use crate::quoted;
+use crate::spec::Fraction;
 use crate::strided::put_column;
+use crate::{SECOND, quoted};
 
 /// Stands for an id that names no node.
 pub const NO_NODE: u32 = u32::MAX;
@@ -34,6 +35,8 @@ pub enum Conversion {
     },
     /// The key of each id, after its `u16` length, which is zero if it has no key of this kind.
     Keys(IdKind),
+    /// Whether each id is null.
+    NullIds,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +48,8 @@ pub struct Typed {
     pub reads_timestamps: bool,
     /// A time may not be NaN, which has no place in an order.
     pub is_time: bool,
+    /// Timestamps are stored as seconds.
+    pub in_seconds: Option<Fraction>,
 }
 
 /// `None` for no split.
@@ -85,7 +90,7 @@ fn integer_at(values: &Values, row: usize) -> Result<Option<i128>, Misfit> {
             }
             id => id,
         },
-        Values::Missing => None,
+        Values::Lists(_) | Values::Missing => None,
     })
 }
 
@@ -170,6 +175,7 @@ impl Conversion {
                     }
                 }
             }
+            Self::NullIds => out.extend((0..rows).map(|row| u8::from(values.is_null_id(row)))),
             Self::Keys(kind) => {
                 let mut push = |key: &[u8]| {
                     out.extend_from_slice(&(key.len() as u16).to_le_bytes());
@@ -231,7 +237,7 @@ impl Typed {
     ) -> Result<(), Misfit> {
         let found: &[u64] = match values {
             Values::Numbers(numbers) => &numbers.row_shape,
-            Values::Text(_) | Values::Missing => shape,
+            Values::Text(_) | Values::Lists(_) | Values::Missing => shape,
         };
         if found != shape {
             let problem = format!(
@@ -247,7 +253,11 @@ impl Typed {
             }
             Values::Numbers(numbers) => each_row(rows, |row| {
                 (row * width..(row + 1) * width)
-                    .try_for_each(|at| self.append(numbers.get(at), out))
+                    .try_for_each(|at| self.append(self.in_unit(numbers.get(at))?, out))
+            }),
+            Values::Lists(_) => Err(Misfit {
+                row: 0,
+                problem: format!("{COLUMN} is a feature of lists, so it can be nothing else"),
             }),
             Values::Missing => each_row(rows, |_| {
                 (0..width).try_for_each(|_| self.append(None, out))
@@ -278,12 +288,30 @@ impl Typed {
     }
 
     #[inline(always)]
+    fn in_unit(&self, number: Option<Number>) -> Result<Option<Number>, String> {
+        let (Some(fraction), Some(Number::Integer(time))) = (self.in_seconds, number) else {
+            return Ok(number);
+        };
+        match fraction == Fraction::Refused && time as i64 % SECOND != 0 {
+            true => Err(format!(
+                "{COLUMN} has a fraction of a second, and a spec with `stypes` keeps times in \
+                 seconds, as RelBench's models read them; start it with time_unit = \"s\" to let \
+                 the rows of one second see each other, or with time_unit = \"ns\""
+            )),
+            false => Ok(Some(Number::Integer(
+                (time as i64).div_euclid(SECOND).into(),
+            ))),
+        }
+    }
+
+    #[inline(always)]
     fn append_cell(&self, cell: &str, out: &mut Vec<u8>) -> Result<(), String> {
         if is_null(cell) {
             let nan = (is_nan(cell) && self.dtype.is_float()).then_some(Number::Float(f64::NAN));
             return self.append(nan, out);
         }
-        let appended = (self.parse(cell)).and_then(|number| self.append(Some(number), out).ok());
+        let number = self.in_unit(self.parse(cell))?;
+        let appended = number.and_then(|number| self.append(Some(number), out).ok());
         appended.ok_or_else(|| match is_far_time(cell) {
             true => format!("in {COLUMN}, {} {FAR_TIME}", quoted(cell)),
             false => self.refusal(&quoted(cell), FOR_TEXT),

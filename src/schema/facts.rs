@@ -51,6 +51,7 @@ impl IdFacts {
         let misfit = |row: usize, problem: String| Err(Misfit { row, problem });
         match values {
             Values::Missing => Ok(true),
+            Values::Lists(_) => misfit(0, "the ids are lists; choose another column".into()),
             Values::Numbers(ids)
                 if ids.dtype.is_float() || ids.width() != 1 || ids.is_timestamp =>
             {
@@ -90,6 +91,33 @@ impl IdFacts {
                 Ok(true)
             }
         }
+    }
+
+    /// The same for a foreign key, which pandas saves as floats if it has a null.
+    pub fn observe_keys(&mut self, values: &Values, rows: usize) -> Result<bool, Misfit> {
+        let keys = match values {
+            Values::Numbers(keys) if keys.dtype.is_float() && keys.width() == 1 => keys,
+            _ => return self.observe(values, rows),
+        };
+        let exact_below = match keys.dtype {
+            Dtype::Float64 => (1u64 << f64::MANTISSA_DIGITS) as f64,
+            Dtype::Float32 => FLOAT32_EXACT,
+            _ => 0.0,
+        };
+        for row in (0..rows).filter(|&row| !values.is_null_id(row)) {
+            let key = keys.get(row).map_or(0.0, |key| key.float());
+            if key.fract() != 0.0 || key.abs() >= exact_below {
+                let problem = format!(
+                    "the key {key} is a {} that is not whole, or may have been rounded; write \
+                     integers, in pandas as Int64",
+                    keys.dtype
+                );
+                return Err(Misfit { row, problem });
+            }
+            self.has_number = true;
+            self.widen(key as i128);
+        }
+        Ok(true)
     }
 
     fn widen(&mut self, id: i128) {
@@ -263,7 +291,7 @@ impl ValueFacts {
         let mut is_open = are_labels;
         for values in columns {
             self.shapes.push(match values {
-                Values::Missing => None,
+                Values::Missing | Values::Lists(_) => None,
                 Values::Text(_) => Some(Vec::new()),
                 Values::Numbers(numbers) => Some(numbers.row_shape.clone()),
             });

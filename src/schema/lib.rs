@@ -6,19 +6,24 @@
 mod arrow;
 mod convert;
 mod facts;
+mod features;
 pub mod spec;
 mod strided;
 mod typing;
 mod values;
 
-pub use arrow::arrow_values;
+pub use arrow::{arrow_lists, arrow_values};
 pub use convert::{Conversion, NO_NODE, SPLITS, Typed, converted_keys, split_index, split_of_mask};
 pub use facts::{
     IdFacts, Kind, MAX_CLASS_BYTES, MAX_CLASSES, ValueFacts, boolean, is_null, is_word,
 };
+pub use features::{CALENDAR_PARTS, Feature, calendar_parts, category_kind, format_seconds};
 pub use strided::{put_column, take_column};
 pub use typing::{NamedColumn, Typing};
-pub use values::{Cells, Misfit, Numbers, Texts, Values};
+pub use values::{Cells, Lists, Misfit, Numbers, Texts, Values};
+
+/// In nanoseconds.
+pub const SECOND: i64 = 1_000_000_000;
 
 /// A user's text for a message: escaped, and cut if it is long.
 pub fn quoted(text: &str) -> String {

@@ -3,6 +3,7 @@
 //! Flags and imported folders become a [`Spec`] too, so there is one way into a build.
 
 mod dialect;
+mod features;
 mod quantize;
 mod roles;
 mod syntax;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 pub use dialect::{DELIMITERS, Dialect, MARKS, Marked, is_number};
+pub use features::{Categories, FeatureSpec, FitUntil, Fraction, TimeUnit};
 use hopfeed_store::{Dtype, Number};
 use indexmap::IndexMap;
 pub use quantize::Quantize;
@@ -29,6 +31,9 @@ pub struct Spec {
     pub nodes: IndexMap<String, NodeSpec>,
     /// By `source/relation/target`.
     pub edges: IndexMap<String, EdgeSpec>,
+    pub fit_until: Option<FitUntil>,
+    /// In which timestamps that are times are stored.
+    pub time_unit: Option<TimeUnit>,
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -45,6 +50,8 @@ pub struct NodeSpec {
     pub delimiter: Option<Delimiter>,
     pub quote: Option<Quote>,
     pub comments: Option<bool>,
+    /// It selects no column if the table has no key.
+    #[serde(deserialize_with = "column_or_false")]
     pub id: Option<Selection>,
     /// Ids are row numbers below this.
     pub count: Option<u64>,
@@ -52,6 +59,11 @@ pub struct NodeSpec {
     pub columns: IndexMap<String, ColumnSpec>,
     pub split: Split,
     pub time: Option<String>,
+    /// By column: the node type whose ids it holds.
+    pub foreign_keys: IndexMap<String, String>,
+    /// Keys that name no node give no edge.
+    pub drop_unknown: bool,
+    pub stypes: Option<IndexMap<String, FeatureSpec>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -108,6 +120,9 @@ pub struct ColumnSpec {
     pub quantize: Vec<Quantize>,
     #[serde(skip)]
     pub inference: Inference,
+    /// Timestamps are stored as seconds.
+    #[serde(skip)]
+    pub in_seconds: Option<Fraction>,
 }
 
 /// How the dtype of a column of text follows from its cells.
@@ -197,6 +212,20 @@ impl Spec {
             edges: [(PLAIN_EDGES.into(), edges)].into(),
             ..Self::default()
         }
+    }
+}
+
+impl NodeSpec {
+    /// Whether its table has no key, so that its ids are row numbers.
+    pub fn is_keyless(&self) -> bool {
+        self.id.as_ref().is_some_and(|id| id.0.is_empty())
+    }
+}
+
+fn column_or_false<'de, D: serde::Deserializer<'de>>(id: D) -> Result<Option<Selection>, D::Error> {
+    match Value::deserialize(id)? {
+        Value::Boolean(false) => Ok(Some(Selection(Vec::new()))),
+        column => (Selection::try_from(column).map(Some)).map_err(serde::de::Error::custom),
     }
 }
 

@@ -23,7 +23,9 @@ pub struct Typing {
     pub dtype: Dtype,
     pub row_shape: Vec<u64>,
     pub class_names: Vec<String>,
+    /// Its values are nanoseconds since 1970, or else seconds.
     pub is_timestamp: bool,
+    pub is_seconds: bool,
     pub conversion: Conversion,
 }
 
@@ -82,6 +84,7 @@ impl Typing {
             row_shape: Vec::new(),
             class_names: Vec::new(),
             is_timestamp: false,
+            is_seconds: false,
             conversion,
         }
     }
@@ -139,6 +142,7 @@ impl Typing {
                     .sum(),
             ],
         };
+        let in_seconds = column.spec.in_seconds.filter(|_| is_timestamp);
         let typed = Typed {
             dtype,
             shapes,
@@ -148,10 +152,12 @@ impl Typing {
                 .or(has_ogb_gaps(column, facts).then_some(Number::Float(f64::NAN))),
             reads_timestamps: is_timestamp,
             is_time: column.is_time,
+            in_seconds,
         };
         Ok(Self {
             row_shape,
-            is_timestamp,
+            is_timestamp: is_timestamp && in_seconds.is_none(),
+            is_seconds: in_seconds.is_some(),
             ..Self::scalar(dtype, Conversion::Typed(typed))
         })
     }

@@ -1,6 +1,7 @@
 //! Some rows of a column, in the one form that values of every format take.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::rc::Rc;
 
 use arrow_buffer::{Buffer, NullBuffer};
@@ -12,6 +13,8 @@ pub enum Values {
     Numbers(Numbers),
     /// A null is an empty cell.
     Text(Texts),
+    /// Only where lists of any length were asked for.
+    Lists(Lists),
     /// Every row is null, so there is no type or shape.
     Missing,
 }
@@ -36,6 +39,21 @@ impl Numbers {
     pub fn get(&self, index: usize) -> Option<Number> {
         let is_null = (self.nulls.as_ref()).is_some_and(|nulls| nulls.is_null(index));
         (!is_null).then(|| self.dtype.read(&self.bytes[index * self.dtype.size()..]))
+    }
+}
+
+pub struct Lists {
+    pub items: Box<Values>,
+    /// Where each row's items start, and where the last row's end.
+    pub offsets: Vec<usize>,
+    pub nulls: Option<NullBuffer>,
+}
+
+impl Lists {
+    /// Those of a row's items. `None` if it is null.
+    pub fn places(&self, row: usize) -> Option<Range<usize>> {
+        let is_null = self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        (!is_null).then(|| self.offsets[row]..self.offsets[row + 1])
     }
 }
 
@@ -73,6 +91,7 @@ impl Cells {
             first,
             step: width,
             is_typed: false,
+            nulls: None,
         };
         (0..width).map(column).map(Values::Text).collect()
     }
@@ -84,15 +103,18 @@ pub struct Texts {
     step: usize,
     /// The file says that these are strings, so none is a number or a mark for a missing value.
     pub is_typed: bool,
+    /// Tells a null from an empty string, where the file does.
+    nulls: Option<NullBuffer>,
 }
 
 impl Texts {
-    pub fn typed(cells: Cells) -> Self {
+    pub fn typed(cells: Cells, nulls: Option<NullBuffer>) -> Self {
         Self {
             cells: cells.into(),
             first: 0,
             step: 1,
             is_typed: true,
+            nulls,
         }
     }
 
@@ -104,7 +126,7 @@ impl Texts {
             step: 0,
             // Hive has a name of its own for a null.
             is_typed: is_null(cell),
-            ..Self::typed(cells)
+            ..Self::typed(cells, cell.is_empty().then(|| NullBuffer::new_null(1)))
         }
     }
 
@@ -113,11 +135,30 @@ impl Texts {
         let (Cells { text, starts }, index) = (&*self.cells, self.first + row * self.step);
         &text[starts[index]..starts[index + 1]]
     }
+
+    /// The cell, unless it is a missing value.
+    #[inline]
+    pub fn present(&self, row: usize) -> Option<&str> {
+        let is_missing = match &self.nulls {
+            Some(nulls) => nulls.is_null(row * self.step),
+            None => !self.is_typed && is_null(self.get(row)),
+        };
+        (!is_missing).then(|| self.get(row))
+    }
 }
 
 impl Values {
     pub fn is_typed_text(&self) -> bool {
         matches!(self, Self::Text(texts) if texts.is_typed)
+    }
+
+    /// Whether a row of ids names nothing. An empty string cannot be an id.
+    pub fn is_null_id(&self, row: usize) -> bool {
+        match self {
+            Self::Text(texts) => texts.present(row).is_none_or(str::is_empty),
+            Self::Numbers(numbers) => numbers.get(row).is_none_or(Number::is_nan),
+            Self::Lists(_) | Self::Missing => true,
+        }
     }
 
     /// A row's first value as text, which is empty for a null.

@@ -10,7 +10,11 @@ use super::error::require;
 use super::manifest::{ColumnEntry, QuantizedEntry};
 use super::opening::{Opening, open_sized};
 use super::quantization::{Codec, Levels, Quantization};
+use super::ragged::START_WORDS;
 use super::{Allotment, Bounds, Dtype, MAX_ROW_BYTES, Number, Owners, Rows, RowsName, StoreError};
+
+/// What follows a ragged column's name in that of its values.
+pub const VALUES_SUFFIX: &str = "/values";
 
 /// Node columns are indexed by node number, edge columns by edge position.
 #[derive(Debug)]
@@ -24,6 +28,8 @@ pub struct Column {
     /// Where `rows` are quantized records: in a copy, and in a column that is kept only so.
     pub codec: Option<Codec>,
     pub copies: Vec<Arc<Column>>,
+    /// Where the column is [ragged](super::ragged).
+    pub values: Option<Arc<Column>>,
     split: Option<Mmap>,
     _allotment: Option<Allotment>,
 }
@@ -81,9 +87,35 @@ impl Column {
             .transpose()?;
         Ok(Self {
             copies: copies.into_iter().map(Arc::new).collect(),
+            values: Self::open_values(entry, (owner, bounds), opening)?.map(Arc::new),
             split,
             ..column(&entry.digest, rows(&entry.parts, row_bytes, None)?)
         })
+    }
+
+    fn open_values(
+        entry: &ColumnEntry,
+        (owner, nodes): (&str, &Bounds),
+        opening: Opening,
+    ) -> Result<Option<Self>, StoreError> {
+        let Some(values) = &entry.values else {
+            return Ok(None);
+        };
+        let has_spans = entry.dtype == Dtype::Uint32
+            && matches!(entry.row_shape[..], [words] if words > START_WORDS as u64);
+        require(has_spans && !owner.contains('/'), || {
+            format!("{:?} cannot be ragged", entry.name)
+        })?;
+        let bounds = Bounds::new(&values.bounds, nodes.sizes().len())?;
+        let name = format!("{}{VALUES_SUFFIX}", entry.name);
+        let rows_name = RowsName {
+            owner: owner.into(),
+            column: Some(name.clone()),
+            copy: None,
+        };
+        let size = values.dtype.size();
+        let rows = Rows::open(&values.parts, &bounds, size, (opening, rows_name))?;
+        Ok(Some(Self::of_rows(name, values.dtype, String::new(), rows)))
     }
 
     /// It has one value a row.
@@ -96,6 +128,7 @@ impl Column {
             rows,
             codec: None,
             copies: Vec::new(),
+            values: None,
             split: None,
             _allotment: None,
         }

@@ -38,6 +38,11 @@ pub fn of_column(dtype: Dtype, row_shape: &[u64], sum: u128) -> String {
     checksum(format!("column {dtype} [{}] {sum:032x}", dims.join(",")).as_bytes())
 }
 
+/// `spans` is the digest of a column with the spans' shape, and the sum over spans and values.
+pub fn of_ragged(values: Dtype, spans: &str) -> String {
+    checksum(format!("ragged {values} {spans}").as_bytes())
+}
+
 /// For a copy of a column of this dtype and shape. The sum is over the copy's own records.
 pub fn of_quantized(codec: &Codec, dtype: Dtype, row_shape: &[u64], sum: u128) -> String {
     let levels = codec.levels.as_ref().map_or(&[][..], |of| of.table());

@@ -7,6 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::error::require;
+use super::frame::FrameEntry;
 use super::quantization::Quantization;
 use super::{Dtype, IdKind, StoreError, digest, format_1};
 
@@ -62,6 +63,9 @@ pub struct EdgeTypeEntry {
     /// The ids of the loops that the build added, which are no links to predict.
     #[serde(default, skip_serializing_if = "is_default")]
     pub added_loops: Vec<Range<u64>>,
+    /// Only for the relation from a table to the one that its foreign key names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub foreign_key: Option<ForeignKeyEntry>,
     pub id_dtype: Dtype,
     /// The column of times, which orders each node's in-edges.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,6 +84,14 @@ pub struct EdgeTypeEntry {
     /// For each partition: a `u32` source and an id for each edge.
     pub edges: Vec<FileEntry>,
     pub columns: Vec<ColumnEntry>,
+}
+
+/// The rows of a table that its foreign key gave no edge.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ForeignKeyEntry {
+    pub num_null: u64,
+    pub num_dangling: u64,
 }
 
 /// How the input's rows became edge ids, so that `add` can take a column by those rows.
@@ -123,6 +135,35 @@ pub struct ColumnEntry {
     /// The values are nanoseconds since 1970, in UTC.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_timestamp: bool,
+    /// The values are seconds since 1970, in UTC.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_seconds: bool,
+    /// For a node column of one number a row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<SummaryEntry>,
+    /// Makes the column [ragged](super::ragged), and its own rows the spans.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<ValuesEntry>,
+    /// The features that it holds, unless it is an embedding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frame: Option<FrameEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SummaryEntry {
+    pub num_nan: u64,
+    /// The least and the greatest of the other values, in decimal.
+    pub range: Option<[String; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ValuesEntry {
+    pub dtype: Dtype,
+    /// Partition `p` holds the values `bounds[p]..bounds[p + 1]`.
+    pub bounds: Vec<u64>,
+    pub parts: Vec<FileEntry>,
 }
 
 /// A copy of a column of floats, whose rows have more than one value.
@@ -265,6 +306,32 @@ fn within<'a>(files: &'a [FileEntry], partitions: &Range<usize>) -> &'a [FileEnt
 }
 
 impl ColumnEntry {
+    /// A column of which nothing more is known. `sum` is that of its digest.
+    pub fn new(
+        name: String,
+        (dtype, row_shape): (Dtype, Vec<u64>),
+        sum: u128,
+        parts: Vec<FileEntry>,
+    ) -> Self {
+        Self {
+            name,
+            dtype,
+            digest: digest::of_column(dtype, &row_shape, sum),
+            row_shape,
+            parts,
+            quantized: Vec::new(),
+            split: None,
+            num_unreached: 0,
+            num_classes: None,
+            class_names: Vec::new(),
+            is_timestamp: false,
+            is_seconds: false,
+            summary: None,
+            values: None,
+            frame: None,
+        }
+    }
+
     /// Whether the column's own rows were dropped for a copy's.
     pub fn is_only_quantized(&self) -> bool {
         self.parts.is_empty() && self.quantized.len() == 1
@@ -280,6 +347,7 @@ impl ColumnEntry {
             .flat_map(|copy| within(&copy.parts, partitions).iter().chain(&copy.levels));
         (within(&self.parts, partitions)
             .iter()
+            .chain((self.values.iter()).flat_map(|values| within(&values.parts, partitions)))
             .chain(&self.split)
             .chain(of_copies))
         .collect()

@@ -9,7 +9,8 @@ pub fn leave_on_disk<'a>(stores: impl Iterator<Item = &'a Store>, memory: u64) -
     for store in stores {
         let of_nodes = store.node_types.iter().flat_map(|nodes| &nodes.columns);
         let of_edges = store.edge_types.iter().flat_map(|edges| &edges.columns);
-        let columns = of_nodes.chain(of_edges).flat_map(|column| column.forms());
+        let columns = of_nodes.chain(of_edges);
+        let columns = columns.flat_map(|column| column.forms().chain(&column.values));
         tables.extend(columns.map(|column| (true, &column.rows)));
         tables.extend((store.edge_types.iter()).map(|edges| (false, edges.adjacency.records())));
         total += store.held_bytes;

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::manifest::Manifest;
 use super::quantization::{FloatReader, Ranges};
+use super::ragged::ListSpan;
 use super::{
     Column, Edge, EdgeType, NEVER, NodeType, Rows, Store, StoreError, digest, verify_files,
 };
@@ -92,9 +93,12 @@ fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
     let what = format!("the index of the ids of {:?}", nodes.name);
     check(nodes.original_ids.is_indexed(), &what, "it is out of order")?;
     for column in &nodes.columns {
-        verify_column(column, |rows| {
-            digest::sum_over_nodes(nodes.count, |node| rows.row(node.into()))
-        })?;
+        match &column.values {
+            Some(values) => verify_ragged(column, values)?,
+            None => verify_column(column, |rows| {
+                digest::sum_over_nodes(nodes.count, |node| rows.row(node.into()))
+            })?,
+        }
         if let Some(split) = column.split() {
             let marked = (0..nodes.count).filter(|&node| column.rows.row(node.into()) != [0]);
             let what = format!("the split {:?}", column.name);
@@ -103,6 +107,29 @@ fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
         }
     }
     Ok(())
+}
+
+fn verify_ragged(column: &Column, values: &Column) -> Result<(), StoreError> {
+    let (what, problem) = (
+        format!("the column {:?}", column.name),
+        "its spans do not cover its values",
+    );
+    let (nodes, bounds) = (column.rows.bounds(), values.rows.bounds());
+    let (mut sum, mut next) = (0u128, 0);
+    for partition in 0..nodes.sizes().len() {
+        let end = bounds.start(partition + 1);
+        for node in nodes.start(partition)..nodes.start(partition + 1) {
+            let span = ListSpan(bytemuck::cast_slice(column.rows.row(node)));
+            let count = span.num_values();
+            check(span.start() == next && count <= end - next, &what, problem)?;
+            sum = sum.wrapping_add(span.hash(values.rows.run(next, count), node));
+            next += count;
+        }
+        check(next == end, &what, problem)?;
+    }
+    let spans = digest::of_column(column.dtype, &column.row_shape, sum);
+    let found = digest::of_ragged(values.dtype, &spans);
+    check(found == column.digest, &what, "its digest is wrong")
 }
 
 /// Compares sums of hashes, which takes no memory.

@@ -12,7 +12,7 @@ use arrow_data::ArrayData;
 use arrow_ipc::reader::{FileDecoder, StreamDecoder, read_footer_length};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
-use hopfeed_schema::{arrow_values, quoted};
+use hopfeed_schema::{arrow_lists, arrow_values, quoted};
 use hopfeed_store::map_file;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -42,6 +42,8 @@ pub struct ColumnarReader {
     /// The addresses of a mapped file. What lies elsewhere was decompressed.
     mapped: Option<Range<usize>>,
     names: Vec<String>,
+    /// For each name: whether its lists may have any length.
+    are_ragged: Vec<bool>,
     batches: Batches,
     pending: Option<RecordBatch>,
     next_row: u64,
@@ -119,6 +121,10 @@ impl ColumnarReader {
         })
     }
 
+    pub fn with_ragged(self, are_ragged: Vec<bool>) -> Self {
+        Self { are_ragged, ..self }
+    }
+
     fn new(part: &Part, schema: SchemaRef, names: &[String], batches: Batches) -> Self {
         Self {
             path: part.path.clone(),
@@ -127,6 +133,7 @@ impl ColumnarReader {
             held_bytes: 0,
             mapped: None,
             names: names.to_vec(),
+            are_ragged: vec![false; names.len()],
             batches,
             pending: None,
             next_row: 0,
@@ -303,14 +310,16 @@ impl BlockReader for ColumnarReader {
             .map(|field| field.name())
             .zip(batch.columns()))
         .collect();
-        let column = |name: &String| {
-            arrow_values(&by_name[name].slice(0, rows)).map_err(|misfit| BuildError::Row {
+        let column = |(name, &is_ragged): (&String, &bool)| {
+            let convert = if is_ragged { arrow_lists } else { arrow_values };
+            convert(&by_name[name].slice(0, rows)).map_err(|misfit| BuildError::Row {
                 path: self.path.clone(),
                 place: format!("index {}", self.next_row + misfit.row as u64),
                 problem: format!("column {} {}", quoted(name), misfit.problem),
             })
         };
-        let columns = self.names.iter().map(column).collect::<Result<_>>()?;
+        let columns = self.names.iter().zip(&self.are_ragged).map(column);
+        let columns = columns.collect::<Result<_>>()?;
         self.next_row += rows as u64;
         Ok(Some(Block::new(rows, columns)))
     }

@@ -92,7 +92,7 @@ impl Fields {
         let mut search = request.id_search(&self.names, &chosen.collect::<Result<Vec<_>>>()?);
         search.width = self.width;
         let select = self.selector();
-        for selection in request.columns.iter().flat_map(|column| &column.selection) {
+        for selection in request.claimed() {
             search.claimed.extend(select(selection)?);
         }
         (search.find()).map_err(|problem| BuildError::file(&self.path, problem))

@@ -64,6 +64,7 @@ fn table_of(
         layout,
         starts,
         marks,
+        bytes: (parts.iter().map(|part| signature::stored_bytes(&part.path))).sum::<Result<_>>()?,
         held_bytes: total.held_bytes,
         id_facts: total.ids,
         value_facts: total.columns,

@@ -11,7 +11,7 @@ use super::header::{self, Header};
 use super::npy::{NpyFormat, NpyReader};
 use super::signature::Signature;
 use super::text::{Mark, Preview, TextFormat, TextReader};
-use super::{Request, matrix_market};
+use super::{Purpose, Request, matrix_market};
 use crate::spec::Role;
 use crate::work::written_bytes;
 use crate::{BuildError, Result};
@@ -31,6 +31,10 @@ pub struct Layout {
     /// The field of each of the request's roles, and the fields of each of its columns.
     pub ids: Vec<usize>,
     pub columns: Vec<Vec<usize>>,
+    /// The field of each foreign key.
+    pub keys: Vec<usize>,
+    /// The fields whose lists may have any length.
+    pub ragged: Vec<usize>,
     /// The line of a header that is one only if the ids below it are numbers.
     pub presumed_header: Option<u64>,
     /// The next free field, if the target was taken by position.
@@ -98,7 +102,7 @@ impl Layout {
             }
         };
         let found = fields.find_ids(request)?;
-        let columns = {
+        let columns: Vec<Vec<usize>> = {
             let select = fields.selector();
             let columns = (request.columns.iter()).map(|column| match &column.selection {
                 Some(selection) => select(selection),
@@ -106,7 +110,12 @@ impl Layout {
             });
             columns.collect::<Result<_>>()?
         };
+        let keys = request.keys.iter().map(|key| fields.select_one(key));
+        let of_lists = (request.columns.iter().zip(&columns))
+            .filter(|(column, _)| column.purpose == Purpose::Lists);
         Ok(Self {
+            keys: keys.collect::<Result<_>>()?,
+            ragged: super::ascending(of_lists.flat_map(|(_, fields)| fields).copied()),
             columns,
             format,
             fields,
@@ -114,6 +123,11 @@ impl Layout {
             presumed_header,
             runner_up: found.runner_up,
         })
+    }
+
+    /// The fields of the ids, and then those of the foreign keys.
+    pub fn id_fields(&self) -> Vec<usize> {
+        [&self.ids[..], &self.keys].concat()
     }
 
     /// What cannot be read is left for schema inference to report.
@@ -139,7 +153,13 @@ impl Layout {
     pub fn held_bytes(&self, parts: &[Part]) -> Result<u64> {
         let size = |part: &&Part| written_bytes(&part.source).ok();
         let largest = parts.iter().max_by_key(size).unwrap_or(&parts[0]);
-        let fields = super::ascending(self.columns.iter().flatten().chain(&self.ids).copied());
+        let fields = super::ascending(
+            self.columns
+                .iter()
+                .flatten()
+                .copied()
+                .chain(self.id_fields()),
+        );
         let mut reader = self.open(largest, &fields, (0, None), 1)?;
         if matches!(self.format, Format::Arrow) {
             reader.read(1)?;
@@ -158,6 +178,10 @@ impl Layout {
         part.check_stamp()?;
         let (own, constant) = fields.split_at(fields.partition_point(|&at| at < self.fields.width));
         let names = || Vec::from_iter(own.iter().map(|&at| self.fields.names[at].clone()));
+        let with_lists = |reader: ColumnarReader| {
+            let is_ragged = |field| self.ragged.binary_search(field).is_ok();
+            Box::new(reader.with_ragged(own.iter().map(is_ragged).collect()))
+        };
         let constants = constant.iter().map(|&field| {
             let name = &self.fields.constants[field - self.fields.width];
             let found = part.constants.iter().find(|constant| constant.0 == *name);
@@ -176,10 +200,10 @@ impl Layout {
             }
             Format::Npy(format) => (Box::new(NpyReader::open(part, *format, own, row)?), row),
             Format::Parquet => (
-                Box::new(ColumnarReader::parquet(part, &names(), row, block_rows)?),
+                with_lists(ColumnarReader::parquet(part, &names(), row, block_rows)?),
                 row,
             ),
-            Format::Arrow => (Box::new(ColumnarReader::ipc(part, &names())?), 0),
+            Format::Arrow => (with_lists(ColumnarReader::ipc(part, &names())?), 0),
         };
         Ok(PartReader {
             rows: inner.stated_rows(),

@@ -12,6 +12,7 @@ mod npy;
 mod part_facts;
 mod records;
 mod row_reader;
+mod sample;
 mod signature;
 mod table;
 mod text;
@@ -22,8 +23,9 @@ pub use inference::{infer_schemas, most_held};
 pub use layout::Format;
 pub use matrix_market::{VALUE_COLUMN, matrix_in};
 pub use row_reader::{Extract, RowReader};
+pub use sample::first_rows;
 pub use signature::{Signature, format_of};
-pub use table::InputTable;
+pub use table::{Cells, InputTable};
 pub use text::read_small_table;
 
 use super::spec::{EdgeLayout, IdSearch, Role, Selection, Syntax, Wanted};
@@ -52,13 +54,29 @@ pub struct Request {
     /// The node type of each id, where it is known.
     pub types: Vec<String>,
     pub columns: Vec<ColumnRequest>,
+    /// The table's foreign keys, which may be null.
+    pub keys: Vec<Selection>,
+    /// Its rows are nodes, though it has no ids.
+    pub is_keyless: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct ColumnRequest {
     /// By default, all but the ids.
     pub selection: Option<Selection>,
-    pub are_labels: bool,
+    pub purpose: Purpose,
+}
+
+/// What a column is read as, and so what has to be inferred of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Values,
+    /// Each value is a label, whatever it looks like.
+    Labels,
+    /// Its stype says how it is read, so nothing is inferred.
+    Feature,
+    /// A feature of lists of any length.
+    Lists,
 }
 
 impl Request {
@@ -83,7 +101,12 @@ impl Request {
 
     fn selections(&self) -> impl Iterator<Item = &Selection> {
         let of_ids = self.ids.iter().map(|(_, chosen)| chosen);
-        (of_ids.chain(self.columns.iter().map(|column| &column.selection))).flatten()
+        of_ids.flatten().chain(self.claimed())
+    }
+
+    /// The columns that are asked for as something other than ids.
+    fn claimed(&self) -> impl Iterator<Item = &Selection> {
+        (self.columns.iter().flat_map(|column| &column.selection)).chain(&self.keys)
     }
 }
 

@@ -9,7 +9,7 @@ use super::block::Block;
 use super::files::Part;
 use super::layout::{Format, Layout, row_error};
 use super::text::Mark;
-use super::{BLANK_ID, Request, signature};
+use super::{BLANK_ID, Purpose, Request, signature};
 use crate::Result;
 use crate::work::Task;
 
@@ -29,7 +29,7 @@ pub struct PartFacts {
 impl PartFacts {
     pub fn new(layout: &Layout) -> Self {
         Self {
-            ids: vec![IdFacts::default(); layout.ids.len()],
+            ids: vec![IdFacts::default(); layout.id_fields().len()],
             columns: vec![ValueFacts::default(); layout.columns.len()],
             ..Self::default()
         }
@@ -59,7 +59,8 @@ struct Observer<'a> {
 
 impl Observer<'_> {
     fn open_fields(&self) -> Vec<usize> {
-        let of_ids = self.open_ids.iter().map(|&index| self.layout.ids[index]);
+        let id_fields = self.layout.id_fields();
+        let of_ids = self.open_ids.iter().map(|&index| id_fields[index]);
         let of_columns = (self.open_columns.iter()).flat_map(|&index| &self.layout.columns[index]);
         super::ascending(of_ids.chain(of_columns.copied()))
     }
@@ -81,10 +82,15 @@ impl Observer<'_> {
         let values = |field: usize| &block.columns[fields.partition_point(|&at| at < field)];
         let (layout, mut found) = (self.layout, PartFacts::new(self.layout));
         for index in std::mem::take(&mut self.open_ids) {
-            let (field, facts) = (layout.ids[index], &mut found.ids[index]);
-            let is_open = facts.observe(values(field), block.rows)?;
+            let (field, facts) = (layout.id_fields()[index], &mut found.ids[index]);
+            let is_key = index >= layout.ids.len();
+            let is_open = match is_key {
+                true => facts.observe_keys(values(field), block.rows)?,
+                false => facts.observe(values(field), block.rows)?,
+            };
             self.open_ids.extend(is_open.then_some(index));
-            if let Some(row) = facts.first_blank.filter(|_| !self.request.drops_blanks) {
+            if let Some(row) = (facts.first_blank).filter(|_| !is_key && !self.request.drops_blanks)
+            {
                 let (row, problem) = (row as usize, BLANK_ID.into());
                 return Err(Misfit { row, problem });
             }
@@ -95,7 +101,7 @@ impl Observer<'_> {
             found.columns[index].observe(
                 &columns,
                 block.rows,
-                self.request.columns[index].are_labels,
+                self.request.columns[index].purpose == Purpose::Labels,
             )
         });
         found.rows = block.rows as u64;
@@ -110,12 +116,18 @@ pub fn facts_of_part(
     layout: &Layout,
     part: &Part,
 ) -> Result<PartFacts> {
+    let is_inferred = |&at: &usize| {
+        matches!(
+            request.columns[at].purpose,
+            Purpose::Values | Purpose::Labels
+        )
+    };
     let mut observer = Observer {
         request,
         layout,
         is_text: matches!(layout.format, Format::Text(_)),
-        open_ids: (0..layout.ids.len()).collect(),
-        open_columns: (0..layout.columns.len()).collect(),
+        open_ids: (0..layout.id_fields().len()).collect(),
+        open_columns: (0..layout.columns.len()).filter(is_inferred).collect(),
         total: PartFacts::new(layout),
     };
     let has_marks = observer.is_text && !signature::is_packed(&part.path)?;

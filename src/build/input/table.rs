@@ -1,8 +1,9 @@
 //! A table whose schema is inferred: rows that run on through its files.
 
+use std::ops::Range;
 use std::path::Path;
 
-use hopfeed_schema::{IdFacts, Misfit, ValueFacts, quoted};
+use hopfeed_schema::{IdFacts, Misfit, ValueFacts, Values, quoted};
 use serde::{Deserialize, Serialize};
 
 use super::block::Block;
@@ -20,9 +21,11 @@ pub struct InputTable {
     /// The first row of each part, and the end of the last.
     pub starts: Vec<u64>,
     pub(super) marks: Vec<Vec<Mark>>,
+    /// The size of its files.
+    pub bytes: u64,
     /// Roughly what a reader holds.
     pub(super) held_bytes: u64,
-    /// About each of the layout's ids, and each of its columns.
+    /// About each of the layout's ids and keys, and each of its columns.
     pub id_facts: Vec<IdFacts>,
     pub value_facts: Vec<ValueFacts>,
     /// A driver has looked at the doubtful rows, which can take reading all that is before them.
@@ -89,6 +92,29 @@ impl InputTable {
         }
     }
 
+    /// Visits some rows as they are read, in blocks, each with the number of its first row.
+    pub fn for_each_block(
+        &self,
+        fields: impl Iterator<Item = usize>,
+        rows: Range<u64>,
+        block_rows: usize,
+        mut visit: impl FnMut(u64, &Cells) -> Result<()>,
+    ) -> Result<()> {
+        let mut reader = self.reader(super::ascending(fields), rows.start, block_rows);
+        while reader.next_row < rows.end {
+            let first = reader.next_row;
+            let block = reader.read((rows.end - first).min(block_rows as u64) as usize)?;
+            visit(
+                first,
+                &Cells {
+                    reader: &reader,
+                    block,
+                },
+            )?;
+        }
+        Ok(())
+    }
+
     /// An error about a cell, which is read again for its place and its value.
     pub fn explain(&self, row: u64, field: usize, problem: impl Fn(&str) -> String) -> BuildError {
         let mut reader = self.reader(vec![field], row, 1024);
@@ -117,6 +143,26 @@ impl InputTable {
     pub fn release(&self, work: &Work) -> Result<()> {
         let mut copies = self.parts.iter().filter(|part| part.source != part.path);
         copies.try_for_each(|part| work.discard(&part.source))
+    }
+}
+
+/// A block of a table, whose values are not yet converted.
+pub struct Cells<'a> {
+    reader: &'a TableReader<'a>,
+    block: Block,
+}
+
+impl Cells<'_> {
+    pub fn rows(&self) -> usize {
+        self.block.rows
+    }
+
+    pub fn of(&self, field: usize) -> &Values {
+        &self.block.columns[self.reader.fields.partition_point(|&other| other < field)]
+    }
+
+    pub fn error(&self, misfit: Misfit) -> BuildError {
+        self.reader.error(&self.block, misfit)
     }
 }
 

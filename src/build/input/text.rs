@@ -63,7 +63,7 @@ impl Preview {
         let mut body = rows.iter().skip(usize::from(rows.len() > 1));
         let has_numbers = !request.expects_text_ids && body.all(|row| is_number(&row[0]));
         let mut dialect = records.dialect;
-        dialect.keeps_empty_rows = request.ids.is_empty();
+        dialect.keeps_empty_rows = request.ids.is_empty() && !request.is_keyless;
         dialect.marked = match request.syntax.comments {
             Some(_) => dialect.marked,
             None if has_numbers => Marked::RowIfNumbers,

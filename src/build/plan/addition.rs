@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use hopfeed_store::Store;
+use hopfeed_store::frame::Stype;
 use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
+use indexmap::IndexMap;
 
 use super::copies::{Copies, Owner, TypeColumns, plan_copies};
 use super::limits::{MAX_FILES, check_column_names, more_files, num_splits, require};
 use super::new_edge_columns::find_reverse;
 use super::{Draft, IdFiles, NewEdgeColumns, NodeIds, NodePlan, Plan, plan_columns};
 use crate::input::InputTable;
-use crate::spec::Spec;
+use crate::spec::{FeatureSpec, NodeSpec, Spec};
 use crate::work::Budget;
 use crate::{BuildError, Result};
 
@@ -30,6 +32,18 @@ impl Addition {
                  it give `column`, and for the rows of the store use --quantize {name}=DTYPE"
             )));
         }
+        let needs_build = |nodes: &NodeSpec| {
+            let are_embeddings = |all: &IndexMap<_, FeatureSpec>| {
+                !all.is_empty() && all.values().all(|of| of.stype == Stype::Embedding)
+            };
+            !nodes.foreign_keys.is_empty() || !nodes.stypes.as_ref().is_none_or(are_embeddings)
+        };
+        require(
+            !spec.nodes.values().any(needs_build) && spec.fit_until.is_none(),
+            || {
+                "of `stypes` only embeddings can be added, and no `foreign_keys`; for the rest, build again".into()
+            },
+        )?;
         let changes_nodes =
             (spec.nodes.values()).any(|nodes| nodes.count.is_some() || nodes.time.is_some());
         let changes_edges = spec.edges.values().any(|edges| {
@@ -112,6 +126,9 @@ impl Addition {
                 files -= old.num_files();
                 require(time.as_ref() != Some(name), || {
                     format!("the edges are in order of {name:?}; to change it, build again")
+                })?;
+                require(old.frame.is_none(), || {
+                    format!("{name:?} holds fitted features; to change them, build again")
                 })?;
                 require(may_replace, || {
                     format!("the store has {name:?} already; pass --overwrite to replace it")
@@ -207,5 +224,6 @@ fn stored_nodes(store: &Path, entry: &NodeTypeEntry) -> NodePlan {
         },
         known_as: format!("among the store's nodes {:?}; remove the row", entry.name),
         columns: Vec::new(),
+        frame: None,
     }
 }

@@ -21,6 +21,7 @@ pub struct ColumnPlan {
     pub reduction: Option<Reduction>,
     pub class_names: Vec<String>,
     pub is_timestamp: bool,
+    pub is_seconds: bool,
     pub is_time: bool,
 }
 
@@ -82,6 +83,7 @@ impl ColumnPlan {
             reduction: draft.spec.reduce,
             class_names: Vec::new(),
             is_timestamp: false,
+            is_seconds: false,
             is_time: false,
         }
     }
@@ -141,6 +143,7 @@ impl Planner<'_> {
             reduction: draft.spec.reduce,
             class_names: typing.class_names,
             is_timestamp: typing.is_timestamp,
+            is_seconds: typing.is_seconds,
             is_time: draft.is_time,
         })
     }
@@ -168,6 +171,7 @@ impl Planner<'_> {
                 fill: None,
                 reads_timestamps: false,
                 is_time: false,
+                in_seconds: None,
             };
             let (fields, conversion) = (file.layout.ids.clone(), Conversion::Typed(typed));
             return Ok(Origin::Rows(Extract {

@@ -4,14 +4,21 @@ use std::path::Path;
 
 use hopfeed_schema::{SPLITS, split_index, split_of_mask};
 use hopfeed_store::Dtype;
+use hopfeed_store::frame::Stype;
 use indexmap::IndexMap;
 
 use super::Draw;
+use super::frames::{self, FeatureDraft};
 use super::limits::require;
 use super::parts::{self, SPLIT_COLUMN};
-use crate::input::{self, ColumnRequest, Part, Request, Signature, VALUE_COLUMN};
-use crate::spec::{Classes, ColumnSpec, EdgeSpec, Files, Role, Selection, Spec, Split, Syntax};
+use crate::input::{self, ColumnRequest, Part, Purpose, Request, Signature, VALUE_COLUMN};
+use crate::spec::{
+    Classes, ColumnSpec, EdgeSpec, Files, NodeSpec, Role, Selection, Spec, Split, Syntax,
+};
 use crate::{BuildError, Result};
+
+/// Where RelBench's models look for a table's time.
+const FRAME_TIME: &str = "time";
 
 /// Whether the spec describes a whole graph, or columns for a store that exists. That of a
 /// migration is empty.
@@ -35,6 +42,7 @@ pub struct Draft {
 pub(super) struct TypeDraft {
     pub table: Option<usize>,
     pub columns: Vec<ColumnDraft>,
+    pub features: Vec<FeatureDraft>,
 }
 
 pub(super) struct ColumnDraft {
@@ -80,38 +88,21 @@ impl Draft {
             ..Self::default()
         };
         for (name, nodes) in &spec.nodes {
-            if nodes.file.is_some() && nodes.count.is_some()
-                || nodes.file.is_none() && nodes.id.is_some()
-            {
-                let problem =
-                    format!("give the nodes {name:?} a `file` and its `id`, or a `count`");
-                return Err(BuildError::invalid(problem));
-            }
-            let owner = Owner {
-                file: nodes.file.as_ref(),
-                request: Request {
-                    syntax: Syntax::new(&nodes.delimiter, nodes.quote, nodes.comments),
-                    header: nodes.header,
-                    header_flag: Some("--nodes-header"),
-                    ids: vec![(Role::Id, nodes.id.clone())],
-                    types: vec![name.clone()],
-                    ..Request::default()
-                },
-                columns: &nodes.columns,
-                split: &nodes.split,
-                time: nodes.time.as_ref(),
-                is_keyed: goal == Goal::Add,
-                flag: "--nodes",
-            };
-            let drafted = draft.add_type(&spec.folder, owner)?;
+            let drafted = draft.add_nodes(spec, (name, nodes), goal)?;
             draft.nodes.push(drafted);
         }
         for (name, edges) in &spec.edges {
             let drafted = draft.add_edges(spec, (name, edges), goal)?;
             draft.edges.push(drafted);
         }
+        let types = draft.nodes.iter_mut().chain(&mut draft.edges);
+        for time in types.flat_map(|of| &mut of.columns).filter(|of| of.is_time) {
+            time.spec.in_seconds = spec.times_in_seconds();
+        }
         // A plain graph's batch has the masks of nodes and of edges side by side.
-        if let ([nodes], [edges]) = (&draft.nodes[..], &mut draft.edges[..]) {
+        if let ([nodes], [edges]) = (&draft.nodes[..], &mut draft.edges[..])
+            && spec.nodes[0].foreign_keys.is_empty()
+        {
             let is_taken = |name: &String| {
                 name.ends_with("_mask") && nodes.columns.iter().any(|other| other.name == *name)
             };
@@ -129,6 +120,68 @@ impl Draft {
             times.for_each(|time| time.name.insert_str(0, "edge_"));
         }
         Ok(draft)
+    }
+
+    fn add_nodes(
+        &mut self,
+        spec: &Spec,
+        (name, nodes): (&String, &NodeSpec),
+        goal: Goal,
+    ) -> Result<TypeDraft> {
+        let has_file = nodes.file.is_some();
+        require(
+            if has_file {
+                nodes.count.is_none()
+            } else {
+                nodes.id.is_none()
+            },
+            || format!("give the nodes {name:?} a `file` and its `id`, or a `count`"),
+        )?;
+        require(
+            has_file || nodes.foreign_keys.is_empty() && nodes.stypes.is_none(),
+            || format!("the nodes {name:?} need a `file` for their `foreign_keys` and `stypes`"),
+        )?;
+        let (mut columns, is_keyless) = (nodes.columns.clone(), nodes.is_keyless());
+        for (feature, given) in nodes.features() {
+            if given.stype == Stype::Embedding {
+                let column = given.stype.column_name(feature);
+                require(
+                    columns.insert(column, given.as_column(feature)).is_none(),
+                    || format!("the embedding {feature:?} is in both `stypes` and `columns`"),
+                )?;
+            }
+        }
+        let owner = Owner {
+            file: nodes.file.as_ref(),
+            request: Request {
+                syntax: Syntax::new(&nodes.delimiter, nodes.quote, nodes.comments),
+                header: nodes.header,
+                header_flag: Some("--nodes-header"),
+                ids: Vec::from_iter((!is_keyless).then(|| (Role::Id, nodes.id.clone()))),
+                types: vec![name.clone()],
+                keys: nodes
+                    .foreign_keys
+                    .keys()
+                    .map(|key| (&**key).into())
+                    .collect(),
+                is_keyless,
+                ..Request::default()
+            },
+            columns: &columns,
+            split: &nodes.split,
+            time: nodes.time.as_ref(),
+            is_keyed: goal == Goal::Add && !is_keyless,
+            flag: "--nodes",
+        };
+        let mut drafted = self.add_type(&spec.folder, owner)?;
+        if let Some(table) = drafted.table {
+            drafted.features = frames::draft(nodes, &mut self.requests[table])?;
+        }
+        let time = drafted.columns.iter_mut().find(|column| column.is_time);
+        if let Some(time) = time.filter(|_| spec.has_frames()) {
+            time.name = FRAME_TIME.into();
+        }
+        Ok(drafted)
     }
 
     fn add_edges(
@@ -312,7 +365,10 @@ impl Draft {
             let requested = &mut self.requests[table].columns;
             requested.push(ColumnRequest {
                 selection: spec.column.clone(),
-                are_labels: matches!(spec.classes, Some(Classes::Wanted(true))),
+                purpose: match spec.classes {
+                    Some(Classes::Wanted(true)) => Purpose::Labels,
+                    _ => Purpose::Values,
+                },
             });
             let column = requested.len() - 1;
             columns.push(ColumnDraft {
@@ -330,6 +386,7 @@ impl Draft {
         Ok(TypeDraft {
             table: own,
             columns,
+            features: Vec::new(),
         })
     }
 

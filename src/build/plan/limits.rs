@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
+use hopfeed_store::frame::FRAME;
 use hopfeed_store::{Dtype, MAX_NAME_BYTES, MAX_ROW_BYTES, is_valid_name};
 
-use super::{ColumnPlan, Copies, Plan};
+use super::{ColumnPlan, Copies, FramePlan, Plan};
 use crate::{BuildError, Result};
 
 /// Every file of every partition is a mapping, and Linux allows a process 65,530 by default.
@@ -52,6 +53,11 @@ pub fn check_column_names(names: &[Vec<&str>], is_plain: bool) -> Result<()> {
                 || format!("a batch has something called {name:?} already; rename the column"),
             )?;
         }
+        let is_of_frame = |name: &&str| name.split_once('.').is_some_and(|of| of.0 == FRAME);
+        require(
+            !(of_type.contains(&FRAME) && of_type.iter().any(is_of_frame)),
+            || format!("the features are called {FRAME:?} in a batch; rename that column"),
+        )?;
     }
     Ok(())
 }
@@ -89,6 +95,7 @@ impl Plan {
                 )
             })?;
         }
+        let unit = |time: &ColumnPlan| (time.is_timestamp, time.is_seconds);
         let times: Vec<_> = of_types
             .iter()
             .copied()
@@ -96,15 +103,23 @@ impl Plan {
             .filter(|column| column.is_time)
             .collect();
         require(
-            times
-                .iter()
-                .all(|time| time.is_timestamp == times[0].is_timestamp),
+            times.iter().all(|time| unit(time) == unit(times[0])),
             || {
                 "some times are timestamps and others numbers, so they cannot be compared; write all alike".into()
             },
         )?;
-        let files =
-            of_types.iter().map(|columns| columns.len()).sum::<usize>() + 2 * self.edges.len();
+        let frames = self.nodes.iter().map(|nodes| &nodes.frame);
+        let frames =
+            Vec::from_iter(frames.map(|of| Vec::from_iter(of.iter().flat_map(FramePlan::columns))));
+        let of_frames = frames
+            .iter()
+            .flatten()
+            .map(|of| 1 + usize::from(of.stype.is_ragged()));
+        let files = of_types
+            .iter()
+            .map(|columns| columns.len())
+            .chain(of_frames);
+        let files = files.sum::<usize>() + 2 * self.edges.len();
         let splits: usize = self.nodes.iter().map(|of| num_splits(&of.columns)).sum();
         let of_copies = more_files(&self.copies);
         let all = (files * partitions + splits).saturating_add_signed(of_copies);
@@ -121,9 +136,10 @@ impl Plan {
         let names = of_types
             .iter()
             .map(|columns| columns.iter().map(|column| &*column.name).collect());
-        check_column_names(
-            &names.collect::<Vec<_>>(),
-            self.nodes.len() == 1 && self.edges.len() == 1,
-        )
+        let mut names: Vec<Vec<&str>> = names.collect();
+        for (names, frame) in names.iter_mut().zip(&frames) {
+            names.extend(frame.iter().map(|column| &*column.name));
+        }
+        check_column_names(&names, self.nodes.len() == 1 && self.edges.len() == 1)
     }
 }

@@ -6,6 +6,8 @@ mod copies;
 mod describe;
 mod draft;
 mod draw;
+mod foreign_keys;
+mod frames;
 mod keyed;
 mod limits;
 mod misreading;
@@ -21,12 +23,15 @@ pub use copies::{Copies, Owner};
 use draft::TypeDraft;
 pub use draft::{Draft, Goal};
 pub use draw::Draw;
+pub use foreign_keys::ForeignKey;
+pub use frames::{FeaturePlan, FrameColumn, FramePlan};
 use hopfeed_store::reverse_of;
 pub use keyed::keyed_groups;
-pub use limits::MAX_PARTITIONS;
-use limits::{check_name, require};
+use limits::require;
+pub use limits::{MAX_PARTITIONS, check_name};
 pub use new_edge_columns::NewEdgeColumns;
 pub use node_ids::{IdFiles, NodeIds, node_count};
+pub use parts::{is_hidden, list as list_parts};
 pub use pass::{Mention, Pass};
 
 use super::input::InputTable;
@@ -49,13 +54,15 @@ pub struct NodePlan {
     /// Completes "the id is not ...".
     pub known_as: String,
     pub columns: Vec<ColumnPlan>,
+    pub frame: Option<FramePlan>,
 }
 
 /// A table of edges, which gives one edge type, and a second if it is also reversed.
 pub struct EdgeInput {
     pub name: String,
-    /// Mentions the sources and the targets.
+    /// Mentions the sources and the targets, or only the targets of a foreign key.
     pub pass: Pass,
+    pub foreign_key: Option<ForeignKey>,
     pub rows: u64,
     pub columns: Vec<ColumnPlan>,
     pub undirected: bool,
@@ -88,15 +95,18 @@ impl Plan {
         partitions: usize,
     ) -> Result<Self> {
         draft.check_tables(&tables)?;
-        let (mut inputs, mut edges) = (Vec::new(), Vec::<EdgePlan>::new());
-        for ((name, given), drafted) in spec.edges.iter().zip(&draft.edges) {
-            let (ends, relation) = split_name(spec, name)?;
+        let mut inputs = foreign_keys::inputs(spec, &draft.nodes, &tables, budget);
+        for (listed, drafted) in spec.edges.iter().zip(&draft.edges) {
+            let (ends, _) = split_name(spec, listed.0)?;
+            inputs.push(EdgeInput::new(listed, drafted, ends, &tables, budget)?);
+        }
+        let mut edges = Vec::<EdgePlan>::new();
+        for (index, input) in inputs.iter().enumerate() {
+            let (ends, relation) = split_name(spec, &input.name)?;
+            let has_reverse = input.foreign_key.is_some() || spec.edges[&input.name].reverse;
             let mut directions = vec![(false, ends, relation.to_owned())];
-            directions.extend(
-                given
-                    .reverse
-                    .then(|| (true, [ends[1], ends[0]], reverse_of(relation))),
-            );
+            directions
+                .extend(has_reverse.then(|| (true, [ends[1], ends[0]], reverse_of(relation))));
             for (is_reversed, [source, target], relation) in directions {
                 check_name(&relation, "relation")?;
                 let is_same = |other: &EdgePlan| {
@@ -104,24 +114,17 @@ impl Plan {
                 };
                 require(!edges.iter().any(is_same), || {
                     format!(
-                        "the relation {relation:?} is both listed and made by `reverse`; drop one"
+                        "the relation {relation:?} is both listed and made by `reverse` or a foreign key; drop one"
                     )
                 })?;
                 edges.push(EdgePlan {
-                    input: inputs.len(),
+                    input: index,
                     is_reversed,
                     source,
                     relation,
                     target,
                 });
             }
-            inputs.push(EdgeInput::new(
-                (name, given),
-                drafted,
-                ends,
-                &tables,
-                budget,
-            )?);
         }
 
         let mut nodes = Vec::new();
@@ -129,7 +132,12 @@ impl Plan {
             let columns = plan_columns(drafted, Some(index), &tables, budget)?;
             let (ids, known_as) =
                 node_ids::choose(&tables, (index, given), drafted.table, &columns, &inputs)?;
+            let frame = (drafted.table.filter(|_| !drafted.features.is_empty())).map(|table| {
+                let fitted = (&columns[..], spec.fit_until);
+                FramePlan::new((table, &drafted.features), fitted, &tables, budget)
+            });
             nodes.push(NodePlan {
+                frame: frame.transpose()?,
                 name: name.clone(),
                 ids,
                 known_as,
@@ -157,6 +165,8 @@ impl Plan {
             "the spec has no [nodes.NAME]".into()
         })?;
         (spec.nodes.keys()).try_for_each(|name| check_name(name, "node type"))?;
+        foreign_keys::check(spec)?;
+        frames::check_fit_until(spec)?;
         (spec.edges.keys()).try_for_each(|name| split_name(spec, name).map(drop))
     }
 
@@ -195,6 +205,14 @@ impl Plan {
                 .map(move |(places, pass)| (column_pass_name(index, places[0]), pass))
         });
         of_edges.chain(of_columns)
+    }
+}
+
+impl NodePlan {
+    /// What a node takes in its type's columns, without the values of its lists.
+    pub fn fixed_row_bytes(&self) -> usize {
+        let of_frame = self.frame.iter().flat_map(FramePlan::columns);
+        total_row_bytes(&self.columns) + of_frame.map(|of| of.row_bytes()).sum::<usize>()
     }
 }
 
@@ -256,6 +274,7 @@ impl EdgeInput {
         Self {
             name: name.into(),
             pass,
+            foreign_key: None,
             rows,
             columns: Vec::new(),
             undirected: false,
@@ -314,6 +333,7 @@ impl EdgeInput {
                 &others,
                 value_bytes,
             ),
+            foreign_key: None,
             rows: file.rows(),
             columns,
             undirected,

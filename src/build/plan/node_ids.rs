@@ -65,7 +65,7 @@ fn kind_of(facts: &IdFacts, keeps_nulls: bool) -> IdKind {
 struct End<'a> {
     file: &'a InputTable,
     field: usize,
-    /// Its place among the table's ids.
+    /// Its place among the table's ids and keys.
     place: usize,
     drops_unknown: bool,
 }
@@ -86,13 +86,25 @@ pub(super) fn choose(
 ) -> Result<(NodeIds, String)> {
     let mut ends = Vec::new();
     for input in inputs {
-        let of_type = (input.pass.mentions.iter().zip(0..)).filter(|(end, _)| end.nodes == index);
-        ends.extend(of_type.map(|(&Mention { table, field, .. }, place)| End {
+        let of_type = (input.pass.mentions.iter()).filter(|end| end.nodes == index);
+        let place = |table: usize, field: usize| {
+            let fields = tables[table].layout.id_fields();
+            (fields.iter().rposition(|&other| other == field)).expect("it was inferred")
+        };
+        ends.extend(of_type.map(|&Mention { table, field, .. }| End {
             file: &tables[table],
             field,
-            place,
+            place: place(table, field),
             drops_unknown: input.drop_unknown,
         }));
+    }
+    if let Some(file) = own_table
+        .filter(|_| spec.is_keyless())
+        .map(|at| &tables[at])
+    {
+        let (count, path) = (node_count(file.rows())?, file.path());
+        let known_as = format!("a row number below {count} of {path:?}, which has no key");
+        return Ok((NodeIds::Counted { first: 0, count }, known_as));
     }
     if let Some(table) = own_table {
         let file = &tables[table];

@@ -118,7 +118,7 @@ fn hive_constant(folder: String) -> Option<(String, String)> {
 }
 
 /// Markers and checksums, as Spark and pyarrow skip them.
-fn is_hidden(name: &str) -> bool {
+pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with('_') && !name.contains('=')
 }
 

@@ -1,6 +1,7 @@
 //! Judges the edges that `--drop-unknown` has dropped.
 
 use hopfeed_schema::{converted_keys, is_null};
+use hopfeed_store::manifest::ForeignKeyEntry;
 
 use crate::plan::{EdgeInput, Plan};
 use crate::work::{Task, Work};
@@ -26,6 +27,25 @@ pub fn check_dropped(work: &Work, plan: &Plan, input: &EdgeInput, dropped: u64) 
     }
     if dropped > 0 {
         tracing::warn!("{name}: dropped {dropped} of {rows} edges, for an end that is no node");
+    }
+    Ok(())
+}
+
+/// The same for a foreign key, which may well be null in every row.
+pub fn check_dangling(input: &EdgeInput, counts: ForeignKeyEntry) -> Result<()> {
+    let (name, keys, dangling) = (
+        &input.name,
+        input.rows - counts.num_null,
+        counts.num_dangling,
+    );
+    if 2 * dangling > keys {
+        return Err(BuildError::invalid(format!(
+            "{name}: {dangling} of the {keys} keys that are not null name no row; check that the \
+             key names the right table, and is spelled as its ids"
+        )));
+    }
+    if dangling > 0 {
+        tracing::warn!("{name}: {dangling} of {keys} keys name no row, and give no edge");
     }
     Ok(())
 }

@@ -87,18 +87,8 @@ fn renumber(work: &Work, manifest: &Manifest, index: usize, name: &str) -> Resul
         edges: sealed.parts(&records),
         ..old.clone()
     };
-    entry.columns.push(ColumnEntry {
-        name: name.into(),
-        dtype: Dtype::Int64,
-        row_shape: Vec::new(),
-        digest: digest::of_column(Dtype::Int64, &[], sealed.sum(&old_ids)),
-        parts: sealed.parts(&old_ids),
-        quantized: Vec::new(),
-        split: None,
-        num_unreached: 0,
-        num_classes: None,
-        class_names: Vec::new(),
-        is_timestamp: false,
-    });
+    let (sum, parts) = (sealed.sum(&old_ids), sealed.parts(&old_ids));
+    let column = ColumnEntry::new(name.into(), (Dtype::Int64, Vec::new()), sum, parts);
+    entry.columns.push(column);
     Ok(entry)
 }

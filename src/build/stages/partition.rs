@@ -6,7 +6,7 @@ use super::buckets::Buckets;
 use super::count::Degrees;
 use super::numbering::Numbering;
 use crate::Result;
-use crate::plan::{ColumnPlan, Plan, total_row_bytes};
+use crate::plan::{ColumnPlan, Plan};
 use crate::work::{RowFiles, Task, Work};
 
 pub struct EdgeFiles {
@@ -72,7 +72,7 @@ pub fn partition(
             let incoming: Vec<_> = (edges.iter().copied())
                 .filter(|(buckets, _)| buckets.edges.target == index)
                 .collect();
-            let node_bytes = 8 * incoming.len() + total_row_bytes(&nodes.columns);
+            let node_bytes = 8 * incoming.len() + nodes.fixed_row_bytes();
             bounds.nodes.push(balance(
                 task,
                 (numbering.count(), node_bytes.max(1)),

@@ -1,10 +1,11 @@
 //! Reads the edges, and shuffles them into the buckets of their targets.
 
-use hopfeed_schema::{NO_NODE, put_column};
+use hopfeed_schema::{Conversion, NO_NODE, put_column};
+use hopfeed_store::manifest::ForeignKeyEntry;
 use serde::{Deserialize, Serialize};
 
 use super::buckets::Buckets;
-use super::dropped::check_dropped;
+use super::dropped::{check_dangling, check_dropped};
 use super::numbered::{NumberedRows, unknown_id};
 use super::numbering::Numbering;
 use crate::Result;
@@ -13,20 +14,31 @@ use crate::spec::SelfLoops;
 use crate::work::{Sink, Task, Work};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Scattered {
+pub struct Scattered {
     /// For each edge type that the input gives.
-    records: u64,
+    pub records: u64,
     unknown: u64,
+    /// A null foreign key does not count as unknown.
+    null_keys: u64,
     removed_loops: u64,
 }
 
-/// Returns how many records each input has given to each of its edge types.
+impl Scattered {
+    pub fn of_foreign_key(self) -> ForeignKeyEntry {
+        ForeignKeyEntry {
+            num_null: self.null_keys,
+            num_dangling: self.unknown,
+        }
+    }
+}
+
+/// Returns what became of each input's rows.
 pub fn scatter(
     work: &Work,
     plan: &Plan,
     numberings: &[Numbering],
     all: &[Buckets],
-) -> Result<Vec<u64>> {
+) -> Result<Vec<Scattered>> {
     let inputs = plan.inputs.iter().enumerate();
     let tasks: Vec<_> = inputs
         .flat_map(|(index, input)| input.pass.tasks(move |piece| (index, piece)))
@@ -47,15 +59,19 @@ pub fn scatter(
     for (((input, _), _), output) in tasks.iter().zip(outputs) {
         totals[*input].records += output.records;
         totals[*input].unknown += output.unknown;
+        totals[*input].null_keys += output.null_keys;
         totals[*input].removed_loops += output.removed_loops;
     }
     for (input, total) in plan.inputs.iter().zip(&totals) {
-        check_dropped(work, plan, input, total.unknown)?;
+        match input.foreign_key {
+            Some(_) => check_dangling(input, total.of_foreign_key())?,
+            None => check_dropped(work, plan, input, total.unknown)?,
+        }
         if total.removed_loops > 0 {
             tracing::info!("{}: removed {} loops", input.name, total.removed_loops);
         }
     }
-    Ok(totals.iter().map(|total| total.records).collect())
+    Ok(totals)
 }
 
 fn scatter_piece(
@@ -65,11 +81,9 @@ fn scatter_piece(
     piece: usize,
 ) -> Result<Scattered> {
     let (input, record) = (outputs[0].input, &outputs[0].record);
-    let extracts = input
-        .columns
-        .iter()
-        .filter_map(|column| column.extract().cloned())
-        .collect();
+    let of_columns = (input.columns.iter()).filter_map(|column| column.extract().cloned());
+    let of_key = (input.foreign_key).map(|_| input.pass.mentions[0].extract(Conversion::NullIds));
+    let extracts = of_key.into_iter().chain(of_columns).collect();
     let name = edge_pass_name(outputs[0].edges.input);
     let mut reader = NumberedRows::open(task, graph, (&name, &input.pass), piece, extracts)?;
     let mut sinks: Vec<Vec<Sink>> = (outputs.iter())
@@ -80,21 +94,40 @@ fn scatter_piece(
         })
         .collect();
     let (mut done, mut values, mut kept) = (Scattered::default(), Vec::new(), Vec::new());
-    let value_bytes = record.width - record.head();
+    let (value_bytes, mut own_rows) = (record.width - record.head(), Vec::new());
 
     for rows in input.pass.blocks(piece) {
         reader.read(&rows)?;
-        gather_values(outputs[0], &reader, &mut values);
+        let [sources, targets] = match &reader.numbers[..] {
+            [keys] => {
+                own_rows.clear();
+                own_rows.extend(rows.start as u32..rows.end as u32);
+                [&own_rows, keys]
+            }
+            ends => [&ends[0], &ends[1]],
+        };
+        gather_values(outputs[0], &reader, [sources, targets], &mut values);
         // Each kept direction as (source, target, row of the block, whether the build added it).
         kept.clear();
-        for (row, (&source, &target)) in
-            (0u32..).zip(reader.numbers[0].iter().zip(&reader.numbers[1]))
-        {
-            if source == NO_NODE || target == NO_NODE {
-                if !input.drop_unknown {
-                    let mention = input.pass.mentions[usize::from(source != NO_NODE)];
-                    let remedy =
-                        ", or drop such edges with --drop-unknown (`drop_unknown` in a spec)";
+        for (row, (&source, &target)) in (0u32..).zip(sources.iter().zip(targets)) {
+            if target == NO_NODE
+                && input.foreign_key.is_some()
+                && reader.values(0)[row as usize] != 0
+            {
+                done.null_keys += 1;
+            } else if source == NO_NODE || target == NO_NODE {
+                if !input
+                    .foreign_key
+                    .map_or(input.drop_unknown, |key| key.drops_dangling)
+                {
+                    let (end, remedy) = match input.foreign_key {
+                        Some(_) => (0, ", or give such keys no edge with `drop_unknown = true`"),
+                        None => (
+                            usize::from(source != NO_NODE),
+                            ", or drop such edges with --drop-unknown (`drop_unknown` in a spec)",
+                        ),
+                    };
+                    let mention = input.pass.mentions[end];
                     return Err(unknown_id(
                         graph.0,
                         mention,
@@ -132,8 +165,13 @@ fn scatter_piece(
 }
 
 /// Lays each edge's rows of all columns side by side.
-fn gather_values(buckets: &Buckets, reader: &NumberedRows, values: &mut Vec<u8>) {
-    let (record, [sources, targets]) = (&buckets.record, [0, 1].map(|end| &reader.numbers[end]));
+fn gather_values(
+    buckets: &Buckets,
+    reader: &NumberedRows,
+    [sources, targets]: [&Vec<u32>; 2],
+    values: &mut Vec<u8>,
+) {
+    let record = &buckets.record;
     let (stride, mut extract) = (record.width - record.head(), 0);
     values.resize(sources.len() * stride, 0);
     for (column, place) in buckets.input.columns.iter().zip(&record.columns) {

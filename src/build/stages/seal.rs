@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use super::splits::SplitList;
+use super::summary::Summary;
 use crate::plan::ColumnPlan;
 use crate::work::{Cursor, RowFiles, Task, Work, published_name, written_bytes};
 use crate::{BuildError, Result};
@@ -17,7 +18,7 @@ use crate::{BuildError, Result};
 enum Owned {
     /// The file is in no digest.
     Nothing,
-    /// One row each, from this node on. Rows of one value of a dtype may be classes.
+    /// One row each, from this node on. Rows of one value of a dtype are summarised.
     Rows {
         first: u64,
         row_bytes: usize,
@@ -42,8 +43,8 @@ struct Unsealed {
 struct SealedFile {
     entry: FileEntry,
     sum: u128,
-    /// The largest value plus one, if all are whole or NaN.
-    classes: Option<u64>,
+    /// For rows of one value.
+    summary: Option<Summary>,
 }
 
 /// The files to seal.
@@ -65,6 +66,13 @@ impl Sealing {
 
     pub fn add_file(&mut self, path: &Path, bytes: u64) {
         self.add(path, bytes, 0, Owned::Nothing);
+    }
+
+    /// For rows that are in no digest, or whose sum is known.
+    pub fn add_files(&mut self, files: &RowFiles) {
+        for (path, rows) in files.paths.iter().zip(files.bounds.windows(2)) {
+            self.add_file(path, (rows[1] - rows[0]) * files.row_bytes as u64);
+        }
     }
 
     pub fn add_node_column(&mut self, column: &ColumnPlan, files: &RowFiles) {
@@ -135,7 +143,7 @@ fn seal(task: &Task, file: &Unsealed) -> Result<SealedFile> {
         unread: 0,
         checksum: Xxh3::new(),
     };
-    let (mut sum, mut classes) = (0u128, None);
+    let (mut sum, mut summary) = (0u128, None);
     match &file.owned {
         Owned::Nothing => _ = content.hash(file.bytes, 0)?,
         &Owned::Rows {
@@ -143,16 +151,11 @@ fn seal(task: &Task, file: &Unsealed) -> Result<SealedFile> {
             row_bytes,
             scalar,
         } => {
-            classes = scalar.map(|_| 0);
+            summary = scalar.map(|_| Summary::default());
             for node in first..first + file.nodes {
                 sum = sum.wrapping_add(content.hash(row_bytes as u64, node)?);
-                if let (Some(dtype), Some(count)) = (scalar, classes) {
-                    // NaN marks a node without a label.
-                    let label =
-                        Some(dtype.read(content.last(row_bytes))).filter(|label| !label.is_nan());
-                    let after =
-                        |label: i128| u64::try_from(label.saturating_add(1).max(count.into())).ok();
-                    classes = label.map_or(classes, |label| label.whole().and_then(after));
+                if let (Some(dtype), Some(summary)) = (scalar, &mut summary) {
+                    summary.add(dtype, content.last(row_bytes));
                 }
             }
         }
@@ -185,7 +188,7 @@ fn seal(task: &Task, file: &Unsealed) -> Result<SealedFile> {
             checksum,
         },
         sum,
-        classes,
+        summary,
     })
 }
 
@@ -248,24 +251,24 @@ impl Sealed {
         files: &RowFiles,
         split: Option<&SplitList>,
     ) -> ColumnEntry {
-        let mut largest = files.paths.iter().map(|path| self.0[path].classes);
+        let mut parts = files.paths.iter().map(|path| self.0[path].summary);
+        let summary = parts.try_fold(Summary::default(), |all, part| Some(all.merge(part?)));
         let num_classes = match column.class_names.len() as u64 {
             0 if column.is_timestamp || column.is_time => None,
-            0 => largest.try_fold(0, |most, classes| Some(classes?.max(most))),
+            0 => summary.and_then(|summary| summary.num_classes(column.dtype)),
             named => Some(named),
         };
+        let (form, parts) = ((column.dtype, column.row_shape.clone()), self.parts(files));
+        let is_number = column.dtype != Dtype::Bool && column.class_names.is_empty();
         ColumnEntry {
-            name: column.name.clone(),
-            dtype: column.dtype,
-            row_shape: column.row_shape.clone(),
-            digest: digest::of_column(column.dtype, &column.row_shape, self.sum(files)),
-            parts: self.parts(files),
-            quantized: Vec::new(),
             split: split.map(|split| self.file(&split.path)),
             num_unreached: split.map_or(0, |split| split.unreached),
             num_classes,
             class_names: column.class_names.clone(),
             is_timestamp: column.is_timestamp,
+            is_seconds: column.is_seconds,
+            summary: (summary.filter(|_| is_number)).map(|summary| summary.entry(column.dtype)),
+            ..ColumnEntry::new(column.name.clone(), form, self.sum(files), parts)
         }
     }
 }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::buckets::Record;
 use crate::input::InputTable;
-use crate::plan::{Copies, Mention, NodeIds, NodePlan, Origin, Plan, total_row_bytes};
+use crate::plan::{Copies, Mention, NodeIds, NodePlan, Origin, Plan};
 use crate::work::Work;
 use crate::{BuildError, Result};
 
@@ -42,8 +42,16 @@ impl Space {
             questions += key_bytes(&plan.tables[*table]);
             answers += BYTES_FOR_ANSWER * plan.tables[*table].rows();
         }
+        let mut of_frames = 0;
         for nodes in &plan.nodes {
-            space.store += count(nodes) * total_row_bytes(&nodes.columns) as u64;
+            space.store += count(nodes) * nodes.fixed_row_bytes() as u64;
+            if let Some(frame) = &nodes.frame {
+                // Lists and text are taken to be as large as the files of their table.
+                let has_lists = frame.columns().any(|of| of.stype.is_ragged());
+                let lists = u64::from(has_lists) * plan.tables[frame.table].bytes;
+                space.store += lists;
+                of_frames = of_frames.max(8 * count(nodes) * frame.features.len() as u64 + lists);
+            }
             if let NodeIds::Listed { table, .. } = nodes.ids {
                 space.store += key_bytes(&plan.tables[table]) + 4 * count(nodes);
                 questions += key_bytes(&plan.tables[table]) + 4 * count(nodes);
@@ -67,7 +75,7 @@ impl Space {
             }
         }
         space.early_scratch = questions.max(buckets) + answers;
-        space.late_scratch += buckets;
+        space.late_scratch += buckets + of_frames;
         space.with_copies(&plan.copies)
     }
 

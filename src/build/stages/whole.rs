@@ -9,9 +9,10 @@ use super::buckets::Buckets;
 use super::count::{Degrees, count};
 use super::disjoint::check_edge_splits;
 use super::edge_ids::EdgeIds;
+use super::frames::write_frames;
 use super::numbering::{Numbering, number_nodes, order_stem};
 use super::partition::{EdgeFiles, partition};
-use super::scatter::scatter;
+use super::scatter::{Scattered, scatter};
 use super::seal::{Sealed, Sealing};
 use super::side_ends::check_side_ends;
 use super::write_edges::write_edges;
@@ -33,9 +34,13 @@ pub fn build_graph(
         (0..plan.edges.len()).map(|index| Buckets::new(work.budget, plan, &numberings, index));
     let buckets: Vec<Buckets> = buckets.collect::<Result<_>>()?;
     let scattered = scatter(work, plan, &numberings, &buckets)?;
-    (plan.inputs.iter())
-        .try_for_each(|input| plan.tables[input.pass.mentions[0].table].release(work))?;
-    let degrees = count(work, &buckets, &scattered)?;
+    (plan
+        .inputs
+        .iter()
+        .filter(|input| input.foreign_key.is_none()))
+    .try_for_each(|input| plan.tables[input.pass.mentions[0].table].release(work))?;
+    let records = Vec::from_iter(scattered.iter().map(|of| of.records));
+    let degrees = count(work, &buckets, &records)?;
     let edges: Vec<(&Buckets, &Degrees)> = buckets.iter().zip(&degrees).collect();
     let ids = edges.iter().map(|&edges| assign_ids(work, edges));
     let ids: Vec<EdgeIds> = ids.collect::<Result<_>>()?;
@@ -45,6 +50,7 @@ pub fn build_graph(
         files: &partitions.node_columns,
     };
     node_columns.write(work, &numberings, &[])?;
+    let frames = write_frames(work, plan, &partitions.node_bounds)?;
     plan.tables
         .iter()
         .try_for_each(|table| table.release(work))?;
@@ -66,7 +72,8 @@ pub fn build_graph(
     let offsets: Vec<_> = (plan.edges.iter().zip(&partitions.edges))
         .map(|(edges, files)| (edges.target, &files.offsets))
         .collect();
-    let (columns, sealed) = node_columns.seal(work, &offsets, sealing)?;
+    let (mut columns, sealed) = node_columns.seal(work, &offsets, sealing)?;
+    (columns.iter_mut().zip(frames)).for_each(|(columns, frame)| columns.extend(frame));
 
     let node_type = |(index, columns): (usize, _)| {
         let numbering: &Numbering = &numberings[index];
@@ -89,7 +96,9 @@ pub fn build_graph(
         num_partitions,
         node_types: columns.into_iter().enumerate().map(node_type).collect(),
         edge_types: (edges.iter().zip(&partitions.edges).zip(&ids))
-            .map(|((&edges, files), ids)| edge_type(plan, edges, (files, ids), &sealed))
+            .map(|((&edges, files), ids)| {
+                edge_type((plan, &scattered), edges, (files, ids), &sealed)
+            })
             .collect(),
     };
     quantize(work, manifest, &plan.copies)
@@ -137,7 +146,7 @@ fn add_edge_files(files: &EdgeFiles, sealing: &mut Sealing) {
 }
 
 fn edge_type(
-    plan: &Plan,
+    (plan, scattered): (&Plan, &[Scattered]),
     (buckets, degrees): (&Buckets, &Degrees),
     (files, ids): (&EdgeFiles, &EdgeIds),
     sealed: &Sealed,
@@ -163,6 +172,8 @@ fn edge_type(
         undirected: input.undirected,
         coalesced: input.coalesce,
         slots: ids.entry(sealed),
+        foreign_key: (input.foreign_key.filter(|_| !buckets.edges.is_reversed))
+            .map(|_| scattered[buckets.edges.input].of_foreign_key()),
         id_dtype: buckets.record.id_dtype,
         time: time_name(&input.columns),
         degree_histogram: counts.histogram.clone(),

@@ -1,12 +1,13 @@
 //! The actions: what a graph holds, the translation of original ids, and uploaded columns.
 
+mod describe;
 pub mod tables;
 
 use std::collections::BTreeMap;
 
+pub use describe::describe;
 use hopfeed_proto::{self as proto, Action, supply_request, to_json};
-use hopfeed_store::manifest::ColumnEntry;
-use hopfeed_store::{Dtype, NodeType, Store};
+use hopfeed_store::{Dtype, NodeType};
 
 use crate::catalog::{self, Catalog};
 use crate::error::{Examples, Quoted, RequestError};
@@ -122,55 +123,4 @@ fn lookup(ids: &[String], number: impl Fn(&str) -> Option<u32>) -> Result<Vec<i6
         let found: Examples = unknown.map(|id| Quoted::from(id.as_str())).collect();
         RequestError::UnknownIds { found }
     })
-}
-
-/// What `hopfeed info` prints and the action "describe" answers.
-pub fn describe(name: &str, store: &Store) -> proto::GraphInfo {
-    let columns = |columns: &[ColumnEntry]| {
-        let describe = |column: &ColumnEntry| proto::ColumnInfo {
-            name: column.name.clone(),
-            dtype: column.dtype.to_string(),
-            row_shape: column.row_shape.clone(),
-            digest: column.digest.clone(),
-            split_size: column.split.as_ref().map(|split| split.bytes / 4),
-            num_classes: column.num_classes,
-            class_names: column.class_names.clone(),
-            is_timestamp: column.is_timestamp,
-            num_unreached: column.num_unreached,
-            quantized: (column.quantized.iter().map(|of| of.dtype.to_string())).collect(),
-            is_only_quantized: column.is_only_quantized(),
-        };
-        columns.iter().map(describe).collect()
-    };
-    proto::GraphInfo {
-        name: name.into(),
-        format_version: store.manifest.format_version,
-        num_partitions: store.manifest.num_partitions as u32,
-        bytes: store.bytes(),
-        node_types: (store.node_types.iter().zip(&store.manifest.node_types))
-            .map(|(nodes, entry)| proto::NodeTypeInfo {
-                name: nodes.name.clone(),
-                num_nodes: nodes.count.into(),
-                digest: nodes.digest.clone(),
-                columns: columns(&entry.columns),
-                time_column: entry.time.clone().unwrap_or_default(),
-                text_ids: nodes.original_ids.is_text(),
-            })
-            .collect(),
-        edge_types: (store.edge_types.iter().zip(&store.manifest.edge_types))
-            .map(|(edges, entry)| proto::EdgeTypeInfo {
-                name: edges.name.clone(),
-                num_edges: edges.adjacency.num_edges(),
-                num_ids: edges.adjacency.num_edges(),
-                digest: edges.digest.clone(),
-                columns: columns(&entry.columns),
-                undirected: entry.undirected,
-                num_added_loops: entry.num_added_loops(),
-                former_digest: entry.former_digest.clone().unwrap_or_default(),
-                time_column: entry.time.clone().unwrap_or_default(),
-                degree_histogram: entry.degree_histogram.clone(),
-                max_degree: entry.max_degree,
-            })
-            .collect(),
-    }
 }

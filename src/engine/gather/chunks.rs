@@ -99,6 +99,7 @@ impl Tensor {
                 let width = rows.row_bytes();
                 return rows.fill(start / width..(start + out.len()) / width, out);
             }
+            Source::Lists(lists) => lists.fill((start / self.dtype.size()) as u64, out)?,
             Source::Scales => unreachable!("scales are made with their rows"),
         }
         Ok(Vec::new())

@@ -23,7 +23,7 @@ impl Tensor {
             Source::Rows(rows) => {
                 rows.codec.is_none() && rows.column.is_scalar() && self.bytes() <= MOST_COLUMN_BYTES
             }
-            Source::Scales => false,
+            Source::Lists(_) | Source::Scales => false,
         };
         is_list && Packed::takes(self.dtype) && self.bytes() >= LEAST_BYTES
     }

@@ -6,6 +6,7 @@
 mod chunks;
 mod compact;
 mod edge_search;
+mod lists;
 mod quantize;
 mod referral;
 mod rows;
@@ -17,6 +18,7 @@ pub use compact::{pack, packing_bytes};
 pub use edge_search::{find_edges, scan_for_ids};
 use hopfeed_store::Dtype;
 use hopfeed_store::quantization::Levels;
+pub use lists::Lists;
 pub(crate) use quantize::quantize_local;
 pub use quantize::{DoesNotFit, quantize_scattered};
 pub use referral::refer;
@@ -46,6 +48,7 @@ enum Source {
     /// Values that are in memory already, one buffer after another.
     Ready(Vec<Buffer>),
     Rows(Box<ColumnRows>),
+    Lists(Box<Lists>),
     /// The scales of the quantized tensor just before. They are made along with that tensor's pieces.
     Scales,
 }
@@ -85,6 +88,22 @@ impl Tensor {
         }
     }
 
+    pub fn of_lists(lists: Lists) -> Self {
+        Self {
+            shape: vec![lists.count()],
+            dtype: lists.values.dtype,
+            source: Source::Lists(lists.into()),
+        }
+    }
+
+    /// Where each list of a tensor of lists starts, and where the last one ends.
+    pub fn offsets_of(values: &Self) -> Self {
+        let Source::Lists(lists) = &values.source else {
+            unreachable!("offsets follow their values");
+        };
+        Self::vector(Dtype::Int64, lists.offsets.inner().clone())
+    }
+
     pub fn levels(levels: &Levels, row_shape: &[u64]) -> Self {
         Self {
             shape: [&[2], row_shape].concat(),
@@ -111,7 +130,11 @@ impl Tensor {
 
     /// Whether some of its rows come from other shards.
     pub fn is_fetched(&self) -> bool {
-        matches!(&self.source, Source::Rows(of) if !of.graph.source.is_local(&of.column.rows))
+        match &self.source {
+            Source::Rows(of) => !of.graph.source.is_local(&of.column.rows),
+            Source::Lists(of) => !of.graph.source.is_local(&of.values.rows),
+            Source::Ready(_) | Source::Scales => false,
+        }
     }
 
     /// Whether writing it takes time in proportion to its bytes, and waits for nothing.
@@ -121,6 +144,7 @@ impl Tensor {
                 let is_sum = matches!(rows.choice, RowChoice::Sums(..));
                 !(is_sum || self.is_fetched() || rows.column.rows.is_on_disk())
             }
+            Source::Lists(lists) => !(self.is_fetched() || lists.values.rows.is_on_disk()),
             Source::Ready(_) | Source::Scales => true,
         }
     }
@@ -137,6 +161,10 @@ impl Tensor {
                 RowChoice::Sums(of, _) => vec![of_vec(&of.starts), of_vec(&of.sources)],
                 RowChoice::Reduced(_, sums) => vec![of_buffer(sums.inner())],
             },
+            Source::Lists(lists) => {
+                let starts = (lists.starts.as_ptr().addr(), lists.starts.capacity() * 8);
+                vec![starts, of_buffer(lists.offsets.inner())]
+            }
             Source::Scales => Vec::new(),
         }
     }
@@ -144,7 +172,7 @@ impl Tensor {
     /// The tensor is only ever cut at multiples of this.
     pub fn unit_bytes(&self) -> usize {
         match &self.source {
-            Source::Ready(_) | Source::Scales => self.dtype.size(),
+            Source::Ready(_) | Source::Lists(_) | Source::Scales => self.dtype.size(),
             Source::Rows(rows) => rows.row_bytes(),
         }
     }

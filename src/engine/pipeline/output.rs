@@ -27,6 +27,8 @@ pub enum Output {
     Column(Sent),
     /// The scales of the output before it.
     Scales(Sent),
+    /// Where the lists of the ragged output before it start.
+    Offsets(Sent),
     SeedEdges(usize),
     /// Each node's own row, or a reduction of its neighbours'.
     Table(
@@ -131,7 +133,7 @@ impl Output {
             Self::NodeIds(_) | Self::Groups(_) => Dtype::Uint32,
             Self::EdgeIndex(_) | Self::LinkRows(_) | Self::SeedEdges(_) => Dtype::Uint32,
             Self::Table(table, _, None) => table.spec.shape.dtype,
-            Self::Degrees(..) => Dtype::Int64,
+            Self::Degrees(..) | Self::Offsets(_) => Dtype::Int64,
             Self::EdgeIds(of) | Self::LinkIds(of) => graph.edge_types[*of].adjacency.id_dtype(),
             Self::LaborWeights(_) | Self::Table(..) => Dtype::Float32,
             Self::Levels(_) | Self::Scales(_) => Dtype::Float32,
@@ -156,6 +158,7 @@ impl Output {
             Self::Levels(sent) => {
                 return 2 * (sent.column.values_per_row() * size_of::<f32>()) as u64;
             }
+            Self::Offsets(sent) => return sent.bytes_for_lists(sampled),
             _ => return 0,
         };
         (rows.of(sampled).len() as u64).saturating_mul(row_bytes as u64)
@@ -195,6 +198,7 @@ impl Output {
             }
             Self::Column(ref sent) => sent.tensor(sources)?,
             Self::Scales(_) => Tensor::scales_of(before.expect("scales follow their rows")),
+            Self::Offsets(_) => Tensor::offsets_of(before.expect("offsets follow their values")),
             Self::SeedEdges(of) => ends(&sampled.seed_edges[of]),
             Self::Table(ref table, ref rows, None) => sources.table_rows(table, rows),
             Self::Table(ref table, ref rows, Some(how)) => {

@@ -8,9 +8,9 @@ use hopfeed_store::{Column, Dtype};
 
 use super::PipelineError;
 use super::extra::{FirstRows, Neighborhood, Sources};
-use super::output::{Output, SeedOwner};
+use super::output::{Output, SampledBatch, SeedOwner};
 use crate::Graph;
-use crate::gather::{ColumnRows, Reduction, RowChoice, Tensor};
+use crate::gather::{ColumnRows, Lists, Reduction, RowChoice, Tensor};
 use crate::index::Bits;
 use crate::source::{LocalFiles, PeerError};
 
@@ -67,7 +67,7 @@ impl Sent {
     pub fn unquantized_dtype(&self) -> Dtype {
         match self.rows {
             RowsOf::Neighbors(..) | RowsOf::Whole(..) => Dtype::Float32,
-            _ => self.column.dtype,
+            _ => self.column.values.as_ref().unwrap_or(&self.column).dtype,
         }
     }
 
@@ -81,10 +81,28 @@ impl Sent {
         let levels = levels.map(|_| Output::Levels(self.clone()));
         let scales = codec.filter(|of| of.has_scales());
         let scales = scales.map(|_| Output::Scales(self.clone()));
+        let offsets = (self.column.values.as_ref()).map(|_| Output::Offsets(self.clone()));
         levels
             .into_iter()
             .chain([Output::Column(self)])
             .chain(scales)
+            .chain(offsets)
+    }
+
+    /// The most that the starts and offsets of a ragged column take.
+    pub(super) fn bytes_for_lists(&self, sampled: &SampledBatch) -> u64 {
+        let nodes = match &self.rows {
+            RowsOf::Nodes(of, _) | RowsOf::Seeds(SeedOwner::Nodes(of)) => {
+                sampled.nodes[*of].numbers.len()
+            }
+            RowsOf::First(rows) => rows.of(sampled).len(),
+            RowsOf::Listed(ListedRows {
+                indices: Indices::Nodes(numbers),
+                ..
+            }) => numbers.len(),
+            _ => 0,
+        };
+        nodes as u64 * Lists::bytes_per_node(&self.column) as u64
     }
 
     /// Says if quantizing erases features. Of a column that is kept only quantized, the build has.
@@ -135,6 +153,9 @@ impl Sent {
                 }
             }
         };
+        if let (Some(_), RowChoice::Nodes(nodes)) = (&self.column.values, &choice) {
+            return Ok(Tensor::of_lists(Lists::new(graph, &self.column, nodes)?));
+        }
         let stored =
             (self.row_codec.as_ref()).and_then(|codec| self.column.stored_as(codec.quantization));
         Ok(Tensor::rows(ColumnRows {

@@ -146,6 +146,7 @@ impl Planner<'_, '_> {
                 let mut of_sources = Columns::of_nodes(graph);
                 of_sources.all.retain(|owned| owned.owner == edges.source);
                 let stored = of_sources.only(name)?;
+                sending::refuse_ragged(stored.column)?;
                 let rules = &self.config.edge_types[over.edge_type];
                 // Every shard would keep a row for every node.
                 if !wanted.keep || rules.depends_on_seeds() || graph.shard.is_some() {

@@ -46,6 +46,10 @@ fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
             let (owner, name) = of_column(sent);
             (owner, format!("levels/{name}"))
         }
+        Output::Offsets(sent) => {
+            let (owner, name) = of_column(sent);
+            (owner, format!("offsets/{name}"))
+        }
         Output::Scales(sent) => {
             let (owner, name) = of_column(sent);
             (owner, format!("scale/{name}"))
@@ -56,6 +60,7 @@ fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
         Output::Table(table, ..) => vec![-1, table.spec.shape.width.into()],
         Output::Levels(sent) => stacked(2, &sent.column.row_shape),
         Output::Column(Sent { column, codec, .. }) => match codec {
+            _ if column.values.is_some() => vec![-1],
             Some(codec) => stacked(-1, &codec.code_shape(&column.row_shape)),
             None => stacked(-1, &column.row_shape),
         },

@@ -132,9 +132,11 @@ impl<'a> Resolver<'a> {
                 &manifest.edge_types[catalog::edge_type(graph, owner.name())?].columns
             }
         };
+        let entry = entries.iter().find(|of| of.name == column.name);
         self.time_columns.push(TimeColumn {
             owner: owner.name().into(),
-            is_timestamp: (entries.iter()).any(|of| of.is_timestamp && of.name == column.name),
+            is_timestamp: entry.is_some_and(|of| of.is_timestamp),
+            is_seconds: entry.is_some_and(|of| of.is_seconds),
             column: column.clone(),
         });
         Ok(Some(column))

@@ -308,11 +308,8 @@ fn outputs(
             for owned in Columns::of_nodes(resolver.graph).matching(&given.columns)? {
                 resolver.used.push(owned.full_name());
                 let owner = SeedOwner::Nodes(owned.owner);
-                outputs.push(Output::Column(Sent::new(
-                    owned.column.clone(),
-                    RowsOf::Seeds(owner),
-                    None,
-                )));
+                outputs
+                    .extend(Sent::new(owned.column.clone(), RowsOf::Seeds(owner), None).outputs());
             }
             return Ok(outputs);
         }
@@ -327,7 +324,7 @@ fn outputs(
     }
     outputs.extend(
         (columns.into_iter())
-            .map(|column| Output::Column(Sent::new(column, RowsOf::Seeds(of_seeds), None))),
+            .flat_map(|column| Sent::new(column, RowsOf::Seeds(of_seeds), None).outputs()),
     );
     Ok(outputs)
 }

@@ -78,12 +78,28 @@ pub(super) fn of_column(
     rows: RowsOf,
     wanted: Option<Quantization>,
 ) -> Result<Sent, RequestError> {
+    if matches!(rows, RowsOf::Neighbors(..) | RowsOf::Nodes(_, Some(_))) {
+        refuse_ragged(column)?;
+    }
     let codec = quantizing::of_rows(column, wanted, || Ok(indexes.levels(graph, column)?))?;
     let mut sent = Sent::new(column.clone(), rows, codec);
     if matches!(sent.rows, RowsOf::Neighbors(..)) {
         sent.codec = quantizing::of_sums(column, wanted, sent.row_codec.as_ref());
     }
     Ok(sent)
+}
+
+pub(super) fn refuse_ragged(column: &Column) -> Result<(), RequestError> {
+    match column.values {
+        None => Ok(()),
+        Some(_) => Err(RequestError::invalid_column(
+            &column.name,
+            format!(
+                "the rows of {:?} are lists of any length, which cannot be summed or cached",
+                column.name
+            ),
+        )),
+    }
 }
 
 /// What is said of a column by its full name, or else by its own.

@@ -1,4 +1,4 @@
-//! Refuses numbers that are compared with timestamps, and cannot be meant as nanoseconds.
+//! Refuses numbers that are compared with timestamps, and cannot be meant in their unit.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use hopfeed_proto as proto;
 use hopfeed_store::{Column, Number};
 
 use crate::Graph;
-use crate::error::RequestError;
+use crate::error::{Quoted, RequestError};
 use crate::index::IndexError;
 use crate::sample::SeedTimes;
 
@@ -18,6 +18,10 @@ const DAY: i128 = 86_400 * SECOND;
 const MOST_MICROSECONDS: f64 = 1e16;
 /// A date in milliseconds is below this. In nanoseconds it is three hours into 1970.
 const MOST_MILLISECONDS: f64 = 1e13;
+/// A date in seconds is below this. In milliseconds it is March 1973.
+const MOST_SECONDS: f64 = 1e11;
+/// A date in seconds that was taken for a finer unit, and divided, is below this: it is in 1970.
+const MOST_KILOSECONDS: f64 = 1e7;
 
 /// A column that a request uses for times.
 pub struct TimeColumn {
@@ -25,6 +29,8 @@ pub struct TimeColumn {
     pub column: Arc<Column>,
     /// The store says that it holds nanoseconds since 1970.
     pub is_timestamp: bool,
+    /// The store says that it holds seconds since 1970.
+    pub is_seconds: bool,
 }
 
 impl TimeColumn {
@@ -59,15 +65,18 @@ pub fn check_units(
     window: Option<Number>,
 ) -> Result<(), RequestError> {
     let is_known = |name: &str| time.in_nanoseconds.iter().any(|known| known == name);
+    let given = match seeds {
+        SeedTimes::OfList(times) | SeedTimes::OfBatch(times) => &times[..],
+        SeedTimes::None | SeedTimes::Column(_) => &[],
+    };
+    if let Some(first) = columns.iter().find(|of| of.is_seconds) {
+        return check_seconds(graph, time, (first, columns), given);
+    }
     let (timestamps, plain): (Vec<_>, Vec<_>) =
         (columns.iter()).partition(|of| of.is_timestamp || is_known(&of.column.name));
     if timestamps.is_empty() && !is_known("times") {
         return Ok(());
     }
-    let given = match seeds {
-        SeedTimes::OfList(times) | SeedTimes::OfBatch(times) => &times[..],
-        SeedTimes::None | SeedTimes::Column(_) => &[],
-    };
     let seed_time =
         typical(given).filter(|time| !is_known("times") && time.float().abs() < MOST_MICROSECONDS);
     let window = window.filter(|length| {
@@ -115,6 +124,49 @@ pub fn check_units(
         ),
         None => Ok(()),
     }
+}
+
+/// A time in a finer unit would see the whole future, and one in a coarser unit nothing at all.
+fn check_seconds(
+    graph: &Graph,
+    time: &proto::Time,
+    (first, columns): (&TimeColumn, &[TimeColumn]),
+    given: &[Number],
+) -> Result<(), RequestError> {
+    let refuse = |problem: String| {
+        let (name, owner) = (&first.column.name, &first.owner);
+        Err(RequestError::invalid_column(
+            name,
+            format!(
+                "the times in {name:?} of {owner:?} are seconds since 1970, and {problem}; give \
+                 all times in seconds"
+            ),
+        ))
+    };
+    if let Some(name) = time.in_nanoseconds.first() {
+        return refuse(format!("{} is in nanoseconds", Quoted::from(name.as_str())));
+    }
+    let size = |time: Number| time.float().abs();
+    let mut others = vec![("a seed's time is".to_owned(), typical(given))];
+    for of in columns.iter().filter(|of| !of.is_seconds) {
+        let what = format!("{:?} of {:?} has times such as", of.column.name, of.owner);
+        others.push((what, typical(&of.some_times(graph)?)));
+    }
+    for (what, time) in others {
+        // The largest integer stands for the end of time in any unit.
+        let Some(time) = time.filter(|&time| size(time) < i64::MAX as f64) else {
+            continue;
+        };
+        let are_all_later = || {
+            let dates = first.some_times(graph)?;
+            let is_late = |date: &Number| size(*date) >= 10.0 * MOST_KILOSECONDS;
+            Ok::<_, IndexError>(!dates.is_empty() && dates.iter().all(is_late))
+        };
+        if size(time) >= MOST_SECONDS || size(time) < MOST_KILOSECONDS && are_all_later()? {
+            return refuse(format!("{what} {time}"));
+        }
+    }
+    Ok(())
 }
 
 /// Beside these timestamps, a time that is smaller than this is in another unit.

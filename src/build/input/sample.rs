@@ -1,0 +1,49 @@
+//! The first rows of every column of a table of which nothing is known.
+
+use hopfeed_schema::Values;
+
+use super::layout::Layout;
+use super::signature::{Signature, common_format};
+use super::{Part, Request};
+use crate::{BuildError, Result};
+
+/// A column's values and their count, or why it cannot be read.
+pub type ColumnSample = Result<(Values, usize)>;
+
+/// By the columns' names. Text is taken to start with a header, and lists may have any length.
+pub fn first_rows(parts: &[Part], most: usize) -> Result<Vec<(String, ColumnSample)>> {
+    let signature = common_format(parts)?;
+    if !matches!(
+        signature,
+        Signature::Parquet | Signature::Arrow | Signature::Text
+    ) {
+        return Err(BuildError::file(
+            &parts[0].path,
+            "its columns have no names",
+        ));
+    }
+    let request = Request {
+        header: Some(true),
+        is_keyless: true,
+        ..Request::default()
+    };
+    let mut layout = Layout::read(parts, signature, &request)?;
+    let names = [&layout.fields.names[..], &layout.fields.constants].concat();
+    let all = Vec::from_iter(0..names.len());
+    layout.ragged.clone_from(&all);
+    let read = |fields: &[usize]| -> Result<Vec<(Values, usize)>> {
+        let read = |part: &Part| layout.open(part, fields, (0, None), most)?.read(most);
+        let block = (parts.iter().find_map(|part| read(part).transpose())).transpose()?;
+        Ok(match block {
+            Some(block) => Vec::from_iter(block.columns.into_iter().map(|of| (of, block.rows))),
+            None => Vec::from_iter(fields.iter().map(|_| (Values::Missing, 0))),
+        })
+    };
+    let samples: Vec<ColumnSample> = match read(&all) {
+        Ok(samples) => samples.into_iter().map(Ok).collect(),
+        Err(error) if signature == Signature::Text => return Err(error),
+        // One column of a type that cannot be read need not cost the others.
+        Err(_) => (all.iter().map(|&field| Ok(read(&[field])?.remove(0)))).collect(),
+    };
+    Ok(names.into_iter().zip(samples).collect())
+}

@@ -1,0 +1,293 @@
+//! Reads a feature's cells by its stype, as PyTorch Frame reads those of a data frame.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use chrono::{DateTime, Datelike, Timelike};
+use hopfeed_store::frame::{CategoryKind, Stype};
+use hopfeed_store::{Dtype, Number, integer_id};
+
+use crate::facts::{FAR_TIME, boolean, is_far_time, timestamp};
+use crate::spec::is_number;
+use crate::{MAX_CLASS_BYTES, SECOND, Values, quoted};
+
+/// Year, month, day, day of the week, hour, minute and second.
+pub const CALENDAR_PARTS: usize = 7;
+
+/// An error of its methods completes a sentence that starts with the feature's name.
+#[derive(Clone, Debug)]
+pub struct Feature {
+    pub name: String,
+    pub stype: Stype,
+    pub separator: Option<String>,
+}
+
+/// The items of one cell.
+enum Items<'a> {
+    Values(&'a Values, Range<usize>),
+    Text(Vec<Cow<'a, str>>),
+}
+
+impl Feature {
+    /// For a numerical feature, or a timestamp as whole seconds. A missing value is NaN.
+    #[inline]
+    pub fn number(&self, values: &Values, row: usize) -> Result<f64, String> {
+        match self.stype {
+            Stype::Timestamp => seconds_at(values, row),
+            _ => number_at(values, row),
+        }
+    }
+
+    /// Appends a sequence's numbers. Returns whether the cell is there.
+    pub fn numbers(&self, values: &Values, row: usize, out: &mut Vec<f64>) -> Result<bool, String> {
+        match self.items(values, row)? {
+            None => return Ok(false),
+            Some(Items::Values(items, places)) => {
+                for at in places {
+                    out.push(number_at(items, at)?);
+                }
+            }
+            Some(Items::Text(items)) => {
+                for item in items {
+                    out.push(parse_number(&item)?);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Visits a cell's categories, with any repeats. Returns whether the cell is there.
+    #[inline]
+    pub fn categories(
+        &self,
+        values: &Values,
+        row: usize,
+        mut visit: impl FnMut(&str),
+    ) -> Result<bool, String> {
+        let mut checked = |name: Cow<str>| match name.len() {
+            0..=MAX_CLASS_BYTES => {
+                visit(&name);
+                Ok(())
+            }
+            _ => Err(format!(
+                "has the category {}, of over {MAX_CLASS_BYTES} bytes; make it text_embedded",
+                quoted(&name)
+            )),
+        };
+        if self.stype == Stype::Categorical {
+            let visited = category_at(values, row)?.map(checked).transpose()?;
+            return Ok(visited.is_some());
+        }
+        match self.items(values, row)? {
+            None => return Ok(false),
+            Some(Items::Values(items, places)) => {
+                for at in places {
+                    category_at(items, at)?.map_or(Ok(()), &mut checked)?;
+                }
+            }
+            Some(Items::Text(items)) => items.into_iter().try_for_each(checked)?,
+        }
+        Ok(true)
+    }
+
+    /// Whether a cell's categories are text, even where they spell numbers.
+    pub fn has_text(&self, values: &Values) -> bool {
+        match values {
+            Values::Lists(lists) => lists.items.is_typed_text(),
+            _ => values.is_typed_text() || self.separator.is_some(),
+        }
+    }
+
+    pub fn text<'a>(&self, values: &'a Values, row: usize) -> Result<Option<&'a str>, String> {
+        match values {
+            Values::Missing => Ok(None),
+            Values::Text(texts) => Ok(texts.present(row)),
+            _ => Err("holds no text; choose another stype".into()),
+        }
+    }
+
+    fn items<'a>(&self, values: &'a Values, row: usize) -> Result<Option<Items<'a>>, String> {
+        let cell = match values {
+            Values::Missing => None,
+            Values::Text(texts) => texts.present(row),
+            Values::Lists(lists) => {
+                return Ok((lists.places(row)).map(|places| Items::Values(&lists.items, places)));
+            }
+            Values::Numbers(_) => return Err("holds no lists; choose another stype".into()),
+        };
+        let Some(cell) = cell.map(str::trim) else {
+            return Ok(None);
+        };
+        Ok(Some(Items::Text(match &self.separator {
+            _ if cell.is_empty() => Vec::new(),
+            Some(separator) => Vec::from_iter(cell.split(separator).map(|of| of.trim().into())),
+            None => bracketed_items(cell).ok_or_else(|| {
+                format!(
+                    "has the cell {}, which is no list in brackets; say what parts its items \
+                     with `separator`",
+                    quoted(cell)
+                )
+            })?,
+        })))
+    }
+}
+
+/// A list as Python, numpy, JSON or PostgreSQL writes it: `['a', 'b c']`, `[1 2]` or `{a,"b c"}`.
+fn bracketed_items(cell: &str) -> Option<Vec<Cow<'_, str>>> {
+    let inner = (cell.strip_prefix(['[', '{', '('])?).strip_suffix([']', '}', ')'])?;
+    // numpy parts its items by spaces, but it quotes text, so only numbers can be parted so.
+    let is_spaced = (inner.split_whitespace()).all(|item| item.parse::<f64>().is_ok());
+    let ends_item = |letter: char| letter == ',' || is_spaced && letter.is_whitespace();
+    let (mut items, mut rest) = (Vec::new(), inner.trim_start());
+    while let Some(first) = rest.chars().next() {
+        let (item, after) = match first {
+            '\'' | '"' => unquoted(&rest[1..], first).map(|(item, after)| (item.into(), after))?,
+            _ => {
+                let (item, after) = rest.split_at(rest.find(ends_item).unwrap_or(rest.len()));
+                // numpy shortens a long list so.
+                (item != "..." && !item.contains(" ... ")).then(|| (item.trim().into(), after))?
+            }
+        };
+        items.push(item);
+        rest = after.trim_start();
+        rest = rest.strip_prefix(',').unwrap_or(rest).trim_start();
+    }
+    Some(items)
+}
+
+/// The text up to the closing mark, and what follows that.
+fn unquoted(text: &str, mark: char) -> Option<(String, &str)> {
+    let (mut item, mut letters) = (String::new(), text.chars());
+    loop {
+        match letters.next()? {
+            letter if letter == mark => return Some((item, letters.as_str())),
+            '\\' => match letters.next()? {
+                escaped @ ('\\' | '\'' | '"') => item.push(escaped),
+                other => item.extend(['\\', other]),
+            },
+            letter => item.push(letter),
+        }
+    }
+}
+
+const NO_SCALARS: &str =
+    "holds lists; make it an embedding, a sequence_numerical or a multicategorical";
+
+#[inline]
+fn number_at(values: &Values, at: usize) -> Result<f64, String> {
+    match values {
+        Values::Missing => Ok(f64::NAN),
+        Values::Numbers(of) if of.is_timestamp => Err("holds timestamps; make it one".into()),
+        Values::Numbers(of) if of.row_shape.is_empty() => {
+            Ok(of.get(at).map_or(f64::NAN, Number::float))
+        }
+        Values::Text(texts) => texts.present(at).map_or(Ok(f64::NAN), parse_number),
+        Values::Numbers(_) | Values::Lists(_) => Err(NO_SCALARS.into()),
+    }
+}
+
+fn parse_number(cell: &str) -> Result<f64, String> {
+    let cell = cell.trim();
+    let of_word = || match crate::is_null(cell) {
+        true => Some(f64::NAN),
+        false => boolean(cell).map(|truth| u8::from(truth).into()),
+    };
+    (cell.parse().ok().or_else(of_word)).ok_or_else(|| {
+        format!(
+            "has {}, which is no number; write plain numbers with a decimal point, or make it \
+             categorical",
+            quoted(cell)
+        )
+    })
+}
+
+fn seconds_at(values: &Values, row: usize) -> Result<f64, String> {
+    let nanoseconds = match values {
+        Values::Missing => None,
+        Values::Numbers(of) if of.is_timestamp && of.row_shape.is_empty() => {
+            of.get(row).and_then(Number::whole).map(|time| time as i64)
+        }
+        Values::Text(texts) => {
+            let parse = |cell: &str| {
+                timestamp(cell).ok_or_else(|| match is_far_time(cell) {
+                    true => format!("has {}, which {FAR_TIME}", quoted(cell)),
+                    false => format!(
+                        "has {}, which is no date; write 2024-01-31 or 2024-01-31T23:59:00Z",
+                        quoted(cell)
+                    ),
+                })
+            };
+            let cell = texts.present(row).filter(|cell| !cell.is_empty());
+            cell.map(parse).transpose()?
+        }
+        _ => return Err("holds no timestamps; make numbers numerical".into()),
+    };
+    Ok(nanoseconds.map_or(f64::NAN, |time| time.div_euclid(SECOND) as f64))
+}
+
+/// pandas turns integers with a null into floats, so `2.0` and `2` are one category.
+#[inline]
+fn category_at(values: &Values, at: usize) -> Result<Option<Cow<'_, str>>, String> {
+    let of_truth = |truth: bool| Cow::from(if truth { "true" } else { "false" });
+    Ok(match values {
+        Values::Missing => None,
+        Values::Text(texts) if texts.is_typed => texts.present(at).map(Cow::from),
+        Values::Text(texts) => texts.present(at).map(|cell| {
+            let whole = cell
+                .strip_suffix(".0")
+                .filter(|digits| integer_id(digits).is_some());
+            boolean(cell).map_or(whole.unwrap_or(cell).into(), of_truth)
+        }),
+        Values::Numbers(of) if of.row_shape.is_empty() => {
+            let number = of.get(at).filter(|number| !number.is_nan());
+            let is_exact = |whole: &i128| whole.unsigned_abs() <= u64::MAX.into();
+            number.map(|number| match number.whole().filter(is_exact) {
+                Some(whole) if of.dtype == Dtype::Bool => of_truth(whole != 0),
+                Some(whole) => whole.to_string().into(),
+                None => number.to_string().into(),
+            })
+        }
+        Values::Numbers(_) | Values::Lists(_) => return Err(NO_SCALARS.into()),
+    })
+}
+
+/// For categories that their file does not call text.
+pub fn category_kind(names: &[String]) -> CategoryKind {
+    let all = |holds: fn(&str) -> bool| !names.is_empty() && names.iter().all(|name| holds(name));
+    match () {
+        _ if all(|name| integer_id(name).is_some()) => CategoryKind::Integer,
+        _ if all(|name| boolean(name).is_some()) => CategoryKind::Bool,
+        // A code such as 01234 is no number.
+        _ if all(|name| {
+            is_number(name) && (name.contains(['.', 'e']) || integer_id(name).is_some())
+        }) =>
+        {
+            CategoryKind::Float
+        }
+        _ => CategoryKind::Text,
+    }
+}
+
+/// Months and days count from 0, and the week from Monday. All parts of NaN are -1.
+pub fn calendar_parts(seconds: f64) -> [i16; CALENDAR_PARTS] {
+    let time = DateTime::from_timestamp(seconds as i64, 0).filter(|_| !seconds.is_nan());
+    time.map_or([-1; CALENDAR_PARTS], |time| {
+        let (date, clock) = (time.date_naive(), time.time());
+        let parts = [
+            date.year() as u32,
+            date.month0(),
+            date.day0(),
+            date.weekday().num_days_from_monday(),
+            clock.hour(),
+            clock.minute(),
+            clock.second(),
+        ];
+        parts.map(|part| part as i16)
+    })
+}
+
+/// Seconds since 1970, as a date in UTC.
+pub fn format_seconds(seconds: i64) -> String {
+    DateTime::from_timestamp(seconds, 0)
+        .map_or(seconds.to_string(), |time| time.naive_utc().to_string())
+}
