@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::Dtype;
+use super::frame::FrameEntry;
 use super::manifest::NodeTypeEntry;
 use super::quantization::Codec;
 
@@ -41,6 +42,12 @@ pub fn of_column(dtype: Dtype, row_shape: &[u64], sum: u128) -> String {
 /// `spans` is the digest of a column with the spans' shape, and the sum over spans and values.
 pub fn of_ragged(values: Dtype, spans: &str) -> String {
     checksum(format!("ragged {values} {spans}").as_bytes())
+}
+
+/// The same codes mean something else under other names, so the digest of the `rows` is not enough.
+pub fn of_frame(rows: &str, frame: &FrameEntry) -> String {
+    let features = serde_json::to_string(frame).expect("it has only text keys");
+    checksum(format!("frame {rows} {features}").as_bytes())
 }
 
 /// For a copy of a column of this dtype and shape. The sum is over the copy's own records.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::manifest::Manifest;
+use super::frame::FrameEntry;
+use super::manifest::{Manifest, NodeTypeEntry};
 use super::quantization::{FloatReader, Ranges};
 use super::ragged::ListSpan;
 use super::{
@@ -24,7 +25,7 @@ pub fn verify_unmigrated(folder: &Path, manifest: &Manifest) -> Result<(), Store
 
 fn verify_store(folder: &Path, store: Store) -> Result<Store, StoreError> {
     verify_files(folder, &Vec::from_iter(store.manifest.files()))?;
-    store.node_types.iter().try_for_each(verify_nodes)?;
+    (store.node_types.iter().zip(&store.manifest.node_types)).try_for_each(verify_nodes)?;
     let outdated = Vec::from_iter(store.manifest.outdated_types());
     for (index, edges) in store.edge_types.iter().enumerate() {
         let sources = &store.node_types[edges.source];
@@ -50,18 +51,28 @@ fn check(holds: bool, what: &str, problem: &str) -> Result<(), StoreError> {
 }
 
 /// `sum` adds up the hashes of some rows, as the column's digest does.
-fn verify_column(column: &Arc<Column>, sum: impl Fn(&Rows) -> u128) -> Result<(), StoreError> {
+fn verify_column(
+    column: &Arc<Column>,
+    frame: Option<&FrameEntry>,
+    sum: impl Fn(&Rows) -> u128,
+) -> Result<(), StoreError> {
     let what = format!("the column {:?}", column.name);
     for form in column.forms() {
         let (dtype, shape, sum) = (form.dtype, &form.row_shape, sum(&form.rows));
         let found = match &form.codec {
             Some(codec) => digest::of_quantized(codec, dtype, shape, sum),
-            None => digest::of_column(dtype, shape, sum),
+            None => with_features(digest::of_column(dtype, shape, sum), frame),
         };
         check(found == form.digest, &what, "its digest is wrong")?;
     }
     let are_its_own = column.copies.iter().all(|copy| is_copy_of(column, copy));
     check(are_its_own, &what, "a quantized copy has other rows")
+}
+
+fn with_features(rows: String, frame: Option<&FrameEntry>) -> String {
+    frame
+        .map(|frame| digest::of_frame(&rows, frame))
+        .unwrap_or(rows)
 }
 
 fn is_copy_of(column: &Column, copy: &Column) -> bool {
@@ -89,13 +100,14 @@ fn is_copy_of(column: &Column, copy: &Column) -> bool {
         .all(|same| same)
 }
 
-fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
+fn verify_nodes((nodes, entry): (&NodeType, &NodeTypeEntry)) -> Result<(), StoreError> {
     let what = format!("the index of the ids of {:?}", nodes.name);
     check(nodes.original_ids.is_indexed(), &what, "it is out of order")?;
-    for column in &nodes.columns {
+    for (column, entry) in nodes.columns.iter().zip(&entry.columns) {
+        let frame = entry.frame.as_ref();
         match &column.values {
-            Some(values) => verify_ragged(column, values)?,
-            None => verify_column(column, |rows| {
+            Some(values) => verify_ragged(column, frame, values)?,
+            None => verify_column(column, frame, |rows| {
                 digest::sum_over_nodes(nodes.count, |node| rows.row(node.into()))
             })?,
         }
@@ -109,7 +121,11 @@ fn verify_nodes(nodes: &NodeType) -> Result<(), StoreError> {
     Ok(())
 }
 
-fn verify_ragged(column: &Column, values: &Column) -> Result<(), StoreError> {
+fn verify_ragged(
+    column: &Column,
+    frame: Option<&FrameEntry>,
+    values: &Column,
+) -> Result<(), StoreError> {
     let (what, problem) = (
         format!("the column {:?}", column.name),
         "its spans do not cover its values",
@@ -128,7 +144,7 @@ fn verify_ragged(column: &Column, values: &Column) -> Result<(), StoreError> {
         check(next == end, &what, problem)?;
     }
     let spans = digest::of_column(column.dtype, &column.row_shape, sum);
-    let found = digest::of_ragged(values.dtype, &spans);
+    let found = with_features(digest::of_ragged(values.dtype, &spans), frame);
     check(found == column.digest, &what, "its digest is wrong")
 }
 
@@ -182,5 +198,5 @@ fn verify_edges(edges: &EdgeType, sources: &NodeType, num_ids: u64) -> Result<()
         sum(adjacency.records()),
     );
     check(found == edges.digest, &what, "its digest is wrong")?;
-    (edges.columns.iter()).try_for_each(|column| verify_column(column, sum))
+    (edges.columns.iter()).try_for_each(|column| verify_column(column, None, sum))
 }

@@ -103,6 +103,13 @@ fn workers_write_the_same_quantized_copies() {
     assert!(built(&spec, &delegated(plainly(&spec))) == built(&spec, &local()));
 }
 
+#[test]
+fn workers_write_the_same_frames() {
+    let inputs = temporary_folder();
+    let spec = crate::frames::small_spec(inputs.path());
+    assert!(built(&spec, &delegated(plainly(&spec))) == built(&spec, &local()));
+}
+
 /// Does something just before an attempt's change of this number.
 fn at_change(number: u64, act: impl Fn() -> io::Result<()> + Send + Sync + 'static) -> Fault {
     let changes = AtomicU64::new(0);

@@ -169,6 +169,16 @@ fn a_rebuild_survives_a_full_disk_or_a_kill_at_every_step() {
 }
 
 #[test]
+fn a_build_of_frames_survives_a_kill_at_every_step() {
+    let inputs = TempDir::new().unwrap();
+    let mut spec = crate::frames::small_spec(inputs.path());
+    // The stages of the edges are swept above.
+    (spec.nodes[1].foreign_keys, spec.nodes[1].drop_unknown) = Default::default();
+    spec.nodes.shift_remove("user");
+    sweep(build, &spec, None, false, Failure::Killed);
+}
+
+#[test]
 fn an_addition_survives_a_full_disk_or_a_kill_at_every_step() {
     let (inputs, old) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let whole = spec(inputs.path());

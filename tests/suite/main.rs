@@ -18,6 +18,7 @@ mod extras;
 mod fairness;
 mod faults;
 mod footprint;
+mod frames;
 mod frozen;
 mod graphs;
 mod groups;

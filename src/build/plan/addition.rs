@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use hopfeed_store::Store;
-use hopfeed_store::frame::Stype;
+use hopfeed_store::frame::{Stype, embedded_feature};
 use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
 use indexmap::IndexMap;
 
@@ -135,6 +135,7 @@ impl Addition {
                 })?;
                 warn_of_dropped_copies(of, old, &copies);
             }
+            check_embeddings(of)?;
             let kept = (of.stored.iter().filter(|old| !is_replaced(old))).map(|old| &*old.name);
             names.push(kept.chain(of.new.iter().map(|new| &*new.name)).collect());
         }
@@ -179,6 +180,21 @@ impl Addition {
             });
         of_nodes.chain(of_edges).collect()
     }
+}
+
+/// Only a text shares its name with an embedding, which is its own.
+fn check_embeddings(of: &TypeColumns) -> Result<()> {
+    let frames = of.stored.iter().flat_map(|column| &column.frame);
+    let others = frames.filter(|frame| frame.stype != Stype::TextEmbedded);
+    let taken: HashSet<_> = (others.flat_map(|of| &of.features).map(|of| &*of.name)).collect();
+    (of.new.iter().filter_map(|new| embedded_feature(&new.name))).try_for_each(|name| {
+        require(!taken.contains(name), || {
+            format!(
+                "{:?} has the feature {name:?} already; rename the embedding",
+                of.name
+            )
+        })
+    })
 }
 
 fn warn_of_dropped_copies(of: &TypeColumns, replaced: &ColumnEntry, planned: &[Copies]) {

@@ -55,7 +55,7 @@ pub fn check_column_names(names: &[Vec<&str>], is_plain: bool) -> Result<()> {
         }
         let is_of_frame = |name: &&str| name.split_once('.').is_some_and(|of| of.0 == FRAME);
         require(
-            !(of_type.contains(&FRAME) && of_type.iter().any(is_of_frame)),
+            !(taken.contains(FRAME) && taken.iter().any(is_of_frame)),
             || format!("the features are called {FRAME:?} in a batch; rename that column"),
         )?;
     }

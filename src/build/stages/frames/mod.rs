@@ -158,10 +158,11 @@ fn write_frame(work: &Work, frame: Frame) -> Result<Vec<ColumnEntry>> {
                 bounds: files.bounds,
             });
         }
-        entry.frame = Some(FrameEntry {
+        let features = FrameEntry {
             stype: column.stype,
             features: entries[column.first..][..column.features.len()].into(),
-        });
+        };
+        (entry.digest, entry.frame) = (digest::of_frame(&entry.digest, &features), Some(features));
         entry
     };
     Ok(columns.into_iter().map(entry).collect())
