@@ -260,16 +260,19 @@ impl dyn GraphSource {
         .collect()
     }
 
-    /// The ids of the edges at these positions, as the words of their records.
+    /// The ids of the edges at these positions, as one word each or two.
     pub(crate) fn id_words(
         &self,
         edges: &EdgeType,
         positions: &[u64],
     ) -> Result<Vec<u32>, PeerError> {
-        let mut records = self.row_reader(edges.adjacency.records(), positions);
-        let mut words = Vec::with_capacity(positions.len() * edges.adjacency.id_dtype().size() / 4);
-        for _ in positions {
-            words.extend(&bytemuck::cast_slice::<_, u32>(records.next_row()?)[1..]);
+        let adjacency = &edges.adjacency;
+        let (layout, words_per_id) = (adjacency.id_layout(), adjacency.id_dtype().size() / 4);
+        let mut records = self.row_reader(adjacency.records(), positions);
+        let mut words = Vec::with_capacity(positions.len() * words_per_id);
+        for &position in positions {
+            let edge = layout.edge(bytemuck::cast_slice(records.next_row()?), position);
+            words.extend(&edge.to_words()[1..=words_per_id]);
         }
         Ok(words)
     }

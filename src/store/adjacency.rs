@@ -2,18 +2,19 @@
 //!
 //! An edge's **position** counts through all edges by (target, time if any, source, id), across
 //! partitions. Its source and id lie side by side, so a drawn edge costs one cache miss, not two.
+//! An id that follows from the source or the position is not stored.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::Mmap;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
+use super::offsets::Offsets;
 use super::opening::Opening;
-use super::{Bounds, Dtype, Owners, Rows, RowsName, StoreError, read_scattered};
+use super::{Bounds, Dtype, IdLayout, Owners, Rows, RowsName, StoreError};
 
 const NODES_PER_ROUND: u32 = 1 << 14;
 /// A page ends with the target at which it has this many edges.
@@ -44,9 +45,9 @@ pub struct Edge {
 
 #[derive(Debug)]
 pub struct Adjacency {
-    targets: Bounds,
-    offsets: Vec<Mmap>,
+    pub(super) offsets: Offsets,
     records: Rows,
+    id_layout: IdLayout,
     id_dtype: Dtype,
     owners: Option<Owners>,
 }
@@ -67,16 +68,15 @@ impl Adjacency {
             format!("edge ids cannot be {id_dtype}")
         })?;
         let positions = Bounds::new(&entry.bounds, targets.sizes().len())?;
-        let offset_counts = targets.sizes().map(|nodes| nodes + 1);
         Ok(Self {
-            targets: targets.clone(),
-            offsets: opening.parts(&entry.offsets, offset_counts, 8)?,
+            offsets: Offsets::open(entry, targets, &positions, opening)?,
             records: Rows::open(
                 &entry.edges,
                 &positions,
-                4 + id_dtype.size(),
+                entry.record_bytes(),
                 (opening, name),
             )?,
+            id_layout: entry.id_layout,
             id_dtype,
             owners: opening.owners(targets),
         })
@@ -89,12 +89,12 @@ impl Adjacency {
 
     /// The targets whose in-edges are here. The methods below are about these alone.
     pub fn held_targets(&self) -> Range<u32> {
-        let held = self.owners().map_or(0..self.targets.total(), Owners::own);
+        let held = (self.owners()).map_or(0..self.num_targets().into(), Owners::own);
         held.start as u32..held.end as u32
     }
 
     pub fn num_targets(&self) -> u32 {
-        self.targets.total() as u32
+        self.offsets.targets.total() as u32
     }
 
     pub fn num_edges(&self) -> u64 {
@@ -103,52 +103,32 @@ impl Adjacency {
 
     /// Rounded up.
     pub fn mean_degree(&self) -> u64 {
-        self.num_edges().div_ceil(self.targets.total().max(1))
+        self.num_edges().div_ceil(self.num_targets().max(1).into())
     }
 
     pub fn id_dtype(&self) -> Dtype {
         self.id_dtype
     }
 
-    /// One row for each position: the source, then the id.
+    pub fn id_layout(&self) -> IdLayout {
+        self.id_layout
+    }
+
+    /// One row for each position: the source, then the id if that is stored.
     pub fn records(&self) -> &Rows {
         &self.records
     }
 
-    /// A partition's offsets, counted from its own first position.
-    #[inline(always)]
-    pub(super) fn offsets(&self, partition: usize) -> &[u64] {
-        bytemuck::cast_slice(&self.offsets[partition])
-    }
-
-    /// The first position of a node's partition, and the node's two offsets from there.
-    #[inline(always)]
-    fn locate(&self, target: u32) -> (u64, &[u64; 2]) {
-        let (partition, local) = self.targets.locate(target.into());
-        let offsets = self.offsets(partition)[local..].first_chunk();
-        let base = self.records.bounds().start(partition);
-        (base, offsets.expect("the node exists"))
-    }
-
     pub fn span(&self, target: u32) -> Span {
-        let (base, offsets) = self.locate(target);
-        Span::between(base, offsets)
+        self.offsets.span(target)
     }
 
     /// [`Adjacency::span`] for many nodes, with their cache misses overlapped.
     pub fn find_spans(&self, targets: &[u32], spans: &mut [Span]) {
-        let mut offsets = Vec::with_capacity(targets.len());
-        for (span, &target) in spans.iter_mut().zip(targets) {
-            let (base, pair) = self.locate(target);
-            span.first = base;
-            offsets.push(pair);
-        }
-        read_scattered(&offsets, spans, |pair, span| {
-            *span = Span::between(span.first, pair)
-        });
+        self.offsets.find_spans(targets, spans);
     }
 
-    /// A node's records as 32-bit words: the source, then the id with its low word first.
+    /// A node's records as 32-bit words: the source, then any id with its low word first.
     #[inline(always)]
     pub fn record_words(&self, span: Span) -> &[u32] {
         match self.records.run(span.first, span.degree) {
@@ -162,21 +142,19 @@ impl Adjacency {
     }
 
     pub fn edge(&self, position: u64) -> Edge {
-        Edge::from_record(self.record(position))
+        self.id_layout.edge(self.record(position), position)
     }
 
     /// The source and the target of the edge at a position.
     pub fn ends(&self, position: u64) -> (u32, u32) {
-        let (partition, local) = self.records.bounds().locate(position);
-        let node = self.offsets(partition)[1..].partition_point(|&end| end <= local as u64);
-        let target = self.targets.start(partition) + node as u64;
-        (self.edge(position).source, target as u32)
+        (self.record(position)[0], self.offsets.target_at(position))
     }
 
     #[inline]
     pub fn edges(&self, span: Span) -> impl Iterator<Item = Edge> + Send {
-        let words = self.record_words(span);
-        (words.chunks_exact(self.records.row_bytes() / 4)).map(Edge::from_record)
+        let (words, layout) = (self.record_words(span), self.id_layout);
+        (words.chunks_exact(self.records.row_bytes() / 4).enumerate())
+            .map(move |(rank, record)| layout.edge(record, span.first + rank as u64))
     }
 
     pub fn in_edges(&self, target: u32) -> impl Iterator<Item = Edge> {
@@ -224,23 +202,13 @@ impl Span {
         let first = self.first + self.degree - degree;
         Self { first, degree }
     }
-
-    #[inline(always)]
-    fn between(base: u64, &[start, end]: &[u64; 2]) -> Self {
-        Self {
-            first: base + start,
-            degree: end.checked_sub(start).expect("edge offsets ascend"),
-        }
-    }
 }
 
 impl Edge {
-    #[inline]
-    pub fn from_record(words: &[u32]) -> Self {
-        Self {
-            source: words[0],
-            id: id_from_words(&words[1..]),
-        }
+    /// The words of a record with a `u64` id. One with a `u32` id is the first two.
+    #[inline(always)]
+    pub fn to_words(self) -> [u32; 3] {
+        [self.source, self.id as u32, (self.id >> 32) as u32]
     }
 }
 

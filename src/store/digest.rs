@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+use xxhash_rust::xxh3::{Xxh3, xxh3_128, xxh3_128_with_seed};
 
-use super::Dtype;
 use super::manifest::NodeTypeEntry;
 use super::quantization::Codec;
+use super::{Dtype, Edge};
 
 pub fn checksum(bytes: &[u8]) -> String {
     in_hex(xxh3_128(bytes))
@@ -48,11 +48,63 @@ pub fn of_quantized(codec: &Codec, dtype: Dtype, row_shape: &[u64], sum: u128) -
     checksum(format!("quantized {} {levels} {rows}", codec.quantization).as_bytes())
 }
 
-/// A node owns the records of its in-edges.
+/// A node owns the source and the id of each of its in-edges, whether or not the id is stored.
 pub fn of_edge_type(ids: u64, undirected: bool, added_loops: &[Range<u64>], sum: u128) -> String {
     let loops = added_loops.iter().map(|ids| format!(" {ids:?}"));
     let loops: String = loops.collect();
     checksum(format!("edges {ids} {undirected} {sum:032x}{loops}").as_bytes())
+}
+
+/// Hashes a node's in-edges as records with ids, where the files have none.
+pub struct EdgeHasher {
+    record_bytes: usize,
+    block: Vec<[u32; 3]>,
+}
+
+impl EdgeHasher {
+    const BLOCK_EDGES: u64 = 256;
+
+    pub fn new(id_dtype: Dtype) -> Self {
+        Self {
+            record_bytes: 4 + id_dtype.size(),
+            block: vec![[0; 3]; Self::BLOCK_EDGES as usize],
+        }
+    }
+
+    /// `edge_at` is asked for each of the node's positions in turn.
+    #[inline(always)]
+    pub fn hash<E>(
+        &mut self,
+        node: u64,
+        positions: Range<u64>,
+        mut edge_at: impl FnMut(u64) -> Result<Edge, E>,
+    ) -> Result<u128, E> {
+        // A streaming hasher takes longer to set up than most nodes take to hash.
+        if positions.end - positions.start <= Self::BLOCK_EDGES {
+            return Ok(xxh3_128_with_seed(self.fill(positions, edge_at)?, node));
+        }
+        let mut hasher = Xxh3::with_seed(node);
+        for first in positions.clone().step_by(Self::BLOCK_EDGES as usize) {
+            let block = first..positions.end.min(first + Self::BLOCK_EDGES);
+            hasher.update(self.fill(block, &mut edge_at)?);
+        }
+        Ok(hasher.digest128())
+    }
+
+    #[inline(always)]
+    fn fill<E>(
+        &mut self,
+        positions: Range<u64>,
+        mut edge_at: impl FnMut(u64) -> Result<Edge, E>,
+    ) -> Result<&[u8], E> {
+        let (bytes, mut end): (&mut [u8], _) = (bytemuck::cast_slice_mut(&mut self.block), 0);
+        for position in positions {
+            // The next record overwrites the high word of a narrow id.
+            bytes[end..][..12].copy_from_slice(bytemuck::bytes_of(&edge_at(position)?.to_words()));
+            end += self.record_bytes;
+        }
+        Ok(&bytes[..end])
+    }
 }
 
 pub(super) fn sum_over_nodes<'a>(count: u32, owned: impl Fn(u32) -> &'a [u8] + Sync) -> u128 {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::require;
 use super::quantization::Quantization;
-use super::{Dtype, IdKind, StoreError, digest, format_1};
+use super::{Dtype, IdKind, IdLayout, OffsetLayout, StoreError, digest, format_1};
 
 pub const MANIFEST_FILE: &str = "manifest.json";
 /// The newest format that this release reads, and the one that it writes.
@@ -75,9 +75,13 @@ pub struct EdgeTypeEntry {
     /// The digest before a migration changed the ids, by which older checkpoints know the type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_digest: Option<String>,
-    /// For each partition: where each node's in-edges start, and the end of the last, as `u64`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub offset_layout: OffsetLayout,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub id_layout: IdLayout,
+    /// For each partition, if the layout has files: where each node's in-edges start.
     pub offsets: Vec<FileEntry>,
-    /// For each partition: a `u32` source and an id for each edge.
+    /// For each partition: each edge's `u32` source, and its id if that is stored.
     pub edges: Vec<FileEntry>,
     pub columns: Vec<ColumnEntry>,
 }
@@ -331,6 +335,10 @@ impl FileEntry {
 impl EdgeTypeEntry {
     pub fn num_edges(&self) -> u64 {
         self.bounds.last().copied().unwrap_or(0)
+    }
+
+    pub fn record_bytes(&self) -> usize {
+        self.id_layout.record_bytes(self.id_dtype.size())
     }
 
     pub fn num_added_loops(&self) -> u64 {

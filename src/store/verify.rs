@@ -1,15 +1,18 @@
 //! The full check of a store: checksums, then structure, then digests. It reads every byte.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::digest::EdgeHasher;
 use super::manifest::Manifest;
 use super::quantization::{FloatReader, Ranges};
 use super::{
-    Column, Edge, EdgeType, NEVER, NodeType, Rows, Store, StoreError, digest, verify_files,
+    Adjacency, Column, Edge, EdgeType, IdLayout, NEVER, NodeType, Rows, Store, StoreError, digest,
+    verify_files,
 };
 
 pub fn verify(folder: &Path) -> Result<Store, StoreError> {
@@ -121,14 +124,23 @@ fn verify_ids_are_dense(edges: &EdgeType) -> Result<(), StoreError> {
     )
 }
 
+fn sum_with_ids(adjacency: &Adjacency) -> u128 {
+    let hash = |hasher: &mut EdgeHasher, node: u32| {
+        let span = adjacency.span(node);
+        let edge_at = |position| Ok::<_, Infallible>(adjacency.edge(position));
+        let Ok(hash) = hasher.hash(node.into(), span.first..span.first + span.degree, edge_at);
+        hash
+    };
+    ((0..adjacency.num_targets()).into_par_iter())
+        .map_init(|| EdgeHasher::new(adjacency.id_dtype()), hash)
+        .reduce(|| 0, u128::wrapping_add)
+}
+
 fn verify_edges(edges: &EdgeType, sources: &NodeType, num_ids: u64) -> Result<(), StoreError> {
     let what = format!("the edge type {:?}", edges.name);
     let adjacency = &edges.adjacency;
-    for (partition, size) in adjacency.records().bounds().sizes().enumerate() {
-        let offsets = adjacency.offsets(partition);
-        let covers = offsets[0] == 0 && offsets.last() == Some(&size) && offsets.is_sorted();
-        check(covers, &what, "its offsets do not cover its edges")?;
-    }
+    let covers = adjacency.offsets.cover_all_edges();
+    check(covers, &what, "its offsets do not cover its edges")?;
     let time = |position: u64, edge: Edge| match (&edges.time, &sources.time) {
         (Some(own), _) => own.dtype.order_key(own.rows.row(position)),
         (None, Some(time)) => time.dtype.order_key(time.rows.row(edge.source.into())),
@@ -148,12 +160,11 @@ fn verify_edges(edges: &EdgeType, sources: &NodeType, num_ids: u64) -> Result<()
             rows.run(span.first, span.degree)
         })
     };
-    let found = digest::of_edge_type(
-        num_ids,
-        edges.undirected,
-        &edges.added_loops,
-        sum(adjacency.records()),
-    );
+    let of_edges = match adjacency.id_layout() {
+        IdLayout::Stored => sum(adjacency.records()),
+        IdLayout::Source | IdLayout::Position => sum_with_ids(adjacency),
+    };
+    let found = digest::of_edge_type(num_ids, edges.undirected, &edges.added_loops, of_edges);
     check(found == edges.digest, &what, "its digest is wrong")?;
     (edges.columns.iter()).try_for_each(|column| verify_column(column, sum))
 }

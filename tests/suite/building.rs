@@ -11,6 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::graphs::{self, Random, plain, weight};
+use crate::layouts;
 use crate::saved::{Array, Edges, Graph};
 use crate::serving::{Served, settings};
 
@@ -42,7 +43,10 @@ fn random_ids(random: &mut Random, count: u32) -> Option<Vec<String>> {
 }
 
 fn random_case(random: &mut Random, folder: &Path) -> (Graph, Spec) {
-    let mut graph = graphs::random_of_sizes(random, &[1, 9, 300, 900], &[0, 20, 700, 3_000]);
+    let mut graph = match random.one_in(3) {
+        true => layouts::random_graph(random),
+        false => graphs::random_of_sizes(random, &[1, 9, 300, 900], &[0, 20, 700, 3_000]),
+    };
     for nodes in &mut graph.node_types {
         nodes.ids = random_ids(random, nodes.count);
         nodes
@@ -186,7 +190,8 @@ fn build_both_ways(spec: &Spec, folder: &Path, random: &mut Random) -> Store {
 
 #[test]
 fn any_build_equals_the_plain_one_at_any_memory() {
-    for case in 0..36 {
+    let mut unseen = Vec::from_iter(layouts::all_layouts());
+    for case in 0..48 {
         let (random, folder) = (&mut Random::new(case), TempDir::new().unwrap());
         let (graph, spec) = random_case(random, folder.path());
         let store = build_both_ways(&spec, folder.path(), random);
@@ -228,6 +233,7 @@ fn any_build_equals_the_plain_one_at_any_memory() {
                     format!("{}r{index}", if is_reversed { "rev_" } else { "" })
                 );
                 assert_eq!(stored_rows(&store, edges), expected, "case {case}");
+                unseen.retain(|&layouts| layouts != (entry.offset_layout, entry.id_layout));
                 let added = expected.iter().filter(|row| row.4 == 1).map(|row| row.3);
                 assert!(
                     added.eq(edges.added_loops.iter().cloned().flatten()),
@@ -243,6 +249,7 @@ fn any_build_equals_the_plain_one_at_any_memory() {
             }
         }
     }
+    assert_eq!(unseen, []);
 }
 
 #[test]
@@ -286,7 +293,7 @@ fn without_a_table_the_nodes_are_the_ids_that_occur_ascending() {
 
 #[test]
 fn added_columns_equal_built_ones_and_leave_the_other_files_alone() {
-    for case in 0..12 {
+    for case in 0..16 {
         let (random, folder) = (&mut Random::new(case), TempDir::new().unwrap());
         let (graph, mut whole) = random_case(random, folder.path());
         let mut addition = Spec::default();

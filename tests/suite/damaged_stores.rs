@@ -26,12 +26,12 @@ fn store() -> (TempDir, Vec<PathBuf>) {
     (folder, files)
 }
 
-fn refusal<T>(result: Result<T, impl ToString>) -> String {
+pub fn refusal<T>(result: Result<T, impl ToString>) -> String {
     result.err().expect("a refusal").to_string()
 }
 
 /// Gives the edited manifest a right checksum, as `docs/store-format.md` defines it.
-fn edit_manifest(folder: &Path, edit: impl FnOnce(&mut Value)) {
+pub fn edit_manifest(folder: &Path, edit: impl FnOnce(&mut Value)) {
     let path = folder.join("manifest.json");
     let mut manifest: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     manifest.as_object_mut().unwrap().remove("checksum");

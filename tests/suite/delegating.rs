@@ -13,7 +13,8 @@ use hopfeed_build::{BuildError, Fault, Options, Report, Round, Workers, build, r
 use rayon::prelude::*;
 use tempfile::TempDir;
 
-use crate::graphs::plain;
+use crate::graphs::{Random, plain};
+use crate::layouts::{all_layouts, graph_of};
 use crate::quantized_copies::{copies, floats};
 
 const SPEC: &str = "
@@ -100,6 +101,14 @@ fn workers_write_the_same_quantized_copies() {
     graph.edge_types[0].columns = vec![("e".into(), floats(3, 4))];
     let mut spec = graph.save(inputs.path());
     spec.quantize = copies(&["x=int4", "x=int8", "e=int4:only"]);
+    assert!(built(&spec, &delegated(plainly(&spec))) == built(&spec, &local()));
+}
+
+#[test]
+fn workers_write_the_same_files_in_each_layout() {
+    let inputs = temporary_folder();
+    let graph = graph_of(&Vec::from_iter(all_layouts()), 300, &mut Random::new(0));
+    let spec = graph.save(inputs.path());
     assert!(built(&spec, &delegated(plainly(&spec))) == built(&spec, &local()));
 }
 

@@ -31,6 +31,7 @@ mod kernels;
 mod large_offsets;
 #[path = "../../src/bench/latencies.rs"]
 mod latencies;
+mod layouts;
 mod links;
 mod machine;
 mod numbers;

@@ -98,6 +98,8 @@ pub struct Buckets<'a> {
     pub input: &'a EdgeInput,
     pub slots: Slots,
     pub record: Record,
+    /// Times come before the sources in the order of a target's edges.
+    pub is_timed: bool,
     pub targets: Ranges,
     /// The buckets of each task, so that tasks write long runs of the store.
     pub groups: Vec<Range<usize>>,
@@ -137,6 +139,7 @@ impl<'a> Buckets<'a> {
             input,
             slots,
             record,
+            is_timed,
             targets,
             groups: groups
                 .map(|group| group.start as usize..group.end as usize)

@@ -1,10 +1,13 @@
 //! Counts each node's in-edges. Edges are merged and loops added here, since both change the counts.
 
-use hopfeed_store::{Dtype, Number};
+use std::ops::Range;
+
+use hopfeed_store::{Dtype, IdLayout, Number, OffsetLayout};
 use serde::{Deserialize, Serialize};
 
 use super::buckets::{Buckets, source_of, target_of};
 use super::coalesce::Merger;
+use super::layout::{RowPattern, id_layout, offset_layout};
 use super::sorter::{Sorter, Time};
 use crate::plan::ColumnPlan;
 use crate::spec::SelfLoops;
@@ -21,6 +24,7 @@ pub struct Counts {
     /// Entry `b` counts the targets whose degree has `b` bits.
     pub histogram: Vec<u64>,
     pub max_degree: u64,
+    pub rows: RowPattern,
 }
 
 impl Counts {
@@ -35,11 +39,13 @@ pub struct Degrees {
     pub total: Counts,
     /// The edges before each group, and the end of the last.
     pub group_starts: Vec<u64>,
+    pub offset_layout: OffsetLayout,
+    pub id_layout: IdLayout,
 }
 
 impl Degrees {
     pub fn edges_before(&self, task: &Task, buckets: &Buckets, node: u64) -> Result<u64> {
-        let nodes = |group: &std::ops::Range<usize>| buckets.targets.span(group.clone());
+        let nodes = |group: &Range<usize>| buckets.targets.span(group.clone());
         let group = buckets
             .groups
             .partition_point(|group| nodes(group).end <= node);
@@ -52,6 +58,29 @@ impl Degrees {
             )?;
         }
         Ok(self.group_starts[group] + u64::from_le_bytes(within))
+    }
+
+    /// [`Degrees::edges_before`] for each of some nodes in turn.
+    pub fn for_each_start(
+        &self,
+        task: &Task,
+        buckets: &Buckets,
+        nodes: Range<u64>,
+        mut visit: impl FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
+        for (group, members) in buckets.groups.iter().enumerate() {
+            let held = buckets.targets.span(members.clone());
+            let byte = |node: u64| 8 * (node.clamp(held.start, held.end) - held.start);
+            let (path, bytes) = (
+                buckets.starts(task, group),
+                byte(nodes.start)..byte(nodes.end),
+            );
+            let mut starts = Cursor::new(path, bytes, task.budget.scratch_buffer(2));
+            while starts.remaining() > 0 {
+                visit(self.group_starts[group] + starts.value::<u64>()?)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -76,12 +105,15 @@ pub fn count(work: &Work, all: &[Buckets], scattered: &[u64]) -> Result<Vec<Degr
             total.loops += counts.loops;
             total.added_loops += counts.added_loops;
             total.max_degree = total.max_degree.max(counts.max_degree);
+            total.rows.extend(&counts.rows);
             (counts.histogram.iter().enumerate())
                 .for_each(|(bits, &count)| total.add_targets(bits, count));
             group_starts.push(total.edges);
         }
         match total.records == scattered[buckets.edges.input] {
             true => Ok(Degrees {
+                offset_layout: offset_layout(&total),
+                id_layout: id_layout(buckets, &total),
                 total,
                 group_starts,
             }),
@@ -114,6 +146,7 @@ fn count_group(task: &Task, buckets: &Buckets, group: usize) -> Result<Counts> {
         let mut has_loop = vec![false; degrees.len()];
         let (records_before, mut loops) = (counts.records, 0);
         let mut note = |record: &[u8]| {
+            counts.rows.note(&buckets.record, record);
             let slot = (u64::from(target_of(record)) - targets.start) as usize;
             degrees[slot] += 1;
             if source_of(record) == target_of(record) && is_one_type {

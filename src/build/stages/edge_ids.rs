@@ -7,16 +7,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hopfeed_store::manifest::SlotsEntry;
-use hopfeed_store::{Dtype, map_file};
+use hopfeed_store::{BitBlock, Dtype, map_file, rank_in};
 use memmap2::Mmap;
 
 use super::seal::{Sealed, Sealing};
 use crate::work::{Cursor, Ranges, Sink, Task, Work};
 use crate::{BuildError, Result};
 
-/// The used slots before 64 slots, and a bit for each of those.
-type Block = [u64; 2];
-const BLOCK_BYTES: u64 = size_of::<Block>() as u64;
+const BLOCK_BYTES: u64 = size_of::<BitBlock>() as u64;
 
 pub fn id_dtype(count: u64) -> Dtype {
     match count <= u32::MAX.into() {
@@ -182,7 +180,7 @@ fn write_blocks(
     (path, held): (&Path, Range<u64>),
     ids: Range<u64>,
 ) -> Result<()> {
-    let mut blocks = vec![Block::default(); (held.end - held.start) as usize];
+    let mut blocks = vec![BitBlock::default(); (held.end - held.start) as usize];
     for file in shuffled {
         let mut slots = Cursor::whole(task.consume(file), task.budget.scratch_buffer(2))?;
         while slots.remaining() > 0 {
@@ -209,9 +207,9 @@ pub struct IdMap(Option<Mmap>);
 
 impl IdMap {
     #[inline(always)]
-    fn block(&self, slot: u64) -> Block {
+    fn block(&self, slot: u64) -> BitBlock {
         match &self.0 {
-            Some(used) => bytemuck::cast_slice::<u8, Block>(used)[(slot / 64) as usize],
+            Some(used) => bytemuck::cast_slice::<u8, BitBlock>(used)[(slot / 64) as usize],
             None => [slot / 64 * 64, u64::MAX],
         }
     }
@@ -223,7 +221,6 @@ impl IdMap {
     /// The id of the edge in a slot, or else of the next edge.
     #[inline(always)]
     pub fn id(&self, slot: u64) -> u64 {
-        let [before, bits] = self.block(slot);
-        before + u64::from((bits & !(u64::MAX << (slot % 64))).count_ones())
+        rank_in(self.block(slot), slot)
     }
 }

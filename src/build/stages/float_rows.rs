@@ -6,9 +6,10 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 use hopfeed_store::manifest::{ColumnEntry, EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
 use hopfeed_store::quantization::{FloatReader, Quantization};
-use hopfeed_store::{Dtype, Edge, row_bytes};
+use hopfeed_store::{Dtype, row_bytes};
 
 use super::disjoint::blocks;
+use super::offsets::Offsets;
 use crate::plan::{IdFiles, Owner};
 use crate::work::{RowFiles, Task, Work};
 use crate::{BuildError, Result};
@@ -21,7 +22,7 @@ pub struct FloatRows<'a> {
     pub column: &'a ColumnEntry,
     pub files: RowFiles,
     /// For a column of edges.
-    pub offsets: Option<RowFiles>,
+    pub offsets: Option<Offsets>,
     /// The rows' own type, or that of their targets.
     nodes: &'a NodeTypeEntry,
     edges: Option<&'a EdgeTypeEntry>,
@@ -52,7 +53,10 @@ impl<'a> FloatRows<'a> {
             Some(edges) => (edges.name(), &edges.columns[place], &edges.bounds),
         };
         let row_bytes = row_bytes(column.dtype, &column.row_shape);
-        let offsets = edges.map(|edges| located(work, &edges.offsets, &nodes.bounds, 8));
+        let offsets = edges.map(|edges| {
+            let layout = edges.offset_layout;
+            located(work, &edges.offsets, &nodes.bounds, 8).map(|files| Offsets { layout, files })
+        });
         Ok(Self {
             name: format!("{name}/{}", column.name),
             stem: format!("{stem}-column{place}"),
@@ -68,9 +72,8 @@ impl<'a> FloatRows<'a> {
         row_bytes(Dtype::Uint8, &self.column.row_shape)
     }
 
-    /// It goes by the bounds, since a resumed addition may find that it has dropped the files.
     pub fn count(&self) -> u64 {
-        self.files.bounds.last().copied().unwrap_or(0)
+        self.files.count()
     }
 
     pub fn pieces(&self, work: &Work) -> Vec<(Range<u64>, u64)> {
@@ -134,11 +137,11 @@ impl<'a> FloatRows<'a> {
     fn whose(&self, task: &Task, row: u64) -> Result<String> {
         let work = task.work;
         if let Some(edges) = self.edges {
-            let records = located(work, &edges.edges, &edges.bounds, 4 + edges.id_dtype.size())?;
+            let records = located(work, &edges.edges, &edges.bounds, edges.record_bytes())?;
             let mut words = [0u32; 3];
             let record = &mut cast_slice_mut(&mut words)[..records.row_bytes];
             records.read_into(row..row + 1, record)?;
-            return Ok(format!("edge {}", Edge::from_record(&words).id));
+            return Ok(format!("edge {}", edges.id_layout.edge(&words, row).id));
         }
         let id = match &self.nodes.original_ids {
             None => format!("\"{}\"", i128::from(self.nodes.first_id) + i128::from(row)),

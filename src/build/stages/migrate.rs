@@ -2,7 +2,7 @@
 //! `edge_index`, so only the files that hold ids are written anew.
 
 use hopfeed_store::manifest::{ColumnEntry, EdgeTypeEntry, FORMAT_VERSION, Manifest};
-use hopfeed_store::{Dtype, Edge, digest};
+use hopfeed_store::{Dtype, Edge, IdLayout, digest};
 
 use super::edge_ids::{EdgeIds, Slots, id_dtype};
 use super::partition::draft_files;
@@ -67,7 +67,7 @@ fn renumber(work: &Work, manifest: &Manifest, index: usize, name: &str) -> Resul
             [&records, &old_ids].map(|files| files.writer(task, piece.first_position, 2));
         stored.for_each(task, piece, |target, edge| {
             let id = map.id(slot_of(target, edge));
-            let record = [edge.source, id as u32, (id >> 32) as u32];
+            let record = Edge { id, ..edge }.to_words();
             record_writer.write(&bytemuck::bytes_of(&record)[..records.row_bytes])?;
             id_writer.write(&edge.id.to_le_bytes())
         })?;
@@ -82,6 +82,7 @@ fn renumber(work: &Work, manifest: &Manifest, index: usize, name: &str) -> Resul
     let mut entry = EdgeTypeEntry {
         slots: ids.entry(&sealed),
         id_dtype,
+        id_layout: IdLayout::Stored,
         digest: digest::of_edge_type(old.num_edges(), old.undirected, &[], sealed.sum(&records)),
         former_digest: Some(old.digest.clone()),
         edges: sealed.parts(&records),

@@ -13,10 +13,12 @@ mod float_rows;
 mod id_files;
 mod id_map;
 mod keyed;
+mod layout;
 mod migrate;
 mod numbered;
 mod numbering;
 mod occurring;
+mod offsets;
 mod partition;
 mod quantize;
 mod random_splits;
@@ -37,6 +39,7 @@ use disjoint::{Written, check_disjoint};
 use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
 pub use migrate::{migrate_edges, space_to_migrate};
 use numbering::Numbering;
+use offsets::Offsets;
 pub use quantize::quantize;
 use seal::{Sealed, Sealing};
 use space::Space;
@@ -80,7 +83,7 @@ impl NodeColumns<'_> {
     fn seal(
         &self,
         work: &Work,
-        offsets: &[(usize, &RowFiles)],
+        offsets: &[(usize, &Offsets)],
         mut sealing: Sealing,
     ) -> Result<(Vec<Vec<ColumnEntry>>, Sealed)> {
         let mut columns = Vec::new();

@@ -1,17 +1,18 @@
 //! Chooses the range of nodes that each partition holds, and so every file of the store.
 
+use hopfeed_store::OffsetLayout;
 use serde::{Deserialize, Serialize};
 
 use super::buckets::Buckets;
 use super::count::Degrees;
 use super::numbering::Numbering;
+use super::offsets::Offsets;
 use crate::Result;
 use crate::plan::{ColumnPlan, Plan, total_row_bytes};
 use crate::work::{RowFiles, Task, Work};
 
 pub struct EdgeFiles {
-    /// A row for each target. Each file then ends with the count of its partition's edges.
-    pub offsets: RowFiles,
+    pub offsets: Offsets,
     pub records: RowFiles,
     pub columns: Vec<RowFiles>,
 }
@@ -61,7 +62,12 @@ pub fn partition(
     partitions: usize,
 ) -> Result<Partitions> {
     let offsets = |index: usize, bounds: &[u64]| {
-        draft_files(work, &format!("edges{index}-offsets"), bounds, 8)
+        let layout = edges[index].1.offset_layout;
+        let mut files = draft_files(work, &format!("edges{index}-offsets"), bounds, 8);
+        if layout == OffsetLayout::OneEach {
+            files.paths.clear();
+        }
+        Offsets { layout, files }
     };
     let bounds = work.once(|task| {
         let mut bounds = Bounds {
@@ -72,7 +78,9 @@ pub fn partition(
             let incoming: Vec<_> = (edges.iter().copied())
                 .filter(|(buckets, _)| buckets.edges.target == index)
                 .collect();
-            let node_bytes = 8 * incoming.len() + total_row_bytes(&nodes.columns);
+            let listed =
+                (incoming.iter()).filter(|(_, of)| of.offset_layout == OffsetLayout::Listed);
+            let node_bytes = 8 * listed.count() + total_row_bytes(&nodes.columns);
             bounds.nodes.push(balance(
                 task,
                 (numbering.count(), node_bytes.max(1)),
@@ -86,10 +94,15 @@ pub fn partition(
                 .iter()
                 .map(|&node| degrees.edges_before(task, buckets, node));
             let firsts: Vec<u64> = firsts.collect::<Result<_>>()?;
-            for (partition, path) in offsets(buckets.index, nodes).paths.iter().enumerate() {
-                let size = |bounds: &[u64]| bounds[partition + 1] - bounds[partition];
-                work.disk
-                    .write_at(path, 8 * size(nodes), &size(&firsts).to_le_bytes())?;
+            if degrees.offset_layout == OffsetLayout::Listed {
+                // Each list ends with the count of its partition's edges.
+                for (partition, path) in
+                    offsets(buckets.index, nodes).files.paths.iter().enumerate()
+                {
+                    let size = |bounds: &[u64]| bounds[partition + 1] - bounds[partition];
+                    work.disk
+                        .write_at(path, 8 * size(nodes), &size(&firsts).to_le_bytes())?;
+                }
             }
             bounds.edges.push(firsts);
         }
@@ -108,19 +121,23 @@ pub fn partition(
             })
             .collect(),
         edges: (edges.iter().zip(&bounds.edges).enumerate())
-            .map(|(index, ((buckets, _), positions))| EdgeFiles {
+            .map(|(index, ((buckets, degrees), positions))| EdgeFiles {
                 offsets: offsets(index, &bounds.nodes[buckets.edges.target]),
                 records: draft_files(
                     work,
                     &format!("edges{index}"),
                     positions,
-                    buckets.record.head() - 4,
+                    record_bytes(buckets, degrees),
                 ),
                 columns: columns(format!("edges{index}"), &buckets.input.columns, positions),
             })
             .collect(),
         node_bounds: bounds.nodes,
     })
+}
+
+fn record_bytes(buckets: &Buckets, degrees: &Degrees) -> usize {
+    (degrees.id_layout).record_bytes(buckets.record.id_dtype.size())
 }
 
 /// Cuts a node type so that its columns and in-edges weigh the same in each partition.
@@ -133,7 +150,8 @@ fn balance(
     let bytes_before = |node: u64| -> Result<u128> {
         let mut bytes = u128::from(node) * node_bytes as u128;
         for (buckets, degrees) in incoming {
-            let edge_bytes = buckets.record.width as u128 - 4;
+            let of_columns = buckets.record.width - buckets.record.head();
+            let edge_bytes = (record_bytes(buckets, degrees) + of_columns) as u128;
             bytes += u128::from(degrees.edges_before(task, buckets, node)?) * edge_bytes;
         }
         Ok(bytes)

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use hopfeed_store::manifest::{ColumnEntry, FileEntry};
-use hopfeed_store::{Dtype, digest};
+use hopfeed_store::{Dtype, IdLayout, digest};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
+use super::offsets::{Offsets, OffsetsPart};
 use super::splits::SplitList;
 use crate::plan::ColumnPlan;
 use crate::work::{Cursor, RowFiles, Task, Work, published_name, written_bytes};
@@ -23,11 +24,19 @@ enum Owned {
         row_bytes: usize,
         scalar: Option<Dtype>,
     },
-    /// The rows of their in-edges, which this file of offsets delimits.
+    /// The rows of their in-edges, which these offsets delimit.
     Edges {
         first: u64,
         row_bytes: usize,
-        offsets: PathBuf,
+        offsets: OffsetsPart,
+    },
+    /// The sources of their in-edges, which are hashed with the ids that the file leaves out.
+    Sources {
+        first: u64,
+        first_position: u64,
+        offsets: OffsetsPart,
+        layout: IdLayout,
+        id_dtype: Dtype,
     },
 }
 
@@ -91,18 +100,44 @@ impl Sealing {
         }
     }
 
-    pub fn add_edge_rows(&mut self, files: &RowFiles, offsets: &RowFiles) {
+    pub fn add_edge_rows(&mut self, files: &RowFiles, offsets: &Offsets) {
         let row_bytes = files.row_bytes;
         for (partition, path) in files.paths.iter().enumerate() {
-            let (rows, nodes) = (files.rows_of(partition), offsets.rows_of(partition));
+            let (rows, nodes) = (files.rows_of(partition), offsets.files.rows_of(partition));
             let owned = Owned::Edges {
                 first: nodes.start,
                 row_bytes,
-                offsets: offsets.paths[partition].clone(),
+                offsets: offsets.part(partition),
             };
             self.add(
                 path,
                 (rows.end - rows.start) * row_bytes as u64,
+                nodes.end - nodes.start,
+                owned,
+            );
+        }
+    }
+
+    /// For records without their ids.
+    pub fn add_sources(
+        &mut self,
+        files: &RowFiles,
+        offsets: &Offsets,
+        layout: IdLayout,
+        id_dtype: Dtype,
+    ) {
+        for (partition, path) in files.paths.iter().enumerate() {
+            let (rows, nodes) = (files.rows_of(partition), offsets.files.rows_of(partition));
+            let owned = Owned::Sources {
+                first: nodes.start,
+                first_position: rows.start,
+                offsets: offsets.part(partition),
+                layout,
+                id_dtype,
+            };
+            self.add(
+                path,
+                4 * (rows.end - rows.start),
                 nodes.end - nodes.start,
                 owned,
             );
@@ -161,12 +196,29 @@ fn seal(task: &Task, file: &Unsealed) -> Result<SealedFile> {
             row_bytes,
             offsets,
         } => {
-            let mut offsets = Cursor::whole(offsets.clone(), capacity)?;
+            let mut offsets = offsets.read_from(0, capacity)?;
             let mut start: u64 = offsets.value()?;
             for node in *first..first + file.nodes {
                 let end: u64 = offsets.value()?;
                 let degree = end - std::mem::replace(&mut start, end);
                 sum = sum.wrapping_add(content.hash(degree * *row_bytes as u64, node)?);
+            }
+        }
+        Owned::Sources {
+            first,
+            first_position,
+            offsets,
+            layout,
+            id_dtype,
+        } => {
+            let mut hasher = digest::EdgeHasher::new(*id_dtype);
+            let mut offsets = offsets.read_from(0, capacity)?;
+            let mut start = first_position + offsets.value()?;
+            for node in *first..first + file.nodes {
+                let end = first_position + offsets.value()?;
+                let positions = std::mem::replace(&mut start, end)..end;
+                let edge_at = |at| content.word().map(|source| layout.edge(&[source], at));
+                sum = sum.wrapping_add(hasher.hash(node, positions, edge_at)?);
             }
         }
     }
@@ -205,6 +257,23 @@ impl Content<'_> {
         &self.cursor.last(self.unread + count)[..count]
     }
 
+    #[inline(always)]
+    fn refill_if_empty(&mut self) -> Result<()> {
+        if self.unread == 0 {
+            self.unread = self.cursor.remaining().clamp(1, self.capacity as u64) as usize;
+            self.checksum.update(self.cursor.take(self.unread)?);
+            self.task.advance(self.unread as u64)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn word(&mut self) -> Result<u32> {
+        self.refill_if_empty()?;
+        self.unread -= 4;
+        Ok(bytemuck::pod_read_unaligned(self.last(4)))
+    }
+
     /// The hash of the next bytes, as [`digest`] defines it for a node that owns them.
     #[inline]
     fn hash(&mut self, mut count: u64, node: u64) -> Result<u128> {
@@ -214,11 +283,7 @@ impl Content<'_> {
         }
         let mut hasher = Xxh3::with_seed(node);
         while count > 0 {
-            if self.unread == 0 {
-                self.unread = self.cursor.remaining().clamp(1, self.capacity as u64) as usize;
-                self.checksum.update(self.cursor.take(self.unread)?);
-                self.task.advance(self.unread as u64)?;
-            }
+            self.refill_if_empty()?;
             let taken = count.min(self.unread as u64) as usize;
             (self.unread, count) = (self.unread - taken, count - taken as u64);
             hasher.update(self.last(taken));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use hopfeed_store::Dtype;
 
+use super::offsets::Offsets;
 use crate::Result;
 use crate::plan::ColumnPlan;
 use crate::work::{Cursor, RowFiles, Task, Work};
@@ -19,7 +20,7 @@ pub struct NodeColumn<'a> {
     pub plan: &'a ColumnPlan,
     pub files: &'a RowFiles,
     /// The offsets of each edge type that ends at the column's nodes.
-    pub incoming: Vec<&'a RowFiles>,
+    pub incoming: Vec<&'a Offsets>,
 }
 
 /// Gives `None` for the columns that are no masks.
@@ -52,19 +53,14 @@ impl NodeColumn<'_> {
     }
 
     fn list(&self, task: &Task) -> Result<(u64, u64)> {
-        let open = |path: &PathBuf| {
-            Cursor::whole(
-                path.clone(),
-                task.budget.scratch_buffer(1 + self.incoming.len()),
-            )
-        };
+        let capacity = task.budget.scratch_buffer(1 + self.incoming.len());
         let mut list = task.sink(self.list_path(), 0, task.budget.store_buffer(1));
         let (mut members, mut unreached) = (0, 0);
         for (partition, path) in self.files.paths.iter().enumerate() {
-            let (mut mask, mut incoming) = (open(path)?, Vec::new());
+            let (mut mask, mut incoming) = (Cursor::whole(path.clone(), capacity)?, Vec::new());
             for offsets in &self.incoming {
-                let mut offsets = open(&offsets.paths[partition])?;
-                incoming.push((offsets.value::<u64>()?, offsets));
+                let mut offsets = offsets.part(partition).read_from(0, capacity)?;
+                incoming.push((offsets.value()?, offsets));
             }
             for node in self.files.rows_of(partition) {
                 let mut is_reached = false;

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
-use hopfeed_store::Edge;
 use hopfeed_store::manifest::{EdgeTypeEntry, FileEntry, Manifest};
+use hopfeed_store::{Edge, IdLayout};
 
+use super::offsets::Offsets;
 use crate::Result;
-use crate::work::{Cursor, RowFiles, Task, Work, read_at};
+use crate::work::{Cursor, RowFiles, Task, Work};
 
 pub struct StoredEdges {
     /// The node type of the targets.
     pub target: usize,
-    pub offsets: RowFiles,
+    pub offsets: Offsets,
     pub records: RowFiles,
+    id_layout: IdLayout,
 }
 
 pub struct Piece {
@@ -33,23 +35,26 @@ impl StoredEdges {
         let target = (types.position(|nodes| nodes.name == entry.target)).expect("it was opened");
         Self {
             target,
-            offsets: stored(&entry.offsets, &manifest.node_types[target].bounds, 8),
-            records: stored(&entry.edges, &entry.bounds, 4 + entry.id_dtype.size()),
+            offsets: Offsets {
+                layout: entry.offset_layout,
+                files: stored(&entry.offsets, &manifest.node_types[target].bounds, 8),
+            },
+            records: stored(&entry.edges, &entry.bounds, entry.record_bytes()),
+            id_layout: entry.id_layout,
         }
     }
 
     fn edges_before(&self, target: u64) -> Result<u64> {
-        let Some((partition, local)) = self.offsets.shares(target..target + 1).next() else {
+        let Some((partition, local)) = self.offsets.files.shares(target..target + 1).next() else {
             return Ok(self.records.count());
         };
-        let mut offset = [0; 8];
-        read_at(&self.offsets.paths[partition], 8 * local.start, &mut offset)?;
-        Ok(self.records.bounds[partition] + u64::from_le_bytes(offset))
+        let mut offsets = self.offsets.part(partition).read_from(local.start, 0)?;
+        Ok(self.records.bounds[partition] + offsets.value()?)
     }
 
     /// Each piece comes with its count of edges.
     pub fn pieces(&self, work: &Work) -> Result<Vec<(Piece, u64)>> {
-        let ranges = (work.budget).pieces(self.offsets.count(), 16 * self.records.count());
+        let ranges = (work.budget).pieces(self.offsets.files.count(), 16 * self.records.count());
         let piece = |(index, targets): (usize, Range<u64>)| {
             let first_position = self.edges_before(targets.start)?;
             let edges = self.edges_before(targets.end)? - first_position;
@@ -71,21 +76,23 @@ impl StoredEdges {
         mut visit: impl FnMut(u32, Edge) -> Result<()>,
     ) -> Result<()> {
         let (capacity, width) = (task.budget.scratch_buffer(8), self.records.row_bytes);
-        for (partition, local) in self.offsets.shares(piece.targets.clone()) {
-            let path = |files: &RowFiles| files.paths[partition].clone();
-            let bytes = 8 * local.start..8 * (local.end + 1);
-            let mut offsets = Cursor::new(path(&self.offsets), bytes, capacity);
-            let mut start: u64 = offsets.value()?;
+        let targets = &self.offsets.files;
+        for (partition, local) in targets.shares(piece.targets.clone()) {
+            let mut offsets = self
+                .offsets
+                .part(partition)
+                .read_from(local.start, capacity)?;
+            let mut start = offsets.value()?;
             let held = self.records.rows_of(partition);
             let bytes = start * width as u64..(held.end - held.start) * width as u64;
-            let mut records = Cursor::new(path(&self.records), bytes, capacity);
-            for target in local.map(|node| (self.offsets.bounds[partition] + node) as u32) {
-                let end: u64 = offsets.value()?;
-                for _ in std::mem::replace(&mut start, end)..end {
+            let mut records = Cursor::new(self.records.paths[partition].clone(), bytes, capacity);
+            for target in local.map(|node| (targets.bounds[partition] + node) as u32) {
+                let end = offsets.value()?;
+                for offset in std::mem::replace(&mut start, end)..end {
                     let mut words = [0u32; 3];
                     bytemuck::bytes_of_mut(&mut words)[..width]
                         .copy_from_slice(records.take(width)?);
-                    visit(target, Edge::from_record(&words))?;
+                    visit(target, self.id_layout.edge(&words, held.start + offset))?;
                 }
             }
             task.advance(0)?;

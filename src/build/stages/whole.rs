@@ -1,9 +1,9 @@
 //! Builds a whole graph: numbers the nodes, sorts the edges, and describes the files.
 
-use hopfeed_store::digest;
 use hopfeed_store::manifest::{
     EdgeTypeEntry, FORMAT_VERSION, Manifest, NodeTypeEntry, OriginalIdsEntry,
 };
+use hopfeed_store::{IdLayout, digest};
 
 use super::buckets::Buckets;
 use super::count::{Degrees, count};
@@ -58,10 +58,8 @@ pub fn build_graph(
     let mut sealing = Sealing::default();
     (numberings.iter().enumerate())
         .for_each(|(index, ids)| add_id_files(work, index, ids, &mut sealing));
-    partitions
-        .edges
-        .iter()
-        .for_each(|files| add_edge_files(files, &mut sealing));
+    (edges.iter().zip(&partitions.edges))
+        .for_each(|(&edges, files)| add_edge_files(edges, files, &mut sealing));
     ids.iter().for_each(|ids| ids.seal(&mut sealing));
     let offsets: Vec<_> = (plan.edges.iter().zip(&partitions.edges))
         .map(|(edges, files)| (edges.target, &files.offsets))
@@ -123,17 +121,25 @@ fn add_id_files(work: &Work, index: usize, numbering: &Numbering, sealing: &mut 
     }
 }
 
-fn add_edge_files(files: &EdgeFiles, sealing: &mut Sealing) {
-    for (path, nodes) in files
-        .offsets
+fn add_edge_files(
+    (buckets, degrees): (&Buckets, &Degrees),
+    files: &EdgeFiles,
+    sealing: &mut Sealing,
+) {
+    let offsets = &files.offsets;
+    for (path, nodes) in offsets
+        .files
         .paths
         .iter()
-        .zip(files.offsets.bounds.windows(2))
+        .zip(offsets.files.bounds.windows(2))
     {
-        sealing.add_file(path, 8 * (nodes[1] - nodes[0] + 1));
+        sealing.add_file(path, 8 * offsets.layout.words(nodes[1] - nodes[0]));
     }
-    (files.columns.iter().chain([&files.records]))
-        .for_each(|rows| sealing.add_edge_rows(rows, &files.offsets));
+    (files.columns.iter()).for_each(|rows| sealing.add_edge_rows(rows, offsets));
+    match degrees.id_layout {
+        IdLayout::Stored => sealing.add_edge_rows(&files.records, offsets),
+        layout => sealing.add_sources(&files.records, offsets, layout, buckets.record.id_dtype),
+    }
 }
 
 fn edge_type(
@@ -170,7 +176,9 @@ fn edge_type(
         digest: digest::of_edge_type(counts.edges, input.undirected, &added_loops, sum),
         former_digest: None,
         added_loops,
-        offsets: sealed.parts(&files.offsets),
+        offset_layout: degrees.offset_layout,
+        id_layout: degrees.id_layout,
+        offsets: sealed.parts(&files.offsets.files),
         edges: sealed.parts(&files.records),
         columns: (input.columns.iter().zip(&files.columns))
             .map(|(column, files)| sealed.column(column, files, None))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hopfeed_schema::take_column;
-use hopfeed_store::Dtype;
+use hopfeed_store::{BitBlock, Dtype, IdLayout, OffsetLayout};
 
 use super::buckets::{Buckets, source_of};
 use super::count::Degrees;
@@ -17,6 +17,7 @@ use crate::{BuildError, Result};
 
 struct EdgeGroup<'a> {
     buckets: &'a Buckets<'a>,
+    degrees: &'a Degrees,
     group: usize,
     positions: Range<u64>,
     files: &'a EdgeFiles,
@@ -32,6 +33,7 @@ pub fn write_edges(
     (edges, ids): (&[(&Buckets, &Degrees)], &[EdgeIds]),
     partitions: &Partitions,
 ) -> Result<()> {
+    write_ranked_offsets(work, edges, partitions)?;
     let mut lookups = Vec::new();
     for (buckets, _) in edges {
         let (source, name) = (buckets.edges.source, format!("times{}", buckets.index));
@@ -52,6 +54,7 @@ pub fn write_edges(
                     (
                         EdgeGroup {
                             buckets,
+                            degrees,
                             group,
                             positions,
                             files,
@@ -81,6 +84,52 @@ pub fn write_edges(
     Ok(())
 }
 
+/// A task has a whole partition, since two groups could share a block of bits.
+fn write_ranked_offsets(
+    work: &Work,
+    edges: &[(&Buckets, &Degrees)],
+    partitions: &Partitions,
+) -> Result<()> {
+    let mut tasks = Vec::new();
+    for (index, EdgeFiles { offsets, .. }) in partitions.edges.iter().enumerate() {
+        if offsets.layout == OffsetLayout::Ranked {
+            let sizes = (offsets.files.bounds.windows(2)).map(|ends| ends[1] - ends[0]);
+            tasks.extend((sizes.enumerate()).map(|(partition, size)| ((index, partition), size)));
+        }
+    }
+    work.stage(
+        ("marking targets", "nodes"),
+        &tasks,
+        |task, &(index, partition)| {
+            let ((buckets, degrees), files) = (edges[index], &partitions.edges[index]);
+            let (offsets, positions) = (&files.offsets.files, files.records.rows_of(partition));
+            let mut sink = task.sink(
+                offsets.paths[partition].clone(),
+                0,
+                task.budget.store_buffer(1),
+            );
+            let (mut block, mut done, mut start) = (BitBlock::default(), 0u64, positions.start);
+            let mut end_node = |end: u64| {
+                block[1] |= (end - std::mem::replace(&mut start, end)) << (done % 64);
+                done += 1;
+                if done % 64 == 0 {
+                    sink.write(bytemuck::bytes_of(&block))?;
+                    block = [end - positions.start, 0];
+                }
+                Ok(())
+            };
+            let nodes = offsets.rows_of(partition);
+            if !nodes.is_empty() {
+                degrees.for_each_start(task, buckets, nodes.start + 1..nodes.end, &mut end_node)?;
+                end_node(positions.end)?;
+            }
+            sink.write(bytemuck::bytes_of(&block))?;
+            sink.finish()
+        },
+    )?;
+    Ok(())
+}
+
 impl EdgeGroup<'_> {
     fn bucket_range(&self) -> Range<usize> {
         self.buckets.groups[self.group].clone()
@@ -96,13 +145,12 @@ impl EdgeGroup<'_> {
     }
 
     fn write_offsets(&self, task: &Task) -> Result<()> {
-        let (
-            nodes,
-            EdgeFiles {
-                offsets, records, ..
-            },
-        ) = (self.buckets.targets.span(self.bucket_range()), self.files);
         let path = task.consume(self.buckets.starts(task, self.group));
+        if self.files.offsets.layout != OffsetLayout::Listed {
+            return Ok(());
+        }
+        let (offsets, records) = (&self.files.offsets.files, &self.files.records);
+        let nodes = self.buckets.targets.span(self.bucket_range());
         let mut starts = Cursor::whole(path, task.budget.scratch_buffer(2))?;
         let mut writer = offsets.writer(task, nodes.start, 1);
         for (partition, share) in offsets.shares(nodes) {
@@ -131,7 +179,9 @@ impl EdgeGroup<'_> {
         let all_files = || std::iter::once(&self.files.records).chain(&self.files.columns);
         let writer =
             |files: &RowFiles| files.writer(task, self.positions.start, all_files().count());
-        let places = std::iter::once(4..record.head()).chain(record.columns.iter().cloned());
+        let stored = 4..4 + self.files.records.row_bytes;
+        let has_other_ids = self.degrees.id_layout == IdLayout::Stored && !self.ids.are_rows();
+        let places = std::iter::once(stored).chain(record.columns.iter().cloned());
         let mut writers: Vec<_> = all_files().map(writer).zip(places).collect();
 
         let (width, mut rows) = (sorter.width(), Vec::new());
@@ -147,7 +197,7 @@ impl EdgeGroup<'_> {
                 }
                 for (index, (writer, place)) in writers.iter_mut().enumerate() {
                     take_column(edges, width, place.clone(), &mut rows);
-                    if index == 0 && !self.ids.are_rows() {
+                    if index == 0 && has_other_ids {
                         let stored = rows.chunks_exact_mut(place.len());
                         for (stored, edge) in stored.zip(edges.chunks_exact(width)) {
                             let id = map.id(buckets.slot_of(edge)).to_le_bytes();

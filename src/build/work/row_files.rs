@@ -15,8 +15,9 @@ pub struct RowFiles {
 }
 
 impl RowFiles {
+    /// It goes by the bounds, since files may have been left out or dropped.
     pub fn count(&self) -> u64 {
-        self.bounds[self.paths.len()]
+        self.bounds[self.bounds.len() - 1]
     }
 
     pub fn rows_of(&self, partition: usize) -> Range<u64> {

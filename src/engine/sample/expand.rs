@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use hopfeed_store::{Adjacency, EdgeType, Span, prefetch_early, read_scattered};
+use hopfeed_store::{Adjacency, EdgeType, IdLayout, Span, prefetch_early, read_scattered};
 use rayon::prelude::*;
 
 use super::pick::Picker;
@@ -129,9 +129,10 @@ impl<'a> Expansion<'a> {
             positions: positions.next().unwrap_or_default(),
         })
         .collect();
-        let run = |task: &mut Task| match words_per_id {
-            1 => self.run::<2>(task),
-            _ => self.run::<3>(task),
+        let run = |task: &mut Task| match (self.adjacency.id_layout(), words_per_id) {
+            (IdLayout::Stored, 1) => self.run::<2>(task),
+            (IdLayout::Stored, _) => self.run::<3>(task),
+            (layout, _) => self.run_deriving_ids(task, layout),
         };
         let mut relabel_all = |tasks: &mut [Task]| {
             tasks
@@ -147,6 +148,35 @@ impl<'a> Expansion<'a> {
             drawn = round;
         }
         relabel_all(drawn)
+    }
+
+    /// For records that are only a source.
+    fn run_deriving_ids(&self, task: &mut Task, layout: IdLayout) {
+        let is_position = layout == IdLayout::Position;
+        let mut unwanted = Vec::new();
+        let positions = match is_position && task.positions.is_empty() && !task.id_words.is_empty()
+        {
+            true => grow(Some(&mut unwanted), task.sources.len()),
+            false => &mut *task.positions,
+        };
+        self.run::<1>(&mut Task {
+            first_edge: task.first_edge,
+            sources: task.sources,
+            targets: task.targets,
+            id_words: &mut [],
+            positions,
+        });
+        let out = (task.id_words).chunks_exact_mut(self.adjacency.id_dtype().size() / 4);
+        let put = |(words, id): (&mut [u32], u64)| {
+            words[0] = id as u32;
+            if let Some(high) = words.get_mut(1) {
+                *high = (id >> 32) as u32;
+            }
+        };
+        match is_position {
+            true => out.zip(positions.iter().copied()).for_each(put),
+            false => (out.zip(task.sources.iter().map(|&source| source.into()))).for_each(put),
+        }
     }
 
     /// `WORDS` is the size of an edge's record in 32-bit words.

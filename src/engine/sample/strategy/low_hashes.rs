@@ -27,6 +27,7 @@ pub fn list_low_hashes(records: Records, key: Key, limit: u64, out: &mut Vec<(u6
 #[inline(always)]
 fn portable((words, stride): Records, key: Key, limit: u64, out: &mut Vec<(u64, u64)>) -> u64 {
     match stride {
+        1 => list(words.as_chunks::<1>().0, key, limit, out),
         2 => list(words.as_chunks::<2>().0, key, limit, out),
         _ => list(words.as_chunks::<3>().0, key, limit, out),
     }
