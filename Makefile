@@ -22,6 +22,7 @@ USE_RELEASE := cargo build --locked --workspace --release && $(call LINK_CORE,re
 .PHONY: demo dev release test lint format test-rust test-python test-peers test-deploy packages
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
 .PHONY: bench-single-seed bench-inference bench-shards beside-pyg beside-dgl environments fuzz lock
+.PHONY: bench-relational
 
 demo: .venv/ready
 	$(USE_RELEASE)
@@ -88,6 +89,11 @@ bench: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 bench-single-seed: .venv/ready $(PEERS)/diskgraph/ready
 	$(USE_RELEASE)
 	$(BIN)/python benches/single_seed.py --data .cache/bench --peers $(PEERS)
+
+# Needs `unshare` too.
+bench-relational: .venv/ready $(PEERS)/diskgraph/ready
+	$(USE_RELEASE)
+	$(BIN)/python benches/relational.py --data .cache/bench --peers $(PEERS)
 
 bench-modes: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	$(USE_RELEASE)
