@@ -76,7 +76,7 @@ def test_an_array_cut_short_anywhere_is_refused(tmp_path):
 
 def test_serve_reports_why_it_cannot_start(tmp_path, monkeypatch):
     hopfeed.build({"edge_index": RING}, tmp_path / "g")
-    next((tmp_path / "g").glob("*offsets*")).write_bytes(b"")
+    next((tmp_path / "g").glob("part0-edges0-*")).write_bytes(b"")
     with pytest.raises(hopfeed.ServerError, match=r"truncated.*rebuild"):
         hopfeed.serve(tmp_path / "g")
     (tmp_path / "g/manifest.json").write_text('{"format_version": 9}')
