@@ -105,8 +105,10 @@ def test_a_tensor_frame_is_filtered_as_by_pyg(view, tmp_path):
         theirs = filter_data(graph, batch.n_id, *batch.edge_index, batch.e_id)
         assert batch.tf == theirs.tf
         assert torch.equal(batch.pair_index, theirs.pair_index)
-    with pytest.raises(hopfeed.ArgumentError, match=r"tf \(TensorFrame\) has a row for each"):
-        hopfeed.build(Data(edge_index=graph.edge_index, tf=graph.tf), tmp_path / "g")
+    with pytest.raises(hopfeed.ArgumentError, match=r"other \(TensorFrame\) has a row for each"):
+        hopfeed.build(
+            Data(edge_index=graph.edge_index, other=graph.tf, num_nodes=40), tmp_path / "g"
+        )
     with pytest.raises(hopfeed.ArgumentError, match="'tf' needs 40 or 200 rows"):
         data.tf = data.tf[:39]
 

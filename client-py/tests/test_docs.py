@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import tomllib
+from types import SimpleNamespace
 
 import pyarrow.flight as flight
 import pytest
@@ -60,6 +61,8 @@ def run(code, server, **names):
     ],
 )
 def test_a_block_runs(block, demo, tmp_path, monkeypatch):
+    if "torch_frame" in block:
+        pytest.importorskip("torch_frame")
     monkeypatch.chdir(tmp_path)
     names = run(block, demo)
     if "loader" in names and names["data"].uri == demo.uri:
@@ -67,9 +70,9 @@ def test_a_block_runs(block, demo, tmp_path, monkeypatch):
     assert names.keys() & {"loader", "table"}
 
 
-def migrated(index):
+def migrated(index, page="migrating.md"):
     """The new side of a diff."""
-    lines = blocks(DOCS / "migrating.md", "diff")[index].splitlines()
+    lines = blocks(DOCS / page, "diff")[index].splitlines()
     return "\n".join(line[1:] for line in lines if not line.startswith("-"))
 
 
@@ -78,6 +81,29 @@ def test_the_migrated_pyg_lines_run(demo):
     names = run(migrated(0), demo)
     assert next(iter(names["loader"])).batch_size == 1024
     assert next(iter(names["link_loader"])).edge_label.sum() == 256
+
+
+def test_the_migrated_relbench_lines_run(demo, tmp_path, monkeypatch):
+    import relational_support as shop
+    from relbench.base import Table
+    from relbench.modeling.graph import get_node_train_table_input
+
+    monkeypatch.chdir(tmp_path)
+    tables, labels = shop.shop()
+    rows = shop.pd.DataFrame({"id": range(len(labels)), "at": shop.CUT.as_unit("ns"), "y": labels})
+    task = SimpleNamespace(entity_table="customer", entity_col="id", target_col="y", task_type=None)
+    names = run(
+        migrated(0, "frames.md"),
+        demo,
+        db=shop.database(tables),
+        col_to_stype_dict=shop.stype_dict(),
+        text_embedder_cfg=shop.embedder_config(),
+        table_input=get_node_train_table_input(Table(rows, {}, None, "at"), task),
+    )
+    [batch] = names["loader"]
+    assert batch["customer"].y.tolist() == labels.tolist()
+    assert batch["txn"].time.max() <= shop.CUT.timestamp()
+    assert batch.tf_dict.keys() == names["col_stats_dict"].keys() == tables.keys()
 
 
 @needs_dgl

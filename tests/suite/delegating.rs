@@ -13,7 +13,8 @@ use hopfeed_build::{BuildError, Fault, Options, Report, Round, Workers, build, r
 use rayon::prelude::*;
 use tempfile::TempDir;
 
-use crate::graphs::plain;
+use crate::graphs::{Random, plain};
+use crate::layouts::{all_layouts, graph_of};
 use crate::quantized_copies::{copies, floats};
 
 const SPEC: &str = "
@@ -107,6 +108,14 @@ fn workers_write_the_same_quantized_copies() {
 fn workers_write_the_same_frames() {
     let inputs = temporary_folder();
     let spec = crate::frames::small_spec(inputs.path());
+    assert!(built(&spec, &delegated(plainly(&spec))) == built(&spec, &local()));
+}
+
+#[test]
+fn workers_write_the_same_files_in_each_layout() {
+    let inputs = temporary_folder();
+    let graph = graph_of(&Vec::from_iter(all_layouts()), 300, &mut Random::new(0));
+    let spec = graph.save(inputs.path());
     assert!(built(&spec, &delegated(plainly(&spec))) == built(&spec, &local()));
 }
 

@@ -26,7 +26,7 @@ from ._blocks.link_loader import LinkBlockLoader
 from ._blocks.node_loader import BlockLoader
 from ._loaders.link_loader import LinkNeighborLoader
 from ._loaders.node_loader import NeighborLoader
-from ._program.build import build
+from ._program.build import build, embed
 from ._program.serve import serve
 from ._tables.history import History
 from ._transport.stats import Stats
@@ -63,6 +63,7 @@ __all__ = [
     "UnavailableError",
     "build",
     "connect",
+    "embed",
     "estimate_mean",
     "serve",
 ]

@@ -1,5 +1,6 @@
 """Counts, takes and moves the rows of whatever a script keeps beside its nodes or edges."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -67,6 +68,11 @@ def is_dense(value: Any) -> bool:
     return all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes)
 
 
+def is_tensor_frame(value: Any) -> bool:
+    library = sys.modules.get("torch_frame")
+    return library is not None and isinstance(value, library.TensorFrame)
+
+
 def take_rows(value: Any, ids: NDArray[Any], axis: int = 0) -> Any:
     """The result is of the value's own kind, but a list for any sequence. `axis` is for arrays."""
     if num_rows(value) is None:
@@ -91,7 +97,9 @@ def take_rows(value: Any, ids: NDArray[Any], axis: int = 0) -> Any:
 
 def slice_rows(value: Any, start: int, stop: int) -> Any:
     """A view, where the value has those."""
-    if isinstance(value, np.ndarray | list) or (is_tensor(value) and not value.is_sparse):
+    # An empty slice of a frame loses the shape of its embeddings.
+    has_slices = isinstance(value, np.ndarray | list) or (is_tensor_frame(value) and start < stop)
+    if has_slices or (is_tensor(value) and not value.is_sparse):
         return value[start:stop]
     return take_rows(value, np.arange(start, stop))
 

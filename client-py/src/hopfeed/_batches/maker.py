@@ -12,11 +12,13 @@ from .._draws.sampling import Sampling
 from .._transport import messages
 from .._transport.reply import Key, Reply
 from .._view.data import RemoteData
+from .._view.frame import TF
 from .._view.graph import Column, GraphType
 from .._view.storage import Local, Storage
 from .aggregate import X_AGG, Aggregated
 from .batch import Attributes
 from .delivery import Delivery
+from .frames import FrameMaker
 from .quantizing import LEVELS, SCALE
 
 # Names for every type that has them, names by type, or None for all.
@@ -95,15 +97,20 @@ class BatchMaker:
         format: Format,
         device: Any,
         is_for_blocks: bool,
+        pins: bool,
     ) -> None:
         tensors = {each: _tensors(each, edge_ids, sampling, aggregated) for each in data._types}
         delivery = partial(Delivery, format=format, device=device, as_pyg=not is_for_blocks)
         self.parts = {
-            store._key: _Part(store, chosen, tensors, sampling, delivery(store), is_for_blocks)
+            store._key: _Part(
+                store, chosen, tensors, sampling, delivery(store), is_for_blocks, pins
+            )
             for store in data.stores
         }
         self.delivered = [each for part in self.parts.values() for each in part.delivered()]
+        self._frames = {key: part.frame for key, part in self.parts.items() if part.frame}
         self._columns = [each.column for each in self.delivered]
+        self._columns += [column for each in self._frames.values() for column in each.ragged]
         assigned = (each.value for part in self.parts.values() for each in part.local.values())
         # A list or a dict may be filled later, and then has other rows.
         self.has_containers = any(isinstance(each, list | dict) for each in assigned)
@@ -146,6 +153,11 @@ class BatchMaker:
                 part.join(reply, values)
         return attributes
 
+    def finish(self, attributes: Attributes) -> None:
+        """It follows whatever works on a batch's tensors one by one."""
+        for key, frame in self._frames.items():
+            frame.finish(attributes[key])
+
 
 class _Part:
     """Makes the attributes of a batch that stem from one storage of the view."""
@@ -158,6 +170,7 @@ class _Part:
         sampling: Sampling,
         delivery: Delivery,
         is_for_blocks: bool,
+        pins: bool,
     ) -> None:
         self.owners = store._owners
         # By attribute, its tensors that are delivered as they travel.
@@ -172,6 +185,8 @@ class _Part:
         }
         self.remote = {name: each for name, each in values.items() if isinstance(each, Column)}
         self.local = {name: each for name, each in values.items() if isinstance(each, Local)}
+        frame = store._frame if TF in values else None
+        self.frame = frame and FrameMaker(frame, delivery, pins)
         # A column under two names is copied, so that an edit of one does not show in the other.
         first_names = {column: name for name, column in reversed(self.remote.items())}
         self._columns = {
@@ -186,6 +201,11 @@ class _Part:
         self._states_num_nodes = delivery.format != "pyg" or "x" not in values
 
     def keep_quantized(self, columns: Collection[Column], aggregated: Aggregated) -> None:
+        if self.frame and any(each in columns for each in self.frame.dense):
+            raise ArgumentError(
+                "dequantize=False delivers codes, and a frame holds its embeddings as floats; "
+                "leave it out, or quantize only other columns than 'tf'"
+            )
         kept = {name: _key(each) for name, each in self.remote.items() if each in columns}
         for owner, tensors in self._tensors.items():
             if aggregated.columns.get(owner) in columns:
@@ -209,6 +229,8 @@ class _Part:
             for name in tensors
         }
         rows |= {name: (column.owner.key, 0) for name, column in self.remote.items()}
+        if self.frame:
+            rows |= dict.fromkeys(self.frame.names, (self.frame.frame.owner.key, 0))
         rows |= {name + SCALE: rows[name] for name in self.undequantized}
         return rows | {name: (v.owner.key, v.axis) for name, v in self.local.items() if v.owner}
 
@@ -224,6 +246,7 @@ class _Part:
         names: dict[Column, list[str]] = {}
         for name, column in self.remote.items():
             names.setdefault(column, []).append(name)
+        names |= {column: [TF] for column in (self.frame.dense if self.frame else ())}
         return [self._delivered(column, own) for column, own in names.items()]
 
     def _delivered(self, column: Column, names: list[str]) -> Delivered:
@@ -254,6 +277,8 @@ class _Part:
                 if own:
                     dtype = "" if suffix else field.dtype
                     values[name + suffix] = received(name, reply, own, dtype, is_repeated)
+        if self.frame:
+            self.frame.convert(reply, values)
         return values
 
     def join(self, reply: Reply, values: dict[str, Any]) -> None:

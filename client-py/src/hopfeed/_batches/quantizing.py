@@ -6,6 +6,7 @@ from typing import Any
 
 from .._base.errors import ArgumentError, NotFoundError
 from .._view.data import RemoteData
+from .._view.frame import TF
 from .._view.graph import Column
 from .aggregate import X_AGG
 
@@ -56,11 +57,11 @@ def _asked_for(
                     )
         return {column: given[name] for column, name in names.items() if column in sent}
     vectors = [each for each in _stored(data, "edge_attr") if math.prod(each.shape[1:]) > 1]
-    features = [each for each in _stored(data, "x") + vectors if each in sent]
+    features = [each for each in _stored(data, "x") + vectors + _embeddings(data) if each in sent]
     if not features:
         raise ArgumentError(
-            "transfer_dtype quantizes a stored x or edge_attr, and this loader is sent neither; "
-            f"name the columns, as in {{'NAME': {given!r}}}, or leave it out"
+            "transfer_dtype quantizes a stored x or edge_attr, or a frame's embeddings, and this "
+            f"loader is sent none; name the columns, as in {{'NAME': {given!r}}}, or leave it out"
         )
     return dict.fromkeys(features, given)
 
@@ -70,15 +71,20 @@ def _stored(data: RemoteData, name: str) -> list[Column]:
     return [each for each in values if isinstance(each, Column)]
 
 
+def _embeddings(data: RemoteData) -> list[Column]:
+    return [each for store in data.stores if store._frame for each in store._frame.embeddings]
+
+
 def _named(data: RemoteData, name: str) -> list[Column]:
     if name not in data:
         remedy = "it travels as x does" if name == X_AGG else f"choose from {data.keys()}"
         raise NotFoundError(f"transfer_dtype names {name!r}, which is no column; {remedy}")
     # An aggregate is of floats, whatever `x` holds.
     found = [each for each in _stored(data, name) if "float" in each.dtype or name == "x"]
+    found += _embeddings(data) if name == TF else []
     if not found:
         raise ArgumentError(
-            f"transfer_dtype names {name!r}, and only stored columns of floats can be quantized; "
-            "leave it out"
+            f"transfer_dtype names {name!r}, and only stored columns of floats can be quantized, "
+            "or a frame's embeddings; leave it out"
         )
     return found

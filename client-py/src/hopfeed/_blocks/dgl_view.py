@@ -9,6 +9,7 @@ from .._base.rows import num_rows
 from .._base.type_keys import DGL_PLAIN_EDGES, PLAIN_EDGES, TypeKey, find_type
 from .._draws.sources import find_column
 from .._view.data import RemoteData, checked_view
+from .._view.frame import TF
 from .._view.graph import GraphType
 from .._view.storage import Storage
 from .columns import with_dgl_names
@@ -23,7 +24,9 @@ class _Columns(MutableMapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         names = (name for name in self._store._values if name != "edge_index")
-        return iter([name for name in names if find_column(self._data, self.owner, name)])
+        own = [name for name in names if find_column(self._data, self.owner, name)]
+        has_frame = self._store._frame and not self.owner.is_edge_type
+        return iter([*own, TF] if has_frame else own)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

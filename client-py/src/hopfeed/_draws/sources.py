@@ -11,6 +11,7 @@ from .._base.formats import to_numbers
 from .._base.times import to_times
 from .._base.type_keys import by_type
 from .._view.data import RemoteData
+from .._view.frame import StoredFrame
 from .._view.graph import Column, GraphType
 from .._view.lazy import column_of
 from .._view.storage import Local
@@ -32,10 +33,10 @@ def stored_column(data: RemoteData, value: Any) -> Column | None:
 
 
 def find_column(data: RemoteData, owner: GraphType, name: str) -> Column | Local | None:
-    """A type's column as the view has it. A hidden type has its stored columns."""
+    """A type's column as the view has it. A hidden type has its stored ones. A frame is none."""
     store = data._store_of(owner)
     value = (store._values if store is not None else owner.columns).get(name)
-    if value is None or (isinstance(value, Local) and value.axis):
+    if isinstance(value, StoredFrame | None) or (isinstance(value, Local) and value.axis):
         return None
     return value if value.owner is owner else None
 

@@ -13,13 +13,19 @@ from .._base.formats import from_numpy, is_tensor, to_numpy
 from .._base.rows import is_dense
 from .._draws.sources import find_column, no_such_column, stored_column
 from .._view.data import RemoteData
+from .._view.frame import TF
 from .._view.graph import Column, GraphType
+from .._view.lazy_frame import LazyFrame
 from .._view.storage import Local
 from .steps import parameters_of
 from .trees import leaves, mapped
 from .values import Edges, Input
 
 _SAMPLED_ROWS = 256
+_NO_FRAMES = (
+    "infer takes tensors, and the model would be given the frame 'tf'; score it with a loader, or "
+    "hide the frame with `del data[TYPE].tf`"
+)
 
 
 class Arguments:
@@ -63,6 +69,8 @@ class Arguments:
 
     def _columns(self, name: str) -> dict[GraphType, Any]:
         types = self._data._types
+        if name == TF and any(store._frame for store in self._data.stores):
+            raise ArgumentError(_NO_FRAMES)
         if name == "edge_index":
             return {owner: Edges(owner) for owner in types if owner.is_edge_type}
         found = {owner: find_column(self._data, owner, name) for owner in types}
@@ -94,6 +102,8 @@ class Arguments:
         return mapped(self._column_or_constant, choice)
 
     def _column_or_constant(self, leaf: Any) -> Any:
+        if isinstance(leaf, LazyFrame):
+            raise ArgumentError(_NO_FRAMES)
         if column := stored_column(self._data, leaf):
             if column.kind == "edge_index":
                 return Edges(column.owner)

@@ -49,6 +49,7 @@ class Contents:
             options.format,
             options.device,
             is_for_blocks=options.layout is not None,
+            pins=options.pins,
         )
         self._seed_makers = {
             owner.key: _seed_maker(data, options, owner, wanted, times)
@@ -94,6 +95,7 @@ class Contents:
         if self._pins:
             of_seeds = (part for each in seeds.values() for part in (each.values, each.columns))
             pin_values(*attributes.values(), *of_seeds)
+        self.maker.finish(attributes)
         batch = self._assemble(attributes, seeds)
         if not transform:
             return batch

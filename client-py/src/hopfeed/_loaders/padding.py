@@ -9,11 +9,13 @@ from .._base.rows import is_dense
 from .._base.type_keys import TypeKey
 from .._batches.batch import Attributes
 from .._batches.delivery import Delivery
+from .._batches.frames import FILLS
 from .._batches.maker import BatchMaker
 from .._batches.seed_maker import BatchSeeds, SeedMaker, SeedsByType
 from .._batches.segments import Segments
 from .._batches.shapes import FixedShapes, Reach, Sizes
 from .._transport.reply import Reply
+from .._view.frame import RAGGED
 from .._view.graph import GraphType
 from .options import Options
 
@@ -26,7 +28,7 @@ _NO_CLASS = -100
 
 def _fill(name: str, value: Any) -> int:
     is_signed = str(value.dtype).removeprefix("torch.").startswith("int")
-    return _NO_CLASS if name == "y" and is_signed else 0
+    return _NO_CLASS if name == "y" and is_signed else FILLS.get(name, 0)
 
 
 class Padding:
@@ -74,6 +76,12 @@ class Padding:
                     f"fixed_shapes pads arrays of numbers, and {name!r} is a "
                     f"{type(value).__name__}; make it a dense tensor, or leave it out with "
                     "node_columns or edge_columns"
+                )
+        for frame in (part.frame.frame for part in self._parts.values() if part.frame):
+            if ragged := [each.name for stype in RAGGED for each in frame.features.get(stype, ())]:
+                raise ArgumentError(
+                    f"fixed_shapes cannot pad the lists in {ragged} of {frame.owner.key!r}; leave "
+                    "them out with tf.drop, or leave fixed_shapes out"
                 )
         names = {name for rows in self._rows.values() for name in rows}
         if taken := names & {NODE_MASK, EDGE_MASK, INPUT_MASK, LABEL_MASK}:

@@ -15,9 +15,13 @@ from numpy.typing import NDArray
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, BuildError
+from .._base.rows import is_tensor_frame
 from .._batches.quantizing import quantized_dtype
+from .._view.frame import TF, embedding_column
 from .binary import find_binary, size_flag
-from .in_memory import EdgeType, InMemoryGraph, as_array, describe, take_apart
+from .embedding import WorkFolder, parse_embedders
+from .in_memory import EdgeType, InMemoryGraph, Nodes, as_array, describe, take_apart
+from .spec_text import spec_key
 
 
 def build(
@@ -28,6 +32,10 @@ def build(
     overwrite: bool = False,
     memory: int | str | None = None,
     quantize: Mapping[str, Any] | None = None,
+    text_embedder: Any = None,
+    col_to_stype_dict: Mapping[str, Mapping[str, Any]] | None = None,
+    fit_until: Any = None,
+    upto: Any = None,
 ) -> None:
     """Builds a store from a `Data`, a `HeteroData`, a DGL graph, or the path of a spec file.
 
@@ -41,20 +49,85 @@ def build(
     `quantize` asks for quantized copies of columns, as in ``{"x": "int8"}``. A key is a column's
     name or "TYPE/NAME", and a value is a dtype or a list of them. With "int8:only" or the like,
     the store keeps nothing else of the column.
+
+    `text_embedder` is passed to `embed` afterwards. If that is cut short, the same call builds the
+    store again and keeps the finished embeddings.
+
+    `data` may also be RelBench's `Database`, or one of its data sets or their folders, whose tables
+    are not loaded. `col_to_stype_dict` is then as for `make_pkey_fkey_graph`, and by default what
+    RelBench proposes. Statistics and vocabularies come from the rows up to the time `fit_until`.
+    Rows after `upto` are left out: by default after a data set's test timestamp, with False none.
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"path is a {type(path).__name__}; the order is build(data, path)")
     store = Path(path).absolute()
+    of_embeddings: dict[str, Any] = {}
+    if text_embedder is not None:
+        parse_embedders(text_embedder, None)
+        overwrite = overwrite or WorkFolder(store).is_unfinished
+        quantize, of_embeddings = _embeddings_apart(quantize)
     flags = build_flags(store, partitions, overwrite, quantize) + size_flag("memory", memory)
-    with spec_file(data, store) as (spec, contents):
-        done = subprocess.run(
-            [find_binary(), "build", *flags, f"--spec={spec}"],
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env=os.environ | {"HOPFEED_LOG": "warn"},
-        )
+    of_database = {"col_to_stype_dict": col_to_stype_dict, "fit_until": fit_until, "upto": upto}
+    with spec_file(data, store, of_database) as (spec, contents):
+        done = _run("build", *flags, f"--spec={spec}")
     check_outcome(done.returncode, done.stderr, contents)
+    if text_embedder is not None:
+        WorkFolder(store).mark_unfinished()
+        embed(store, text_embedder, memory=memory, quantize=of_embeddings)
+
+
+def embed(
+    store: str | os.PathLike[str],
+    text_embedder: Any,
+    batch_size: int | None = None,
+    *,
+    work_dir: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    memory: int | str | None = None,
+    quantize: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> None:
+    """Adds the embeddings of a store's text to its frames. A run that was cut short is resumed.
+
+    Args:
+        text_embedder: A function from a list of strings to an array or a tensor with a row for
+            each, or PyTorch Frame's `TextEmbedderConfig`. A dict of those, by a column's name or by
+            "TYPE/NAME", embeds just the columns that it names.
+        batch_size: Texts in one call. By default that of the config, or else 256.
+        work_dir: Where finished parts wait until all are done. By default beside the store.
+        overwrite: Whether text that already has embeddings gets new ones.
+        memory: As for `build`, and so is `quantize`. A column is named "tf.embedding.NAME".
+        progress: Whether to show a bar for each column.
+    """
+    if not isinstance(store, str | os.PathLike):
+        raise ArgumentError(f"store is a {type(store).__name__}; pass the path of a store")
+    work = WorkFolder(store, work_dir)
+    embedders, copies = parse_embedders(text_embedder, batch_size), list(_quantize_flags(quantize))
+    flags = [work.store, *copies, *size_flag("memory", memory), *["--overwrite"] * bool(overwrite)]
+    with work.embedded(embedders, overwrite, progress) as spec:
+        if spec or copies:
+            done = _run("add", *flags, *([f"--spec={spec}"] if spec else []))
+            check_outcome(done.returncode, done.stderr, {})
+
+
+def _run(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [find_binary(), *arguments],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=os.environ | {"HOPFEED_LOG": "warn"},
+    )
+
+
+def _embeddings_apart(quantize: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The copies of other columns, and those of embeddings, which may not exist until `embed`."""
+    # So that a mistake shows before the work.
+    list(_quantize_flags(quantize))
+    groups: tuple[dict[str, Any], dict[str, Any]] = {}, {}
+    for name, copies in (quantize or {}).items():
+        groups[name.rpartition("/")[2].startswith(embedding_column(""))][name] = copies
+    return groups
 
 
 def build_flags(store: Path, partitions: int, overwrite: bool, quantize: Any) -> list[str]:
@@ -79,8 +152,23 @@ def _quantize_flags(given: Any) -> Iterator[str]:
 
 
 @contextmanager
-def spec_file(data: Any, store: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def spec_file(
+    data: Any, store: Path, of_database: Mapping[str, Any] | None = None
+) -> Iterator[tuple[str, dict[str, str]]]:
     """Gives the path of a spec, and what each file holds that was written for it."""
+    given = {name: each for name, each in (of_database or {}).items() if each is not None}
+    if _is_database(data):
+        from .relbench_spec import write_database
+
+        with _scratch(store) as scratch:
+            spec, contents = write_database(data, Path(scratch), **given)
+            yield str(spec), contents
+        return
+    if given:
+        raise ArgumentError(
+            f"{next(iter(given))} is for a database of RelBench's; a spec has its own `stypes` and "
+            "`fit_until`, and a graph's frames are stored as they are"
+        )
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix != ".toml":
             raise ArgumentError(
@@ -92,16 +180,28 @@ def spec_file(data: Any, store: Path) -> Iterator[tuple[str, dict[str, str]]]:
     graph = take_apart(data)
     for note in graph.notes:
         warnings.warn(note, stacklevel=4)
-    store.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the store, because the system's temporary folder is often small or in memory.
-    with tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=store.parent) as scratch:
+    with _scratch(store) as scratch:
         files = _SpecFiles(Path(scratch))
         yield str(files.write(graph)), files.contents
 
 
+def _scratch(store: Path) -> tempfile.TemporaryDirectory[str]:
+    store.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the store, because the system's temporary folder is often small or in memory.
+    return tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=store.parent)
+
+
+def _is_database(data: Any) -> bool:
+    """RelBench's `Database`, a data set that it has loaded, or the folder of either."""
+    if isinstance(data, str | os.PathLike):
+        return os.path.isdir(data)
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__}
+    return not kinds.isdisjoint({("relbench", "Database"), ("relbench", "RelBenchDataset")})
+
+
 def check_outcome(status: int, stderr: str, contents: dict[str, str]) -> None:
     """`contents` says what each scratch file holds, because their names mean nothing to users."""
-    said = re.sub(r'"[^"\n]*/(array\d+\.npy)"', lambda path: contents.get(path[1], path[0]), stderr)
+    said = re.sub(r'"[^"\n]*/(\w+\.\w+)"', lambda path: contents.get(path[1], path[0]), stderr)
     log, _, cause = f"\n{said}".partition("\nerror: ")
     for warning in re.findall(r"WARN (.*)", log):
         warnings.warn(warning, stacklevel=3)
@@ -124,20 +224,31 @@ class _SpecFiles:
     def write(self, graph: InMemoryGraph) -> Path:
         lines = []
         for name, nodes in graph.nodes.items():
-            lines += [f"[nodes.{_key(name)}]", f"count = {nodes.count}"]
-            lines += self._columns(name, nodes.columns)
+            lines += [f"[nodes.{spec_key(name)}]", *self._nodes(name, nodes)]
         for edge_type, edges in graph.edges.items():
             file = self._save(describe("edge_index", edge_type), edges.edge_index)
-            lines += [f"[edges.{_key(*edge_type)}]", f'file = "{file}"', 'layout = "columns"']
+            lines += [f"[edges.{spec_key(*edge_type)}]", f'file = "{file}"', 'layout = "columns"']
             lines += self._columns(edge_type, edges.columns)
         spec = self._folder / "graph.toml"
         spec.write_text("\n".join(lines), encoding="ascii")
         return spec
 
+    def _nodes(self, name: str, nodes: Nodes) -> list[str]:
+        columns, lines = dict(nodes.columns), [f"count = {nodes.count}"]
+        if is_tensor_frame(columns.get(TF)):
+            from .tensor_frames import frame_table
+
+            what, file = describe(TF, name), f"frame{len(self.contents)}.arrow"
+            table = frame_table(what, columns.pop(TF))
+            columns |= table.embeddings
+            if table.stypes:
+                lines, self.contents[file] = table.write(self._folder / file), what
+        return lines + self._columns(name, columns)
+
     def _columns(self, owner: str | EdgeType, columns: dict[str, Any]) -> list[str]:
         lines = []
         for name, value in columns.items():
-            key, what = _key(name), describe(name, owner)
+            key, what = spec_key(name), describe(name, owner)
             array = as_array(what, value)
             lines.append(f'columns.{key}.file = "{self._save(what, array)}"')
             if array.dtype.kind == "V":
@@ -149,12 +260,3 @@ class _SpecFiles:
         np.save(self._folder / file, array)
         self.contents[file] = what
         return file
-
-
-def _key(*names: str) -> str:
-    """A TOML key of names joined by slashes, with all that could be syntax escaped."""
-    for name in names:
-        if not isinstance(name, str) or "/" in name or not name.isprintable():
-            raise ArgumentError(f"{name!r} is no name; use printable text without '/'")
-    escaped = re.sub(r"[^\w/]", lambda c: f"\\U{ord(c[0]):08x}", "/".join(names), flags=re.ASCII)
-    return f'"{escaped}"'

@@ -102,8 +102,8 @@ def as_array(what: str, value: Any) -> NDArray[Any]:
 def _cannot_store(what: str, value: Any) -> ArgumentError:
     return ArgumentError(
         f"{what} ({type(value).__name__}) has a row for each node or edge, and a column is one "
-        "dense array of numbers or booleans; convert it, or delete it before the build and assign "
-        "it to the connection, which puts its rows into batches"
+        "dense array of numbers or booleans, or as the nodes' tf a TensorFrame; convert it, or "
+        "delete it before the build and assign it to the connection, which gives batches its rows"
     )
 
 

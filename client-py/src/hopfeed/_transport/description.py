@@ -39,6 +39,7 @@ class _Description:
                 path = f"{each['name']}/{column['name']}"
                 declared[f"the unit of {path}"] = column.get("is_timestamp")
                 declared[f"the classes of {path}"] = column.get("class_names")
+                declared[f"the features of {path}"] = column.get("features")
         return declared
 
     def differences(self, other: "_Description") -> list[str]:

@@ -42,7 +42,7 @@ class Graph:
             self.types[each.key] = each
             self.digests[each.name] = described["digest"]
             for column in described.get("columns", ()):
-                self.digests[each.columns[column["name"]].path] = column["digest"]
+                self.digests[f"{each.name}/{column['name']}"] = column["digest"]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
         return self
@@ -79,7 +79,10 @@ class GraphType:
         self.is_undirected: bool = info.get("undirected", False)
         self.time_column: str | None = info.get("time_column")
         self.has_text_ids: bool = info.get("text_ids", False)
-        self.columns = {each["name"]: self._column(each) for each in info.get("columns", ())}
+        columns = [self._column(each) for each in info.get("columns", ())]
+        self.columns = {each.name: each for each in columns if not each.stype}
+        # These make up its frame, and are no attributes.
+        self.frame_columns = [each for each in columns if each.stype]
         if self.is_edge_type:
             ends = Column(self, "edge_index", self.name, "int64", (2, self.count))
             self.columns["edge_index"] = ends
@@ -93,6 +96,9 @@ class GraphType:
             column.split = Column(self, "split", path, "int64", (int(info["split_size"]),))
         if "num_classes" in info:
             column.num_classes = int(info["num_classes"])
+        if "num_values" in info:
+            column.num_values = int(info["num_values"])
+        column.stype, column.features = info.get("stype", ""), info.get("features", [])
         column.quantized = tuple(info.get("quantized", ()))
         column.is_only_quantized = info.get("is_only_quantized", False)
         column.class_names = info.get("class_names")
@@ -128,6 +134,11 @@ class Column:
     # The dtypes of its stored copies, and whether the store has nothing but its one copy.
     quantized: tuple[str, ...] = ()
     is_only_quantized: bool = False
+    # For a part of a frame: its stype, and the `FeatureInfo` of each place along a row.
+    stype: str = ""
+    features: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    # Only for a ragged column: the values in all its lists.
+    num_values: int | None = None
     _whole: NDArray[Any] | None = field(default=None, repr=False)
     _was_read: bool = field(default=False, repr=False)
 

@@ -1,13 +1,14 @@
 """The form of the view that stands in for a PyG `HeteroData`."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from .._base.errors import ArgumentError, NotCollectedError, NotFoundError
 from .._base.formats import Format
 from .._base.type_keys import TypeKey, by_type, find_type, matching_types
 from .data import RemoteData
+from .frame import TF
 from .graph import Graph
 from .storage import Storage, refuse_change
 from .type_storage import EdgeStorage, NodeStorage, Splits
@@ -57,6 +58,25 @@ class HeteroView(RemoteData):
         if len(labelled) > 1:
             raise ArgumentError(f"{list(labelled)} all have y; use data[TYPE].num_classes")
         return next((store.num_classes for store in labelled.values()), 0)
+
+    @property
+    def col_stats(self) -> dict[str, dict[str, dict[Any, Any]]]:
+        """RelBench's `col_stats_dict`: by node type with a stored `tf`, and then by feature."""
+        if "col_stats" in self._values:
+            return self["col_stats"]  # type: ignore[no-any-return]
+        return {key: store.col_stats for key, store in self.node_items() if store._frame}
+
+    def remove_columns(self, columns: Iterable[tuple[str, str]]) -> Self:
+        """Leaves features out of `tf`, given as RelBench's (table, column) pairs."""
+        frames = {key: store._frame for key, store in self.node_items() if store._frame}
+        for pair in columns:
+            if isinstance(pair, str) or len(pair) != 2:
+                raise ArgumentError(f"remove_columns takes (type, feature) pairs, not {pair!r}")
+            key = str(find_type(pair[0], frames, "type with a stored frame"))
+            frames[key] = frames[key].without([pair[1]])
+        for key, frame in frames.items():
+            self._stores[key]._values[TF] = frame
+        return self
 
     def get_idx_split(self) -> dict[str, Any]:
         """As OGB has it: by split, and then by node type."""

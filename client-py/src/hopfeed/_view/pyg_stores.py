@@ -11,6 +11,7 @@ from .._base.errors import ArgumentError, LimitError, NotFoundError
 from .._base.formats import is_tensor, to_numpy
 from .._base.type_keys import find_type, matching_types
 from .data import RemoteData, checked_view
+from .frame import TF
 from .graph import Column, GraphType
 from .lazy import check_range
 from .lazy_tensor import LazyTensor
@@ -39,6 +40,14 @@ class _PlainEdgeAttr(pyg.EdgeAttr):  # type: ignore[misc]
 
 def _is_numeric(value: Any) -> bool:
     return is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+
+
+def _refuse_frame(storage: Storage) -> None:
+    if storage._frame:
+        raise ArgumentError(
+            "a FeatureStore holds tensors, and the graph has the frame 'tf'; use hopfeed's "
+            "loaders, which deliver it, or hide it with `del data[TYPE].tf`"
+        )
 
 
 def _is_row_list(index: Any) -> bool:
@@ -86,13 +95,15 @@ class FeatureStore(pyg.FeatureStore):  # type: ignore[misc]
             name: each
             for name, each in storage._values.items()
             if each.owner in owners and name != "edge_index"
-            if isinstance(each, Column) or _is_numeric(each.value)
+            if isinstance(each, Column) or (isinstance(each, Local) and _is_numeric(each.value))
         }
 
     def _find(self, attr: Any) -> tuple[torch.Tensor, GraphType]:
         """The whole column, of which nothing has been fetched, and its type."""
         storage, owners = self._group(attr.group_name)
         name, columns = attr.attr_name, self._columns(attr.group_name)
+        if name == TF:
+            _refuse_frame(storage)
         found = columns.get(name)
         if isinstance(found, Column):
             device = storage._device_of(name)
@@ -109,6 +120,7 @@ class FeatureStore(pyg.FeatureStore):  # type: ignore[misc]
         attrs = []
         for node_type in self.data.node_types:
             group = None if self.data._graph.is_plain else node_type
+            _refuse_frame(self._group(node_type)[0])
             attrs += [
                 pyg.TensorAttr(group, name) for name in self._columns(node_type) or [_NUMBERS]
             ]

@@ -12,8 +12,10 @@ from .._base.formats import Format, checked_device
 from .._base.rows import is_dense, moved
 from .._base.type_keys import STORED_BATCH, TypeKey
 from .assigned import owner_and_axis
+from .frame import TF, StoredFrame
 from .graph import Column, Graph, GraphType
 from .lazy import LazyArray, column_of, editable
+from .lazy_frame import LazyFrame
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Storage:
     _format: Format
     _key: TypeKey | None
     _owners: tuple[GraphType, ...]
-    _values: dict[str, Column | Local]
+    _values: dict[str, Column | StoredFrame | Local]
     # By attribute; under None, for all the others.
     _devices: dict[str | None, Any]
 
@@ -52,12 +54,20 @@ class Storage:
         key = owners[0].key if len(owners) == 1 else None
         vars(self).update(_graph=graph, _format=format, _key=key, _owners=owners, _devices={})
         vars(self).update(_values=self._stored())
+        if owners and owners[0].frame_columns:
+            self._values[TF] = StoredFrame(owners[0])
 
     def _stored(self) -> dict[str, Column]:
         columns = {name: each for owner in self._owners for name, each in owner.columns.items()}
         if STORED_BATCH in columns:
             columns["batch"] = columns.pop(STORED_BATCH)
         return dict(sorted(columns.items(), key=lambda item: item[0] != "edge_index"))
+
+    @property
+    def _frame(self) -> StoredFrame | None:
+        """None also where the script has hidden or replaced it."""
+        frame = self._values.get(TF)
+        return frame if isinstance(frame, StoredFrame) else None
 
     def _width(self, name: str) -> int:
         if name not in self._values:
@@ -126,6 +136,8 @@ class Storage:
             raise NotFoundError(f"there is no column {name!r}; choose from {self.keys()}")
         if isinstance(value, Local):
             return value.value
+        if isinstance(value, StoredFrame):
+            return LazyFrame(value, self._format, self._device_of(name))
         return self._lazy(value, self._device_of(name))
 
     def _device_of(self, name: str) -> Any:
@@ -167,11 +179,13 @@ class Storage:
 
     def _assign(self, name: str, value: Any, owners: tuple[GraphType, ...]) -> None:
         """`owners` are the types whose rows `value` may have."""
-        column = column_of(value)
+        column, is_frame = column_of(value), isinstance(value, LazyFrame)
         if column and column.owner in owners and column.kind.endswith("_column"):
             self._values[name] = column
+        elif is_frame and name == TF and value._frame.owner in owners:
+            self._values[name] = value._frame
         else:
-            value = editable(value[:] if column else value)
+            value = editable(value[:] if column or is_frame else value)
             stored = self._stored().get(name)
             self._values[name] = Local(value, *owner_and_axis(name, value, owners, stored))
             if stored:

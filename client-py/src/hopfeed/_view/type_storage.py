@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
+from .frame_stats import col_stats
 from .graph import Column, GraphType
 from .storage import Local, Storage
 
@@ -52,9 +53,16 @@ class NodeStorage(Storage):
             return self._width("y")
         if isinstance(labels, Local):
             return int(np.nanmax(to_numpy(labels.value))) + 1
-        if labels.num_classes is None:
+        if not isinstance(labels, Column) or labels.num_classes is None:
             raise ArgumentError("y holds fractions, not classes, so there is no num_classes")
         return labels.num_classes
+
+    @property
+    def col_stats(self) -> dict[str, dict[Any, Any]]:
+        """PyTorch Frame's statistics for each feature of the stored `tf`."""
+        if "col_stats" in self._values:
+            return self["col_stats"]  # type: ignore[no-any-return]
+        return col_stats(self._frame, self._format) if self._frame else {}
 
     def class_names(self, column: str = "y") -> list[str]:
         """What each value of a column stands for, where the build numbered its labels."""
