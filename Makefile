@@ -22,7 +22,7 @@ USE_RELEASE := cargo build --locked --workspace --release && $(call LINK_CORE,re
 .PHONY: demo dev release test lint format test-rust test-python test-peers test-deploy packages
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
 .PHONY: bench-single-seed bench-inference bench-shards beside-pyg beside-dgl environments fuzz lock
-.PHONY: bench-relational
+.PHONY: bench-relational bench-frames
 
 demo: .venv/ready
 	$(USE_RELEASE)
@@ -94,6 +94,10 @@ bench-single-seed: .venv/ready $(PEERS)/diskgraph/ready
 bench-relational: .venv/ready $(PEERS)/diskgraph/ready
 	$(USE_RELEASE)
 	$(BIN)/python benches/relational.py --data .cache/bench --peers $(PEERS)
+
+bench-frames: .venv/ready $(PEERS)/pyg/ready
+	$(USE_RELEASE)
+	$(BIN)/python benches/frames.py --data .cache/bench --peers $(PEERS)
 
 bench-modes: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	$(USE_RELEASE)
