@@ -150,6 +150,14 @@ def test_times_are_seconds_in_any_unit(tmp_path):
             assert data["t"].time.tolist() == [1_704_067_201, -9_223_372_037]
 
 
+def test_upto_keeps_its_own_time_and_no_null(tmp_path):
+    times = pd.Series(pd.to_datetime(["2024-01-01 00:00:01", "2024-01-01 00:00:02", None]))
+    db, stypes = one_table({"at": times.astype("M8[ns]")}, {}, "at")
+    for upto, count in (("2024-01-01T01:00:01+01:00", 1), ("2999-01-01", 2)):
+        with built(db, tmp_path, col_to_stype_dict=stypes, upto=upto) as data:
+            assert data.num_nodes == count
+
+
 def reviewed_shop():
     """Reviews refer to transactions, of which a cut removes some."""
     tables, _ = shop()
@@ -325,10 +333,13 @@ def test_a_frame_that_would_change_is_refused(frame, problem, tmp_path):
         hopfeed.build(Data(tf=frame, edge_index=NO_EDGES), tmp_path / "store")
 
 
-def test_replicas_with_other_words_for_the_same_codes_differ(tmp_path):
-    for name, words in (("a", ["x", "x", "y"]), ("b", ["y", "y", "x"])):
-        db, stypes = one_table({"word": words}, {"word": "categorical"})
-        hopfeed.build(db, tmp_path / name / "store", col_to_stype_dict=stypes)
+@pytest.mark.parametrize("other", [("yyxx", 4), ("xxyy", 3)], ids=["words", "statistics"])
+def test_replicas_differ_by_more_than_their_codes(other, tmp_path):
+    for name, (words, last) in (("a", ("xxyy", 4)), ("b", other)):
+        db, stypes = one_table(
+            {"word": list(words), "at": range(1, 5)}, {"word": "categorical"}, "at"
+        )
+        hopfeed.build(db, tmp_path / name / "store", col_to_stype_dict=stypes, fit_until=last)
     refusal = pytest.raises(hopfeed.GraphChangedError, match=r"the features of t/tf\.categorical")
-    with Server(tmp_path / "a/store") as one, Server(tmp_path / "b/store") as other, refusal:
-        hopfeed.connect([one.uri, other.uri])
+    with Server(tmp_path / "a/store") as one, Server(tmp_path / "b/store") as two, refusal:
+        hopfeed.connect([one.uri, two.uri])

@@ -140,6 +140,11 @@ def test_transfer_dtype_rounds_the_embeddings_alone(either, dtype):
         check_frames([batch])
 
 
+def test_the_advice_is_about_the_widest_embedding(data):
+    setup = loader_of(data)._ready_plan().setup
+    assert (setup.features, setup.features_key) == ("customer/tf.embedding.about", "tf")
+
+
 def test_node_columns_and_del_leave_a_frame_out(data):
     batch = next(iter(loader_of(data, node_columns={"txn": ["tf"], "visit": ["time"]})))
     assert (list(batch.tf_dict), list(batch.time_dict)) == (["txn"], ["visit"])

@@ -89,6 +89,16 @@ def test_text_without_embeddings_is_refused_or_left_out(posts):
         assert list(next(iter(hopfeed.NeighborLoader(data, [])))["post"].tf) == ["stars"]
 
 
+def test_only_tensors_need_pytorch_frame(posts, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_frame", None)
+    hopfeed.embed(posts, vectors)
+    check_embedded(posts)
+    with hopfeed.open(posts, format="torch") as data:
+        with pytest.raises(hopfeed.ArgumentError, match="needs PyTorch Frame"):
+            hopfeed.NeighborLoader(data, [])
+        assert len(hopfeed.NeighborLoader(data, [], node_columns=[])) == 100
+
+
 def test_a_dict_chooses_columns_in_any_order(posts):
     function = Counting()
     with pytest.raises(

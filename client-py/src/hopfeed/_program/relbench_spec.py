@@ -13,12 +13,11 @@ import pyarrow.parquet as parquet
 
 from .._base.errors import ArgumentError
 from .._view.frame import STYPES, TEXT
-from .relbench_tables import Dates, Table, in_utc, tables_of
+from .relbench_tables import PER_SECOND, Dates, Table, in_utc, tables_of
 from .spec_text import spec_key, spec_value
 
 # RelBench reads a null time as the least int64 of nanoseconds, so such a row is older than all.
 _NULL_SECONDS = -(1 << 63) // 10**9
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # As many as RelBench looks at.
 _SAMPLED_ROWS = 1000
 # PyTorch Frame takes text for lists if one of these parts it.
@@ -158,7 +157,7 @@ def _in_whole_seconds(times: pa.Array) -> pa.Array:
     """Rounded down. Parquet has no unit above milliseconds."""
     ticks = times.cast(pa.int64()).fill_null(0).to_numpy()
     is_null = times.is_null().to_numpy(zero_copy_only=False)
-    return pa.array(ticks // _PER_SECOND[times.type.unit] * 1000, pa.timestamp("ms"), mask=is_null)
+    return pa.array(ticks // PER_SECOND[times.type.unit] * 1000, pa.timestamp("ms"), mask=is_null)
 
 
 def _converter(table: Table, name: str, stype: str) -> Callable[[pa.Array], pa.Array]:

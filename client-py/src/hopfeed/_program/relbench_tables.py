@@ -16,6 +16,7 @@ from .._base.errors import ArgumentError
 
 # Rows of text or embeddings may take kilobytes.
 _BATCH_ROWS = 1 << 14
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OLD_METADATA = (b"pkey_col", b"time_col", b"fkey_col_to_pkey_table")
 
 
@@ -92,9 +93,11 @@ class Table:
                 f"the times of {self.name!r} are numbers, which a timestamp cannot cut; pass "
                 "upto=False"
             )
-        values = dates(_decoded(times)).to_numpy(zero_copy_only=False)
-        # In the column's own unit, since a finer one could overflow.
-        return pa.array(values <= self.upto.asm8.astype(values.dtype))
+        times = dates(_decoded(times))
+        # Python's integers do not overflow where the column's unit is the finer one.
+        last = int(self.upto.asm8.astype(np.int64)) * PER_SECOND[times.type.unit]
+        last = min(max(last // PER_SECOND[self.upto.unit], -(1 << 63)), (1 << 63) - 1)
+        return pc.less_equal(times.cast(pa.int64()), last).fill_null(False)
 
     def _all_batches(self, names: list[str]) -> Iterator[tuple[int, dict[str, pa.Array]]]:
         if not isinstance(self.source, Path):
