@@ -6,6 +6,7 @@ from fault_support import start  # noqa: F401
 from history_support import remote_data  # noqa: F401
 from sampling_support import SOURCES
 from support import ROOT, Server, build_types, cli, public_graph, random_graph
+from task_support import shop, shop_server  # noqa: F401
 from transfer_support import connect, transfer_server, transfer_stores  # noqa: F401
 
 

@@ -30,6 +30,7 @@ MODULES = {
     "hopfeed.nn": ["torch_geometric"],
     "hopfeed.pygod": ["pygod", "torch_geometric"],
     "hopfeed.ray": ["ray"],
+    "hopfeed.relbench": [],
 }
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIABLE = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)

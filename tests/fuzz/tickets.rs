@@ -45,7 +45,7 @@ const FILES: [(&str, &str); 3] = [
     ),
 ];
 
-const VALID: [(&str, &str); 16] = [
+const VALID: [(&str, &str); 17] = [
     (
         "get",
         r#"{"sample":{"seeds":{"ids":[0,1]},"fanout":[2,-1],"replace":true,"layout":"BLOCKS"}}"#,
@@ -61,6 +61,10 @@ const VALID: [(&str, &str); 16] = [
     (
         "get",
         r#"{"sample":{"seeds":{"edge_type":"","ids":[1],"target_ids":[0],"times":["3"]},"fanout":[2],"exclude":"LINKS_AND_REVERSES","reverse_edge_types":{"":""},"mask_reverses":true,"time":{"window":"2","columns":{"n":"born","n/to/n":"t"},"in_nanoseconds":["times"]},"edge_rules":{"":{"split_columns":{"train_mask":"kept"}}}}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"edge_types":["n/to/n","n/new/n"],"id_types":["n/new/n","n/to/n"],"ids":[1,0],"target_ids":[0,1]},"negatives":{"amount":1.5},"fanout":[2],"disjoint":true,"splits":"ALL","edge_rules":{"":{"exclude_links":true}}}}"#,
     ),
     (
         "get",

@@ -28,6 +28,7 @@ from ._loaders.link_loader import LinkNeighborLoader
 from ._loaders.node_loader import NeighborLoader
 from ._program.build import build
 from ._program.serve import serve
+from ._seeds.task_table import TaskTable
 from ._tables.history import History
 from ._transport.stats import Stats
 from ._view.connect import connect
@@ -60,6 +61,7 @@ __all__ = [
     "RemoteData",
     "ServerError",
     "Stats",
+    "TaskTable",
     "UnavailableError",
     "build",
     "connect",
@@ -76,7 +78,7 @@ _ON_USE = {
     "._inference": ("Inferred", "infer"),
     "._view.pyg_stores": ("FeatureStore", "GraphStore"),
 }
-_SUBMODULES = ("lightning", "nn", "pygod", "ray")
+_SUBMODULES = ("lightning", "nn", "pygod", "ray", "relbench")
 
 if TYPE_CHECKING:
     from ._inference import Inferred as Inferred

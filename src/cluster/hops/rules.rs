@@ -2,7 +2,7 @@
 
 use hopfeed_engine::Graph;
 use hopfeed_engine::index::{BySource, IndexError, Indexes, Masking, Owner};
-use hopfeed_engine::sample::{Clock, Direction, EdgeConfig};
+use hopfeed_engine::sample::{Clock, EdgeConfig, Exclusion};
 use hopfeed_engine::source::PeerError;
 use hopfeed_store::EdgeType;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub struct NamedRules {
     clock: Option<(String, bool)>,
     /// It is of the sources if the first is not.
     second_clock: Option<String>,
-    excluded: Vec<Direction>,
+    excluded: Vec<Exclusion>,
     has_source_index: bool,
 }
 
@@ -43,7 +43,7 @@ impl NamedRules {
 
     pub fn config(&self, graph: &Graph, indexes: &Indexes) -> Result<EdgeConfig, IndexError> {
         let edges = graph.edge_type(&self.edge_type)?;
-        PeerError::unless(self.excluded.len() <= 2)?;
+        PeerError::unless(self.excluded.is_sorted_by(|left, right| left < right))?;
         let (own, sources) = (
             Owner::Edges(edges),
             Owner::Nodes(&graph.node_types[edges.source]),

@@ -19,7 +19,8 @@ pub enum Output {
     EdgeIds(usize),
     Groups(usize),
     LaborWeights(usize),
-    LinkRows(usize),
+    /// The place of a link type among the seeds' types, and its name.
+    LinkRows(usize, String),
     LinkIds(usize),
     SeedPositions(SeedOwner),
     /// The int4 levels of the output after it.
@@ -51,8 +52,10 @@ pub(super) struct SampledBatch {
     pub nodes_per_hop: Vec<Vec<u32>>,
     pub edges_per_hop: Vec<Vec<u32>>,
     seed_positions: ScalarBuffer<u64>,
-    /// The seeds, where they are links.
+    /// The seeds, where they are stored links.
     pub links: Edges,
+    /// By link type.
+    link_rows: Vec<Edges>,
     seed_edges: Vec<Edges>,
 }
 
@@ -79,12 +82,13 @@ impl SampledBatch {
             ..Self::default()
         };
         if let Some(links) = roots.links {
-            batch.links = Edges {
-                sources: links.source_rows.into(),
-                targets: links.target_rows.into(),
-                positions: links.edge_positions.into(),
+            batch.links.positions = links.edge_positions.into();
+            let ends = |[sources, targets]: [Vec<u32>; 2]| Edges {
+                sources: sources.into(),
+                targets: targets.into(),
                 ..Edges::default()
             };
+            batch.link_rows = links.rows.into_iter().map(ends).collect();
         }
         for sampled in subgraph.nodes {
             batch.nodes.push(Nodes {
@@ -129,7 +133,7 @@ impl Output {
     pub fn dtype(&self, graph: &Graph) -> Dtype {
         match self {
             Self::NodeIds(_) | Self::Groups(_) => Dtype::Uint32,
-            Self::EdgeIndex(_) | Self::LinkRows(_) | Self::SeedEdges(_) => Dtype::Uint32,
+            Self::EdgeIndex(_) | Self::LinkRows(..) | Self::SeedEdges(_) => Dtype::Uint32,
             Self::Table(table, _, None) => table.spec.shape.dtype,
             Self::Degrees(..) => Dtype::Int64,
             Self::EdgeIds(of) | Self::LinkIds(of) => graph.edge_types[*of].adjacency.id_dtype(),
@@ -182,7 +186,7 @@ impl Output {
             Self::LaborWeights(of) => vector(edges[of].weights.inner()),
             Self::SeedPositions(_) => vector(sampled.seed_positions.inner()),
             Self::EdgeIndex(of) => ends(&edges[of]),
-            Self::LinkRows(_) => ends(links),
+            Self::LinkRows(of, _) => ends(&sampled.link_rows[of]),
             Self::LinkIds(of) => {
                 let ids = graph
                     .source

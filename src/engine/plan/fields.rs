@@ -36,7 +36,7 @@ fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
         Output::EdgeIds(of) => (edges(*of), "e_id".into()),
         Output::Groups(of) => (nodes(*of), "sampled/batch".into()),
         Output::LaborWeights(of) => (edges(*of), "sampled/weight".into()),
-        Output::LinkRows(of) => (edges(*of), "input/pairs".into()),
+        Output::LinkRows(_, name) => (name, "input/pairs".into()),
         Output::LinkIds(of) => (edges(*of), "input/e_id".into()),
         Output::SeedPositions(of) => (seeds(*of), "input/position".into()),
         Output::SeedEdges(of) => (edges(*of), "sampled/seed_edges".into()),
@@ -52,7 +52,7 @@ fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
         }
     };
     let shape: Vec<i64> = match output {
-        Output::EdgeIndex(_) | Output::LinkRows(_) | Output::SeedEdges(_) => vec![2, -1],
+        Output::EdgeIndex(_) | Output::LinkRows(..) | Output::SeedEdges(_) => vec![2, -1],
         Output::Table(table, ..) => vec![-1, table.spec.shape.width.into()],
         Output::Levels(sent) => stacked(2, &sent.column.row_shape),
         Output::Column(Sent { column, codec, .. }) => match codec {

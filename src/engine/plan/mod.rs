@@ -5,6 +5,7 @@ mod config;
 mod extras;
 mod fields;
 mod hottest;
+mod links;
 mod quantizing;
 mod read;
 mod resolver;

@@ -1,10 +1,10 @@
-//! Plans a request's seeds: their list, order, batch, times and negatives.
+//! Plans a request's seeds: their list, order, batch and times.
 
 use std::sync::Arc;
 
 use hopfeed_proto as proto;
-use hopfeed_store::EdgeType;
 
+use super::links::{self, is_stored};
 use super::resolver::{Resolver, number};
 use super::rules::Rules;
 use super::{at_most, node_numbers, require};
@@ -14,9 +14,10 @@ use crate::error::{Examples, RequestError};
 use crate::index::Owner;
 use crate::pipeline::{Output, RowsOf, SeedOwner, Sent};
 use crate::sample::{
-    Cut, Epoch, LinkList, MAX_SEEDS, Negatives, NodeList, NodePool, Order, SeedList, SeedTimes,
-    Seeds, WeightedList,
+    Cut, Epoch, MAX_SEEDS, NodeList, Order, SeedList, SeedTimes, Seeds, WeightedList,
 };
+
+const NO_COLUMNS: &str = "given links and seeds of several types have no column in common";
 
 /// Also returns the tensors that are about the seeds.
 pub(super) fn plan(
@@ -31,27 +32,18 @@ pub(super) fn plan(
         ways.iter().filter(|&&is_used| is_used).count() <= 1,
         "seeds take only one of `ids`, `split` and `all`",
     )?;
-    let list = match &given.edge_type {
-        Some(name) => {
-            let edge_type = catalog::edge_type(resolver.graph, name)?;
-            let edges = &resolver.graph.edge_types[edge_type];
-            let list = links(resolver, edge_type, given)?;
-            let negatives = (request.negatives.as_ref())
-                .map(|wanted| negatives(resolver, rules, edges, wanted))
-                .transpose()?;
-            SeedList::Links(edge_type, list, negatives)
-        }
-        None => {
-            let is_of_nodes = given.target_ids.is_empty() && request.negatives.is_none();
-            require(is_of_nodes, "`target_ids` and `negatives` need `edge_type`")?;
-            nodes(resolver, given)?
-        }
+    let negatives = request.negatives.as_ref();
+    let list = if given.edge_type.is_some() || !given.edge_types.is_empty() {
+        SeedList::Links(links::plan(resolver, rules, given, negatives)?)
+    } else {
+        let is_of_nodes = given.target_ids.is_empty() && negatives.is_none();
+        require(is_of_nodes, "`target_ids` and `negatives` need `edge_type`")?;
+        nodes(resolver, given)?
     };
     let list_length = match &list {
         SeedList::Nodes(node_type, NodeList::All) => resolver.nodes(*node_type).num_ids(),
         SeedList::Nodes(_, NodeList::Split(column)) => column.split().map_or(0, <[_]>::len) as u64,
-        SeedList::Links(_, LinkList::Stored(stored), _) => stored.count(),
-        _ => given.ids.len() as u64,
+        _ => (list.stored_links()).map_or(given.ids.len() as u64, |(_, links)| links.count()),
     };
     let epoch = Epoch {
         list_length,
@@ -73,10 +65,6 @@ pub(super) fn plan(
     let times = times(resolver, rules, given, &list, batch)?;
     let outputs = outputs(resolver, given, &list)?;
     Ok((Seeds { list, times, epoch }, outputs))
-}
-
-fn is_stored(given: &proto::Seeds) -> bool {
-    given.all || !given.split.is_empty()
 }
 
 fn nodes(resolver: &mut Resolver, given: &proto::Seeds) -> Result<SeedList, RequestError> {
@@ -111,80 +99,6 @@ fn numbers(graph: &Graph, node_type: usize, ids: &[i64]) -> Result<Vec<u32>, Req
     node_numbers("seeds", ids, graph.node_types[node_type].count)
 }
 
-fn links(
-    resolver: &mut Resolver,
-    edge_type: usize,
-    given: &proto::Seeds,
-) -> Result<LinkList, RequestError> {
-    let (graph, edges) = (resolver.graph, &resolver.graph.edge_types[edge_type]);
-    require(
-        given.node_type.is_empty() && given.id_types.is_empty(),
-        "`edge_type` takes the place of `node_type` and `id_types`",
-    )?;
-    require(
-        given.ids.len() == given.target_ids.len(),
-        "links need as many `target_ids` as `ids`",
-    )?;
-    Ok(if is_stored(given) {
-        let split = resolver.mask(resolver.edges(edge_type), &given.split)?;
-        let (source, indexes) = (graph.source.clone(), resolver.state.indexes);
-        LinkList::Stored(source.stored_links(indexes, edges, split.as_deref())?)
-    } else {
-        let sources = numbers(graph, edges.source, &given.ids)?;
-        let targets = numbers(graph, edges.target, &given.target_ids)?;
-        LinkList::Listed(sources.into_iter().zip(targets).collect())
-    })
-}
-
-fn negatives(
-    resolver: &mut Resolver,
-    rules: &Rules,
-    edges: &EdgeType,
-    wanted: &proto::Negatives,
-) -> Result<Negatives, RequestError> {
-    let amount = wanted.amount;
-    require(amount > 0.0, "the `amount` of negatives must be positive")?;
-    require(
-        !wanted.triplet || amount.fract() == 0.0,
-        "triplets need a whole `amount` of negatives",
-    )?;
-    let mut pool = |node_type: usize, weight: &str, time: &str| {
-        let (nodes, indexes) = (resolver.nodes(node_type), resolver.state.indexes);
-        let time = if time.is_empty() {
-            rules.node_time(node_type)
-        } else {
-            time
-        };
-        let by_time = match resolver.times(nodes, time)? {
-            Some(times) => Some((times.clone(), indexes.time_order(&times)?)),
-            None => None,
-        };
-        let weights = (resolver.scalar(nodes, weight, "weights")?).map(|weights| {
-            let sums = match &by_time {
-                Some((_, order)) => indexes.sums_by_time(&*resolver.graph.source, &weights, order),
-                None => indexes.node_sums(&*resolver.graph.source, &weights, None),
-            };
-            sums.map(|sums| (weights, sums))
-        });
-        Ok::<_, RequestError>(NodePool {
-            count: nodes.num_ids() as u32,
-            weights: weights.transpose()?,
-            by_time,
-        })
-    };
-    let sources =
-        (!wanted.triplet).then(|| pool(edges.source, &wanted.source_weight, &wanted.source_time));
-    Ok(Negatives {
-        amount,
-        sources: sources.transpose()?,
-        targets: pool(edges.target, &wanted.target_weight, &wanted.target_time)?,
-        strict: (wanted
-            .strict
-            .then(|| resolver.state.indexes.by_source(edges)))
-        .transpose()?,
-    })
-}
-
 fn order(
     resolver: &mut Resolver,
     given: &proto::Seeds,
@@ -203,11 +117,9 @@ fn order(
     let weights =
         (resolver.scalar_in_place(owner, &given.weight, "weights")?).expect("it has a name");
     let (source, indexes) = (&*resolver.graph.source, resolver.state.indexes);
-    let sums: Arc<dyn WeightedList> = match list {
-        SeedList::Links(_, LinkList::Stored(stored), _) => {
-            stored.by_weight((source, indexes), &weights)?
-        }
-        SeedList::Nodes(_, NodeList::Split(split)) => {
+    let sums: Arc<dyn WeightedList> = match (list, list.stored_links()) {
+        (_, Some((_, links))) => links.by_weight((source, indexes), &weights)?,
+        (SeedList::Nodes(_, NodeList::Split(split)), _) => {
             indexes.node_sums(source, &weights, Some(split))?
         }
         _ => indexes.node_sums(source, &weights, None)?,
@@ -218,12 +130,10 @@ fn order(
 
 /// The type whose columns have a row for each seed.
 fn owner<'a>(resolver: &Resolver<'a>, list: &SeedList) -> Result<Owner<'a>, RequestError> {
-    match *list {
-        SeedList::Nodes(node_type, _) => Ok(resolver.nodes(node_type)),
-        SeedList::Links(edge_type, LinkList::Stored(_), _) => Ok(resolver.edges(edge_type)),
-        _ => Err(RequestError::invalid(
-            "given links and seeds of several types have no column in common",
-        )),
+    match (list, list.stored_links()) {
+        (SeedList::Nodes(node_type, _), _) => Ok(resolver.nodes(*node_type)),
+        (_, Some((edge_type, _))) => Ok(resolver.edges(edge_type)),
+        _ => Err(RequestError::invalid(NO_COLUMNS)),
     }
 }
 
@@ -299,9 +209,14 @@ fn outputs(
     )?;
     let of_seeds = match *list {
         SeedList::Nodes(node_type, _) => SeedOwner::Nodes(node_type),
-        SeedList::Links(edge_type, ..) => {
-            outputs.push(Output::LinkRows(edge_type));
-            outputs.extend(is_stored(given).then_some(Output::LinkIds(edge_type)));
+        SeedList::Links(ref links) => {
+            let types = links.types.iter().enumerate();
+            outputs.extend(types.map(|(place, of)| Output::LinkRows(place, of.name.clone())));
+            let Some((edge_type, _)) = list.stored_links() else {
+                require(given.columns.is_empty(), NO_COLUMNS)?;
+                return Ok(outputs);
+            };
+            outputs.push(Output::LinkIds(edge_type));
             SeedOwner::Links(edge_type)
         }
         SeedList::MixedNodes(_) => {

@@ -74,8 +74,8 @@ pub struct EdgeConfig {
     pub weights: Option<EdgeWeights>,
     pub held_out: Option<Arc<HeldOut>>,
     pub clock: Option<Clock>,
-    /// The ways in which this type's edges may not join the ends of a link that is a seed.
-    pub excluded: Vec<Direction>,
+    /// The ways in which this type's edges may not join the ends of a link that is a seed, ascending.
+    pub excluded: Vec<Exclusion>,
     pub completion: Completion,
     /// [`Completion::MirrorOf`] needs it, and an induced batch is faster at hubs with it.
     pub by_source: Option<BySource>,
@@ -87,7 +87,14 @@ impl EdgeConfig {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Exclusion {
+    /// Its place among the seeds' types.
+    pub link_type: usize,
+    pub direction: Direction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Direction {
     Along,
     Against,

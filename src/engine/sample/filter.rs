@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::time::{Period, Periods};
-use super::{Clock, Direction, EdgeConfig, Roots, SampleError, SamplerConfig, Scope};
+use super::{Clock, Direction, EdgeConfig, Link, Roots, SampleError, SamplerConfig, Scope};
 use crate::GraphSource;
 use crate::index::Bits;
 
@@ -34,7 +34,8 @@ impl Frontier<'_> {
 /// What a batch's seeds change about which edges are eligible.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SeedRules {
-    positives: Vec<(u32, u32)>,
+    /// By link type.
+    positives: Vec<Vec<Link>>,
     periods: Periods,
 }
 
@@ -89,9 +90,10 @@ impl<'a> EdgeFilter<'a> {
             targets,
         });
         let mut excluded = HashMap::<u32, Vec<u32>>::default();
-        for direction in &config.excluded {
-            for &(source, target) in &rules.positives {
-                match direction {
+        for exclusion in &config.excluded {
+            let positives = rules.positives.get(exclusion.link_type);
+            for &(source, target) in positives.into_iter().flatten() {
+                match exclusion.direction {
                     Direction::Along => excluded.entry(target).or_default().push(source),
                     Direction::Against => excluded.entry(source).or_default().push(target),
                 }

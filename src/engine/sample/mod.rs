@@ -15,6 +15,7 @@ mod hash_table;
 mod hops;
 mod hottest;
 mod limits;
+mod links;
 mod negatives;
 mod neighbors;
 mod pick;
@@ -28,7 +29,9 @@ mod time;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use choose::{Choice, Chooser, Draw, HopRequest, Keep};
-pub use config::{Completion, Direction, EdgeConfig, Layout, Method, SamplerConfig, Scope};
+pub use config::{
+    Completion, Direction, EdgeConfig, Exclusion, Layout, Method, SamplerConfig, Scope,
+};
 pub use cutoff::{Cutoff, Tally, likeliest, tally};
 pub use epoch::{Cut, Epoch, Order, WeightedList};
 pub use expand::Expansion;
@@ -37,11 +40,12 @@ pub(crate) use hopfeed_store::{DRAW_VERSION, Key, Permutation, Purpose};
 use hops::SubgraphBuilder;
 pub use hottest::{HazardStep, Reach, count_seeds, hottest, most_counted_roots};
 pub use limits::{Limits, MAX_EDGE_LIMIT};
+pub use links::{Link, LinkList, LinkSeeds, LinkType, Links, StoredLinks};
 pub use negatives::{Negatives, NodePool};
 pub use neighbors::Neighbors;
 pub use pick::Fanout;
 pub use relabel::Relabeller;
-pub use seeds::{LinkList, NodeList, Roots, SeedList, SeedTimes, Seeds, StoredLinks};
+pub use seeds::{NodeList, Roots, SeedList, SeedTimes, Seeds};
 pub use time::{Clock, TimeBounds};
 
 use crate::Graph;

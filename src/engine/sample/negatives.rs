@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::choose::{Choice, Chooser, HopRequest, Keep};
 use super::filter::{EdgeFilter, Frontier, SeedRules};
-use super::{EdgeConfig, Key, Permutation, SampleError};
+use super::{EdgeConfig, Key, Link, Permutation, SampleError};
 use crate::GraphSource;
 use crate::index::{BySource, RunningSums, TimeOrder};
 
@@ -21,7 +21,6 @@ const LINKS_PER_ROUND: usize = 1 << 16;
 /// A task forgets the free targets that it has listed once they are this many.
 const MOST_REMEMBERED: usize = 1 << 20;
 
-type Link = (u32, u32);
 /// No node has this number.
 const NO_LINK: Link = (u32::MAX, u32::MAX);
 
@@ -31,8 +30,10 @@ pub struct Negatives {
     /// `None` keeps each positive's source, which makes triplets.
     pub sources: Option<NodePool>,
     pub targets: NodePool,
-    /// With it, no negative is an edge of the links' type, or a positive of the batch.
-    pub strict: Option<BySource>,
+    /// Whether no negative is an edge of the links' type, or a positive of the batch.
+    pub is_strict: bool,
+    /// For strict negatives of a type that the store holds.
+    pub by_source: Option<BySource>,
 }
 
 /// The nodes that one end is drawn from. Its **items** count them by time, or else by number.
@@ -84,20 +85,20 @@ impl Negatives {
     pub fn draw(
         &self,
         source: &dyn GraphSource,
-        edges: &EdgeType,
+        edges: Option<&EdgeType>,
         (positives, times): (&[Link], &[Number]),
         key: Key,
         cancelled: &AtomicBool,
     ) -> Result<Vec<Link>, SampleError> {
-        let config = EdgeConfig {
-            by_source: self.strict.clone(),
-            ..EdgeConfig::default()
-        };
-        let no_rules = SeedRules::default();
         let search = Search {
             negatives: self,
-            filter: EdgeFilter::new(source, edges, &config, &no_rules),
-            positives: (positives.iter().copied().filter(|_| self.strict.is_some())).collect(),
+            source,
+            edges,
+            config: EdgeConfig {
+                by_source: self.by_source.clone(),
+                ..EdgeConfig::default()
+            },
+            positives: (positives.iter().copied().filter(|_| self.is_strict)).collect(),
             cancelled,
         };
         let wanted = |index: usize| {
@@ -116,7 +117,7 @@ impl Negatives {
             .with_min_len(NEGATIVES_PER_TASK)
             .map(first_try)
             .collect();
-        if self.strict.is_none() {
+        if !self.is_strict {
             return Ok(links);
         }
 
@@ -205,7 +206,9 @@ struct Wanted<'a> {
 
 struct Search<'a> {
     negatives: &'a Negatives,
-    filter: EdgeFilter<'a>,
+    source: &'a dyn GraphSource,
+    edges: Option<&'a EdgeType>,
+    config: EdgeConfig,
     positives: HashSet<Link>,
     cancelled: &'a AtomicBool,
 }
@@ -220,12 +223,10 @@ struct FreeTargets {
 impl Search<'_> {
     /// The ascending places of the links that are edges or positives.
     fn refused(&self, links: &[Link]) -> Result<Vec<usize>, SampleError> {
-        let are_edges = (self.filter.config).are_eligible(
-            self.filter.source,
-            self.filter.edges,
-            links,
-            self.cancelled,
-        )?;
+        let are_edges = match self.edges {
+            Some(edges) => (self.config).are_eligible(self.source, edges, links, self.cancelled)?,
+            None => vec![false; links.len()],
+        };
         Ok((0..links.len())
             .filter(|&place| are_edges[place] || self.positives.contains(&links[place]))
             .collect())

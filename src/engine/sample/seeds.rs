@@ -1,15 +1,15 @@
 //! From a list of nodes or links to the rows that one batch starts with.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use hopfeed_store::{Column, EdgeType, Number};
+use hopfeed_store::{Column, Number};
 
-use super::{Epoch, Key, Negatives, Order, Purpose, SampleError, Scope, WeightedList};
-use crate::index::{IndexError, Indexes};
+use super::{
+    Epoch, Key, LinkList, LinkSeeds, Links, Order, Purpose, SampleError, Scope, StoredLinks,
+};
+use crate::Graph;
 use crate::source::PeerError;
-use crate::{Graph, GraphSource};
 
 #[derive(Debug)]
 pub struct Seeds {
@@ -18,13 +18,13 @@ pub struct Seeds {
     pub epoch: Epoch,
 }
 
-/// The number is the index of the node type or the edge type.
+/// The number is the index of the node type.
 #[derive(Debug)]
 pub enum SeedList {
     Nodes(usize, NodeList),
     /// Each with its own type.
     MixedNodes(Vec<(usize, u32)>),
-    Links(usize, LinkList, Option<Negatives>),
+    Links(LinkSeeds),
 }
 
 #[derive(Debug)]
@@ -33,32 +33,6 @@ pub enum NodeList {
     /// The true rows of a column that has a [`Column::split`].
     Split(Arc<Column>),
     All,
-}
-
-#[derive(Debug)]
-pub enum LinkList {
-    Listed(Vec<(u32, u32)>),
-    Stored(Arc<dyn StoredLinks>),
-}
-
-/// The edges of a type or of a split in order of id. Parts of the list may be at other shards.
-pub trait StoredLinks: Debug + Send + Sync {
-    fn count(&self) -> u64;
-
-    /// The position of the edge at each of these places in the list.
-    fn positions(&self, places: &[u64]) -> Result<Vec<u64>, PeerError>;
-
-    /// `weights` is a column of the edges.
-    fn by_weight(
-        &self,
-        of: (&dyn GraphSource, &Indexes),
-        weights: &Column,
-    ) -> Result<Arc<dyn WeightedList>, IndexError>;
-
-    /// Has other shards build their parts, and waits for them.
-    fn prepare(&self) -> Result<(), PeerError> {
-        Ok(())
-    }
 }
 
 #[derive(Debug)]
@@ -86,26 +60,23 @@ pub struct Roots {
     pub key: Key,
 }
 
-#[derive(Debug)]
-pub struct Links {
-    pub positives: Vec<(u32, u32)>,
-    /// The positions of the positives, if they are stored edges.
-    pub edge_positions: Vec<u64>,
-    /// The rows of the positives and then the negatives.
-    pub source_rows: Vec<u32>,
-    pub target_rows: Vec<u32>,
-    num_sources: u32,
-}
-
 impl SeedList {
     /// The most rows that a batch of this many seeds starts with.
     pub fn num_roots(&self, seeds: u64) -> u64 {
         match self {
-            Self::Links(.., negatives) => (negatives.as_ref())
-                .map_or(0, |negatives| negatives.count(seeds))
-                .saturating_add(seeds)
-                .saturating_mul(2),
+            Self::Links(links) => links.num_roots(seeds),
             _ => seeds,
+        }
+    }
+
+    /// With their edge type.
+    pub fn stored_links(&self) -> Option<(usize, &dyn StoredLinks)> {
+        match self {
+            Self::Links(LinkSeeds {
+                list: LinkList::Stored(edge_type, list),
+                ..
+            }) => Some((*edge_type, &**list)),
+            _ => None,
         }
     }
 }
@@ -115,8 +86,7 @@ impl Seeds {
     pub fn prepare(&self) -> Result<(), PeerError> {
         match (&self.epoch.order, &self.list) {
             (Order::Weighted(list, _), _) => list.prepare(),
-            (_, SeedList::Links(_, LinkList::Stored(list), _)) => list.prepare(),
-            _ => Ok(()),
+            (_, list) => list.stored_links().map_or(Ok(()), |of| of.1.prepare()),
         }
     }
 
@@ -145,32 +115,16 @@ impl Seeds {
                     None,
                 )
             }
-            SeedList::Links(edge_type, list, negatives) => {
-                let edges = &graph.edge_types[*edge_type];
-                let mut links = list.at(graph, &positions, edges)?;
+            SeedList::Links(seeds) => {
+                let mut links = seeds.at(graph, &mut positions)?;
                 let times = self.times(graph, &positions, links.edge_positions.iter().copied())?;
-                let (mut sources, mut targets): (Vec<_>, Vec<_>) =
-                    links.positives.iter().copied().unzip();
-                if let Some(negatives) = negatives {
-                    let key = (key_for(Purpose::Negatives).with_list(&sources)).with_list(&targets);
-                    let drawn = negatives.draw(
-                        &*graph.source,
-                        edges,
-                        (&links.positives, &times),
-                        key,
-                        cancelled,
-                    )?;
-                    if negatives.sources.is_some() {
-                        sources.extend(drawn.iter().map(|link| link.0));
-                    }
-                    targets.extend(drawn.iter().map(|link| link.1));
-                }
-                let of_ends = |ends: usize| times.iter().copied().cycle().take(ends);
-                let times = of_ends(sources.len())
-                    .chain(of_ends(targets.len()))
-                    .collect();
-                let ends = [(edges.source, sources), (edges.target, targets)];
-                (links.place(ends, scope), times, Some(links))
+                let key = key_for(Purpose::Negatives);
+                let ends = seeds.ends(graph, (&links, &times), key, cancelled)?;
+                let nodes = links.place(&seeds.types, &ends, scope);
+                let timed = (nodes.iter().filter(|_| !times.is_empty())).map(|of| of.1.len());
+                let time_of = |root: usize| times[links.positive_of(root as u32) as usize];
+                let times = (0..timed.sum()).map(time_of).collect();
+                (nodes, times, Some(links))
             }
         };
         let key = (nodes.iter()).fold(key_for(Purpose::Neighbors), |key, (_, list)| {
@@ -215,69 +169,5 @@ impl NodeList {
             Self::Split(column) => column.split().unwrap_or_default()[position as usize],
             Self::All => position as u32,
         }
-    }
-}
-
-impl LinkList {
-    fn at(&self, graph: &Graph, positions: &[u64], edges: &EdgeType) -> Result<Links, SampleError> {
-        let (positives, edge_positions) = match self {
-            Self::Listed(links) => {
-                let listed = positions.iter().map(|&at| links[at as usize]);
-                (listed.collect(), Vec::new())
-            }
-            Self::Stored(list) => {
-                let stored = list.positions(positions)?;
-                (graph.source.ends(edges, &stored)?, stored)
-            }
-        };
-        Ok(Links {
-            positives,
-            edge_positions,
-            source_rows: Vec::new(),
-            target_rows: Vec::new(),
-            num_sources: 0,
-        })
-    }
-}
-
-impl Links {
-    /// The positive that a root of a disjoint batch belongs to.
-    pub fn positive_of(&self, root: u32) -> u32 {
-        root.checked_sub(self.num_sources).unwrap_or(root) % self.positives.len() as u32
-    }
-
-    /// Gives the ends their rows as PyG does: one each if disjoint, and else one for each node, in
-    /// ascending order. Triplets have fewer sources than targets, and use them in turn.
-    fn place(&mut self, ends: [(usize, Vec<u32>); 2], scope: Scope) -> Vec<(usize, Vec<u32>)> {
-        let [(source_type, sources), (target_type, targets)] = ends;
-        let (mut roots, targets_start) = match source_type == target_type {
-            true => (
-                vec![(source_type, [&sources[..], &targets].concat())],
-                sources.len(),
-            ),
-            false => (
-                vec![
-                    (source_type, sources.clone()),
-                    (target_type, targets.clone()),
-                ],
-                0,
-            ),
-        };
-        let is_shared = matches!(scope, Scope::Shared);
-        for (_, nodes) in roots.iter_mut().filter(|_| is_shared) {
-            nodes.sort_unstable();
-            nodes.dedup();
-        }
-        let rows = |ends: &[u32], nodes: &[u32], start: usize| -> Vec<u32> {
-            let row = |(index, end): (usize, &u32)| match is_shared {
-                true => nodes.partition_point(|node| node < end) as u32,
-                false => (start + index) as u32,
-            };
-            (ends.iter().enumerate().cycle().take(targets.len()).map(row)).collect()
-        };
-        self.num_sources = sources.len() as u32;
-        self.source_rows = rows(&sources, &roots[0].1, 0);
-        self.target_rows = rows(&targets, &roots[roots.len() - 1].1, targets_start);
-        roots
     }
 }

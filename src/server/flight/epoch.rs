@@ -191,6 +191,7 @@ fn part_of(seeds: &proto::Seeds, positions: &[u64]) -> proto::Seeds {
     proto::Seeds {
         node_type: seeds.node_type.clone(),
         edge_type: seeds.edge_type.clone(),
+        edge_types: seeds.edge_types.clone(),
         ids: part(&seeds.ids, positions),
         target_ids: part(&seeds.target_ids, positions),
         id_types: part(&seeds.id_types, positions),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cuda import pinned
-from .formats import from_numpy, is_tensor
+from .formats import from_numpy, is_tensor, to_numpy
 
 _SCALARS = (str, bytes, int, float, np.generic, type, type(None))
 # How far to look into containers, which may hold themselves.
@@ -87,6 +87,15 @@ def take_rows(value: Any, ids: NDArray[Any], axis: int = 0) -> Any:
         device = value.device() if callable(value.device) else value.device
         return value[from_numpy(ids, "int64", "torch", device)]
     return value[ids]
+
+
+def joined_rows(parts: Sequence[Any]) -> Any:
+    """A tensor if all parts are tensors, and otherwise an array."""
+    if all(map(is_tensor, parts)):
+        import torch
+
+        return torch.cat(list(parts))
+    return np.concatenate([to_numpy(each) for each in parts])
 
 
 def slice_rows(value: Any, start: int, stop: int) -> Any:

@@ -1,4 +1,4 @@
-"""Times as the server takes them: decimal text, and nanoseconds for dates."""
+"""Times as the server takes them: decimal text, and nanoseconds or seconds for dates."""
 
 import datetime
 import numbers
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from .errors import ArgumentError
 from .formats import to_numbers
+
+SECOND = 10**9
 
 
 def to_times(argument: str, value: Any) -> tuple[NDArray[Any], bool]:
@@ -25,7 +27,7 @@ def to_times(argument: str, value: Any) -> tuple[NDArray[Any], bool]:
     return times, False
 
 
-def parse_window(window: Any) -> tuple[str, bool]:
+def parse_window(window: Any, in_seconds: bool = False) -> tuple[str, bool]:
     """The window as text, and whether it was a duration."""
     if isinstance(window, datetime.timedelta):
         # That of pandas has nanoseconds, which numpy's conversion would drop.
@@ -33,7 +35,7 @@ def parse_window(window: Any) -> tuple[str, bool]:
     length = to_numbers(window)
     is_duration = length.dtype.kind == "m"
     if is_duration:
-        length = _nanoseconds("time_window", length)
+        length = _nanoseconds("time_window", length) // (SECOND if in_seconds else 1)
     is_number = length.ndim == 0 and length.dtype.kind in "iuf"
     if not (is_number and 0 <= length < np.inf):
         raise ArgumentError(f"time_window is a number or a timedelta from 0 up, not {window!r}")

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from .._base.type_keys import TypeKey
 from .._seeds.seeds import Seeds
-from .._seeds.values import Listed
+from .._seeds.values import TASK_LABELS, Listed, ListedByType
 from .._transport.reply import Key, Reply, numpy_dtype
 from .._view.graph import Column, GraphType
 from .._view.storage import Local
 from .delivery import Delivery
 
-SeedValues = dict[str, Column | Local | Listed]
+SeedValues = dict[str, Column | Local | Listed | ListedByType]
+_OfOneType = dict[str, Column | Local | Listed]
 
 
 @dataclass(slots=True)
@@ -70,12 +71,23 @@ class SeedMaker:
         marks_padding: bool,
         delivery: Delivery,
     ) -> None:
-        self._seeds, self._owner, self._values, self._columns = seeds, owner, values, columns
+        self._seeds, self._owner = seeds, owner
+        self._values, self._columns = self._own(values), self._own(columns)
         self._marks_padding, self.delivery = marks_padding, delivery
-        wanted = [*values.values(), *columns.values()]
+        wanted = [*self._values.values(), *self._columns.values()]
         self.stored = list(dict.fromkeys(each for each in wanted if isinstance(each, Column)))
         is_listed = any(isinstance(each, Listed) for each in wanted)
         self.needs_positions = seeds.input_id_is_position or is_listed
+
+    def _own(self, values: SeedValues) -> _OfOneType:
+        own: _OfOneType = {}
+        for name, each in values.items():
+            if not isinstance(each, ListedByType):
+                own["y" if name == TASK_LABELS else name] = each
+            elif self._owner in each.values:
+                first = self._seeds.first_position(self._owner)
+                own[name] = Listed(each.values[self._owner], first)
+        return own
 
     def held(self) -> list[tuple[str, Any]]:
         """By name, the values in this process of which it takes rows."""
@@ -94,22 +106,24 @@ class SeedMaker:
         if pick.times is not None:
             arrays["seed_time"] = pick.times
         if seeds.owner.is_edge_type:
-            arrays["edge_label_index"] = reply.arrays[seeds.owner.name, "input/pairs"]
+            arrays["edge_label_index"] = reply.arrays[self._owner.name, "input/pairs"]
             if seeds.ids is None:
                 arrays["edge_label_id"] = self._ids(reply, pick)
         values = {name: self.delivery.converted(name, each) for name, each in arrays.items()}
         values |= self._rows(reply, pick, self._values)
         return BatchSeeds(pick.count, values, self._rows(reply, pick, self._columns), reply.arrays)
 
-    def _rows(self, reply: Reply, pick: Pick, wanted: SeedValues) -> dict[str, Any]:
+    def _rows(self, reply: Reply, pick: Pick, wanted: _OfOneType) -> dict[str, Any]:
         values = {}
         for name, each in wanted.items():
             if isinstance(each, Column):
                 rows = self._stored_rows(reply, pick, each)
                 values[name] = self.delivery.converted(name, rows, each.dtype)
+            elif isinstance(each, Listed):
+                positions = self._positions(reply, pick) - each.first
+                values[name] = self.delivery.joined(name, each.value, positions)
             else:
-                find_rows = self._positions if isinstance(each, Listed) else self._ids
-                values[name] = self.delivery.joined(name, each.value, find_rows(reply, pick))
+                values[name] = self.delivery.joined(name, each.value, self._ids(reply, pick))
         return values
 
     def _stored_rows(self, reply: Reply, pick: Pick, column: Column) -> NDArray[Any]:

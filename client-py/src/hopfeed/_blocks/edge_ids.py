@@ -1,5 +1,6 @@
 """Links given by edge id, as in DGL. The server takes them as pairs, so they are read once."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError
 from .._base.formats import Format, from_numpy, is_tensor, to_numpy
+from .._base.rows import joined_rows
 from .._batches.delivery import Delivery
 from .._draws.sources import find_column, no_such_column, stored_column
 from .._seeds.values import Deferred
@@ -51,6 +53,17 @@ class ListedEdges:
         if column not in self._fetched:
             self._fetched[column] = column.take(self.ids)
         return from_numpy(self._fetched[column], column.dtype, format)
+
+
+def deferred_for_all(
+    data: RemoteData, listed: Sequence[ListedEdges], argument: str, name: str
+) -> Deferred:
+    """The column of this name, at the edges of each type in turn."""
+    return Deferred(partial(_joined, [each.deferred(data, argument, name) for each in listed]))
+
+
+def _joined(parts: Sequence[Deferred]) -> Any:
+    return joined_rows([each.read() for each in parts])
 
 
 def listed_edges(edges: GraphType, links: Any) -> ListedEdges | None:

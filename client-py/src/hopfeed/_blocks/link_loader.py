@@ -12,18 +12,21 @@ from .._base.rows import take_rows
 from .._batches.batch import Attributes
 from .._batches.maker import Chosen, ColumnChoice
 from .._batches.seed_maker import BatchSeeds, SeedsByType, SeedValues
+from .._draws.sources import find_column
 from .._loaders.argument_order import checks_order
 from .._loaders.link_loader import LinkNeighborLoader
 from .._loaders.padding import LABEL_MASK
-from .._seeds.links import type_and_links
+from .._seeds.links import links_by_type, links_of_type
 from .._seeds.seeds import origin_of
-from .._seeds.values import Listed
+from .._seeds.task_table import task_as_links
+from .._seeds.values import ListedByType
 from .._view.data import RemoteData, checked_view
-from .block import PairGraph
+from .._view.graph import GraphType
+from .block import EdgeType, PairGraph
 from .columns import label_names, with_dgl_names
 from .dgl_arguments import from_the_seeds, take_exclusion, take_negative_sampler
 from .dgl_view import DGLGraph, default_format
-from .edge_ids import listed_edges
+from .edge_ids import ListedEdges, deferred_for_all, listed_edges
 from .frames import ID, Frame
 from .layers import Columns, Layers
 from .node_loader import BlockFormat, BlockMaking
@@ -42,7 +45,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         data: From `hopfeed.connect`, `open` or `serve`, or a `DGLGraph` of that.
         fanouts: As for `BlockLoader`, and likewise `format`, `history` and `staleness`.
         edge_label_index: Edge ids, pairs of node numbers, or a boolean edge column; by default
-            all edges. With several edge types, ``{TYPE: links}`` or ``(TYPE, links)``.
+            all edges. With several edge types, ``(TYPE, links)`` or a dict of links by type.
         label_columns: Edge columns for the pair graph's `edata`. By default `y` and `label`.
         negative_sampler: DGL's `Uniform` or `GlobalUniform`, in place of `neg_sampling`.
         exclude: ``"self"`` or ``"reverse"``. DGL's ``"reverse_id"`` and ``"reverse_types"`` are
@@ -70,19 +73,14 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         **options: Any,
     ) -> None:
         data, format = checked_view(data), format or default_format(data)
-        edges, links = type_and_links(data, _of_one_type(edge_label_index))
-        self._listed_edges = listed = listed_edges(edges, links)
-        if listed and listed.is_whole:
-            links, self._listed_edges = None, None
-        elif listed:
-            origins, links = origin_of(links, listed.ids), listed.ends()
-            for name in options.keys() & _FOR_EACH_LINK:
-                options[name] = listed.deferred(data, name, options[name])
+        edge_label_index, options = task_as_links(data, edge_label_index, options)
+        links = links_by_type(data, edge_label_index)
+        origins = self._take_edge_ids(data, links, options)
         self._negative_filter = take_negative_sampler(options, negative_sampler)
         take_exclusion(options, exclude, reverse_etypes)
         options |= {"label_columns": label_columns, "format": format}
-        options = self._take_options(data, [edges], options)
-        options |= {"edge_label_index": (edges.key, links)}
+        options = self._take_options(data, list(links), options)
+        options |= {"edge_label_index": {edges.key: each for edges, each in links.items()}}
         super().__init__(data, num_neighbors=from_the_seeds(data, fanouts), **options)
         if self._options.shapes and self._negative_filter:
             raise ArgumentError(
@@ -91,8 +89,32 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
             )
         self._show_fanouts_as_given()
         if self._listed_edges:
-            seeds = dataclasses.replace(self._options.seeds, origins=origins)
+            seeds = self._options.seeds
+            seeds = dataclasses.replace(seeds, origins=seeds.origins + origins)
             self._options = dataclasses.replace(self._options, seeds=seeds)
+
+    def _take_edge_ids(
+        self, data: RemoteData, links: dict[GraphType, Any], options: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        """Replaces the edge ids among `links` by their ends, and returns their `Seeds.origins`."""
+        self._listed_edges: dict[GraphType, ListedEdges] = {}
+        origins: tuple[Any, ...] = ()
+        for edges, given in links.items():
+            if listed := listed_edges(edges, given):
+                origins += origin_of(given, listed.ids)
+            elif len(links) > 1 and (stored := links_of_type(data, edges, given)).ids is None:
+                listed = ListedEdges(edges, stored.edge_ids())
+            if listed and listed.is_whole and len(links) == 1:
+                links[edges] = None
+            elif listed:
+                links[edges], self._listed_edges[edges] = listed.ends(), listed
+        if len(every := list(self._listed_edges.values())) == len(links):
+            for name in options.keys() & _FOR_EACH_LINK:
+                if len(every) == 1:
+                    options[name] = every[0].deferred(data, name, options[name])
+                elif isinstance(options[name], str):
+                    options[name] = deferred_for_all(data, every, name, options[name])
+        return origins
 
     def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
         if self._label_columns and not self._options.seeds.has_columns and not self._listed_edges:
@@ -104,36 +126,46 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
 
     def _seed_values(self) -> SeedValues:
         """The server takes listed edges as pairs, so their ids and labels are joined here."""
-        values, listed = super()._seed_values(), self._listed_edges
-        if listed is None:
+        values, listed, data = super()._seed_values(), self._listed_edges, self.data
+        if not listed:
             return values
-        edges = self._options.seeds.owner
-        labels: SeedValues = {
-            name: Listed(listed.rows(self.data, "label_columns", name, self._options.format))
-            for name in label_names(self.data, self._label_columns, [edges])
-        }
-        return labels | values | {"edge_label_id": Listed(listed.ids)}
+        labels: SeedValues = {}
+        for name in label_names(data, self._label_columns, self._options.seeds.owners):
+            own = {edges: each for edges, each in listed.items() if find_column(data, edges, name)}
+            format = self._options.format
+            labels[name] = ListedByType(
+                {
+                    edges: each.rows(data, "label_columns", name, format)
+                    for edges, each in own.items()
+                }
+            )
+        ids = ListedByType({edges: each.ids for edges, each in listed.items()})
+        return labels | values | {"edge_label_id": ids}
 
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
-        layers, links = self._layers(attributes), seeds[self._options.seeds.owner.key]
+        layers = self._layers(attributes)
         blocks = self._blocks(layers)
-        columns = links.columns | links.values
-        ends = columns.pop("edge_label_index")
-        if LABEL_MASK in links.values:
-            columns[LABEL_MASK] = links.values[LABEL_MASK][: links.count]
-        if "edge_label_id" in columns:
-            columns[ID] = columns.pop("edge_label_id")
-        columns = with_dgl_names(self.data, self._options.seeds.owner, columns)
-        graphs = [self._pair_graph(layers, ends[:, : links.count], columns)]
-        if self._negatives:
-            graphs.append(self._negative_graph(layers, ends, links, columns))
+        positives, negatives = {}, {}
+        for owner in self._options.seeds.owners:
+            key, links = tuple(owner.key), seeds[owner.key]
+            columns = links.columns | links.values
+            ends = columns.pop("edge_label_index")
+            if LABEL_MASK in links.values:
+                columns[LABEL_MASK] = links.values[LABEL_MASK][: links.count]
+            if "edge_label_id" in columns:
+                columns[ID] = columns.pop("edge_label_id")
+            columns = with_dgl_names(self.data, owner, columns)
+            positives[key] = (ends[:, : links.count], columns)
+            if self._negatives:
+                negatives[key] = self._negatives_of(owner, ends, links, columns)
+        graphs = [_pair_graph(layers, each) for each in (positives, negatives) if each]
         return blocks[0].srcdata[ID], *self._delivered(graphs), self._delivered(blocks)
 
-    def _negative_graph(
-        self, layers: Layers, ends: Any, links: BatchSeeds, positive: Columns
-    ) -> PairGraph:
+    def _negatives_of(
+        self, owner: GraphType, ends: Any, links: BatchSeeds, positive: Columns
+    ) -> tuple[Any, Columns]:
         """As in DGL, a link's negatives lie together: scripts reshape their scores by link."""
-        count, owner = links.count, self._options.seeds.owner
+        count = links.count
         order = np.arange(ends.shape[1] - count)
         if self._negative_filter:
             types, pairs = owner.key[::2], links.arrays[owner.name, "input/pairs"][:, count:]
@@ -145,27 +177,17 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         columns = {name: place(take_rows(positive[name], order % count)) for name in inherited}
         if LABEL_MASK in links.values:
             columns[LABEL_MASK] = place(take_rows(links.values[LABEL_MASK], order + count))
-        return self._pair_graph(layers, place(take_rows(ends, order + count, 1)), columns)
-
-    def _pair_graph(self, layers: Layers, ends: Any, columns: Columns) -> PairGraph:
-        """As in DGL, it has every type, and edges of one."""
-        own = tuple(self._options.seeds.owner.key)
-        keys = sorted({own, *layers.edge_types})
-        graph = PairGraph(
-            layers.nodes(0),
-            {key: ends if key == own else ends[:, :0] for key in keys},
-            {key: Frame(ends.shape[1], columns) if key == own else Frame(0, {}) for key in keys},
-        )
-        graph.levels = layers.levels
-        return graph
+        return place(take_rows(ends, order + count, 1)), columns
 
 
-def _of_one_type(given: Any) -> Any:
-    if not isinstance(given, Mapping):
-        return given
-    if len(given) != 1:
-        raise ArgumentError(
-            f"edge_label_index names {len(given)} edge types, and a batch has links of one; make "
-            "one loader for each type"
-        )
-    return next(iter(given.items()))
+def _pair_graph(layers: Layers, links: Mapping[EdgeType, tuple[Any, Columns]]) -> PairGraph:
+    """As in DGL, it has every type, also those without links. `links` are ends and columns."""
+    none: tuple[Any, Columns] = (next(iter(links.values()))[0][:, :0], {})
+    every = {key: links.get(key, none) for key in sorted({*links, *layers.edge_types})}
+    graph = PairGraph(
+        layers.nodes(0),
+        {key: ends for key, (ends, _) in every.items()},
+        {key: Frame(ends.shape[1], columns) for key, (ends, columns) in every.items()},
+    )
+    graph.levels = layers.levels
+    return graph

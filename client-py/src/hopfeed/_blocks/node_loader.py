@@ -20,7 +20,6 @@ from .._loaders.epoch import Epoch
 from .._loaders.extras import Extras
 from .._loaders.loader import Loader
 from .._loaders.padding import EDGE_MASK, NODE_MASK
-from .._seeds.seeds import parse_seeds
 from .._tables.history import at_one_server
 from .._transport.bottleneck import PREFETCH
 from .._view.data import RemoteData, checked_view
@@ -187,7 +186,7 @@ class BlockLoader(BlockMaking):
         fanouts: In-edges to draw for each node, input layer first; -1 for all. Each is a number,
             or a dict by edge type.
         input_nodes: The seeds: a mask or a list of node numbers; by default all nodes. With
-            several node types, a dict of those by type.
+            several node types, a dict of those by type. Or a `TaskTable`.
         input_time: A time for each seed, or a node column. By default the seeds' `time_attr`.
         label_columns: Sent for the seeds alone, in the last block's `dstdata`. By default `y`.
         format: ``"dgl"`` for DGL's own blocks, as a `DGLGraph` has by default. Any other gives
@@ -215,7 +214,8 @@ class BlockLoader(BlockMaking):
         **options: Any,
     ) -> None:
         data, format = checked_view(data), format or default_format(data)
-        seeds = parse_seeds(data, input_nodes)
+        seeds, options = self._take_nodes(data, input_nodes, options | {"input_time": input_time})
+        input_time = options.pop("input_time")
         options |= {"label_columns": label_columns, "format": format}
         options |= {"history": history, "staleness": staleness}
         options = self._take_options(data, seeds.owners, options)
@@ -231,9 +231,11 @@ class BlockLoader(BlockMaking):
         outputs = {}
         for key, own in seeds.items():
             frame = blocks[-1].dstnodes[key].data
-            labels = with_dgl_names(self.data, self.data._graph.types[key], own.columns)
+            owner = self.data._graph.types[key]
             outputs[key] = frame[ID]
-            frame.update(labels | own.values | {ID: frame[ID]})
+            frame.update(
+                with_dgl_names(self.data, owner, own.columns | own.values) | {ID: frame[ID]}
+            )
         by_name = {self._output_names.get(str(key), key): ids for key, ids in outputs.items()}
         output_nodes = by_name if self._outputs_by_type else outputs[self._options.seeds.owner.key]
         return blocks[0].srcdata[ID], output_nodes, self._delivered(blocks)

@@ -17,6 +17,7 @@ from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .sampling import Sampling
 from .sources import Role, Source, Sources, find_column, stored_column
+from .uploads import Uploaded
 
 _EXCLUDED: dict[str, messages.Exclude] = {"self": "LINKS", "reverse": "LINKS_AND_REVERSES"}
 
@@ -35,7 +36,7 @@ class EdgeRules:
         self._data, self._sampling, self._sources = data, sampling, sources
         self._of_links, self._exclude = seed_type.is_edge_type, exclude
         # What the view has assigned in place of the store's times and splits.
-        self.stand_ins = Sources(data)
+        self.stand_ins = Sources(data, sources.in_seconds)
         self._edge_types = {
             key: each for key, each in data._graph.types.items() if each.is_edge_type
         }
@@ -48,6 +49,7 @@ class EdgeRules:
                 self._rules[edges]["weight"] = weight.name
         # By node type or edge type. None says that it has no times.
         self._times = self._by_type("time_attr", "time", data._types)
+        self._assigned_times: dict[GraphType, Source] = {}
         # The request's `time`, to which the seeds' times may add.
         self.time: messages.Time = self._time() if sampling.time_attr is not None else {}
         if sampling.edge_mask is not True:
@@ -96,14 +98,24 @@ class EdgeRules:
     def has_times(self, nodes: GraphType) -> bool:
         return bool(self._times.get(nodes, nodes.time_column))
 
-    def take_dates(self, argument: str, name: str) -> None:
+    def check_own_times(self, nodes: GraphType, argument: str) -> None:
+        """For seeds that have their type's times. Rounded up, those would let the future in."""
+        source = self._times.get(nodes) or self._assigned_times.get(nodes)
+        if isinstance(source, Uploaded) and source.is_rounded_up:
+            raise ArgumentError(
+                f"the store counts seconds, and the assigned times of {nodes.key!r} have fractions "
+                f"of one, so they cannot be the seeds' too; pass the column's name as {argument}"
+            )
+
+    def take_dates(self, argument: str, name: str, in_seconds: bool) -> None:
         """For an argument that was given as dates or as a duration. The request calls it `name`."""
         self._check_dates(argument)
-        self.time.setdefault("in_nanoseconds", []).append(name)
+        if not in_seconds:
+            self.time.setdefault("in_nanoseconds", []).append(name)
 
     def _check_dates(self, argument: str) -> None:
         for source in self._times.values():
-            if source and not source.is_timestamp:
+            if source and not (source.is_timestamp or source.is_seconds):
                 raise ArgumentError(
                     f"{argument} is in calendar units, and the times of {source.owner.key!r} are "
                     "plain numbers; give it as numbers in their unit"
@@ -159,11 +171,12 @@ class EdgeRules:
 
     def _time(self) -> messages.Time:
         self._check_lone_times()
-        times = dict(self._times)
+        assigned, in_seconds = self._assigned_times, self._sources.in_seconds
         for owner in self._data._types:
             name = owner.time_column
-            if name and owner not in times and self._is_assigned(owner, name):
-                times[owner] = self.stand_ins.of(f"the column {name!r}", name, "time", owner)
+            if name and owner not in self._times and self._is_assigned(owner, name):
+                assigned[owner] = self.stand_ins.of(f"the column {name!r}", name, "time", owner)
+        times = self._times | assigned
         dates = [
             each.name
             for each in times.values()
@@ -172,9 +185,9 @@ class EdgeRules:
         window = self._sampling.time_window
         if window is not None and parse_window(window)[1]:
             self._check_dates("time_window")
-            dates.append("window")
+            dates += [] if in_seconds else ["window"]
         columns = {owner.name: each.name if each else "" for owner, each in times.items()}
-        return self._sampling.time() | {"columns": columns, "in_nanoseconds": dates}
+        return self._sampling.time(in_seconds) | {"columns": columns, "in_nanoseconds": dates}
 
     def _check_lone_times(self) -> None:
         """One type's column would let the future in through the others of that name."""

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +23,18 @@ class Negatives:
     src_weight: Any
     dst_weight: Any
 
-    def request(self, links: GraphType, sources: Sources) -> messages.Negatives:
+    def request(self, types: Sequence[GraphType], sources: Sources) -> messages.Negatives:
         def column(argument: str, weight: Any, end: int) -> str:
-            nodes = links.graph.types[links.key[end]]
-            return "" if weight is None else sources.of(argument, weight, "weight", nodes).name
+            if weight is None:
+                return ""
+            ends = dict.fromkeys(each.graph.types[each.key[end]] for each in types)
+            names = {sources.of(argument, weight, "weight", nodes).name for nodes in ends}
+            if len(ends) > 1 and not (isinstance(weight, str) and names == {weight}):
+                raise ArgumentError(
+                    f"{argument} is for the nodes of {[each.name for each in ends]}; pass the name "
+                    "of a stored column that they all have"
+                )
+            return names.pop()
 
         return {
             "amount": float(self.amount),

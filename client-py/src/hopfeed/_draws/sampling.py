@@ -90,12 +90,12 @@ class Sampling:
             "seed_edges": bool(self.seed_edges),
         }
 
-    def time(self) -> messages.Time:
+    def time(self, in_seconds: bool = False) -> messages.Time:
         time: messages.Time = {"last": self.temporal_strategy == "last"}
         if self.time_strict is not None:
             time["strict"] = bool(self.time_strict)
         if self.time_window is not None:
-            time["window"] = parse_window(self.time_window)[0]
+            time["window"] = parse_window(self.time_window, in_seconds)[0]
         return time
 
     def settings(self) -> dict[str, Any]:

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import to_numbers
-from .._base.times import to_times
+from .._base.times import SECOND, to_times
 from .._base.type_keys import by_type
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .._view.lazy import column_of
 from .._view.storage import Local
-from .uploads import Uploaded
+from .uploads import DateUnit, Uploaded
 
 Source = Column | Uploaded
-Role = Literal["mask", "time", "weight"]
+Role = Literal["mask", "time", "seed_time", "weight"]
 
 _MAX_WEIGHT = 3.4e38
 
@@ -54,11 +54,24 @@ def no_such_column(
     )
 
 
+def counts_seconds(data: RemoteData, time_attr: Any) -> bool:
+    """Whether the store has times in seconds, and `time_attr` names none in nanoseconds instead."""
+    types = data._graph.types.values()
+    if time_attr is None or not any(c.is_seconds for each in types for c in each.columns.values()):
+        return False
+    given = list(time_attr.values()) if isinstance(time_attr, Mapping) else [time_attr]
+    names = [each for each in given if isinstance(each, str)]
+    named = [find_column(data, owner, name) for owner in data._types for name in names]
+    named += [stored_column(data, each) for each in given]
+    return not any(isinstance(each, Column) and each.is_timestamp for each in named)
+
+
 class Sources:
     """Resolves such arguments against the view as it is now, and remembers what they came to."""
 
-    def __init__(self, data: RemoteData) -> None:
-        self._data = data
+    def __init__(self, data: RemoteData, in_seconds: bool = False) -> None:
+        """`in_seconds`: whether dates become seconds, and not nanoseconds."""
+        self._data, self.in_seconds = data, in_seconds
         self._used: dict[str, dict[GraphType, Source]] = {}
 
     def by_type(
@@ -112,9 +125,8 @@ class Sources:
         value = find_column(self._data, owner, given) if isinstance(given, str) else given
         column = value if isinstance(value, Column) else stored_column(self._data, value)
         if column is None:
-            return uploaded(
-                argument, value.value if isinstance(value, Local) else value, role, owner
-            )
+            value = value.value if isinstance(value, Local) else value
+            return uploaded(argument, value, role, owner, self.in_seconds)
         if not column.kind.endswith("_column") or np.prod(column.shape[1:]) != 1:
             raise ArgumentError(
                 f"{argument} is {column.name!r} of shape {list(column.shape)}; it needs one value "
@@ -147,10 +159,19 @@ def identity(source: Source) -> str:
     return source.path if isinstance(source, Column) else source.fingerprint
 
 
-def uploaded(argument: str, value: Any, role: Role, owner: GraphType) -> Uploaded:
-    values, is_timestamp = (
-        to_times(argument, value) if role == "time" else (to_numbers(value), False)
-    )
+def uploaded(
+    argument: str, value: Any, role: Role, owner: GraphType, in_seconds: bool = False
+) -> Uploaded:
+    unit: DateUnit | None = None
+    values, are_dates = to_times(argument, value) if "time" in role else (to_numbers(value), False)
+    if are_dates and in_seconds:
+        # Seeds get earlier and what they might see gets later, so no future comes in.
+        values, rest = np.divmod(values, SECOND)
+        unit = "s"
+        if role == "time" and rest.any():
+            values, unit = values + (rest > 0), "s, rounded up"
+    elif are_dates:
+        unit = "ns"
     values = flat(argument, values)
     _check_dtype(argument, values.dtype.name, role)
     if role == "weight":
@@ -159,7 +180,7 @@ def uploaded(argument: str, value: Any, role: Role, owner: GraphType) -> Uploade
         raise ArgumentError(
             f"{argument} has {len(values)} rows; give {owner.count}, one for each of {owner.key!r}"
         )
-    return Uploaded(argument, owner, values, is_timestamp)
+    return Uploaded(argument, owner, values, unit)
 
 
 def flat(argument: str, values: NDArray[Any]) -> NDArray[Any]:
@@ -185,5 +206,5 @@ def _check_dtype(argument: str, dtype: str, role: Role) -> None:
             f"{argument} is {dtype}, and a mask is boolean; pass the column's values with .bool(), "
             "or store it as booleans"
         )
-    if role == "time" and dtype == "bool":
+    if "time" in role and dtype == "bool":
         raise ArgumentError(f"{argument} is boolean, and times are numbers")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -15,6 +15,8 @@ from .._view.graph import GraphType
 # It has to fit into a request beside the seeds.
 MOST_BYTES = 95 << 20
 
+DateUnit = Literal["ns", "s", "s, rounded up"]
+
 
 class Uploaded:
     """A copy of one value for each id of a type, which later edits do not reach."""
@@ -24,7 +26,7 @@ class Uploaded:
         argument: str,
         owner: GraphType,
         values: NDArray[Any],
-        is_timestamp: bool = False,
+        date_unit: DateUnit | None = None,
         dtype: str | None = None,
     ) -> None:
         if values.nbytes > MOST_BYTES:
@@ -32,13 +34,15 @@ class Uploaded:
                 f"{argument} is {values.nbytes:,} bytes, and a loader sends at most "
                 f"{MOST_BYTES:,}; store it with `hopfeed add`, and pass the column's name"
             )
-        self.owner, self.is_timestamp, self._dtype = owner, is_timestamp, dtype or values.dtype.name
+        self.owner, self._date_unit, self._dtype = owner, date_unit, dtype or values.dtype.name
+        self.is_timestamp, self.is_seconds = date_unit == "ns", date_unit in ("s", "s, rounded up")
+        self.is_rounded_up = date_unit == "s, rounded up"
         self.values = values.astype(values.dtype.newbyteorder("<"), order="C")
         self.fingerprint = fingerprint(self.values)
         self._key = (owner.name, self._dtype, self.fingerprint)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Uploaded, ("", self.owner, self.values, self.is_timestamp, self._dtype)
+        return Uploaded, ("", self.owner, self.values, self._date_unit, self._dtype)
 
     @property
     def sent_name(self) -> str | None:

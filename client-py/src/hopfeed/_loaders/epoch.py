@@ -7,10 +7,12 @@ from typing import Any, Protocol
 from .._core import mixed
 from .._transport.prefetch import Prefetcher
 from .._transport.stats import Stats
-from .feed import PendingBatch
+from .feed import PendingBatch, PendingBatches
 from .plan import Plan
 from .seeding import Seeding
 from .state import Cursor
+
+Step = PendingBatch | PendingBatches
 
 
 class _Loader(Protocol):
@@ -29,17 +31,22 @@ class _Timed:
     def __call__(self, batch: Any) -> Any:
         started = time.perf_counter()
         batch = self._transform(batch)
-        self.seconds = time.perf_counter() - started
+        self.seconds += time.perf_counter() - started
         return batch
 
 
 class Epoch(Iterator[Any]):
     def __init__(
-        self, loader: _Loader, cursor: Cursor, seeding: Seeding, begin: Callable[[], Plan]
+        self,
+        loader: _Loader,
+        cursor: Cursor,
+        seeding: Seeding,
+        begin: Callable[[], Plan],
+        starter: Callable[..., Callable[[int], Step]] = Plan.starter,
     ) -> None:
         """`begin` returns a plan that is ready for its first batch."""
         self._loader, self._cursor, self._seeding = loader, cursor, seeding
-        self._begin, self._is_new = begin, True
+        self._begin, self._starter, self._is_new = begin, starter, True
         # When the trainer was handed the batch that it is working on.
         self._handed: float | None = None
         self._take_position()
@@ -54,7 +61,7 @@ class Epoch(Iterator[Any]):
         waits = self._plan.options.batching.sampler or self._plan.extras.has_tables
         self._prefetcher = None if waits else self._start()
 
-    def _start(self) -> Prefetcher[PendingBatch]:
+    def _start(self) -> Prefetcher[Step]:
         position, batching = self._position, self._plan.options.batching
         seed, epoch = self._seed.seed, position.epoch - self._seed.first_epoch
         # A rank that begins an epoch again keeps its share of the seeds, and draws anew.
@@ -75,7 +82,7 @@ class Epoch(Iterator[Any]):
                 drawn, seed, epoch, mixed(own_seed, epoch, batching.ranks.rank)
             )
             schedule = batching.schedule(drawn)
-        start = self._plan.starter(own_seed, epoch, drawn, schedule, self._loader.stats)
+        start = self._starter(self._plan, own_seed, epoch, drawn, schedule, self._loader.stats)
         return Prefetcher(
             lambda step: start(1 - step if swaps and step < 2 else step),
             range(position.batch, schedule.steps),
@@ -107,10 +114,10 @@ class Epoch(Iterator[Any]):
         begun = time.perf_counter()
         transform = _Timed(loader.transform) if loader.transform else None
 
-        def finish(pending: PendingBatch) -> Any:
+        def finish(pending: Step) -> Any:
             batch = pending.finish(transform)
             stats, self._handed = loader.stats, time.perf_counter()
-            stats._add(pending.reply.core, self._handed - asked, self._plan.setup)
+            stats._add(pending.replies, self._handed - asked, self._plan.setup)
             transformed = transform.seconds if transform else 0.0
             stats.transform_seconds += transformed
             busy = self._handed - begun - pending.idle_seconds - transformed

@@ -65,13 +65,17 @@ class PendingBatch:
     reply: Reply
 
     def __init__(self, feed: Feed, call: "_core.Call[_core.Reply]", pick: Pick, lent: Lent) -> None:
-        self._feed, self._pick, self._lent = feed, pick, lent
+        self._feed, self.pick, self._lent = feed, pick, lent
         self._call: _core.Call[_core.Reply] | None = call
         self._failure: Exception | None = None
         # By GPU, the event after which the batch is ready.
         self._events: dict[Any, Any] = {}
         # How long the trainer's thread did nothing but wait for the reply.
         self.idle_seconds = 0.0
+
+    @property
+    def replies(self) -> list[_core.Reply]:
+        return [self.reply.core]
 
     def work_ahead(self) -> None:
         """Starts the upload to a GPU, which then runs beside the step before."""
@@ -102,4 +106,31 @@ class PendingBatch:
         """The object that the loader yields. It follows `result`."""
         if self._events:
             hand_over(self._events, self.reply.on_device.values())
-        return self._feed.contents.make(self.reply, self._pick, transform)
+        return self._feed.contents.make(self.reply, self.pick, transform)
+
+
+class PendingBatches:
+    """The calls of a step that yields a tuple of batches."""
+
+    def __init__(self, calls: list[PendingBatch]) -> None:
+        self._calls = calls
+
+    @property
+    def replies(self) -> list[_core.Reply]:
+        return [each.reply.core for each in self._calls]
+
+    @property
+    def idle_seconds(self) -> float:
+        return sum(each.idle_seconds for each in self._calls)
+
+    def work_ahead(self) -> None:
+        for each in self._calls:
+            each.work_ahead()
+
+    def result(self) -> "PendingBatches":
+        for each in self._calls:
+            each.result()
+        return self
+
+    def finish(self, transform: Callable[[Any], Any] | None) -> tuple[Any, ...]:
+        return tuple(each.finish(transform) for each in self._calls)

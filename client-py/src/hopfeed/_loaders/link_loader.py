@@ -10,12 +10,14 @@ from .._base.cuda import pin_values
 from .._base.errors import ArgumentError
 from .._base.formats import from_numpy, is_tensor, to_numbers
 from .._base.rows import take_rows
+from .._base.type_keys import TypeKey
 from .._batches.batch import Attributes, assemble
-from .._batches.seed_maker import SeedsByType, SeedValues
+from .._batches.seed_maker import BatchSeeds, SeedsByType, SeedValues
 from .._draws.negatives import parse_negatives
 from .._seeds.links import MaskWatch, parse_links
 from .._seeds.seeds import Seeds
-from .._seeds.values import Listed, copied, seed_values
+from .._seeds.task_table import task_as_links
+from .._seeds.values import Listed, copied, joined_by_type, seed_values
 from .._view.data import RemoteData, checked_view
 from .._view.graph import Column
 from .._view.storage import Local
@@ -34,9 +36,10 @@ class LinkNeighborLoader(Loader):
         data: From `hopfeed.connect`, `open` or `serve`.
         num_neighbors: As for `NeighborLoader`.
         edge_label_index: Pairs of node numbers, or a boolean edge column; by default all edges.
-            With several edge types, ``TYPE`` or ``(TYPE, pairs_or_mask)``.
+            With several edge types, ``TYPE`` or ``(TYPE, pairs_or_mask)``, or a dict of those by
+            type. The type of pairs need not be in the store. A `TaskTable` may stand for pairs.
         edge_label: A row for each link, or an edge column where the links are the graph's edges.
-            Likewise `edge_label_time`.
+            Likewise `edge_label_time`. With several types, also a dict by type.
         exclude: ``"self"`` keeps a batch's positive links out of its edges, and ``"reverse"``
             their reverses too.
         strict_negatives: Whether a negative must be neither an edge nor a positive of its batch.
@@ -85,21 +88,23 @@ class LinkNeighborLoader(Loader):
                 "triplet neg_sampling has no edge_label; leave it out, and use the batch's "
                 "src_index, dst_pos_index and dst_neg_index"
             )
-        self._edge_label, self._shifts_labels = copied(edge_label), False
+        options |= {"edge_label_time": edge_label_time, "time_attr": time_attr}
+        edge_label_index, options = task_as_links(data, edge_label_index, options)
+        seeds = parse_links(data, edge_label_index)
+        self._edge_label = copied(joined_by_type(seeds, "edge_label", edge_label))
+        self._shifts_labels = False
         # By stored column, whether its least label is 0.
         self._starts_at_zero: dict[Column, bool] = {}
-        seeds = parse_links(data, edge_label_index)
         self._mask_watch = MaskWatch(data, seeds, edge_label_index, options.get("edge_mask"))
         super().__init__(
             data,
             num_neighbors,
             seeds,
-            edge_label_time,
+            joined_by_type(seeds, "edge_label_time", options.pop("edge_label_time")),
             replace=replace,
             subgraph_type=subgraph_type,
             disjoint=disjoint,
             temporal_strategy=temporal_strategy,
-            time_attr=time_attr,
             weight_attr=weight_attr,
             transform=transform,
             transform_sampler_output=transform_sampler_output,
@@ -137,12 +142,23 @@ class LinkNeighborLoader(Loader):
         return _least_label(seeds, labels) == 0
 
     def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
-        key = self._options.seeds.owner.key
-        keys = [None] * 3 if self.data._graph.is_plain else [key[0], key, key[2]]
-        sources, links, targets = (attributes.setdefault(each, {}) for each in keys)
+        for key, own in seeds.items():
+            # With several types, the triplets of two could claim one node type's attributes.
+            keys: list[TypeKey | None] = [key] * 3 if len(seeds) > 1 else [key[0], key, key[2]]
+            keys = [None] * 3 if self.data._graph.is_plain else keys
+            self._add_links(own, *(attributes.setdefault(each, {}) for each in keys))
+        return assemble(attributes, self._options.format)
+
+    def _add_links(
+        self,
+        seeds: BatchSeeds,
+        sources: dict[str, Any],
+        links: dict[str, Any],
+        targets: dict[str, Any],
+    ) -> None:
         for name in _LINK_ATTRIBUTES:
             links.pop(name, None)
-        values, count = seeds[key].values, seeds[key].count
+        values, count = seeds.values, seeds.count
         pairs, times = values.pop("edge_label_index"), values.pop("seed_time", None)
         links |= values
         if self._negatives and self._negatives.is_triplet:
@@ -162,7 +178,6 @@ class LinkNeighborLoader(Loader):
                 links["edge_label_time"] = take_rows(times, positives)
         if self._options.pins:
             pin_values(links, targets)
-        return assemble(attributes, self._options.format)
 
     def _with_negatives(self, labels: Any, pairs: Any, count: int) -> Any:
         """Zero marks a negative."""

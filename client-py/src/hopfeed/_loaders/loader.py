@@ -29,8 +29,9 @@ from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
 from .._seeds.batching import Batching
 from .._seeds.schedule import parse_ranks
-from .._seeds.seeds import Seeds
-from .._seeds.values import Listed, copied, listed
+from .._seeds.seeds import Seeds, parse_seeds
+from .._seeds.task_table import TaskTable
+from .._seeds.values import TASK_LABELS, Listed, copied, listed
 from .._transport import messages
 from .._transport.bottleneck import PREFETCH
 from .._transport.stats import Stats
@@ -100,6 +101,9 @@ class Loader(ABC):
 
     _negatives: Negatives | None = None
     _exclude: str | None = None
+    _own_settings: Mapping[str, Any] | None = None
+    # Those of a `TaskTable`.
+    _labels: Any = None
 
     def __init__(
         self,
@@ -216,6 +220,7 @@ class Loader(ABC):
             timeout=_parse_timeout(timeout),
             fanout_argument=self._fanout_argument,
             time_argument=self._time_argument,
+            own_settings=self._own_settings or {},
         )
         self._device = device
         self._resolve_device()
@@ -243,7 +248,17 @@ class Loader(ABC):
 
     def _seed_values(self) -> SeedValues:
         """What `BatchSeeds.values` is to hold for each seed, besides its time."""
-        return {} if self._input_id is None else {"input_id": Listed(self._input_id)}
+        given = {"input_id": self._input_id, TASK_LABELS: self._labels}
+        return {name: Listed(rows) for name, rows in given.items() if rows is not None}
+
+    def _take_nodes(
+        self, data: RemoteData, input_nodes: Any, options: dict[str, Any]
+    ) -> tuple[Seeds, dict[str, Any]]:
+        """The seeds, and the options with a `TaskTable`'s `input_time` and `time_attr`."""
+        if not isinstance(task := input_nodes, TaskTable):
+            return parse_seeds(data, input_nodes), options
+        self._labels = task._labels
+        return task._seeds(data), task._with_times(data, options, "input_time")
 
     def _extras(self, chosen: Chosen) -> Extras:
         return Extras(self.data)
@@ -322,7 +337,7 @@ class Loader(ABC):
 
         Args:
             nodes: Node numbers, of the type of the loader's seeds; with several types, a dict by
-                type. For a loader of links, their ends, of shape [2, links].
+                type. For a loader of links, their ends, of shape [2, links]; likewise by type.
             time: With `time_attr`: one time for all seeds, or one for each. By default they have
                 their times as the loader's seeds do, unless those were given one by one.
             ids: In place of `nodes`, the ids that the build's input had.

@@ -5,13 +5,22 @@ from typing import Any
 
 from .._batches.batch import Attributes, assemble
 from .._batches.seed_maker import SeedsByType
-from .._seeds.seeds import parse_seeds
 from .._view.data import RemoteData, checked_view
 from .argument_order import checks_order
 from .loader import Loader
 
 
-class NeighborLoader(Loader):
+class NodeLoader(Loader):
+    """Makes PyG's batches around nodes."""
+
+    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
+        for key, own in seeds.items():
+            of_nodes = attributes[None if self.data._graph.is_plain else key]
+            of_nodes.update(own.values, batch_size=own.count - own.num_padded)
+        return assemble(attributes, self._options.format)
+
+
+class NeighborLoader(NodeLoader):
     """PyG's `NeighborLoader`, with the sampling and gathering done by a server.
 
     Args:
@@ -20,6 +29,7 @@ class NeighborLoader(Loader):
             list for all edge types, or a dict with a list for each.
         input_nodes: A mask or a list of node numbers; by default all nodes. With several node
             types, ``"paper"`` or ``("paper", mask_or_numbers)``, or a dict of those by type.
+            Or a `TaskTable`, which brings its times and labels.
         input_time: A time for each seed, or a node column. By default the seeds' `time_attr`.
         options: Those of torch's `DataLoader` and of `Loader`.
 
@@ -48,16 +58,17 @@ class NeighborLoader(Loader):
         **options: Any,
     ) -> None:
         data = checked_view(data)
+        options |= {"input_time": input_time, "time_attr": time_attr}
+        seeds, options = self._take_nodes(data, input_nodes, options)
         super().__init__(
             data,
             num_neighbors,
-            parse_seeds(data, input_nodes),
-            input_time,
+            seeds,
+            options.pop("input_time"),
             replace=replace,
             subgraph_type=subgraph_type,
             disjoint=disjoint,
             temporal_strategy=temporal_strategy,
-            time_attr=time_attr,
             weight_attr=weight_attr,
             transform=transform,
             transform_sampler_output=transform_sampler_output,
@@ -65,9 +76,3 @@ class NeighborLoader(Loader):
             directed=directed,
             **options,
         )
-
-    def _assemble(self, attributes: Attributes, seeds: SeedsByType) -> Any:
-        for key, own in seeds.items():
-            of_nodes = attributes[None if self.data._graph.is_plain else key]
-            of_nodes.update(own.values, batch_size=own.count - own.num_padded)
-        return assemble(attributes, self._options.format)

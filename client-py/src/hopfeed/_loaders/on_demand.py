@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from .._base.errors import ArgumentError
 from .._base.formats import to_numpy
 from .._base.times import to_times
-from .._base.type_keys import matching_types
+from .._base.type_keys import by_type, matching_types
 from .._batches.seed_maker import Pick
 from .._draws.sources import flat
-from .._seeds.links import is_typed, parse_pairs, type_and_links
+from .._seeds.links import is_typed, parse_pairs
 from .._seeds.seeds import Seeds, joined_seeds, named_types, seeds_of_type
 from .._transport.stats import Stats
 from .._view.data import RemoteData
@@ -77,6 +77,7 @@ class OnDemand:
         positions, types = np.arange(seeds.count), None
         if (own := options.seeds.counts) and (counts := seeds.counts):
             types = np.repeat([list(own).index(each) for each in counts], list(counts.values()))
+        times = None if times is None else ready.plan.requests.in_own_unit(times)
         input_ids = positions if seeds.input_id_is_position else seeds.ids
         pick = Pick(seeds.count, seeds.count, input_ids, types, times)
         fields = ready.plan.requests.completed(seeds.request(positions), pick)
@@ -120,7 +121,7 @@ def _parse_times(options: Options, seeds: Seeds, time: Any) -> tuple[NDArray[Any
     if options.sampling.time_attr is None:
         raise ArgumentError("time needs a loader with time_attr; pass that, or leave time out")
     times, are_dates = to_times("time", time)
-    times = flat("time", times).copy() if times.ndim else times.repeat(seeds.count)
+    times = flat("time", times) if times.ndim else times.repeat(seeds.count)
     if len(times) != seeds.count:
         raise ArgumentError(
             f"time has {len(times)} entries; give one time, or one for each of the "
@@ -136,21 +137,9 @@ def parse_sampled(data: RemoteData, own: Seeds, nodes: Any, ids: Any) -> Seeds:
     first = nodes[0] if isinstance(nodes, list) and nodes else nodes
     if isinstance(first, str) and not matching_types(first, data.node_types):
         raise ArgumentError(f"{first!r} is no node number or type; pass original ids as ids=")
-    types, argument = data._graph.types, "nodes" if ids is None else "ids"
     if own.owner.is_edge_type:
-        if ids is not None:
-            if isinstance(ids, str | Mapping) or not hasattr(ids, "__len__") or len(ids) != 2:
-                raise ArgumentError("the ids of links are a pair: their sources, and their targets")
-            ends = zip(own.owner.key[::2], ids, strict=True)
-            nodes = [look_up(types[key], each).reshape(-1) for key, each in ends]
-        elif is_typed(nodes):
-            edges, nodes = type_and_links(data, nodes)
-            if edges is not own.owner:
-                raise ArgumentError(
-                    f"this loader's links are of {own.owner.key}, and not of {edges.key}; make a "
-                    "loader for that type"
-                )
-        return parse_pairs(data, own.owner, nodes, argument)
+        return _sampled_links(data, own, nodes, ids)
+    types, argument = data._graph.types, "nodes" if ids is None else "ids"
     # Two original ids look like a type and its nodes, so the second has to be a list.
     is_pair = isinstance(ids, tuple) and len(ids) == 2 and np.ndim(ids[1]) > 0
     if ids is not None and not (is_pair or isinstance(ids, Mapping)):
@@ -172,6 +161,30 @@ def parse_sampled(data: RemoteData, own: Seeds, nodes: Any, ids: Any) -> Seeds:
     if seeds.ids is not None:
         return seeds
     return dataclasses.replace(seeds, split=None, ids=joined_seeds(parts).ids)
+
+
+def _sampled_links(data: RemoteData, own: Seeds, pairs: Any, ids: Any) -> Seeds:
+    given, argument = (pairs, "nodes") if ids is None else (ids, "ids")
+    known = {each.key: each for each in own.owners}
+    if ids is None and is_typed(given):
+        given = {given[0] if isinstance(given[0], str) else tuple(given[0]): given[1]}
+    if not (isinstance(given, Mapping) and given and (own.counts or ids is None)):
+        given = {_only_type(own).key: given}
+    if others := [query for query in given if not matching_types(query, known)]:
+        raise ArgumentError(
+            f"this loader's links are of {' and '.join(map(str, known))}, and not of {others[0]}; "
+            "make a loader for that type"
+        )
+    parts = []
+    for key, links in by_type(argument, given, known, "type of the links").items():
+        if ids is not None:
+            is_sized = hasattr(links, "__len__") and not isinstance(links, str | Mapping)
+            if not is_sized or len(links) != 2:
+                raise ArgumentError("the ids of links are a pair: their sources, and their targets")
+            ends = zip(key[::2], links, strict=True)
+            links = [look_up(data._graph.types[end], each).reshape(-1) for end, each in ends]
+        parts.append(parse_pairs(data, known[key], links, argument))
+    return joined_seeds(parts) if own.counts else parts[0]
 
 
 def _as_list(nodes: Any) -> Any:

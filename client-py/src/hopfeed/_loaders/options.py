@@ -1,5 +1,6 @@
 """A loader's arguments, once they have been checked."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,8 @@ class Options:
     # What this kind of loader calls `fanouts` and `seed_time`.
     fanout_argument: str
     time_argument: str
+    # What else fixes the batches of this kind of loader, for a checkpoint.
+    own_settings: Mapping[str, Any]
 
     @property
     def pins(self) -> bool:

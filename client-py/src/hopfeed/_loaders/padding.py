@@ -54,7 +54,7 @@ class Padding:
     def _find_reach(self) -> Reach:
         options, seeds = self._options, self._options.seeds
         ends: Counter[TypeKey] = Counter()
-        for key in seeds.owner.key[::2] if self._has_links else [o.key for o in seeds.owners]:
+        for key in seeds.node_types:
             ends[key] += self._rounds
         # LABOR draws its fan-out only on average.
         is_bound = options.sampling.method != "labor"
@@ -108,9 +108,10 @@ class Padding:
         return sizes.seeds + self._options.sampling.disjoint
 
     def _renumbered(self, batch: Any, seeds: SeedsByType, sizes: Sizes) -> Any:
-        """`batch` counts through the seeds in the store's order of types, and each type's grow."""
+        """`batch` counts through the seeds type by type, and each type's grow."""
         moved, end = batch, 0
-        for key in self._options.seeds.owner.graph.types:
+        # Nodes go in the store's order of types, and links in their own.
+        for key in seeds if self._has_links else self._options.seeds.owner.graph.types:
             if key in seeds:
                 end += seeds[key].count
                 moved = moved + (batch >= end) * (self._seed_rows(key, sizes) - seeds[key].count)

@@ -13,7 +13,7 @@ from .._batches.caching import Caching
 from .._batches.row_cache import Caches
 from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
-from .._draws.sources import Sources
+from .._draws.sources import Sources, counts_seconds
 from .._draws.uploads import Uploaded, fingerprint, uploads
 from .._seeds.samplers import Drawn
 from .._seeds.schedule import GivenBatches, Schedule
@@ -41,7 +41,7 @@ class Plan:
         seeds, batching = options.seeds, options.batching
         self.options, self.extras = options, wanted.extras
         self._data, self._seed_values = data, wanted.seed_values
-        self._sources = sources = Sources(data)
+        self._sources = sources = Sources(data, counts_seconds(data, options.sampling.time_attr))
         self._rules = EdgeRules(data, options.sampling, sources, seeds.owner, options.exclude)
         self.requests = SeedRequests(seeds, batching, {"shuffle": batching.shuffle})
         self.requests.take_weights(data, sources)
@@ -56,7 +56,7 @@ class Plan:
         self._uploaded = [each for each in used if isinstance(each, Uploaded)]
         stored = [each for each in used if isinstance(each, Column)]
         columns = self.contents.columns + stored + self.contents.seed_columns
-        types = [*data._types, seeds.owner, *self._rules.types]
+        types = [*data._types, *seeds.owners, *self._rules.types]
         self._start = data._graph.request(types, [column.path for column in columns])
         # The script may edit these in place, after which the plan no longer holds.
         self.reads_held_values = bool(self._uploaded) or self.contents.maker.has_containers
@@ -79,7 +79,7 @@ class Plan:
         if options.layout:
             fields["layout"] = options.layout
         if negatives := options.negatives:
-            fields["negatives"] = negatives.request(options.seeds.owner, self._sources)
+            fields["negatives"] = negatives.request(options.seeds.owners, self._sources)
         return fields
 
     def _ask_for_contents(self) -> None:
@@ -87,6 +87,9 @@ class Plan:
         self.requests.needs_positions = contents.needs_positions
         if names := [each.path if has_types else each.name for each in contents.seed_columns]:
             self.requests.fields["columns"] = names
+        if has_types and self.options.seeds.owner.is_edge_type:
+            # The links of `Loader.sample` may lack some, or have them in another order.
+            self.requests.fields["edge_types"] = [each.name for each in has_types]
         self._sample |= contents.maker.request()
         if dtypes := {column.path: dtype for column, dtype in contents.quantized.items()}:
             self._sample["transfer_dtypes"] = dtypes
@@ -109,7 +112,7 @@ class Plan:
             self._uploaded += dict.fromkeys(uploaded.values())
 
     def follow(self, own: "Plan") -> None:
-        """For `Loader.sample`: takes over the edges that a loader sees, and its caches."""
+        """For other seeds than a loader's: takes over the edges that it sees, and its caches."""
         self.extras.is_on_demand = True
         self.adopt({"digests": own._start["digests"]})
         if time := self._sample.get("time"):
@@ -126,6 +129,9 @@ class Plan:
         """For `Loader.sample`: those that keep each held-out link out. None for the plan's own."""
         own = self._sample.get("splits", "ALL")
         if not links.owner.is_edge_type or own == "TRAIN":
+            return None
+        # The engine cannot judge such links, and the script has said what they see.
+        if self.options.sampling.edge_mask is True and not all(o.is_stored for o in links.owners):
             return None
         # This saves a call, but a `History` has to know the answer beforehand.
         if own == "ALL" and not self.extras.has_tables:
@@ -166,6 +172,7 @@ class Plan:
             **self._sources.settings(),
             **self._rules.settings(),
             **value_settings(self._seed_values),
+            **options.own_settings,
             "draw_version": DRAW_VERSION,
         }
         times, weights = self.requests.times, self.requests.weights
@@ -208,9 +215,7 @@ class Plan:
 
     def _about_links(self, seeds: Seeds, most: int = _LINKS_SHOWN) -> messages.SampleRequest:
         """Asks which splits the links may see. One batch could be judged otherwise than all."""
-        rules, positions = self._rules.request(), None
-        if seeds.ids is not None:
-            positions = np.arange(0, seeds.count, seeds.count // (most + 1) + 1)
+        rules, positions = self._rules.request(), None if seeds.ids is None else seeds.spread(most)
         rules.pop("time", None)
         return rules | {"seeds": seeds.request(positions) | {"batch_size": 1}}
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError
-from .._base.times import decimal, to_times
+from .._base.times import SECOND, decimal, to_times
 from .._batches.seed_maker import Pick, SeedValues
 from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
@@ -45,6 +45,8 @@ class SeedRequests:
     times: NDArray[Any] | None = None
     weights: NDArray[np.float64] | None = None
     needs_positions: bool = False
+    # Whether the seeds' times were dates, and the request counts seconds.
+    counts_seconds: bool = False
 
     def take_weights(self, data: RemoteData, sources: Sources) -> None:
         if (given := self.batching.input_weight) is None:
@@ -70,6 +72,7 @@ class SeedRequests:
                     f"time_attr needs {argument}: pass a time for each seed"
                     + (", or the name of a column that has them" if seeds.has_columns else "")
                 )
+            rules.check_own_times(seeds.owner, argument)
             return {}
         if seeds.owner.is_edge_type:
             # What has a row for each link is as in PyG, where a link sees its own time.
@@ -78,17 +81,27 @@ class SeedRequests:
             rules.time.setdefault("strict", bool(is_named))
         if not is_column(data, seeds, argument, given):
             times, are_dates = to_times(argument, listed(seeds, argument, given))
-            self.times = flat(argument, times).copy()
+            self.counts_seconds = are_dates and sources.in_seconds
+            self.times = self.in_own_unit(flat(argument, times))
             if are_dates:
-                rules.take_dates(argument, "times")
+                rules.take_dates(argument, "times", sources.in_seconds)
             return {}
-        column = sources.of(argument, given, "time", seeds.owner)
-        if column.is_timestamp:
-            rules.take_dates(argument, column.name)
+        column = sources.of(argument, given, "seed_time", seeds.owner)
+        if column.is_timestamp and sources.in_seconds:
+            raise ArgumentError(
+                f"{argument} is stored in nanoseconds, and the graph's times in seconds; pass its "
+                "values as datetime64"
+            )
+        if column.is_timestamp or column.is_seconds:
+            rules.take_dates(argument, column.name, column.is_seconds)
         self.fields["time_column"] = column.name
         if isinstance(column, Column):
             return {"seed_time": column}
         return {"seed_time": Local(column.values, seeds.owner)}
+
+    def in_own_unit(self, times: NDArray[Any]) -> NDArray[Any]:
+        """A new array. Dates are rounded down, so that no future comes in."""
+        return times // SECOND if self.counts_seconds else times.copy()
 
     def of_epoch(
         self, seed: int, epoch: int, length: int, drawn: Drawn | None, ask: AskPositions

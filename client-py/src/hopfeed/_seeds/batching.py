@@ -34,10 +34,11 @@ class Batching:
         self.sampler: Sampler | None = None
         if sampler is not None or batch_sampler is not None:
             is_of_batches = batch_sampler is not None
-            self.sampler = Sampler(
-                batch_sampler if is_of_batches else sampler, is_of_batches, count, ranks.size > 1
-            )
-            self._check_exclusions(self.sampler, has_both=is_of_batches and sampler is not None)
+            given = batch_sampler if is_of_batches else sampler
+            if not isinstance(given, Sampler):
+                given = Sampler(given, is_of_batches, count, ranks.size > 1)
+            self.sampler = given
+            self._check_exclusions(given, has_both=is_of_batches and sampler is not None)
         self.length = count
         if num_samples is not None:
             if input_weight is None:
@@ -68,10 +69,10 @@ class Batching:
             return None if self.sampler.is_of_batches else self.batch_size
         return max(min(self.batch_size, self.length), 1)
 
-    def of_no_seeds(self) -> "Batching":
+    def of_no_seeds(self, ranks: Ranks | None = None) -> "Batching":
         return Batching(
             0,
-            Ranks(0, 1, pad=False, is_given=False),
+            ranks or Ranks(0, 1, pad=False, is_given=False),
             batch_size=1,
             shuffle=False,
             drop_last=False,

@@ -9,20 +9,39 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import to_numpy
-from .._base.type_keys import by_type, matching_types
+from .._base.rows import num_rows
+from .._base.type_keys import TypeKey, by_type, matching_types
 from .._draws.sources import Sources, find_column, identity, stored_column
 from .._draws.uploads import uploads
 from .._view.data import RemoteData
 from .._view.graph import GraphType
 from .._view.lazy import check_range
 from .._view.storage import Local
-from .seeds import Seeds, origin_of
+from .seeds import Seeds, joined_seeds, origin_of
 
 _ARGUMENT = "edge_label_index"
 
 
 def parse_links(data: RemoteData, edge_label_index: Any) -> Seeds:
-    edges, given = type_and_links(data, edge_label_index)
+    parts = [links_of_type(data, *each) for each in links_by_type(data, edge_label_index).items()]
+    return parts[0] if len(parts) == 1 else joined_seeds(parts)
+
+
+def links_by_type(data: RemoteData, given: Any) -> dict[GraphType, Any]:
+    if not isinstance(given, Mapping):
+        return dict([type_and_links(data, given)])
+    found = [(_link_type(data, query, links), links) for query, links in given.items()]
+    if not found or len({edges.key for edges, _ in found}) < len(found):
+        raise ArgumentError(f"{_ARGUMENT} is a dict that is empty, or names an edge type twice")
+    if len(found) > 1 and data._graph.is_plain:
+        raise ArgumentError(
+            f"{_ARGUMENT} names {len(found)} edge types, and a batch of a graph with one type of "
+            "nodes and edges has room for one; make a loader for each"
+        )
+    return dict(found)
+
+
+def links_of_type(data: RemoteData, edges: GraphType, given: Any) -> Seeds:
     column = stored_column(data, given)
     if column and column.kind == "edge_index" and column.owner is not edges:
         if column.owner.key[::2] != edges.key[::2]:
@@ -63,8 +82,9 @@ def parse_pairs(data: RemoteData, edges: GraphType, given: Any, argument: str = 
 
 def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
     """A hidden type may be named: its links are then predicted, and carry no messages."""
-    known = {key: each for key, each in data._graph.types.items() if each.is_edge_type}
-    query, links = None, given
+    known = _edge_types(data)
+    query: Any = None
+    links = given
     if _is_type(given):
         is_pair = len(given) == 2 and isinstance(given, tuple | list)
         if is_pair and not matching_types(tuple(given), known) and matching_types(given[0], known):
@@ -75,19 +95,45 @@ def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
         query, links = given
     if query is not None:
         query = query if isinstance(query, str) else tuple(query)
-        [key] = by_type(_ARGUMENT, {query: None}, known, "edge type")
     elif len(data.edge_types) == 1:
-        [key] = data.edge_types
+        [query] = data.edge_types
     elif (column := stored_column(data, given)) and column.owner.is_edge_type:
-        key = column.owner.key
+        query = column.owner.key
     else:
         raise ArgumentError(
             f"{_ARGUMENT} must name one of the edge types {data.edge_types}; pass TYPE, or "
             "(TYPE, pairs or a mask)"
         )
-    if hidden := [end for end in key[::2] if end not in data.node_types]:
+    return _link_type(data, query, links), links
+
+
+def _edge_types(data: RemoteData) -> dict[TypeKey, GraphType]:
+    return {key: each for key, each in data._graph.types.items() if each.is_edge_type}
+
+
+def _link_type(data: RemoteData, query: Any, links: Any) -> GraphType:
+    """Pairs may be of a type that the store does not hold, if it is written in full."""
+    known = _edge_types(data)
+    is_full = isinstance(query, tuple) and len(query) == 3 and _is_type(query)
+    if is_full and not matching_types(query, known) and _are_pairs(links):
+        nodes = [key for key in data._graph.types if key not in known]
+        [source], [target] = (by_type(_ARGUMENT, {e: 0}, nodes, "node type") for e in query[::2])
+        if not query[1] or "/" in query[1]:
+            raise ArgumentError(f"the relation in {_ARGUMENT} is empty or has a slash; rename it")
+        unstored = GraphType(data._graph, {"name": f"{source}/{query[1]}/{target}"})
+        edges = known.get(unstored.key, unstored)
+    else:
+        [key] = by_type(_ARGUMENT, {query: None}, known, "edge type")
+        edges = known[key]
+    if hidden := [end for end in edges.key[::2] if end not in data.node_types]:
         raise NotFoundError(f"{_ARGUMENT} has ends of {hidden[0]!r}, which has been deleted")
-    return known[key], links
+    return edges
+
+
+def _are_pairs(links: Any) -> bool:
+    if isinstance(links, list | tuple):
+        return len(links) == 2 and None not in map(num_rows, links)
+    return len(getattr(links, "shape", ())) == 2
 
 
 def is_typed(given: Any) -> bool:
@@ -119,7 +165,7 @@ class MaskWatch:
         self, data: RemoteData, seeds: Seeds, edge_label_index: Any, edge_mask: Any
     ) -> None:
         self._seeds = seeds
-        given = type_and_links(data, edge_label_index)[1]
+        given = next(iter(links_by_type(data, edge_label_index).values()))
         # Names, or values that can be edited in place.
         self._masks = [given] if seeds.split else []
         edge_masks = edge_mask.values() if isinstance(edge_mask, Mapping) else [edge_mask]

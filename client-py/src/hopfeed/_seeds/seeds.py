@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Seeds:
     # One of these, or neither for all of the type. The ids of links have two rows.
     split: Source | None = None
     ids: NDArray[np.int64] | None = None
-    # For nodes of several types: how many of `ids` each type has, in turn. `owner` is the first.
+    # For seeds of several types: how many of `ids` each type has, in turn. `owner` is the first.
     counts: dict[GraphType, int] | None = None
     # What the caller gave for `ids`, each with a copy of it as it was.
     origins: tuple[tuple[Any, NDArray[Any]], ...] = ()
@@ -47,10 +48,14 @@ class Seeds:
     def owners(self) -> list[GraphType]:
         return list(self.counts or [self.owner])
 
+    @property
+    def node_types(self) -> list[str]:
+        """Of links, each type's source and target."""
+        return [end for each in self.owners for end in each.name.split("/")[::2]]
+
     def check_in(self, data: RemoteData) -> None:
         """Raises if the view has hidden a node type that the seeds are of, or lead from or to."""
-        ends = self.owner.key[::2] if self.owner.is_edge_type else [o.name for o in self.owners]
-        if hidden := [end for end in ends if end not in data.node_types]:
+        if hidden := [end for end in self.node_types if end not in data.node_types]:
             raise NotFoundError(f"{self.argument} are of {hidden[0]!r}, which has been deleted")
 
     def type_numbers(self, positions: NDArray[np.int64]) -> NDArray[np.intp]:
@@ -86,9 +91,14 @@ class Seeds:
             fields["ids"], fields["target_ids"] = self.ids[:, positions]
         else:
             fields["ids"] = self.ids[positions]
-        if self.counts and positions is not None and len(positions):
-            names = np.array([each.name for each in self.counts])
-            return {"ids": fields["ids"], "id_types": names[self.type_numbers(positions)].tolist()}
+        if self.counts and positions is not None and (len(positions) or self.owner.is_edge_type):
+            names = [each.name for each in self.counts]
+            fields["id_types"] = np.array(names)[self.type_numbers(positions)].tolist()
+            if self.owner.is_edge_type:
+                del fields["edge_type"]
+                fields["edge_types"] = names
+            else:
+                del fields["node_type"]
         return fields
 
     def bare_request(self, fields: messages.Seeds, paths: Sequence[str] = ()) -> messages.Request:
@@ -110,6 +120,20 @@ class Seeds:
             else:
                 request = self.bare_request(fields | {"columns": [column.name]}, [column.path])
                 yield from_numpy(self.read(request, f"seed/{column.name}"), column.dtype, "numpy")
+
+    def edge_ids(self) -> NDArray[np.int64]:
+        """Those of a stored list of links, all at once."""
+        return np.concatenate([np.empty(0, np.int64), *self.parts()], dtype=np.int64)
+
+    def spread(self, most: int) -> NDArray[np.int64]:
+        """Evenly spaced positions, of which each type has up to `most`."""
+        counts = list((self.counts or {self.owner: self.count}).values())
+        parts = zip(accumulate(counts, initial=0), counts, strict=False)
+        return np.concatenate([first + np.arange(0, n, n // (most + 1) + 1) for first, n in parts])
+
+    def first_position(self, owner: GraphType) -> int:
+        """Where a type's seeds start in the list."""
+        return sum(list((self.counts or {}).values())[: self.owners.index(owner)])
 
 
 def origin_of(given: Any, copy: NDArray[Any]) -> tuple[tuple[Any, NDArray[Any]], ...]:
@@ -153,15 +177,22 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
 
 def joined_seeds(parts: list[Seeds]) -> Seeds:
     """As one list that this process holds."""
-    ids = np.concatenate([_node_numbers(part) for part in parts])
+    ids = np.concatenate([_numbers(part) for part in parts], axis=-1)
     counts = {part.owner: part.count for part in parts}
     origins = tuple(origin for part in parts for origin in part.origins)
     return Seeds(
-        parts[0].owner, len(ids), input_id_is_position=True, ids=ids, counts=counts, origins=origins
+        parts[0].owner,
+        ids.shape[-1],
+        input_id_is_position=True,
+        ids=ids,
+        counts=counts,
+        origins=origins,
     )
 
 
-def _node_numbers(seeds: Seeds) -> NDArray[np.int64]:
+def _numbers(seeds: Seeds) -> NDArray[np.int64]:
+    if seeds.owner.is_edge_type and seeds.ids is None:
+        return seeds.owner.columns["edge_index"].take(seeds.edge_ids()).astype(np.int64)
     if isinstance(seeds.split, Column):
         return seeds.split.whole().astype(np.int64)
     return np.arange(seeds.count) if seeds.ids is None else seeds.ids

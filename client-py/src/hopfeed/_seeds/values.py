@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError
 from .._base.formats import from_numpy, is_tensor, to_numbers, to_numpy
+from .._base.rows import joined_rows, num_rows
+from .._base.type_keys import by_type
 from .._draws.sources import (
     Source,
     Sources,
@@ -21,17 +23,28 @@ from .._draws.sources import (
 )
 from .._draws.uploads import fingerprint
 from .._view.data import RemoteData
-from .._view.graph import Column
+from .._view.graph import Column, GraphType
 from .._view.lazy import column_of
 from .._view.storage import Local
 from .seeds import Seeds
 
+# Among the seeds' values, the labels of a `TaskTable`. A link's column `y` is not pinned by value.
+TASK_LABELS = "task labels"
+
 
 @dataclass(frozen=True)
 class Listed:
-    """A row for each position in the list of seeds."""
+    """A row for each position in the list of seeds, from `first` on."""
 
     value: Any
+    first: int = 0
+
+
+@dataclass(frozen=True)
+class ListedByType:
+    """For some of the seeds' types, a row for each seed of that type."""
+
+    values: dict[GraphType, Any]
 
 
 @dataclass(frozen=True)
@@ -146,13 +159,28 @@ def copied(given: Any) -> Any:
     return given.clone() if is_tensor(given) else copy.copy(given)
 
 
-def value_settings(values: Mapping[str, Column | Local | Listed]) -> dict[str, str]:
+def joined_by_type(seeds: Seeds, argument: str, given: Any) -> Any:
+    """Joins a dict that has rows for each type of the seeds. Anything else stays as it is."""
+    if not isinstance(given, Mapping):
+        return given
+    counts = seeds.counts or {seeds.owner: seeds.count}
+    named = by_type(argument, given, [each.key for each in counts], "type of the seeds")
+    for owner, count in counts.items():
+        if num_rows(named.get(owner.key)) != count:
+            raise ArgumentError(f"{argument} needs {count} rows for {owner.key}, one for each seed")
+    return joined_rows([named[each.key][:] for each in counts])
+
+
+def value_settings(values: Mapping[str, Column | Local | Listed | ListedByType]) -> dict[str, str]:
     """Tells the seeds' labels and ids apart in a checkpoint."""
     settings = {}
-    for name in sorted(values.keys() & {"edge_label", "edge_label_id", "input_id"}):
+    for name in sorted(values.keys() & {"edge_label", "edge_label_id", "input_id", TASK_LABELS}):
         each = values[name]
         if isinstance(each, Column):
             settings[name] = each.path
-        elif (array := to_numbers(each.value)).dtype.kind in "biufSU":
-            settings[name] = fingerprint(np.ascontiguousarray(array))
+            continue
+        parts = each.values.values() if isinstance(each, ListedByType) else [each.value]
+        arrays = [np.ascontiguousarray(to_numbers(part)) for part in parts]
+        if all(array.dtype.kind in "biufSU" for array in arrays):
+            settings[name] = ",".join(map(fingerprint, arrays))
     return settings

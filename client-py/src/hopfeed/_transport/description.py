@@ -9,6 +9,8 @@ from .._base.errors import GraphChangedError
 
 Info = dict[str, Any]
 
+_UNITS = ("is_timestamp", "is_seconds")
+
 
 @dataclass(frozen=True)
 class _Description:
@@ -37,7 +39,7 @@ class _Description:
             declared[f"the time of {each['name']}"] = each.get("time_column")
             for column in each.get("columns", ()):
                 path = f"{each['name']}/{column['name']}"
-                declared[f"the unit of {path}"] = column.get("is_timestamp")
+                declared[f"the unit of {path}"] = [column.get(each) for each in _UNITS]
                 declared[f"the classes of {path}"] = column.get("class_names")
         return declared
 

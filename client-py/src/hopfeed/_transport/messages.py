@@ -26,6 +26,7 @@ Aggregate = TypedDict("Aggregate", {"columns": list[str], "mean": bool})  # noqa
 class Seeds(TypedDict, total=False):
     node_type: str
     edge_type: str
+    edge_types: list[str]
     ids: Numbers
     target_ids: Numbers
     id_types: list[str]

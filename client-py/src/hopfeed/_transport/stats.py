@@ -69,10 +69,15 @@ class Stats:
         )
         return bottleneck(totals, self._setup)
 
-    def _add(self, reply: _core.Reply, waited: float, setup: Setup) -> None:
+    def _add(self, replies: list[_core.Reply], waited: float, setup: Setup) -> None:
         self._setup = setup
-        (queue, sampling, gathering), (hit, missed) = reply.server_seconds, reply.cached_bytes
         self.batches += 1
+        self.waiting_seconds += waited
+        for reply in replies:
+            self._add_reply(reply)
+
+    def _add_reply(self, reply: _core.Reply) -> None:
+        (queue, sampling, gathering), (hit, missed) = reply.server_seconds, reply.cached_bytes
         self.nodes += reply.num_nodes
         self.edges += reply.num_edges
         self.bytes += reply.bytes
@@ -83,7 +88,6 @@ class Stats:
         self.sampling_seconds += sampling
         self.gathering_seconds += gathering
         self.network_seconds += max(reply.seconds - queue - sampling, 0.0)
-        self.waiting_seconds += waited
 
     def __str__(self) -> str:
         batches = max(self.batches, 1)

@@ -49,7 +49,7 @@ class Graph:
 
     def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> messages.Request:
         """The start of a request that fails if these types or columns have changed."""
-        names = [*(each.name for each in types), *paths]
+        names = [*(each.name for each in types if each.is_stored), *paths]
         return {"graph": self.name, "digests": {name: self.digests[name] for name in names}}
 
     def edge_type_order(self, among: Container[str]) -> list[str]:
@@ -65,6 +65,8 @@ class GraphType:
         self.graph = graph
         self.name: str = info["name"]
         self.is_edge_type = "/" in self.name
+        # Only the type of a loader's links may not be.
+        self.is_stored = "digest" in info
         self.key: TypeKey = tuple(self.name.split("/")) if self.is_edge_type else self.name
         self.count = int(info.get("num_edges" if self.is_edge_type else "num_nodes", 0))
         if info.get("has_gaps") or int(info.get("num_ids", self.count)) != self.count:
@@ -97,6 +99,7 @@ class GraphType:
         column.is_only_quantized = info.get("is_only_quantized", False)
         column.class_names = info.get("class_names")
         column.is_timestamp = info.get("is_timestamp", False)
+        column.is_seconds = info.get("is_seconds", False)
         return column
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "GraphType":
@@ -124,7 +127,9 @@ class Column:
     split: "Column | None" = None
     num_classes: int | None = None
     class_names: list[str] | None = None
+    # Whether it holds dates: as nanoseconds since 1970, or as seconds.
     is_timestamp: bool = False
+    is_seconds: bool = False
     # The dtypes of its stored copies, and whether the store has nothing but its one copy.
     quantized: tuple[str, ...] = ()
     is_only_quantized: bool = False

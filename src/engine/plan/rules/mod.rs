@@ -7,11 +7,12 @@ mod reverses;
 mod splits;
 mod times;
 mod units;
+mod unstored;
 
 use std::sync::LazyLock;
 
 use hopfeed_proto as proto;
-use reverses::Reverses;
+use reverses::{Reverses, not_opposed};
 use times::NamedTimes;
 pub(super) use units::{TimeColumn, check_units};
 
@@ -20,7 +21,7 @@ use super::require;
 use crate::Graph;
 use crate::catalog;
 use crate::error::RequestError;
-use crate::sample::{Completion, Direction, Fanout, SeedList};
+use crate::sample::{Completion, Direction, Exclusion, Fanout, LinkType, SeedList};
 
 static NO_RULE: LazyLock<proto::EdgeRule> = LazyLock::new(Default::default);
 
@@ -69,19 +70,56 @@ impl<'a> Rules<'a> {
     }
 
     /// By edge type, the ways in which its edges may not join the ends of a positive link.
-    pub fn excluded(&self, seeds: &SeedList) -> Result<Vec<Vec<Direction>>, RequestError> {
-        let mut along = Vec::from_iter(self.given.iter().map(|rule| rule.exclude_links));
-        let mut against = Vec::from_iter(self.given.iter().map(|rule| rule.exclude_reversed_links));
-        let exclude = self.request.exclude();
-        let SeedList::Links(link_type, ..) = *seeds else {
-            let is_wanted = along.contains(&true) || against.contains(&true);
+    pub fn excluded(&self, seeds: &SeedList) -> Result<Vec<Vec<Exclusion>>, RequestError> {
+        let mut excluded = vec![Vec::new(); self.given.len()];
+        let SeedList::Links(links) = seeds else {
+            let is_wanted = |of: &&proto::EdgeRule| of.exclude_links || of.exclude_reversed_links;
+            let exclude = self.request.exclude();
             require(
-                !is_wanted && exclude == proto::Exclude::Nothing,
+                !self.given.iter().any(is_wanted) && exclude == proto::Exclude::Nothing,
                 "only links can be excluded",
             )?;
-            return Ok(vec![Vec::new(); along.len()]);
+            return Ok(excluded);
         };
-        along[link_type] |= exclude != proto::Exclude::Nothing && self.is_read[link_type];
+        for (rule, edges) in self.given.iter().zip(&self.graph.edge_types) {
+            let has_links = |ends| links.types.iter().any(|of| of.ends == ends);
+            require(
+                !rule.exclude_links || has_links((edges.source, edges.target)),
+                "`exclude_links` is for edge types that have the ends of the links",
+            )?;
+            if rule.exclude_reversed_links && !has_links((edges.target, edges.source)) {
+                return Err(not_opposed(&edges.name, &links.types[0].name));
+            }
+        }
+        for (link_type, of) in links.types.iter().enumerate() {
+            let ways = [Direction::Along, Direction::Against];
+            for (direction, flags) in ways.into_iter().zip(self.excluded_by(of)?) {
+                for (list, _) in excluded.iter_mut().zip(flags).filter(|of| of.1) {
+                    list.push(Exclusion {
+                        link_type,
+                        direction,
+                    });
+                }
+            }
+        }
+        Ok(excluded)
+    }
+
+    /// By edge type: whether it loses the edges along these links, and whether those against them.
+    fn excluded_by(&self, links: &LinkType) -> Result<[Vec<bool>; 2], RequestError> {
+        let stated = (self.given.iter().zip(&self.graph.edge_types)).map(|(rule, edges)| {
+            (
+                rule.exclude_links && links.ends == (edges.source, edges.target),
+                rule.exclude_reversed_links && links.ends == (edges.target, edges.source),
+            )
+        });
+        let (mut along, mut against): (Vec<_>, Vec<_>) = stated.unzip();
+        let exclude = self.request.exclude();
+        if exclude == proto::Exclude::Nothing {
+            return Ok([along, against]);
+        }
+        let link_type = self.excluded_type(links)?;
+        along[link_type] |= self.is_read[link_type];
         if exclude == proto::Exclude::LinksAndReverses {
             let reverses = (self.reverses).of(link_type, "exclude", |other| self.is_read[other])?;
             for &reverse in reverses.iter().filter(|&&reverse| self.is_read[reverse]) {
@@ -90,22 +128,7 @@ impl<'a> Rules<'a> {
                 along[reverse] |= reverses.contains(&link_type);
             }
         }
-        let links = &self.graph.edge_types[link_type];
-        let directions = self.graph.edge_types.iter().enumerate().map(|(at, edges)| {
-            require(
-                !along[at] || (edges.source, edges.target) == (links.source, links.target),
-                "`exclude_links` is for edge types that have the ends of the links",
-            )?;
-            if against[at] {
-                self.reverses.require_opposed(at, link_type)?;
-            }
-            let both = [
-                along[at].then_some(Direction::Along),
-                against[at].then_some(Direction::Against),
-            ];
-            Ok(both.into_iter().flatten().collect())
-        });
-        directions.collect()
+        Ok([along, against])
     }
 
     pub fn completion(&self, edge_type: usize) -> Result<Completion, RequestError> {

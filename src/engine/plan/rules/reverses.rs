@@ -140,10 +140,7 @@ impl<'a> Reverses<'a> {
         let types = &self.graph.edge_types;
         match self.are_opposed(edge_type, other) {
             true => Ok(()),
-            false => Err(RequestError::invalid(format!(
-                "{:?} does not run the other way from {:?}, so it cannot hold its reverses",
-                types[edge_type].name, types[other].name
-            ))),
+            false => Err(not_opposed(&types[edge_type].name, &types[other].name)),
         }
     }
 
@@ -156,4 +153,10 @@ impl<'a> Reverses<'a> {
         let (one, other) = (&self.graph.edge_types[one], &self.graph.edge_types[other]);
         (one.source, one.target) == (other.target, other.source)
     }
+}
+
+pub(super) fn not_opposed(edge_type: &str, other: &str) -> RequestError {
+    RequestError::invalid(format!(
+        "{edge_type:?} does not run the other way from {other:?}, so it cannot hold its reverses"
+    ))
 }

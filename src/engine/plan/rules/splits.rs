@@ -159,7 +159,7 @@ fn ends_looked_at(
     wanted: Splits,
 ) -> Result<Vec<(u32, u32)>, IndexError> {
     Ok(match list {
-        LinkList::Stored(list) => {
+        LinkList::Stored(_, list) => {
             let positions = list.positions(&Vec::from_iter(evenly(list.count())))?;
             graph.source.ends(edges, &positions)?
         }
@@ -209,22 +209,47 @@ impl Rules<'_> {
         seeds: &SeedList,
     ) -> Result<Splits, RequestError> {
         let (wanted, given) = (self.request.splits(), self.request.seeds.as_ref());
-        let (
-            Splits::ByLinks | Splits::ByEachLink,
-            SeedList::Links(edge_type, list, _),
-            Some(given),
-        ) = (wanted, seeds, given)
+        let (Splits::ByLinks | Splits::ByEachLink, SeedList::Links(links), Some(given)) =
+            (wanted, seeds, given)
         else {
             return Ok(match wanted {
                 Splits::ByLinks | Splits::ByEachLink => Splits::All,
                 stated => stated,
             });
         };
-        if wanted == Splits::ByEachLink && matches!(list, LinkList::Stored(_)) {
+        if wanted == Splits::ByEachLink && seeds.stored_links().is_some() {
             return Err(RequestError::invalid(
                 "`BY_EACH_LINK` is for links that are given as pairs",
             ));
         }
+        // Links of several types see only what those of each type may.
+        let mut seen = Splits::All;
+        for (place, of) in (0..).zip(&links.types) {
+            let Some(edge_type) = &of.stored else {
+                self.check_unstored_splits(of)?;
+                continue;
+            };
+            let part = match &links.list {
+                LinkList::Listed(all) if links.types.len() > 1 => {
+                    let own = all.iter().zip(&links.type_of).filter(|of| *of.1 == place);
+                    Some(LinkList::Listed(own.map(|of| *of.0).collect()))
+                }
+                _ => None,
+            };
+            let list = part.as_ref().unwrap_or(&links.list);
+            seen = seen.min(self.seen_by(resolver, given, (edge_type, list))?);
+        }
+        Ok(seen)
+    }
+
+    /// What the links of one stored type may see.
+    fn seen_by(
+        &self,
+        resolver: &mut Resolver,
+        given: &proto::Seeds,
+        (edge_type, list): (&usize, &LinkList),
+    ) -> Result<Splits, RequestError> {
+        let wanted = self.request.splits();
         // The links of a reverse relation without splits are in those of the type that it reverses.
         let mut holders = std::iter::once(edge_type).chain(self.reverses.paired(*edge_type));
         let with_splits = |&holder: &usize| {
@@ -245,7 +270,7 @@ impl Rules<'_> {
         let columns = names.resolve(resolver, holder)?;
         let mut ends = Vec::new();
         let links = match list {
-            LinkList::Stored(list) if holder == *edge_type => {
+            LinkList::Stored(_, list) if holder == *edge_type => {
                 columns.of_stored(resolver.graph, &**list)?
             }
             _ => {
