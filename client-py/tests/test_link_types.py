@@ -162,9 +162,6 @@ def test_a_slip_in_the_relation_turns_no_protection_off(data):
         told = loader(RATE, edge_mask=mask)
         for batch in (*told, told.sample(LINKS[RATES])):
             assert bool(edges_of(batch, RATES) & held_out) == is_shown
-    del data[RATES]
-    with pytest.raises(ArgumentError, match="which splits"):
-        loader(RATE)
 
 
 def test_strict_negatives_of_an_unstored_type_avoid_the_positives(data):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from hetero_support import contents
 from hopfeed.relbench import LinkNeighborLoader
-from support import needs_pyg_lib, python
+from support import check_batch, needs_pyg_lib, python
 from task_support import (
     CUSTOMERS,
     NEXT,
@@ -60,10 +60,20 @@ def test_an_epoch_has_each_row_with_a_target_and_a_negative(shop):
     assert visited(first) == visited(second) == Counter(zip(WHO, WHEN, strict=True))
     assert first != second
     assert (len(loader), loader.stats.batches) == (12, 24)
-    assert (
-        triples(loader_of(shop, shuffle=True, prefetch=0, cache=0.5, node_columns=["time"]))
-        == first
+    assert triples(loader_of(shop, shuffle=True, prefetch=0)) == first
+
+
+def test_the_three_batches_share_a_cache_and_a_transform(data, graph):
+    task = hopfeed.TaskTable(
+        data, {"a": range(100), "b": range(100, 200)}, id="a", label="b", target_type="node"
     )
+    options = {"batch_size": 16, "cache": 0.3, "transform": lambda batch: [batch]}
+    loader = LinkNeighborLoader(data, [3, 3], task, **options)
+    for [sources], [positives], [negatives] in loader:
+        assert (positives.input_id == sources.input_id + 100).all()
+        for batch in (sources, positives, negatives):
+            check_batch(graph, batch)
+    assert loader.stats.hit_rate > 0.3
 
 
 def test_targets_and_negatives_are_uniform(shop):
