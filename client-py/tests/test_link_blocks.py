@@ -210,7 +210,10 @@ def test_reverse_types_are_excluded_as_named(typed):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"edge_label_index": {"writes": [0], "cites": [0]}}, "edge_label_index.*one loader"),
+        (
+            {"edge_label_index": {"writes": [0], ("author", "paper"): [0]}},
+            "edge_label_index.*twice",
+        ),
         ({"edge_label_index": {"reads": [0]}}, "edge_label_index.*'reads'"),
         ({"edge_label_index": {"writes": [150]}}, "edge_label_index.*150"),
         ({"edge_label_index": {"writes": [0.5]}}, "edge_label_index.*whole"),

@@ -164,6 +164,14 @@ def test_a_slip_in_the_relation_turns_no_protection_off(data):
             assert bool(edges_of(batch, RATES) & held_out) == is_shown
 
 
+def test_a_slip_is_refused_beside_stored_splits_that_are_hidden(tmp_path):
+    split = SOURCE | {RATES: SOURCE[RATES] | {"test_mask": np.arange(120) < 40}}
+    with hopfeed.open(build_types(split, tmp_path / "g")) as data:
+        del data[RATES]
+        with pytest.raises(ArgumentError, match="which splits"):
+            LinkNeighborLoader(data, [1], (RATE, LINKS[RATES]))
+
+
 def test_strict_negatives_of_an_unstored_type_avoid_the_positives(data):
     links = [[0] * 5, [0, 1, 2, 3, 5]]
     options = {"neg_sampling": ("triplet", 3), "strict_negatives": True, "batch_size": 5}
@@ -272,6 +280,23 @@ def test_several_types_have_labels_ranks_checkpoints_and_samples(data):
     assert batch["user"].batch[batch[FOLLOWS].edge_label_index].tolist() == [[1], [1]]
     with pytest.raises(ArgumentError, match="dict by type"):
         timed.sample([[1], [2]], 7)
+
+
+def test_several_types_take_weights_and_original_ids_and_may_be_empty(server):
+    with server.view(format="torch") as data:
+        links = {RATES: [[1], [2]], TAGS: [[3], [4]]}
+        weighted = {"mode": "triplet", "amount": 2, "dst_weight": torch.eye(20)[7]}
+        ranks = {"rank": 2, "world_size": 3, "pad": False}
+        [batch], [empty] = (
+            mixed(data, links, neg_sampling=weighted, **each) for each in ({}, ranks)
+        )
+        for key in links:
+            assert batch["item"].n_id[batch[key].dst_neg_index].tolist() == [[7, 7]]
+            assert empty[key].dst_neg_index.shape == (0, 2)
+        loader = mixed(data, links)
+        assert contents([loader.sample(ids=links)]) == contents([loader.sample(links)])
+        with pytest.raises(ArgumentError, match="name of a stored column"):
+            mixed(data, neg_sampling=weighted)
 
 
 def test_several_types_are_padded_to_fixed_shapes(data):

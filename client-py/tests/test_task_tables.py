@@ -109,6 +109,12 @@ def test_blocks_have_the_tasks_labels_in_place_of_stored_ones(shop):
     assert frame["seed_time"].tolist() == WHEN.tolist()
 
 
+def test_entities_without_a_key_go_by_row_number(shop):
+    task = TaskTable(shop, {"row": [7.0, 3.0], "at": dates(PAID[[7, 3]])}, "txn", id="row")
+    [batch] = NeighborLoader(shop, [-1], task, batch_size=2)
+    assert batch["customer"].n_id.tolist() == BUYER[[7, 3]].tolist()
+
+
 def test_a_table_may_lack_labels_or_rows_or_times(shop):
     assert task_of(shop, label=False).y is None
     assert (

@@ -28,13 +28,15 @@ class Negatives:
             if weight is None:
                 return ""
             ends = dict.fromkeys(each.graph.types[each.key[end]] for each in types)
-            names = {sources.of(argument, weight, "weight", nodes).name for nodes in ends}
-            if len(ends) > 1 and not (isinstance(weight, str) and names == {weight}):
+            found = (sources.of(argument, weight, "weight", nodes).name for nodes in ends)
+            if len(ends) == 1:
+                return next(found)
+            if not (isinstance(weight, str) and set(found) == {weight}):
                 raise ArgumentError(
                     f"{argument} is for the nodes of {[each.name for each in ends]}; pass the name "
                     "of a stored column that they all have"
                 )
-            return names.pop()
+            return weight
 
         return {
             "amount": float(self.amount),
