@@ -10,6 +10,7 @@ FUZZ_SECONDS ?= 300
 RUFF_ON := --config client-py/pyproject.toml client-py benches deploy
 PEER_COMMON := python=3.11 "pytorch=*=cpu*" pyarrow libarrow-flight pandas psutil pytest tqdm
 DEPLOY_TOOLS := .cache/deploy-tools
+S3_SERVER := .cache/seaweedfs
 HAS_MAMBA := $(shell command -v $(MAMBA))
 
 # Python imports the core through one link, which each recipe points at the profile that it needs.
@@ -40,7 +41,7 @@ test: lint test-rust test-python
 test-rust: dev
 	cargo test --locked --workspace
 
-test-python: .venv/ready dev
+test-python: .venv/ready $(if $(HAS_MAMBA),$(S3_SERVER)/ready) dev
 	$(BIN)/pytest client-py
 
 lint: .venv/ready
@@ -75,6 +76,7 @@ test-deploy: .venv/ready $(if $(HAS_MAMBA),$(DEPLOY_TOOLS)/ready) dev
 	MAKEFLAGS= $(BIN)/pytest -ra --durations=10 deploy/tests
 
 environments: .venv/ready $(if $(HAS_MAMBA),$(PEERS)/pyg/ready $(PEERS)/dgl/ready $(DEPLOY_TOOLS)/ready)
+environments: $(if $(HAS_MAMBA),$(S3_SERVER)/ready)
 
 packages: .venv/ready
 	$(BIN)/python -m build --wheel --no-isolation --outdir target/dist client-py
@@ -162,6 +164,10 @@ $(PEERS)/dgl/ready:
 	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
 		"dgl=2.3.0=py311*" pydantic pyyaml
 	$(@D)/bin/python -m pip install --quiet --no-deps torchdata==0.7.1
+	touch $@
+
+$(S3_SERVER)/ready:
+	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge "seaweedfs>=4.18"
 	touch $@
 
 $(DEPLOY_TOOLS)/ready:

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::Instant;
 
@@ -18,6 +18,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
+use crate::bucket::with_local_store;
 use crate::calls::{Call, CallOptions, Latch, Output, duration, exception, raised};
 use crate::memory::{Borrowed, borrow};
 use crate::process::OfProcess;
@@ -127,7 +128,7 @@ impl Client {
 
     #[staticmethod]
     fn open(
-        folder: PathBuf,
+        store_and_cache: (PathBuf, Option<PathBuf>),
         timeout: f64,
         processes: NonZeroUsize,
         threads: Option<NonZeroUsize>,
@@ -135,6 +136,7 @@ impl Client {
         scratch: Option<PathBuf>,
         max_lease: Option<Bound<PyString>>,
     ) -> PyResult<Call> {
+        let (folder, cache_dir) = store_and_cache;
         let parse_time = |text: Bound<PyString>| {
             let time = humantime::parse_duration(text.to_str()?).ok();
             let problem = "max_lease is a positive number of seconds, or a time such as '10m'";
@@ -161,9 +163,8 @@ impl Client {
             settings(timeout, timeout / 4.0),
         );
         Ok(Call::on_demand(Default::default(), async move {
-            let opening =
-                tokio::task::spawn_blocking(move || client::open_engine(&folder, options));
-            let engine = opening.await.expect("opening does not panic")?;
+            let open = |folder: &Path| client::open_engine(folder, options);
+            let engine = with_local_store(folder, cache_dir, open).await?;
             let client = Self::from(client::Client::embedded(name, engine, settings));
             Ok(Box::new(|py: Python| client.into_py_any(py)) as Output)
         }))

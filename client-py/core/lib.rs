@@ -3,6 +3,7 @@
 //! No thread of the core ever takes the GIL, so a busy training loop and the loader do not hold
 //! each other up. Python starts calls, waits for them, and collects the log.
 
+mod bucket;
 mod calls;
 mod client;
 mod log;
@@ -23,6 +24,8 @@ mod _core {
     use pyo3::buffer::PyBuffer;
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::bucket::{cache_folder, is_url};
     #[pymodule_export]
     use crate::calls::{Call, CallOptions, Latch, Retries};
     #[pymodule_export]

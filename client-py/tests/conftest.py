@@ -2,6 +2,7 @@ import re
 
 import hopfeed
 import pytest
+from bucket_support import bucket, proxy, s3  # noqa: F401
 from fault_support import start  # noqa: F401
 from history_support import remote_data  # noqa: F401
 from sampling_support import SOURCES

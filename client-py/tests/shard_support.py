@@ -58,7 +58,7 @@ def copy_shards(stores, folder, *flags):
     return copies
 
 
-def _free_ports(count):
+def free_ports(count):
     with contextlib.ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in held]
@@ -94,7 +94,7 @@ class Shard(Server):
 class Group(contextlib.ExitStack):
     def __init__(self, copies, *flags):
         super().__init__()
-        self._copies, self._flags, self._ports = copies, flags, _free_ports(2 * SHARDS)
+        self._copies, self._flags, self._ports = copies, flags, free_ports(2 * SHARDS)
         self.uris = [f"grpc://127.0.0.1:{port}" for port in self._ports[:SHARDS]]
         self.shards = [None] * SHARDS
         for index in range(SHARDS):

@@ -16,6 +16,7 @@ import hopfeed
 import numpy as np
 import psutil
 import pytest
+from bucket_support import by_stem
 from ray_support import files_of, freeze_mid_task, has_ended, programs, two_nodes, write_payments
 from support import BINARY, ROOT, cli, eventually, python
 
@@ -76,6 +77,20 @@ def test_two_nodes_build_the_local_store(cluster, spec, expected, tmp_path, monk
     assert set(nodes) == {"head", "second"}
     assert len(set(assignments)) == len(assignments)
     assert any(message.startswith("sorting edges: ") for message in caplog.messages)
+
+
+def test_nodes_without_credentials_build_from_a_bucket_into_it(
+    cluster, bucket, spec, expected, tmp_path
+):
+    refused = f"AWS_ENDPOINT={bucket.s3.endpoint} AWS_ACCESS_KEY_ID=no AWS_SECRET_ACCESS_KEY=no"
+    cluster.replace_program(f"export {refused}\n{cluster.program.read_text()}")
+    given = (f"{bucket.put_folder('tables', spec.parent)}/graph.toml", bucket.url("g"), 3)
+    with pytest.raises(hopfeed.ArgumentError, match="give it as scratch"):
+        hopfeed.ray.build(*given)
+    hopfeed.ray.build(*given, scratch=tmp_path / "shared", memory="100MB")
+    assert by_stem(bucket.files("g")) == by_stem(expected)
+    assert cluster.attempts()
+    assert [path.name for path in tmp_path.rglob("*")] == ["shared"]
 
 
 def test_two_nodes_write_the_local_quantized_copies(cluster, tiny, tmp_path):

@@ -11,6 +11,8 @@ STORES = {
     "paths": ["rings/small", "rings/large"],
 }
 CLAIM = {"storageClassName": "local", "resources": {"requests": {"storage": "200Gi"}}}
+ONE_WRITER = {"accessModes": ["ReadWriteOnce"]}
+URLS = ["s3://graphs/rings/small", "s3://graphs/a ring"]
 THREE_SHARDS = {"stores": STORES, "replicas": 1, "sharding": {"shards": 3}}
 VALUES = {
     "demo": {},
@@ -87,6 +89,19 @@ VALUES = {
             "peerCA": {"secret": "authority"},
             "copy": {"enabled": True},
         },
+    },
+    "bucket": {
+        "bucket": {
+            "urls": URLS,
+            "secret": "keys",
+            "cacheVolume": {"ephemeral": {"volumeClaimTemplate": {"spec": CLAIM | ONE_WRITER}}},
+        },
+    },
+    "bucket-shards": {
+        "bucket": {"urls": URLS, "cacheClaim": CLAIM},
+        "serviceAccountName": "default",
+        "replicas": 1,
+        "sharding": {"shards": 2},
     },
     "claimed": {
         "stores": STORES,

@@ -6,7 +6,7 @@ import re
 
 import hopfeed
 import pytest
-from charts import CHART, CLAIM, STORES, THREE_SHARDS, VALUES, all_of, helm, pod_of, rendered
+from charts import CHART, CLAIM, STORES, THREE_SHARDS, URLS, VALUES, all_of, helm, pod_of, rendered
 from containers import wait_until_healthy
 from pods import Kubelet
 from programs import BINARY, attempt, fetch, run
@@ -23,6 +23,13 @@ def test_it_passes_lint(name):
         ({"stores": {"paths": ["a"]}}, "set both stores.volume and stores.paths"),
         ({"stores": {"volume": STORES["volume"]}}, "set both stores.volume and stores.paths"),
         ({"stores": STORES | {"paths": ["a:b"]}}, "stores.paths"),
+        ({"bucket": {"urls": ["s3://me:secret@graphs/a"]}}, "bucket.urls"),
+        ({"bucket": {"secret": "keys"}}, "set bucket.urls"),
+        ({"bucket": {"urls": URLS, "cacheClaim": CLAIM}}, "cacheClaim is for shards"),
+        (
+            {"bucket": {"urls": URLS}, "sharding": {"shards": 3, "copy": {"enabled": True}}},
+            "a shard downloads its own files",
+        ),
         ({"clientCA": {"secret": "authority"}}, "set tls.secret"),
         (VALUES["secured"] | {"metrics": {"serviceMonitor": {"enabled": True}}}, "keySecret"),
         ({"token": {"value": "a secret"}}, "value"),
@@ -54,6 +61,23 @@ def test_every_flag_of_the_server_has_a_value():
     assert names - {"HOPFEED_LOG", "TMPDIR"} == known - {"HOPFEED_STOP_WITH_STDIN"}
     schema = json.loads((CHART / "values.schema.json").read_text())
     assert schema["properties"]["server"]["properties"].keys() == VALUES["tuned"]["server"].keys()
+
+
+def test_pods_serve_from_a_bucket_with_no_shared_volume():
+    plain, shard = pod_of(VALUES["bucket"]), rendered(VALUES["bucket-shards"])["StatefulSet"]["spec"]
+    for pod, claims in ((plain, []), (shard["template"]["spec"], shard["volumeClaimTemplates"])):
+        [server] = pod["containers"]
+        variables = {each["name"]: each["value"] for each in server["env"]}
+        assert variables["HOPFEED_STORES"] == ":".join(URLS)
+        assert "HOPFEED_DEMO" not in variables
+        mounts = {each["name"]: each["mountPath"] for each in server["volumeMounts"]}
+        assert mounts["cache"] == variables["HOPFEED_CACHE_DIR"]
+        volumes = [each["name"] for each in pod["volumes"] + [of["metadata"] for of in claims]]
+        assert sorted(volumes) == sorted(mounts) == ["cache", "scratch", "secrets"]
+        # Only these restart a pod, and they pass while it downloads.
+        probes = (server["startupProbe"], server["livenessProbe"])
+        assert {probe["grpc"]["service"] for probe in probes} == {"liveness"}
+    assert plain["containers"][0]["envFrom"] == [{"secretRef": {"name": "keys"}}]
 
 
 def test_the_service_monitor_finds_the_port_and_has_the_credentials():
@@ -115,6 +139,9 @@ EPHEMERAL = {"scratchVolume": {"ephemeral": {"volumeClaimTemplate": {"spec": CLA
         ({}, None),
         (VALUES["placed"], None),
         (VALUES["claimed"], 65532),
+        ({"bucket": {"urls": URLS}}, None),
+        (VALUES["bucket"], 65532),
+        (VALUES["bucket-shards"], 65532),
         (EPHEMERAL, 65532),
         (THREE_SHARDS | EPHEMERAL | {"podSecurityContext": {"fsGroup": 7}}, 7),
     ],
@@ -154,6 +181,7 @@ def test_each_shards_disruption_budget_leaves_it_a_replica(replicas, given, allo
     ("change", "is_new"),
     [
         ({"stores": STORES | {"paths": ["rings/other"]}}, True),
+        ({"bucket": {"urls": URLS}}, True),
         ({"sharding": {"shards": 4}}, True),
         ({"sharding": {"shards": 3, "copy": {"enabled": True}}}, True),
         ({"token": {"secret": "tokens"}}, True),

@@ -5,19 +5,22 @@
 
 use std::path::Path;
 
+use hopfeed_bucket::ObjectUrl;
 use hopfeed_store::digest::checksum;
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Part};
 use super::plan::{Draft, Goal, Plan};
+use super::remote::parse_spec;
 use super::spec::Spec;
 use super::work::{Disk, Fault, Orders, Paths, Report, Resources, Role, Work, Worker, stands};
-use super::{BuildError, Result, stages};
+use super::{BuildError, Result, read_spec, stages};
 
 /// What a worker needs besides the spec.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Brief {
     pub digest: String,
+    pub spec_text: Option<String>,
     pub paths: Paths,
     pub partitions: usize,
     pub resources: Resources,
@@ -29,15 +32,29 @@ pub(super) fn digest(spec: &Spec) -> String {
     checksum(format!("{} {spec:?}", env!("CARGO_PKG_VERSION")).as_bytes())
 }
 
+/// [`read_spec`] for a worker, which sends no request to a bucket and so needs no credentials.
+pub fn read_assigned_spec(path: &Path, assignment: &Path) -> Result<Spec> {
+    if !ObjectUrl::is_url(path) {
+        return read_spec(path);
+    }
+    let brief: Brief = standing_orders(assignment)?.brief()?;
+    parse_spec(path, brief.spec_text.ok_or(BuildError::OtherBuild)?)
+}
+
+fn standing_orders(assignment: &Path) -> Result<Orders> {
+    let orders = Orders::of_assignment(assignment);
+    match orders.stand() {
+        true => Ok(orders),
+        false => Err(BuildError::NoOrders {
+            assignment: assignment.to_owned(),
+        }),
+    }
+}
+
 /// Runs the tasks of an assignment from a [`Round`](super::Round). An error is about this machine or
 /// this attempt, so the assignment is worth another. `fault` is for tests.
 pub fn run_assignment(spec: &Spec, assignment: &Path, fault: Option<Fault>) -> Result<Report> {
-    let orders = Orders::of_assignment(assignment);
-    if !orders.stand() {
-        return Err(BuildError::NoOrders {
-            assignment: assignment.to_owned(),
-        });
-    }
+    let orders = standing_orders(assignment)?;
     let outcome = replay(spec, assignment, &orders, fault);
     match stands(assignment).map_err(BuildError::reading(assignment))? {
         true => outcome,

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytesize::Display;
+use hopfeed_bucket::BucketError;
 use hopfeed_store::StoreError;
 
 pub(super) type Result<T> = std::result::Result<T, BuildError>;
@@ -75,6 +76,9 @@ pub enum BuildError {
     /// Never reported: the failure of the earlier task is.
     #[error("an earlier task failed")]
     Abandoned,
+
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
 
     #[error(transparent)]
     Store(#[from] StoreError),

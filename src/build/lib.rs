@@ -2,7 +2,7 @@
 //!
 //! Each module uses only those listed after it: `run` runs the `stages` that a `plan` lays out from
 //! a [`spec`] and the inferred schema of its `input`, as tasks of `work`. On another machine,
-//! `assignment` runs a few of those tasks.
+//! `assignment` runs a few of those tasks. `remote` stands between `run` and object storage.
 
 mod assignment;
 mod demo;
@@ -10,11 +10,12 @@ mod error;
 mod import;
 mod input;
 mod plan;
+mod remote;
 mod run;
 mod stages;
 mod work;
 
-pub use assignment::run_assignment;
+pub use assignment::{read_assigned_spec, run_assignment};
 pub use demo::demo_store;
 pub use error::BuildError;
 use error::Result;

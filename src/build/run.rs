@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use hopfeed_bucket::{ObjectUrl, refuse_url};
 use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::Manifest;
 use hopfeed_store::{FileWatch, Store, verify_unmigrated};
@@ -13,6 +14,7 @@ use hopfeed_store::{FileWatch, Store, verify_unmigrated};
 use super::assignment::{self, Brief};
 use super::input::{self, InputTable};
 use super::plan::{Addition, Draft, Goal, Plan};
+use super::remote::{self, Site};
 use super::spec::Spec;
 use super::stages;
 use super::work::{
@@ -37,6 +39,8 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// By default, scratch files lie within the store's folder.
     pub scratch: Option<PathBuf>,
+    /// Where a store in a bucket is built, if not in the usual cache.
+    pub cache_dir: Option<PathBuf>,
     /// Whether a build may replace a store, and an addition a column.
     pub overwrite: bool,
     pub check_disk: bool,
@@ -55,6 +59,7 @@ impl Default for Options {
             memory: 2_000_000_000,
             threads: None,
             scratch: None,
+            cache_dir: None,
             overwrite: false,
             check_disk: true,
             workers: None,
@@ -93,13 +98,12 @@ impl Options {
 
 /// Paths in the spec start at its own folder.
 pub fn read_spec(path: &Path) -> Result<Spec> {
-    let text = std::fs::read_to_string(path).map_err(BuildError::reading(path))?;
-    let spec = (text.parse::<Spec>()).map_err(|cause| BuildError::file(path, cause.to_string()))?;
-    let folder = path.parent().unwrap_or(path).to_owned();
-    Ok(Spec { folder, ..spec })
+    let local = || std::fs::read_to_string(path).map_err(BuildError::reading(path));
+    remote::parse_spec(path, remote::fetch_spec(path)?.map_or_else(local, Ok)?)
 }
 
-/// Writes the graph of a spec to the folder `store`. Returns lines that say how its tables were read.
+/// Writes the graph of a spec to `store`, which is a folder or a URL. Returns lines that say how its
+/// tables were read.
 pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> {
     Plan::check_spec(spec)?;
     run(spec, store, options, Goal::Build, |work, draft, tables| {
@@ -109,17 +113,19 @@ pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>
     })
 }
 
-/// Adds the columns, splits and quantized copies of a spec to the store in the folder `store`.
+/// Adds the columns, splits and quantized copies of a spec to `store`.
 pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> {
     if options.workers.is_some() {
         return Err(BuildError::invalid("workers cannot add columns"));
     }
     Addition::check_spec(spec)?;
-    Store::open_unchecked(store)?;
+    if !ObjectUrl::is_url(store) {
+        Store::open_unchecked(store)?;
+    }
     let spec = &spec.without_stored_columns();
     run(spec, store, options, Goal::Add, |work, draft, tables| {
-        let old = Store::open(store)?;
-        let addition = Addition::new(spec, draft, tables, work.budget, (store, &old))?;
+        let old = remote::open_to_add(spec, store, &work.store)?;
+        let addition = Addition::new(spec, draft, tables, work.budget, (&work.store, &old))?;
         // Only once, since a resumed addition may find its own columns published.
         let copies = work.once(|_| addition.check_columns(spec, &old, options.overwrite))?;
         let space = stages::space_to_add(&addition, &old.manifest).with_copies(&copies);
@@ -134,6 +140,10 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> 
 
 /// Brings the store in the folder `store` to the current format.
 pub fn migrate(store: &Path, options: &Options) -> Result<Vec<String>> {
+    refuse_url(
+        store,
+        "only a folder can be migrated; copy the store to one, and then back",
+    )?;
     Manifest::read_unmigrated(store)?;
     run(
         &Spec::default(),
@@ -160,15 +170,34 @@ fn run(
     goal: Goal,
     stages: impl FnOnce(&Work, &Draft, Vec<InputTable>) -> Result<Manifest>,
 ) -> Result<Vec<String>> {
-    let mut draft = Draft::new(spec, goal)?;
+    let mut site = Site::claim(spec, store, options, goal)?;
+    let outcome = run_at(spec, &mut site, options, goal, stages);
+    site.close(outcome)
+}
+
+fn run_at(
+    spec: &Spec,
+    site: &mut Site,
+    options: &Options,
+    goal: Goal,
+    stages: impl FnOnce(&Work, &Draft, Vec<InputTable>) -> Result<Manifest>,
+) -> Result<Vec<String>> {
+    let mut draft = Draft::new(&site.fetch_inputs(spec, options)?, goal)?;
     let fingerprint = fingerprint(spec, &draft, options, goal)?;
+    site.prepare(spec, &fingerprint)?;
+    let (store, is_in_bucket) = (&site.folder, site.is_in_bucket());
     let folder = Folder::lock(store, options.scratch.as_deref(), options.disk())?;
-    if folder.was_published_by(&fingerprint) && Store::open_unchecked(store).is_ok() {
+    if folder.was_published_by(&fingerprint)
+        && (is_in_bucket || Store::open_unchecked(store).is_ok())
+    {
+        site.upload(options)?;
         return folder.clear().map(|()| Vec::new());
     }
     let resumed = folder.resume(&fingerprint, options.usable_memory())?;
     match resumed {
         Some(_) => tracing::info!("going on with the build that was stopped here"),
+        // The bucket has been checked, and the folder only stands in for it.
+        None if is_in_bucket => {}
         None => folder.check(options.overwrite || goal != Goal::Build)?,
     }
     if options.memory < SMALLEST_HELD_MEMORY {
@@ -188,6 +217,7 @@ fn run(
                 }
                 let brief = Brief {
                     digest: assignment::digest(spec),
+                    spec_text: spec.fetched_text.clone(),
                     paths: folder.paths(),
                     partitions: options.partitions,
                     resources,
@@ -213,8 +243,13 @@ fn run(
         Ok((stages(&work, &draft, tables)?, read))
     };
     let (manifest, read) = attempt().map_err(|error| tidy_up(&folder, orders.as_ref(), error))?;
+    site.check_inputs().map_err(|error| match &error {
+        BuildError::Bucket(cause) if cause.may_pass() => error,
+        _ => tidy_up(&folder, orders.as_ref(), error),
+    })?;
     // From here on the work is kept on failure, since running again has little left to do.
     folder.publish(&manifest)?;
+    site.upload(options)?;
     folder.clear().map(|()| read)
 }
 

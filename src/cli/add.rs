@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use hopfeed_build as build;
 use hopfeed_build::spec::Spec;
-use hopfeed_store::Store;
 
 use super::Outcome;
 use super::build_flags::{Copies, Resources, SOURCE_HELP, Tables, report};
+use super::cache::read_manifest;
 
 /// Add columns, splits or quantized copies to a store, without rebuilding its edges
 ///
@@ -18,7 +18,7 @@ use super::build_flags::{Copies, Resources, SOURCE_HELP, Tables, report};
 #[derive(Debug, clap::Args)]
 #[command(after_help = SOURCE_HELP)]
 pub struct Add {
-    /// The store's folder
+    /// The store's folder or URL
     store: PathBuf,
     /// A TOML file with the columns of any number of types
     #[arg(long, value_name = "FILE")]
@@ -55,31 +55,28 @@ impl Add {
     }
 
     fn of_flags(&self) -> Outcome<Spec> {
-        let (tables, store, mut spec) = (
-            &self.tables,
-            Store::open_unchecked(&self.store)?,
-            Spec::default(),
-        );
+        let (tables, store, mut spec) =
+            (&self.tables, read_manifest(&self.store)?, Spec::default());
         let (mut nodes, mut edges) = tables.specs()?;
         tables.refine([&mut nodes.columns, &mut edges.columns].into_iter())?;
         if !tables.node_column.is_empty() || !tables.split.is_empty() {
             spec.nodes.insert(
-                self.choose(store.node_types.iter().map(|nodes| &nodes.name))?,
+                self.choose(store.node_types.iter().map(|nodes| nodes.name.clone()))?,
                 nodes,
             );
         }
         if !tables.edge_column.is_empty() || !tables.edge_split.is_empty() {
             spec.edges.insert(
-                self.choose(store.edge_types.iter().map(|edges| &edges.name))?,
+                self.choose(store.edge_types.iter().map(|edges| edges.name()))?,
                 edges,
             );
         }
         Ok(spec)
     }
 
-    fn choose<'a>(&self, known: impl Iterator<Item = &'a String>) -> Outcome<String> {
+    fn choose(&self, known: impl Iterator<Item = String>) -> Outcome<String> {
         match (&self.type_name, &known.collect::<Vec<_>>()[..]) {
-            (Some(name), _) | (None, &[name]) => Ok(name.clone()),
+            (Some(name), _) | (None, [name]) => Ok(name.clone()),
             (None, known) => Err(format!("choose one of {known:?} with --type").into()),
         }
     }

@@ -14,7 +14,7 @@ use super::build_workers::{Modes, run_assignment};
 #[command(after_help = SOURCE_HELP)]
 #[command(group = clap::ArgGroup::new("input").args(["edges", "spec", "from"]).required(true))]
 pub struct Build {
-    /// The folder to write
+    /// The folder to write, or an s3://, gs:// or az:// URL
     store: PathBuf,
     /// A TOML file that describes any number of node and edge types
     #[arg(long, value_name = "FILE")]
@@ -93,7 +93,10 @@ struct Changes {
 impl Build {
     pub fn run(self) -> Outcome {
         let mut spec = match (&self.spec, &self.from) {
-            (Some(path), _) => hopfeed_build::read_spec(path)?,
+            (Some(path), _) => match &self.modes.assignment {
+                Some(assignment) => build::read_assigned_spec(path, assignment)?,
+                None => build::read_spec(path)?,
+            },
             (_, Some(folder)) => self.imported(folder)?,
             _ => self.plain()?,
         };

@@ -10,6 +10,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
+use hopfeed_bucket::ObjectUrl;
 use hopfeed_build::spec::{
     Classes, ColumnSpec, Delimiter, EdgeSpec, Files, NodeSpec, Quantize, Quote, Reduction, Split,
 };
@@ -17,10 +18,12 @@ use hopfeed_build::{BuildError, Options};
 use hopfeed_store::Dtype;
 use indexmap::IndexMap;
 
+use super::cache::CacheFlag;
 use super::{Outcome, info, summary};
 
-pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob. A SOURCE is a file, or columns of \
-    the table by name or by position from 0: `label`, `f1,f2` or `f1..f64`.";
+pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob, also at an s3://, gs:// or az:// \
+    URL. A SOURCE is a file, or columns of the table by name or by position from 0: `label`, \
+    `f1,f2` or `f1..f64`.";
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Tables and columns")]
@@ -160,6 +163,9 @@ impl Tables {
             ..Split::default()
         };
         for source in sources {
+            // The messages below would show a URL's secrets, and a signed query holds a `=`.
+            ObjectUrl::of_path(source.as_ref())?;
+            ObjectUrl::of_path(source.split_once('=').unwrap_or_default().1.as_ref())?;
             let is_repeated = match source
                 .split_once('=')
                 .map(|(name, value)| (name.into(), value))
@@ -206,6 +212,8 @@ pub struct Resources {
     /// Start even if the disk seems too small
     #[arg(long)]
     skip_disk_check: bool,
+    #[command(flatten)]
+    cache: CacheFlag,
 }
 
 impl Resources {
@@ -215,6 +223,7 @@ impl Resources {
             memory: (self.memory).unwrap_or(Options::default().memory.min(affordable)),
             threads: self.threads,
             scratch: self.scratch.clone(),
+            cache_dir: self.cache.cache_dir.clone(),
             overwrite,
             check_disk: !self.skip_disk_check,
             ..Options::default()

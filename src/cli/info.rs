@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use arrow_flight::{Criteria, FlightInfo};
-use hopfeed_engine::describe;
+use hopfeed_engine::{describe, describe_manifest};
 use hopfeed_proto::GraphInfo;
 use hopfeed_store::Store;
 
+use super::cache::remote_store;
 use super::remote::AccessFlags;
 use super::{Outcome, graph_name, summary};
 
@@ -16,7 +17,7 @@ const LIST_FLIGHTS: &str = "/arrow.flight.protocol.FlightService/ListFlights";
 /// Show the types, columns, splits and degrees of a store, or of a server's graphs
 #[derive(Debug, clap::Args)]
 pub struct Info {
-    /// A store's folder, grpc://HOST:PORT or grpc+tls://HOST:PORT
+    /// A store's folder or URL, grpc://HOST:PORT or grpc+tls://HOST:PORT
     #[arg(value_name = "STORE|URI")]
     place: PathBuf,
     /// Print one line of JSON for each graph
@@ -28,7 +29,8 @@ pub struct Info {
 
 impl Info {
     pub fn run(self) -> Outcome {
-        let graphs = match self.place.to_str().filter(|place| place.contains("://")) {
+        let is_server = |place: &&str| place.starts_with("grpc") && place.contains("://");
+        let graphs = match self.place.to_str().filter(is_server) {
             Some(uri) => of_server(uri, &self.access)?,
             None => vec![of_store(&self.place)?],
         };
@@ -44,6 +46,9 @@ impl Info {
 }
 
 pub(super) fn of_store(folder: &Path) -> Outcome<GraphInfo> {
+    if let Some(remote) = remote_store(folder)? {
+        return Ok(describe_manifest(remote.url.name(), &remote.manifest()?));
+    }
     Ok(describe(
         &graph_name(folder),
         &Store::open_unchecked(folder)?,

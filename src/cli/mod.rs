@@ -7,6 +7,7 @@ mod build;
 mod build_flags;
 mod build_workers;
 mod bus_error;
+mod cache;
 mod environment;
 mod health;
 mod info;

@@ -36,6 +36,11 @@ pub struct CopyShard {
 
 impl CopyShard {
     pub fn run(self) -> Outcome {
+        let problem = "`hopfeed shard` works on folders; a shard that is served from a bucket \
+                       fetches its own files";
+        for path in self.to.iter().chain([&self.store]) {
+            hopfeed_bucket::refuse_url(path, problem)?;
+        }
         let shard = Shard {
             index: self.shard,
             count: self.shards,

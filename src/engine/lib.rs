@@ -17,7 +17,7 @@ pub mod sample;
 mod service;
 pub mod source;
 
-pub use actions::{describe, tables::PlannedWrite};
+pub use actions::{describe, describe_manifest, tables::PlannedWrite};
 pub use catalog::Catalog;
 pub use damage::require_whole;
 pub use error::{Quoted, RequestError};

@@ -3,6 +3,7 @@
 //! Flags and imported folders become a [`Spec`] too, so there is one way into a build.
 
 mod dialect;
+mod paths;
 mod quantize;
 mod roles;
 mod syntax;
@@ -32,6 +33,9 @@ pub struct Spec {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The text of a spec that lies in a bucket, which workers get from their driver.
+    #[serde(skip)]
+    pub fetched_text: Option<String>,
     /// Copies that flags ask for, by a column's name or by `TYPE/NAME`.
     #[serde(skip)]
     pub quantize: Vec<(String, Quantize)>,
@@ -242,7 +246,10 @@ impl ColumnSpec {
         let is_path = ["/", "./", "../"]
             .iter()
             .any(|start| name.starts_with(start));
-        if is_path || EXTENSIONS.iter().any(is_file) || name.contains(".npz/") {
+        let is_url = ["://", "s3:/", "gs:/", "az:/"]
+            .iter()
+            .any(|sign| name.contains(sign));
+        if is_path || is_url || EXTENSIONS.iter().any(is_file) || name.contains(".npz/") {
             return Self::of_file(source);
         }
         Self {

@@ -21,7 +21,7 @@ pub fn in_hex(hash: u128) -> String {
 }
 
 /// Covers the count of nodes and their original ids.
-pub(super) fn of_node_type(count: u32, entry: &NodeTypeEntry) -> String {
+pub fn of_node_type(count: u32, entry: &NodeTypeEntry) -> String {
     let ids = match &entry.original_ids {
         None => entry.first_id.to_string(),
         Some(ids) => {

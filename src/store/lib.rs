@@ -13,6 +13,7 @@ mod copy;
 pub mod digest;
 mod dtype;
 mod error;
+mod file_names;
 mod format_1;
 mod integrity;
 mod key;
@@ -43,7 +44,8 @@ pub use copy::{collect_rows, copy_rows};
 pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;
-pub use integrity::{FileWatch, boot_id, verify_file, verify_files};
+pub use file_names::{published_name, stem_of, unique_name};
+pub use integrity::{FileWatch, boot_id, check_files_once, verify_file, verify_files};
 pub use key::{DRAW_VERSION, Key, Purpose};
 pub use locks::locked;
 use manifest::{EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
@@ -124,6 +126,22 @@ impl Store {
         })
     }
 
+    /// The same where some columns' rows are not in the folder. `absent` gives their files' paths,
+    /// and a read of them panics.
+    pub fn open_without(
+        folder: &Path,
+        absent: impl FnOnce(&Manifest) -> HashSet<String>,
+    ) -> Result<Self, StoreError> {
+        let manifest = Manifest::read(folder)?;
+        let absent = absent(&manifest);
+        let files = Vec::from_iter((manifest.files()).filter(|file| !absent.contains(&file.path)));
+        let opening = Opening {
+            absent: Some(&absent),
+            ..Opening::whole(folder)
+        };
+        Self::watched(folder, &files, || Self::map(manifest.clone(), opening))
+    }
+
     /// For describing a store. It checks only the manifest and the files' sizes, so no row of it
     /// may be given out.
     pub fn open_unchecked(folder: &Path) -> Result<Self, StoreError> {
@@ -131,13 +149,7 @@ impl Store {
     }
 
     fn open_with(folder: &Path, manifest: Manifest) -> Result<Self, StoreError> {
-        let opening = Opening {
-            folder,
-            shard: None,
-            fingerprint: "",
-            topology: Topology::Whole,
-        };
-        Self::map(manifest, opening)
+        Self::map(manifest, Opening::whole(folder))
     }
 
     /// Opens only what one shard holds.
@@ -149,6 +161,7 @@ impl Store {
                 shard: (shard.count > 1).then_some(shard),
                 fingerprint: &manifest.fingerprint(),
                 topology,
+                absent: None,
             };
             let store = Self::watched(folder, &files, || Self::map(manifest.clone(), opening))
                 .map_err(|error| shard.explain(error, manifest.num_partitions))?;

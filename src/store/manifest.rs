@@ -173,13 +173,18 @@ impl Manifest {
     /// The same, with the bytes that were read.
     pub fn read_with_json(folder: &Path) -> Result<(Self, Vec<u8>), StoreError> {
         let json = read_json(folder)?;
-        let manifest = Self::parse(folder, &json)?;
+        Ok((Self::from_json(folder, &json)?, json))
+    }
+
+    /// [`Manifest::read`] for bytes from elsewhere. Errors name `folder` as their place.
+    pub fn from_json(folder: &Path, json: &[u8]) -> Result<Self, StoreError> {
+        let manifest = Self::parse(folder, json)?;
         let outdated = manifest.outdated_types().next();
         match outdated {
             Some(_) => Err(StoreError::NeedsMigration {
                 folder: folder.to_owned(),
             }),
-            None => Ok((manifest, json)),
+            None => Ok(manifest),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Maps a store's files: all of them, or those of one shard.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -18,9 +19,21 @@ pub(super) struct Opening<'a> {
     /// The manifest's fingerprint, which only a shard needs.
     pub fingerprint: &'a str,
     pub topology: Topology,
+    /// The paths of parts that are left empty, as another shard's are.
+    pub absent: Option<&'a HashSet<String>>,
 }
 
-impl Opening<'_> {
+impl<'a> Opening<'a> {
+    pub fn whole(folder: &'a Path) -> Self {
+        Self {
+            folder,
+            shard: None,
+            fingerprint: "",
+            topology: Topology::Whole,
+            absent: None,
+        }
+    }
+
     pub fn of_topology(self) -> Self {
         let shard = self.shard.filter(|_| self.topology == Topology::Own);
         Self { shard, ..self }
@@ -50,7 +63,10 @@ impl Opening<'_> {
             format!("{} files for {} partitions", files.len(), counts.len())
         })?;
         let held = self.held(files.len());
-        let open = |(partition, (file, count))| match held.contains(&partition) {
+        let is_held = |partition: usize, file: &FileEntry| {
+            held.contains(&partition) && self.absent.is_none_or(|all| !all.contains(&file.path))
+        };
+        let open = |(partition, (file, count))| match is_held(partition, file) {
             true => open_sized(file, count, item_bytes, self.folder),
             false => map_nothing().map_err(|cause| StoreError::Io {
                 path: self.folder.into(),

@@ -33,6 +33,9 @@ impl fmt::Display for Shard {
 }
 
 impl Shard {
+    /// The one that holds all of a store.
+    pub const ONLY: Self = Self { index: 0, count: 1 };
+
     pub fn partitions(self, total: usize) -> Range<usize> {
         self.index * total / self.count..(self.index + 1) * total / self.count
     }

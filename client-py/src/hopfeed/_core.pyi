@@ -1,5 +1,6 @@
 """The client's core, which `client-py/core` builds. It works without the GIL."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar, final
@@ -20,6 +21,8 @@ DRAW_VERSION: int
 IDS: list[str]
 
 def count_tasks() -> int: ...
+def is_url(path: str | os.PathLike[str]) -> bool: ...
+def cache_folder() -> Path | None: ...
 def take_log() -> list[tuple[int, str]]: ...
 def parse_uris(uris: str) -> tuple[list[str], bool]: ...
 def mixed(*words: int) -> int: ...
@@ -160,7 +163,7 @@ class Client:
     ) -> Client: ...
     @staticmethod
     def open(
-        folder: Path,
+        store_and_cache: tuple[Path | str, Path | str | None],
         timeout: float,
         processes: int,
         threads: int | None,

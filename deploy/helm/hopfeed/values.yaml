@@ -11,13 +11,25 @@ fullnameOverride: ""
 # Servers, or with `sharding.shards`, the replicas of each shard.
 replicas: 2
 
-# With neither setting, the pods serve the demo graph.
+# With neither setting and no `bucket.urls`, the pods serve the demo graph.
 stores:
   # Any volume source that all pods can mount, such as {persistentVolumeClaim: {claimName: graphs}}.
   # It is mounted read-only.
   volume: {}
   # The stores' folders within it. A graph is named after its folder.
   paths: []
+
+# Stores in object storage. Each pod downloads its own files, so the pods share no volume.
+bucket:
+  # Such as [s3://graphs/products]. A graph is named after the last part of its URL.
+  urls: []
+  # An existing Secret whose keys become variables, such as AWS_SECRET_ACCESS_KEY. For a role of the
+  # pods' own, set `serviceAccountName` instead. Put AWS_REGION and the like into `env`.
+  secret: ""
+  # Any writable volume source of a pod's own, with room for its files. By default an emptyDir.
+  cacheVolume: {}
+  # For shards: the spec of a claim for each pod, which keeps the cache when the pod is replaced.
+  cacheClaim: {}
 
 # For stores that outgrow one machine. It needs Kubernetes 1.28.
 sharding:

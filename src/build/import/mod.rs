@@ -19,6 +19,7 @@ use super::spec::{EdgeLayout, EdgeSpec, Files, Spec};
 
 /// `split` names one of an OGB folder's splits, or one of a GraphBolt data set's tasks.
 pub fn import(folder: &Path, split: Option<&str>) -> Result<Spec, BuildError> {
+    hopfeed_bucket::refuse_url(folder, "--from reads a folder on a disk; download it first")?;
     fs::read_dir(folder).map_err(BuildError::reading(folder))?;
     let absolute = path::absolute(folder).map_err(BuildError::reading(folder))?;
     if absolute.join(graphbolt::METADATA).exists() {

@@ -27,6 +27,7 @@ pub use limits::MAX_PARTITIONS;
 use limits::{check_name, require};
 pub use new_edge_columns::NewEdgeColumns;
 pub use node_ids::{IdFiles, NodeIds, node_count};
+pub use parts::{is_hidden, is_wild, list as list_parts};
 pub use pass::{Mention, Pass};
 
 use super::input::InputTable;

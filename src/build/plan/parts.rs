@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::input::{InputTable, Part, in_archive};
+use crate::remote::split_at_mirror;
 use crate::spec::Files;
 use crate::{BuildError, Result};
 
@@ -31,6 +32,7 @@ pub fn list(folder: &Path, files: &Files) -> Result<Vec<Part>> {
     };
     let mut parts = Vec::new();
     for (path, split) in given {
+        let (folder, path) = split_at_mirror(path).unwrap_or((folder, path));
         let found = expand(folder, path)?;
         let has_doubtful_order = !found.is_sorted_by_key(|(path, _)| path.as_os_str());
         for (path, mut constants) in found {
@@ -69,7 +71,6 @@ fn expand(folder: &Path, given: &Path) -> Result<Vec<Found>> {
     if in_archive(&path).is_some() {
         return Ok(vec![(path, Vec::new())]);
     }
-    let is_wild = |text: &str| text.contains(['*', '?', '[']);
     let (mut files, mut root) = (Vec::new(), path.clone());
     if path.exists() || !is_wild(&text) {
         walk(&path, &mut files)?;
@@ -117,8 +118,12 @@ fn hive_constant(folder: String) -> Option<(String, String)> {
     Some((name.into(), value.into()))
 }
 
+pub fn is_wild(text: &str) -> bool {
+    text.contains(['*', '?', '['])
+}
+
 /// Markers and checksums, as Spark and pyarrow skip them.
-fn is_hidden(name: &str) -> bool {
+pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with('_') && !name.contains('=')
 }
 

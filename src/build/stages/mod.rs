@@ -38,6 +38,7 @@ use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
 pub use migrate::{migrate_edges, space_to_migrate};
 use numbering::Numbering;
 pub use quantize::quantize;
+pub use random_splits::LABEL_COLUMNS;
 use seal::{Sealed, Sealing};
 use space::Space;
 use splits::{NodeColumn, SplitList};

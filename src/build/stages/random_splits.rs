@@ -13,7 +13,7 @@ use crate::work::{Task, Work};
 use crate::{BuildError, Result};
 
 /// The first of these that a type has holds its labels.
-const LABEL_COLUMNS: [&str; 5] = ["y", "label", "labels", "target", "class"];
+pub const LABEL_COLUMNS: [&str; 5] = ["y", "label", "labels", "target", "class"];
 /// Two shares that add up to 1 can both be rounded up, and so can three.
 const ROUNDING: u64 = 1;
 

@@ -7,7 +7,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::orders::{stands, unique_name};
+use hopfeed_store::unique_name;
+
+use super::orders::stands;
 use crate::{BuildError, Result};
 
 /// Is asked before each change, and fails it by returning an error.

@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 
 use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::{MANIFEST_FILE, Manifest};
+use hopfeed_store::{stem_of, unique_name};
 use serde::{Deserialize, Serialize};
 
-use super::orders::{self, unique_name};
+use super::orders;
 use super::{Disk, Resources};
 use crate::{BuildError, Result};
 
-const EXTENSION: &str = ".hop";
 const CHECKSUM_DIGITS: usize = 16;
 /// Holds all that an unfinished build has made, unless its scratch is elsewhere.
 const PARTIAL: &str = "partial.hop";
+/// Holds the copies of inputs in object storage, likewise.
+pub const INPUTS: &str = "inputs.hop";
 pub(super) const DRAFTS: &str = "drafts";
 /// Says which build a folder of unfinished work belongs to.
 const OWNER: &str = "owner";
@@ -63,16 +65,6 @@ pub struct Folder {
     _lock: File,
 }
 
-/// The checksum in the name keeps a rebuild from rewriting a published file.
-pub fn published_name(stem: &str, checksum: &str) -> String {
-    format!("{stem}-{}{EXTENSION}", &checksum[..CHECKSUM_DIGITS])
-}
-
-pub(super) fn stem_of(name: &str) -> Option<&str> {
-    let (stem, digits) = name.strip_suffix(EXTENSION)?.rsplit_once('-')?;
-    (digits.len() == CHECKSUM_DIGITS && u64::from_str_radix(digits, 16).is_ok()).then_some(stem)
-}
-
 impl Folder {
     pub fn lock(path: &Path, scratch: Option<&Path>, disk: Disk) -> Result<Self> {
         let failed = BuildError::writing(path);
@@ -107,6 +99,11 @@ impl Folder {
             is_new,
             _lock: lock,
         })
+    }
+
+    /// Whether a build has left work in the folder `path` that it can go on from.
+    pub fn has_unfinished_work(path: &Path) -> bool {
+        path.join(PARTIAL).exists()
     }
 
     fn partial(&self, name: &str) -> PathBuf {
@@ -191,7 +188,8 @@ impl Folder {
             };
         }
         // Data files without a manifest are left from a killed build. A fresh volume has the last.
-        let is_own = |name: &String| is_data(name) || [PARTIAL, "lost+found"].contains(&&**name);
+        let is_own =
+            |name: &String| is_data(name) || [PARTIAL, INPUTS, "lost+found"].contains(&&**name);
         match names.into_iter().find(|name| !is_own(name)) {
             Some(entry) => Err(BuildError::Foreign { folder, entry }),
             None => Ok(()),

@@ -28,8 +28,10 @@ pub use budget::{Budget, Ranges, Resources, SMALLEST_HELD_MEMORY};
 pub use disk::{Disk, Fault};
 pub use driver::{Dispatch, Driver, Report, Round, group_tasks};
 pub use exchange::{Asker, Exchange, Replies};
-pub use folder::{Folder, Paths, published_name};
+pub use folder::{Folder, INPUTS, Paths};
 use hopfeed_store::manifest::FileEntry;
+pub use hopfeed_store::published_name;
+use hopfeed_store::stem_of;
 pub use orders::{Orders, stands};
 use progress::Progress;
 pub use progress::even_share;
@@ -138,7 +140,7 @@ impl Work {
 
     /// Where a file of the next manifest is until then: among the drafts, or else in the store.
     pub fn locate(&self, file: &FileEntry) -> Result<PathBuf> {
-        if let Some(draft) = folder::stem_of(&file.path).map(|stem| self.drafts.join(stem))
+        if let Some(draft) = stem_of(&file.path).map(|stem| self.drafts.join(stem))
             && stands(&draft).map_err(BuildError::reading(&draft))?
         {
             return Ok(draft);

@@ -11,10 +11,10 @@
 //! build: the very bytes that belong there.
 
 use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use hopfeed_store::unique_name;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -23,11 +23,6 @@ use crate::{BuildError, Result};
 
 /// Says what is being built.
 const BRIEF: &str = "brief.json";
-
-/// Differs between processes, also on different machines.
-pub fn unique_name() -> String {
-    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {

@@ -22,7 +22,9 @@ impl LogFormat {
             .ok()
             .filter(|text| !text.is_empty());
         // An unknown word counts as a module's name, and by itself would silence all the rest.
-        let filter = EnvFilter::new(format!("warn,{}", wanted.as_deref().unwrap_or("info")));
+        let wanted = wanted.as_deref().unwrap_or("info");
+        // reqwest logs whole URLs, with the signatures of Azure and the passwords of proxies.
+        let filter = EnvFilter::new(format!("warn,{wanted},reqwest=off"));
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer(&LOG)

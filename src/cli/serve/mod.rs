@@ -4,6 +4,7 @@ mod access;
 mod limits;
 mod shards;
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,13 +13,13 @@ use std::time::Duration;
 
 use access::GuardFlags;
 use bytesize::ByteSize;
+use hopfeed_bucket::ObjectUrl;
 use hopfeed_build::demo_store;
 use hopfeed_cluster::{PeerSettings, Peers};
 use hopfeed_engine::Catalog;
 use hopfeed_engine::machine::MemoryLimits;
 use hopfeed_engine::pipeline::Settings;
 use hopfeed_server::Server;
-use hopfeed_store::manifest::Manifest;
 use hopfeed_store::{Shard, Topology};
 use hopfeed_store::{Store, leave_on_disk};
 use limits::LimitFlags;
@@ -29,6 +30,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::cache::{CacheFlag, read_manifest, remote_store};
 use super::{Outcome, allocators, graph_name, logging};
 
 const USUAL_HTTP: &str = "127.0.0.1:9815";
@@ -36,8 +38,8 @@ const USUAL_HTTP: &str = "127.0.0.1:9815";
 /// Serve stores over Arrow Flight; prints the URI once it serves
 #[derive(Debug, clap::Args)]
 pub struct Serve {
-    /// The stores' folders, whose names become the graphs' names [env: HOPFEED_STORES, with `:`
-    /// between them]
+    /// The stores' folders or URLs, whose names become the graphs' names [env: HOPFEED_STORES,
+    /// with `:` between them]
     #[arg(value_name = "STORE")]
     stores: Vec<PathBuf>,
     /// Serve a small synthetic graph, named "demo"
@@ -58,6 +60,8 @@ pub struct Serve {
     /// Stop when standard input closes, so that the server cannot outlive its parent
     #[arg(long)]
     stop_with_stdin: bool,
+    #[command(flatten)]
+    cache: CacheFlag,
     #[command(flatten)]
     limits: LimitFlags,
     #[command(flatten)]
@@ -90,11 +94,10 @@ impl Paging {
 impl Serve {
     pub fn run(mut self) -> Outcome {
         if self.stores.is_empty() {
-            let listed = std::env::var_os("HOPFEED_STORES").unwrap_or_default();
-            let folders = std::env::split_paths(&listed);
-            self.stores = folders
-                .filter(|folder| !folder.as_os_str().is_empty())
-                .collect();
+            self.stores = split_stores(&std::env::var_os("HOPFEED_STORES").unwrap_or_default());
+        }
+        for store in &self.stores {
+            ObjectUrl::of_path(store)?;
         }
         if self.stores.is_empty() && !self.demo {
             return Err("there is nothing to serve; give a STORE, or --demo".into());
@@ -150,7 +153,7 @@ impl Serve {
         for folder in &self.stores {
             let topology =
                 peers.map_or(Ok(Topology::Own), |_| self.shard.topology(shard, folder))?;
-            let manifest = Manifest::read(folder)?;
+            let manifest = read_manifest(folder)?;
             mapped += (shard.files(&manifest, topology)?.iter())
                 .map(|file| file.bytes)
                 .sum::<u64>();
@@ -256,11 +259,17 @@ impl Serve {
 
     fn catalog(&self, peers: Option<&Arc<Peers>>) -> Outcome<Catalog> {
         let mut graphs = Vec::new();
-        for folder in &self.stores {
+        for place in &self.stores {
+            let shard = peers.map_or(Shard::ONLY, |peers| peers.own);
+            let topology =
+                peers.map_or(Ok(Topology::Own), |_| self.shard.topology(shard, place))?;
+            // Health is answered meanwhile, however long the download takes.
+            let fetch = |remote| self.cache.cache().fetch(&remote, shard, topology);
+            let copy = remote_store(place)?.map(fetch).transpose()?;
+            let folder = copy.as_ref().map_or(place, |copy| &copy.folder);
             let name = graph_name(folder);
             let store = match peers {
                 Some(peers) => {
-                    let topology = self.shard.topology(peers.own, folder)?;
                     let store = peers.open(folder, &name, topology)?;
                     let bytes = ByteSize(store.held_bytes);
                     tracing::info!(graph = name, ?topology, "{} holds {bytes}", peers.own);
@@ -289,6 +298,24 @@ impl Serve {
         }
         Ok(catalog)
     }
+}
+
+/// The `:` before a URL's `//` parts no stores.
+fn split_stores(listed: &OsStr) -> Vec<PathBuf> {
+    let mut stores: Vec<PathBuf> = Vec::new();
+    for piece in std::env::split_paths(listed) {
+        let mut joined = stores.last().cloned().unwrap_or_default().into_os_string();
+        joined.extend([":".as_ref(), piece.as_os_str()]);
+        // A user and a password have a `:` too, and must be refused and not shown.
+        let text = piece.to_string_lossy();
+        let goes_on = text.starts_with("//") || text.contains('@') && !text.starts_with('/');
+        match stores.last_mut() {
+            Some(last) if goes_on && ObjectUrl::is_url(joined.as_ref()) => *last = joined.into(),
+            _ if text.is_empty() => {}
+            _ => stores.push(piece),
+        }
+    }
+    stores
 }
 
 fn stop_request(with_stdin: bool) -> io::Result<impl Future<Output = ()>> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use hopfeed_bucket::ObjectUrl;
 use hopfeed_cluster::PeerSettings;
 use hopfeed_store::StoreError;
 use hopfeed_store::{Shard, Topology};
@@ -40,7 +41,7 @@ pub struct ShardFlags {
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum TopologyFlag {
-    /// Those of all shards if their files are there, and else its own
+    /// Those of all shards if their files are in the store's folder, and else its own
     Auto,
     /// Its own, and ask the others for their picks
     Own,
@@ -66,6 +67,7 @@ impl ShardFlags {
 
     pub fn topology(&self, shard: Shard, folder: &Path) -> Result<Topology, StoreError> {
         match self.topology {
+            TopologyFlag::Auto if ObjectUrl::is_url(folder) => Ok(Topology::Own),
             TopologyFlag::Auto => shard.topology_in(folder),
             TopologyFlag::Own => Ok(Topology::Own),
             TopologyFlag::Whole => Ok(Topology::Whole),

@@ -5,8 +5,8 @@ pub mod tables;
 use std::collections::BTreeMap;
 
 use hopfeed_proto::{self as proto, Action, supply_request, to_json};
-use hopfeed_store::manifest::ColumnEntry;
-use hopfeed_store::{Dtype, NodeType, Store};
+use hopfeed_store::manifest::{ColumnEntry, Manifest};
+use hopfeed_store::{Dtype, IdKind, NodeType, Store, digest};
 
 use crate::catalog::{self, Catalog};
 use crate::error::{Examples, Quoted, RequestError};
@@ -126,6 +126,11 @@ fn lookup(ids: &[String], number: impl Fn(&str) -> Option<u32>) -> Result<Vec<i6
 
 /// What `hopfeed info` prints and the action "describe" answers.
 pub fn describe(name: &str, store: &Store) -> proto::GraphInfo {
+    describe_manifest(name, &store.manifest)
+}
+
+/// It needs none of the store's files, which may be in a bucket.
+pub fn describe_manifest(name: &str, manifest: &Manifest) -> proto::GraphInfo {
     let columns = |columns: &[ColumnEntry]| {
         let describe = |column: &ColumnEntry| proto::ColumnInfo {
             name: column.name.clone(),
@@ -144,25 +149,26 @@ pub fn describe(name: &str, store: &Store) -> proto::GraphInfo {
     };
     proto::GraphInfo {
         name: name.into(),
-        format_version: store.manifest.format_version,
-        num_partitions: store.manifest.num_partitions as u32,
-        bytes: store.bytes(),
-        node_types: (store.node_types.iter().zip(&store.manifest.node_types))
-            .map(|(nodes, entry)| proto::NodeTypeInfo {
-                name: nodes.name.clone(),
-                num_nodes: nodes.count.into(),
-                digest: nodes.digest.clone(),
+        format_version: manifest.format_version,
+        num_partitions: manifest.num_partitions as u32,
+        bytes: (manifest.files()).fold(0, |sum, file| file.bytes.saturating_add(sum)),
+        node_types: (manifest.node_types.iter())
+            .map(|entry| (entry, entry.bounds.last().copied().unwrap_or(0)))
+            .map(|(entry, count)| proto::NodeTypeInfo {
+                name: entry.name.clone(),
+                num_nodes: count,
+                digest: digest::of_node_type(count as u32, entry),
                 columns: columns(&entry.columns),
                 time_column: entry.time.clone().unwrap_or_default(),
-                text_ids: nodes.original_ids.is_text(),
+                text_ids: (entry.original_ids.as_ref()).is_some_and(|ids| ids.kind == IdKind::Text),
             })
             .collect(),
-        edge_types: (store.edge_types.iter().zip(&store.manifest.edge_types))
-            .map(|(edges, entry)| proto::EdgeTypeInfo {
-                name: edges.name.clone(),
-                num_edges: edges.adjacency.num_edges(),
-                num_ids: edges.adjacency.num_edges(),
-                digest: edges.digest.clone(),
+        edge_types: (manifest.edge_types.iter())
+            .map(|entry| proto::EdgeTypeInfo {
+                name: entry.name(),
+                num_edges: entry.num_edges(),
+                num_ids: entry.num_edges(),
+                digest: entry.digest.clone(),
                 columns: columns(&entry.columns),
                 undirected: entry.undirected,
                 num_added_loops: entry.num_added_loops(),

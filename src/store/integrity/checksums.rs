@@ -68,6 +68,11 @@ pub fn verify_files(folder: &Path, entries: &[&FileEntry]) -> Result<(), StoreEr
     check_files(folder, entries).map(drop)
 }
 
+/// Checks files as opening their store does, which then need not read them again.
+pub fn check_files_once(folder: &Path, entries: &[&FileEntry]) -> Result<(), StoreError> {
+    check_files(folder, entries).map(drop)
+}
+
 /// Reads those that have not been found whole since they last changed.
 pub(super) fn check_files(
     folder: &Path,

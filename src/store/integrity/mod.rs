@@ -9,6 +9,6 @@ mod stamp;
 mod system;
 mod watch;
 
-pub use checksums::{verify_file, verify_files};
+pub use checksums::{check_files_once, verify_file, verify_files};
 pub use record::boot_id;
 pub use watch::FileWatch;

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, BuildError
+from .._base.places import absolute, folder_beside
 from .._batches.quantizing import quantized_dtype
 from .binary import find_binary, size_flag
 from .in_memory import EdgeType, InMemoryGraph, as_array, describe, take_apart
@@ -36,6 +37,8 @@ def build(
     edges, as in PyG. Such an attribute that is no array of numbers is an error. One of the graph
     as a whole is left out, with a warning.
 
+    `path` and the spec may be ``s3://``, ``gs://`` or ``az://`` URLs.
+
     `memory` bounds the process that builds: a number of bytes, or a size such as "2GB".
 
     `quantize` asks for quantized copies of columns, as in ``{"x": "int8"}``. A key is a column's
@@ -44,7 +47,7 @@ def build(
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"path is a {type(path).__name__}; the order is build(data, path)")
-    store = Path(path).absolute()
+    store = absolute(path)
     flags = build_flags(store, partitions, overwrite, quantize) + size_flag("memory", memory)
     with spec_file(data, store) as (spec, contents):
         done = subprocess.run(
@@ -57,7 +60,7 @@ def build(
     check_outcome(done.returncode, done.stderr, contents)
 
 
-def build_flags(store: Path, partitions: int, overwrite: bool, quantize: Any) -> list[str]:
+def build_flags(store: Path | str, partitions: int, overwrite: bool, quantize: Any) -> list[str]:
     flags = [str(store), f"--partitions={whole_number('partitions', partitions, 1)}"]
     return flags + ["--overwrite"] * overwrite + list(_quantize_flags(quantize))
 
@@ -79,7 +82,7 @@ def _quantize_flags(given: Any) -> Iterator[str]:
 
 
 @contextmanager
-def spec_file(data: Any, store: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def spec_file(data: Any, store: Path | str) -> Iterator[tuple[str, dict[str, str]]]:
     """Gives the path of a spec, and what each file holds that was written for it."""
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix != ".toml":
@@ -92,9 +95,7 @@ def spec_file(data: Any, store: Path) -> Iterator[tuple[str, dict[str, str]]]:
     graph = take_apart(data)
     for note in graph.notes:
         warnings.warn(note, stacklevel=4)
-    store.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the store, because the system's temporary folder is often small or in memory.
-    with tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=store.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=folder_beside(store)) as scratch:
         files = _SpecFiles(Path(scratch))
         yield str(files.write(graph)), files.contents
 

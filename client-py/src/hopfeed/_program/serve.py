@@ -31,6 +31,7 @@ def serve(
     scratch: str | os.PathLike[str] | None = None,
     scratch_size: int | str | None = None,
     max_lease: float | str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> RemoteData:
     """Starts a server for one store on a free loopback port, and connects to it.
@@ -50,6 +51,8 @@ def serve(
     command += size_flag("scratch_size", scratch_size, 0)
     if scratch is not None:
         command.append(f"--scratch={os.fspath(scratch)}")
+    if cache_dir := cache_dir or os.environ.get("HOPFEED_CACHE_DIR"):
+        command.append(f"--cache-dir={os.path.expanduser(cache_dir)}")
     if max_lease is not None:
         command.append(f"--max-lease={max_lease}{'' if isinstance(max_lease, str) else 's'}")
     command += ["--demo"] * demo + ([] if path is None else ["--", os.fspath(path)])

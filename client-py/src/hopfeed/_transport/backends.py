@@ -32,12 +32,14 @@ class Servers:
 
 @dataclass(frozen=True)
 class Embedded:
-    folder: Path
+    # A folder, or the URL of a store in object storage.
+    folder: Path | str
     threads: int | None
     # Of `memory`, `index_memory`, `table_memory` and `scratch_size`.
     sizes: tuple[int | None, ...]
     scratch: Path | None
     max_lease: str | None
+    cache_dir: Path | str | None
     # It tells the pickles of one engine from those of another on the same folder.
     identity: bytes = field(default_factory=lambda: os.urandom(16))
 
@@ -47,4 +49,4 @@ class Embedded:
 
     def start(self, timeout: float) -> _core.Client:
         options = (ranks_on_this_machine(), self.threads, self.sizes, self.scratch, self.max_lease)
-        return result_of(_core.Client.open(self.folder, timeout, *options))
+        return result_of(_core.Client.open((self.folder, self.cache_dir), timeout, *options))

@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import Format, choose_format
 from .._base.memory import parse_size
+from .._base.places import absolute
 from .._transport.access import Access, File
 from .._transport.backends import Embedded, Servers
 from .._transport.connection import Connection
@@ -75,6 +77,7 @@ def open(
     scratch: File | None = None,
     scratch_size: int | str | None = None,
     max_lease: float | str | None = None,
+    cache_dir: File | None = None,
     graph: str | None = None,
     timeout: float = 60.0,
     format: Format | None = None,
@@ -82,13 +85,14 @@ def open(
 ) -> RemoteData:
     """Returns the view of a store, with the engine in this process. It needs no server.
 
-    By default the ranks that a launcher has started on this machine divide its cores and memory.
-    The arguments are those of `serve` and `connect`.
+    `path` is its folder, or an ``s3://``, ``gs://`` or ``az://`` URL, from which it is downloaded
+    into `cache_dir`. By default the ranks that a launcher has started on this machine divide its
+    cores and memory. The arguments are those of `serve` and `connect`.
     """
-    if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
+    if not isinstance(path, str | os.PathLike) or re.match(r"grpc[+\w]*://", os.fspath(path)):
         raise ArgumentError("path is the folder of a store; for a server, use hopfeed.connect")
-    folder = Path(path).expanduser().absolute()
-    if not (folder / "manifest.json").exists():
+    folder = absolute(os.path.expanduser(path))
+    if isinstance(folder, Path) and not (folder / "manifest.json").exists():
         problem = "holds no store" if folder.exists() else "does not exist"
         raise NotFoundError(f"{str(folder)!r} {problem}; give the folder that hopfeed.build wrote")
     sizes = (
@@ -103,6 +107,7 @@ def open(
         sizes,
         None if scratch is None else Path(scratch).absolute(),
         None if max_lease is None else f"{max_lease}{'' if isinstance(max_lease, str) else 's'}",
+        None if cache_dir is None else absolute(os.path.expanduser(cache_dir)),
     )
     return open_view(engine, None, graph, timeout, format=format, fetch_limit=fetch_limit)
 

@@ -8,13 +8,13 @@ import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import IO, Any
 
 import ray
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, BuildError
+from .._base.places import absolute
 from .._program.binary import find_binary, size_flag
 from .._program.build import build_flags, check_outcome, spec_file
 from ._node import Command, NodeError, run_assignment
@@ -46,15 +46,23 @@ def build(
 
     Every node must have hopfeed, and see the spec, the inputs, `store` and `scratch` at the same
     paths. It uses the running Ray session, or else connects to a running cluster for the build.
+    What lies in a bucket is moved by this process alone, through `scratch` or the store's folder.
 
     `memory` bounds each task: a number of bytes, or a size such as "2GB". `workers` is how many
     tasks to cut the work for, by default the cluster's CPUs, up to 64. A task whose worker or node
     is lost is run again up to `retries` times. `ray_options` go to each task's `.options()`.
     """
-    store = Path(store).absolute()
+    store = beside = absolute(store)
     flags = build_flags(store, partitions, overwrite, quantize) + size_flag("memory", memory)
     if scratch is not None:
-        flags.append(f"--scratch={Path(scratch).absolute()}")
+        flags.append(f"--scratch={absolute(scratch)}")
+    if isinstance(store, str):
+        if scratch is None or isinstance(shared := absolute(scratch), str):
+            raise ArgumentError(
+                "a store in a bucket is built in a folder that every node sees; give it as scratch"
+            )
+        flags.append(f"--cache-dir={shared}")
+        beside = shared / "store"
     if taken := [name for name in OWN_OPTIONS if name in (ray_options or {})]:
         raise ArgumentError(f"ray_options cannot set {taken}; see `memory` and `retries`")
     # Ray would fill one node first, and these tasks need every node's path to the file system.
@@ -63,7 +71,7 @@ def build(
     workers = None if workers is None else whole_number("workers", workers, 1)
     binary = find_binary()
 
-    with spec_file(spec, store) as (path, contents), _session():
+    with spec_file(spec, beside) as (path, contents), _session():
         command = Command.of(binary, ["build", *flags, f"--spec={path}"], path)
         status, log = _drive(command, workers or _usual_workers(), options)
     check_outcome(status, log, contents)

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import ray
 
+from .. import _core
 from .._base.errors import BuildError, ServerError
 from .._program.binary import find_binary
 
@@ -41,7 +42,7 @@ class Command:
     @classmethod
     def of(cls, binary: str, arguments: list[str], spec: str) -> Self:
         # Paths stay as they were given, so that messages and resuming are those of a local build.
-        folder = None if Path(spec).is_absolute() else os.getcwd()
+        folder = None if Path(spec).is_absolute() or _core.is_url(spec) else os.getcwd()
         variables = {
             name: value for name, value in os.environ.items() if name.startswith(FLAG_VARIABLES)
         }

@@ -51,8 +51,21 @@ HOPFEED_LISTEN: "{{ .Values.listenHost }}:8815"
 HOPFEED_HTTP: "{{ .Values.listenHost }}:9815"
 HOPFEED_DRAIN_TIMEOUT: {{ int .Values.drainSeconds }}s
 HOPFEED_SCRATCH: /scratch
-{{- with .Values.stores.paths }}
-HOPFEED_STORES: {{ printf "/stores/%s" (join ":/stores/" .) | quote }}
+{{- $bucket := .Values.bucket }}
+{{- if $bucket.urls }}
+HOPFEED_CACHE_DIR: /cache
+{{- else if or $bucket.secret $bucket.cacheVolume $bucket.cacheClaim }}
+  {{- fail "bucket.secret, bucket.cacheVolume and bucket.cacheClaim are for stores in a bucket: set bucket.urls" }}
+{{- end }}
+{{- if and $bucket.cacheClaim (or $bucket.cacheVolume (not .Values.sharding.shards)) }}
+  {{- fail "bucket.cacheClaim is for shards, in place of bucket.cacheVolume: give only an ephemeral bucket.cacheVolume" }}
+{{- end }}
+{{- $stores := list }}
+{{- range .Values.stores.paths }}
+  {{- $stores = append $stores (printf "/stores/%s" .) }}
+{{- end }}
+{{- with concat $stores $bucket.urls }}
+HOPFEED_STORES: {{ join ":" . | quote }}
 TMPDIR: /scratch
 {{- else }}
 HOPFEED_DEMO: "true"

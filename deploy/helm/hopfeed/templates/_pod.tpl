@@ -3,10 +3,11 @@
 {{- $tokenSecret := include "hopfeed.tokenSecret" . -}}
 {{- $secrets := or $tokenSecret .Values.tls.secret -}}
 {{- $sharding := .Values.sharding -}}
+{{- $bucket := .Values.bucket -}}
 {{- $labels := include "hopfeed.labels" . | fromYaml -}}
 {{- $options := deepCopy .Values -}}
 {{- /* A new volume belongs to root. Anyone can write to an emptyDir, and a hostPath keeps its owner. */ -}}
-{{- if or $sharding.copy.volumeClaim (omit .Values.scratchVolume "emptyDir" "hostPath") }}
+{{- if or $sharding.copy.volumeClaim (omit .Values.scratchVolume "emptyDir" "hostPath") $bucket.cacheClaim (omit $bucket.cacheVolume "emptyDir" "hostPath") }}
   {{- $group := .Values.podSecurityContext.runAsGroup | default 65532 | int }}
   {{- $_ := merge $options (dict "podSecurityContext" (dict "fsGroup" $group "fsGroupChangePolicy" "OnRootMismatch")) }}
 {{- end -}}
@@ -64,12 +65,16 @@ spec:
         {{- with .Values.env }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+      {{- with $bucket.secret }}
+      envFrom:
+        - secretRef: { name: {{ quote . }} }
+      {{- end }}
       ports:
         - { name: grpc, containerPort: 8815 }
         - { name: metrics, containerPort: 9815 }
       # Health needs no token, and is answered in plaintext beside TLS.
       startupProbe:
-        # Checking a large store or waiting for peers takes long, and a restart would not help.
+        # Downloading or checking a store, or waiting for peers, takes long. A restart would not help.
         grpc: { port: 8815, service: liveness }
         periodSeconds: 2
         timeoutSeconds: 2
@@ -92,8 +97,11 @@ spec:
         - { name: shard, mountPath: /stores, readOnly: true }
         {{- else if .Values.stores.volume }}
         - { name: stores, mountPath: /stores, readOnly: true }
-        {{- else }}
+        {{- else if not $bucket.urls }}
         - { name: demo, mountPath: /tmp }
+        {{- end }}
+        {{- if $bucket.urls }}
+        - { name: cache, mountPath: /cache }
         {{- end }}
         - { name: scratch, mountPath: /scratch }
         {{- if $secrets }}
@@ -105,9 +113,14 @@ spec:
       {{- /* A claim that is only read can be attached to several nodes. */}}
       {{- $readOnly := ternary (dict "persistentVolumeClaim" (dict "readOnly" true)) dict (hasKey . "persistentVolumeClaim") }}
       {{- mergeOverwrite $readOnly . | toYaml | nindent 6 }}
-    {{- else }}
+    {{- end }}
+    {{- if not (or .Values.stores.volume $bucket.urls) }}
     - name: demo
       emptyDir: { sizeLimit: 256Mi }
+    {{- end }}
+    {{- if and $bucket.urls (not $bucket.cacheClaim) }}
+    - name: cache
+      {{- $bucket.cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 6 }}
     {{- end }}
     {{- if and $sharding.copy.enabled (not $sharding.copy.volumeClaim) }}
     - name: shard

@@ -8,7 +8,11 @@ The claim is here because a StatefulSet cannot change it, and the name because i
 {{- $values := .Values -}}
 {{- $token := dict "secret" (include "hopfeed.tokenSecret" .) "key" $values.token.key -}}
 {{- $access := list $token $values.tls $values.clientCA $values.sharding.peerCA -}}
-{{- list (include "hopfeed.name" .) $values.stores $values.sharding.shards $values.sharding.copy $access | toJson | sha256sum | trunc 6 -}}
+{{- $layout := list (include "hopfeed.name" .) $values.stores $values.sharding.shards $values.sharding.copy $access -}}
+{{- with $values.bucket.urls }}
+  {{- $layout = concat $layout (list . $values.bucket.cacheClaim) }}
+{{- end -}}
+{{- $layout | toJson | sha256sum | trunc 6 -}}
 {{- end }}
 
 {{/* A StatefulSet whose name has over 52 characters cannot make its pods. */}}
@@ -49,8 +53,11 @@ hopfeed/shard: {{ quote .shard }}
 
 {{- define "hopfeed.shardSettings" -}}
 {{- $sharding := .Values.sharding }}
-{{- if not .Values.stores.paths }}
-  {{- fail "the demo graph cannot be sharded: set stores.volume and stores.paths" }}
+{{- if not (or .Values.stores.paths .Values.bucket.urls) }}
+  {{- fail "the demo graph cannot be sharded: set bucket.urls, or stores.volume and stores.paths" }}
+{{- end }}
+{{- if and $sharding.copy.enabled (not .Values.stores.paths) }}
+  {{- fail "sharding.copy is for stores.volume, and a shard downloads its own files: see bucket.cacheClaim" }}
 {{- end }}
 {{- if semverCompare "<1.28.0-0" .Capabilities.KubeVersion.Version }}
   {{- fail "shards need Kubernetes 1.28, where a pod is labelled with its index" }}

@@ -37,12 +37,16 @@ spec:
   selector:
     matchLabels: {{- include "hopfeed.shardSelector" . | nindent 6 }}
   template: {{- include "hopfeed.pod" . | nindent 4 }}
-  {{- with .Values.sharding.copy.volumeClaim }}
+  {{- if or .Values.sharding.copy.volumeClaim .Values.bucket.cacheClaim }}
   # They hold only copies, and each layout has claims of its own.
   persistentVolumeClaimRetentionPolicy: { whenDeleted: Delete, whenScaled: Retain }
   volumeClaimTemplates:
-    - metadata: { name: shard }
-      spec: {{- merge (deepCopy .) (dict "accessModes" (list "ReadWriteOnce")) | toYaml | nindent 8 }}
+    {{- range $name, $claim := dict "shard" .Values.sharding.copy.volumeClaim "cache" .Values.bucket.cacheClaim }}
+    {{- if $claim }}
+    - metadata: { name: {{ $name }} }
+      spec: {{- merge (deepCopy $claim) (dict "accessModes" (list "ReadWriteOnce")) | toYaml | nindent 8 }}
+    {{- end }}
+    {{- end }}
   {{- end }}
 {{- end }}
 {{- end }}

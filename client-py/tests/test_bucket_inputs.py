@@ -1,0 +1,306 @@
+"""Builds from tables in object storage, which must equal those from the same files on a disk."""
+
+import io
+import os
+import subprocess
+from collections import Counter
+
+import hopfeed
+import numpy as np
+import pytest
+from bucket_support import (
+    ACCESS_KEY,
+    SECRET_KEY,
+    by_stem,
+    error_reply,
+    fails,
+    files_in,
+    once_for_both_backends,
+    succeeds,
+)
+from ray_support import write_payments
+from shard_support import free_ports
+from support import BINARY, eventually
+
+pytestmark = [once_for_both_backends, pytest.mark.filterwarnings("ignore:.*dropped 1 of")]
+EDGES = "src,dst\n0,1\n1,2\n"
+
+
+def npy(array):
+    np.save(content := io.BytesIO(), array)
+    return content.getvalue()
+
+
+def test_a_spec_in_a_bucket_gives_the_local_store_and_fetches_each_object_once(
+    bucket, proxy, tmp_path
+):
+    spec = write_payments(tmp_path / "tables", cards=300, payments=800)
+    spec.write_text(spec.read_text().replace('"x.npz"', '"../tables/x.npz/x"'))
+    hopfeed.build(spec, tmp_path / "local", partitions=2)
+    url = bucket.put_folder("tables", spec.parent)
+    said = succeeds("build", tmp_path / "g", f"--spec={url}/graph.toml", "--partitions=2")
+    assert files_in(tmp_path / "g") == files_in(tmp_path / "local")
+    assert not any(path.is_dir() for path in (tmp_path / "g").iterdir())
+    assert f'read "{url}/payments": 800 rows' in said
+    assert str(tmp_path) not in said
+    fetched = Counter(name for method, name, _ in proxy.seen if method == "GET")
+    assert {fetched[name] for name in files_in(spec.parent)} == {1}
+
+
+@pytest.mark.parametrize(
+    "table", ["e d%20ges", "e d%20ges/", "e d%20ges/day=*/part-?*.csv", "e d*", "e d%20ges/**/*.csv"]
+)
+def test_folders_and_globs_are_read_as_on_a_disk(bucket, proxy, tmp_path, table):
+    parts = {f"day={day}/part-{part}.csv": day * 20 + part for day in (1, 2) for part in (2, 10)}
+    files = {name: f"src,dst,day2\n{node},{node + 1},0\n" for name, node in parts.items()}
+    files |= {"day=1/part-3.csv": "", "day=3/part-ü+&#.csv": "src,dst,day2\n7,8,0\n"}
+    hidden = ["_SUCCESS", "day=1/.part-2.csv.crc", "_logs/part-1.csv"]
+    root = tmp_path / "tables[1]"
+    for name, text in (files | dict.fromkeys(hidden, "no table")).items():
+        (path := root / "e d%20ges" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    url = bucket.put_folder("tables", root)
+    # As consoles and Hadoop mark folders.
+    for marker in ("day=1/", "day=4/", "day=1_$folder$"):
+        bucket.put(f"tables/e d%20ges/{marker}", b"")
+    proxy.rule = lambda request: (
+        request.forward_changed(**{"max-keys": 2}) if request.query else request.forward()
+    )
+    (root / "g.toml").write_text(
+        f'[nodes.node]\n[edges."node/to/node"]\nfile = "{table}"\ncolumns.day = "day"'
+    )
+    succeeds("build", tmp_path / "local", f"--spec={root}/g.toml")
+    succeeds("build", root / "g", f"--edges={url}/{table}", "--edge-column=day=day")
+    assert files_in(root / "g") == files_in(tmp_path / "local")
+    fetched = [name for method, name, _ in proxy.seen if method == "GET" and name != "graphs"]
+    assert sorted(fetched) == sorted(name.rpartition("/")[2] for name in files)
+
+
+def test_columns_and_splits_come_from_urls_in_a_build_and_an_addition(bucket, tmp_path):
+    x = np.arange(6, dtype=np.float32).reshape(3, 2)
+    bucket.put("x/part-0", npy(x))
+    flags = [f"--edges={bucket.put('e.csv', EDGES)}", f"--node-column=x={bucket.url('x')}"]
+    succeeds("build", tmp_path / "g", *flags, f"--scratch={tmp_path / 'scratch'}")
+    succeeds("add", tmp_path / "g", f"--split=train={bucket.put('t.npy', npy([0, 2]))}")
+    assert os.listdir(tmp_path / "scratch") == []
+    with hopfeed.open(tmp_path / "g", format="numpy") as data:
+        assert np.array_equal(data.x[:], x)
+        assert data.train_mask[:].tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("objects", "table", "complaint"),
+    [
+        ({"t/a.csv": EDGES, "t/_delta_log/0.json": "{}"}, "t", '{}t": holds _delta_log'),
+        ({"t/a.csv": EDGES, "t/_delta_log/0.json": "{}"}, "t/*.csv", '{}t": holds _delta_log'),
+        ({"t/d=1/a.csv": EDGES, "t/d=1/_temporary/0/a": "1"}, "t", 'd=1": holds _temporary'),
+        ({"t/_SUCCESS": ""}, "t", '{}t": there is no data file here'),
+        ({"t/a.csv": EDGES}, "t/*.parquet", '{}t/*.parquet": there is no data file here'),
+        ({"t/a.csv": EDGES}, "u", '{}u": there is no such object'),
+        ({"t/a.csv": EDGES}, "t/../t/a.csv", "no `.`, `..`, `//`"),
+    ],
+)
+def test_what_is_no_table_is_refused_before_any_download(
+    bucket, proxy, tmp_path, objects, table, complaint
+):
+    for key, text in objects.items():
+        bucket.put(key, text)
+    error = fails("build", tmp_path / "g", f"--edges={bucket.url(table)}")
+    assert complaint.format(bucket.url()) in error
+    assert ("GET", "a.csv", None) not in proxy.seen
+    assert not (tmp_path / "g").exists()
+
+
+def test_a_listed_key_cannot_lead_out_of_the_copies(bucket, proxy, tmp_path):
+    bucket.put("t/12345678.csv", EDGES)
+
+    def rule(request):
+        reply = request.forward()
+        reply.body = reply.body.replace(b"12345678", b"../../up")
+        return reply
+
+    proxy.rule = rule
+    error = fails("build", tmp_path / "g", f"--edges={bucket.url('t')}")
+    assert f'{bucket.url("t")}": it holds a key with `.`, `..`' in error
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_bad_row_is_named_by_its_url(bucket, tmp_path):
+    url = bucket.put("t/a b.csv", f"{EDGES}3\n")
+    assert f'error: "{url}", line 4' in fails("build", tmp_path / "g", f"--edges={bucket.url('t')}")
+    assert not (tmp_path / "g").exists()
+
+
+def test_an_existing_store_is_refused_before_any_download(bucket, proxy, tmp_path):
+    command = ("build", tmp_path / "g", f"--edges={bucket.put('e.csv', EDGES)}")
+    succeeds(*command)
+    proxy.seen.clear()
+    assert "holds a store already" in fails(*command)
+    assert proxy.seen == []
+
+
+@pytest.mark.parametrize("moment", ["before", "before, unheeded", "after", "deleted after"])
+def test_an_object_that_changes_is_an_error_and_the_old_store_stays(
+    bucket, proxy, tmp_path, moment
+):
+    url = bucket.put("t/e.csv", EDGES)
+    command = ("build", tmp_path / "g", f"--edges={bucket.url('t')}", "--overwrite")
+    succeeds(*command, "--undirected")
+    old = files_in(tmp_path / "g")
+
+    def rule(request):
+        if (request.command, request.name) != ("GET", "e.csv"):
+            return request.forward()
+        before = request.forward()
+        if moment == "deleted after":
+            bucket.delete("t/e.csv")
+        else:
+            bucket.put("t/e.csv", EDGES.replace("2", "0"))
+        if moment.startswith("before"):
+            return request.forward() if moment == "before" else request.forward_changed()
+        return before
+
+    proxy.rule = rule
+    error = fails(*command)
+    assert f'"{url}": it has changed' in error or f'"{bucket.url("t")}": it has changed' in error
+    assert files_in(tmp_path / "g") == old
+
+
+def test_a_killed_build_fetches_only_what_it_lacks_or_what_has_changed(bucket, proxy, tmp_path):
+    for name in "abc":
+        bucket.put(f"t/{name}.csv", EDGES)
+
+    def rule(request):
+        if request.name == "c.csv":
+            proxy.released.wait()
+        return request.forward()
+
+    proxy.rule = rule
+    command = ["build", tmp_path / "g", f"--edges={bucket.url('t')}"]
+    with subprocess.Popen([BINARY, *command]) as build:
+        copies = tmp_path / "g/inputs.hop/objects"
+        eventually(lambda: sum(not path.suffix for path in copies.glob("*")) == 2)
+        assert "another build is writing" in fails(*command)
+        build.kill()
+    bucket.put("t/b.csv", f"{EDGES}2,0\n")
+    fetched = []
+    proxy.rule = lambda request: fetched.append(request.name) or request.forward()
+    assert "7 edges" in succeeds(*command)
+    assert sorted(name for name in fetched if name.endswith(".csv")) == ["b.csv", "c.csv"]
+
+
+def test_inputs_that_cannot_fit_the_disk_are_refused(bucket, proxy, tmp_path):
+    url = bucket.put("e.csv", EDGES)
+
+    def rule(request):
+        reply = request.forward()
+        reply.headers["content-length"] = 10**16
+        return reply
+
+    proxy.rule = rule
+    error = fails("build", tmp_path / "g", f"--edges={url}")
+    assert f'"{url}": its copy needs 10.0 PB more' in error
+
+
+def test_a_store_and_its_inputs_may_both_be_in_the_bucket(bucket, tmp_path):
+    edges = f"--edges={bucket.put('e.csv', EDGES)}"
+    said = succeeds("build", bucket.url("g"), edges)
+    assert said == succeeds("build", tmp_path / "g", edges)
+    assert by_stem(bucket.files("g")) == by_stem(files_in(tmp_path / "g"))
+    assert os.listdir(tmp_path / "cache") == []
+
+
+TOKEN = "a-session-token-of-the-tests"
+
+
+@pytest.mark.parametrize("command", ["input", "build", "add", "info", "verify", "serve"])
+def test_a_missing_bucket_and_refused_credentials_are_named(bucket, tmp_path, monkeypatch, command):
+    (tmp_path / "e.csv").write_text(EDGES)
+
+    def error(url):
+        arguments = {
+            "input": ["build", tmp_path / "g", f"--edges={url}"],
+            "build": ["build", url, f"--edges={tmp_path / 'e.csv'}"],
+            "add": ["add", url, "--quantize=x=int8"],
+            "serve": ["serve", url, "--listen=127.0.0.1:0", "--http=off"],
+        }
+        return fails(*arguments.get(command, [command, url]))
+
+    assert '"s3://absent/g": the bucket does not exist' in error("s3://absent/g")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
+    assert f'"{bucket.url("g")}": the credentials were refused' in error(bucket.url("g"))
+
+
+def test_an_endpoint_that_is_down_is_named(bucket, monkeypatch):
+    endpoint = f"http://127.0.0.1:{free_ports(1)[0]}"
+    monkeypatch.setenv("AWS_ENDPOINT", endpoint)
+    error = fails("info", bucket.url("g"))
+    assert f'"{bucket.url("g")}": cannot reach {endpoint}: Connection refused' in error
+
+
+def test_what_a_server_echoes_is_in_no_message_and_no_log(bucket, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", TOKEN)
+    monkeypatch.setenv("HOPFEED_LOG", "trace")
+    replies = [(403, "SignatureDoesNotMatch"), (500, "InternalError")]
+    proxy.rule = lambda request: error_reply(*replies.pop(), f"{request.headers} {SECRET_KEY}")
+    said = fails("info", bucket.url("g"))
+    assert "(HTTP 403 SignatureDoesNotMatch)" in said
+    assert not any(secret in said for secret in (TOKEN, ACCESS_KEY, SECRET_KEY, "Signature="))
+
+
+@pytest.mark.parametrize(
+    ("variables", "complaint"),
+    [
+        ({"AWS_ENDPOINT": "http://me:hunter2@127.0.0.1:{port}"}, "the endpoint has a user"),
+        ({"AWS_ENDPOINT": "http://127.0.0.1:{port}/?sig=hunter2"}, "the endpoint has a user"),
+        ({"AWS_ENDPOINT": "127.0.0.1:{port}"}, "the endpoint is no URL"),
+        ({"AWS_ALLOW_HTTP": "false"}, "set AWS_ALLOW_HTTP=true"),
+        ({"AWS_SESSION_TOKEN": "hunter2\n"}, "AWS_SESSION_TOKEN holds a line break"),
+        ({"AWS_TIMEOUT": "soon"}, "the AWS_* variables cannot be used"),
+    ],
+)
+def test_bad_settings_are_named(bucket, monkeypatch, variables, complaint):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value.format(port=bucket.s3.port))
+    error = fails("info", bucket.url("g"))
+    assert complaint in error
+    assert "hunter2" not in error
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://me:hunter2@graphs/e.csv",
+        "s3://me:hunter2/hunter2@graphs/e.csv",
+        "s3://graphs/e.csv?X-Amz-Signature=hunter2",
+        "https://127.0.0.1/e.csv?sv=1&sig=hunter2",
+    ],
+)
+def test_a_url_with_a_secret_is_refused_and_not_shown(bucket, tmp_path, monkeypatch, url):
+    (tmp_path / "broken.toml").write_text(f'[nodes.n]\nfiel = "{url}"')
+    store, edges = tmp_path / "g", f"--edges={bucket.put('e.csv', EDGES)}"
+    monkeypatch.setenv("HOPFEED_STORES", url)
+    for arguments in (
+        ["build", store, f"--edges={url}"],
+        ["build", store, f"--spec={url}"],
+        ["build", store, f"--spec={tmp_path / 'broken.toml'}"],
+        ["build", store, edges, f"--node-column=x={url}"],
+        ["build", store, edges, f"--split={url}"],
+        ["build", url, edges],
+        ["info", url],
+        ["verify", url],
+        ["migrate", url],
+        ["serve"],
+    ):
+        error = fails(*arguments)
+        assert "***" in error, arguments
+        assert "hunter2" not in error
+
+
+def test_commands_for_folders_refuse_a_url(bucket, tmp_path, store):
+    url, shard = bucket.url("g"), ("--shard=0", "--shards=1")
+    assert "only a folder can be migrated" in fails("migrate", url)
+    assert "works on folders" in fails("shard", url, *shard)
+    assert "works on folders" in fails("shard", store, *shard, f"--to={url}")
+    assert "download it first" in fails("build", tmp_path / "g", f"--from={url}")
+    assert "the cache is a folder" in fails("verify", url, f"--cache-dir={url}")

@@ -1,0 +1,78 @@
+//! Finds the objects that a URL may stand for: a file, an array in a `.npz`, a folder or a glob.
+//!
+//! It may find more than the table has. `plan::parts` chooses among them, as it does on a disk.
+
+use glob::{MatchOptions, Pattern};
+use hopfeed_bucket::{Bucket, BucketError, ErrorKind, Listing, ObjectUrl};
+
+use crate::Result;
+use crate::plan::{is_hidden, is_wild};
+
+pub fn find(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {
+    let only = |object| Listing {
+        objects: vec![object],
+        ..Listing::default()
+    };
+    // The right to a folder's objects need not cover the folder's own key.
+    let refusal = match bucket.find(url) {
+        Ok(Some(object)) if object.bytes > 0 => return Ok(only(object)),
+        Ok(empty) => Ok(empty),
+        Err(error) if error.kind == ErrorKind::Denied => Err(error),
+        Err(error) => return Err(error.into()),
+    };
+    let within = bucket.list(url)?;
+    if !within.objects.is_empty() || !within.folders.is_empty() {
+        return Ok(visible(within, url));
+    }
+    if is_wild(url.key()) {
+        return matching(bucket, url);
+    }
+    let archive = match (refusal?, url.parent()) {
+        (None, Some(parent)) => bucket
+            .find(&parent)
+            .ok()
+            .flatten()
+            .filter(|of| of.bytes > 0),
+        (empty, _) => empty,
+    };
+    let problem = "there is no such object, and none below it";
+    let missing = || BucketError::new(ErrorKind::NotFound, url, problem).into();
+    archive.map(only).ok_or_else(missing)
+}
+
+fn matching(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {
+    let mut above = std::iter::successors(url.parent(), ObjectUrl::parent);
+    let root = (above.find(|folder| !is_wild(folder.key()))).expect("a bucket's key is empty");
+    let text = url.below(&root).expect("it is above");
+    let compile = |text: &str| {
+        Pattern::new(text).map_err(|cause| BucketError::new(ErrorKind::Invalid, url, cause))
+    };
+    let (pattern, first) = (compile(text)?, text.split('/').next().unwrap_or(text));
+    // A bucket may hold far more than the table, so its folders are listed only if one matches.
+    let (mut found, first) = (bucket.list_level(&root)?, compile(first)?);
+    if (found.folders.iter()).any(|folder| first.matches(folder.name())) {
+        found = bucket.list(&root)?;
+    }
+    let options = MatchOptions {
+        require_literal_separator: true,
+        ..MatchOptions::new()
+    };
+    found.objects.retain(|object| {
+        let path = object.url.below(&root).unwrap_or_default();
+        let ends = path.match_indices('/').map(|(end, _)| end);
+        (ends.chain([path.len()])).any(|end| pattern.matches_with(&path[..end], options))
+    });
+    Ok(visible(found, &root))
+}
+
+/// Leaves out what lies under a hidden name. The folders that stay are the hidden ones themselves,
+/// since some of those show that the files beside them are not the table.
+fn visible(mut found: Listing, root: &ObjectUrl) -> Listing {
+    let is_visible =
+        |url: &ObjectUrl| !(url.below(root).unwrap_or_default().split('/')).any(is_hidden);
+    found.objects.retain(|object| is_visible(&object.url));
+    (found.folders)
+        .retain(|url| is_hidden(url.name()) && url.parent().is_some_and(|of| is_visible(&of)));
+    found.folders.insert(root.clone());
+    found
+}
