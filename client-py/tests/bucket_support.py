@@ -289,7 +289,7 @@ def fails(*arguments):
 
 
 def by_stem(files):
-    """A store's data without what differs between a folder and a bucket: the digits in its names."""
+    """A store's data without the digits in its names, which differ in a bucket."""
     return {name.rpartition("-")[0]: data for name, data in files.items() if name.endswith(".hop")}
 
 

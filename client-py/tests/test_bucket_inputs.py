@@ -48,7 +48,8 @@ def test_a_spec_in_a_bucket_gives_the_local_store_and_fetches_each_object_once(
 
 
 @pytest.mark.parametrize(
-    "table", ["e d%20ges", "e d%20ges/", "e d%20ges/day=*/part-?*.csv", "e d*", "e d%20ges/**/*.csv"]
+    "table",
+    ["e d%20ges", "e d%20ges/", "e d%20ges/day=*/part-?*.csv", "e d*", "e d%20ges/**/*.csv"],
 )
 def test_folders_and_globs_are_read_as_on_a_disk(bucket, proxy, tmp_path, table):
     parts = {f"day={day}/part-{part}.csv": day * 20 + part for day in (1, 2) for part in (2, 10)}

@@ -1,4 +1,4 @@
-"""Servers, shards and `hopfeed.open` on a store in object storage, and the cache that they share."""
+"""Servers, shards and `hopfeed.open` on a store in object storage, and their cache."""
 
 import json
 import os

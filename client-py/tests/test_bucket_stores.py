@@ -235,8 +235,8 @@ def test_a_killed_upload_leaves_the_old_store_and_goes_on(
     assert "is whole" in succeeds("verify", url)
     sent = []
     proxy.rule = lambda request: (
-        request.is_data("PUT") and sent.append(request.name)
-    ) or request.forward()
+        (request.is_data("PUT") and sent.append(request.name)) or request.forward()
+    )
     succeeds(*arguments)
     assert {name[:5] for name in sent} == {"part2"}
     assert "a" in columns_of(url)

@@ -64,7 +64,10 @@ def test_every_flag_of_the_server_has_a_value():
 
 
 def test_pods_serve_from_a_bucket_with_no_shared_volume():
-    plain, shard = pod_of(VALUES["bucket"]), rendered(VALUES["bucket-shards"])["StatefulSet"]["spec"]
+    plain, shard = (
+        pod_of(VALUES["bucket"]),
+        rendered(VALUES["bucket-shards"])["StatefulSet"]["spec"],
+    )
     for pod, claims in ((plain, []), (shard["template"]["spec"], shard["volumeClaimTemplates"])):
         [server] = pod["containers"]
         variables = {each["name"]: each["value"] for each in server["env"]}
