@@ -15,6 +15,11 @@ pub fn is_url(path: PathBuf) -> bool {
     ObjectUrl::is_url(&path)
 }
 
+#[pyfunction]
+pub fn redact_urls(text: &str) -> String {
+    hopfeed_bucket::redact_urls(text)
+}
+
 /// The usual one, if the user has a home.
 #[pyfunction]
 pub fn cache_folder() -> Option<PathBuf> {

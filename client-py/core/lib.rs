@@ -25,7 +25,7 @@ mod _core {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::bucket::{cache_folder, is_url};
+    use crate::bucket::{cache_folder, is_url, redact_urls};
     #[pymodule_export]
     use crate::calls::{Call, CallOptions, Latch, Retries};
     #[pymodule_export]

@@ -20,7 +20,7 @@ from bucket_support import (
 )
 from ray_support import write_payments
 from shard_support import free_ports
-from support import BINARY, eventually
+from support import BINARY, cli, eventually
 
 pytestmark = [once_for_both_backends, pytest.mark.filterwarnings("ignore:.*dropped 1 of")]
 EDGES = "src,dst\n0,1\n1,2\n"
@@ -230,6 +230,7 @@ def test_a_missing_bucket_and_refused_credentials_are_named(bucket, tmp_path, mo
     assert '"s3://absent/g": the bucket does not exist' in error("s3://absent/g")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
     assert f'"{bucket.url("g")}": the credentials were refused' in error(bucket.url("g"))
+    assert not (tmp_path / "g").exists()
 
 
 def test_an_endpoint_that_is_down_is_named(bucket, monkeypatch):
@@ -296,6 +297,17 @@ def test_a_url_with_a_secret_is_refused_and_not_shown(bucket, tmp_path, monkeypa
         error = fails(*arguments)
         assert "***" in error, arguments
         assert "hunter2" not in error
+    misused = cli("build", store, edges, url)
+    assert (misused.returncode, "***" in misused.stderr) == (2, True)
+    with pytest.raises(hopfeed.ArgumentError, match="is no .toml spec") as refused:
+        hopfeed.build(url, store)
+    assert "hunter2" not in misused.stderr + str(refused.value)
+
+
+def test_a_column_may_be_named_like_a_url(bucket, tmp_path):
+    edges = bucket.put("e.csv", "src,dst,urn://weight\n0,1,5\n")
+    flags = (f"--edges={edges}", "--edge-column=w=urn://weight")
+    assert 'w from "urn://weight"' in succeeds("build", tmp_path / "g", *flags)
 
 
 def test_commands_for_folders_refuse_a_url(bucket, tmp_path, store):

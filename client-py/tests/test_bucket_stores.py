@@ -142,7 +142,10 @@ def test_of_two_additions_the_later_fails_and_loses_nothing(
         return request.forward()
 
     proxy.rule = rule
-    assert "another writer has published this store" in fails("add", url, column("b"))
+    scratch = tmp_path / "scratch"
+    error = fails("add", url, column("b"), f"--scratch={scratch}")
+    assert "another writer has published this store" in error
+    assert [*scratch.glob("*"), *(tmp_path / "cache").iterdir()] == []
     assert bucket.names("small") == listed(bucket)
     succeeds("add", url, column("b"))
     assert columns_of(url) >= {"a", "b"}
@@ -201,6 +204,33 @@ def test_a_publication_whose_reply_is_lost_has_succeeded(
     assert columns_of(url) >= {"a", *["b"] * is_built_upon}
     assert bucket.names("small") == listed(bucket)
     assert "is whole" in succeeds("verify", url)
+
+
+def test_a_publication_that_is_refused_keeps_its_work_for_the_same_command(
+    url, bucket, proxy, tmp_path
+):
+    (tmp_path / "e.csv").write_text("src,dst\n0,1\n")
+    command = ("build", url, f"--edges={tmp_path / 'e.csv'}", f"--scratch={tmp_path / 'scratch'}")
+    old = bucket.get("small/manifest.json")
+    proxy.rule = lambda request: (
+        error_reply(400, "ExpiredToken") if request.is_publication() else request.forward()
+    )
+    assert "(HTTP 400 ExpiredToken)" in fails(*command, "--overwrite")
+    assert bucket.get("small/manifest.json") == old
+    proxy.rule, proxy.seen = Request.forward, []
+    assert "holds a store already" in fails(*command)
+    assert ": 1 edges" in succeeds(*command, "--overwrite")
+    assert proxy.data_files("PUT") == []
+    assert bucket.names("small") == listed(bucket)
+    assert os.listdir(tmp_path / "cache") == os.listdir(tmp_path / "scratch") == []
+
+
+def test_an_addition_does_not_publish_a_store_that_lacks_a_file(url, bucket, column):
+    old = bucket.get("small/manifest.json")
+    of_x = json.loads(old)["node_types"][0]["columns"][0]["parts"][0]["path"]
+    bucket.delete(f"small/{of_x}")
+    assert f'"{url}/{of_x}": it is missing' in fails("add", url, column("a"))
+    assert bucket.get("small/manifest.json") == old
 
 
 @pytest.mark.parametrize("ignored", CONDITIONS)

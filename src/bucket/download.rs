@@ -3,6 +3,7 @@
 //! A file appears under its name only when it is whole. Until then it is `NAME.partial`, and
 //! `NAME.pieces` has a byte for each piece, which is set once that piece is on the disk.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -126,7 +127,8 @@ impl Bucket {
         downloads: &[Download],
         check_disk: Option<&str>,
     ) -> Result<()> {
-        let open = downloads.iter().filter(|download| !download.is_whole());
+        let mut paths = HashSet::new();
+        let open = (downloads.iter()).filter(|of| paths.insert(&of.path) && !of.is_whole());
         let open = Vec::from_iter(open.map(|download| Open {
             download,
             marks: download.marks(),

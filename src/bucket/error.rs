@@ -16,6 +16,14 @@ use crate::settings::without_secrets;
 
 pub(crate) type Result<T> = std::result::Result<T, BucketError>;
 
+/// Where the library asks a cloud's machine for its credentials.
+const METADATA_PATHS: [&str; 4] = [
+    "/latest/api/token",
+    "/latest/meta-data/iam/",
+    "/computeMetadata/v1/",
+    "/metadata/identity/",
+];
+const BEFORE_REQUEST: &str = "Error performing ";
 const BEFORE_STATUS: &str = "non-2xx status code: ";
 const BEFORE_BODY: &str = "returned error response: ";
 
@@ -83,10 +91,20 @@ impl BucketError {
         }
     }
 
-    /// `endpoint` is where the request went.
+    /// `endpoint` is named unless the error tells where the request went.
     pub(crate) fn of_request(url: &ObjectUrl, endpoint: &str, error: object_store::Error) -> Self {
         let text = error.to_string();
+        let asked = (text.split_once(BEFORE_REQUEST))
+            .and_then(|(_, request)| url::Url::parse(request.split(' ').nth(1)?).ok());
+        let origin = asked.as_ref().map(|of| of.origin().ascii_serialization());
+        let server = origin.as_deref().unwrap_or(endpoint);
+        let asks_machine =
+            |asked: &url::Url| (METADATA_PATHS.iter()).any(|start| asked.path().starts_with(start));
         let (kind, problem) = match (text.split_once(BEFORE_STATUS), &error) {
+            _ if asked.as_ref().is_some_and(asks_machine) => (
+                ErrorKind::Denied,
+                format!("no credentials are set, and the metadata service {server} gives none"),
+            ),
             (Some((_, reply)), _) => of_reply(reply),
             _ if text.contains(BEFORE_BODY) => (
                 ErrorKind::Unavailable,
@@ -98,7 +116,7 @@ impl BucketError {
                  cannot be read; rename that object"
                     .into(),
             ),
-            _ => of_transport(&error, endpoint),
+            _ => of_transport(&error, server),
         };
         Self::new(kind, url, without_secrets(&problem))
     }
@@ -131,24 +149,14 @@ fn of_reply(reply: &str) -> (ErrorKind, String) {
     (kind, format!("{problem} (HTTP {status}{code})"))
 }
 
-fn of_transport(error: &object_store::Error, endpoint: &str) -> (ErrorKind, String) {
+fn of_transport(error: &object_store::Error, server: &str) -> (ErrorKind, String) {
     let first: &(dyn Error + 'static) = error;
     let causes = || std::iter::successors(Some(first), |&cause| cause.source());
     let root = causes().last().unwrap_or(first);
-    // The library names a request to a source of credentials, which is not the bucket's endpoint.
-    let text = error.to_string();
-    let asked = (text.split_once("Error performing "))
-        .and_then(|(_, rest)| url::Url::parse(rest.split(' ').nth(1)?).ok())
-        .map(|asked| asked.origin().ascii_serialization());
-    let server = asked.as_deref().unwrap_or(endpoint);
     match causes().find_map(|cause| cause.downcast_ref::<HttpError>()) {
         Some(http) if http.kind() == HttpErrorKind::Connect => (
             ErrorKind::Unavailable,
             format!("cannot reach {server}: {root}"),
-        ),
-        Some(_) if server.starts_with("http://169.254.") => (
-            ErrorKind::Denied,
-            format!("no credentials are set, and the machine's own cannot be had: {root}"),
         ),
         Some(_) => (
             ErrorKind::Interrupted,

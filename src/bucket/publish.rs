@@ -118,39 +118,35 @@ impl RemoteStore {
         for file in publication.manifest.files().filter(is_new) {
             let unique = checksum(format!("{} {}", publication.salt, file.checksum).as_bytes());
             let name = published_name(stem_of(&file.path).unwrap_or("file"), &unique);
-            uploads.push(Upload {
+            let upload = Upload {
                 path: publication.folder.join(&file.path),
                 bytes: file.bytes,
                 url: self.url.join(&name)?,
-            });
-            names.insert(&*file.path, name);
+            };
+            uploads.extend(names.insert(&*file.path, name).is_none().then_some(upload));
         }
         let manifest = renamed(publication.manifest, &names);
         let json = Bytes::from(manifest.to_json());
         let own = Vec::from_iter(uploads.iter().map(|upload| upload.url.clone()));
 
-        // An earlier attempt may have got as far as the manifest.
         let mut now = self.find_head()?;
+        let mut found = HashMap::new();
         if now.as_ref() == base {
             let written = self.data_files()?;
             uploads.retain(|upload| written.get(upload.url.name()) != Some(&upload.bytes));
             let writer = Bucket::with_timeout(&self.url, Some(UPLOAD_TIMEOUT))?;
             writer.upload(&self.url, &uploads, publication.memory)?;
-
-            let mut found = self.data_files()?;
-            let mut is_there = |file: &FileEntry| found.remove(&file.path) == Some(file.bytes);
-            let failure = match manifest.files().find(|file| !is_there(file)) {
-                Some(file) => BucketError::new(
-                    ErrorKind::Damaged,
-                    self.url.join(&file.path)?,
-                    "it is missing or has another size, so the store was not changed",
-                ),
-                None => match self.put_manifest(&json, base) {
-                    Ok(()) => return self.delete_files(found.keys()),
-                    Err(error) => error,
-                },
+            // In this order, since the manifest of an earlier attempt may take effect at any time.
+            found = self.data_files()?;
+            now = self.find_head()?;
+        }
+        if now.as_ref() == base {
+            let unlisted = self.unlisted(&manifest, found)?;
+            let Err(failure) = self.put_manifest(&json, base) else {
+                self.delete(unlisted);
+                return Ok(());
             };
-            let doubt = "; the new store may or may not be published, so run the command again";
+            let doubt = "; if `hopfeed info` does not show the new store, run the command again";
             now = self.find_head().map_err(|error| error.adding(doubt))?;
             if now.as_ref() == base {
                 // A write that got no answer may still be on its way.
@@ -161,7 +157,8 @@ impl RemoteStore {
             }
             // The reply was lost, or the library's second attempt has met the first.
             if now.as_ref().is_some_and(|head| head.json == json) {
-                return self.delete_files(found.keys());
+                self.delete(unlisted);
+                return Ok(());
             }
         }
         // Another writer may have added to this very store already.
@@ -193,9 +190,19 @@ impl RemoteStore {
         Ok(sized.filter(|(name, _)| stem_of(name).is_some()).collect())
     }
 
-    fn delete_files<'a>(&self, names: impl Iterator<Item = &'a String>) -> Result<()> {
-        let urls = names.map(|name| self.url.join(name));
-        urls.collect::<Result<_>>().map(|urls| self.delete(urls))
+    /// Those of `found` that the manifest does not list. It fails unless all that it lists are there.
+    fn unlisted(&self, manifest: &Manifest, found: HashMap<String, u64>) -> Result<Vec<ObjectUrl>> {
+        let mut listed = HashSet::new();
+        for file in manifest.files() {
+            if found.get(&file.path) != Some(&file.bytes) {
+                let problem = "it is missing or has another size, so the store was not changed";
+                let url = self.url.join(&file.path)?;
+                return Err(BucketError::new(ErrorKind::Damaged, url, problem));
+            }
+            listed.insert(&file.path);
+        }
+        let others = found.keys().filter(|name| !listed.contains(name));
+        others.map(|name| self.url.join(name)).collect()
     }
 
     /// What stays costs only room, and the next publication deletes it.

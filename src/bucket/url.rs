@@ -36,7 +36,8 @@ impl ObjectUrl {
     /// `None` for a local path. It also takes `s3:/BUCKET`, which libraries of paths make of a URL.
     pub fn of_path(path: &Path) -> Result<Option<Self>> {
         let text = path.to_string_lossy();
-        let Some((scheme, rest)) = text.split_once(":/").filter(|(of, _)| is_scheme(of)) else {
+        let Some((scheme, rest)) = text.split_once(":/").filter(|(of, _)| could_be_scheme(of))
+        else {
             return Ok(None);
         };
         let refuse = |problem: &str| {
@@ -76,6 +77,10 @@ impl ObjectUrl {
     /// Whether [`ObjectUrl::of_path`] takes this for a URL, be it a valid one or not.
     pub fn is_url(path: &Path) -> bool {
         !matches!(Self::of_path(path), Ok(None))
+    }
+
+    pub fn is_scheme(text: &str) -> bool {
+        SCHEMES.iter().any(|(scheme, _)| *scheme == text)
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -153,7 +158,7 @@ pub fn refuse_url(path: &Path, problem: &str) -> Result<()> {
     }
 }
 
-fn is_scheme(text: &str) -> bool {
+fn could_be_scheme(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic())
         && (text.chars()).all(|letter| letter.is_ascii_alphanumeric() || letter == '+')
 }

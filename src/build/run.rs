@@ -190,7 +190,8 @@ fn run_at(
     if folder.was_published_by(&fingerprint)
         && (is_in_bucket || Store::open_unchecked(store).is_ok())
     {
-        site.upload(options)?;
+        site.upload(options)
+            .map_err(|error| tidy_up(&folder, None, error))?;
         return folder.clear().map(|()| Vec::new());
     }
     let resumed = folder.resume(&fingerprint, options.usable_memory())?;
@@ -242,14 +243,13 @@ fn run_at(
         let read = draft.describe(&tables);
         Ok((stages(&work, &draft, tables)?, read))
     };
-    let (manifest, read) = attempt().map_err(|error| tidy_up(&folder, orders.as_ref(), error))?;
-    site.check_inputs().map_err(|error| match &error {
-        BuildError::Bucket(cause) if cause.may_pass() => error,
-        _ => tidy_up(&folder, orders.as_ref(), error),
-    })?;
+    let attempted = attempt();
+    let give_up = |error| tidy_up(&folder, orders.as_ref(), error);
+    let (manifest, read) = attempted.map_err(give_up)?;
+    site.check_inputs().map_err(give_up)?;
     // From here on the work is kept on failure, since running again has little left to do.
     folder.publish(&manifest)?;
-    site.upload(options)?;
+    site.upload(options).map_err(give_up)?;
     folder.clear().map(|()| read)
 }
 
@@ -260,7 +260,11 @@ fn tidy_up(folder: &Folder, orders: Option<&Orders>, error: BuildError) -> Build
         return BuildError::Displaced;
     }
     let paths = folder.paths();
-    _ = match orders.is_some() && error.may_pass([&paths.scratch, &paths.drafts]) {
+    let may_pass = match &error {
+        BuildError::Bucket(cause) => cause.may_pass(),
+        _ => orders.is_some() && error.may_pass([&paths.scratch, &paths.drafts]),
+    };
+    _ = match may_pass {
         true => folder.withdraw_orders(),
         false => folder.clear(),
     };

@@ -10,7 +10,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
-use hopfeed_bucket::ObjectUrl;
+use hopfeed_bucket::redact_urls;
 use hopfeed_build::spec::{
     Classes, ColumnSpec, Delimiter, EdgeSpec, Files, NodeSpec, Quantize, Quote, Reduction, Split,
 };
@@ -111,6 +111,7 @@ impl Tables {
             (&mut edges.columns, &self.edge_column),
         ] {
             for (name, source) in given {
+                refuse_secrets(&format!("{name}={source}"))?;
                 if columns.insert(name.clone(), column_of(source)).is_some() {
                     return Err(format!("the column {name:?} is given twice; rename one").into());
                 }
@@ -163,9 +164,7 @@ impl Tables {
             ..Split::default()
         };
         for source in sources {
-            // The messages below would show a URL's secrets, and a signed query holds a `=`.
-            ObjectUrl::of_path(source.as_ref())?;
-            ObjectUrl::of_path(source.split_once('=').unwrap_or_default().1.as_ref())?;
+            refuse_secrets(source)?;
             let is_repeated = match source
                 .split_once('=')
                 .map(|(name, value)| (name.into(), value))
@@ -243,6 +242,14 @@ pub fn report(store: &Path, build: impl FnOnce() -> Result<Vec<String>, BuildErr
         writeln!(io::stdout(), "{line}")?;
     }
     summary::print(&info::of_store(store)?)
+}
+
+/// A signed URL holds a `=`, so its parts would be shown as the names of columns or splits.
+fn refuse_secrets(source: &str) -> Outcome {
+    match redact_urls(source) {
+        shown if shown == source => Ok(()),
+        shown => Err(format!("{shown:?} holds credentials; give those in variables").into()),
+    }
 }
 
 /// On the command line, a path that exists is a file whatever its extension.

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use arrow_flight::{Criteria, FlightInfo};
+use hopfeed_bucket::{ObjectUrl, redact_urls};
 use hopfeed_engine::{describe, describe_manifest};
 use hopfeed_proto::GraphInfo;
 use hopfeed_store::Store;
@@ -29,9 +30,13 @@ pub struct Info {
 
 impl Info {
     pub fn run(self) -> Outcome {
-        let is_server = |place: &&str| place.starts_with("grpc") && place.contains("://");
+        let is_server = |place: &&str| {
+            (place.split_once("://")).is_some_and(|(scheme, _)| !ObjectUrl::is_scheme(scheme))
+        };
         let graphs = match self.place.to_str().filter(is_server) {
-            Some(uri) => of_server(uri, &self.access)?,
+            Some(uri) => {
+                of_server(uri, &self.access).map_err(|error| redact_urls(&error.to_string()))?
+            }
             None => vec![of_store(&self.place)?],
         };
         for graph in &graphs {

@@ -19,10 +19,12 @@ mod shard;
 mod summary;
 mod verify;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 pub use health::HEALTH_CHECK;
+use hopfeed_bucket::redact_urls;
 use hopfeed_store::graph_name;
 use logging::LogFormat;
 pub use remote::call;
@@ -56,7 +58,16 @@ enum Command {
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
     allocators::fit_to_limits();
-    let matches = environment::with_variables(Arguments::command()).get_matches();
+    let matches = match environment::with_variables(Arguments::command()).try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => match redact_urls(&error.to_string()) {
+            shown if shown == error.to_string() || !error.use_stderr() => error.exit(),
+            shown => {
+                let _ = io::stderr().write_all(shown.as_bytes());
+                return ExitCode::from(error.exit_code() as u8);
+            }
+        },
+    };
     let Arguments {
         command,
         log_format,

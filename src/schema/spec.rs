@@ -243,13 +243,10 @@ impl ColumnSpec {
         ];
         let name = source.to_lowercase();
         let is_file = |extension: &&str| unpacked_name(&name).ends_with(extension);
-        let is_path = ["/", "./", "../"]
+        let is_path = ["/", "./", "../", "s3:/", "gs:/", "az:/"]
             .iter()
             .any(|start| name.starts_with(start));
-        let is_url = ["://", "s3:/", "gs:/", "az:/"]
-            .iter()
-            .any(|sign| name.contains(sign));
-        if is_path || is_url || EXTENSIONS.iter().any(is_file) || name.contains(".npz/") {
+        if is_path || EXTENSIONS.iter().any(is_file) || name.contains(".npz/") {
             return Self::of_file(source);
         }
         Self {

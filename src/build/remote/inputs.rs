@@ -142,7 +142,7 @@ impl Inputs {
     /// The objects of a table. Empty files stand in for them, so that a folder which is no table is
     /// refused before any is downloaded.
     fn choose(&self, bucket: &Bucket, url: &ObjectUrl) -> Result<Vec<Object>> {
-        let mut found = listing::find(bucket, url)?;
+        let found = listing::find(bucket, url)?;
         for folder in found.folders.iter().map(|folder| self.mirrored(folder)) {
             fs::create_dir_all(&folder).map_err(BuildError::writing(&folder))?;
         }
@@ -152,10 +152,15 @@ impl Inputs {
         }
         let parts = list_parts(Path::new(""), &Files::One(self.mirrored(url)))?;
         let files: HashSet<&Path> = parts.iter().map(|part| part.file()).collect();
-        (found.objects).retain(|object| files.contains(&*self.mirrored(&object.url)));
-        // An empty file of another table would pass for a part without rows.
-        match found.objects.len() == files.len() {
-            true => Ok(found.objects),
+        let (chosen, others): (Vec<_>, Vec<_>) = (found.objects.into_iter())
+            .partition(|object| files.contains(&*self.mirrored(&object.url)));
+        // An empty file that is left would pass for a part without rows.
+        for object in others {
+            Disk::local(None).remove(&self.mirrored(&object.url))?;
+        }
+        // The folder has what another table's listing has found, and this one has not.
+        match chosen.len() == files.len() {
+            true => Ok(chosen),
             false => Err(changed(url)),
         }
     }
@@ -186,6 +191,10 @@ impl Inputs {
             let folder = as_quoted(self.mirror().join(scheme));
             text.replace(&format!("{folder}/"), &format!("{scheme}://"))
         })
+    }
+
+    pub fn has_no_copies(&self) -> bool {
+        !fs::read_dir(self.folder.path.join(OBJECTS)).is_ok_and(|mut all| all.next().is_some())
     }
 
     pub fn remove(self) {
@@ -220,8 +229,8 @@ impl BucketInputs {
         (self.bucket).download(common.as_ref().unwrap_or(first), &downloads, remedy)?;
         for (url, object) in objects {
             let link = mirrored(url);
-            (fs::remove_file(&link).and_then(|()| std::os::unix::fs::symlink(copy(object), &link)))
-                .map_err(BuildError::writing(&link))?;
+            Disk::local(None).remove(&link)?;
+            std::os::unix::fs::symlink(copy(object), &link).map_err(BuildError::writing(&link))?;
         }
         Ok(())
     }

@@ -114,9 +114,11 @@ impl Site {
         {
             left.remove();
         }
-        if !goes_on {
-            self.inputs.into_iter().for_each(Inputs::remove);
-            self.output.into_iter().for_each(Output::remove);
+        if let Some(inputs) = self.inputs.filter(|of| !goes_on || of.has_no_copies()) {
+            inputs.remove();
+        }
+        if let Some(output) = self.output.filter(|_| !goes_on) {
+            output.remove();
         }
         outcome
     }

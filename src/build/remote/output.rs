@@ -16,7 +16,7 @@ use crate::work::{Disk, INPUTS};
 use crate::{BuildError, Options, Result};
 
 const STORE: &str = "store";
-/// Says which build on which manifest the folder holds, and then has that publication's salt.
+/// Says on which manifest which build has filled the folder, and then has that publication's salt.
 const OWNER: &str = "owner";
 
 pub struct Output {
@@ -39,19 +39,23 @@ impl Output {
         let Some(work) = LockedFolder::try_lock(&path).map_err(BuildError::writing(&path))? else {
             return Err(BuildError::Busy { folder });
         };
-        let checked = match &base {
-            Some(_) if goal == Goal::Build && !options.overwrite => {
-                work.remove();
-                return Err(BuildError::Exists { folder });
+        let check = || -> Result<()> {
+            match &base {
+                Some(_) if goal == Goal::Build && !options.overwrite => {
+                    return Err(BuildError::Exists { folder });
+                }
+                Some(head) if goal != Goal::Build => _ = store.parse(head)?,
+                _ => {}
             }
-            Some(head) if goal != Goal::Build => store.parse(head).map(drop),
-            _ => Ok(()),
+            Ok(store.check_conditional_writes(base.as_ref())?)
         };
-        if let Err(error) = checked.and_then(|()| store.check_conditional_writes(base.as_ref())) {
-            if !error.may_pass() {
+        if let Err(error) = check() {
+            // What a stopped build has left is of use for as long as its base stands.
+            let noted = fs::read_to_string(work.path.join(OWNER)).unwrap_or_default();
+            if !noted.starts_with(&name_of(base.as_ref())) {
                 work.remove();
             }
-            return Err(error.into());
+            return Err(error);
         }
         Ok(Self {
             store,
@@ -72,7 +76,8 @@ impl Output {
         let (disk, folder, owner) = (Disk::local(None), self.folder(), self.work.path.join(OWNER));
         // After a restart, an addition no longer knows whether its own columns are in the folder.
         let boot = (self.is_addition).then(|| hopfeed_store::boot_id().ok());
-        let build = checksum(format!("{fingerprint} {:?} {boot:?}", self.base).as_bytes());
+        let build = checksum(format!("{fingerprint} {boot:?}").as_bytes());
+        let build = name_of(self.base.as_ref()) + &build;
         let noted = fs::read_to_string(&owner).unwrap_or_default();
         let addition = self.base.as_ref().filter(|_| self.is_addition);
         if let Some(salt) = noted.strip_prefix(&build) {
@@ -143,6 +148,10 @@ impl Output {
     pub fn remove(self) {
         self.work.remove();
     }
+}
+
+fn name_of(base: Option<&Head>) -> String {
+    checksum(format!("{base:?}").as_bytes())
 }
 
 /// The rows of the wide columns that an addition does not read, which are most of a store.

@@ -12,6 +12,11 @@ def absolute(place: str | os.PathLike[str]) -> Path | str:
     return os.fspath(place) if _core.is_url(place) else Path(place).absolute()
 
 
+def shown(place: str | os.PathLike[str]) -> str:
+    """For a message, without the credentials that a URL may hold."""
+    return _core.redact_urls(repr(os.fspath(place)))
+
+
 def folder_beside(store: Path | str) -> Path:
     """For large temporary files, since the system's folder for them is often small or in memory."""
     if isinstance(store, Path):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, BuildError
-from .._base.places import absolute, folder_beside
+from .._base.places import absolute, folder_beside, shown
 from .._batches.quantizing import quantized_dtype
 from .binary import find_binary, size_flag
 from .in_memory import EdgeType, InMemoryGraph, as_array, describe, take_apart
@@ -87,7 +87,7 @@ def spec_file(data: Any, store: Path | str) -> Iterator[tuple[str, dict[str, str
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix != ".toml":
             raise ArgumentError(
-                f"{os.fspath(data)!r} is no .toml spec; for other files, run `hopfeed build`"
+                f"{shown(data)} is no .toml spec; for other files, run `hopfeed build`"
             )
         yield os.fspath(data), {}
         return
