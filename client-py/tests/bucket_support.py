@@ -28,6 +28,7 @@ from support import BACKEND, ROOT, cli, eventually
 
 BUCKET = "graphs"
 ACCESS_KEY, SECRET_KEY = "AKIAHOPFEEDTESTS", "the-secret-of/the+tests"
+EDGES = "src,dst\n0,1\n1,2\n"
 CONDITIONS = ("if-match", "if-none-match")
 
 once_for_both_backends = pytest.mark.skipif(
@@ -88,7 +89,8 @@ class S3:
                 stdout=log,
                 stderr=log,
                 cwd=folder,
-                env={"HOME": str(folder), "TMPDIR": str(folder)},
+                # A young master takes 15 seconds to make more than one volume for a bucket.
+                env={"HOME": folder, "TMPDIR": folder, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
             )
 
     def is_ready(self):
@@ -189,7 +191,9 @@ def s3():
 def bucket(s3, tmp_path, monkeypatch):
     """It also points this process and its children at the server, and at the cache `cache`."""
     for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+        if name.startswith(
+            ("AWS_", "AZURE_", "GOOGLE_", "SERVICE_ACCOUNT")
+        ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     variables = {
         "AWS_ENDPOINT": s3.endpoint,
@@ -242,7 +246,7 @@ class Request(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
 
     def handle(self):
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(OSError):
             super().handle()
 
 
@@ -254,8 +258,15 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, s3):
         super().__init__(("127.0.0.1", 0), Request)
         self.s3, self.rule, self.seen = s3, Request.forward, []
+        self.tls = None
         # Set at the end of the test, so that a rule may wait for it.
         self.released = threading.Event()
+
+    def get_request(self):
+        connection, address = super().get_request()
+        if self.tls:
+            connection = self.tls.wrap_socket(connection, server_side=True)
+        return connection, address
 
     def data_files(self, method):
         """The names of those that were asked for since the last call, as often as they were."""

@@ -1,4 +1,6 @@
 import re
+import shutil
+import subprocess
 
 import hopfeed
 import pytest
@@ -98,3 +100,24 @@ def sample_server(sample_stores):
 def view(sample_server):
     """Connects to one of the graphs in `sampling_support`."""
     return lambda name, format="numpy": sample_server.view(graph=name, format=format)
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    """A folder of NAME.crt and NAME.key. `ca` has signed all but `stranger` and `own_authority`."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl, to make certificates")
+    folder = tmp_path_factory.mktemp("pki")
+    signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext"
+    for name, flags in {
+        "ca": "",
+        "stranger": "",
+        "own_authority": "-addext subjectAltName=IP:127.0.0.1",
+        "by_address": f"{signed} subjectAltName=IP:127.0.0.1",
+        "by_name": f"{signed} subjectAltName=DNS:localhost",
+        "client": f"{signed} extendedKeyUsage=clientAuth",
+    }.items():
+        key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key"
+        command = f"openssl req -x509 -subj /CN={name} {key} -out {name}.crt {flags}"
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder

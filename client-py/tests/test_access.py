@@ -3,9 +3,7 @@
 import multiprocessing
 import pickle
 import re
-import shutil
 import socket
-import subprocess
 import traceback
 from pathlib import Path
 
@@ -34,27 +32,6 @@ def token_file(tmp_path):
 @pytest.fixture
 def guarded(start, store, token_file):
     return start(store, f"--token-file={token_file}")
-
-
-@pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    """A folder of NAME.crt and NAME.key. `ca` has signed all but `stranger` and `own_authority`."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl, to make certificates")
-    folder = tmp_path_factory.mktemp("pki")
-    signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext"
-    for name, flags in {
-        "ca": "",
-        "stranger": "",
-        "own_authority": "-addext subjectAltName=IP:127.0.0.1",
-        "by_address": f"{signed} subjectAltName=IP:127.0.0.1",
-        "by_name": f"{signed} subjectAltName=DNS:localhost",
-        "client": f"{signed} extendedKeyUsage=clientAuth",
-    }.items():
-        key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key"
-        command = f"openssl req -x509 -subj /CN={name} {key} -out {name}.crt {flags}"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder
 
 
 def tls(pki, name="by_address"):

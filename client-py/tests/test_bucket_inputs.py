@@ -9,21 +9,17 @@ import hopfeed
 import numpy as np
 import pytest
 from bucket_support import (
-    ACCESS_KEY,
-    SECRET_KEY,
+    EDGES,
     by_stem,
-    error_reply,
     fails,
     files_in,
     once_for_both_backends,
     succeeds,
 )
 from ray_support import write_payments
-from shard_support import free_ports
-from support import BINARY, cli, eventually
+from support import BINARY, eventually
 
 pytestmark = [once_for_both_backends, pytest.mark.filterwarnings("ignore:.*dropped 1 of")]
-EDGES = "src,dst\n0,1\n1,2\n"
 
 
 def npy(array):
@@ -211,109 +207,7 @@ def test_a_store_and_its_inputs_may_both_be_in_the_bucket(bucket, tmp_path):
     assert os.listdir(tmp_path / "cache") == []
 
 
-TOKEN = "a-session-token-of-the-tests"
-
-
-@pytest.mark.parametrize("command", ["input", "build", "add", "info", "verify", "serve"])
-def test_a_missing_bucket_and_refused_credentials_are_named(bucket, tmp_path, monkeypatch, command):
-    (tmp_path / "e.csv").write_text(EDGES)
-
-    def error(url):
-        arguments = {
-            "input": ["build", tmp_path / "g", f"--edges={url}"],
-            "build": ["build", url, f"--edges={tmp_path / 'e.csv'}"],
-            "add": ["add", url, "--quantize=x=int8"],
-            "serve": ["serve", url, "--listen=127.0.0.1:0", "--http=off"],
-        }
-        return fails(*arguments.get(command, [command, url]))
-
-    assert '"s3://absent/g": the bucket does not exist' in error("s3://absent/g")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
-    assert f'"{bucket.url("g")}": the credentials were refused' in error(bucket.url("g"))
-    assert not (tmp_path / "g").exists()
-
-
-def test_an_endpoint_that_is_down_is_named(bucket, monkeypatch):
-    endpoint = f"http://127.0.0.1:{free_ports(1)[0]}"
-    monkeypatch.setenv("AWS_ENDPOINT", endpoint)
-    error = fails("info", bucket.url("g"))
-    assert f'"{bucket.url("g")}": cannot reach {endpoint}: Connection refused' in error
-
-
-def test_what_a_server_echoes_is_in_no_message_and_no_log(bucket, proxy, monkeypatch):
-    monkeypatch.setenv("AWS_SESSION_TOKEN", TOKEN)
-    monkeypatch.setenv("HOPFEED_LOG", "trace")
-    replies = [(403, "SignatureDoesNotMatch"), (500, "InternalError")]
-    proxy.rule = lambda request: error_reply(*replies.pop(), f"{request.headers} {SECRET_KEY}")
-    said = fails("info", bucket.url("g"))
-    assert "(HTTP 403 SignatureDoesNotMatch)" in said
-    assert not any(secret in said for secret in (TOKEN, ACCESS_KEY, SECRET_KEY, "Signature="))
-
-
-@pytest.mark.parametrize(
-    ("variables", "complaint"),
-    [
-        ({"AWS_ENDPOINT": "http://me:hunter2@127.0.0.1:{port}"}, "the endpoint has a user"),
-        ({"AWS_ENDPOINT": "http://127.0.0.1:{port}/?sig=hunter2"}, "the endpoint has a user"),
-        ({"AWS_ENDPOINT": "127.0.0.1:{port}"}, "the endpoint is no URL"),
-        ({"AWS_ALLOW_HTTP": "false"}, "set AWS_ALLOW_HTTP=true"),
-        ({"AWS_SESSION_TOKEN": "hunter2\n"}, "AWS_SESSION_TOKEN holds a line break"),
-        ({"AWS_TIMEOUT": "soon"}, "the AWS_* variables cannot be used"),
-    ],
-)
-def test_bad_settings_are_named(bucket, monkeypatch, variables, complaint):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value.format(port=bucket.s3.port))
-    error = fails("info", bucket.url("g"))
-    assert complaint in error
-    assert "hunter2" not in error
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "s3://me:hunter2@graphs/e.csv",
-        "s3://me:hunter2/hunter2@graphs/e.csv",
-        "s3://graphs/e.csv?X-Amz-Signature=hunter2",
-        "https://127.0.0.1/e.csv?sv=1&sig=hunter2",
-    ],
-)
-def test_a_url_with_a_secret_is_refused_and_not_shown(bucket, tmp_path, monkeypatch, url):
-    (tmp_path / "broken.toml").write_text(f'[nodes.n]\nfiel = "{url}"')
-    store, edges = tmp_path / "g", f"--edges={bucket.put('e.csv', EDGES)}"
-    monkeypatch.setenv("HOPFEED_STORES", url)
-    for arguments in (
-        ["build", store, f"--edges={url}"],
-        ["build", store, f"--spec={url}"],
-        ["build", store, f"--spec={tmp_path / 'broken.toml'}"],
-        ["build", store, edges, f"--node-column=x={url}"],
-        ["build", store, edges, f"--split={url}"],
-        ["build", url, edges],
-        ["info", url],
-        ["verify", url],
-        ["migrate", url],
-        ["serve"],
-    ):
-        error = fails(*arguments)
-        assert "***" in error, arguments
-        assert "hunter2" not in error
-    misused = cli("build", store, edges, url)
-    assert (misused.returncode, "***" in misused.stderr) == (2, True)
-    with pytest.raises(hopfeed.ArgumentError, match="is no .toml spec") as refused:
-        hopfeed.build(url, store)
-    assert "hunter2" not in misused.stderr + str(refused.value)
-
-
 def test_a_column_may_be_named_like_a_url(bucket, tmp_path):
     edges = bucket.put("e.csv", "src,dst,urn://weight\n0,1,5\n")
     flags = (f"--edges={edges}", "--edge-column=w=urn://weight")
     assert 'w from "urn://weight"' in succeeds("build", tmp_path / "g", *flags)
-
-
-def test_commands_for_folders_refuse_a_url(bucket, tmp_path, store):
-    url, shard = bucket.url("g"), ("--shard=0", "--shards=1")
-    assert "only a folder can be migrated" in fails("migrate", url)
-    assert "works on folders" in fails("shard", url, *shard)
-    assert "works on folders" in fails("shard", store, *shard, f"--to={url}")
-    assert "download it first" in fails("build", tmp_path / "g", f"--from={url}")
-    assert "the cache is a folder" in fails("verify", url, f"--cache-dir={url}")
