@@ -10,6 +10,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
+use hopfeed_bucket::redact_urls;
 use hopfeed_build::spec::{
     Classes, ColumnSpec, Delimiter, EdgeSpec, Files, NodeSpec, Quantize, Quote, Reduction, Split,
 };
@@ -17,10 +18,12 @@ use hopfeed_build::{BuildError, Options};
 use hopfeed_store::Dtype;
 use indexmap::IndexMap;
 
+use super::cache::CacheFlag;
 use super::{Outcome, info, summary};
 
-pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob. A SOURCE is a file, or columns of \
-    the table by name or by position from 0: `label`, `f1,f2` or `f1..f64`.";
+pub const SOURCE_HELP: &str = "A FILE may be a folder or a glob, also at an s3://, gs:// or az:// \
+    URL. A SOURCE is a file, or columns of the table by name or by position from 0: `label`, \
+    `f1,f2` or `f1..f64`.";
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Tables and columns")]
@@ -108,6 +111,7 @@ impl Tables {
             (&mut edges.columns, &self.edge_column),
         ] {
             for (name, source) in given {
+                refuse_secrets(&format!("{name}={source}"))?;
                 if columns.insert(name.clone(), column_of(source)).is_some() {
                     return Err(format!("the column {name:?} is given twice; rename one").into());
                 }
@@ -160,6 +164,7 @@ impl Tables {
             ..Split::default()
         };
         for source in sources {
+            refuse_secrets(source)?;
             let is_repeated = match source
                 .split_once('=')
                 .map(|(name, value)| (name.into(), value))
@@ -206,6 +211,8 @@ pub struct Resources {
     /// Start even if the disk seems too small
     #[arg(long)]
     skip_disk_check: bool,
+    #[command(flatten)]
+    cache: CacheFlag,
 }
 
 impl Resources {
@@ -215,6 +222,7 @@ impl Resources {
             memory: (self.memory).unwrap_or(Options::default().memory.min(affordable)),
             threads: self.threads,
             scratch: self.scratch.clone(),
+            cache_dir: self.cache.cache_dir.clone(),
             overwrite,
             check_disk: !self.skip_disk_check,
             ..Options::default()
@@ -234,6 +242,14 @@ pub fn report(store: &Path, build: impl FnOnce() -> Result<Vec<String>, BuildErr
         writeln!(io::stdout(), "{line}")?;
     }
     summary::print(&info::of_store(store)?)
+}
+
+/// A signed URL holds a `=`, so its parts would be shown as the names of columns or splits.
+fn refuse_secrets(source: &str) -> Outcome {
+    match redact_urls(source) {
+        shown if shown == source => Ok(()),
+        shown => Err(format!("{shown:?} holds credentials; give those in variables").into()),
+    }
 }
 
 /// On the command line, a path that exists is a file whatever its extension.

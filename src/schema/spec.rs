@@ -4,6 +4,7 @@
 
 mod dialect;
 mod features;
+mod paths;
 mod quantize;
 mod roles;
 mod syntax;
@@ -37,6 +38,9 @@ pub struct Spec {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The text of a spec that lies in a bucket, which workers get from their driver.
+    #[serde(skip)]
+    pub fetched_text: Option<String>,
     /// Copies that flags ask for, by a column's name or by `TYPE/NAME`.
     #[serde(skip)]
     pub quantize: Vec<(String, Quantize)>,
@@ -268,7 +272,7 @@ impl ColumnSpec {
         ];
         let name = source.to_lowercase();
         let is_file = |extension: &&str| unpacked_name(&name).ends_with(extension);
-        let is_path = ["/", "./", "../"]
+        let is_path = ["/", "./", "../", "s3:/", "gs:/", "az:/"]
             .iter()
             .any(|start| name.starts_with(start));
         if is_path || EXTENSIONS.iter().any(is_file) || name.contains(".npz/") {

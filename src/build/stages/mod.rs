@@ -43,6 +43,7 @@ pub use migrate::{migrate_edges, space_to_migrate};
 use numbering::Numbering;
 use offsets::Offsets;
 pub use quantize::quantize;
+pub use random_splits::LABEL_COLUMNS;
 use seal::{Sealed, Sealing};
 use space::Space;
 use splits::{NodeColumn, SplitList};

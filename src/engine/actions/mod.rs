@@ -5,7 +5,7 @@ pub mod tables;
 
 use std::collections::BTreeMap;
 
-pub use describe::describe;
+pub use describe::{describe, describe_manifest};
 use hopfeed_proto::{self as proto, Action, supply_request, to_json};
 use hopfeed_store::{Dtype, NodeType};
 

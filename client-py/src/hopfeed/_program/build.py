@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, BuildError
+from .._base.places import absolute, folder_beside, shown
 from .._base.rows import is_tensor_frame
 from .._batches.quantizing import quantized_dtype
 from .._view.frame import TF, embedding_column
@@ -44,6 +45,8 @@ def build(
     edges, as in PyG. Such an attribute that is no array of numbers is an error. One of the graph
     as a whole is left out, with a warning.
 
+    `path` and the spec may be ``s3://``, ``gs://`` or ``az://`` URLs.
+
     `memory` bounds the process that builds: a number of bytes, or a size such as "2GB".
 
     `quantize` asks for quantized copies of columns, as in ``{"x": "int8"}``. A key is a column's
@@ -60,7 +63,7 @@ def build(
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"path is a {type(path).__name__}; the order is build(data, path)")
-    store = Path(path).absolute()
+    store = absolute(path)
     of_embeddings: dict[str, Any] = {}
     if text_embedder is not None:
         parse_embedders(text_embedder, None)
@@ -130,7 +133,7 @@ def _embeddings_apart(quantize: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return groups
 
 
-def build_flags(store: Path, partitions: int, overwrite: bool, quantize: Any) -> list[str]:
+def build_flags(store: Path | str, partitions: int, overwrite: bool, quantize: Any) -> list[str]:
     flags = [str(store), f"--partitions={whole_number('partitions', partitions, 1)}"]
     return flags + ["--overwrite"] * overwrite + list(_quantize_flags(quantize))
 
@@ -153,7 +156,7 @@ def _quantize_flags(given: Any) -> Iterator[str]:
 
 @contextmanager
 def spec_file(
-    data: Any, store: Path, of_database: Mapping[str, Any] | None = None
+    data: Any, store: Path | str, of_database: Mapping[str, Any] | None = None
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Gives the path of a spec, and what each file holds that was written for it."""
     given = {name: each for name, each in (of_database or {}).items() if each is not None}
@@ -172,7 +175,7 @@ def spec_file(
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix != ".toml":
             raise ArgumentError(
-                f"{os.fspath(data)!r} is no .toml spec; for other files, run `hopfeed build`"
+                f"{shown(data)} is no .toml spec; for other files, run `hopfeed build`"
             )
         yield os.fspath(data), {}
         return
@@ -185,10 +188,8 @@ def spec_file(
         yield str(files.write(graph)), files.contents
 
 
-def _scratch(store: Path) -> tempfile.TemporaryDirectory[str]:
-    store.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the store, because the system's temporary folder is often small or in memory.
-    return tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=store.parent)
+def _scratch(store: Path | str) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=folder_beside(store))
 
 
 def _is_database(data: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, Error, GraphChangedError, NotFoundError
+from .._base.places import absolute, folder_beside
 from .._view.connect import open as open_store
 from .._view.frame import EMBEDDING, TEXT, Feature, embedding_column, features_of
 from .._view.graph import Column
@@ -55,16 +56,14 @@ class WorkFolder:
     def __init__(
         self, place: str | os.PathLike[str], work_dir: str | os.PathLike[str] | None = None
     ) -> None:
-        store = os.fspath(place)
-        self.store = store = (
-            store if "://" in store else os.path.realpath(os.path.expanduser(store))
-        )
-        if work_dir is None and "://" not in store:
-            self.path = Path(store).with_name(f".{Path(store).name}.embedding")
+        store = absolute(os.path.expanduser(place))
+        store = store.resolve() if isinstance(store, Path) else store
+        self.store = str(store)
+        if work_dir is None and isinstance(store, Path):
+            self.path = store.with_name(f".{store.name}.embedding")
         else:
-            cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-            parent = Path(work_dir or Path(cache, "hopfeed")).expanduser().absolute()
-            self.path = parent / f"embedding-{_hashed(store)}"
+            parent = Path(work_dir or folder_beside(store)).expanduser().absolute()
+            self.path = parent / f"embedding-{_hashed(self.store)}"
         self._unfinished = self.path / "unfinished.json"
 
     def mark_unfinished(self) -> None:
