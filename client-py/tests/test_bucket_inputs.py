@@ -7,6 +7,8 @@ from collections import Counter
 
 import hopfeed
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from bucket_support import (
     EDGES,
@@ -211,3 +213,36 @@ def test_a_column_may_be_named_like_a_url(bucket, tmp_path):
     edges = bucket.put("e.csv", "src,dst,urn://weight\n0,1,5\n")
     flags = (f"--edges={edges}", "--edge-column=w=urn://weight")
     assert 'w from "urn://weight"' in succeeds("build", tmp_path / "g", *flags)
+
+
+def test_init_drafts_from_a_bucket_as_from_a_disk_and_the_draft_builds(bucket, tmp_path):
+    (root := tmp_path / "tables" / "txn").mkdir(parents=True)
+    (root.parent / "customer.csv").write_text("customer_id,age\n7,31.5\n8,45\n")
+    rows = pa.table({"customer_id": [8, 7, 8], "amount": [1.5, 2.5, 4.0]})
+    pq.write_table(rows[:0], root / "part-0.parquet")
+    pq.write_table(rows, root / "part-1.parquet")
+    url = bucket.put_folder("tables", root.parent)
+    draft = succeeds("init", url)
+    assert draft == succeeds("init", root.parent).replace(str(root.parent), url)
+    (tmp_path / "graph.toml").write_text(draft)
+    succeeds("build", tmp_path / "g", f"--spec={tmp_path / 'graph.toml'}")
+    with hopfeed.open(tmp_path / "g", format="numpy") as data:
+        assert data["txn", "f2p_customer_id", "customer"].num_edges == 3
+    assert f'{bucket.url("none")}": there is no object' in fails("init", bucket.url("none"))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_init_fetches_only_the_start_of_a_large_table(bucket, proxy, tmp_path, kind):
+    count, path = 40_000, tmp_path / "tables" / f"event.{kind}"
+    path.parent.mkdir()
+    notes = [f"{row:x}" * 250 for row in range(count)]
+    if kind == "csv":
+        path.write_text("id,note\n" + "".join(f"{i},a{note}\n" for i, note in enumerate(notes)))
+    else:
+        rows = pa.table({"id": range(count), "note": notes})
+        pq.write_table(rows, path, row_group_size=20_000, compression="none")
+    url = bucket.put_folder("tables", path.parent)
+    assert succeeds("init", url) == succeeds("init", path.parent).replace(str(path.parent), url)
+    spans = [span for method, name, span in proxy.seen if (method, name) == ("GET", path.name)]
+    ends = [map(int, span.removeprefix("bytes=").split("-")) for span in spans]
+    assert 0 < sum(last + 1 - first for first, last in ends) < 0.6 * path.stat().st_size

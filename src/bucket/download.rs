@@ -114,9 +114,10 @@ fn open_to_write(path: &Path) -> io::Result<File> {
 }
 
 impl Bucket {
-    /// Fetches one object to a new path.
-    pub fn fetch(&self, object: &Object, path: &Path) -> Result<()> {
-        self.download(&object.url, &[Download::of(object, path.into())], None)
+    /// Fetches some bytes of an object to the same place in a file.
+    pub fn fetch_range(&self, object: &Object, range: Range<u64>, path: &Path) -> Result<()> {
+        let file = open_to_write(path).map_err(BucketError::disk(&object.url, path))?;
+        self.copy_whole_range(&Download::of(object, path.into()), &file, range)
     }
 
     /// Fetches what is not there yet. `url` names them all. With `check_disk`, it first refuses what
@@ -175,22 +176,11 @@ impl Bucket {
         in_parallel(url, jobs, fetch).map(drop)
     }
 
-    fn fetch_piece(&self, open: &Open, index: usize, mut range: Range<u64>) -> Result<()> {
+    fn fetch_piece(&self, open: &Open, index: usize, range: Range<u64>) -> Result<()> {
         let download = open.download;
         let failed = BucketError::disk(&download.url, &download.path);
         let file = open_to_write(&download.beside(PARTIAL)).map_err(&failed)?;
-        // An attempt that has brought some bytes does not count as failed.
-        loop {
-            let start = range.start;
-            match retrying(|| self.copy_range(download, &file, &mut range)) {
-                Err(error) if error.kind == ErrorKind::Interrupted && range.start > start => {}
-                Err(BucketError {
-                    kind: ErrorKind::Changed | ErrorKind::NotFound,
-                    ..
-                }) if download.pin.is_some() => return Err(download.changed()),
-                outcome => break outcome?,
-            }
-        }
+        self.copy_whole_range(download, &file, range)?;
         file.sync_data().map_err(&failed)?;
         // A store's watch takes the close of a writer for a sign of damage.
         drop(file);
@@ -202,6 +192,26 @@ impl Bucket {
         match open.pieces_left.fetch_sub(1, AcqRel) {
             1 => download.finish().map_err(failed),
             _ => Ok(()),
+        }
+    }
+
+    /// An attempt that has brought some bytes does not count as failed.
+    fn copy_whole_range(
+        &self,
+        download: &Download,
+        file: &File,
+        mut range: Range<u64>,
+    ) -> Result<()> {
+        loop {
+            let start = range.start;
+            match retrying(|| self.copy_range(download, file, &mut range)) {
+                Err(error) if error.kind == ErrorKind::Interrupted && range.start > start => {}
+                Err(BucketError {
+                    kind: ErrorKind::Changed | ErrorKind::NotFound,
+                    ..
+                }) if download.pin.is_some() => return Err(download.changed()),
+                outcome => return outcome,
+            }
         }
     }
 

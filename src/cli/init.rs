@@ -11,7 +11,7 @@ use super::Outcome;
 /// each guess is marked. Save the draft, correct it, and pass it to `hopfeed build --spec`.
 #[derive(Debug, clap::Args)]
 pub struct Init {
-    /// Holds a file or a folder for each table
+    /// Holds a file or a folder for each table, on a disk or in object storage
     folder: PathBuf,
 }
 

@@ -7,10 +7,13 @@ mod tables;
 use std::fmt::Write;
 use std::path::Path;
 
+use hopfeed_bucket::ObjectUrl;
 use hopfeed_store::frame::Stype;
 use profile::{ColumnProfile, SAMPLE_ROWS};
 use tables::FoundTable;
 
+use crate::input::has_rows;
+use crate::remote::Preview;
 use crate::{BuildError, Result};
 
 /// A time with one of these in its name is seldom that at which its row became known.
@@ -27,14 +30,32 @@ struct Table {
 
 /// Returns the text of the spec.
 pub fn draft_spec(folder: &Path) -> Result<String> {
+    let Some(url) = ObjectUrl::of_path(folder)? else {
+        return draft(folder, None);
+    };
+    let preview = Preview::of(&url)?;
+    draft(preview.folder(), Some(&preview)).map_err(|error| match error {
+        BuildError::Bucket(_) => error,
+        _ => BuildError::invalid(preview.with_url(&error.to_string())),
+    })
+}
+
+fn draft(folder: &Path, preview: Option<&Preview>) -> Result<String> {
+    let shown = |text: &str| preview.map_or(text.into(), |of| of.with_url(text));
     let (mut tables, mut left_out) = (Vec::new(), Vec::new());
     for found in tables::list(folder)? {
-        match profile(&found) {
-            Ok(columns) => tables.push(Table {
-                name: found.name,
-                file: found.file,
-                columns,
-            }),
+        match profile(&found, preview) {
+            Ok(mut columns) => {
+                for why in columns.iter_mut().filter_map(|of| of.stype.as_mut().err()) {
+                    *why = shown(why);
+                }
+                tables.push(Table {
+                    name: found.name,
+                    file: shown(&found.file),
+                    columns,
+                });
+            }
+            Err(error @ BuildError::Bucket(_)) => return Err(error),
             Err(error) => left_out.push(error),
         }
     }
@@ -47,7 +68,7 @@ pub fn draft_spec(folder: &Path) -> Result<String> {
          # each guess, and remove the features that give a label away.\n"
     );
     for error in left_out {
-        _ = writeln!(spec, "# Left out: {}", comment(&error.to_string()));
+        _ = writeln!(spec, "# Left out: {}", comment(&shown(&error.to_string())));
     }
     if tables.iter().any(|table| table.time().is_some()) {
         spec += "\ntime_unit = \"s\"  # guess: as in RelBench, the rows of one second see each other\n\
@@ -61,9 +82,22 @@ pub fn draft_spec(folder: &Path) -> Result<String> {
     Ok(spec)
 }
 
-fn profile(table: &FoundTable) -> Result<Vec<ColumnProfile>> {
+fn profile(table: &FoundTable, preview: Option<&Preview>) -> Result<Vec<ColumnProfile>> {
     crate::plan::check_name(&table.name, "node type")?;
-    profile::profile_columns(&table.parts()?)
+    let parts = table.parts()?;
+    let Some(preview) = preview else {
+        return profile::profile_columns(&parts);
+    };
+    // Spark leaves parts without rows.
+    let mut count = 0;
+    for part in &parts {
+        preview.fetch(&part.source, SAMPLE_ROWS)?;
+        count += 1;
+        if has_rows(part) {
+            break;
+        }
+    }
+    profile::profile_columns(&parts[..count])
 }
 
 impl Table {

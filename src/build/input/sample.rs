@@ -10,6 +10,13 @@ use crate::{BuildError, Result};
 /// A column's values and their count, or why it cannot be read.
 pub type ColumnSample = Result<(Values, usize)>;
 
+/// A part that cannot be read counts as one with rows, so that its error is shown.
+pub fn has_rows(part: &Part) -> bool {
+    let is_empty = |(_, sample): &(String, ColumnSample)| matches!(sample, Ok((_, 0)));
+    part.source.metadata().is_ok_and(|file| file.len() > 0)
+        && !first_rows(std::slice::from_ref(part), 1).is_ok_and(|all| all.iter().all(is_empty))
+}
+
 /// By the columns' names. Text is taken to start with a header, and lists may have any length.
 pub fn first_rows(parts: &[Part], most: usize) -> Result<Vec<(String, ColumnSample)>> {
     let signature = common_format(parts)?;

@@ -5,7 +5,7 @@
 //! for each scheme, bucket and part of a key, in which tables are found as in any other folder.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{self, Path, PathBuf};
 
 use hopfeed_bucket::{Bucket, BucketError, Download, ErrorKind, LockedFolder, Object, ObjectUrl};
@@ -143,13 +143,7 @@ impl Inputs {
     /// refused before any is downloaded.
     fn choose(&self, bucket: &Bucket, url: &ObjectUrl) -> Result<Vec<Object>> {
         let found = listing::find(bucket, url)?;
-        for folder in found.folders.iter().map(|folder| self.mirrored(folder)) {
-            fs::create_dir_all(&folder).map_err(BuildError::writing(&folder))?;
-        }
-        for path in found.objects.iter().map(|of| self.mirrored(&of.url)) {
-            (fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| File::create(&path)))
-                .map_err(BuildError::writing(&path))?;
-        }
+        listing::stand_in(&found, |url| self.mirrored(url))?;
         let parts = list_parts(Path::new(""), &Files::One(self.mirrored(url)))?;
         let files: HashSet<&Path> = parts.iter().map(|part| part.file()).collect();
         let (chosen, others): (Vec<_>, Vec<_>) = (found.objects.into_iter())

@@ -2,11 +2,14 @@
 //!
 //! It may find more than the table has. `plan::parts` chooses among them, as it does on a disk.
 
+use std::fs::{self, File};
+use std::path::PathBuf;
+
 use glob::{MatchOptions, Pattern};
 use hopfeed_bucket::{Bucket, BucketError, ErrorKind, Listing, ObjectUrl};
 
-use crate::Result;
 use crate::plan::{is_hidden, is_wild};
+use crate::{BuildError, Result};
 
 pub fn find(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {
     let only = |object| Listing {
@@ -38,6 +41,28 @@ pub fn find(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {
     let problem = "there is no such object, and none below it";
     let missing = || BucketError::new(ErrorKind::NotFound, url, problem).into();
     archive.map(only).ok_or_else(missing)
+}
+
+/// For a URL that can only be a folder.
+pub fn within(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {
+    let found = bucket.list(url)?;
+    if found.objects.is_empty() {
+        let problem = "there is no object below it";
+        return Err(BucketError::new(ErrorKind::NotFound, url, problem).into());
+    }
+    Ok(visible(found, url))
+}
+
+/// Makes a listing's folders on the disk, and an empty file for each of its objects.
+pub fn stand_in(found: &Listing, path_of: impl Fn(&ObjectUrl) -> PathBuf) -> Result<()> {
+    for folder in found.folders.iter().map(&path_of) {
+        fs::create_dir_all(&folder).map_err(BuildError::writing(&folder))?;
+    }
+    for path in found.objects.iter().map(|of| path_of(&of.url)) {
+        (fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| File::create(&path)))
+            .map_err(BuildError::writing(&path))?;
+    }
+    Ok(())
 }
 
 fn matching(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {

@@ -6,6 +6,7 @@
 mod inputs;
 mod listing;
 mod output;
+mod preview;
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,7 @@ use hopfeed_store::Store;
 use inputs::Inputs;
 pub use inputs::split_at_mirror;
 use output::Output;
+pub use preview::Preview;
 
 use crate::plan::Goal;
 use crate::spec::Spec;
