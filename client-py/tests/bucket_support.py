@@ -181,7 +181,7 @@ def s3():
     with tempfile.TemporaryDirectory() as folder:
         server = S3(program, Path(folder))
         try:
-            eventually(server.is_ready)
+            eventually(server.is_ready, seconds=180)
             yield server
         finally:
             server.stop()
@@ -199,6 +199,8 @@ def bucket(s3, tmp_path, monkeypatch):
         "AWS_ENDPOINT": s3.endpoint,
         "AWS_METADATA_ENDPOINT": s3.endpoint,
         "AWS_ALLOW_HTTP": "true",
+        # A request that a rule holds would be sent again, and counted twice.
+        "AWS_TIMEOUT": "10m",
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         "HOPFEED_CACHE_DIR": str(tmp_path / "cache"),
@@ -284,6 +286,16 @@ def proxy(bucket, monkeypatch):
         yield server
         server.released.set()
         server.shutdown()
+
+
+@contextlib.contextmanager
+def killed_at_the_end(command, **pipes):
+    """Also if the test fails, since the proxy may be holding its request."""
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def succeeds(*arguments):

@@ -85,9 +85,9 @@ def python(code, *arguments):
     return done.stdout
 
 
-def eventually(condition):
+def eventually(condition, seconds=30):
     """The limit only keeps a failing test from hanging."""
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)

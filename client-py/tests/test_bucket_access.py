@@ -2,6 +2,7 @@
 
 import json
 import ssl
+from pathlib import Path
 
 import hopfeed
 import pytest
@@ -103,7 +104,8 @@ def test_a_url_with_a_secret_is_refused_and_not_shown(bucket, tmp_path, monkeypa
         ["serve"],
     ):
         error = fails(*arguments)
-        assert "***" in error, arguments
+        # `info` takes an https URL for a server's, and does not repeat it.
+        assert "***" in error or "127.0.0.1" not in error, arguments
         assert "hunter2" not in error
     misused = cli("build", store, edges, url)
     assert (misused.returncode, "***" in misused.stderr) == (2, True)
@@ -159,3 +161,25 @@ def test_the_other_clouds_take_their_own_variables(bucket, proxy, store, monkeyp
     said = fails("info", url)
     assert f'"{url}": the credentials were refused' in said
     assert "hunter2" not in said
+
+
+def test_a_url_that_pathlib_has_changed_shows_no_secret(bucket, tmp_path):
+    with pytest.raises(hopfeed.ArgumentError, match=r"s3:/\*\*\*@graphs"):
+        hopfeed.build(Path("s3://me:hunter2@graphs/e.csv"), tmp_path / "g")
+
+
+def test_a_google_key_in_place_of_its_path_is_not_shown(bucket, monkeypatch):
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", '{"private_key": "hunter2"}')
+    for name in ("GOOGLE_BASE_URL", "GCE_METADATA_HOST", "GCE_METADATA_IP"):
+        monkeypatch.setenv(name, "127.0.0.1:1")
+    error = fails("info", "gs://graphs/g")
+    assert "GOOGLE_APPLICATION_CREDENTIALS names no file" in error
+    assert "hunter2" not in error
+
+
+def test_a_wrong_region_and_an_expired_token_are_named(bucket, proxy, tmp_path):
+    command = ("build", tmp_path / "g", f"--edges={bucket.put('e.csv', EDGES)}")
+    proxy.rule = lambda request: error_reply(301, "PermanentRedirect")
+    assert "set AWS_REGION" in fails(*command)
+    proxy.rule = lambda request: error_reply(400, "ExpiredToken")
+    assert "credentials were refused" in fails(*command)

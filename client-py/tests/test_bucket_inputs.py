@@ -2,7 +2,6 @@
 
 import io
 import os
-import subprocess
 from collections import Counter
 
 import hopfeed
@@ -15,6 +14,7 @@ from bucket_support import (
     by_stem,
     fails,
     files_in,
+    killed_at_the_end,
     once_for_both_backends,
     succeeds,
 )
@@ -176,11 +176,10 @@ def test_a_killed_build_fetches_only_what_it_lacks_or_what_has_changed(bucket, p
 
     proxy.rule = rule
     command = ["build", tmp_path / "g", f"--edges={bucket.url('t')}"]
-    with subprocess.Popen([BINARY, *command]) as build:
+    with killed_at_the_end([BINARY, *command]):
         copies = tmp_path / "g/inputs.hop/objects"
         eventually(lambda: sum(not path.suffix for path in copies.glob("*")) == 2)
         assert "another build is writing" in fails(*command)
-        build.kill()
     bucket.put("t/b.csv", f"{EDGES}2,0\n")
     fetched = []
     proxy.rule = lambda request: fetched.append(request.name) or request.forward()
@@ -212,7 +211,7 @@ def test_a_store_and_its_inputs_may_both_be_in_the_bucket(bucket, tmp_path):
 def test_a_column_may_be_named_like_a_url(bucket, tmp_path):
     edges = bucket.put("e.csv", "src,dst,urn://weight\n0,1,5\n")
     flags = (f"--edges={edges}", "--edge-column=w=urn://weight")
-    assert 'w from "urn://weight"' in succeeds("build", tmp_path / "g", *flags)
+    assert 'w from column "urn://weight"' in succeeds("build", tmp_path / "g", *flags)
 
 
 def test_init_drafts_from_a_bucket_as_from_a_disk_and_the_draft_builds(bucket, tmp_path):
@@ -246,3 +245,21 @@ def test_init_fetches_only_the_start_of_a_large_table(bucket, proxy, tmp_path, k
     spans = [span for method, name, span in proxy.seen if (method, name) == ("GET", path.name)]
     ends = [map(int, span.removeprefix("bytes=").split("-")) for span in spans]
     assert 0 < sum(last + 1 - first for first, last in ends) < 0.6 * path.stat().st_size
+
+
+def test_a_glob_lists_only_the_folders_that_it_matches(bucket, proxy, tmp_path):
+    bucket.put("w/txn_1/a.csv", EDGES)
+    bucket.put("w/other/_SUCCESS", "")
+    assert "2 edges" in succeeds("build", tmp_path / "g", f"--edges={bucket.url('w/txn_*')}")
+    assert "_SUCCESS" not in [name for _, name, _ in proxy.seen]
+
+
+def test_large_copies_outlast_a_mistake_in_the_spec(bucket, proxy, tmp_path):
+    url = bucket.put("x.npy", npy(np.zeros((3, 3 << 20), np.float32)))
+    flags = ["build", tmp_path / "g", f"--edges={bucket.put('e.csv', EDGES)}"]
+    flags.append(f"--node-column=x={url}")
+    assert "stay in" in fails(*flags, "--edge-column=w=wieght")
+    proxy.seen.clear()
+    succeeds(*flags)
+    assert "GET" not in [method for method, *_ in proxy.seen]
+    assert not (tmp_path / "g/inputs.hop").exists()

@@ -13,7 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 import hopfeed
 import numpy as np
 import pytest
-from bucket_support import Request, by_stem, files_in, once_for_both_backends, succeeds
+from bucket_support import (
+    Request,
+    by_stem,
+    files_in,
+    killed_at_the_end,
+    once_for_both_backends,
+    succeeds,
+)
 from shard_support import SHARDS, Group, Shard, free_ports
 from support import BINARY, ROOT, check_batch, cli, contents, eventually, python, random_graph
 
@@ -118,7 +125,7 @@ def test_ctrl_c_stops_a_download_and_lets_the_next_one_in(url, proxy):
     )
     held = holding(proxy, lambda request: request.is_data("GET"))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script, url], **pipes) as job:
+    with killed_at_the_end([sys.executable, "-c", script, url], **pipes) as job:
         eventually(lambda: held)
         job.send_signal(signal.SIGINT)
         job.stdout.readline()

@@ -18,6 +18,7 @@ from bucket_support import (
     error_reply,
     fails,
     files_in,
+    killed_at_the_end,
     once_for_both_backends,
     succeeds,
 )
@@ -258,9 +259,8 @@ def test_a_killed_upload_leaves_the_old_store_and_goes_on(
         return request.forward()
 
     proxy.rule = rule
-    with subprocess.Popen([BINARY, *arguments]) as writer:
+    with killed_at_the_end([BINARY, *arguments]):
         eventually(lambda: len(bucket.names("small") - old) == (6 if command == "build" else 2))
-        writer.kill()
     assert listed(bucket) == old
     assert "is whole" in succeeds("verify", url)
     sent = []
@@ -301,3 +301,63 @@ def test_every_request_may_fail_at_first(bucket, proxy, wide_graph, wide_store, 
     hopfeed.open(bucket.url("wide")).close()
     assert by_stem(files_in(tmp_path / "cache")) == by_stem(files_in(wide_store))
     assert all(faults[fault] > 1 for fault in range(5))
+
+
+def test_an_addition_that_changes_nothing_leaves_another_writers_files(url, bucket, proxy, graph):
+    succeeds("add", url, "--quantize=x=int8")
+
+    def rule(request):
+        if request.is_publication():
+            proxy.rule = Request.forward
+            succeeds("add", url, "--quantize=x=int8")
+        return request.forward()
+
+    proxy.rule = rule
+    hopfeed.build(graph, url, overwrite=True)
+    assert "is whole" in succeeds("verify", url)
+
+
+def test_an_addition_goes_on_after_a_failed_download(url, bucket, proxy, column):
+    source = column("z").rpartition("=")[2]
+    command = ("add", url, f"--node-column=z={bucket.put('z.npy', Path(source).read_bytes())}")
+    proxy.rule = lambda request: (
+        error_reply(403, "AccessDenied") if request.is_data("GET") else request.forward()
+    )
+    assert "credentials were refused" in fails(*command)
+    proxy.rule = Request.forward
+    succeeds(*command)
+
+
+def test_an_upload_that_has_timed_out_is_sent_again(bucket, proxy, graph):
+    def rule(request):
+        if not request.is_data("PUT"):
+            return request.forward()
+        proxy.rule = Request.forward
+        return error_reply(400, "RequestTimeout")
+
+    proxy.rule = rule
+    hopfeed.build(graph, bucket.url("g"))
+    assert proxy.rule is not rule
+
+
+def test_text_is_embedded_into_a_bucket_and_not_fetched_again(bucket, proxy, tmp_path):
+    def lengths(texts):
+        return np.array([[len(each), 1] for each in texts])
+
+    (tmp_path / "t.csv").write_text("note,tags\nhello there,a|b\nbye,b\n")
+    (spec := tmp_path / "g.toml").write_text(
+        'nodes.t = { file = "t.csv", id = false, stypes = { note = "text_embedded", '
+        'tags = { stype = "multicategorical", separator = "|" } } }'
+    )
+    hopfeed.build(spec, tmp_path / "local", 2, text_embedder=lengths)
+    hopfeed.build(spec, bucket.url("once"), 2, text_embedder=lengths)
+    assert proxy.data_files("GET") == []
+    assert os.listdir(tmp_path / "cache") == []
+    hopfeed.build(spec, bucket.url("later"), 2)
+    hopfeed.embed(bucket.url("later"), lengths)
+    for name in ("once", "later"):
+        assert by_stem(bucket.files(name)) == by_stem(files_in(tmp_path / "local"))
+    proxy.seen.clear()
+    succeeds("add", bucket.url("once"), "--split=train=0.5")
+    assert proxy.data_files("GET") == []
+    assert "is whole" in succeeds("verify", bucket.url("once"))

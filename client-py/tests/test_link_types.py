@@ -424,3 +424,13 @@ def test_stock_tickets_name_such_types(server):
         ]:
             with pytest.raises(Exception, match=message):
                 list(links(client, **fields))
+
+
+def test_joining_the_types_times_does_not_round_them(data):
+    links, late = {RATES: LINKS[RATES][:, :1], TAGS: LINKS[TAGS][:, :0]}, 1_709_251_199
+    times = {RATES: torch.tensor([late]), TAGS: torch.tensor([])}
+    [batch] = LinkNeighborLoader(data, [1], links, edge_label_time=times, time_attr="when")
+    assert batch[RATES].edge_label_time.tolist() == [late]
+    links[TAGS], times[TAGS] = LINKS[TAGS][:, :1], torch.tensor([1.0])
+    with pytest.raises(ArgumentError, match="differ in their dtypes"):
+        LinkNeighborLoader(data, [1], links, edge_label_time=times, time_attr="when")

@@ -69,7 +69,7 @@ def test_a_foreign_key_gives_both_relations_and_a_null_no_edge(keys):
     "text",
     [
         "at,buyer\n1,10\n2,\n3,30\n",
-        "\ufeffat;buyer\r\n1;10.0\r\n2;NULL\r\n3; 30.0\r\n;\r\n\r\n",
+        "\ufeffat;buyer\r\n1;10.0\r\n2;NULL\r\n3; 30.0\r\n\r\n",
         ",at,buyer\n0,1,10\n1,2,NA\n2,3,30\n",
     ],
 )
@@ -79,6 +79,74 @@ def test_keys_in_text_give_the_store_of_parquet(text):
     Path("txn.csv").write_bytes(text.encode())
     from_text = TXNS.replace("parquet", "csv")
     assert digests(build(spec(CUSTOMERS, from_text, KEY, 'time = "at"'))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("v,w\n1,10\n,\n3,30\n", "line 3: the row is empty"),
+        ("v;w\r\n1;10\r\n;\r\n", "line 3: the row is empty"),
+        ("v\n1\n\n3\n", "line 3: the row is empty"),
+        ("v\r\n1\r\n2\r\n\r\n3\r\n", "the row is empty"),
+        ("w,v\n5,2\n5,2\n#rust,a\n6,3\n", "could be a comment or a row"),
+    ],
+)
+def test_a_line_that_may_or_may_not_be_a_numbered_row_is_refused(text, said):
+    Path("txn.csv").write_bytes(text.encode())
+    assert said in refusal(spec(TXNS.replace("parquet", "csv"), 'stypes.v = "categorical"'))
+
+
+@pytest.mark.parametrize("text", ['v\r\n1\r\n""\r\n3\r\n\r\n', "v,w\n1,1\n\nNA,\n3,3\n"])
+def test_a_row_of_missing_values_keeps_its_number(text):
+    Path("txn.csv").write_bytes(text.encode())
+    with opened(TXNS.replace("parquet", "csv"), 'stypes.v = "categorical"') as data:
+        assert data["txn"].tf[:]["v"].tolist() == [0, -1, 1]
+
+
+def test_float_keys_find_ids_that_are_text():
+    parquet("customer.parquet", {"id": ["x", "5", "2"]})
+    parquet("txn.parquet", {"buyer": [2.0, None, 5.0]})
+    with opened(CUSTOMERS, TXNS, KEY) as data:
+        assert data[FORWARD].edge_index[:].tolist() == [[0, 2], [2, 1]]
+
+
+def test_a_table_without_rows_has_times_like_the_others():
+    parquet("customer.parquet", {"id": [1, 2, 3, 4], "at": DAYS})
+    parquet("txn.parquet", pa.table({"buyer": [1], "at": DAYS[:1]})[:0])
+    timed = 'time = "at"\nstypes = {}\n'
+    with opened("fit_until = 2024-01-02\n", CUSTOMERS, timed, TXNS, KEY, timed) as data:
+        loader = hopfeed.NeighborLoader(data, [5], "customer", input_time=DAYS, time_attr="time")
+        assert next(iter(loader))["txn"].time.dtype == "int64"
+
+
+@pytest.mark.parametrize(
+    ("cells", "given", "codes"),
+    [
+        ("True False True", '["False", "True"]', [1, 0, 1]),
+        ("2.0 1.5 7.0", '["1.5", "2.0"]', [1, 0, -1]),
+        ("2 -1 0", "3", [2, -1, 0]),
+        ("2 7 0", "3", '"7", which is no code below'),
+        ("a b a", '["A", "B"]', "none of them is among its `categories`"),
+        ("1 1 1", '["1", "1.0"]', "lists a category twice"),
+    ],
+)
+def test_a_given_vocabulary_is_read_as_the_cells_are(cells, given, codes):
+    Path("txn.csv").write_text("\n".join(["v", *cells.split()]))
+    lines = (
+        TXNS.replace("parquet", "csv"),
+        f'stypes.v = {{ stype = "categorical", categories = {given} }}',
+    )
+    if isinstance(codes, str):
+        assert codes in refusal(spec(*lines))
+        return
+    with opened(*lines) as data:
+        assert data["txn"].tf[:]["v"].tolist() == codes
+
+
+@pytest.mark.parametrize("values", [["b", "a", "b"], DAYS])
+def test_an_embedding_is_numbers(values):
+    parquet("txn.parquet", {"v": values})
+    assert "an embedding is numbers" in refusal(spec(TXNS, 'stypes.v = "embedding"'))
 
 
 def test_a_customers_transactions_are_in_order_of_time():
@@ -152,6 +220,13 @@ def test_categories_are_in_order_of_count_and_keep_their_type(values, names, kin
 )
 def test_lists_in_text_are_read_as_their_writers_meant(cell):
     assert feature([cell, "[]"], '"multicategorical"')["categories"] == ["a b", "c,d"]
+
+
+def test_lists_in_text_have_escapes_and_nulls_and_are_no_objects():
+    cells = [json.dumps(["café", None, "😀"]), "['café', None]", '{NULL,None,"NULL"}']
+    assert feature(cells, '"multicategorical"')["categories"] == ["café", "😀", "None", "NULL"]
+    parquet("txn.parquet", {"v": ['{"a": 1, "b": 2}']})
+    assert "no list in brackets" in refusal(spec(TXNS, 'stypes.v = "multicategorical"'))
 
 
 def test_too_many_categories_are_refused_unless_the_rarest_may_go():
@@ -246,6 +321,10 @@ def test_only_embeddings_can_be_added():
         ('stypes.v = { stype = "embedding", column = "e" }', "has the feature"),
     ]:
         assert said in cli("add", "g", "--overwrite", spec(TXNS, lines)).stderr
+    assert "fitted features" in cli("add", "g", "--quantize=txn/tf.numerical=int8:only").stderr
+    parquet("more.parquet", {"buyer": [1, 0], "e": [[1.0], [2.0]]})
+    unkeyed = spec('nodes.txn = { file = "more.parquet", stypes.e = "embedding" }')
+    assert "has no key" in cli("add", "g", unkeyed).stderr
     assert cli("add", "g", spec(TXNS, 'stypes.e = "embedding"')).returncode == 0
     assert features(json.loads(cli("info", "g", "--json").stdout)).keys() == {"v", "e"}
     assert cli("verify", "g").returncode == 0

@@ -271,3 +271,61 @@ def test_the_unit_follows_the_store_and_replicas_agree_on_it(shop, tmp_path):
     plain = json.loads(json.dumps(info).replace('"is_seconds": true', '"is_seconds": false'))
     with pytest.raises(hopfeed.GraphChangedError, match="the unit of product/time"):
         agreed({"one": info, "other": plain}, {})
+
+
+def timed_chain(folder, **more):
+    graph = {"edge_index": np.array([[1, 2, 3], [0, 0, 0]]), "time": np.array([0, 10, 20, 30])}
+    hopfeed.build(graph | more, folder / "g")
+    return hopfeed.open(folder / "g", format="numpy")
+
+
+def test_times_that_are_numbers_are_not_dropped_or_taken_for_labels(tmp_path):
+    with timed_chain(tmp_path, y=np.full(4, 7)) as data:
+        for table in ({"id": [0], "time": [15]}, {"id": [0], "at": [15], "y": [1]}):
+            with pytest.raises(ArgumentError, match="is the task's time"):
+                TaskTable(data, table, id="id")
+        task = TaskTable(data, {"id": [0], "at": [15], "y": [1]}, id="id", time="at")
+        loader = NeighborLoader(data, [9], task, time_attr="time")
+        [batch] = loader
+        assert (batch.n_id.tolist(), batch.y.tolist()) == ([0, 1], [1])
+        assert "y" not in loader.sample([0], time=15)
+        for wrapped in (("node", task), {"node": task}):
+            with pytest.raises(ArgumentError, match="pass it by itself"):
+                NeighborLoader(data, [9], wrapped)
+
+
+def test_links_keep_the_order_of_their_lists(tmp_path):
+    with timed_chain(tmp_path) as data:
+        table = {"id": [0, 2], "next": [[3, 0, 3, 2], [1]]}
+        task = TaskTable(data, table, id="id", time=False, target_type="node")
+        links, labels = {("node", "to", "node"): task}, np.array([30, 0, 20, 10])
+        [batch] = LinkNeighborLoader(data, [], links, labels, batch_size=4)
+        assert (10 * batch.n_id[batch.edge_label_index[1]]).tolist() == batch.edge_label.tolist()
+
+
+def test_ids_are_not_changed_by_how_they_are_read(tmp_path):
+    (tmp_path / "n.csv").write_text("id\n7\n007\n16777216\n")
+    (tmp_path / "g.toml").write_text('nodes.n = { file = "n.csv", text_ids = true }')
+    (tmp_path / "task.csv").write_text("who\n007\n")
+    hopfeed.build(tmp_path / "g.toml", tmp_path / "g")
+    with hopfeed.open(tmp_path / "g", format="numpy") as data:
+        assert TaskTable(data, tmp_path / "task.csv").nodes.tolist() == [1]
+        with pytest.raises(ArgumentError, match="may have been rounded"):
+            TaskTable(data, {"who": np.array([16777217], np.float32)})
+
+
+def test_seeds_that_relbench_has_put_into_1970_are_refused(tmp_path):
+    days = np.arange("1950", "2020", dtype="datetime64[Y]").astype("datetime64[s]")
+    pq.write_table(pa.table({"at": days, "next": range(70)}), tmp_path / "t.parquet")
+    (tmp_path / "g.toml").write_text(
+        'nodes.t = { file = "t.parquet", id = false, time = "at", stypes = {}, '
+        'foreign_keys.next = "t" }\nnodes.u.count = 1'
+    )
+    hopfeed.build(tmp_path / "g.toml", tmp_path / "g")
+    with hopfeed.open(tmp_path / "g", format="numpy") as data:
+        options = {"input_nodes": ("t", [0, 1]), "time_attr": "time", "batch_size": 2}
+        for times in ([1, 1], [-473_385, 1_262_304]):
+            with pytest.raises(ArgumentError, match="within four months"):
+                NeighborLoader(data, [1], input_time=times, **options)
+        [batch] = NeighborLoader(data, [1], input_time=days[[20, 20]] + 5, **options)
+        assert batch["t"].seed_time.tolist() == [5, 5]

@@ -165,6 +165,26 @@ def test_the_same_build_keeps_the_parts_of_the_same_text(changes, tmp_path):
         hopfeed.build(spec, store, text_embedder=vectors)
 
 
+def test_an_old_store_stays_until_all_text_of_the_new_is_embedded(tmp_path):
+    store = tmp_path / "store"
+    hopfeed.build(write_spec(tmp_path), store, text_embedder=vectors)
+    old, spec = (
+        {each: each.read_bytes() for each in store.iterdir()},
+        write_spec(tmp_path, TEXTS[::-1]),
+    )
+    with pytest.raises(hopfeed.BuildError, match="overwrite=True"):
+        hopfeed.build(spec, store, text_embedder=Counting(most=0))
+    with pytest.raises(hopfeed.NotFoundError, match=r"quantize names .*post/tf\.embedding\.note"):
+        copies = {"tf.embedding.nose": "int8"}
+        hopfeed.build(spec, store, overwrite=True, text_embedder=Counting(most=0), quantize=copies)
+    with pytest.raises(KeyboardInterrupt):
+        hopfeed.build(spec, store, overwrite=True, text_embedder=Counting(most=100))
+    assert {each: each.read_bytes() for each in store.iterdir()} == old
+    hopfeed.build(spec, store, overwrite=True, text_embedder=vectors)
+    check_embedded(store, TEXTS[::-1])
+    assert len(list(store.iterdir())) == len(old)
+
+
 def test_a_build_quantizes_the_embeddings_that_it_adds(tmp_path):
     copies = {"tf.embedding.note": "bfloat16:only"}
     hopfeed.build(write_spec(tmp_path), tmp_path / "store", text_embedder=vectors, quantize=copies)
@@ -210,5 +230,5 @@ def test_text_that_changes_meanwhile_gets_no_embeddings(posts):
         hopfeed.build(write_spec(posts.parent, NOTES[::-1]), posts, overwrite=True)
         return vectors(texts)
 
-    with pytest.raises(hopfeed.GraphChangedError, match="changed meanwhile"):
+    with pytest.raises(hopfeed.BuildError, match="changed meanwhile"):
         hopfeed.embed(posts, {"note": rebuilds})

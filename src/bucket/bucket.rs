@@ -160,6 +160,11 @@ impl Bucket {
         self.sort_out(folder, self.send(folder, list)?, BTreeSet::new())
     }
 
+    /// The same for several folders at once.
+    pub fn list_each(&self, above: &ObjectUrl, folders: Vec<&ObjectUrl>) -> Result<Vec<Listing>> {
+        in_parallel(above, folders, |folder| self.list(folder))
+    }
+
     /// Those that lie directly in a folder.
     pub fn list_level(&self, folder: &ObjectUrl) -> Result<Listing> {
         let list = || self.client().list_with_delimiter(Some(&folder.key));

@@ -62,7 +62,7 @@ impl Cache {
     /// The folder of one store for one purpose. The cache's own is made, and this one is not.
     pub fn place(&self, purpose: &str, store: &RemoteStore) -> Result<PathBuf> {
         let refuse = |cause: &dyn std::fmt::Display| {
-            let problem = format!("{cause}; name a cache with --cache-dir (`cache_dir` in Python)");
+            let problem = format!("{cause}; name a cache with --cache-dir or HOPFEED_CACHE_DIR");
             BucketError::new(ErrorKind::Disk, &store.url, problem)
         };
         let folder = (self.folder()).ok_or_else(|| refuse(&"this user has no home folder"))?;

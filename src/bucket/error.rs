@@ -26,6 +26,9 @@ const METADATA_PATHS: [&str; 4] = [
 const BEFORE_REQUEST: &str = "Error performing ";
 const BEFORE_STATUS: &str = "non-2xx status code: ";
 const BEFORE_BODY: &str = "returned error response: ";
+/// The library's words for S3's `PermanentRedirect`, whose body it drops.
+const BARE_REDIRECT: &str = "redirect without LOCATION";
+const OTHER_REGION: &str = "the bucket is in another region; set AWS_REGION";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -106,6 +109,7 @@ impl BucketError {
                 format!("no credentials are set, and the metadata service {server} gives none"),
             ),
             (Some((_, reply)), _) => of_reply(reply),
+            _ if text.contains(BARE_REDIRECT) => (ErrorKind::Invalid, OTHER_REGION.into()),
             _ if text.contains(BEFORE_BODY) => (
                 ErrorKind::Unavailable,
                 "the server keeps reporting an internal error".into(),
@@ -137,10 +141,10 @@ fn of_reply(reply: &str) -> (ErrorKind, String) {
             ErrorKind::Denied,
             "the credentials were refused, or do not allow this",
         ),
-        (_, "AuthorizationHeaderMalformed" | "PermanentRedirect") => (
-            ErrorKind::Invalid,
-            "the bucket is in another region; set AWS_REGION",
-        ),
+        (_, "AuthorizationHeaderMalformed") => (ErrorKind::Invalid, OTHER_REGION),
+        (_, "RequestTimeout" | "IncompleteBody") => {
+            (ErrorKind::Interrupted, "the request did not arrive whole")
+        }
         (304 | 409 | 412, _) => (ErrorKind::Changed, "it has changed since it was first read"),
         (408 | 429 | 500 | 502.., _) => (ErrorKind::Unavailable, "the server keeps failing"),
         _ => (ErrorKind::Invalid, "the server has refused the request"),

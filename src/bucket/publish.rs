@@ -127,6 +127,10 @@ impl RemoteStore {
         }
         let manifest = renamed(publication.manifest, &names);
         let json = Bytes::from(manifest.to_json());
+        // The same bytes would keep their ETag, so other writers could still publish what this deletes.
+        if base.is_some_and(|head| head.json == json) {
+            return Ok(());
+        }
         let own = Vec::from_iter(uploads.iter().map(|upload| upload.url.clone()));
 
         let mut now = self.find_head()?;

@@ -10,7 +10,7 @@ use object_store::{GetOptions, UpdateVersion};
 use crate::download::remove_if_there;
 use crate::{Bucket, BucketError, Download, ErrorKind, ObjectUrl, Result};
 
-const MOVE_CACHE: &str = "choose another folder with --cache-dir (`cache_dir` in Python)";
+const MOVE_CACHE: &str = "choose another folder with --cache-dir or HOPFEED_CACHE_DIR";
 
 pub struct RemoteStore {
     pub url: ObjectUrl,

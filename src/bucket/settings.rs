@@ -1,6 +1,7 @@
 //! Makes a cloud's client from the environment variables of object_store's builders.
 
 use std::env;
+use std::path::Path;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
@@ -18,13 +19,20 @@ const PREFIXES: [&str; 3] = ["AWS_", "GOOGLE_", "AZURE_"];
 const SECRET_WORDS: [&str; 5] = ["KEY", "SECRET", "TOKEN", "PASSWORD", "SAS"];
 /// A shorter value is no secret, and hiding it would tear words apart.
 const SHORTEST_SECRET: usize = 8;
-/// The library panics at a value that no header can hold.
-const IN_HEADERS: [&str; 5] = [
+/// The library panics at a value that no header or host name can hold.
+const IN_REQUESTS: [&str; 5] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_SESSION_TOKEN",
     "AWS_TOKEN",
     "AWS_REGION",
     "AWS_DEFAULT_REGION",
+];
+/// The library quotes a path that it cannot open, and these are often given the key itself.
+const GOOGLE_KEY_FILES: [&str; 4] = [
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_SERVICE_ACCOUNT",
+    "GOOGLE_SERVICE_ACCOUNT_PATH",
+    "SERVICE_ACCOUNT",
 ];
 
 pub(crate) trait Client: ObjectStore + MultipartStore {}
@@ -48,10 +56,7 @@ pub(crate) fn connect(url: &ObjectUrl, timeout: Option<&str>) -> Result<Connecti
         Cloud::Google => PREFIXES[1],
         Cloud::Azure => PREFIXES[2],
     };
-    let is_bad = |name: &&str| env::var(name).is_ok_and(|value| value.contains(char::is_control));
-    if let Some(name) = (IN_HEADERS.into_iter()).find(|of| of.starts_with(prefix) && is_bad(of)) {
-        return Err(refuse(&format!("{name} holds a line break; remove it")));
-    }
+    check_variables(url.cloud).map_err(|problem| refuse(&problem))?;
     let timeout = timeout.filter(|_| env::var_os(format!("{prefix}TIMEOUT")).is_none());
     let checked = |endpoint: Option<String>| match endpoint {
         Some(endpoint) => check_endpoint(&endpoint, prefix)
@@ -99,6 +104,26 @@ pub(crate) fn connect(url: &ObjectUrl, timeout: Option<&str>) -> Result<Connecti
         refuse(&format!("the {prefix}* variables cannot be used: {cause}"))
     })?;
     Ok(Connection { client, endpoint })
+}
+
+fn check_variables(cloud: Cloud) -> std::result::Result<(), String> {
+    let is_spaced = |value: &str| !value.chars().all(|letter| letter.is_ascii_graphic());
+    let is_no_file = |value: &str| !Path::new(value).exists();
+    let (names, is_bad, problem): (&[&str], fn(&str) -> bool, _) = match cloud {
+        Cloud::S3 => (
+            &IN_REQUESTS,
+            is_spaced,
+            "holds a line break or a space; remove it",
+        ),
+        Cloud::Google => (
+            &GOOGLE_KEY_FILES,
+            is_no_file,
+            "names no file; give a key's JSON in GOOGLE_SERVICE_ACCOUNT_KEY",
+        ),
+        Cloud::Azure => return Ok(()),
+    };
+    let bad = (names.iter()).find(|name| env::var(name).is_ok_and(|value| is_bad(&value)));
+    bad.map_or(Ok(()), |name| Err(format!("{name} {problem}")))
 }
 
 /// The library would panic at some of these, and put others into its logs.

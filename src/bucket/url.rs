@@ -180,11 +180,13 @@ fn query_start(text: &str) -> Option<usize> {
 
 /// Hides the users, passwords and signed queries of all URLs in a text.
 pub fn redact_urls(text: &str) -> String {
-    let mut pieces = text.split("://");
+    // Libraries of paths make one slash of the two.
+    let mut pieces = text.split(":/");
     let mut redacted = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
+        let (slash, piece) = piece.split_at(usize::from(piece.starts_with('/')));
         let (mut url, rest) = piece.split_at(piece.find(['"', '\n']).unwrap_or(piece.len()));
-        redacted += "://";
+        redacted.extend([":/", slash]);
         let query = query_start(url);
         url = &url[..query.unwrap_or(url.len())];
         match user_end(url) {

@@ -24,5 +24,5 @@ pub use hopfeed_schema::spec;
 pub use import::import;
 pub use init::draft_spec;
 pub use plan::MAX_PARTITIONS;
-pub use run::{Options, Workers, add, build, migrate, read_spec};
+pub use run::{Options, Workers, add, build, check_place, migrate, publish, read_spec};
 pub use work::{Fault, Report, Round, group_tasks};

@@ -44,6 +44,8 @@ pub struct Options {
     /// Whether a build may replace a store, and an addition a column.
     pub overwrite: bool,
     pub check_disk: bool,
+    /// An addition fails unless the store still has node columns with these digests.
+    pub made_from: Vec<String>,
     /// Who runs the tasks of a build in place of threads. Each then has `memory` to itself.
     pub workers: Option<Workers>,
     /// For tests of failures.
@@ -62,6 +64,7 @@ impl Default for Options {
             cache_dir: None,
             overwrite: false,
             check_disk: true,
+            made_from: Vec::new(),
             workers: None,
             fault: None,
             wide_edge_ids: false,
@@ -127,7 +130,10 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> 
         let old = remote::open_to_add(spec, store, &work.store)?;
         let addition = Addition::new(spec, draft, tables, work.budget, (&work.store, &old))?;
         // Only once, since a resumed addition may find its own columns published.
-        let copies = work.once(|_| addition.check_columns(spec, &old, options.overwrite))?;
+        let copies = work.once(|_| {
+            check_unchanged(&old.manifest, &options.made_from)?;
+            addition.check_columns(spec, &old, options.overwrite)
+        })?;
         let space = stages::space_to_add(&addition, &old.manifest).with_copies(&copies);
         space.check(work, options.check_disk)?;
         let manifest = stages::add_columns(work, &addition, &old.manifest)
@@ -135,6 +141,48 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> 
         // The new checksums must not vouch for what was made of damaged bytes.
         old.check_unchanged()?;
         manifest
+    })
+}
+
+fn check_unchanged(manifest: &Manifest, digests: &[String]) -> Result<()> {
+    let columns = || manifest.node_types.iter().flat_map(|nodes| &nodes.columns);
+    match (digests.iter()).all(|digest| columns().any(|column| column.digest == *digest)) {
+        true => Ok(()),
+        false => Err(BuildError::invalid(
+            "a column that the new ones were made from has changed meanwhile; make them again",
+        )),
+    }
+}
+
+/// Fails unless a build could write to `store`.
+pub fn check_place(store: &Path, options: &Options) -> Result<()> {
+    let site = Site::claim(&Spec::default(), store, options, Goal::Build)?;
+    let checked = match site.is_in_bucket() {
+        true => Ok(()),
+        false => {
+            Folder::lock(store, None, options.disk()).and_then(|of| of.check(options.overwrite))
+        }
+    };
+    site.close(checked.map(|()| Vec::new())).map(drop)
+}
+
+/// Moves the store in the folder `finished` to `store`, as a build would have put it there.
+pub fn publish(finished: &Path, store: &Path, options: &Options) -> Result<Vec<String>> {
+    let manifest = Store::open_unchecked(finished)?.manifest;
+    // It stands for the spec, so that only this store's publication is resumed.
+    let spec = Spec {
+        fetched_text: Some(checksum(&manifest.to_json())),
+        ..Spec::default()
+    };
+    run(&spec, store, options, Goal::Build, |work, _, _| {
+        for file in manifest.files() {
+            let (from, draft) = (file.path_in(finished)?, work.drafts.join(&file.path));
+            (std::fs::rename(&from, &draft).or_else(|_| std::fs::copy(&from, &draft).map(drop)))
+                .map_err(BuildError::writing(&draft))?;
+            work.disk.sync(&draft)?;
+            work.disk.rename(&draft, &work.store.join(&file.path))?;
+        }
+        Ok(manifest)
     })
 }
 

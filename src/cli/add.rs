@@ -29,6 +29,9 @@ pub struct Add {
     /// Replace the columns that the store has already
     #[arg(long)]
     overwrite: bool,
+    /// For `hopfeed.embed`: the digest of a column that the new ones were made from
+    #[arg(long, hide = true, value_name = "DIGEST")]
+    made_from: Vec<String>,
     #[command(flatten)]
     tables: Tables,
     #[command(flatten)]
@@ -50,7 +53,10 @@ impl Add {
             };
             spec.quantize.push((name, copy));
         }
-        let options = self.resources.options(self.overwrite);
+        let options = build::Options {
+            made_from: self.made_from,
+            ..self.resources.options(self.overwrite)
+        };
         report(&self.store, || build::add(&spec, &self.store, &options))
     }
 

@@ -15,6 +15,7 @@ mod info;
 mod init;
 mod logging;
 mod migrate;
+mod publish;
 mod remote;
 mod serve;
 mod shard;
@@ -50,6 +51,7 @@ enum Command {
     Build(Box<build::Build>),
     Add(Box<add::Add>),
     Migrate(migrate::Migrate),
+    Publish(publish::Publish),
     Info(info::Info),
     Verify(verify::Verify),
     Shard(shard::CopyShard),
@@ -86,6 +88,7 @@ pub fn main() -> ExitCode {
         Command::Build(build) => build.run(),
         Command::Add(add) => add.run(),
         Command::Migrate(migrate) => migrate.run(),
+        Command::Publish(publish) => publish.run(),
         Command::Info(info) => info.run(),
         Command::Verify(verify) => verify.run(),
         Command::Shard(shard) => shard.run(),

@@ -189,7 +189,7 @@ impl Conversion {
                             push(key.as_ref().map_or(&[], |key| key));
                         }
                     }
-                    _ => (0..rows).for_each(|row| push(values.spell(row).as_bytes())),
+                    _ => (0..rows).for_each(|row| push(values.spell_id(row).as_bytes())),
                 }
             }
         }

@@ -9,6 +9,7 @@ use hopfeed_store::{Dtype, Number, integer_id};
 
 use crate::facts::{FAR_TIME, boolean, is_far_time, timestamp};
 use crate::spec::is_number;
+use crate::text_lists::bracketed_items;
 use crate::{MAX_CLASS_BYTES, SECOND, Values, quoted};
 
 /// Year, month, day, day of the week, hour, minute and second.
@@ -25,7 +26,7 @@ pub struct Feature {
 /// The items of one cell.
 enum Items<'a> {
     Values(&'a Values, Range<usize>),
-    Text(Vec<Cow<'a, str>>),
+    Text(Vec<Option<Cow<'a, str>>>),
 }
 
 impl Feature {
@@ -49,7 +50,7 @@ impl Feature {
             }
             Some(Items::Text(items)) => {
                 for item in items {
-                    out.push(parse_number(&item)?);
+                    out.push(item.as_deref().map_or(Ok(f64::NAN), parse_number)?);
                 }
             }
         }
@@ -85,7 +86,7 @@ impl Feature {
                     category_at(items, at)?.map_or(Ok(()), &mut checked)?;
                 }
             }
-            Some(Items::Text(items)) => items.into_iter().try_for_each(checked)?,
+            Some(Items::Text(items)) => items.into_iter().flatten().try_for_each(checked)?,
         }
         Ok(true)
     }
@@ -120,7 +121,9 @@ impl Feature {
         };
         Ok(Some(Items::Text(match &self.separator {
             _ if cell.is_empty() => Vec::new(),
-            Some(separator) => Vec::from_iter(cell.split(separator).map(|of| of.trim().into())),
+            Some(separator) => {
+                Vec::from_iter(cell.split(separator).map(|of| Some(of.trim().into())))
+            }
             None => bracketed_items(cell).ok_or_else(|| {
                 format!(
                     "has the cell {}, which is no list in brackets; say what parts its items \
@@ -129,44 +132,6 @@ impl Feature {
                 )
             })?,
         })))
-    }
-}
-
-/// A list as Python, numpy, JSON or PostgreSQL writes it: `['a', 'b c']`, `[1 2]` or `{a,"b c"}`.
-fn bracketed_items(cell: &str) -> Option<Vec<Cow<'_, str>>> {
-    let inner = (cell.strip_prefix(['[', '{', '('])?).strip_suffix([']', '}', ')'])?;
-    // numpy parts its items by spaces, but it quotes text, so only numbers can be parted so.
-    let is_spaced = (inner.split_whitespace()).all(|item| item.parse::<f64>().is_ok());
-    let ends_item = |letter: char| letter == ',' || is_spaced && letter.is_whitespace();
-    let (mut items, mut rest) = (Vec::new(), inner.trim_start());
-    while let Some(first) = rest.chars().next() {
-        let (item, after) = match first {
-            '\'' | '"' => unquoted(&rest[1..], first).map(|(item, after)| (item.into(), after))?,
-            _ => {
-                let (item, after) = rest.split_at(rest.find(ends_item).unwrap_or(rest.len()));
-                // numpy shortens a long list so.
-                (item != "..." && !item.contains(" ... ")).then(|| (item.trim().into(), after))?
-            }
-        };
-        items.push(item);
-        rest = after.trim_start();
-        rest = rest.strip_prefix(',').unwrap_or(rest).trim_start();
-    }
-    Some(items)
-}
-
-/// The text up to the closing mark, and what follows that.
-fn unquoted(text: &str, mark: char) -> Option<(String, &str)> {
-    let (mut item, mut letters) = (String::new(), text.chars());
-    loop {
-        match letters.next()? {
-            letter if letter == mark => return Some((item, letters.as_str())),
-            '\\' => match letters.next()? {
-                escaped @ ('\\' | '\'' | '"') => item.push(escaped),
-                other => item.extend(['\\', other]),
-            },
-            letter => item.push(letter),
-        }
     }
 }
 
@@ -225,24 +190,28 @@ fn seconds_at(values: &Values, row: usize) -> Result<f64, String> {
     Ok(nanoseconds.map_or(f64::NAN, |time| time.div_euclid(SECOND) as f64))
 }
 
+fn of_truth(truth: bool) -> &'static str {
+    if truth { "true" } else { "false" }
+}
+
 /// pandas turns integers with a null into floats, so `2.0` and `2` are one category.
 #[inline]
+pub fn plain_category(cell: &str) -> &str {
+    let whole = (cell.strip_suffix(".0")).filter(|digits| integer_id(digits).is_some());
+    boolean(cell).map_or(whole.unwrap_or(cell), |truth| of_truth(truth))
+}
+
+#[inline]
 fn category_at(values: &Values, at: usize) -> Result<Option<Cow<'_, str>>, String> {
-    let of_truth = |truth: bool| Cow::from(if truth { "true" } else { "false" });
     Ok(match values {
         Values::Missing => None,
         Values::Text(texts) if texts.is_typed => texts.present(at).map(Cow::from),
-        Values::Text(texts) => texts.present(at).map(|cell| {
-            let whole = cell
-                .strip_suffix(".0")
-                .filter(|digits| integer_id(digits).is_some());
-            boolean(cell).map_or(whole.unwrap_or(cell).into(), of_truth)
-        }),
+        Values::Text(texts) => texts.present(at).map(|cell| plain_category(cell).into()),
         Values::Numbers(of) if of.row_shape.is_empty() => {
             let number = of.get(at).filter(|number| !number.is_nan());
             let is_exact = |whole: &i128| whole.unsigned_abs() <= u64::MAX.into();
             number.map(|number| match number.whole().filter(is_exact) {
-                Some(whole) if of.dtype == Dtype::Bool => of_truth(whole != 0),
+                Some(whole) if of.dtype == Dtype::Bool => of_truth(whole != 0).into(),
                 Some(whole) => whole.to_string().into(),
                 None => number.to_string().into(),
             })
@@ -254,9 +223,12 @@ fn category_at(values: &Values, at: usize) -> Result<Option<Cow<'_, str>>, Strin
 /// For categories that their file does not call text.
 pub fn category_kind(names: &[String]) -> CategoryKind {
     let all = |holds: fn(&str) -> bool| !names.is_empty() && names.iter().all(|name| holds(name));
+    let as_floats = names.iter().flat_map(|name| name.parse().map(f64::to_bits));
     match () {
         _ if all(|name| integer_id(name).is_some()) => CategoryKind::Integer,
         _ if all(|name| boolean(name).is_some()) => CategoryKind::Bool,
+        // As floats, the versions 1.1 and 1.10 would be one.
+        _ if foldhash::HashSet::from_iter(as_floats).len() < names.len() => CategoryKind::Text,
         // A code such as 01234 is no number.
         _ if all(|name| {
             is_number(name) && (name.contains(['.', 'e']) || integer_id(name).is_some())

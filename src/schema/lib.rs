@@ -9,6 +9,7 @@ mod facts;
 mod features;
 pub mod spec;
 mod strided;
+mod text_lists;
 mod typing;
 mod values;
 
@@ -17,7 +18,9 @@ pub use convert::{Conversion, NO_NODE, SPLITS, Typed, converted_keys, split_inde
 pub use facts::{
     IdFacts, Kind, MAX_CLASS_BYTES, MAX_CLASSES, ValueFacts, boolean, is_null, is_word,
 };
-pub use features::{CALENDAR_PARTS, Feature, calendar_parts, category_kind, format_seconds};
+pub use features::{
+    CALENDAR_PARTS, Feature, calendar_parts, category_kind, format_seconds, plain_category,
+};
 pub use strided::{put_column, take_column};
 pub use typing::{NamedColumn, Typing};
 pub use values::{Cells, Lists, Misfit, Numbers, Texts, Values};

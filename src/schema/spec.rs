@@ -12,7 +12,7 @@ mod syntax;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub use dialect::{DELIMITERS, Dialect, MARKS, Marked, is_number};
+pub use dialect::{DELIMITERS, Dialect, EmptyRows, MARKS, Marked, is_number};
 pub use features::{Categories, FeatureSpec, FitUntil, Fraction, TimeUnit};
 use hopfeed_store::{Dtype, Number};
 use indexmap::IndexMap;

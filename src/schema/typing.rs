@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use hopfeed_store::frame::embedded_feature;
 use hopfeed_store::{Dtype, Number, integer_id, row_bytes};
 
 use crate::spec::{Classes, ColumnSpec, Inference};
@@ -37,6 +38,9 @@ impl Typing {
                 column.spec.classes,
                 Some(Classes::Wanted(true) | Classes::Named(_))
             );
+        if embedded_feature(column.name).is_some() && (holds_labels || facts.has(Kind::Timestamp)) {
+            return Err("holds text or times, and an embedding is numbers; for text, choose the stype text_embedded".into());
+        }
         // A label such as `(1)` is no list.
         let has_shapes = !(holds_labels && facts.has(Kind::List));
         let known = |field: usize| facts.shapes.get(field).filter(|_| has_shapes)?.clone();

@@ -161,6 +161,25 @@ impl Values {
         }
     }
 
+    /// A float is a key that pandas has made of an integer.
+    pub fn spell_id(&self, row: usize) -> Cow<'_, str> {
+        let whole = match self {
+            Self::Numbers(keys) if keys.dtype.is_float() => keys.get(row).and_then(Number::whole),
+            _ => None,
+        };
+        whole.map_or_else(|| self.spell(row), |key| key.to_string().into())
+    }
+
+    /// About what the first rows take.
+    pub fn bytes(&self, rows: usize) -> usize {
+        match self {
+            Self::Numbers(numbers) => rows * numbers.width() * numbers.dtype.size(),
+            Self::Text(texts) => (0..rows).map(|row| texts.get(row).len()).sum(),
+            Self::Lists(lists) => lists.items.bytes(lists.offsets[rows]),
+            Self::Missing => 0,
+        }
+    }
+
     /// A row's first value as text, which is empty for a null.
     pub fn spell(&self, row: usize) -> Cow<'_, str> {
         match self {

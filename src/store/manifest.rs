@@ -39,6 +39,9 @@ pub struct NodeTypeEntry {
     pub original_ids: Option<OriginalIdsEntry>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub first_id: i64,
+    /// Its table has no key, so an addition does not look for one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_keyless: bool,
     /// The column of times, which orders the edges from these nodes unless they have their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<String>,

@@ -114,9 +114,9 @@ fn digests_do_not_depend_on_partitions() {
 
 #[test]
 fn partitions_are_balanced_by_bytes_not_by_nodes() {
-    // Node 0 has every edge, 16,000 bytes of the 37,021; each node's own share is 21.
+    // Node 0 has every edge, 12,000 bytes of the 33,021; each node's own share is 21.
     let store = star(1_000).to_store(2);
-    assert_eq!(store.manifest.node_types[0].bounds, [0, 120, 1_001]);
+    assert_eq!(store.manifest.node_types[0].bounds, [0, 215, 1_001]);
 }
 
 #[test]

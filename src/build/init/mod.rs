@@ -17,8 +17,8 @@ use crate::remote::Preview;
 use crate::{BuildError, Result};
 
 /// A time with one of these in its name is seldom that at which its row became known.
-const OTHER_TIMES: [&str; 8] = [
-    "birth", "dob", "updat", "modif", "expir", "delet", "last", "due",
+const OTHER_TIMES: [&str; 9] = [
+    "birth", "born", "dob", "updat", "modif", "expir", "delet", "last", "due",
 ];
 
 struct Table {

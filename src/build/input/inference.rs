@@ -66,6 +66,7 @@ fn table_of(
         marks,
         bytes: (parts.iter().map(|part| signature::stored_bytes(&part.path))).sum::<Result<_>>()?,
         held_bytes: total.held_bytes,
+        feature_bytes: total.feature_bytes,
         id_facts: total.ids,
         value_facts: total.columns,
         is_vetted: false,

@@ -28,7 +28,7 @@ pub use signature::{Signature, format_of, is_packed};
 pub use table::{Cells, InputTable};
 pub use text::read_small_table;
 
-use super::spec::{EdgeLayout, IdSearch, Role, Selection, Syntax, Wanted};
+use super::spec::{EdgeLayout, EmptyRows, IdSearch, Role, Selection, Syntax, Wanted};
 
 const BLANK_ID: &str = "the id is blank or null; fill it in, or if it is an edge's end, drop \
     such edges with --drop-unknown (`drop_unknown` in a spec)";
@@ -56,8 +56,8 @@ pub struct Request {
     pub columns: Vec<ColumnRequest>,
     /// The table's foreign keys, which may be null.
     pub keys: Vec<Selection>,
-    /// Its rows are nodes, though it has no ids.
-    pub is_keyless: bool,
+    /// For a table of nodes without ids. Otherwise it follows from whether there are ids.
+    pub empty_rows: Option<EmptyRows>,
 }
 
 #[derive(Clone, Debug)]

@@ -22,6 +22,8 @@ pub struct PartFacts {
     pub rows: u64,
     pub marks: Vec<Mark>,
     pub held_bytes: u64,
+    /// The mean of the first rows, since a file's size says little of what it decompresses to.
+    pub feature_bytes: u64,
     pub ids: Vec<IdFacts>,
     pub columns: Vec<ValueFacts>,
 }
@@ -43,6 +45,7 @@ impl PartFacts {
             facts.merge(more, self.rows);
         }
         self.held_bytes = self.held_bytes.max(later.held_bytes);
+        self.feature_bytes = self.feature_bytes.max(later.feature_bytes);
         self.rows += later.rows;
     }
 }
@@ -166,5 +169,14 @@ pub fn facts_of_part(
         }
     }
     observer.total.rows = reader.rows.unwrap_or(observer.total.rows);
+    let features = (0..layout.columns.len()).filter(|at| !is_inferred(at));
+    let fields = super::ascending(features.flat_map(|at| &layout.columns[at]).copied());
+    if !fields.is_empty()
+        && let Some(block) =
+            (layout.open(part, &fields, (0, None), CAUTIOUS_ROWS)?).read(CAUTIOUS_ROWS)?
+    {
+        let bytes: usize = block.columns.iter().map(|of| of.bytes(block.rows)).sum();
+        observer.total.feature_bytes = (bytes / block.rows.max(1)) as u64;
+    }
     Ok(observer.total)
 }

@@ -8,13 +8,15 @@ use std::path::{Path, PathBuf};
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use hopfeed_schema::quoted;
 
-use crate::spec::{Dialect, Marked, Quote};
+use crate::spec::{Dialect, EmptyRows, Marked, Quote};
 use crate::{BuildError, Result};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
 const READ_BYTES: usize = 256 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const NOT_TEXT: &str = "not UTF-8 text, nor Parquet, Arrow or .npy; save it as one of these";
+const EMPTY_ROW: &str = "the row is empty, and in a table without a key it would count towards the \
+    numbers of later rows; delete it, or write NA in a cell to keep it";
 
 pub fn comment_doubt(line: &str) -> String {
     let remedy = "pass --comments yes or --comments no (`comments` in a spec)";
@@ -33,6 +35,8 @@ pub struct Records {
     is_drained: bool,
     next_line: u64,
     rows: u64,
+    /// In a table of one column it may be a missing value, if a row follows.
+    blank_line: Option<u64>,
     /// The first and the last comment above the rows.
     pub notes: Vec<String>,
     /// The current record: its line, its first byte, and its cells within `text`.
@@ -72,6 +76,7 @@ impl Records {
             is_drained: false,
             next_line: line,
             rows: 0,
+            blank_line: None,
             notes: Vec::new(),
             line,
             byte,
@@ -121,13 +126,20 @@ impl Records {
                     false => return Err(self.quote_error(self.unread.clone())),
                 }
             }
-            let is_kept = self.dialect.keeps_empty_rows || matches!(self.cells[..], [(_, true)]);
+            if let Some(line) = self.blank_line {
+                return Err(BuildError::line(&self.path, line, EMPTY_ROW));
+            }
+            let is_kept =
+                self.dialect.empty_rows == EmptyRows::Kept || matches!(self.cells[..], [(_, true)]);
             if is_kept || self.cells().any(|cell| !cell.is_empty()) {
                 if self.dialect.width == 0 {
                     self.dialect.width = self.cells.len();
                 }
                 self.rows += 1;
                 return Ok(true);
+            }
+            if self.dialect.empty_rows == EmptyRows::Refused {
+                return Err(self.error(EMPTY_ROW));
             }
         }
     }
@@ -183,6 +195,11 @@ impl Records {
                 self.parser = parser_of(&self.dialect);
             }
             return Ok(false);
+        } else if self.dialect.empty_rows == EmptyRows::Refused && self.dialect.width == 1 {
+            let before = self.unread.start.checked_sub(1).map(|at| self.buffer[at]);
+            let ends_row = rest[0] == b'\n' && before.is_none_or(|byte| byte == b'\r');
+            self.blank_line =
+                (self.blank_line).or((self.rows > 0 && !ends_row).then_some(self.line));
         }
         self.pass(self.unread.start + length + 1);
         Ok(true)

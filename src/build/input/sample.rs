@@ -5,6 +5,7 @@ use hopfeed_schema::Values;
 use super::layout::Layout;
 use super::signature::{Signature, common_format};
 use super::{Part, Request};
+use crate::spec::EmptyRows;
 use crate::{BuildError, Result};
 
 /// A column's values and their count, or why it cannot be read.
@@ -31,7 +32,7 @@ pub fn first_rows(parts: &[Part], most: usize) -> Result<Vec<(String, ColumnSamp
     }
     let request = Request {
         header: Some(true),
-        is_keyless: true,
+        empty_rows: Some(EmptyRows::Skipped),
         ..Request::default()
     };
     let mut layout = Layout::read(parts, signature, &request)?;

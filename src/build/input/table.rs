@@ -23,6 +23,8 @@ pub struct InputTable {
     pub(super) marks: Vec<Vec<Mark>>,
     /// The size of its files.
     pub bytes: u64,
+    /// Roughly what the features of a row take.
+    pub feature_bytes: u64,
     /// Roughly what a reader holds.
     pub(super) held_bytes: u64,
     /// About each of the layout's ids and keys, and each of its columns.

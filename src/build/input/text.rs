@@ -9,7 +9,7 @@ use super::block::{Block, BlockReader};
 use super::matrix_market::Matrix;
 use super::records::Records;
 use super::{Request, signature};
-use crate::spec::{Dialect, Marked, is_number};
+use crate::spec::{Dialect, EmptyRows, Marked, is_number};
 use crate::{BuildError, Result};
 
 const PREVIEW_ROWS: usize = 1000;
@@ -61,9 +61,13 @@ impl Preview {
         }
         // The first row may be a header.
         let mut body = rows.iter().skip(usize::from(rows.len() > 1));
-        let has_numbers = !request.expects_text_ids && body.all(|row| is_number(&row[0]));
+        let may_have_numbers = !request.expects_text_ids && request.empty_rows.is_none();
+        let has_numbers = may_have_numbers && body.all(|row| is_number(&row[0]));
         let mut dialect = records.dialect;
-        dialect.keeps_empty_rows = request.ids.is_empty() && !request.is_keyless;
+        dialect.empty_rows = request.empty_rows.unwrap_or(match request.ids.is_empty() {
+            true => EmptyRows::Kept,
+            false => EmptyRows::Skipped,
+        });
         dialect.marked = match request.syntax.comments {
             Some(_) => dialect.marked,
             None if has_numbers => Marked::RowIfNumbers,

@@ -74,8 +74,18 @@ impl Addition {
         let mut nodes: Vec<NodePlan> = (manifest.node_types.iter())
             .map(|entry| stored_nodes(folder, entry))
             .collect();
-        for (name, drafted) in spec.nodes.keys().zip(&draft.nodes) {
+        for ((name, given), drafted) in spec.nodes.iter().zip(&draft.nodes) {
             let index = find(name, nodes.iter().map(|nodes| nodes.name.clone()))?;
+            // The first column of such a table is often a foreign key.
+            require(
+                !nodes[index].is_keyless || given.file.is_none() || given.id.is_some(),
+                || {
+                    format!(
+                        "{name:?} has no key; write `id = false` for a table of all its rows in order, \
+                     or name a column of row numbers as `id` (--id-column)"
+                    )
+                },
+            )?;
             nodes[index].columns = plan_columns(drafted, Some(index), &tables, budget)?;
         }
         let mut plan = Plan {
@@ -239,6 +249,7 @@ fn stored_nodes(store: &Path, entry: &NodeTypeEntry) -> NodePlan {
             },
         },
         known_as: format!("among the store's nodes {:?}; remove the row", entry.name),
+        is_keyless: entry.is_keyless,
         columns: Vec::new(),
         frame: None,
     }

@@ -161,6 +161,9 @@ impl<'a> Candidate<'a> {
         let is_only_quantized = self.stored.is_some_and(ColumnEntry::is_only_quantized);
         for &dtype in &dtypes {
             let problem = match only {
+                _ if self.stored.is_some_and(|column| column.frame.is_some()) => {
+                    Some("it holds fitted features, and of a frame only embeddings can be".into())
+                }
                 Some(only) if only != dtype => Some(format!(
                     "{only}:only leaves it no other copy; ask for one dtype, or leave out :only"
                 )),

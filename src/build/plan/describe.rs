@@ -53,10 +53,8 @@ impl Draft {
                 }
                 _ => None,
             });
-            lines.push(format!(
-                "  {}",
-                Vec::from_iter(ids.chain(values)).join(", ")
-            ));
+            let chosen = Vec::from_iter(ids.chain(values));
+            lines.extend((!chosen.is_empty()).then(|| format!("  {}", chosen.join(", "))));
 
             if request.ids.is_empty() {
                 continue;

@@ -13,7 +13,7 @@ use super::limits::require;
 use super::parts::{self, SPLIT_COLUMN};
 use crate::input::{self, ColumnRequest, Part, Purpose, Request, Signature, VALUE_COLUMN};
 use crate::spec::{
-    Classes, ColumnSpec, EdgeSpec, Files, NodeSpec, Role, Selection, Spec, Split, Syntax,
+    Classes, ColumnSpec, EdgeSpec, EmptyRows, Files, NodeSpec, Role, Selection, Spec, Split, Syntax,
 };
 use crate::{BuildError, Result};
 
@@ -143,12 +143,14 @@ impl Draft {
         )?;
         let (mut columns, is_keyless) = (nodes.columns.clone(), nodes.is_keyless());
         for (feature, given) in nodes.features() {
+            // Only a text shares its name with an embedding, which is its own.
+            let column = Stype::Embedding.column_name(feature);
+            require(
+                given.stype == Stype::TextEmbedded || !columns.contains_key(&column),
+                || format!("the feature {feature:?} is in both `stypes` and `columns`"),
+            )?;
             if given.stype == Stype::Embedding {
-                let column = given.stype.column_name(feature);
-                require(
-                    columns.insert(column, given.as_column(feature)).is_none(),
-                    || format!("the embedding {feature:?} is in both `stypes` and `columns`"),
-                )?;
+                columns.insert(column, given.as_column(feature));
             }
         }
         let owner = Owner {
@@ -164,7 +166,7 @@ impl Draft {
                     .keys()
                     .map(|key| (&**key).into())
                     .collect(),
-                is_keyless,
+                empty_rows: is_keyless.then_some(EmptyRows::Refused),
                 ..Request::default()
             },
             columns: &columns,

@@ -38,7 +38,7 @@ pub struct FeaturePlan {
     pub feature: Feature,
     /// `None` for the constant.
     pub field: Option<usize>,
-    pub vocabulary: Option<Vec<String>>,
+    pub vocabulary: Option<Categories>,
     pub max_categories: Option<usize>,
 }
 
@@ -99,7 +99,11 @@ fn check(name: &str, spec: &FeatureSpec) -> Result<()> {
         Some(Categories::Named(names)) => Some(names.len()),
         None => spec.max_categories,
     };
+    let has_column = matches!(spec.stype, Stype::Embedding | Stype::TextEmbedded);
     let problem = match &spec.categories {
+        _ if has_column && name.contains('/') => {
+            "cannot have a `/` in its name; rename it, and give the old name as `column`".into()
+        }
         _ if spec.separator.is_some() && !has_items => "cannot have a `separator`".into(),
         _ if spec.separator.as_deref() == Some("") => "has an empty `separator`".into(),
         _ if count.is_some() && !spec.stype.has_categories() => "has no categories".into(),
@@ -131,11 +135,12 @@ impl FramePlan {
         let file = &tables[table];
         let features = drafts.iter().map(|draft| FeaturePlan::new(draft, file));
         let time = time_column(columns).map(|at| &columns[at]);
+        let fit_until = fit_until.filter(|_| file.rows() > 0);
         let cutoff = (time.zip(fit_until)).map(|(time, last)| Cutoff::new(time, last));
         let cutoff = cutoff.transpose()?;
         let mut row_bytes = BYTES_FOR_CELL * drafts.len() as u64;
         if drafts.iter().any(|draft| draft.spec.stype.is_ragged()) {
-            row_bytes += EXPANSION * file.bytes / file.rows().max(1);
+            row_bytes += (file.feature_bytes).max(EXPANSION * file.bytes / file.rows().max(1));
         }
         let read = [Some(table), cutoff.as_ref().map(|of| of.times.table)];
         let read = Vec::from_iter(read.into_iter().flatten());
@@ -207,10 +212,7 @@ impl FeaturePlan {
                 separator: spec.separator.clone(),
             },
             field: column.map(field).transpose()?,
-            vocabulary: spec.categories.clone().map(|given| match given {
-                Categories::Codes(count) => (0..count).map(|code| code.to_string()).collect(),
-                Categories::Named(names) => names,
-            }),
+            vocabulary: spec.categories.clone(),
             max_categories: spec.max_categories,
         })
     }

@@ -53,6 +53,7 @@ pub struct NodePlan {
     pub ids: NodeIds,
     /// Completes "the id is not ...".
     pub known_as: String,
+    pub is_keyless: bool,
     pub columns: Vec<ColumnPlan>,
     pub frame: Option<FramePlan>,
 }
@@ -141,6 +142,7 @@ impl Plan {
                 name: name.clone(),
                 ids,
                 known_as,
+                is_keyless: given.is_keyless(),
                 columns,
             });
         }
@@ -151,6 +153,7 @@ impl Plan {
             edges,
             copies: Vec::new(),
         };
+        plan.type_empty_times();
         plan.copies = plan.plan_copies(spec, partitions)?;
         plan.check_limits(partitions)?;
         for nodes in &plan.nodes {
@@ -194,6 +197,24 @@ impl Plan {
 
     pub fn check_node_rows(&self, nodes: &NodePlan, count: u64) -> Result<()> {
         check_all_rows(&self.tables, &nodes.columns, count, "nodes")
+    }
+
+    /// A table without rows does not show what its times are, so they are like the others.
+    fn type_empty_times(&mut self) {
+        let of_nodes = self.nodes.iter_mut().flat_map(|nodes| &mut nodes.columns);
+        let of_edges = self.inputs.iter_mut().flat_map(|input| &mut input.columns);
+        let (empty, others): (Vec<_>, Vec<_>) = (of_nodes.chain(of_edges))
+            .filter(|column| column.is_time)
+            .partition(|time| {
+                time.extract()
+                    .is_some_and(|of| self.tables[of.table].rows() == 0)
+            });
+        if let Some(other) = others.first() {
+            for time in empty {
+                (time.dtype, time.is_timestamp, time.is_seconds) =
+                    (other.dtype, other.is_timestamp, other.is_seconds);
+            }
+        }
     }
 
     /// Every pass that mentions nodes, with a name for its scratch files. The edges come first.

@@ -19,6 +19,7 @@ use crate::{BuildError, Options, Result};
 
 const MIRROR: &str = "mirror.hop";
 const OBJECTS: &str = "objects";
+const LEAST_KEPT_BYTES: u64 = 32 << 20;
 const MAKE_ROOM: &str = "move the copies with --scratch, or pass --skip-disk-check";
 
 pub struct Inputs {
@@ -56,12 +57,13 @@ pub fn split_at_mirror(path: &Path) -> Option<(&Path, &Path)> {
 }
 
 impl Inputs {
-    /// The copies lie where the scratch files do, so that all workers see them.
+    /// The copies lie where the scratch files do, so that all workers see them. `may_replace` is
+    /// `None` for a folder that stands in for a URL, and so is not checked.
     pub fn claim(
         urls: BTreeSet<ObjectUrl>,
         store: &Path,
         options: &Options,
-        may_replace: bool,
+        may_replace: Option<bool>,
     ) -> Result<Self> {
         let mut buckets: Vec<BucketInputs> = Vec::new();
         let urls = Vec::from_iter(urls);
@@ -73,7 +75,10 @@ impl Inputs {
             });
         }
         let is_new = !store.exists();
-        if !is_new && !Folder::has_unfinished_work(store) {
+        if let Some(may_replace) = may_replace
+            && !is_new
+            && !Folder::has_unfinished_work(store)
+        {
             Folder::lock(store, None, Disk::local(None))?.check(may_replace)?;
         }
         let absolute = |path: &Path| path::absolute(path).map_err(BuildError::writing(path));
@@ -185,6 +190,21 @@ impl Inputs {
             let folder = as_quoted(self.mirror().join(scheme));
             text.replace(&format!("{folder}/"), &format!("{scheme}://"))
         })
+    }
+
+    /// After an error in the spec or the data, the next attempt need not fetch large copies again.
+    pub fn are_worth_keeping(&self) -> bool {
+        let copies = fs::read_dir(self.folder.path.join(OBJECTS))
+            .into_iter()
+            .flatten();
+        let bytes: u64 = (copies.flatten().flat_map(|copy| copy.metadata()))
+            .map(|of| of.len())
+            .sum();
+        if bytes >= LEAST_KEPT_BYTES {
+            let path = &self.folder.path;
+            tracing::warn!("the copies of the input stay in {path:?} for the next attempt");
+        }
+        bytes >= LEAST_KEPT_BYTES
     }
 
     pub fn has_no_copies(&self) -> bool {

@@ -16,11 +16,12 @@ pub fn find(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {
         objects: vec![object],
         ..Listing::default()
     };
-    // The right to a folder's objects need not cover the folder's own key.
+    // The right to a folder's objects need not cover the folder's own key. And the reply to a HEAD
+    // has no body, so only the listing's can say that a token has expired.
     let refusal = match bucket.find(url) {
         Ok(Some(object)) if object.bytes > 0 => return Ok(only(object)),
         Ok(empty) => Ok(empty),
-        Err(error) if error.kind == ErrorKind::Denied => Err(error),
+        Err(error) if matches!(error.kind, ErrorKind::Denied | ErrorKind::Invalid) => Err(error),
         Err(error) => return Err(error.into()),
     };
     let within = bucket.list(url)?;
@@ -73,10 +74,13 @@ fn matching(bucket: &Bucket, url: &ObjectUrl) -> Result<Listing> {
         Pattern::new(text).map_err(|cause| BucketError::new(ErrorKind::Invalid, url, cause))
     };
     let (pattern, first) = (compile(text)?, text.split('/').next().unwrap_or(text));
-    // A bucket may hold far more than the table, so its folders are listed only if one matches.
+    // A bucket may hold far more than the table, so only the folders that match are listed.
     let (mut found, first) = (bucket.list_level(&root)?, compile(first)?);
-    if (found.folders.iter()).any(|folder| first.matches(folder.name())) {
-        found = bucket.list(&root)?;
+    let is_entered =
+        |folder: &&ObjectUrl| first.matches(folder.name()) && !is_hidden(folder.name());
+    for within in bucket.list_each(&root, found.folders.iter().filter(is_entered).collect())? {
+        found.objects.extend(within.objects);
+        found.folders.extend(within.folders);
     }
     let options = MatchOptions {
         require_literal_separator: true,

@@ -44,7 +44,9 @@ impl Site {
             .transpose()?;
         let folder = output.as_ref().map_or(store.into(), Output::folder);
         let inputs = (!urls.is_empty()).then(|| {
-            let may_replace = options.overwrite || goal != Goal::Build || output.is_some();
+            let may_replace = output
+                .is_none()
+                .then_some(options.overwrite || goal != Goal::Build);
             Inputs::claim(urls, &folder, options, may_replace)
         });
         Ok(Self {
@@ -90,6 +92,8 @@ impl Site {
             Err(BuildError::Displaced) => true,
             Err(_) => Folder::has_unfinished_work(&self.folder),
         };
+        let goes_on = goes_on
+            || outcome.is_err() && self.inputs.as_ref().is_some_and(Inputs::are_worth_keeping);
         let with_urls = |text: String| {
             let text = match &self.inputs {
                 Some(inputs) => inputs.with_urls(&text),

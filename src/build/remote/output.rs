@@ -169,7 +169,10 @@ pub fn unread_files(spec: &Spec, manifest: &Manifest) -> HashSet<String> {
     let mut unread = HashSet::new();
     for column in of_nodes.chain(of_edges).filter(|column| !is_read(column)) {
         let copies = || column.quantized.iter();
-        let rows = Vec::from_iter(column.parts.iter().chain(copies().flat_map(|of| &of.parts)));
+        let of_lists = column.values.iter().flat_map(|values| &values.parts);
+        let rows = Vec::from_iter(
+            (column.parts.iter().chain(of_lists)).chain(copies().flat_map(|of| &of.parts)),
+        );
         // Where a column has other files, opening it may take reading its rows.
         if rows.len() + copies().flat_map(|of| &of.levels).count() == column.num_files() {
             unread.extend(rows.into_iter().map(|file| file.path.clone()));

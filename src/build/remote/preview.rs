@@ -1,8 +1,8 @@
 //! Copies just the first rows of the tables in a bucket's folder, for `hopfeed init`.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use hopfeed_bucket::{Bucket, Object, ObjectUrl};
@@ -29,7 +29,11 @@ impl Preview {
     pub fn of(url: &ObjectUrl) -> Result<Self> {
         let bucket = Bucket::of(url)?;
         let found = listing::within(&bucket, url)?;
-        let copy = TempDir::new().map_err(BuildError::writing(&std::env::temp_dir()))?;
+        // Other users of the machine may have no right to the bucket.
+        let copy = (tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir())
+        .map_err(BuildError::writing(&std::env::temp_dir()))?;
         let path = |of: &ObjectUrl| copy.path().join(of.below(url).unwrap_or_default());
         listing::stand_in(&found, path)?;
         let objects = found.objects.into_iter().map(|of| (path(&of.url), of));

@@ -86,6 +86,7 @@ pub fn build_graph(
                 order: sealed.file(&work.drafts.join(order_stem(index))),
             }),
             first_id: numbering.listing.counts_from.unwrap_or(0),
+            is_keyless: plan.nodes[index].is_keyless,
             time: time_name(&plan.nodes[index].columns),
         }
     };

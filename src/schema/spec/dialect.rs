@@ -24,6 +24,18 @@ pub enum Marked {
     RowIfAsWide,
 }
 
+/// What becomes of a row of empty cells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EmptyRows {
+    /// Spreadsheets leave them behind.
+    #[default]
+    Skipped,
+    /// Without ids, it is a missing value.
+    Kept,
+    /// Where rows are numbered, it may be either, and the wrong choice would shift all later ones.
+    Refused,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Dialect {
     /// Empty until the first row shows it. A space stands for any run of spaces and tabs.
@@ -33,8 +45,7 @@ pub struct Dialect {
     /// The cells in a row, or zero until the first shows it.
     pub width: usize,
     pub marked: Marked,
-    /// Spreadsheets leave rows of empty cells behind, but without ids such a row is a missing value.
-    pub keeps_empty_rows: bool,
+    pub empty_rows: EmptyRows,
     /// Rows end in a dict of attributes, as networkx writes them. It is skipped.
     pub has_dicts: bool,
 }

@@ -5,7 +5,7 @@ use hopfeed_store::{Dtype, Number};
 use serde::Deserialize;
 use toml::Value;
 
-use super::{ColumnSpec, NodeSpec, Selection, Spec};
+use super::{Classes, ColumnSpec, NodeSpec, Selection, Spec};
 use crate::facts::timestamp;
 
 /// Written in full as a table, or as the name of its stype.
@@ -104,6 +104,7 @@ impl FeatureSpec {
             column: Some(self.selection(name)),
             dtype: Some(Dtype::Float32),
             fill: Some(0.0),
+            classes: Some(Classes::Wanted(false)),
             ..ColumnSpec::default()
         }
     }

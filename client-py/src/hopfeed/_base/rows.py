@@ -97,6 +97,8 @@ def take_rows(value: Any, ids: NDArray[Any], axis: int = 0) -> Any:
 
 def joined_rows(parts: Sequence[Any]) -> Any:
     """A tensor if all parts are tensors, and otherwise an array."""
+    # An empty tensor is float32, and would round the others.
+    parts = [each for each in parts if len(each)] or parts
     if all(map(is_tensor, parts)):
         import torch
 

@@ -118,7 +118,7 @@ class EdgeRules:
             if source and not (source.is_timestamp or source.is_seconds):
                 raise ArgumentError(
                     f"{argument} is in calendar units, and the times of {source.owner.key!r} are "
-                    "plain numbers; give it as numbers in their unit"
+                    "plain numbers; give it, or a TaskTable's times, as numbers in their unit"
                 )
 
     def _parse_reverses(self, given: Any) -> dict[str, str]:

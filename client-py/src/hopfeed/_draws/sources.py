@@ -21,6 +21,7 @@ Source = Column | Uploaded
 Role = Literal["mask", "time", "seed_time", "weight"]
 
 _MAX_WEIGHT = 3.4e38
+_EARLY_1970 = 10**7
 
 
 def stored_column(data: RemoteData, value: Any) -> Column | None:
@@ -65,6 +66,23 @@ def counts_seconds(data: RemoteData, time_attr: Any) -> bool:
     named = [find_column(data, owner, name) for owner in data._types for name in names]
     named += [stored_column(data, each) for each in given]
     return not any(isinstance(each, Column) and each.is_timestamp for each in named)
+
+
+def check_seconds(data: RemoteData, argument: str, times: NDArray[Any]) -> None:
+    """RelBench's `to_unix_time` takes any timestamps for nanoseconds, which puts others into 1970.
+
+    The server sees one batch, whose seeds may well be from then if the store's rows go back so far.
+    """
+    if not times.any() or np.abs(times).max() >= _EARLY_1970:
+        return
+    stored = (each.columns[each.time_column] for each in data._types if each.time_column)
+    for column in (each for each in stored if each.is_seconds and each.num_rows):
+        rows = np.linspace(0, column.num_rows - 1, 33).astype(np.int64)
+        if np.median(np.abs(column.take(rows))) >= 10 * _EARLY_1970:
+            raise ArgumentError(
+                f"the store's times are seconds since 1970, and all of {argument} are within four "
+                "months of that; give dates, or all times in seconds"
+            )
 
 
 class Sources:

@@ -37,7 +37,7 @@ class LinkNeighborLoader(Loader):
         num_neighbors: As for `NeighborLoader`.
         edge_label_index: Pairs of node numbers, or a boolean edge column; by default all edges.
             With several edge types, ``TYPE`` or ``(TYPE, pairs_or_mask)``, or a dict of those by
-            type. The type of pairs need not be in the store. A `TaskTable` may stand for pairs.
+            type. The type of pairs need not be in the store. Or ``(TYPE, a TaskTable)``.
         edge_label: A row for each link, or an edge column where the links are the graph's edges.
             Likewise `edge_label_time`. With several types, also a dict by type.
         exclude: ``"self"`` keeps a batch's positive links out of its edges, and ``"reverse"``

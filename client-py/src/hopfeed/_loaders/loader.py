@@ -30,7 +30,7 @@ from .._draws.sampling import Sampling
 from .._seeds.batching import Batching
 from .._seeds.schedule import parse_ranks
 from .._seeds.seeds import Seeds, parse_seeds
-from .._seeds.task_table import TaskTable
+from .._seeds.task_table import task_as_nodes
 from .._seeds.values import TASK_LABELS, Listed, copied, listed
 from .._transport import messages
 from .._transport.bottleneck import PREFETCH
@@ -255,7 +255,7 @@ class Loader(ABC):
         self, data: RemoteData, input_nodes: Any, options: dict[str, Any]
     ) -> tuple[Seeds, dict[str, Any]]:
         """The seeds, and the options with a `TaskTable`'s `input_time` and `time_attr`."""
-        if not isinstance(task := input_nodes, TaskTable):
+        if (task := task_as_nodes(input_nodes)) is None:
             return parse_seeds(data, input_nodes), options
         self._labels = task._labels
         return task._seeds(data), task._with_times(data, options, "input_time")
@@ -369,6 +369,10 @@ class Loader(ABC):
         values = {} if other else self._seed_values()
         chosen = choose_columns(data, self._node_columns, self._edge_columns)
         chosen, seed_columns = self._choose_columns(chosen)
+        if other and self._labels is not None:
+            # A stored `y` would pass for the task's labels.
+            chosen.get(self._options.seeds.owner.key, {}).pop("y", None)
+            seed_columns = [name for name in seed_columns if name != "y"]
         # The loader keeps the plans of `sample`, and a cycle would keep its cache and its server.
         assemble = partial(type(self)._assemble, weakref.proxy(self) if other else self)
         wanted = Wanted(chosen, seed_columns, values, self._extras(chosen), assemble)

@@ -13,7 +13,7 @@ from .._base.times import SECOND, decimal, to_times
 from .._batches.seed_maker import Pick, SeedValues
 from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
-from .._draws.sources import Sources, flat
+from .._draws.sources import Sources, check_seconds, flat
 from .._seeds.batching import Batching
 from .._seeds.order import Order, in_blocks, in_list_order, shuffled, weighted, wrapped
 from .._seeds.samplers import Drawn
@@ -85,6 +85,8 @@ class SeedRequests:
             self.times = self.in_own_unit(flat(argument, times))
             if are_dates:
                 rules.take_dates(argument, "times", sources.in_seconds)
+            elif sources.in_seconds:
+                check_seconds(data, argument, self.times)
             return {}
         column = sources.of(argument, given, "seed_time", seeds.owner)
         if column.is_timestamp and sources.in_seconds:

@@ -53,8 +53,8 @@ def build(
     name or "TYPE/NAME", and a value is a dtype or a list of them. With "int8:only" or the like,
     the store keeps nothing else of the column.
 
-    `text_embedder` is passed to `embed` afterwards. If that is cut short, the same call builds the
-    store again and keeps the finished embeddings.
+    `text_embedder` is as for `embed`, and `path` changes only once all text is embedded. If that is
+    cut short, the same call builds the store again and keeps the finished embeddings.
 
     `data` may also be RelBench's `Database`, or one of its data sets or their folders, whose tables
     are not loaded. `col_to_stype_dict` is then as for `make_pkey_fkey_graph`, and by default what
@@ -64,19 +64,25 @@ def build(
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"path is a {type(path).__name__}; the order is build(data, path)")
     store = absolute(path)
-    of_embeddings: dict[str, Any] = {}
-    if text_embedder is not None:
-        parse_embedders(text_embedder, None)
-        overwrite = overwrite or WorkFolder(store).is_unfinished
-        quantize, of_embeddings = _embeddings_apart(quantize)
-    flags = build_flags(store, partitions, overwrite, quantize) + size_flag("memory", memory)
     of_database = {"col_to_stype_dict": col_to_stype_dict, "fit_until": fit_until, "upto": upto}
-    with spec_file(data, store, of_database) as (spec, contents):
-        done = _run("build", *flags, f"--spec={spec}")
-    check_outcome(done.returncode, done.stderr, contents)
-    if text_embedder is not None:
-        WorkFolder(store).mark_unfinished()
-        embed(store, text_embedder, memory=memory, quantize=of_embeddings)
+    bound = size_flag("memory", memory)
+    if text_embedder is None:
+        flags = build_flags(store, partitions, overwrite, quantize)
+        with spec_file(data, store, of_database) as (spec, contents):
+            _run(["build", *flags, *bound, f"--spec={spec}"], contents)
+        return
+    # The store is finished in the work folder, so that an old one stays if the function fails.
+    embedders, work = parse_embedders(text_embedder, None), WorkFolder(store)
+    quantize, of_embeddings = _embeddings_apart(quantize)
+    publish = ["publish", str(store), *bound, *["--overwrite"] * bool(overwrite)]
+    _run(publish)
+    with work.locked(), work.draft() as draft:
+        flags = build_flags(draft, partitions, True, quantize)
+        with spec_file(data, store, of_database) as (spec, contents):
+            _run(["build", *flags, *bound, f"--spec={spec}"], contents)
+        if added := [*work.embed(draft, embedders, of_embeddings), *_quantize_flags(of_embeddings)]:
+            _run(["add", str(draft), *added, *bound])
+        _run([*publish, f"--finished={draft}"])
 
 
 def embed(
@@ -106,21 +112,21 @@ def embed(
         raise ArgumentError(f"store is a {type(store).__name__}; pass the path of a store")
     work = WorkFolder(store, work_dir)
     embedders, copies = parse_embedders(text_embedder, batch_size), list(_quantize_flags(quantize))
-    flags = [work.store, *copies, *size_flag("memory", memory), *["--overwrite"] * bool(overwrite)]
-    with work.embedded(embedders, overwrite, progress) as spec:
-        if spec or copies:
-            done = _run("add", *flags, *([f"--spec={spec}"] if spec else []))
-            check_outcome(done.returncode, done.stderr, {})
+    flags = [*size_flag("memory", memory), *["--overwrite"] * bool(overwrite)]
+    with work.locked():
+        if added := work.embed(work.store, embedders, quantize or (), overwrite, progress) + copies:
+            _run(["add", work.store, *added, *flags])
 
 
-def _run(*arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
+def _run(arguments: list[str], contents: dict[str, str] | None = None) -> None:
+    done = subprocess.run(
         [find_binary(), *arguments],
         capture_output=True,
         encoding="utf-8",
         errors="replace",
         env=os.environ | {"HOPFEED_LOG": "warn"},
     )
+    check_outcome(done.returncode, done.stderr, contents or {}, stacklevel=4)
 
 
 def _embeddings_apart(quantize: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -200,12 +206,12 @@ def _is_database(data: Any) -> bool:
     return not kinds.isdisjoint({("relbench", "Database"), ("relbench", "RelBenchDataset")})
 
 
-def check_outcome(status: int, stderr: str, contents: dict[str, str]) -> None:
+def check_outcome(status: int, stderr: str, contents: dict[str, str], stacklevel: int = 3) -> None:
     """`contents` says what each scratch file holds, because their names mean nothing to users."""
     said = re.sub(r'"[^"\n]*/(\w+\.\w+)"', lambda path: contents.get(path[1], path[0]), stderr)
     log, _, cause = f"\n{said}".partition("\nerror: ")
     for warning in re.findall(r"WARN (.*)", log):
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(warning, stacklevel=stacklevel)
     if status:
         cause = cause.strip().replace("--overwrite", "overwrite=True")
         cause = cause.replace("--quantize", "quantize")

@@ -3,15 +3,14 @@
 import contextlib
 import fcntl
 import hashlib
-import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from .._base.arguments import whole_number
-from .._base.errors import ArgumentError, Error, GraphChangedError, NotFoundError
+from .._base.errors import ArgumentError, NotFoundError
 from .._base.places import absolute, folder_beside
 from .._view.connect import open as open_store
 from .._view.frame import EMBEDDING, TEXT, Feature, embedding_column, features_of
@@ -45,11 +44,6 @@ def _hashed(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def _digests(store: str) -> dict[str, str]:
-    with open_store(store, threads=1, format="numpy") as data:
-        return data._graph.digests
-
-
 class WorkFolder:
     """That of one store. It has a folder for each column, and in that one for each text."""
 
@@ -64,23 +58,12 @@ class WorkFolder:
         else:
             parent = Path(work_dir or folder_beside(store)).expanduser().absolute()
             self.path = parent / f"embedding-{_hashed(self.store)}"
-        self._unfinished = self.path / "unfinished.json"
-
-    def mark_unfinished(self) -> None:
-        """The store is what a build has left for its text to be embedded."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._unfinished.write_text(json.dumps(_digests(self.store)))
-
-    @property
-    def is_unfinished(self) -> bool:
-        """Whether the store is still just that, so that the next build may replace it."""
-        try:
-            return bool(json.loads(self._unfinished.read_text()) == _digests(self.store))
-        except (Error, OSError, ValueError):
-            return False
+        self._spec = self.path / "columns.toml"
+        self._used: list[Path] = []
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
+        """The parts that were used are deleted when the block ends without an error."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             folder = os.open(self.path, os.O_RDONLY)
@@ -98,7 +81,12 @@ class WorkFolder:
             except OSError:
                 # Some network file systems have no locks.
                 pass
-            yield
+            try:
+                yield
+            finally:
+                self._spec.unlink(missing_ok=True)
+            for parts in self._used:
+                shutil.rmtree(parts)
         finally:
             os.close(folder)
             # Only if it is empty.
@@ -106,40 +94,52 @@ class WorkFolder:
                 self.path.rmdir()
 
     @contextlib.contextmanager
-    def embedded(
-        self, embedders: Embedders, overwrite: bool, progress: bool
-    ) -> Iterator[Path | None]:
-        """Gives the spec that adds the embeddings, or None if there are none to add.
+    def draft(self) -> Iterator[Path]:
+        """A place for a store that waits for its embeddings."""
+        draft = self.path / "store"
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
-        The parts are deleted when the block ends without an error.
-        """
-        with open_store(self.store, threads=1, format="numpy") as data, self._locked():
+    def embed(
+        self,
+        store: Path | str,
+        embedders: Embedders,
+        quantized: Iterable[str],
+        overwrite: bool = False,
+        progress: bool = False,
+    ) -> list[str]:
+        """Returns the flags with which `hopfeed add` adds the embeddings, if there are any."""
+        with open_store(store, threads=1, format="numpy") as data:
             types, digests = data._graph.types.values(), data._graph.digests
             texts = [each for owner in types for each in features_of(owner, TEXT)]
             chosen = _choose(texts, embedders, overwrite)
+            names = {each: embedding_column(each.features[0]["name"]) for each in chosen}
+            _check_quantized(quantized, [*digests, *(f"{c.owner.name}/{names[c]}" for c in names)])
             files: dict[str, dict[str, Any]] = {}
             for column, embedder in chosen.items():
-                folder = self.path / _hashed(column.path) / _hashed(digests[column.path])
+                self._used.append(self.path / _hashed(column.path))
+                folder = self._used[-1] / _hashed(digests[column.path])
                 with _bar(column, progress) as advance:
                     parts = TextParts(column, embedder, folder).complete(advance)
                 listed = {"file": [str(each.relative_to(self.path)) for each in parts]}
-                name = embedding_column(column.features[0]["name"])
-                files.setdefault(column.owner.name, {})[name] = listed
-            now = _digests(self.store) if chosen else {}
-            if changed := [
-                each.path for each in chosen if now.get(each.path) != digests[each.path]
-            ]:
-                raise GraphChangedError(f"the text in {changed} changed meanwhile; embed it again")
-            spec = self.path / "columns.toml"
-            tables = (f"nodes.{spec_key(k)}.columns = {spec_value(v)}" for k, v in files.items())
-            spec.write_text("\n".join(tables), encoding="ascii")
-            try:
-                yield spec if chosen else None
-            finally:
-                spec.unlink()
-            for column in chosen:
-                shutil.rmtree(self.path / _hashed(column.path))
-            self._unfinished.unlink(missing_ok=True)
+                files.setdefault(column.owner.name, {})[names[column]] = listed
+        if not chosen:
+            return []
+        tables = (f"nodes.{spec_key(k)}.columns = {spec_value(v)}" for k, v in files.items())
+        self._spec.write_text("\n".join(tables), encoding="ascii")
+        return [f"--spec={self._spec}", *(f"--made-from={digests[each.path]}" for each in chosen)]
+
+
+def _check_quantized(names: Iterable[str], paths: list[str]) -> None:
+    """So that a mistake shows before the work."""
+    known = {*paths, *(path.rpartition("/")[2] for path in paths)}
+    if unknown := [name for name in names if name not in known]:
+        embeddings = [path for path in paths if f"/{embedding_column('')}" in path]
+        raise NotFoundError(
+            f"quantize names {unknown[0]!r}, which is no column; the embeddings are {embeddings}"
+        )
 
 
 def _choose(texts: list[Feature], embedders: Embedders, overwrite: bool) -> dict[Column, Embedder]:

@@ -28,6 +28,13 @@ def read_table(given: Any, id_columns: list[str]) -> Any:
         raise ArgumentError(f"the task's table cannot be read: {error}") from None
 
 
+def with_ids_as_text(given: Any, table: Any, id_columns: list[str]) -> Any:
+    """`table` was read from `given`, which is read again if that may have changed an id."""
+    may_be_csv = isinstance(given, str | os.PathLike) and Path(given).suffix != ".parquet"
+    kinds = [field.type for field in table.schema if field.name in id_columns]
+    return read_table(given, id_columns) if may_be_csv and set(kinds) != {pa.string()} else table
+
+
 def _read_files(path: str, id_columns: list[str]) -> Any:
     from pyarrow import csv, parquet
 
@@ -85,9 +92,11 @@ def node_numbers(nodes: GraphType, name: str, column: Any) -> NDArray[np.int64]:
         return np.empty(0, np.int64)
     try:
         if pa.types.is_floating(column.type):
-            # pandas makes floats of whole numbers, and from 2**53 on they are other numbers.
+            # pandas makes floats of whole numbers, and large ones are then other numbers.
+            exact_below = 2 << np.finfo(column.type.to_pandas_dtype()).nmant
             column = column.cast(pa.int64())
-            column.cast(pa.float64())
+            if pc.max(pc.abs(column)).as_py() >= exact_below:
+                raise pa.ArrowInvalid("its floats may have been rounded; write integers")
         distinct = column.unique()
         texts = distinct.cast(pa.large_string()).to_pylist()
         return look_up(nodes, texts)[np.asarray(pc.index_in(column, distinct), np.int64)]

@@ -1,5 +1,6 @@
 """`TaskTable`: rows of (entity, time, label), as a loader's seeds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -62,21 +63,23 @@ class TaskTable:
         if hasattr(table, "fkey_col_to_pkey_table"):
             keys, time = table.fkey_col_to_pkey_table, table.time_col if time is None else time
             table = table.df
-        # Until the label's column is known, any of a CSV file's may be the one of ids.
-        if target_type and label is None and not keys:
-            raise ArgumentError("target_type needs label, the column of the targets' ids")
-        table = files.read_table(table, [each for each in (id, target_type and label) if each])
+        given, table = table, files.read_table(table, [id] if id else [])
         if id is None:
             names = [each for each in keys if each in table.column_names and each != label]
             names = [each for each in names if not files.holds_lists(table[each])]
             id = _only("id", names or table.column_names)
         if time is None:
-            others = (each for each in table.column_names if each not in (id, label))
+            others = [each for each in table.column_names if each not in (id, label)]
             dates = [each for each in others if files.holds_dates(table, each)]
-            if dates or any(each.time_column for each in data._types):
+            is_timed = any(t.time_column or find_column(data, t, "time") for t in data._types)
+            if dates or is_timed or {"time", "timestamp"}.intersection(others):
                 time = _only("time", dates, ", or time=False to let the seeds see the future")
         if label is None and (left := [n for n in table.column_names if n not in (id, time)]):
             label = _only("label", left, ", or label=False")
+        if target_type and not label:
+            raise ArgumentError("target_type needs label, the column of the targets' ids")
+        # Only now are a CSV file's columns of ids known.
+        table = files.with_ids_as_text(given, table, [id, label] if target_type and label else [id])
 
         entities = _node_type(data, node_type or keys.get(id), "node_type")
         self.node_type = entities.name
@@ -129,8 +132,14 @@ class TaskTable:
             raise ArgumentError(f"the TaskTable has the seeds' times; leave {argument} out")
         time_attr = options.get("time_attr")
         if time_attr is None:
-            declared = ((each, each.time_column) for each in data._types if each.time_column)
-            time_attr = {each.key: name for each, name in declared if find_column(data, each, name)}
+            # A type that declares none may have been assigned times under the others' name.
+            declared = sorted({each.time_column for each in data._types if each.time_column})
+            time_attr = {
+                each.key: name
+                for each in data._types
+                for name in ([each.time_column] if each.time_column else declared)
+                if find_column(data, each, name)
+            }
             if not time_attr:
                 raise ArgumentError(
                     "the TaskTable has times, and the graph declares none; pass time_attr, or make "
@@ -148,8 +157,11 @@ def task_as_links(
     data: RemoteData, edge_label_index: Any, options: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """Turns (TYPE, TaskTable) into pairs and their times. Anything else stays as it is."""
-    if isinstance(edge_label_index, TaskTable):
-        raise ArgumentError("a TaskTable does not name its links' type; pass (TYPE, the table)")
+    if isinstance(edge_label_index, Mapping) and len(edge_label_index) == 1:
+        [pair] = edge_label_index.items()
+        edge_label_index = pair if isinstance(pair[1], TaskTable) else edge_label_index
+    if isinstance(edge_label_index, TaskTable) or _is_among(edge_label_index):
+        raise ArgumentError("a TaskTable is the only links of its loader; pass (TYPE, the table)")
     if not (is_typed(edge_label_index) and isinstance(task := edge_label_index[1], TaskTable)):
         return edge_label_index, options
     targets = task._lists()
@@ -161,6 +173,20 @@ def task_as_links(
             f"{task.node_type!r} to {task.target_type!r}; name a type with those ends"
         )
     return links, task._with_times(data, options, "edge_label_time", rows)
+
+
+def task_as_nodes(input_nodes: Any) -> TaskTable | None:
+    if _is_among(input_nodes) or _is_second(input_nodes):
+        raise ArgumentError("a TaskTable knows its node type; pass it by itself as input_nodes")
+    return input_nodes if isinstance(input_nodes, TaskTable) else None
+
+
+def _is_among(given: Any) -> bool:
+    return isinstance(given, Mapping) and any(isinstance(v, TaskTable) for v in given.values())
+
+
+def _is_second(given: Any) -> bool:
+    return isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[1], TaskTable)
 
 
 def _only(argument: str, names: list[str], or_else: str = "") -> str:
@@ -185,5 +211,5 @@ def _digest(nodes: GraphType) -> str:
 
 def _as_sets(rows: NDArray[Any], nodes: NDArray[Any], num_rows: int, num_nodes: int) -> Targets:
     """As in RelBench, a target that a row lists twice counts once."""
-    rows, nodes = np.divmod(np.unique(rows * num_nodes + nodes), max(num_nodes, 1))
-    return Targets(np.searchsorted(rows, np.arange(num_rows + 1)), nodes)
+    firsts = np.sort(np.unique(rows * num_nodes + nodes, return_index=True)[1])
+    return Targets(np.searchsorted(rows[firsts], np.arange(num_rows + 1)), nodes[firsts])

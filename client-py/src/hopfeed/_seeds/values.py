@@ -168,7 +168,12 @@ def joined_by_type(seeds: Seeds, argument: str, given: Any) -> Any:
     for owner, count in counts.items():
         if num_rows(named.get(owner.key)) != count:
             raise ArgumentError(f"{argument} needs {count} rows for {owner.key}, one for each seed")
-    return joined_rows([named[each.key][:] for each in counts])
+    parts = [named[each.key][:] for each in counts]
+    kinds = {to_numbers(each).dtype.kind.replace("u", "i") for each in parts if len(each)}
+    if "time" in argument and len(kinds) > 1:
+        # As floats, whole times might be rounded into the future.
+        raise ArgumentError(f"the types' {argument} differ in their dtypes; give all the same one")
+    return joined_rows(parts)
 
 
 def value_settings(values: Mapping[str, Column | Local | Listed | ListedByType]) -> dict[str, str]:

@@ -8,11 +8,12 @@ use std::collections::BinaryHeap;
 use std::path::PathBuf;
 
 use foldhash::HashMap;
-use hopfeed_schema::{MAX_CLASSES, category_kind};
-use hopfeed_store::frame::{CategoryKind, Statistics};
+use hopfeed_schema::{Feature, MAX_CLASSES, category_kind, plain_category, quoted};
+use hopfeed_store::frame::{CategoryKind, Statistics, Stype};
 
 use super::observe::Observed;
 use crate::plan::FeaturePlan;
+use crate::spec::Categories;
 use crate::work::{Cursor, Sink, Task};
 use crate::{BuildError, Result};
 
@@ -134,6 +135,51 @@ fn merge(mut runs: Vec<Cursor>, mut visit: impl FnMut(Counted) -> Result<()>) ->
     current.map_or(Ok(()), visit)
 }
 
+/// A given vocabulary that does not fit its column would make the feature unknown in every row.
+fn count_given(
+    feature: &Feature,
+    (given, has_text): (&Categories, bool),
+    runs: Vec<Cursor>,
+) -> Result<(Vec<String>, Vec<u64>)> {
+    let refuse = |problem: String| {
+        Err(BuildError::invalid(format!(
+            "the feature {:?} {problem}",
+            feature.name
+        )))
+    };
+    let names: Vec<String> = match given {
+        Categories::Codes(count) => (0..*count).map(|code| code.to_string()).collect(),
+        Categories::Named(names) if has_text || feature.stype != Stype::Categorical => {
+            names.clone()
+        }
+        Categories::Named(names) => names
+            .iter()
+            .map(|name| plain_category(name).into())
+            .collect(),
+    };
+    let mut counts = HashMap::from_iter(names.iter().map(|name| (&**name, 0)));
+    let mut unknown = None;
+    merge(runs, |total| {
+        match counts.get_mut(&*total.name) {
+            Some(count) => *count = total.count,
+            // PyTorch Frame's code for a missing value.
+            None if total.name == "-1" => {}
+            None => _ = unknown.get_or_insert(total.name),
+        }
+        Ok(())
+    })?;
+    match (given, unknown.as_deref().map(quoted)) {
+        _ if counts.len() < names.len() => refuse("lists a category twice".into()),
+        (Categories::Codes(count), Some(value)) => refuse(format!(
+            "has {value}, which is no code below its `categories`, {count}"
+        )),
+        (_, Some(value)) if counts.values().all(|&count| count == 0) => refuse(format!(
+            "has values such as {value}, and none of them is among its `categories`"
+        )),
+        _ => Ok((names.iter().map(|name| (name.clone(), counts[&**name]))).unzip()),
+    }
+}
+
 /// There is a file and what was observed for each piece.
 pub fn fit(
     task: &Task,
@@ -145,17 +191,9 @@ pub fn fit(
     let runs = files.iter().zip(pieces).flat_map(|(file, piece)| {
         (piece.runs.iter()).map(|bytes| Cursor::new(file.clone(), bytes.clone(), capacity))
     });
+    let has_text = pieces.iter().any(|piece| piece.has_text);
     let (names, counts): (Vec<String>, Vec<u64>) = match &plan.vocabulary {
-        Some(names) => {
-            let mut counts = HashMap::from_iter(names.iter().map(|name| (&**name, 0)));
-            merge(runs.collect(), |total| {
-                if let Some(count) = counts.get_mut(&*total.name) {
-                    *count = total.count;
-                }
-                Ok(())
-            })?;
-            (names.iter().map(|name| (name.clone(), counts[&**name]))).unzip()
-        }
+        Some(given) => count_given(&plan.feature, (given, has_text), runs.collect())?,
         None => {
             let (mut kept, mut distinct) = (BinaryHeap::new(), 0);
             merge(runs.collect(), |total| {
@@ -171,7 +209,7 @@ pub fn fit(
         }
     };
     Ok(Statistics::Categories {
-        kind: match pieces.iter().any(|piece| piece.has_text) {
+        kind: match has_text {
             true => CategoryKind::Text,
             false => category_kind(&names),
         },
