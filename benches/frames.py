@@ -75,8 +75,8 @@ def main() -> None:
     ]
     memory = ["MB at a tenth of the rows", "MB at full size"]
     print(table(["frames", "batches a second", "ratio", *memory, "seconds to start"], rows))
-    sizes = "\nA batch has {nodes:,.0f} nodes and {edges:,.0f} edges. {0} ran with {workers:.0f} workers."
-    print(sizes.format(PEER, **full[PEER]))
+    print("\nA batch has {nodes:,.0f} nodes and {edges:,.0f} edges.".format(**full[PEER]))
+    print(f"{PEER} ran with {full[PEER]['workers']:.0f} workers.")
 
 
 if __name__ == "__main__":

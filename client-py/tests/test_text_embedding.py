@@ -174,8 +174,8 @@ def test_an_old_store_stays_until_all_text_of_the_new_is_embedded(tmp_path):
     )
     with pytest.raises(hopfeed.BuildError, match="overwrite=True"):
         hopfeed.build(spec, store, text_embedder=Counting(most=0))
+    copies = {"tf.embedding.nose": "int8"}
     with pytest.raises(hopfeed.NotFoundError, match=r"quantize names .*post/tf\.embedding\.note"):
-        copies = {"tf.embedding.nose": "int8"}
         hopfeed.build(spec, store, overwrite=True, text_embedder=Counting(most=0), quantize=copies)
     with pytest.raises(KeyboardInterrupt):
         hopfeed.build(spec, store, overwrite=True, text_embedder=Counting(most=100))

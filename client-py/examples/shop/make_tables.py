@@ -1,7 +1,7 @@
 """Writes the synthetic tables of a shop, their spec, and two tasks on them.
 
-Each customer prefers one kind of product, and some stop buying for good. No column says either, so a
-model has to read both from the purchases that came before a task's date.
+Each customer prefers one kind of product, and some stop buying for good. No column says either, so
+a model has to read both from the purchases that came before a task's date.
 """
 
 import argparse
