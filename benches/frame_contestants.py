@@ -1,5 +1,6 @@
 """A trainer's process that takes batches of frames from RelBench's graph, or from hopfeed."""
 
+import gc
 import json
 import os
 import sys
@@ -39,6 +40,8 @@ def relbench_graph(place: str) -> Any:
 
 def turn(make_loader: Callable[..., Any], data: Any, batches: int, workers: int) -> Figures:
     """Every turn has the same seeds. The loader's first batches are not timed."""
+    # PyG's last loader is in a cycle, and holds a copy of the edges.
+    gc.collect()
     random, count = np.random.default_rng(0), (WARM_UP + batches) * BATCH_SIZE
     seeds = torch.from_numpy(random.integers(data["customer"].num_nodes, size=count))
     times = torch.from_numpy(START + random.integers(SECONDS // 2, SECONDS, size=count))

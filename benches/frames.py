@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, required=True, help="holds PyG's environment")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each table's rows")
     parser.add_argument("--rounds", type=positive, default=5)
-    parser.add_argument("--batches", type=positive, default=100, help="in each turn")
+    parser.add_argument("--batches", type=positive, default=400, help="in each turn")
     args = parser.parse_args()
 
     results = []

@@ -13,12 +13,17 @@ pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows<impl Mapping>, indices: &[I], 
     {
         block.clear();
         block.extend(indices.iter().map(|&index| rows.row(index.into())));
-        // With the width a constant, a narrow row is one move instead of a call to `memcpy`.
+        // With the width a constant, a narrow row is a few moves instead of a call to `memcpy`.
         match width {
             1 => copy_block(1, &block, out),
             2 => copy_block(2, &block, out),
             4 => copy_block(4, &block, out),
             8 => copy_block(8, &block, out),
+            12 => copy_block(12, &block, out),
+            14 => copy_block(14, &block, out),
+            16 => copy_block(16, &block, out),
+            32 => copy_block(32, &block, out),
+            64 => copy_block(64, &block, out),
             _ => copy_block(width, &block, out),
         }
     }

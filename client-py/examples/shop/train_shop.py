@@ -38,7 +38,8 @@ def embed_words(texts: list[str]) -> torch.Tensor:
     for row, text in enumerate(texts):
         for word in text.split():
             counts[row, zlib.crc32(word.encode()) % WORD_BUCKETS] += 1
-    return counts
+    # The encoder's first weights are so small that plain counts would drown in the other features.
+    return 200 * counts
 
 
 class Model(torch.nn.Module):
@@ -105,7 +106,8 @@ def recommend(data: Any, args: argparse.Namespace) -> None:
         for sources, positives, negatives in loader:
             customers = model(sources, "customer")
             bought = (customers * model(positives, "product")).sum(1, keepdim=True)
-            step(optimizer, F.softplus(customers @ model(negatives, "product").T - bought).mean())
+            scores = torch.cat([bought, customers @ model(negatives, "product").T], 1)
+            step(optimizer, -scores.log_softmax(1)[:, 0].mean())
 
     test = pd.read_parquet(args.tasks / "recommend-test.parquet")
     asked = hopfeed.TaskTable(data, test, "customer", id="customer_id", label=False)
@@ -123,7 +125,7 @@ def main() -> None:
     parser.add_argument("store", help="a folder, a URL in a bucket, or a server's URI")
     parser.add_argument("--tasks", type=Path, required=True, help="the folder of the task tables")
     parser.add_argument("--spec", help="first builds the store anew from this spec")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--batch-size", type=int, default=128)
     args = parser.parse_args()
 

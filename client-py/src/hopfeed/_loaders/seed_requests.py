@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError
-from .._base.times import SECOND, decimal, to_times
+from .._base.times import SECOND, to_times
 from .._batches.seed_maker import Pick, SeedValues
 from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
@@ -133,7 +133,7 @@ class SeedRequests:
         """Adds to the fields that name a batch's seeds."""
         fields |= self.fields
         if pick.times is not None:
-            fields["times"] = list(map(decimal, pick.times.tolist()))
+            fields["times"] = list(map(repr, pick.times.tolist()))
         if self.seeds.counts and not pick.count:
             # Without seeds, a request is of one type, and cannot name the others' columns.
             fields.pop("columns", None)
