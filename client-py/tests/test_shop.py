@@ -25,5 +25,5 @@ def test_both_models_learn_what_only_the_past_tells(bucket, tmp_path):
     said = run("train_shop.py", bucket.url("store"), *flags, "--batch-size=64")
     auc, recall, chance = map(float, re.findall(r"\d\.\d+", said))
     assert auc > 0.75
-    assert recall > 2 * chance
+    assert recall > 3 * chance
     assert "manifest.json" in bucket.names("store")

@@ -49,7 +49,7 @@ class Model(torch.nn.Module):
             CHANNELS,
             {name: tf.col_names_dict for name, tf in data.tf_dict.items()},
             data.col_stats,
-            torch_frame_model_kwargs={"channels": CHANNELS, "num_layers": 1},
+            torch_frame_model_kwargs={"channels": CHANNELS, "num_layers": 1, "dropout_prob": 0},
             default_stype_encoder_cls_kwargs=ENCODERS,
         )
         self.ages = HeteroTemporalEncoder(list(data.time_dict), CHANNELS)
@@ -61,6 +61,18 @@ class Model(torch.nn.Module):
         for name, age in self.ages(seed_time, batch.time_dict, batch.batch_dict).items():
             x[name] = x[name] + age
         return self.head(self.gnn(x, batch.edge_index_dict)[seeds][: len(seed_time)])
+
+
+class Recommender(Model):
+    """Its outputs are centred, or training would at first make them all alike."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data, CHANNELS)
+        norms = {name: torch.nn.BatchNorm1d(CHANNELS, affine=False) for name in data.node_types}
+        self.norms = torch.nn.ModuleDict(norms)
+
+    def forward(self, batch: Any, seeds: str) -> Any:
+        return 0.3 * self.norms[seeds](super().forward(batch, seeds))
 
 
 def step(optimizer: torch.optim.Optimizer, loss: Any) -> None:
@@ -97,7 +109,7 @@ def churn(data: Any, args: argparse.Namespace) -> None:
 def recommend(data: Any, args: argparse.Namespace) -> None:
     path = args.tasks / "recommend-train.parquet"
     train = hopfeed.TaskTable(data, path, "customer", id="customer_id", target_type="product")
-    model = Model(data, CHANNELS)
+    model = Recommender(data)
     optimizer = torch.optim.Adam(model.parameters(), 0.005)
     loader = hopfeed.relbench.LinkNeighborLoader(
         data, FANOUT, train, batch_size=args.batch_size, share_same_time=True, **LATEST
