@@ -24,12 +24,12 @@ def contestants(stack: ExitStack, data: Path, peers: Path, scale: float) -> dict
     folder = shop(data, scale)
     store = built_store(folder / "frames", BINARY, [f"--spec={folder / FRAMES_SPEC}"])
     uri, _ = stack.enter_context(server(store))
-    scripts = {}
+    python, script = peers / "pyg/bin/python", BENCHES / "frame_contestants.py"
+    scripts, client = {}, str(BENCHES.parent / "client-py/src")
     for name, place in {PEER: folder, "`open`": store, "over Flight": uri}.items():
         role = "relbench" if name == PEER else "hopfeed"
-        command = [peers / "pyg/bin/python", BENCHES / "frame_contestants.py", role, str(place)]
-        client = str(BENCHES.parent / "client-py/src")
-        scripts[name] = Script(stack.enter_context(running(list(command), PYTHONPATH=client)))
+        process = running([python, script, role, str(place)], PYTHONPATH=client)
+        scripts[name] = Script(stack.enter_context(process))
         scripts[name].receive()
     load_into_page_cache(store)
     return scripts

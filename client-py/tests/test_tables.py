@@ -103,6 +103,19 @@ def test_a_row_of_missing_values_keeps_its_number(text):
         assert data["txn"].tf[:]["v"].tolist() == [0, -1, 1]
 
 
+def test_a_key_is_not_taken_for_a_row_number_beside_a_column_of_its_name():
+    parquet("customer.parquet", {"buyer": [1, 2, 0]})
+    parquet("txn.parquet", {"buyer": [1]})
+    assert "make that its `id`" in refusal(spec(CUSTOMERS, "id = false\n", TXNS, KEY))
+
+
+def test_times_in_two_units_are_refused():
+    parquet("customer.parquet", {"id": [1], "at": [1_672_531_200_000]})
+    parquet("txn.parquet", {"buyer": [1], "at": [1_700_000_000]})
+    timed = 'time = "at"\n'
+    assert "different units" in refusal(spec(CUSTOMERS, timed, TXNS, KEY, timed))
+
+
 def test_float_keys_find_ids_that_are_text():
     parquet("customer.parquet", {"id": ["x", "5", "2"]})
     parquet("txn.parquet", {"buyer": [2.0, None, 5.0]})
@@ -396,6 +409,23 @@ def test_init_drafts_a_spec_that_builds():
     Path("elsewhere").mkdir()
     Path("elsewhere/graph.toml").write_text(draft)
     assert len(build("--spec=elsewhere/graph.toml")["edge_types"]) == 6
+
+
+def test_init_keeps_a_key_that_repeats_and_prefers_the_exact_time():
+    parquet("db/customers.parquet", {"customer_id": [*range(1, 20), 7], "created_at": range(20)})
+    exact = [datetime(2024, 1, 25, 15), None]
+    orders = {"customer_id": [1, 2], "shipped_at": [datetime(2024, 2, 1, 9)] * 2, "at": exact}
+    parquet("db/orders/month=2024-01-01/part-0.parquet", orders)
+    draft = drafted("db")
+    tables = tomllib.loads(draft)["nodes"]
+    assert (tables["customers"]["id"], tables["orders"]["time"]) == ("customer_id", "at")
+    assert 'It may also be "month" or "shipped_at"' in draft
+    assert 'Is it "created_at"?' in draft
+    for old, new in [('time = "at"', "#"), ("# time =", "time ="), ("# columns.", "columns.")]:
+        draft = draft.replace(old, new)
+    assert '"7" is repeated' in refusal(spec(draft))
+    parquet("db/customers.parquet", {"customer_id": range(20), "created_at": range(20)})
+    build(spec(draft))
 
 
 @pytest.mark.parametrize(

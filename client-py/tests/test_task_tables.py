@@ -294,6 +294,18 @@ def test_times_that_are_numbers_are_not_dropped_or_taken_for_labels(tmp_path):
                 NeighborLoader(data, [9], wrapped)
 
 
+def test_a_saved_index_is_no_label_and_dates_in_text_are_times(tmp_path):
+    with timed_chain(tmp_path) as data:
+        for index in ("__index_level_0__", "", "Unnamed: 0"):
+            assert TaskTable(data, {index: [9], "id": [0]}, time=False).y is None
+        table = {"id": [0], "at": ["2023-03-01"], "end": [datetime.date(2023, 12, 1)]}
+        with pytest.raises(ArgumentError, match=r"which of \['at', 'end'\] is the task's time"):
+            TaskTable(data, table, id="id")
+        (tmp_path / "task.csv").write_text("id;at\n0;5\n")
+        with pytest.raises(ArgumentError, match="part its cells by commas"):
+            TaskTable(data, tmp_path / "task.csv")
+
+
 def test_links_keep_the_order_of_their_lists(tmp_path):
     with timed_chain(tmp_path) as data:
         table = {"id": [0, 2], "next": [[3, 0, 3, 2], [1]]}
@@ -324,8 +336,8 @@ def test_seeds_that_relbench_has_put_into_1970_are_refused(tmp_path):
     hopfeed.build(tmp_path / "g.toml", tmp_path / "g")
     with hopfeed.open(tmp_path / "g", format="numpy") as data:
         options = {"input_nodes": ("t", [0, 1]), "time_attr": "time", "batch_size": 2}
-        for times in ([1, 1], [-473_385, 1_262_304]):
-            with pytest.raises(ArgumentError, match="within four months"):
+        for times in ([1, 1], [-473_385, 1_262_304], [20230801] * 2):
+            with pytest.raises(ArgumentError, match="within a year"):
                 NeighborLoader(data, [1], input_time=times, **options)
         [batch] = NeighborLoader(data, [1], input_time=days[[20, 20]] + 5, **options)
         assert batch["t"].seed_time.tolist() == [5, 5]

@@ -324,7 +324,11 @@ impl Typed {
         let keeps_nan = || self.fill.is_none() && self.dtype.is_float();
         let number = number.filter(|number| !number.is_nan() || keeps_nan());
         let number = number.or(self.fill).ok_or_else(|| {
-            format!("{COLUMN} is empty or null (or NaN); fill it in, or give a value with --fill (`fill` in a spec)")
+            let how = match self.is_time {
+                true => r#", as in time = "time" and columns.time = { column = "NAME", fill = 0 }"#,
+                false => "",
+            };
+            format!("{COLUMN} is empty or null (or NaN); fill it in, or give a value with --fill (`fill` in a spec{how})")
         })?;
         match self.is_time && number.is_nan() {
             true => None,

@@ -41,7 +41,8 @@ pub fn find_ids(tables: &[Table]) -> Vec<Option<usize>> {
     let of_tables = Vec::from_iter(tables.iter().map(|table| key_names(&table.name)));
     let find = |(table, own): (&Table, &Vec<String>)| {
         let is_named = |column: &ColumnProfile| {
-            column.is_unique && (plain(&column.name) == "id" || own.contains(&plain(&column.name)))
+            column.is_nearly_unique
+                && (plain(&column.name) == "id" || own.contains(&plain(&column.name)))
         };
         let is_first_key = |&at: &usize| {
             let (column, mut others) = (&table.columns[at], of_tables.iter().flatten());

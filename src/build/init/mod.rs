@@ -3,6 +3,7 @@
 mod keys;
 mod profile;
 mod tables;
+mod times;
 
 use std::fmt::Write;
 use std::path::Path;
@@ -15,11 +16,6 @@ use tables::FoundTable;
 use crate::input::has_rows;
 use crate::remote::Preview;
 use crate::{BuildError, Result};
-
-/// A time with one of these in its name is seldom that at which its row became known.
-const OTHER_TIMES: [&str; 9] = [
-    "birth", "born", "dob", "updat", "modif", "expir", "delet", "last", "due",
-];
 
 struct Table {
     name: String,
@@ -68,7 +64,11 @@ fn draft(folder: &Path, preview: Option<&Preview>) -> Result<String> {
          # each guess, and remove the features that give a label away.\n"
     );
     for error in left_out {
-        _ = writeln!(spec, "# Left out: {}", comment(&shown(&error.to_string())));
+        _ = writeln!(
+            spec,
+            "# Left out, to be written by hand: {}",
+            comment(&shown(&error.to_string()))
+        );
     }
     if tables.iter().any(|table| table.time().is_some()) {
         spec += "\ntime_unit = \"s\"  # guess: as in RelBench, the rows of one second see each other\n\
@@ -102,12 +102,7 @@ fn profile(table: &FoundTable, preview: Option<&Preview>) -> Result<Vec<ColumnPr
 
 impl Table {
     fn time(&self) -> Option<&ColumnProfile> {
-        let is_likely = |column: &&ColumnProfile| {
-            let name = column.name.to_lowercase();
-            column.stype == Ok(Stype::Timestamp) && !OTHER_TIMES.iter().any(|of| name.contains(of))
-        };
-        let likely = self.columns.iter().filter(is_likely);
-        likely.min_by_key(|column| column.has_missing)
+        times::candidates(&self.columns).into_iter().next()
     }
 
     fn section<'a>(
@@ -118,20 +113,16 @@ impl Table {
         let mut lines = vec![
             format!("\n[nodes.{}]", key(&self.name)),
             format!("file = {}", string(&self.file)),
-            match id.map(|at| string(&self.columns[at].name)) {
-                Some(name) => format!("id = {name}  # guess: by its name, and no value repeats"),
+            match id.map(|at| (string(&self.columns[at].name), self.columns[at].is_unique)) {
+                Some((name, true)) => {
+                    format!("id = {name}  # guess: by its name, and no value repeats")
+                }
+                Some((name, false)) => {
+                    format!("id = {name}  # guess: by its name, but a value repeats or is null")
+                }
                 None => "id = false  # guess: no column looks like a key".into(),
             },
-            match self
-                .time()
-                .map(|time| (string(&time.name), time.has_missing))
-            {
-                Some((name, false)) => format!("time = {name}  # guess: when a row became known"),
-                Some((name, true)) => format!(
-                    "time = {name}  # guess: when a row became known. Its nulls need a `fill`."
-                ),
-                None => "# guess: no time, so every seed sees all of these rows".into(),
-            },
+            times::lines(&self.columns),
         ];
         let (mut features, mut notes) = (Vec::new(), Vec::new());
         let others = (self.columns.iter().enumerate()).filter(|&(at, _)| Some(at) != id);
@@ -146,7 +137,7 @@ impl Table {
             }
             match &column.stype {
                 _ if keys::looks_like_key(column) => notes.push(format!(
-                    "# foreign_keys.{name} = \"\"  # it looks like a key, and no table has its name"
+                    "# foreign_keys.{name} = \"\"  # it looks like a key, and no table has a key of its name"
                 )),
                 Ok(Stype::TextEmbedded) => notes.push(format!(
                     "# stypes.{name} = \"text_embedded\"  # guess: free text, which needs hopfeed.embed"
@@ -159,7 +150,7 @@ impl Table {
             }
         }
         if features.is_empty() {
-            lines.push("stypes = {}  # no features, so the rows get a constant one".into());
+            lines.push("stypes = {}  # no features, so the rows get a constant one; delete this line to add any".into());
         }
         [lines, features, notes].concat().join("\n") + "\n"
     }

@@ -20,7 +20,11 @@ pub struct ColumnProfile {
     pub has_missing: bool,
     /// It holds integers or text, or nothing but nulls.
     pub may_be_ids: bool,
+    /// A few rows may repeat, which the build then names.
+    pub is_nearly_unique: bool,
     pub is_unique: bool,
+    /// Its timestamps are all at midnight.
+    pub has_only_days: bool,
 }
 
 pub fn profile_columns(parts: &[Part]) -> Result<Vec<ColumnProfile>> {
@@ -32,7 +36,9 @@ pub fn profile_columns(parts: &[Part]) -> Result<Vec<ColumnProfile>> {
             reason: String::new(),
             has_missing: false,
             may_be_ids: false,
+            is_nearly_unique: false,
             is_unique: false,
+            has_only_days: false,
         };
         match sample {
             Ok((values, rows)) => column.learn(&Sample { values, rows }),
@@ -103,6 +109,9 @@ impl ColumnProfile {
             |stype: Stype, reason: String| (self.stype, self.reason) = (Ok(stype), reason);
         if let Some(cells @ 1..) = sample.count(Stype::Timestamp) {
             self.has_missing = cells < sample.rows;
+            let of_time = feature(Stype::Timestamp);
+            let mut seconds = (0..sample.rows).flat_map(|row| of_time.number(&sample.values, row));
+            self.has_only_days = !seconds.any(|time| (time % 86_400.0).abs() > 0.0);
             return guess(Stype::Timestamp, "dates".into());
         }
         if let Some(lengths) = sample.lengths_of_floats() {
@@ -146,5 +155,6 @@ impl ColumnProfile {
         }
         self.may_be_ids = matches!(kind, CategoryKind::Integer | CategoryKind::Text);
         self.is_unique = self.may_be_ids && distinct == sample.rows;
+        self.is_nearly_unique = self.may_be_ids && 10 * distinct >= 9 * sample.rows;
     }
 }

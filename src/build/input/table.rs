@@ -42,7 +42,13 @@ impl InputTable {
     pub fn path(&self) -> &Path {
         match self.parts.len() {
             1 => &self.parts[0].path,
-            _ => self.parts[0].path.parent().unwrap_or(&self.parts[0].path),
+            count => {
+                let (first, last) = (&self.parts[0].path, &self.parts[count - 1].path);
+                let mut above = first.ancestors().skip(1);
+                above
+                    .find(|folder| last.starts_with(folder))
+                    .unwrap_or(first)
+            }
         }
     }
 

@@ -38,6 +38,29 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
+/// A key would be taken for a row number, where it was probably meant for the column of its name.
+pub(super) fn check_numbered_targets(
+    spec: &Spec,
+    drafts: &[TypeDraft],
+    tables: &[InputTable],
+) -> Result<()> {
+    for (column, target) in spec.nodes.values().flat_map(|nodes| &nodes.foreign_keys) {
+        let (index, _, nodes) = spec.nodes.get_full(target).expect("it was checked");
+        let has_column = |table: usize| tables[table].layout.fields.names.contains(column);
+        let is_numbered = nodes.is_keyless() && !nodes.foreign_keys.contains_key(column);
+        require(
+            !(is_numbered && drafts[index].table.is_some_and(has_column)),
+            || {
+                format!(
+                    "the foreign key {column:?} would hold row numbers of {target:?}, which has `id = \
+                 false` but also a column of that name; make that its `id`"
+                )
+            },
+        )?;
+    }
+    Ok(())
+}
+
 fn relation(column: &str) -> String {
     format!("f2p_{column}")
 }

@@ -1,5 +1,7 @@
 //! Plans a table's features: the stored column of each, and the rows that they are fitted on.
 
+use std::path::Path;
+
 use hopfeed_schema::{CALENDAR_PARTS, Feature, MAX_CLASSES, SECOND};
 use hopfeed_store::frame::Stype;
 use hopfeed_store::ragged::START_WORDS;
@@ -136,7 +138,7 @@ impl FramePlan {
         let features = drafts.iter().map(|draft| FeaturePlan::new(draft, file));
         let time = time_column(columns).map(|at| &columns[at]);
         let fit_until = fit_until.filter(|_| file.rows() > 0);
-        let cutoff = (time.zip(fit_until)).map(|(time, last)| Cutoff::new(time, last));
+        let cutoff = (time.zip(fit_until)).map(|(time, last)| Cutoff::new(time, last, file.path()));
         let cutoff = cutoff.transpose()?;
         let mut row_bytes = BYTES_FOR_CELL * drafts.len() as u64;
         if drafts.iter().any(|draft| draft.spec.stype.is_ragged()) {
@@ -219,8 +221,8 @@ impl FeaturePlan {
 }
 
 impl Cutoff {
-    fn new(time: &ColumnPlan, fit_until: FitUntil) -> Result<Self> {
-        let refuse = |problem: &str| Err(BuildError::invalid(format!("`fit_until` {problem}")));
+    fn new(time: &ColumnPlan, fit_until: FitUntil, table: &Path) -> Result<Self> {
+        let refuse = |problem: &str| Err(BuildError::file(table, format!("`fit_until` {problem}")));
         let last = match (fit_until, time.is_timestamp || time.is_seconds) {
             (FitUntil::Timestamp(last), true) => Number::Integer(match time.is_seconds {
                 true => last.div_euclid(SECOND).into(),

@@ -105,7 +105,14 @@ impl Plan {
         require(
             times.iter().all(|time| unit(time) == unit(times[0])),
             || {
-                "some times are timestamps and others numbers, so they cannot be compared; write all alike".into()
+                let plain = times.iter().filter(|time| unit(time) == (false, false));
+                let files =
+                    plain.filter_map(|time| Some(self.tables[time.extract()?.table].path()));
+                format!(
+                    "some times are timestamps and others numbers, as in {:?}, so they cannot be \
+                     compared; write all alike",
+                    Vec::from_iter(files)
+                )
             },
         )?;
         let frames = self.nodes.iter().map(|nodes| &nodes.frame);

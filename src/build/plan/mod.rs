@@ -128,6 +128,7 @@ impl Plan {
             }
         }
 
+        foreign_keys::check_numbered_targets(spec, &draft.nodes, &tables)?;
         let mut nodes = Vec::new();
         for (index, ((name, given), drafted)) in spec.nodes.iter().zip(&draft.nodes).enumerate() {
             let columns = plan_columns(drafted, Some(index), &tables, budget)?;

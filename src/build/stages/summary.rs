@@ -1,8 +1,13 @@
 //! What a column of one value a row holds: its range, its NaN, and whether it may be classes.
 
-use hopfeed_store::manifest::SummaryEntry;
+use hopfeed_store::manifest::{Manifest, NodeTypeEntry, SummaryEntry};
 use hopfeed_store::{Dtype, Number};
 use serde::{Deserialize, Serialize};
+
+use crate::{BuildError, Result};
+
+/// In seconds since 1970, this is 1973.
+const LEAST_DATE: f64 = 1e8;
 
 /// A value's order key, and its bytes.
 type Extreme = (u64, [u8; 8]);
@@ -66,4 +71,25 @@ impl Summary {
             range: (self.range(dtype)).map(|range| range.map(|number| number.to_string())),
         }
     }
+}
+
+/// Beside a table in milliseconds, every seed would see all rows of one in seconds.
+pub fn check_time_units(manifest: &Manifest) -> Result<()> {
+    fn range_of(nodes: &NodeTypeEntry) -> Option<(&str, f64, f64)> {
+        let time = (nodes.columns.iter()).find(|of| Some(&of.name) == nodes.time.as_ref())?;
+        let [least, most] = time.summary.as_ref()?.range.as_ref()?;
+        let is_plain = !time.is_timestamp && !time.is_seconds;
+        is_plain.then_some((&nodes.name, least.parse().ok()?, most.parse().ok()?))
+    }
+    let ranges = Vec::from_iter(manifest.node_types.iter().filter_map(range_of));
+    for (one, _, most) in ranges.iter().filter(|(.., most)| *most >= LEAST_DATE) {
+        if let Some((other, least, _)) = ranges.iter().find(|(_, least, _)| *least >= 100.0 * most)
+        {
+            return Err(BuildError::invalid(format!(
+                "the times of {one:?} end at {most} and those of {other:?} start at {least}, so \
+                 they are in different units; write all in one, or as timestamps"
+            )));
+        }
+    }
+    Ok(())
 }

@@ -15,6 +15,7 @@ use super::partition::{EdgeFiles, partition};
 use super::scatter::{Scattered, scatter};
 use super::seal::{Sealed, Sealing};
 use super::side_ends::check_side_ends;
+use super::summary::check_time_units;
 use super::write_edges::write_edges;
 use super::{NodeColumns, Space, quantize};
 use crate::Result;
@@ -100,6 +101,7 @@ pub fn build_graph(
             })
             .collect(),
     };
+    check_time_units(&manifest)?;
     quantize(work, manifest, &plan.copies)
 }
 

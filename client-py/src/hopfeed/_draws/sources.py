@@ -21,7 +21,8 @@ Source = Column | Uploaded
 Role = Literal["mask", "time", "seed_time", "weight"]
 
 _MAX_WEIGHT = 3.4e38
-_EARLY_1970 = 10**7
+# Seconds in a year, which is above dates such as 20240131 too.
+_YEAR = 365 * 86_400
 
 
 def stored_column(data: RemoteData, value: Any) -> Column | None:
@@ -73,15 +74,15 @@ def check_seconds(data: RemoteData, argument: str, times: NDArray[Any]) -> None:
 
     The server sees one batch, whose seeds may well be from then if the store's rows go back so far.
     """
-    if not times.any() or np.abs(times).max() >= _EARLY_1970:
+    if not times.any() or np.abs(times).max() >= _YEAR:
         return
     stored = (each.columns[each.time_column] for each in data._types if each.time_column)
     for column in (each for each in stored if each.is_seconds and each.num_rows):
         rows = np.linspace(0, column.num_rows - 1, 33).astype(np.int64)
-        if np.median(np.abs(column.take(rows))) >= 10 * _EARLY_1970:
+        if np.median(np.abs(column.take(rows))) >= 10 * _YEAR:
             raise ArgumentError(
-                f"the store's times are seconds since 1970, and all of {argument} are within four "
-                "months of that; give dates, or all times in seconds"
+                f"the store's times are seconds since 1970, and all of {argument} are within a "
+                "year of that; give dates, or all times in seconds"
             )
 
 

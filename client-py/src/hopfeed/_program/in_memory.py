@@ -58,6 +58,12 @@ class InMemoryGraph:
 
 
 def take_apart(data: Any) -> InMemoryGraph:
+    tables = list(data.values()) if isinstance(data, Mapping) else [data]
+    if tables and all(type(each).__name__ == "DataFrame" for each in tables):
+        raise ArgumentError(
+            "data holds only tables; save them and draft a spec with `hopfeed init`, or pass "
+            "RelBench's Database"
+        )
     if isinstance(data, Mapping):
         return _from_attributes(dict(data))
     if hasattr(data, "canonical_etypes"):

@@ -14,6 +14,8 @@ from .._base.errors import ArgumentError, NotFoundError
 from .._view.graph import GraphType
 from .._view.type_storage import look_up
 
+_SAVED_INDEX = ("__index_level_", "Unnamed: ")
+
 
 def read_table(given: Any, id_columns: list[str]) -> Any:
     """A CSV file's `id_columns` stay text, so that an id such as 007 keeps its zeros."""
@@ -57,11 +59,28 @@ def _read_files(path: str, id_columns: list[str]) -> Any:
         return parquet.read_table(root)
     options = csv.ConvertOptions(column_types=dict.fromkeys(id_columns, pa.string()))
     parts = [csv.read_csv(each, convert_options=options) for each in files]
+    if len(names := parts[0].column_names) == 1 and {";", "\t"}.intersection(names[0]):
+        raise ArgumentError(f"{path!r} has the one column {names[0]!r}; part its cells by commas")
     return pa.concat_tables(parts, promote_options="permissive")
 
 
+def own_columns(table: Any) -> list[str]:
+    """Without an index that pandas has saved, which would pass for labels."""
+    return [each for each in table.column_names if each and not each.startswith(_SAVED_INDEX)]
+
+
+def _parsed(column: Any) -> Any:
+    """Text in ISO 8601 as timestamps, and anything else as it is."""
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        # Arrow reads an offset only into a type with a zone, and text without one into none.
+        for zone in (None, "UTC"):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return column.cast(pa.timestamp("ns", zone))
+    return column
+
+
 def holds_dates(table: Any, name: str) -> bool:
-    kind = table.schema.field(name).type
+    kind = _parsed(column_named(table, name).drop_null()[:1]).type
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
@@ -109,6 +128,10 @@ def node_numbers(nodes: GraphType, name: str, column: Any) -> NDArray[np.int64]:
 def node_lists(nodes: GraphType, name: str, column: Any) -> tuple[NDArray[np.int64], ...]:
     """For each id in the column, its row and its node. A cell is one id, or a list of them."""
     if not holds_lists(column):
+        if any(str(each).startswith("[") for each in column[:1].to_pylist()):
+            raise ArgumentError(
+                f"the task's column {name!r} has lists as text; write a row for each link"
+            )
         return np.arange(len(column)), node_numbers(nodes, name, column)
     rows = np.repeat(np.arange(len(column)), _lengths(column))
     return rows, node_numbers(nodes, name, pc.list_flatten(column))
@@ -120,16 +143,11 @@ def _lengths(column: Any) -> NDArray[np.int64]:
 
 def times_in(name: str, column: Any) -> NDArray[Any]:
     """Numbers, or dates in UTC."""
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        # Arrow reads ISO 8601 with an offset only into a type with a zone, and without into none.
-        for zone in (None, "UTC"):
-            with contextlib.suppress(pa.ArrowInvalid):
-                column = column.cast(pa.timestamp("ns", zone))
-                break
-    times = np.array(_whole(name, column).to_numpy())
+    times = np.array(_whole(name, _parsed(column)).to_numpy())
     if times.dtype.kind not in "iufM":
         raise ArgumentError(
-            f"the task's column {name!r} holds {column.type}; times are dates or numbers"
+            f"the task's column {name!r} holds {column.type}; times are dates or numbers, or valid "
+            "dates in ISO 8601 of which all or none have an offset"
         )
     return times
 

@@ -64,17 +64,18 @@ class TaskTable:
             keys, time = table.fkey_col_to_pkey_table, table.time_col if time is None else time
             table = table.df
         given, table = table, files.read_table(table, [id] if id else [])
+        columns = files.own_columns(table)
         if id is None:
-            names = [each for each in keys if each in table.column_names and each != label]
+            names = [each for each in keys if each in columns and each != label]
             names = [each for each in names if not files.holds_lists(table[each])]
-            id = _only("id", names or table.column_names)
+            id = _only("id", names or columns)
         if time is None:
-            others = [each for each in table.column_names if each not in (id, label)]
+            others = [each for each in columns if each not in (id, label)]
             dates = [each for each in others if files.holds_dates(table, each)]
             is_timed = any(t.time_column or find_column(data, t, "time") for t in data._types)
             if dates or is_timed or {"time", "timestamp"}.intersection(others):
                 time = _only("time", dates, ", or time=False to let the seeds see the future")
-        if label is None and (left := [n for n in table.column_names if n not in (id, time)]):
+        if label is None and (left := [n for n in columns if n not in (id, time)]):
             label = _only("label", left, ", or label=False")
         if target_type and not label:
             raise ArgumentError("target_type needs label, the column of the targets' ids")
