@@ -33,7 +33,7 @@ drop_unknown = true
 stypes.score = 'numerical'
 stypes.topic = 'categorical'
 stypes.tags = { stype = 'multicategorical', separator = '|', max_categories = 9 }
-stypes.also = { stype = 'multicategorical', separator = '|', column = 'tags', categories = ['t1'] }
+stypes.also = { stype = 'multicategorical', separator = '|', column = 'tags', categories = KNOWN }
 stypes.sizes = 'sequence_numerical'
 stypes.body = 'text_embedded'
 ";
@@ -87,7 +87,12 @@ fn save(posts: &[Post], folder: &Path) -> Spec {
     let users = String::from_iter((0..USERS).map(|user| format!("u{user}\n")));
     fs::write(folder.join("users.csv"), format!("id\n{users}")).unwrap();
     fs::write(folder.join("posts.csv"), lines.join("\n")).unwrap();
-    fs::write(folder.join("graph.toml"), SPEC).unwrap();
+    let known = Vec::from_iter((0..35).map(|tag| format!("t{tag}")));
+    fs::write(
+        folder.join("graph.toml"),
+        SPEC.replace("KNOWN", &format!("{known:?}")),
+    )
+    .unwrap();
     read_spec(&folder.join("graph.toml")).unwrap()
 }
 
