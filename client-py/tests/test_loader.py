@@ -262,7 +262,7 @@ def test_arguments_of_an_in_process_loader_are_accepted(data):
         ({"transfer_dtype": {"x": "float32"}}, ValueError, r"transfer_dtype\['x'\] is one of"),
         ({"transfer_dtype": {"y": "int8"}}, ValueError, "'y'.*floats"),
         ({"transfer_dtype": {"x_agg": "int8"}}, KeyError, "travels as x does"),
-        ({"transfer_dtype": "int8", "node_columns": [], "edge_columns": []}, ValueError, "neither"),
+        ({"transfer_dtype": "int8", "node_columns": [], "edge_columns": []}, ValueError, "none;"),
         ({"neighbor_sampler": object()}, ValueError, "neighbor_sampler"),
         ({"collate_fn": list}, ValueError, "collate_fn"),
         ({"custom_cls": dict}, ValueError, "custom_cls"),

@@ -71,6 +71,6 @@ def test_an_addition_past_the_limit_of_files_is_refused_beforehand(added, tmp_pa
     before = sorted(store.iterdir())
     columns = [f"--node-column={name}={name}" for name in NAMES[:500]]
     done = cli("add", store, "--nodes=nodes.parquet", *columns, cwd=inputs)
-    assert "would have 60240 files, over the limit of 60000" in done.stderr
+    assert "would have 60120 files, over the limit of 60000" in done.stderr
     assert done.returncode == 1
     assert sorted(store.iterdir()) == before

@@ -423,7 +423,7 @@ def test_init_keeps_a_key_that_repeats_and_prefers_the_exact_time():
     assert 'Is it "created_at"?' in draft
     for old, new in [('time = "at"', "#"), ("# time =", "time ="), ("# columns.", "columns.")]:
         draft = draft.replace(old, new)
-    assert '"7" is repeated' in refusal(spec(draft))
+    assert '"7" is on index 6 too' in refusal(spec(draft))
     parquet("db/customers.parquet", {"customer_id": range(20), "created_at": range(20)})
     build(spec(draft))
 

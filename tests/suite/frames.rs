@@ -69,6 +69,11 @@ fn posts(seed: u64, count: u64) -> Vec<Post> {
     (0..count).map(post).collect()
 }
 
+/// Most of the tags, so that even a table of one row has one of them.
+fn known_tags() -> Vec<String> {
+    (0..35).map(|tag| format!("t{tag}")).collect()
+}
+
 fn save(posts: &[Post], folder: &Path) -> Spec {
     let cell = |value: Option<String>| value.unwrap_or_default();
     let mut lines = vec!["at,user,score,topic,tags,sizes,body".to_owned()];
@@ -87,7 +92,7 @@ fn save(posts: &[Post], folder: &Path) -> Spec {
     let users = String::from_iter((0..USERS).map(|user| format!("u{user}\n")));
     fs::write(folder.join("users.csv"), format!("id\n{users}")).unwrap();
     fs::write(folder.join("posts.csv"), lines.join("\n")).unwrap();
-    let known = Vec::from_iter((0..35).map(|tag| format!("t{tag}")));
+    let known = known_tags();
     fs::write(
         folder.join("graph.toml"),
         SPEC.replace("KNOWN", &format!("{known:?}")),
@@ -249,7 +254,7 @@ fn batches_hold_the_rows_of_the_table_in_any_chunks_and_on_shards() {
         let topic = |post: &Post| post.topic.as_ref().and_then(|name| code(&topics, name));
         let expected = Vec::from_iter(rows().map(|post| topic(post).unwrap_or(-1)));
         assert_eq!(reply.get::<i32>("post/tf.categorical"), expected);
-        let cells = rows().flat_map(|post| [codes(&["t1".into()], post), codes(&tags, post)]);
+        let cells = rows().flat_map(|post| [codes(&known_tags(), post), codes(&tags, post)]);
         assert_eq!(
             lists::<i32>(&reply, "tf.multicategorical"),
             Vec::from_iter(cells)
