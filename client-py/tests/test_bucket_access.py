@@ -84,6 +84,7 @@ def test_bad_settings_are_named(bucket, monkeypatch, variables, complaint):
         "s3://me:hunter2@graphs/e.csv",
         "s3://me:hunter2/hunter2@graphs/e.csv",
         "s3://graphs/e.csv?X-Amz-Signature=hunter2",
+        "s3://me:/hunter2/more@graphs/e.csv",
         "https://127.0.0.1/e.csv?sv=1&sig=hunter2",
     ],
 )

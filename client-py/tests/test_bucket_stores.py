@@ -1,5 +1,6 @@
 """Stores in object storage: how they are published, and what two writers do to each other."""
 
+import io
 import json
 import os
 import re
@@ -361,3 +362,18 @@ def test_text_is_embedded_into_a_bucket_and_not_fetched_again(bucket, proxy, tmp
     succeeds("add", bucket.url("once"), "--split=train=0.5")
     assert proxy.data_files("GET") == []
     assert "is whole" in succeeds("verify", bucket.url("once"))
+
+
+def test_an_addition_that_was_refused_starts_anew_from_its_large_copies(url, bucket, proxy, graph):
+    count = len(graph["x"])
+    np.save(content := io.BytesIO(), np.zeros((count, (9 << 20) // count), np.float32))
+    command = ("add", url, f"--node-column=z={bucket.put('z.npy', content.getvalue())}")
+    proxy.rule = lambda request: (
+        error_reply(400, "InvalidRequest") if request.is_publication() else request.forward()
+    )
+    assert "stay in" in fails(*command)
+    proxy.rule = Request.forward
+    proxy.seen.clear()
+    succeeds(*command)
+    assert ("GET", "z.npy") not in [each[:2] for each in proxy.seen]
+    assert "is whole" in succeeds("verify", url)

@@ -343,3 +343,15 @@ def test_replicas_differ_by_more_than_their_codes(other, tmp_path):
     refusal = pytest.raises(hopfeed.GraphChangedError, match=r"the features of t/tf\.categorical")
     with Server(tmp_path / "a/store") as one, Server(tmp_path / "b/store") as two, refusal:
         hopfeed.connect([one.uri, two.uri])
+
+
+def test_tables_are_no_graph_but_a_graphs_arrays_may_be_tables(tmp_path):
+    import pandas as pd
+
+    edges = pd.DataFrame([[0, 1], [1, 2]])
+    for tables in (edges, {"txn": edges}):
+        with pytest.raises(hopfeed.ArgumentError, match="hopfeed init"):
+            hopfeed.build(tables, tmp_path / "g")
+    hopfeed.build({"edge_index": edges}, tmp_path / "g")
+    with hopfeed.open(tmp_path / "g") as data:
+        assert data.num_edges == 2

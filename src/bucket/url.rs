@@ -178,15 +178,25 @@ fn query_start(text: &str) -> Option<usize> {
     (QUERY_SIGNS.iter().any(|sign| query.contains(sign))).then_some(start)
 }
 
+/// Libraries of paths make one slash of a URL's two. Any other `:/` may start a secret key.
+fn starts_after_schemes(text: &str) -> impl Iterator<Item = usize> {
+    text.match_indices(":/").filter_map(|(at, _)| {
+        let is_known = SCHEMES
+            .iter()
+            .any(|(scheme, _)| text[..at].ends_with(scheme));
+        match text[at..].starts_with("://") {
+            true => Some(at + 3),
+            false => is_known.then_some(at + 2),
+        }
+    })
+}
+
 /// Hides the users, passwords and signed queries of all URLs in a text.
 pub fn redact_urls(text: &str) -> String {
-    // Libraries of paths make one slash of the two.
-    let mut pieces = text.split(":/");
-    let mut redacted = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let (slash, piece) = piece.split_at(usize::from(piece.starts_with('/')));
+    let starts = Vec::from_iter(starts_after_schemes(text).chain([text.len()]));
+    let mut redacted = text[..starts[0]].to_owned();
+    for piece in starts.windows(2).map(|ends| &text[ends[0]..ends[1]]) {
         let (mut url, rest) = piece.split_at(piece.find(['"', '\n']).unwrap_or(piece.len()));
-        redacted.extend([":/", slash]);
         let query = query_start(url);
         url = &url[..query.unwrap_or(url.len())];
         match user_end(url) {

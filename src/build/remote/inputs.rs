@@ -193,18 +193,14 @@ impl Inputs {
     }
 
     /// After an error in the spec or the data, the next attempt need not fetch large copies again.
-    pub fn are_worth_keeping(&self) -> bool {
+    pub fn worth_keeping(&self) -> Option<&Path> {
         let copies = fs::read_dir(self.folder.path.join(OBJECTS))
             .into_iter()
             .flatten();
         let bytes: u64 = (copies.flatten().flat_map(|copy| copy.metadata()))
             .map(|of| of.len())
             .sum();
-        if bytes >= LEAST_KEPT_BYTES {
-            let path = &self.folder.path;
-            tracing::warn!("the copies of the input stay in {path:?} for the next attempt");
-        }
-        bytes >= LEAST_KEPT_BYTES
+        (bytes >= LEAST_KEPT_BYTES).then_some(&self.folder.path)
     }
 
     pub fn has_no_copies(&self) -> bool {

@@ -92,8 +92,6 @@ impl Site {
             Err(BuildError::Displaced) => true,
             Err(_) => Folder::has_unfinished_work(&self.folder),
         };
-        let goes_on = goes_on
-            || outcome.is_err() && self.inputs.as_ref().is_some_and(Inputs::are_worth_keeping);
         let with_urls = |text: String| {
             let text = match &self.inputs {
                 Some(inputs) => inputs.with_urls(&text),
@@ -119,6 +117,12 @@ impl Site {
             && let Ok(Some(left)) = LockedFolder::try_lock(&left)
         {
             left.remove();
+        }
+        let of_failure = (self.inputs.as_ref()).filter(|_| outcome.is_err() && !goes_on);
+        if let Some(path) = of_failure.and_then(Inputs::worth_keeping) {
+            tracing::warn!("the copies of the input stay in {path:?} for the next attempt");
+            (self.output.iter()).for_each(Output::disown);
+            return outcome;
         }
         if let Some(inputs) = self.inputs.filter(|of| !goes_on || of.has_no_copies()) {
             inputs.remove();

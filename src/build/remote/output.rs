@@ -145,6 +145,11 @@ impl Output {
         }
     }
 
+    /// The next attempt then keeps only the copies of its input.
+    pub fn disown(&self) {
+        let _ = fs::remove_file(self.work.path.join(OWNER));
+    }
+
     pub fn remove(self) {
         self.work.remove();
     }

@@ -58,7 +58,9 @@ class InMemoryGraph:
 
 
 def take_apart(data: Any) -> InMemoryGraph:
-    tables = list(data.values()) if isinstance(data, Mapping) else [data]
+    tables = (
+        list(data.values()) if isinstance(data, Mapping) and "edge_index" not in data else [data]
+    )
     if tables and all(type(each).__name__ == "DataFrame" for each in tables):
         raise ArgumentError(
             "data holds only tables; save them and draft a spec with `hopfeed init`, or pass "
