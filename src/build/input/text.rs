@@ -61,6 +61,7 @@ impl Preview {
         }
         // The first row may be a header.
         let mut body = rows.iter().skip(usize::from(rows.len() > 1));
+        // The first column of a table without a key holds no ids, whatever it looks like.
         let may_have_numbers = !request.expects_text_ids && request.empty_rows.is_none();
         let has_numbers = may_have_numbers && body.all(|row| is_number(&row[0]));
         let mut dialect = records.dialect;

@@ -133,6 +133,7 @@ class SeedRequests:
         """Adds to the fields that name a batch's seeds."""
         fields |= self.fields
         if pick.times is not None:
+            # For Python's own numbers this is `decimal`, without a call of Python for each seed.
             fields["times"] = list(map(repr, pick.times.tolist()))
         if self.seeds.counts and not pick.count:
             # Without seeds, a request is of one type, and cannot name the others' columns.

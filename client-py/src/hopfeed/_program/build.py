@@ -2,11 +2,12 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -76,10 +77,12 @@ def build(
     quantize, of_embeddings = _embeddings_apart(quantize)
     publish = ["publish", str(store), *bound, *["--overwrite"] * bool(overwrite)]
     _run(publish)
-    with work.locked(), work.draft() as draft:
-        flags = build_flags(draft, partitions, True, quantize)
+    with work.locked(), ExitStack() as cleanup:
+        flags = build_flags(draft := work.draft, partitions, True, quantize)
         with spec_file(data, store, of_database) as (spec, contents):
             _run(["build", *flags, *bound, f"--spec={spec}"], contents)
+        # A build that fails tidies up by itself, and may keep the copies of its input there.
+        cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
         if added := [*work.embed(draft, embedders, of_embeddings), *_quantize_flags(of_embeddings)]:
             _run(["add", str(draft), *added, *bound])
         _run([*publish, f"--finished={draft}"])

@@ -58,6 +58,8 @@ class WorkFolder:
         else:
             parent = Path(work_dir or folder_beside(store)).expanduser().absolute()
             self.path = parent / f"embedding-{_hashed(self.store)}"
+        # For a store that waits for its embeddings.
+        self.draft = self.path / "store"
         self._spec = self.path / "columns.toml"
         self._used: list[Path] = []
 
@@ -92,15 +94,6 @@ class WorkFolder:
             # Only if it is empty.
             with contextlib.suppress(OSError):
                 self.path.rmdir()
-
-    @contextlib.contextmanager
-    def draft(self) -> Iterator[Path]:
-        """A place for a store that waits for its embeddings."""
-        draft = self.path / "store"
-        try:
-            yield draft
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
     def embed(
         self,

@@ -32,14 +32,12 @@ def read_table(given: Any, id_columns: list[str]) -> Any:
 
 def with_ids_as_text(given: Any, table: Any, id_columns: list[str]) -> Any:
     """`table` was read from `given`, which is read again if that may have changed an id."""
-    may_be_csv = isinstance(given, str | os.PathLike) and Path(given).suffix != ".parquet"
+    is_csv = isinstance(given, str | os.PathLike) and _are_csv(_files(os.fspath(given)))
     kinds = [field.type for field in table.schema if field.name in id_columns]
-    return read_table(given, id_columns) if may_be_csv and set(kinds) != {pa.string()} else table
+    return read_table(given, id_columns) if is_csv and set(kinds) != {pa.string()} else table
 
 
-def _read_files(path: str, id_columns: list[str]) -> Any:
-    from pyarrow import csv, parquet
-
+def _files(path: str) -> list[Path]:
     root = Path(path).absolute()
     if not root.exists():
         # A URL may hold a secret, so it is not repeated.
@@ -55,8 +53,18 @@ def _read_files(path: str, id_columns: list[str]) -> Any:
         files = [root / each for each in inside if not any(p[0] in "._" for p in each.parts)]
     if not files:
         raise NotFoundError(f"the task's folder {path!r} has no files")
-    if not all(".csv" in each.suffixes for each in files):
-        return parquet.read_table(root)
+    return files
+
+
+def _are_csv(files: list[Path]) -> bool:
+    return all(".csv" in each.suffixes for each in files)
+
+
+def _read_files(path: str, id_columns: list[str]) -> Any:
+    from pyarrow import csv, parquet
+
+    if not _are_csv(files := _files(path)):
+        return parquet.read_table(Path(path).absolute())
     options = csv.ConvertOptions(column_types=dict.fromkeys(id_columns, pa.string()))
     parts = [csv.read_csv(each, convert_options=options) for each in files]
     if len(names := parts[0].column_names) == 1 and {";", "\t"}.intersection(names[0]):

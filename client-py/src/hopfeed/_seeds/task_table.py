@@ -63,7 +63,7 @@ class TaskTable:
         if hasattr(table, "fkey_col_to_pkey_table"):
             keys, time = table.fkey_col_to_pkey_table, table.time_col if time is None else time
             table = table.df
-        given, table = table, files.read_table(table, [id] if id else [])
+        given, table = table, files.read_table(table, [n for n in (id, target_type and label) if n])
         columns = files.own_columns(table)
         if id is None:
             names = [each for each in keys if each in columns and each != label]

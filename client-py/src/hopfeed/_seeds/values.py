@@ -169,8 +169,8 @@ def joined_by_type(seeds: Seeds, argument: str, given: Any) -> Any:
         if num_rows(named.get(owner.key)) != count:
             raise ArgumentError(f"{argument} needs {count} rows for {owner.key}, one for each seed")
     parts = [named[each.key][:] for each in counts]
-    kinds = {to_numbers(each).dtype.kind.replace("u", "i") for each in parts if len(each)}
-    if "time" in argument and len(kinds) > 1:
+    kinds = (to_numbers(each).dtype.kind.replace("u", "i") for each in parts if len(each))
+    if "time" in argument and len(set(kinds)) > 1:
         # As floats, whole times might be rounded into the future.
         raise ArgumentError(f"the types' {argument} differ in their dtypes; give all the same one")
     return joined_rows(parts)
