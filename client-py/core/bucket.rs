@@ -1,13 +1,15 @@
-//! Stores in object storage, for `hopfeed.open`.
+//! Opens stores for `hopfeed.open`, in folders and in object storage.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use hopfeed_bucket::{BucketError, Cache, ErrorKind, ObjectUrl, Pinned, RemoteStore};
-use hopfeed_client::{Error, Kind};
+use hopfeed_bucket::{BucketError, Cache, ErrorKind, ObjectUrl, Place};
+use hopfeed_client::{EngineOptions, Error, Kind};
+use hopfeed_engine::{Engine, Graph, Origin, OriginError};
 use hopfeed_proto::Reason;
-use hopfeed_store::{Shard, Topology};
+use hopfeed_store::manifest::Manifest;
+use hopfeed_store::{Shard, Store, Topology};
 use pyo3::prelude::*;
 
 #[pyfunction]
@@ -26,41 +28,55 @@ pub fn cache_folder() -> Option<PathBuf> {
     Cache::at(None).folder().map(PathBuf::from)
 }
 
-struct CancelOnDrop(Arc<AtomicBool>);
+/// Stops a download, unless the store is open by then.
+struct CancelOnDrop(Option<Arc<AtomicBool>>);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.0.store(true, Relaxed);
+        self.0.iter().for_each(|flag| flag.store(true, Relaxed));
     }
 }
 
-/// Runs `open` on a thread that may wait, with the store's folder or that of its copy. Dropping the
-/// future stops a download.
-pub async fn with_local_store<T: Send + 'static>(
-    store: PathBuf,
-    cache_dir: Option<PathBuf>,
-    open: impl FnOnce(&Path) -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    let guard = CancelOnDrop(Arc::default());
-    let cancelled = guard.0.clone();
-    let opening = tokio::task::spawn_blocking(move || {
-        let copy = fetch(&store, cache_dir.as_deref(), cancelled).map_err(client_error)?;
-        open(copy.as_ref().map_or(&store, |copy| &copy.folder))
-    });
-    opening.await.expect("opening does not panic")
+#[derive(Debug)]
+struct Whole(Place);
+
+impl Origin for Whole {
+    fn manifest(&self) -> Result<Manifest, OriginError> {
+        self.0.manifest()
+    }
+
+    fn open(&self, version: Option<u64>) -> Result<Graph, OriginError> {
+        let open = |folder: &Path| Store::open_version(folder, version);
+        let store = self
+            .0
+            .with_files(version, (Shard::ONLY, Topology::Own), open);
+        store
+            .map(Graph::from)
+            .map_err(|cause| match cause.downcast() {
+                Ok(of_bucket) => client_error(*of_bucket).into(),
+                Err(other) => other,
+            })
+    }
 }
 
-fn fetch(
-    store: &Path,
-    cache_dir: Option<&Path>,
-    cancelled: Arc<AtomicBool>,
-) -> Result<Option<Pinned>, BucketError> {
-    let Some(url) = ObjectUrl::of_path(store)? else {
-        return Ok(None);
-    };
-    let mut remote = RemoteStore::at(&url)?;
-    remote.bucket.cancel_with(cancelled);
-    (Cache::at(cache_dir).fetch(&remote, Shard::ONLY, Topology::Own)).map(Some)
+/// Dropping the future stops a download.
+pub async fn open_engine(
+    store: PathBuf,
+    cache_dir: Option<PathBuf>,
+    options: EngineOptions,
+) -> Result<Engine, Error> {
+    let cancelled = Arc::<AtomicBool>::default();
+    let mut guard = CancelOnDrop(Some(cancelled.clone()));
+    let opening = tokio::task::spawn_blocking(move || {
+        let mut place = Place::at(&store, Cache::at(cache_dir.as_deref())).map_err(client_error)?;
+        if let Place::Bucket(remote, _) = &mut place {
+            remote.bucket.cancel_with(cancelled);
+        }
+        hopfeed_client::open_engine(place.graph_name(), Whole(place), options)
+    });
+    let engine = opening.await.expect("opening does not panic");
+    guard.0 = None;
+    engine
 }
 
 fn client_error(error: BucketError) -> Error {

@@ -43,7 +43,7 @@ pub fn raised(py: Python, error: Error) -> PyErr {
         Kind::Refused(UnknownGraph | UnknownName) => "NotFoundError",
         Kind::Refused(LostTable) => "LostTableError",
         Kind::Refused(OutOfRange) => "OutOfRangeError",
-        Kind::Refused(GraphChanged | NotPeer) => "GraphChangedError",
+        Kind::Refused(GraphChanged | NotPeer | NoSuchVersion) => "GraphChangedError",
         Kind::TooLarge | Kind::Refused(OverLimit | NotSupplied) => "LimitError",
         Kind::Refused(BadCredentials | NeedsTls | OtherUser) => "AccessError",
         Kind::BadReply | Kind::Refused(ServerBug | Damaged | Unimplemented) => "ServerError",

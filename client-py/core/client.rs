@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 use std::time::Instant;
 
@@ -18,7 +18,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
-use crate::bucket::with_local_store;
+use crate::bucket::open_engine;
 use crate::calls::{Call, CallOptions, Latch, Output, duration, exception, raised};
 use crate::memory::{Borrowed, borrow};
 use crate::process::OfProcess;
@@ -163,8 +163,7 @@ impl Client {
             settings(timeout, timeout / 4.0),
         );
         Ok(Call::on_demand(Default::default(), async move {
-            let open = |folder: &Path| client::open_engine(folder, options);
-            let engine = with_local_store(folder, cache_dir, open).await?;
+            let engine = open_engine(folder, cache_dir, options).await?;
             let client = Self::from(client::Client::embedded(name, engine, settings));
             Ok(Box::new(|py: Python| client.into_py_any(py)) as Output)
         }))

@@ -100,6 +100,25 @@ impl Request {
         (sample.batch_index, sample.seeds) = (index, given.seeds);
         Ok(Self(Arc::new(request)))
     }
+
+    /// Each table is a name and an Arrow stream.
+    fn with_new_rows(&self, tables: Vec<(String, Bound<PyAny>)>) -> PyResult<Self> {
+        let rows = |(table, arrow)| {
+            Ok(proto::NewRows {
+                table,
+                arrow: borrow(&arrow)?,
+            })
+        };
+        Ok(Self(Arc::new(proto::Request {
+            new_rows: tables.into_iter().map(rows).collect::<PyResult<_>>()?,
+            ..(*self.0).clone()
+        })))
+    }
+
+    /// All of it, with its arrays as JSON's own lists.
+    fn to_json(&self) -> Vec<u8> {
+        proto::to_json(&*self.0)
+    }
 }
 
 #[pyclass(frozen, module = "hopfeed._core")]

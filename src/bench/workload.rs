@@ -70,6 +70,10 @@ impl Workload {
             Wanted::Request(request) if graph.is_none() => request.graph.clone(),
             _ => graph.unwrap_or_default(),
         };
+        let version = match &wanted {
+            Wanted::Request(request) => request.version,
+            Wanted::Shape(_) => 0,
+        };
         let alone = |location: &_| {
             Client::remote(
                 vec![Clone::clone(location)],
@@ -78,7 +82,7 @@ impl Workload {
             )
         };
         let replicas = Vec::from_iter(servers.locations.iter().map(alone));
-        let describe = Action::Describe(proto::DescribeRequest { graph }.into());
+        let describe = Action::Describe(proto::DescribeRequest { graph, version }.into());
         let graph: GraphInfo = act(&replicas[0], &describe).await?;
         let (mut sample, mut digests) = match wanted {
             Wanted::Shape(shape) => (shape.request(&graph)?, Default::default()),
@@ -104,8 +108,9 @@ impl Workload {
             graph: graph.name,
             digests,
             edge_type_order,
-            supplies: Vec::new(),
+            version: graph.version,
             kind: Some(Kind::Sample(sample)),
+            ..Request::default()
         };
 
         let prepare = Action::Prepare(request.clone().into());

@@ -15,7 +15,7 @@ use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::{FileEntry, MANIFEST_FILE, Manifest};
 use hopfeed_store::{Shard, Topology};
 
-use crate::{BucketError, Download, ErrorKind, RemoteStore, Result, refuse_url};
+use crate::{BucketError, Download, ErrorKind, Head, RemoteStore, Result, refuse_url};
 
 const LOCK_POLL: Duration = Duration::from_millis(50);
 const LOCK_FILE: &str = "lock";
@@ -41,7 +41,14 @@ pub struct LockedFolder {
 pub struct Pinned {
     /// It has the name of the store.
     pub folder: PathBuf,
-    _lock: LockedFolder,
+    lock: LockedFolder,
+}
+
+impl Pinned {
+    /// Deletes the copy.
+    pub fn discard(self) {
+        self.lock.remove();
+    }
 }
 
 impl Cache {
@@ -78,14 +85,34 @@ impl Cache {
         Ok(folder.join(format!("{purpose}-{}", &identity[..16])))
     }
 
-    /// Fetches what a shard needs of the current manifest, unless it is here already.
-    pub fn fetch(&self, store: &RemoteStore, shard: Shard, topology: Topology) -> Result<Pinned> {
+    /// Fetches what a shard needs of a version, by default of the newest, unless it is here already.
+    pub fn fetch(
+        &self,
+        (store, version): (&RemoteStore, Option<u64>),
+        shard: Shard,
+        topology: Topology,
+    ) -> Result<Pinned> {
         let lock = self.lock("store", store)?;
-        let folder = fill(&lock, store, shard, topology)?;
-        Ok(Pinned {
-            folder,
-            _lock: lock,
-        })
+        let folder = fill(&lock, (store, version), shard, topology)?;
+        Ok(Pinned { folder, lock })
+    }
+
+    /// For a writer, who gets the current manifest with some of its files. The folder is not that
+    /// of the readers, since the next manifest is there before it is published.
+    pub fn fetch_to_change(
+        &self,
+        store: &RemoteStore,
+        files: &dyn Fn(&Manifest) -> Vec<FileEntry>,
+    ) -> Result<(Pinned, Head)> {
+        let lock = self.lock("change", store)?;
+        let folder = lock.path.join(COPY).join(store.url.name());
+        let head = store.with_manifest(|head, manifest| {
+            turn_to(&folder, manifest, &head.json)
+                .map_err(BucketError::disk(&store.url, &folder))?;
+            store.fetch(&Vec::from_iter(&files(manifest)), &folder)?;
+            Ok(head.clone())
+        })?;
+        Ok((Pinned { folder, lock }, head))
     }
 
     /// The same into a folder of its own, so that every byte comes from the bucket. `read` gets that
@@ -98,7 +125,14 @@ impl Cache {
     ) -> Result<T> {
         let lock = self.lock("verify", store)?;
         let _left_by_a_kill = fs::remove_dir_all(lock.path.join(COPY));
-        let outcome = fill(&lock, store, shard, topology).map(|folder| read(&folder));
+        let with_history = |folder: PathBuf| {
+            let manifest = Manifest::read(&folder).map_err(BucketError::of_store(&store.url))?;
+            let all = manifest.all_files().filter(|_| shard == Shard::ONLY);
+            store.fetch(&Vec::from_iter(all), &folder).map(|()| folder)
+        };
+        let outcome = fill(&lock, (store, None), shard, topology)
+            .and_then(with_history)
+            .map(|folder| read(&folder));
         lock.remove();
         outcome
     }
@@ -120,13 +154,25 @@ impl Cache {
 }
 
 /// Returns the store's folder.
-fn fill(lock: &LockedFolder, store: &RemoteStore, shard: Shard, of: Topology) -> Result<PathBuf> {
+fn fill(
+    lock: &LockedFolder,
+    (store, version): (&RemoteStore, Option<u64>),
+    shard: Shard,
+    of: Topology,
+) -> Result<PathBuf> {
     let folder = lock.path.join(COPY).join(store.url.name());
     // The manifest is read under the lock, so the folder never goes back to an older one.
     store.with_manifest(|head, manifest| {
-        let files = (shard.files(manifest, of)).map_err(BucketError::of_store(&store.url))?;
+        let failed = || BucketError::of_store(&store.url);
         turn_to(&folder, manifest, &head.json).map_err(BucketError::disk(&store.url, &folder))?;
-        store.fetch(&files, &folder)
+        if let Some(earlier) = version.filter(|&wanted| wanted != manifest.version) {
+            store.fetch(
+                &[manifest.file_of_version(earlier).map_err(failed())?],
+                &folder,
+            )?;
+        }
+        let manifest = manifest.of_version(&folder, version).map_err(failed())?;
+        store.fetch(&shard.files(&manifest, of).map_err(failed())?, &folder)
     })?;
     Ok(folder)
 }
@@ -134,7 +180,7 @@ fn fill(lock: &LockedFolder, store: &RemoteStore, shard: Shard, of: Topology) ->
 /// Puts a manifest into the folder, and deletes the files that it does not list.
 fn turn_to(folder: &Path, manifest: &Manifest, json: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    let listed: HashSet<&str> = manifest.files().map(|file| &*file.path).collect();
+    let listed: HashSet<&str> = manifest.all_files().map(|file| &*file.path).collect();
     // A rebuild gives every file a new name, and often the same content.
     if let Ok(old) = Manifest::read(folder) {
         let content = |file: &FileEntry| (file.checksum.clone(), file.bytes);
@@ -151,7 +197,8 @@ fn turn_to(folder: &Path, manifest: &Manifest, json: &[u8]) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         if !listed.contains(Download::final_name(&entry.file_name().to_string_lossy())) {
-            fs::remove_file(entry.path())?;
+            // A killed writer leaves a folder.
+            fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()))?;
         }
     }
     fs::write(folder.join(MANIFEST_FILE), json)

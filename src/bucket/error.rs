@@ -87,9 +87,9 @@ impl BucketError {
                 "it is of store format 1; copy it to a folder, run `hopfeed migrate` on that, and \
                  copy it back",
             ),
-            StoreError::NoSuchShard { .. } | StoreError::TooManyShards { .. } => {
-                Self::new(ErrorKind::Invalid, url, cause)
-            }
+            StoreError::NoVersion { .. }
+            | StoreError::NoSuchShard { .. }
+            | StoreError::TooManyShards { .. } => Self::new(ErrorKind::Invalid, url, cause),
             _ => Self::new(ErrorKind::Damaged, url, cause),
         }
     }

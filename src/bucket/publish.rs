@@ -110,12 +110,12 @@ impl RemoteStore {
         let base = publication.base;
         let old = base.filter(|_| publication.keeps_files);
         let old = old.map(|head| self.parse(head)).transpose()?;
-        let kept: HashSet<_> = (old.iter().flat_map(Manifest::files))
+        let kept: HashSet<_> = (old.iter().flat_map(Manifest::all_files))
             .map(|file| (&file.path, &file.checksum))
             .collect();
         let is_new = |file: &&FileEntry| !kept.contains(&(&file.path, &file.checksum));
         let (mut names, mut uploads) = (HashMap::new(), Vec::new());
-        for file in publication.manifest.files().filter(is_new) {
+        for file in publication.manifest.all_files().filter(is_new) {
             let unique = checksum(format!("{} {}", publication.salt, file.checksum).as_bytes());
             let name = published_name(stem_of(&file.path).unwrap_or("file"), &unique);
             let upload = Upload {
@@ -197,7 +197,7 @@ impl RemoteStore {
     /// Those of `found` that the manifest does not list. It fails unless all that it lists are there.
     fn unlisted(&self, manifest: &Manifest, found: HashMap<String, u64>) -> Result<Vec<ObjectUrl>> {
         let mut listed = HashSet::new();
-        for file in manifest.files() {
+        for file in manifest.all_files() {
             if found.get(&file.path) != Some(&file.bytes) {
                 let problem = "it is missing or has another size, so the store was not changed";
                 let url = self.url.join(&file.path)?;

@@ -64,7 +64,7 @@ impl RemoteStore {
         let manifest = Manifest::from_json(Path::new(&self.url.to_string()), &head.json)
             .map_err(BucketError::of_store(&self.url))?;
         let is_data = |name: &str| stem_of(name).is_some() && !name.contains('/');
-        if let Some(file) = manifest.files().find(|file| !is_data(&file.path)) {
+        if let Some(file) = manifest.all_files().find(|file| !is_data(&file.path)) {
             let problem = format!("its manifest lists {:?}, which is no data file", file.path);
             return Err(BucketError::new(ErrorKind::Damaged, &self.url, problem));
         }

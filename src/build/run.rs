@@ -1,6 +1,7 @@
 //! A build from its start to its end: claims the folder, infers the schema, runs the stages, and
 //! publishes.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -9,9 +10,11 @@ use bytesize::ByteSize;
 use hopfeed_bucket::{ObjectUrl, refuse_url};
 use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::Manifest;
+use hopfeed_store::versions::{Change, History};
 use hopfeed_store::{FileWatch, Store, verify_unmigrated};
 
 use super::assignment::{self, Brief};
+use super::change;
 use super::input::{self, InputTable};
 use super::plan::{Addition, Draft, Goal, Plan};
 use super::remote::{self, Site};
@@ -78,7 +81,7 @@ impl Options {
         self.memory - (self.memory / 4).min(16 << 20)
     }
 
-    fn resources(&self) -> Resources {
+    pub(crate) fn resources(&self) -> Resources {
         let memory = self.usable_memory();
         if let Some(workers) = &self.workers {
             let threads = workers.count.get();
@@ -91,7 +94,7 @@ impl Options {
         Resources { memory, threads }
     }
 
-    fn disk(&self) -> Disk {
+    pub(crate) fn disk(&self) -> Disk {
         match self.workers {
             Some(_) => Disk::shared(self.fault.clone(), None),
             None => Disk::local(self.fault.clone()),
@@ -112,7 +115,9 @@ pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>
     run(spec, store, options, Goal::Build, |work, draft, tables| {
         let mut plan = Plan::new(spec, draft, tables, work.budget, options.partitions)?;
         (plan.inputs.iter_mut()).for_each(|input| input.has_wide_ids = options.wide_edge_ids);
-        stages::build_graph(work, &plan, options.partitions, options.check_disk)
+        let manifest = stages::build_graph(work, &plan, options.partitions, options.check_disk)?;
+        let schema = Some(draft.schema(spec, &plan.tables));
+        Ok(Manifest { schema, ..manifest })
     })
 }
 
@@ -125,9 +130,19 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> 
     if !ObjectUrl::is_url(store) {
         Store::open_unchecked(store)?;
     }
+    // New columns go into the partitions' files, which then need all rows.
+    if !change::read_manifest(store)?.segments.is_empty() {
+        tracing::info!("compacting first, since rows have been appended");
+        change::compact(store, None, options)?;
+    }
     let spec = &spec.without_stored_columns();
     run(spec, store, options, Goal::Add, |work, draft, tables| {
         let old = remote::open_to_add(spec, store, &work.store)?;
+        if !old.segments.is_empty() {
+            return Err(BuildError::invalid(
+                "rows were appended meanwhile; run the command again",
+            ));
+        }
         let addition = Addition::new(spec, draft, tables, work.budget, (&work.store, &old))?;
         // Only once, since a resumed addition may find its own columns published.
         let copies = work.once(|_| {
@@ -140,7 +155,19 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> 
             .and_then(|manifest| stages::quantize(work, manifest, &copies));
         // The new checksums must not vouch for what was made of damaged bytes.
         old.check_unchanged()?;
-        manifest
+        let mut manifest = manifest?;
+        // A resumed addition may find its own columns published.
+        if (&manifest.node_types, &manifest.edge_types)
+            != (&old.manifest.node_types, &old.manifest.edge_types)
+        {
+            draft.add_to_schema(spec, &old.manifest, &mut manifest);
+            let change = Change {
+                command: "add".into(),
+                ..Change::default()
+            };
+            change::follow(work, &mut manifest, &old.manifest, change)?;
+        }
+        Ok(manifest)
     })
 }
 
@@ -168,7 +195,7 @@ pub fn check_place(store: &Path, options: &Options) -> Result<()> {
 
 /// Moves the store in the folder `finished` to `store`, as a build would have put it there.
 pub fn publish(finished: &Path, store: &Path, options: &Options) -> Result<Vec<String>> {
-    let manifest = Store::open_unchecked(finished)?.manifest;
+    let manifest = Manifest::clone(&Store::open_unchecked(finished)?.manifest);
     // It stands for the spec, so that only this store's publication is resumed.
     let spec = Spec {
         fetched_text: Some(checksum(&manifest.to_json())),
@@ -254,6 +281,7 @@ fn run_at(
     }
 
     let (resources, mut orders) = (resumed.unwrap_or(options.resources()), None);
+    let next_version = site.next_version();
     let attempt = || {
         if resumed.is_none() {
             folder.begin(&fingerprint, resources)?;
@@ -289,14 +317,20 @@ fn run_at(
             );
         }
         let read = draft.describe(&tables);
-        Ok((stages(&work, &draft, tables)?, read))
+        let mut manifest = stages(&work, &draft, tables)?;
+        if goal == Goal::Build {
+            // Only once, since a resumed build may find its own manifest published.
+            manifest.version = work.once(|_| Ok(next_version))?;
+            (manifest.change, manifest.history) = (Change::default(), History::default());
+        }
+        Ok((manifest, read))
     };
     let attempted = attempt();
     let give_up = |error| tidy_up(&folder, orders.as_ref(), error);
     let (manifest, read) = attempted.map_err(give_up)?;
     site.check_inputs().map_err(give_up)?;
     // From here on the work is kept on failure, since running again has little left to do.
-    folder.publish(&manifest)?;
+    folder.publish(&manifest, &HashSet::new())?;
     site.upload(options).map_err(give_up)?;
     folder.clear().map(|()| read)
 }

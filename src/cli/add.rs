@@ -7,14 +7,13 @@ use hopfeed_build::spec::Spec;
 
 use super::Outcome;
 use super::build_flags::{Copies, Resources, SOURCE_HELP, Tables, report};
-use super::cache::read_manifest;
 
 /// Add columns, splits or quantized copies to a store, without rebuilding its edges
 ///
 /// The rows of --nodes may be in any order. An array goes row by row with --nodes, or else with the
 /// node numbers. Edge columns have a row for each row of the build's input, or for each edge in
-/// edge_index. --quantize also takes a column that the store has. A running server sees what is new
-/// once it is restarted.
+/// edge_index. --quantize also takes a column that the store has. The result is a new version, which
+/// servers take up by themselves.
 #[derive(Debug, clap::Args)]
 #[command(after_help = SOURCE_HELP)]
 pub struct Add {
@@ -61,8 +60,11 @@ impl Add {
     }
 
     fn of_flags(&self) -> Outcome<Spec> {
-        let (tables, store, mut spec) =
-            (&self.tables, read_manifest(&self.store)?, Spec::default());
+        let (tables, store, mut spec) = (
+            &self.tables,
+            build::read_manifest(&self.store)?,
+            Spec::default(),
+        );
         let (mut nodes, mut edges) = tables.specs()?;
         tables.refine([&mut nodes.columns, &mut edges.columns].into_iter())?;
         if !tables.node_column.is_empty() || !tables.split.is_empty() {

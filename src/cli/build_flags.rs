@@ -267,7 +267,7 @@ fn memory(text: &str) -> Result<u64, String> {
     }
 }
 
-fn named<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+pub fn named<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     let value = value.parse().map_err(|error: T::Err| error.to_string())?;
     Ok((name.into(), value))

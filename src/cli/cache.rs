@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use hopfeed_bucket::{Cache, ObjectUrl, RemoteStore};
-use hopfeed_store::manifest::Manifest;
 
 use super::Outcome;
 
@@ -24,12 +23,4 @@ impl CacheFlag {
 pub fn remote_store(store: &Path) -> Outcome<Option<RemoteStore>> {
     let url = ObjectUrl::of_path(store)?;
     Ok(url.as_ref().map(RemoteStore::at).transpose()?)
-}
-
-/// Of a store in a folder or in a bucket.
-pub fn read_manifest(store: &Path) -> Outcome<Manifest> {
-    Ok(match remote_store(store)? {
-        Some(remote) => remote.manifest()?,
-        None => Manifest::read(store)?,
-    })
 }

@@ -2,6 +2,7 @@
 
 mod add;
 mod allocators;
+mod append;
 mod bench;
 mod build;
 mod build_flags;
@@ -21,6 +22,7 @@ mod serve;
 mod shard;
 mod summary;
 mod verify;
+mod versions;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -50,6 +52,10 @@ enum Command {
     Init(init::Init),
     Build(Box<build::Build>),
     Add(Box<add::Add>),
+    Append(Box<append::Append>),
+    Compact(versions::Compact),
+    Versions(versions::Versions),
+    Remove(versions::Remove),
     Migrate(migrate::Migrate),
     Publish(publish::Publish),
     Info(info::Info),
@@ -87,6 +93,10 @@ pub fn main() -> ExitCode {
         Command::Init(init) => init.run(),
         Command::Build(build) => build.run(),
         Command::Add(add) => add.run(),
+        Command::Append(append) => append.run(),
+        Command::Compact(compact) => compact.run(),
+        Command::Versions(versions) => versions.run(),
+        Command::Remove(remove) => remove.run(),
         Command::Migrate(migrate) => migrate.run(),
         Command::Publish(publish) => publish.run(),
         Command::Info(info) => info.run(),

@@ -51,7 +51,8 @@ impl CopyShard {
             Topology::Own
         };
         let (manifest, json) = Manifest::read_with_json(&self.store)?;
-        let files = shard.files(&manifest, topology)?;
+        let files = files_of_all_versions(&self.store, &manifest, (shard, topology))?;
+        let files = Vec::from_iter(&files);
         let Some(to) = &self.to else {
             let mut out = io::stdout().lock();
             let mut paths = files.iter().map(|file| &*file.path).chain([MANIFEST_FILE]);
@@ -86,6 +87,28 @@ impl CopyShard {
     }
 }
 
+/// A view stays on its version, so a shard needs them all.
+fn files_of_all_versions(
+    folder: &Path,
+    manifest: &Manifest,
+    (shard, topology): (Shard, Topology),
+) -> Outcome<Vec<FileEntry>> {
+    let mut files = Vec::from_iter(shard.files(manifest, topology)?.into_iter().cloned());
+    for earlier in &manifest.history.earlier {
+        let version = manifest.of_version(folder, Some(earlier.summary.version))?;
+        files.extend(
+            shard
+                .files(&version, topology)?
+                .into_iter()
+                .chain([&earlier.manifest])
+                .cloned(),
+        );
+    }
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(file.path.clone()));
+    Ok(files)
+}
+
 /// The files in `folder` that `manifest` has replaced. Fails unless the folder is empty, or holds
 /// an earlier state of the same store.
 fn replaced_files(
@@ -102,12 +125,14 @@ fn replaced_files(
         }
         other => other?,
     };
-    let kept: HashSet<_> = manifest.files().map(|file| &file.path).collect();
-    let replaced = (earlier.files()).filter(|file| !kept.contains(&file.path) && is_there(file));
+    let kept: HashSet<_> = manifest.all_files().map(|file| &file.path).collect();
+    let replaced =
+        (earlier.all_files()).filter(|file| !kept.contains(&file.path) && is_there(file));
     let replaced = Vec::from_iter(replaced.map(|file| folder.join(&file.path)));
     // Such a folder is no shard's copy, and may have the only one of its columns.
     let is_whole_store = shard.count > 1 && earlier.files().all(is_there);
-    match follows(manifest, &earlier) && (replaced.is_empty() || !is_whole_store) {
+    let is_later = manifest.lineage() == earlier.lineage() && manifest.version >= earlier.version;
+    match (is_later || follows(manifest, &earlier)) && (replaced.is_empty() || !is_whole_store) {
         true => Ok(replaced),
         false => {
             let remedy = "delete it, or choose another folder";
@@ -116,7 +141,7 @@ fn replaced_files(
     }
 }
 
-/// Whether `add` and `migrate` could have made `later` of `earlier`.
+/// Whether `migrate` and then `add` could have made `later` of `earlier`.
 fn follows(later: &Manifest, earlier: &Manifest) -> bool {
     let has_all = |later: &[ColumnEntry], earlier: &[ColumnEntry]| {
         let names: HashSet<_> = later.iter().map(|column| &column.name).collect();

@@ -22,8 +22,8 @@ pub fn print(graph: &GraphInfo) -> Outcome {
     let (name, bytes) = (graph.name.escape_debug(), size(graph.bytes));
     writeln!(
         out,
-        "{name}: {bytes}, format {}, partitions {}",
-        graph.format_version, graph.num_partitions
+        "{name}: {bytes}, format {}, partitions {}, version {}",
+        graph.format_version, graph.num_partitions, graph.version
     )?;
     for nodes in &graph.node_types {
         let ids = if nodes.text_ids { ", text ids" } else { "" };

@@ -42,7 +42,14 @@ impl Verify {
 
     fn verify_all(&self, folder: &Path) -> Outcome {
         let store = store::verify(folder)?;
-        let (files, bytes) = (store.manifest.files().count(), store.bytes());
+        let (files, bytes) = (
+            store.manifest.all_files().count(),
+            store
+                .manifest
+                .all_files()
+                .map(|file| file.bytes)
+                .sum::<u64>(),
+        );
         writeln!(
             io::stdout(),
             "{:?} is whole: {files} files, {bytes} bytes",

@@ -1,7 +1,7 @@
 //! The backend whose engine is in this process, and gathers straight into a batch's buffers.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hopfeed_engine::machine::{GivenBounds, MemoryLimits, is_in_memory};
 use hopfeed_engine::pipeline::{Account, BatchSink, Pipeline, PipelineError, Reply, Settings};
-use hopfeed_engine::{Catalog, Engine, PlannedWrite, RequestError, plan, require_whole};
+use hopfeed_engine::{
+    Catalog, Engine, Origin, Paged, PlannedWrite, RequestError, Versions, plan, require_whole,
+};
 use hopfeed_proto::{Action, Field, Reason, Request, WriteRequest, to_json};
-use hopfeed_store::{Store, graph_name, leave_on_disk};
 
 use crate::sink::BufferSink;
 use crate::{Batch, Error, Kind, LentBuffers, Progress, Route, TableWrite};
@@ -29,15 +30,26 @@ pub struct EngineOptions {
     pub max_lease: Option<Duration>,
 }
 
+/// An error of the origin that is an [`Error`] is passed on as it is.
+///
 /// It reads the store's files, unless they have been checked before.
-pub fn open_engine(folder: &Path, options: EngineOptions) -> Result<Engine, Error> {
+pub fn open_engine(
+    name: String,
+    origin: impl Origin + 'static,
+    options: EngineOptions,
+) -> Result<Engine, Error> {
     let failed = |cause: &dyn std::error::Error| {
         Error::new(Kind::Refused(Reason::Damaged), cause.to_string())
     };
-    let store = Store::open(folder).map_err(|cause| failed(&cause))?;
+
     let mut limits = MemoryLimits::of_this_process();
     let resident_bytes = limits.page_cache();
-    leave_on_disk([&store].into_iter(), resident_bytes);
+    let origin = Paged::around(origin, resident_bytes);
+    let graph = origin.open(None).map_err(|cause| {
+        cause
+            .downcast()
+            .map_or_else(|other| failed(&*other), |error| *error)
+    })?;
     limits.resident /= options.processes.get() as u64;
     let scratch = options.scratch.unwrap_or_else(std::env::temp_dir);
     let is_scratch_in_memory = is_in_memory(&scratch);
@@ -58,7 +70,7 @@ pub fn open_engine(folder: &Path, options: EngineOptions) -> Result<Engine, Erro
         scratch,
         ..usual
     });
-    let catalog = Catalog([(graph_name(folder), Arc::new(store.into()))].into());
+    let catalog = Catalog([(name, Versions::new(graph, Some(origin), None))].into());
     Ok(Engine::new(
         Arc::new(catalog),
         pipeline.map_err(|cause| failed(&cause))?,

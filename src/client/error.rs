@@ -41,7 +41,8 @@ pub enum Kind {
 pub(crate) enum Fault {
     /// Every replica would say the same.
     Request,
-    /// The replica is well, and the request is over its limits or newer than it.
+    /// The replica is well, and the request is over its limits, newer than it, or for a version
+    /// that it lacks.
     Unfit,
     /// The replica would say the same again.
     Refusing,
@@ -57,7 +58,7 @@ impl Kind {
     pub(crate) fn fault(self) -> Fault {
         use Reason::*;
         match self {
-            Self::Refused(OverLimit | NewerThanServer) => Fault::Unfit,
+            Self::Refused(OverLimit | NewerThanServer | NoSuchVersion) => Fault::Unfit,
             Self::Refused(Overloaded | Stalled) => Fault::Busy,
             Self::Refused(Draining | Starting | PeerDown | Broken) => Fault::NotServing,
             Self::OutdatedToken => Fault::NotServing,

@@ -234,12 +234,14 @@ impl Attempt<'_> {
             graph,
             digests,
             shards,
+            version,
             ..
         } = &mut batch.batch.header;
         let (referrals, shards) = (take(referrals), take(shards));
         let request = Request {
             graph: take(graph),
             digests: take(digests),
+            version: take(version),
             kind: Some(RequestKind::Rows(RowsRequest::default())),
             ..Request::default()
         };

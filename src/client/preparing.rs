@@ -48,6 +48,7 @@ impl IndexSet {
         let mut hasher = DefaultHasher::new();
         to_json(&(&sample.edge_rules, &sample.negatives, &sample.time)).hash(&mut hasher);
         (
+            request.version,
             kept,
             in_int4,
             splits,

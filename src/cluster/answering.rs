@@ -1,13 +1,14 @@
 //! Answers a shard's peers. It does so whether or not the shard itself is ready.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hopfeed_engine::metrics::Unavailable;
 use hopfeed_engine::pipeline::Account;
+use hopfeed_engine::source::PeerError;
 use hopfeed_engine::{Engine, RequestError};
 use hopfeed_proto::{Reason, Refusal};
+use hopfeed_store::{Segment, Shard};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -16,7 +17,7 @@ use crate::{HEARTBEAT, Identity, VERSION, handlers};
 
 #[derive(Debug)]
 pub struct Answering {
-    pub identity: Arc<Identity>,
+    shard: Shard,
     pub engine: Engine,
     /// The calls that are being answered, heartbeats apart.
     calls: watch::Sender<usize>,
@@ -32,9 +33,9 @@ impl Drop for Counted<'_> {
 }
 
 impl Answering {
-    pub fn new(identity: Arc<Identity>, engine: Engine) -> Self {
+    pub fn new(shard: Shard, engine: Engine) -> Self {
         Self {
-            identity,
+            shard,
             engine,
             calls: watch::Sender::new(0),
         }
@@ -69,7 +70,7 @@ impl Answering {
     ) -> Result<Bytes, RequestError> {
         let answer = match action {
             HEARTBEAT if is_draining => Err(Unavailable::Draining.into()),
-            HEARTBEAT => Ok(encode(&*self.identity).into()),
+            HEARTBEAT => Ok(encode(&Identity::new(self.shard, &self.engine.catalog)).into()),
             _ => self.answer_rpc(body, account).await,
         };
         self.engine.catalog.require_whole().await?;
@@ -80,13 +81,29 @@ impl Answering {
         self.calls.send_modify(|calls| *calls += 1);
         let _counted = Counted(&self.calls);
         let (envelope, request) = Envelope::open(body)?;
-        let fingerprint = self.identity.graphs.get(envelope.graph).map(String::as_str);
-        if envelope.to != self.identity.shard || fingerprint != Some(envelope.fingerprint) {
+        let Engine { catalog, pipeline } = &self.engine;
+        let Some(versions) = catalog
+            .0
+            .get(envelope.graph)
+            .filter(|_| envelope.to == self.shard)
+        else {
             let problem = "the call is for another shard or another store";
             return Err(Refusal::new(Reason::NotPeer, problem).into());
+        };
+        let mut graph = match versions.exactly(&envelope.version, false) {
+            Ok(graph) => graph,
+            Err(_) => {
+                let (versions, id) = (versions.clone(), envelope.version);
+                pipeline
+                    .with_state(move |_| versions.exactly(&id, true))
+                    .await??
+            }
+        };
+        if !envelope.segment.is_empty() {
+            let segment =
+                Segment::parse(envelope.segment.into()).map_err(|_| PeerError::Malformed)?;
+            graph = graph.with_segment(segment.into())?.into();
         }
-        let Engine { catalog, pipeline } = &self.engine;
-        let graph = catalog.0[envelope.graph].clone();
         let answer = handlers::handle(pipeline, graph, (envelope.method, request), account).await;
         answer.map_err(|error| RequestError::from(error).unless_crowded(&pipeline.metrics))
     }

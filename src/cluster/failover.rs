@@ -40,8 +40,11 @@ pub(crate) struct Call {
 impl Call {
     /// A scan is slow at any replica, so a second one would only double the work.
     fn is_worth_hedging(&self) -> bool {
-        use RpcMethod::{Ends, Links, Picks, QuantizedRows, Rows};
-        matches!(self.method, Rows | QuantizedRows | Picks | Ends | Links)
+        use RpcMethod::{Ends, Links, Picks, QuantizedRows, Rows, Spans};
+        matches!(
+            self.method,
+            Rows | QuantizedRows | Picks | Ends | Spans | Links
+        )
     }
 }
 

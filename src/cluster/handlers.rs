@@ -72,6 +72,7 @@ pub async fn handle(
         RpcMethod::Ranges => ranges(decode(body)?),
         RpcMethod::Picks => picks(decode(body)?),
         RpcMethod::Ends => ends(decode(body)?),
+        RpcMethod::Spans => spans(decode(body)?),
         RpcMethod::Scan => scan(decode(body)?),
         RpcMethod::LinkCounts => link_counts(decode(body)?),
         RpcMethod::Links => links(decode(body)?),
@@ -146,10 +147,33 @@ fn picks(request: PicksRequest) -> Handler {
 
 fn ends(request: RowsRequest) -> Handler {
     handler(false, |graph, _| {
-        let bytes = bytes_of(rows_of(&request.name, graph, &None)?, &request)?;
-        work(bytes, move |graph, _| {
+        let held = graph
+            .edge_type(&request.name.owner)?
+            .adjacency
+            .held_positions();
+        PeerError::unless(request.indices.iter().all(|at| held.contains(at)))?;
+        work(8 * request.indices.len() as u64, move |graph, _| {
             let edges = graph.edge_type(&request.name.owner)?;
             Ok(encode(&LocalFiles.ends(edges, &request.indices)?))
+        })
+    })
+}
+
+fn spans(request: RowsRequest) -> Handler {
+    handler(false, |graph, _| {
+        let held = graph
+            .edge_type(&request.name.owner)?
+            .adjacency
+            .held_targets();
+        let held = u64::from(held.start)..held.end.into();
+        PeerError::unless(request.indices.iter().all(|at| held.contains(at)))?;
+        work(16 * request.indices.len() as u64, move |graph, _| {
+            let adjacency = &graph.edge_type(&request.name.owner)?.adjacency;
+            let spans = request
+                .indices
+                .iter()
+                .map(|&target| adjacency.span(target as u32));
+            Ok(encode(&Vec::from_iter(spans)))
         })
     })
 }

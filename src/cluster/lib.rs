@@ -4,7 +4,7 @@
 //! needs and this shard lacks, and `handlers` answers their calls.
 //!
 //! There is no membership protocol: each shard is told the URIs of all, and sends each heartbeats to
-//! learn whether it is up and has the same store. A peer may have several **replicas**, and
+//! learn whether it is up and which versions of the store it has. A peer may have several **replicas**, and
 //! `failover` spreads the calls over those that are up.
 
 mod answering;
@@ -27,11 +27,11 @@ use std::time::Duration;
 
 pub use answering::Answering;
 use hopfeed_client::{Access, Endpoint, Location, Settings};
-use hopfeed_engine::Graph;
 use hopfeed_engine::metrics::Metrics;
+use hopfeed_engine::{Catalog, Graph};
 use hopfeed_store::{Shard, Store, StoreError, Topology};
 pub use hot_rows::keep_hot_rows;
-pub use identity::Identity;
+use identity::{Identity, Membership};
 use link::Link;
 use replicas::{Replicas, Trouble};
 use source::ShardedSource;
@@ -44,7 +44,7 @@ pub const HEARTBEAT_PAUSE: Duration = Duration::from_millis(250);
 /// A call between shards is a Flight `DoAction` with this header.
 pub const PEER_HEADER: &str = "hopfeed-peer";
 /// Its value changes with any call, answer or draw. Shards that differ in it refuse each other.
-const VERSION: &str = "7";
+const VERSION: &str = "8";
 const HEARTBEAT: &str = "heartbeat";
 const RPC: &str = "rpc";
 
@@ -143,14 +143,14 @@ impl Peers {
         troubles
     }
 
-    /// Opens this shard's part of a store, which its peers know as `name`.
+    /// Opens this shard's part of a version of a store, which its peers know as `name`.
     pub fn open(
         self: &Arc<Self>,
-        folder: &Path,
+        (folder, version): (&Path, Option<u64>),
         name: &str,
         topology: Topology,
     ) -> Result<Graph, StoreError> {
-        let mut graph = Graph::from(Store::open_shard(folder, self.own, topology)?);
+        let mut graph = Graph::from(Store::open_shard((folder, version), self.own, topology)?);
         if graph.shard.is_some() {
             graph.source = Arc::new(ShardedSource::new(self.clone(), name, &graph));
         }
@@ -158,7 +158,8 @@ impl Peers {
     }
 
     /// Sends the peers heartbeats for as long as it is kept.
-    pub fn watch(self: &Arc<Self>, own: Arc<Identity>) -> Watch {
+    pub fn watch(self: &Arc<Self>, catalog: Arc<Catalog>) -> Watch {
+        let own = Arc::new(Membership::new(self.own, catalog));
         let (changes, mut heartbeats) = (self.changed.subscribe(), JoinSet::new());
         for replicas in self.replicas.iter().flatten() {
             for link in &replicas.links {

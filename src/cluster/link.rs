@@ -11,8 +11,9 @@ use hopfeed_proto::Reason;
 use hopfeed_store::locked;
 use tokio_util::sync::CancellationToken;
 
+use crate::identity::Membership;
 use crate::rpc::decode;
-use crate::{HEARTBEAT, Identity, PEER_HEADER, RPC, VERSION};
+use crate::{HEARTBEAT, PEER_HEADER, RPC, VERSION};
 
 /// What a replica's last heartbeat has shown. Each text starts with the replica's URI.
 #[derive(Clone, Debug, PartialEq)]
@@ -102,12 +103,16 @@ impl Link {
         .await
     }
 
-    pub async fn heartbeat(&self, own: &Identity) -> Health {
+    pub async fn heartbeat(&self, own: &Membership) -> Health {
         match tokio::time::timeout(self.patience, self.call(HEARTBEAT, &[])).await {
             Err(_) => self.health_after(&Error::frozen(self.patience)),
             Ok(Err(error)) => self.health_after(&error),
             Ok(Ok(answer)) => match decode(&answer) {
-                Ok(theirs) => own.objection_to(&theirs, self.peer),
+                Ok(theirs) => {
+                    let objection = own.identity().objection_to(&theirs, self.peer);
+                    own.note((self.peer, self.uri()), objection.is_none(), theirs);
+                    objection
+                }
                 Err(error) => Some(format!("cannot be understood: {error}")),
             }
             .map_or(Health::Up, |objection| self.mismatch(&objection)),

@@ -7,8 +7,9 @@ use hopfeed_engine::metrics::Metrics;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::HEARTBEAT_PAUSE;
+use crate::identity::Membership;
 use crate::link::{Health, Link};
-use crate::{HEARTBEAT_PAUSE, Identity};
 
 /// How long a peer's replicas get to answer, once the last that was up is lost.
 pub(crate) const SECOND_LOOK: Duration = HEARTBEAT_PAUSE.saturating_mul(2);
@@ -63,7 +64,7 @@ impl Replicas {
     }
 
     /// Sends one replica heartbeats for ever.
-    pub async fn follow(self: Arc<Self>, link: Arc<Link>, own: Arc<Identity>) {
+    pub async fn follow(self: Arc<Self>, link: Arc<Link>, own: Arc<Membership>) {
         let mut pause = Duration::ZERO;
         loop {
             let in_turn = async {
@@ -90,7 +91,7 @@ impl Replicas {
     ///
     /// In a rolling restart, another may have come back since its last heartbeat. That one may
     /// also be stopped next, once the lost one is back.
-    async fn is_back_first(&self, lost: &Link, own: &Identity) -> bool {
+    async fn is_back_first(&self, lost: &Link, own: &Membership) -> bool {
         let until_back = async {
             loop {
                 sleep(PAUSE_IN_SECOND_LOOK).await;

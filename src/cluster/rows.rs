@@ -6,7 +6,8 @@ use hopfeed_engine::Graph;
 use hopfeed_engine::gather::{DoesNotFit, GatherError, quantize_scattered};
 use hopfeed_engine::source::PeerError;
 use hopfeed_store::quantization::Codec;
-use hopfeed_store::{Adjacency, Column, NEVER, Rows, RowsName, Sharding, read_scattered};
+use hopfeed_store::{Column, EdgeType, NEVER, Owners, Rows, RowsName, Sharding, read_scattered};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::rpc::{Pending, RpcMethod, raw};
@@ -152,22 +153,40 @@ impl ShardedSource {
         Ok(())
     }
 
-    pub fn fetch_ends(
+    /// Has the owner of each of an edge type's targets or positions answer for it.
+    pub fn ask_owners<T: Clone + Default + DeserializeOwned>(
         &self,
-        adjacency: &Adjacency,
-        positions: &[u64],
-    ) -> Result<Vec<(u32, u32)>, PeerError> {
-        let call = |to: &Share| self.call(to.peer, RpcMethod::Ends, &to.request);
-        let routed = self.route(adjacency.records(), positions, call);
-        let mut ends = vec![(0, 0); positions.len()];
-        for place in routed.places.into_iter().map(|place| place as usize) {
-            ends[place] = adjacency.ends(positions[place]);
+        (edges, owners): (&EdgeType, &Owners),
+        method: RpcMethod,
+        indices: &[u64],
+        here: impl Fn(u64) -> T,
+    ) -> Result<Vec<T>, PeerError> {
+        let mut places = vec![Vec::new(); self.own.count];
+        (indices.iter().enumerate())
+            .for_each(|(place, &index)| places[owners.of(index)].push(place));
+        let call = |peer: usize| {
+            let request = RowsRequest {
+                name: RowsName {
+                    owner: edges.name.clone(),
+                    column: None,
+                    copy: None,
+                },
+                indices: places[peer].iter().map(|&place| indices[place]).collect(),
+            };
+            (peer, self.call(peer, method, &request))
+        };
+        let calls = Vec::from_iter(
+            self.peers()
+                .filter(|&peer| !places[peer].is_empty())
+                .map(call),
+        );
+        let mut all = vec![T::default(); indices.len()];
+        (places[self.own.index].iter()).for_each(|&place| all[place] = here(indices[place]));
+        for (peer, call) in calls {
+            let found: Vec<T> = call.decoded(&NEVER)?;
+            PeerError::unless(found.len() == places[peer].len())?;
+            (places[peer].iter().zip(found)).for_each(|(&place, answer)| all[place] = answer);
         }
-        for (share, call) in routed.calls {
-            let found: Vec<(u32, u32)> = call.decoded(&NEVER)?;
-            PeerError::unless(found.len() == share.places.len())?;
-            (share.places.iter().zip(found)).for_each(|(&place, pair)| ends[place as usize] = pair);
-        }
-        Ok(ends)
+        Ok(all)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hopfeed_engine::VersionId;
 use hopfeed_engine::source::PeerError;
 use hopfeed_store::Shard;
 use serde::de::DeserializeOwned;
@@ -22,6 +23,7 @@ pub enum RpcMethod {
     Ranges,
     Picks,
     Ends,
+    Spans,
     Scan,
     LinkCounts,
     Links,
@@ -36,7 +38,10 @@ pub enum RpcMethod {
 pub struct Envelope<'a> {
     pub method: RpcMethod,
     pub graph: &'a str,
-    pub fingerprint: &'a str,
+    pub version: VersionId,
+    /// The rows that the request lays over that version, or nothing.
+    #[serde(serialize_with = "raw::serialize")]
+    pub segment: &'a [u8],
     pub to: Shard,
 }
 

@@ -8,14 +8,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use hopfeed_engine::Graph;
 use hopfeed_engine::gather::GatherError;
 use hopfeed_engine::index::{IndexError, Indexes, ListedQuery, Owner, Suspect, SuspectQuery};
 use hopfeed_engine::pipeline::{Hottest, PipelineError};
 use hopfeed_engine::sample::{Chooser, HopRequest, SampleError, SamplerConfig, StoredLinks};
 use hopfeed_engine::source::{GraphSource, HopEdges, LocalFiles, PeerError, Ranking};
+use hopfeed_engine::{Graph, VersionId};
 use hopfeed_store::quantization::{Codec, Ranges};
-use hopfeed_store::{Column, Dtype, EdgeType, NEVER, NodeType, Page, Rows, RowsName, Shard, Store};
+use hopfeed_store::{
+    Column, Dtype, EdgeType, NEVER, NodeType, Page, Rows, RowsName, Segment, Shard, Span, Store,
+    digest,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -44,15 +47,20 @@ pub fn own_nodes(nodes: &NodeType) -> Range<u32> {
     owners.nodes(owners.shard.index)
 }
 
+#[derive(Clone)]
 pub struct ShardedSource {
     peers: Arc<Peers>,
     pub own: Shard,
     graph: String,
+    version: VersionId,
+    /// The rows of one request, which go with each of its calls.
+    segment: Option<Arc<Segment>>,
+    /// Tells the indexes of this store, with those rows, from all others.
     pub fingerprint: String,
     /// Whether the in-edges are sharded too, and not only the rows.
     has_sharded_edges: bool,
     /// It has an entry for each node column.
-    pub hot: HashMap<RowsName, OnceLock<HotRows>>,
+    pub hot: Arc<HashMap<RowsName, OnceLock<HotRows>>>,
 }
 
 impl fmt::Debug for ShardedSource {
@@ -84,18 +92,23 @@ impl ShardedSource {
         let shardings = columns
             .flat_map(Column::forms)
             .filter_map(|column| column.rows.sharding());
+        let version = VersionId::of(&store.manifest);
         Self {
             own: peers.own,
             peers,
             graph: graph.into(),
-            fingerprint: store.manifest.fingerprint(),
+            fingerprint: version.fingerprint.clone(),
+            version,
+            segment: None,
             has_sharded_edges: store
                 .edge_types
                 .iter()
                 .any(|of| of.adjacency.owners().is_some()),
-            hot: shardings
-                .map(|of| (of.name.clone(), OnceLock::new()))
-                .collect(),
+            hot: Arc::new(
+                shardings
+                    .map(|of| (of.name.clone(), OnceLock::new()))
+                    .collect(),
+            ),
         }
     }
 
@@ -136,7 +149,8 @@ impl ShardedSource {
         let envelope = Envelope {
             method,
             graph: &self.graph,
-            fingerprint: &self.fingerprint,
+            version: self.version.clone(),
+            segment: self.segment.as_ref().map_or(&[], |segment| segment.bytes()),
             to: Shard {
                 index: peer,
                 ..self.own
@@ -202,6 +216,23 @@ impl GraphSource for ShardedSource {
         rows.sharding().is_none()
     }
 
+    fn with_segment(&self, segment: Arc<Segment>) -> Option<Arc<dyn GraphSource>> {
+        Some(Arc::new(Self {
+            fingerprint: format!("{} {}", self.fingerprint, digest::checksum(segment.bytes())),
+            segment: Some(segment),
+            ..self.clone()
+        }))
+    }
+
+    fn find_spans(&self, edges: &EdgeType, targets: &[u32]) -> Result<Vec<Span>, PeerError> {
+        let Some(owners) = edges.adjacency.owners() else {
+            return LocalFiles.find_spans(edges, targets);
+        };
+        let targets = Vec::from_iter(targets.iter().map(|&target| target.into()));
+        let here = |target: u64| edges.adjacency.span(target as u32);
+        self.ask_owners((edges, owners), RpcMethod::Spans, &targets, here)
+    }
+
     fn hop(
         &self,
         requests: &[HopRequest],
@@ -251,10 +282,11 @@ impl GraphSource for ShardedSource {
     }
 
     fn ends(&self, edges: &EdgeType, positions: &[u64]) -> Result<Vec<(u32, u32)>, PeerError> {
-        match self.has_sharded_edges {
-            true => self.fetch_ends(&edges.adjacency, positions),
-            false => LocalFiles.ends(edges, positions),
-        }
+        let Some(owners) = edges.adjacency.position_owners() else {
+            return LocalFiles.ends(edges, positions);
+        };
+        let here = |position| edges.adjacency.ends(position);
+        self.ask_owners((edges, owners), RpcMethod::Ends, positions, here)
     }
 
     fn find_ids(

@@ -8,16 +8,42 @@ use hopfeed_proto::Request;
 use hopfeed_store::Column;
 
 use super::error::{Examples, Quoted, RequestError};
-use crate::Graph;
+use crate::{Graph, Pin, Versions};
 
-/// Graphs by name.
+/// Stores by the names of their graphs.
 #[derive(Debug, Default)]
-pub struct Catalog(pub BTreeMap<String, Arc<Graph>>);
+pub struct Catalog(pub BTreeMap<String, Arc<Versions>>);
 
 impl Catalog {
-    /// The graph's name and store, provided that it is the one that the request was made for.
-    pub fn graph_of(&self, request: &Request) -> Result<(&str, &Arc<Graph>), RequestError> {
-        let (name, graph) = self.pinned(&request.graph, &request.digests)?;
+    /// Each graph is the only version of its store.
+    pub fn of<'a, G: Into<Graph>>(graphs: impl IntoIterator<Item = (&'a str, G)>) -> Self {
+        let only = |(name, graph): (&str, G)| (name.into(), Versions::only(graph.into()));
+        Self(graphs.into_iter().map(only).collect())
+    }
+
+    pub fn versions(&self, name: &str) -> Result<(&str, &Arc<Versions>), RequestError> {
+        let index = find("graph", name, self.0.keys().map(String::as_str))?;
+        let (name, versions) = self.0.iter().nth(index).expect("just found");
+        Ok((name, versions))
+    }
+
+    /// The graph's name and the version that the request was made for, without the request's rows.
+    pub fn graph_of(
+        &self,
+        request: &Request,
+        may_wait: bool,
+    ) -> Result<(&str, Arc<Graph>), RequestError> {
+        let (name, versions) = self.versions(&request.graph)?;
+        let Request {
+            version, digests, ..
+        } = request;
+        let graph = versions.pinned(
+            Pin {
+                version: *version,
+                digests,
+            },
+            may_wait,
+        )?;
         let mut later_types = graph.edge_types.iter().map(|edges| &edges.name);
         match (request.edge_type_order.iter()).all(|wanted| later_types.any(|own| own == wanted)) {
             true => Ok((name, graph)),
@@ -25,23 +51,15 @@ impl Catalog {
         }
     }
 
-    /// The graph's name and store, provided that it has the pinned digests.
+    /// The same for any other call. It may wait for the version to be opened.
     pub fn pinned(
         &self,
         name: &str,
-        pins: &BTreeMap<String, String>,
-    ) -> Result<(&str, &Arc<Graph>), RequestError> {
-        let index = find("graph", name, self.0.keys().map(String::as_str))?;
-        let (name, graph) = self.0.iter().nth(index).expect("just found");
-        match pins
-            .iter()
-            .find(|(part, pin)| graph.digests.get(*part) != Some(pin))
-        {
-            None => Ok((name, graph)),
-            Some((part, _)) => Err(RequestError::Changed {
-                name: part.as_str().into(),
-            }),
-        }
+        version: u64,
+        digests: &BTreeMap<String, String>,
+    ) -> Result<(&str, Arc<Graph>), RequestError> {
+        let (name, versions) = self.versions(name)?;
+        Ok((name, versions.pinned(Pin { version, digests }, true)?))
     }
 }
 
@@ -121,7 +139,7 @@ impl<'a> Columns<'a> {
 
     pub fn splits(graph: &'a Graph) -> Self {
         let mut all = Self::of_nodes(graph).all;
-        all.retain(|owned| owned.column.split().is_some());
+        all.retain(|owned| owned.column.is_split());
         Self { kind: "split", all }
     }
 

@@ -20,8 +20,8 @@ pub async fn require_whole(graph: &Arc<Graph>) -> Result<(), RequestError> {
 
 impl Catalog {
     pub async fn require_whole(&self) -> Result<(), RequestError> {
-        for graph in self.0.values() {
-            require_whole(graph).await?;
+        for graph in self.0.values().flat_map(|versions| versions.held()) {
+            require_whole(&graph).await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::fmt::{self, Debug, Display, Write};
 
 use hopfeed_proto::{Malformed, Reason, Refusal};
 use hopfeed_store::DRAW_VERSION;
+use hopfeed_store::versions::spell_versions;
 
 use crate::index::IndexError;
 use crate::metrics::{Metrics, Unavailable};
@@ -51,7 +52,12 @@ pub enum RequestError {
          for, which gives other batches; connect again, or serve the earlier store"
     )]
     Reordered,
-
+    #[error(
+        "there is no version {version} here, only {}; connect to one of those, or give the server \
+         that version",
+        spell_versions(known)
+    )]
+    NoVersion { version: u64, known: Vec<u64> },
     #[error("{count} {what} are more than the limit of {limit}; {remedy}")]
     TooMany {
         what: &'static str,
@@ -144,6 +150,7 @@ impl RequestError {
             Self::Unknown { .. } | Self::UnknownIds { .. } => Reason::UnknownName,
             Self::OutOfRange { .. } => Reason::OutOfRange,
             Self::Changed { .. } | Self::Reordered => Reason::GraphChanged,
+            Self::NoVersion { .. } => Reason::NoSuchVersion,
             Self::TooMany { .. } => Reason::OverLimit,
             Self::Unavailable(why) => why.reason(),
             Self::Refused(refusal) => return (refusal.reason, &refusal.subject),

@@ -13,6 +13,9 @@ use crate::{Catalog, PlannedWrite, RequestError, plan};
 /// With up to this many seeds or rows, planning takes less time than a hand-over between threads.
 const MOST_INLINE_IDS: usize = 8192;
 
+/// The same for the Arrow of new rows.
+const MOST_INLINE_BYTES: usize = 16 << 10;
+
 #[derive(Clone, Debug)]
 pub struct Engine {
     pub catalog: Arc<Catalog>,
@@ -26,12 +29,17 @@ fn is_quick_to_plan(request: &proto::Request) -> bool {
         Some(Kind::Sample(sample)) => (sample.seeds.as_ref())
             .filter(|seeds| seeds.edge_type.is_none())
             .map(|seeds| {
-                seeds.ids.len() + seeds.positions.as_ref().map_or(0, |of| of.values.len())
+                seeds.ids.len()
+                    + seeds.original_ids.len()
+                    + seeds.positions.as_ref().map_or(0, |of| of.values.len())
             }),
         Some(Kind::Read(read)) => Some(read.ids.len()),
         _ => None,
     };
-    request.supplies.is_empty() && ids.is_some_and(|ids| ids <= MOST_INLINE_IDS)
+    let new_bytes: usize = request.new_rows.iter().map(|table| table.arrow.len()).sum();
+    request.supplies.is_empty()
+        && new_bytes <= MOST_INLINE_BYTES
+        && ids.is_some_and(|ids| ids <= MOST_INLINE_IDS)
 }
 
 impl Engine {
@@ -94,7 +102,7 @@ impl Engine {
         account: &Account,
     ) -> Result<Vec<u8>, RequestError> {
         let planning = self.with_state(account, move |catalog, state, _| {
-            let (_, graph) = catalog.graph_of(&request)?;
+            let (_, graph) = &plan::graph_of(catalog, state, &request)?;
             let Some(Kind::Sample(sample)) = &request.kind else {
                 return Err(RequestError::invalid("only `sample` can be prepared"));
             };

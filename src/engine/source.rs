@@ -9,8 +9,11 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use hopfeed_schema::later::Vocabularies;
 use hopfeed_store::quantization::{Codec, Ranges};
-use hopfeed_store::{Column, Dtype, EdgeType, Number, Rows, Store, copy_rows};
+use hopfeed_store::{
+    Column, Dtype, Edge, EdgeType, LocalReader, Number, Rows, Segment, Span, Store, copy_rows,
+};
 
 use crate::gather::{self, GatherError};
 use crate::index::{IndexError, Indexes, ListedQuery, Owner, Suspect, SuspectQuery};
@@ -26,6 +29,9 @@ pub struct Graph {
     /// It is shared, so that a request can read the same store through a source of its own.
     pub store: Arc<Store>,
     pub source: Arc<dyn GraphSource>,
+    pub vocabularies: Arc<Vocabularies>,
+    /// With a request's own rows: the source of the store beneath them.
+    stored_source: Option<Arc<dyn GraphSource>>,
 }
 
 impl From<Store> for Graph {
@@ -33,6 +39,8 @@ impl From<Store> for Graph {
         Self {
             store: Arc::new(store),
             source: Arc::new(LocalFiles),
+            vocabularies: Arc::default(),
+            stored_source: None,
         }
     }
 }
@@ -46,6 +54,25 @@ impl Deref for Graph {
 }
 
 impl Graph {
+    /// With the rows of one request laid over it.
+    pub fn with_segment(&self, segment: Arc<Segment>) -> Result<Self, PeerError> {
+        let store = (self.store.with_segment(segment.clone())).map_err(|_| PeerError::Malformed)?;
+        Ok(Self {
+            store: store.into(),
+            source: self
+                .source
+                .with_segment(segment)
+                .unwrap_or_else(|| self.source.clone()),
+            vocabularies: self.vocabularies.clone(),
+            stored_source: Some(self.source.clone()),
+        })
+    }
+
+    /// The source of a column that is without the request's own rows.
+    pub fn stored_source(&self) -> &dyn GraphSource {
+        &**self.stored_source.as_ref().unwrap_or(&self.source)
+    }
+
     /// For a name that a peer has sent.
     pub fn edge_type(&self, name: &str) -> Result<&EdgeType, PeerError> {
         (self.edge_types.iter().find(|edges| edges.name == name)).ok_or(PeerError::Malformed)
@@ -64,6 +91,17 @@ pub trait GraphSource: Any + Debug + Send + Sync {
     /// Whether the mapped files hold all of a column's rows, or all of an edge type's records.
     fn is_local(&self, _rows: &Rows) -> bool {
         true
+    }
+
+    /// The source for the same store with a request's rows, if that has to be another.
+    fn with_segment(&self, _segment: Arc<Segment>) -> Option<Arc<dyn GraphSource>> {
+        None
+    }
+
+    /// The in-edges of each target.
+    fn find_spans(&self, edges: &EdgeType, targets: &[u32]) -> Result<Vec<Span>, PeerError> {
+        let Ok(spans) = hopfeed_store::StoreReader::spans(&LocalReader, edges, targets);
+        Ok(spans)
     }
 
     /// The chosen edges of each request of one hop. An empty list leaves the choice to the sampler,
@@ -260,19 +298,34 @@ impl dyn GraphSource {
         .collect()
     }
 
+    pub(crate) fn read_edges(
+        &self,
+        edges: &EdgeType,
+        positions: &[u64],
+    ) -> Result<Vec<Edge>, PeerError> {
+        let adjacency = &edges.adjacency;
+        let found = || positions.iter().map(|&at| adjacency.appended_edge(at));
+        let stored = Vec::from_iter(found().filter_map(Result::err));
+        let mut records = self.row_reader(adjacency.records(), &stored);
+        let mut read = |position| {
+            let record = bytemuck::cast_slice(records.next_row()?);
+            Ok(adjacency.id_layout().edge(record, position))
+        };
+        found().map(|edge| edge.or_else(&mut read)).collect()
+    }
+
     /// The ids of the edges at these positions, as one word each or two.
     pub(crate) fn id_words(
         &self,
         edges: &EdgeType,
         positions: &[u64],
     ) -> Result<Vec<u32>, PeerError> {
-        let adjacency = &edges.adjacency;
-        let (layout, words_per_id) = (adjacency.id_layout(), adjacency.id_dtype().size() / 4);
-        let mut records = self.row_reader(adjacency.records(), positions);
+        let words_per_id = edges.adjacency.id_dtype().size() / 4;
         let mut words = Vec::with_capacity(positions.len() * words_per_id);
-        for &position in positions {
-            let edge = layout.edge(bytemuck::cast_slice(records.next_row()?), position);
-            words.extend(&edge.to_words()[1..=words_per_id]);
+        for block in positions.chunks(MOST_ROWS_PER_BLOCK) {
+            for edge in self.read_edges(edges, block)? {
+                words.extend(&edge.to_words()[1..=words_per_id]);
+            }
         }
         Ok(words)
     }

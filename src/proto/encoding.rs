@@ -126,6 +126,8 @@ impl Encoded for Request {
             arrays.extend(positions.map(|of| ("values", Array::Unsigned(&mut of.values))));
         }
         arrays.extend(self.supplies.iter_mut().flat_map(Encoded::arrays));
+        let tables = self.new_rows.iter_mut();
+        arrays.extend(tables.map(|table| ("arrow", Array::Bytes(&mut table.arrow))));
         arrays
     }
 }

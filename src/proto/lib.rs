@@ -1,6 +1,7 @@
 //! Requests, replies and refusals, and how they travel. `docs/protocol.md` describes the wire.
 
 mod action;
+mod arrow_stream;
 mod encoding;
 mod field;
 pub mod framing;
@@ -16,6 +17,7 @@ mod generated {
 }
 
 pub use action::Action;
+pub use arrow_stream::read_stream;
 pub use encoding::{Array, Encoded, Malformed, split_arrays, to_json};
 pub use field::{Field, Quantized, arrow_schema, arrow_type};
 pub use generated::*;

@@ -28,7 +28,7 @@ const CODES: [(i32, &[Reason]); 12] = {
         (3, &[InvalidRequest, NewerThanServer]),
         (5, &[UnknownName, UnknownGraph, LostTable]),
         (8, &[OverLimit]),
-        (9, &[GraphChanged, NotPeer]),
+        (9, &[GraphChanged, NotPeer, NoSuchVersion]),
         (10, &[NotSupplied]),
         (11, &[OutOfRange]),
         (12, &[Unimplemented]),

@@ -39,6 +39,12 @@ impl Feature {
         }
     }
 
+    /// The constant of a table without features has no values, and is 1.
+    #[inline(always)]
+    pub fn number_or_constant(&self, values: Option<&Values>, row: usize) -> Result<f64, String> {
+        values.map_or(Ok(1.0), |values| self.number(values, row))
+    }
+
     /// Appends a sequence's numbers. Returns whether the cell is there.
     pub fn numbers(&self, values: &Values, row: usize, out: &mut Vec<f64>) -> Result<bool, String> {
         match self.items(values, row)? {
@@ -262,4 +268,66 @@ pub fn calendar_parts(seconds: f64) -> [i16; CALENDAR_PARTS] {
 pub fn format_seconds(seconds: i64) -> String {
     DateTime::from_timestamp(seconds, 0)
         .map_or(seconds.to_string(), |time| time.naive_utc().to_string())
+}
+
+/// The code of a missing value, and of a category that is not in the vocabulary.
+const NO_CATEGORY: i32 = -1;
+
+/// Turns cells into the values of a frame. It holds only scratch.
+#[derive(Default)]
+pub struct Encoder {
+    numbers: Vec<f64>,
+    seen: foldhash::HashSet<i32>,
+}
+
+impl Encoder {
+    /// Appends a cell's values. The constant of a table without features has no cell.
+    #[inline(always)]
+    pub fn encode(
+        &mut self,
+        feature: &Feature,
+        (given, row): (Option<&Values>, usize),
+        code_of: impl Fn(&str) -> Option<i32>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
+        let (values, start) = (given.unwrap_or(&Values::Missing), out.len());
+        match feature.stype {
+            Stype::Numerical => push_float(feature.number_or_constant(given, row)?, out)?,
+            Stype::Timestamp => {
+                out.extend(bytemuck::bytes_of(&calendar_parts(
+                    feature.number(values, row)?,
+                )));
+            }
+            Stype::SequenceNumerical => {
+                feature.numbers(values, row, &mut self.numbers)?;
+                (self.numbers.drain(..)).try_for_each(|number| push_float(number, out))?;
+            }
+            Stype::TextEmbedded | Stype::Embedding => {
+                out.extend(feature.text(values, row)?.unwrap_or_default().as_bytes());
+            }
+            Stype::Categorical | Stype::Multicategorical => {
+                let is_single = feature.stype == Stype::Categorical;
+                let is_there = feature.categories(values, row, |name| {
+                    let code = code_of(name).filter(|&code| is_single || self.seen.insert(code));
+                    out.extend(code.iter().flat_map(|code| code.to_le_bytes()));
+                })?;
+                self.seen.clear();
+                // A list just leaves out what is unknown.
+                if out.len() == start && (!is_there || is_single) {
+                    out.extend(NO_CATEGORY.to_le_bytes());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn push_float(number: f64, out: &mut Vec<u8>) -> Result<(), String> {
+    let narrow = number as f32;
+    out.extend(narrow.to_le_bytes());
+    match narrow.is_infinite() && number.is_finite() {
+        true => Err(format!("has {number:e}, which float32 cannot hold")),
+        false => Ok(()),
+    }
 }

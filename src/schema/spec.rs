@@ -141,7 +141,7 @@ pub enum Inference {
 }
 
 /// Files, folders or globs, whose rows follow one another.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(
     untagged,
     expecting = "a path, a list of paths, or a path for each split"

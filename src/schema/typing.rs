@@ -12,7 +12,7 @@ use crate::{
     split_of_mask,
 };
 
-const NO_CLASS: Number = Number::Integer(-1);
+pub(crate) const NO_CLASS: Number = Number::Integer(-1);
 
 pub struct NamedColumn<'a> {
     pub name: &'a str,

@@ -133,6 +133,21 @@ impl Server {
         Ok(bound)
     }
 
+    /// Looks at the stores this often from now on, and takes up their new versions.
+    pub fn reload_every(&mut self, interval: Duration, catalog: &Catalog) {
+        for versions in catalog.0.values() {
+            let versions = versions.clone();
+            self.run_in_background("watching for versions", async move {
+                loop {
+                    sleep(interval).await;
+                    let versions = versions.clone();
+                    // It logs its own failure.
+                    let _ = tokio::task::spawn_blocking(move || versions.reload()).await;
+                }
+            });
+        }
+    }
+
     pub async fn serve(&self, catalog: Catalog) {
         let flight = Flight::new(Arc::new(catalog), self.gate.pipeline.clone(), &[]);
         self.gate.enter(Ok(Arc::new(flight))).await;

@@ -1,14 +1,14 @@
 //! A shard's readiness, which follows its peers', and the copying of its hot rows.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use hopfeed_cluster::{
-    Answering, ClusterError, HEARTBEAT_PAUSE, Identity, PeerSettings, Peers, Watch, keep_hot_rows,
+    Answering, ClusterError, HEARTBEAT_PAUSE, PeerSettings, Peers, Watch, keep_hot_rows,
 };
 use hopfeed_engine::metrics::Unavailable;
-use hopfeed_engine::{Catalog, Engine, RequestError};
+use hopfeed_engine::{Catalog, Engine, Graph, RequestError};
 
 use super::Server;
 use super::gate::Gate;
@@ -39,15 +39,15 @@ impl Server {
         hot_bytes: u64,
     ) -> Result<(), ClusterError> {
         let (gate, catalog) = (self.gate.clone(), Arc::new(catalog));
-        let identity = Arc::new(Identity::new(peers.own, &catalog));
+
         let engine = Engine::new(catalog.clone(), gate.pipeline.clone());
-        (gate.answering).get_or_init(|| Answering::new(identity.clone(), engine));
+        (gate.answering).get_or_init(|| Answering::new(peers.own, engine));
         let flight = Arc::new(Flight::new(
             catalog.clone(),
             gate.pipeline.clone(),
             &peers.owners,
         ));
-        let mut watch = peers.watch(identity);
+        let mut watch = peers.watch(catalog.clone());
         while !follow(&gate, &watch, &flight).await {
             if let Some(trouble) = peers.troubles().into_iter().find(|of| of.is_mismatch) {
                 // So that a peer which is starting too learns it, and does not wait for ever.
@@ -91,20 +91,38 @@ async fn follow(gate: &Gate, watch: &Watch, flight: &Arc<Flight>) -> bool {
     is_ready
 }
 
+/// Each version that becomes the group's newest gets copies of its own.
 async fn copy_hot_rows(gate: Arc<Gate>, catalog: Arc<Catalog>, budget: u64) {
+    let mut done: Vec<Weak<Graph>> = Vec::new();
     loop {
-        let graphs = Vec::from_iter(catalog.0.values().cloned());
-        let copying = (gate.pipeline).with_state(move |_| keep_hot_rows(&graphs, budget));
-        match copying.await {
-            Ok(Ok(bytes)) => {
-                gate.pipeline.metrics.hot_rows.set(bytes as i64);
-                return tracing::info!("{} of hot rows are here", ByteSize(bytes));
+        let graphs = Vec::from_iter(catalog.0.values().filter_map(|versions| versions.current()));
+        if !graphs
+            .iter()
+            .map(Arc::as_ptr)
+            .eq(done.iter().map(Weak::as_ptr))
+        {
+            let asked = graphs.iter().map(Arc::downgrade).collect();
+            let copying = (gate.pipeline).with_state(move |_| keep_hot_rows(&graphs, budget));
+            let copied = copying
+                .await
+                .map_err(RequestError::from)
+                .and_then(|copied| Ok(copied?));
+            match copied.map_err(|error| error.refusal()) {
+                Ok(bytes) => {
+                    gate.pipeline.metrics.hot_rows.set(bytes as i64);
+                    tracing::info!("{} of hot rows are here", ByteSize(bytes));
+                    done = asked;
+                }
+                Err(error) if error.reason.is_retryable() => {
+                    tracing::debug!(%error, "no hot rows yet")
+                }
+                Err(error) => {
+                    tracing::error!(%error, "no hot rows");
+                    done = asked;
+                }
             }
-            Ok(Err(error)) => match RequestError::from(error).refusal() {
-                error if error.reason.is_retryable() => tracing::debug!(%error, "no hot rows yet"),
-                error => return tracing::error!(%error, "no hot rows"),
-            },
-            Err(error) => return tracing::error!(%error, "no hot rows"),
+        } else {
+            drop(graphs);
         }
         tokio::time::sleep(HOT_ROWS_PAUSE).await;
     }

@@ -3,18 +3,25 @@
 //! An edge's **position** counts through all edges by (target, time if any, source, id), across
 //! partitions. Its source and id lie side by side, so a drawn edge costs one cache miss, not two.
 //! An id that follows from the source or the position is not stored.
+//!
+//! Positions count appended edges too. A **stored** position or span is one in the partitions' files.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::appended::Found;
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
 use super::offsets::Offsets;
 use super::opening::Opening;
-use super::{Bounds, Dtype, IdLayout, Owners, Rows, RowsName, StoreError};
+use super::{
+    Bounds, Dtype, IdLayout, Insertions, NodeType, Owners, Rows, RowsName, StoreError,
+    read_scattered,
+};
 
 const NODES_PER_ROUND: u32 = 1 << 14;
 /// A page ends with the target at which it has this many edges.
@@ -31,7 +38,7 @@ pub struct Page<T> {
 }
 
 /// The positions of one node's in-edges, or of a run of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub first: u64,
     pub degree: u64,
@@ -43,13 +50,41 @@ pub struct Edge {
     pub id: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Adjacency {
-    pub(super) offsets: Offsets,
-    records: Rows,
+    pub(super) offsets: Arc<Offsets>,
+    records: Arc<Rows>,
+    /// The lowest first.
+    layers: Vec<Arc<Insertions>>,
+    num_targets: u32,
     id_layout: IdLayout,
     id_dtype: Dtype,
     owners: Option<Owners>,
+    position_owners: Option<Owners>,
+}
+
+/// Records that lie together, and how to read their ids.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    words: &'a [u32],
+    stride: usize,
+    layout: IdLayout,
+    /// The stored position of the first.
+    position: u64,
+    /// What its records' ids count from.
+    first_id: u64,
+}
+
+impl Run<'_> {
+    #[inline(always)]
+    fn edge(&self, rank: usize) -> Edge {
+        let record = &self.words[rank * self.stride..][..self.stride];
+        let edge = self.layout.edge(record, self.position + rank as u64);
+        Edge {
+            id: edge.id + self.first_id,
+            ..edge
+        }
+    }
 }
 
 impl Adjacency {
@@ -69,17 +104,44 @@ impl Adjacency {
         })?;
         let positions = Bounds::new(&entry.bounds, targets.sizes().len())?;
         Ok(Self {
-            offsets: Offsets::open(entry, targets, &positions, opening)?,
+            offsets: Offsets::open(entry, targets, &positions, opening)?.into(),
             records: Rows::open(
                 &entry.edges,
                 &positions,
                 entry.record_bytes(),
                 (opening, name),
-            )?,
+            )?
+            .into(),
+            layers: Vec::new(),
+            num_targets: targets.total() as u32,
+            position_owners: opening.owners(&positions),
             id_layout: entry.id_layout,
             id_dtype,
             owners: opening.owners(targets),
         })
+    }
+
+    pub(super) fn grow_to(&mut self, targets: &NodeType) {
+        self.num_targets = targets.count;
+        self.owners = self.owners.take().and(targets.owners.clone());
+    }
+
+    pub(super) fn insert(&mut self, edges: Arc<Insertions>, shifted: impl Fn(&Owners) -> Owners) {
+        self.position_owners = self.position_owners.as_ref().map(shifted);
+        self.layers.push(edges);
+    }
+
+    pub fn layers(&self) -> &[Arc<Insertions>] {
+        &self.layers
+    }
+
+    /// The owners of the positions. `None` if all in-edges are here.
+    pub fn position_owners(&self) -> Option<&Owners> {
+        self.position_owners.as_ref()
+    }
+
+    pub fn held_positions(&self) -> Range<u64> {
+        (self.position_owners()).map_or(0..self.num_edges(), Owners::own)
     }
 
     /// The owners of the targets. `None` if all in-edges are here.
@@ -94,11 +156,11 @@ impl Adjacency {
     }
 
     pub fn num_targets(&self) -> u32 {
-        self.offsets.targets.total() as u32
+        self.num_targets
     }
 
     pub fn num_edges(&self) -> u64 {
-        self.records.count()
+        self.records.count() + self.layers.iter().map(|of| of.count()).sum::<u64>()
     }
 
     /// Rounded up.
@@ -114,47 +176,170 @@ impl Adjacency {
         self.id_layout
     }
 
-    /// One row for each position: the source, then the id if that is stored.
+    /// One row for each stored position: the source, then the id if that is stored.
     pub fn records(&self) -> &Rows {
         &self.records
     }
 
+    #[inline]
+    pub fn stored_span(&self, target: u32) -> Span {
+        match u64::from(target) < self.offsets.targets.total() {
+            true => self.offsets.span(target),
+            false => Span {
+                first: self.records.count(),
+                degree: 0,
+            },
+        }
+    }
+
+    #[inline]
     pub fn span(&self, target: u32) -> Span {
-        self.offsets.span(target)
+        self.with_layers(target, self.stored_span(target))
+    }
+
+    #[inline(always)]
+    fn with_layers(&self, target: u32, stored: Span) -> Span {
+        self.layers.iter().fold(stored, |span, layer| {
+            let own = layer.of_target(target);
+            Span {
+                first: span.first + own.first,
+                degree: span.degree + own.degree,
+            }
+        })
     }
 
     /// [`Adjacency::span`] for many nodes, with their cache misses overlapped.
     pub fn find_spans(&self, targets: &[u32], spans: &mut [Span]) {
-        self.offsets.find_spans(targets, spans);
-    }
-
-    /// A node's records as 32-bit words: the source, then any id with its low word first.
-    #[inline(always)]
-    pub fn record_words(&self, span: Span) -> &[u32] {
-        match self.records.run(span.first, span.degree) {
-            [] => &[],
-            bytes => bytemuck::cast_slice(bytes),
+        let count = self.offsets.targets.total() as u32;
+        if count == self.num_targets {
+            self.offsets.find_spans(targets, spans);
+        } else {
+            self.offsets.find_any_spans(targets, spans);
+        }
+        if !self.layers.is_empty() {
+            for (span, &target) in spans.iter_mut().zip(targets) {
+                *span = self.with_layers(target, *span);
+            }
         }
     }
 
-    pub fn record(&self, position: u64) -> &[u32] {
-        bytemuck::cast_slice(self.records.row(position))
+    /// What is left of a span without its appended edges.
+    #[inline(always)]
+    pub fn without_layers(&self, span: Span) -> Span {
+        (self.layers.iter().rev()).fold(span, |span, layer| layer.split(span).1)
     }
 
+    /// That of the first stored edge from this position on.
+    pub fn stored_position(&self, first: u64) -> u64 {
+        self.without_layers(Span { first, degree: 0 }).first
+    }
+
+    /// A span's records as 32-bit words, unless some of its edges are appended. Each is the source,
+    /// and then any id with its low word first.
+    #[inline(always)]
+    pub fn record_words(&self, span: Span) -> Option<&[u32]> {
+        let stored = self.without_layers(span);
+        (stored.degree == span.degree).then(|| self.stored_words(stored))
+    }
+
+    /// The same for a stored span.
+    #[inline(always)]
+    pub fn stored_words(&self, span: Span) -> &[u32] {
+        self.stored_run(span.first, span.degree).words
+    }
+
+    #[inline(always)]
+    fn stored_run(&self, position: u64, count: u64) -> Run<'_> {
+        Run {
+            words: match self.records.stored_run(position, count) {
+                [] => &[],
+                bytes => bytemuck::cast_slice(bytes),
+            },
+            stride: self.records.row_bytes() / 4,
+            layout: self.id_layout,
+            position,
+            first_id: 0,
+        }
+    }
+
+    /// Looks through the layers for up to `most` edges of one target that lie together.
+    #[inline(always)]
+    fn find(&self, mut position: u64, mut most: u64) -> (Found<Run<'_>>, u64) {
+        for layer in self.layers.iter().rev() {
+            let (found, count) = layer.find(position);
+            most = most.min(count);
+            match found {
+                Found::Beneath(beneath) => position = beneath,
+                Found::Here(edge) => {
+                    let run = Run {
+                        words: layer.records[edge as usize..][..most as usize].as_flattened(),
+                        stride: 2,
+                        layout: IdLayout::Stored,
+                        position: 0,
+                        first_id: layer.first_id,
+                    };
+                    return (Found::Here(run), most);
+                }
+            }
+        }
+        (Found::Beneath(position), most)
+    }
+
+    #[inline(always)]
+    fn first_run(&self, position: u64, most: u64) -> (Run<'_>, u64) {
+        match self.find(position, most) {
+            (Found::Here(run), count) => (run, count),
+            (Found::Beneath(stored), count) => (self.stored_run(stored, count), count),
+        }
+    }
+
+    #[inline(always)]
     pub fn edge(&self, position: u64) -> Edge {
-        self.id_layout.edge(self.record(position), position)
+        self.first_run(position, 1).0.edge(0)
+    }
+
+    /// The edge if it is an appended one, which every shard has, and else its stored position.
+    pub fn appended_edge(&self, position: u64) -> Result<Edge, u64> {
+        match self.find(position, 1).0 {
+            Found::Here(run) => Ok(run.edge(0)),
+            Found::Beneath(stored) => Err(stored),
+        }
+    }
+
+    /// Hands `take` each index of the list with its edge. The cache misses overlap.
+    #[inline(always)]
+    pub fn read_edges(&self, positions: &[u64], mut take: impl FnMut(usize, Edge)) {
+        let runs = Vec::from_iter(positions.iter().map(|&at| self.first_run(at, 1).0));
+        let records = Vec::from_iter(runs.iter().map(|run| &run.words[0]));
+        read_scattered(&records, runs.iter().enumerate(), |_, (index, run)| {
+            take(index, run.edge(0));
+        });
     }
 
     /// The source and the target of the edge at a position.
     pub fn ends(&self, position: u64) -> (u32, u32) {
-        (self.record(position)[0], self.offsets.target_at(position))
+        let (source, mut position) = (self.edge(position).source, position);
+        for layer in self.layers.iter().rev() {
+            match layer.find(position).0 {
+                Found::Here(edge) => return (source, layer.target_of(edge)),
+                Found::Beneath(beneath) => position = beneath,
+            }
+        }
+        (source, self.offsets.target_at(position))
     }
 
+    /// For a span within one target's.
     #[inline]
-    pub fn edges(&self, span: Span) -> impl Iterator<Item = Edge> + Send {
-        let (words, layout) = (self.record_words(span), self.id_layout);
-        (words.chunks_exact(self.records.row_bytes() / 4).enumerate())
-            .map(move |(rank, record)| layout.edge(record, span.first + rank as u64))
+    pub fn edges(&self, mut span: Span) -> impl Iterator<Item = Edge> + Send {
+        let (mut run, mut ranks) = (self.stored_run(0, 0), 0..0);
+        std::iter::from_fn(move || {
+            if ranks.is_empty() && span.degree > 0 {
+                let count;
+                (run, count) = self.first_run(span.first, span.degree);
+                (ranks, span) = (0..count as usize, span.last(span.degree - count));
+            }
+            ranks.next().map(|rank| run.edge(rank))
+        })
     }
 
     pub fn in_edges(&self, target: u32) -> impl Iterator<Item = Edge> {

@@ -1,8 +1,7 @@
 //! A typed column of a node type or an edge type.
 
-use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 
@@ -11,13 +10,15 @@ use super::manifest::{ColumnEntry, QuantizedEntry};
 use super::opening::{Opening, open_sized};
 use super::quantization::{Codec, Levels, Quantization};
 use super::ragged::START_WORDS;
-use super::{Allotment, Bounds, Dtype, MAX_ROW_BYTES, Number, Owners, Rows, RowsName, StoreError};
+use super::{
+    Allotment, Bounds, Dtype, MAX_ROW_BYTES, Mapped, Number, Owners, Rows, RowsName, StoreError,
+};
 
 /// What follows a ragged column's name in that of its values.
 pub const VALUES_SUFFIX: &str = "/values";
 
 /// Node columns are indexed by node number, edge columns by edge position.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Column {
     pub name: String,
     /// With `codec`, the dtype of the rows before they were quantized.
@@ -30,8 +31,32 @@ pub struct Column {
     pub copies: Vec<Arc<Column>>,
     /// Where the column is [ragged](super::ragged).
     pub values: Option<Arc<Column>>,
-    split: Option<Mmap>,
-    _allotment: Option<Allotment>,
+    /// Where a request's own rows lie over the column: what it is without them.
+    pub beneath: Option<Arc<Column>>,
+    split: Option<Split>,
+    _allotment: Option<Arc<Allotment>>,
+}
+
+/// The ascending `u32` numbers of a column's true rows.
+#[derive(Debug)]
+struct Split {
+    stored: Mapped,
+    /// With the column's layers, once it is asked for.
+    merged: OnceLock<Vec<u32>>,
+}
+
+/// A column is cloned to be given another layer.
+impl Clone for Split {
+    fn clone(&self) -> Self {
+        Self::from(self.stored.clone())
+    }
+}
+
+impl From<Mapped> for Split {
+    fn from(stored: Mapped) -> Self {
+        let merged = OnceLock::new();
+        Self { stored, merged }
+    }
 }
 
 impl Column {
@@ -83,7 +108,7 @@ impl Column {
             .map(|()| only);
         }
         let split = (entry.split.as_ref())
-            .map(|file| open_sized(file, file.bytes / 4, 4, opening.folder))
+            .map(|file| open_sized(file, file.bytes / 4, 4, opening.folder).map(Split::from))
             .transpose()?;
         Ok(Self {
             copies: copies.into_iter().map(Arc::new).collect(),
@@ -129,6 +154,7 @@ impl Column {
             codec: None,
             copies: Vec::new(),
             values: None,
+            beneath: None,
             split: None,
             _allotment: None,
         }
@@ -136,7 +162,29 @@ impl Column {
 
     /// A column of one value a row that is no part of a store.
     pub fn in_memory(name: String, dtype: Dtype, digest: String, values: Mmap) -> Self {
-        Self::of_rows(name, dtype, digest, Rows::whole(values, dtype.size()))
+        Self::of_rows(
+            name,
+            dtype,
+            digest,
+            Rows::whole(values.into(), dtype.size()),
+        )
+    }
+
+    /// The rows that a request has laid over it.
+    pub fn own_rows(&self) -> impl Iterator<Item = &[u8]> {
+        let own = self.rows.layers().last().filter(|_| self.beneath.is_some());
+        own.into_iter().flat_map(|layer| layer.added_rows())
+    }
+
+    /// This column, with `whole` in place of the one beneath it.
+    pub fn laid_over(&self, whole: &Arc<Self>) -> Self {
+        let mut rows = whole.rows.clone();
+        let own = self.rows.layers().last().expect("it lies over another");
+        rows.lay(own.clone(), None);
+        Self {
+            beneath: Some(whole.clone()),
+            ..Self::of_rows(self.name.clone(), self.dtype, self.digest.clone(), rows)
+        }
     }
 
     /// The same, where each shard has only its own values.
@@ -144,25 +192,25 @@ impl Column {
         (name, dtype, digest): (String, Dtype, String),
         own_values: Mmap,
         (owner, owners): (&str, Owners),
-    ) -> io::Result<Self> {
+    ) -> Self {
         let rows_name = RowsName {
             owner: owner.into(),
             column: Some(name.clone()),
             copy: None,
         };
-        let rows = Rows::sharded((own_values, dtype.size()), owners, rows_name)?;
-        Ok(Self::of_rows(name, dtype, digest, rows))
+        let rows = Rows::sharded((own_values.into(), dtype.size()), owners, rows_name);
+        Self::of_rows(name, dtype, digest, rows)
     }
 
     /// A column of float32 rows of this one's shape, that is no part of a store.
     pub fn reduced(&self, values: Mmap, allotment: Allotment) -> Self {
-        let rows = Rows::whole(values, row_bytes(Dtype::Float32, &self.row_shape));
+        let rows = Rows::whole(values.into(), row_bytes(Dtype::Float32, &self.row_shape));
         if allotment.is_paged_out {
             rows.leave_on_disk();
         }
         Self {
             row_shape: self.row_shape.clone(),
-            _allotment: Some(allotment),
+            _allotment: Some(allotment.into()),
             ..Self::of_rows(self.name.clone(), Dtype::Float32, String::new(), rows)
         }
     }
@@ -211,7 +259,17 @@ impl Column {
 
     /// For a node column of one boolean a row: the nodes at which it is true, ascending.
     pub fn split(&self) -> Option<&[u32]> {
-        self.split.as_deref().map(bytemuck::cast_slice)
+        let Split { stored, merged } = self.split.as_ref()?;
+        let stored: &[u32] = bytemuck::cast_slice(stored);
+        let [lowest, others @ ..] = self.rows.layers() else {
+            return Some(stored);
+        };
+        let merge = || (others.iter()).fold(lowest.true_rows(stored), |all, of| of.true_rows(&all));
+        Some(merged.get_or_init(merge))
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.split.is_some()
     }
 }
 

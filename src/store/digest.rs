@@ -67,6 +67,15 @@ pub fn of_edge_type(ids: u64, undirected: bool, added_loops: &[Range<u64>], sum:
     checksum(format!("edges {ids} {undirected} {sum:032x}{loops}").as_bytes())
 }
 
+/// The digest of a type or a column after an append, which adds or replaces these bytes.
+///
+/// It goes by the earlier digest and not by the content, since a hub's hash would have to be made
+/// anew from all its edges.
+pub fn after_append(earlier: &str, changes: &[&[u8]]) -> String {
+    let changes = Vec::from_iter(changes.iter().map(|bytes| checksum(bytes)));
+    checksum(format!("append {earlier} {}", changes.join(" ")).as_bytes())
+}
+
 /// Hashes a node's in-edges as records with ids, where the files have none.
 pub struct EdgeHasher {
     record_bytes: usize,

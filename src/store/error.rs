@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Shard;
 use super::manifest::FORMAT_VERSION;
+use super::versions::spell_versions;
 
 const RESTORE: &str = "copy the store again, or rebuild it";
 
@@ -26,6 +27,8 @@ pub enum StoreError {
     )]
     NeedsMigration { folder: PathBuf },
 
+    #[error("the store has no version {version}; it has {}", spell_versions(known))]
+    NoVersion { version: u64, known: Vec<u64> },
     #[error("the store's manifest is damaged: {problem}; {RESTORE}")]
     BadManifest { problem: String },
 

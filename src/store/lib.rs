@@ -8,6 +8,7 @@
 compile_error!("stores are mapped as they lie on disk, which needs a 64-bit little-endian machine");
 
 mod adjacency;
+mod appended;
 mod column;
 mod copy;
 pub mod digest;
@@ -33,9 +34,11 @@ pub mod quantization;
 pub mod ragged;
 mod ranked_set;
 mod rows;
+pub mod schema;
 mod space;
 mod table;
 mod verify;
+pub mod versions;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -43,6 +46,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use adjacency::{Adjacency, Edge, NEVER, Page, Span, id_from_words};
+pub use appended::{
+    AppendedEdge, Delta, EdgeKey, Insertions, LocalReader, NewColumn, NewEdges, NewNodes, Placed,
+    Segment, SortedKeys, StoreReader, find_places,
+};
 pub use column::{Column, VALUES_SUFFIX, row_bytes};
 pub use copy::{collect_rows, copy_rows};
 pub use dtype::Dtype;
@@ -55,10 +62,10 @@ pub use layout::{BitBlock, IdLayout, OffsetLayout, rank_in};
 pub use locks::locked;
 use manifest::{EdgeTypeEntry, FileEntry, Manifest, NodeTypeEntry};
 pub use mapped::{
-    Mapping, map_file, map_memory, prefetch, prefetch_all, prefetch_early, read_scattered,
+    Mapped, Mapping, map_file, map_memory, prefetch, prefetch_all, prefetch_early, read_scattered,
 };
 pub use number::Number;
-use opening::Opening;
+use opening::{Opening, Segments};
 pub use original_ids::{IdKind, OriginalIds, id_hash, integer_id};
 pub use paging::leave_on_disk;
 pub use permutation::Permutation;
@@ -76,7 +83,7 @@ pub const MAX_ROW_BYTES: usize = 64 << 20;
 
 #[derive(Debug)]
 pub struct Store {
-    pub manifest: Manifest,
+    pub manifest: Arc<Manifest>,
     pub node_types: Vec<NodeType>,
     pub edge_types: Vec<EdgeType>,
     /// `None` if all of it is here.
@@ -84,11 +91,15 @@ pub struct Store {
     /// The size of the files that are mapped.
     pub held_bytes: u64,
     /// The digests of the types and the columns, by their full names.
-    pub digests: HashMap<String, String>,
+    pub digests: Arc<HashMap<String, String>>,
+    /// Those of its appends, or only that of a request's rows.
+    pub segments: Vec<Arc<Segment>>,
+    /// Where a request's rows lie over a store: that store. The manifest and `digests` are its own.
+    pub beneath: Option<Arc<Store>>,
     watch: Option<FileWatch>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NodeType {
     pub name: String,
     pub count: u32,
@@ -98,10 +109,10 @@ pub struct NodeType {
     pub original_ids: OriginalIds,
     /// `None` if all rows are here.
     pub owners: Option<Owners>,
-    bounds: Bounds,
+    bounds: Arc<Bounds>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct EdgeType {
     /// `source/relation/target`.
     pub name: String,
@@ -120,15 +131,41 @@ pub struct EdgeType {
     pub time: Option<Arc<Column>>,
     /// What comes before the source in the order of in-edges: `time`, or else the source type's.
     pub ordered_by: Option<Arc<Column>>,
+    beneath: Option<(Arc<Store>, usize)>,
 }
 
 impl Store {
-    /// Checks the files, and watches them for as long as the store is kept.
+    /// Opens the newest version. It checks the files, and watches them for as long as it is kept.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
-        with_manifest(folder, |manifest| {
+        Self::open_version(folder, None)
+    }
+
+    pub fn open_version(folder: &Path, version: Option<u64>) -> Result<Self, StoreError> {
+        with_manifest(folder, version, |manifest| {
             let files = Vec::from_iter(manifest.files());
-            Self::watched(folder, &files, || Self::open_with(folder, manifest.clone()))
+            let map = || Self::map(manifest.clone(), Opening::whole(folder));
+            Self::watched(folder, &files, map)
         })
+    }
+
+    /// For an append, which takes too little time to be worth a watch. The files that it reads,
+    /// which are all but the `absent`, are its caller's to check. Unless it `merges_edges`, the
+    /// edge types lack the edges of earlier appends.
+    pub fn open_to_append(
+        folder: &Path,
+        (manifest, absent): (Manifest, &HashSet<String>),
+        merges_edges: bool,
+    ) -> Result<Self, StoreError> {
+        let opening = Opening {
+            absent: Some(absent),
+            segments: if merges_edges {
+                Segments::Merged
+            } else {
+                Segments::NodesOnly
+            },
+            ..Opening::whole(folder)
+        };
+        Self::map(manifest, opening)
     }
 
     /// The same where some columns' rows are not in the folder. `absent` gives their files' paths,
@@ -147,26 +184,33 @@ impl Store {
         Self::watched(folder, &files, || Self::map(manifest.clone(), opening))
     }
 
-    /// For describing a store. It checks only the manifest and the files' sizes, so no row of it
-    /// may be given out.
+    /// For describing a store. It checks only the manifest and the files' sizes, and leaves out the
+    /// appends, so no row of it may be given out.
     pub fn open_unchecked(folder: &Path) -> Result<Self, StoreError> {
-        Self::open_with(folder, Manifest::read(folder)?)
+        Self::open_files(folder, Manifest::read(folder)?)
     }
 
-    fn open_with(folder: &Path, manifest: Manifest) -> Result<Self, StoreError> {
-        Self::map(manifest, Opening::whole(folder))
+    fn open_files(folder: &Path, manifest: Manifest) -> Result<Self, StoreError> {
+        let opening = Opening {
+            segments: Segments::Ignored,
+            ..Opening::whole(folder)
+        };
+        Self::map(manifest, opening)
     }
 
-    /// Opens only what one shard holds.
-    pub fn open_shard(folder: &Path, shard: Shard, topology: Topology) -> Result<Self, StoreError> {
-        with_manifest(folder, |manifest| {
+    /// Opens only what one shard holds of a version, by default of the newest.
+    pub fn open_shard(
+        (folder, version): (&Path, Option<u64>),
+        shard: Shard,
+        topology: Topology,
+    ) -> Result<Self, StoreError> {
+        with_manifest(folder, version, |manifest| {
             let files = shard.files(manifest, topology)?;
             let opening = Opening {
-                folder,
                 shard: (shard.count > 1).then_some(shard),
                 fingerprint: &manifest.fingerprint(),
                 topology,
-                absent: None,
+                ..Opening::whole(folder)
             };
             let store = Self::watched(folder, &files, || Self::map(manifest.clone(), opening))
                 .map_err(|error| shard.explain(error, manifest.num_partitions))?;
@@ -189,12 +233,16 @@ impl Store {
 
     /// See [`FileWatch::is_unchanged`].
     pub fn is_unchanged(&self) -> bool {
-        self.watch.as_ref().is_none_or(FileWatch::is_unchanged)
+        self.watch().is_none_or(FileWatch::is_unchanged)
     }
 
     /// Fails unless all that has been read from the store so far is right. It may read files.
     pub fn check_unchanged(&self) -> Result<(), StoreError> {
-        self.watch.as_ref().map_or(Ok(()), FileWatch::check)
+        self.watch().map_or(Ok(()), FileWatch::check)
+    }
+
+    fn watch(&self) -> Option<&FileWatch> {
+        self.beneath.as_deref().unwrap_or(self).watch.as_ref()
     }
 
     fn map(manifest: Manifest, opening: Opening) -> Result<Self, StoreError> {
@@ -220,14 +268,42 @@ impl Store {
                 (columns.iter()).map(|of| (format!("{owner}/{}", of.name), of.digest.clone())),
             );
         }
-        Ok(Self {
-            digests,
+        let mut store = Self {
+            digests: digests.into(),
+            segments: Vec::new(),
+            beneath: None,
             watch: None,
             shard: opening.shard,
             held_bytes: (manifest.files()).fold(0, |sum, file| file.bytes.saturating_add(sum)),
-            manifest,
+            manifest: manifest.into(),
             node_types,
             edge_types,
+        };
+        if opening.segments != Segments::Ignored && !store.manifest.segments.is_empty() {
+            store.open_segments(opening)?;
+        }
+        Ok(store)
+    }
+
+    fn open_segments(&mut self, opening: Opening) -> Result<(), StoreError> {
+        let open = |file| {
+            Ok(Arc::new(Segment::parse(mapped::map_entry(
+                opening.folder,
+                file,
+            )?)?))
+        };
+        let segments =
+            (self.manifest.segments.iter().map(open)).collect::<Result<Vec<_>, StoreError>>()?;
+        let merges_edges = opening.segments == Segments::Merged;
+        self.lay(&segments, merges_edges)?;
+        self.segments = segments;
+        let mut nodes = self.node_types.iter().zip(&self.manifest.node_types);
+        let mut edges = self.edge_types.iter().zip(&self.manifest.edge_types);
+        let are_whole = nodes.all(|(of, entry)| entry.num_nodes() == u64::from(of.count))
+            && edges
+                .all(|(of, entry)| !merges_edges || entry.num_edges() == of.adjacency.num_edges());
+        require(are_whole, || {
+            "its appends do not have the rows that it counts".into()
         })
     }
 
@@ -256,12 +332,12 @@ impl NodeType {
         Ok(Self {
             name: entry.name.clone(),
             count,
-            digest: digest::of_node_type(count, entry),
+            digest: entry.digest(),
             time: time_column(entry.time.as_deref(), &columns)?,
             columns,
             original_ids: OriginalIds::open(entry, count, opening.folder)?,
             owners: opening.owners(&bounds),
-            bounds,
+            bounds: bounds.into(),
         })
     }
 }
@@ -299,18 +375,35 @@ impl EdgeType {
             time,
             columns,
             adjacency,
+            beneath: None,
         })
+    }
+
+    /// Where a request's rows have given it edges or targets: what it is without them.
+    pub fn beneath(&self) -> Option<&Self> {
+        (self.beneath.as_ref()).map(|(store, index)| &store.edge_types[*index])
+    }
+
+    /// The edges that a request's rows have given it.
+    pub fn own_edges(&self) -> Option<&Insertions> {
+        let (beneath, layers) = (self.beneath()?, self.adjacency.layers());
+        layers
+            .get(beneath.adjacency.layers().len())
+            .map(|own| &**own)
     }
 }
 
 /// Starts again if a build has published another manifest, and deleted files, while `open` ran.
 fn with_manifest(
     folder: &Path,
+    version: Option<u64>,
     open: impl Fn(&Manifest) -> Result<Store, StoreError>,
 ) -> Result<Store, StoreError> {
     loop {
         let manifest = Manifest::read(folder)?;
-        let opened = open(&manifest);
+        let opened = manifest
+            .of_version(folder, version)
+            .and_then(|of| open(&of));
         if opened.is_ok() || Manifest::read(folder)? == manifest {
             return opened;
         }

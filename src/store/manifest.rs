@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::error::require;
 use super::frame::FrameEntry;
 use super::quantization::Quantization;
+use super::schema::Schema;
+use super::versions::{Change, History};
 use super::{Dtype, IdKind, IdLayout, OffsetLayout, StoreError, digest, format_1};
 
 pub const MANIFEST_FILE: &str = "manifest.json";
@@ -22,9 +24,29 @@ const AFTER_CHECKSUM: &str = "\",";
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     pub format_version: u32,
+    #[serde(default = "first_version")]
+    pub version: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub change: Change,
     pub num_partitions: usize,
     pub node_types: Vec<NodeTypeEntry>,
     pub edge_types: Vec<EdgeTypeEntry>,
+    /// One for each append since the store was built or compacted, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub segments: Vec<FileEntry>,
+    /// Counts the columns that were removed, whose files' stems the later ones must not take.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub num_removed: u64,
+    /// Absent in a store of format 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schema: Option<Schema>,
+    /// Empty in the manifest of an earlier version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: History,
+}
+
+fn first_version() -> u64 {
+    1
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +55,12 @@ pub struct NodeTypeEntry {
     pub name: String,
     /// Partition `p` holds the nodes `bounds[p]..bounds[p + 1]`.
     pub bounds: Vec<u64>,
+    /// The nodes that follow those, in the segments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub num_appended: u64,
+    /// Absent until nodes are appended, since it follows from the rest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub digest: Option<String>,
     pub columns: Vec<ColumnEntry>,
     /// Absent where a node's id is its number plus `first_id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,6 +83,9 @@ pub struct EdgeTypeEntry {
     pub target: String,
     /// Partition `p` holds the edge positions `bounds[p]..bounds[p + 1]`.
     pub bounds: Vec<u64>,
+    /// The edges in the segments, which `bounds` leave out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub num_appended: u64,
     /// Every edge but a loop is stored in both directions.
     pub undirected: bool,
     /// Edges with the same ends were merged.
@@ -79,6 +110,9 @@ pub struct EdgeTypeEntry {
     #[serde(default)]
     pub max_degree: u64,
     pub digest: String,
+    /// Once edges were appended: the digest of the partitions' files alone, and their added loops.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files_digest: Option<(String, Vec<Range<u64>>)>,
     /// The digest before a migration changed the ids, by which older checkpoints know the type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_digest: Option<String>,
@@ -123,6 +157,9 @@ pub struct ColumnEntry {
     pub dtype: Dtype,
     pub row_shape: Vec<u64>,
     pub digest: String,
+    /// Once rows were appended: the digest of `parts` alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files_digest: Option<String>,
     /// Empty where only a quantized copy is kept. The column then has that copy's digest.
     pub parts: Vec<FileEntry>,
     /// They are listed here, so that they go when the column is replaced.
@@ -131,6 +168,9 @@ pub struct ColumnEntry {
     /// For a node column of one boolean a row: the ascending `u32` numbers of the true rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<FileEntry>,
+    /// With `split`: the count of true rows, where the segments have changed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub split_size: Option<u64>,
     /// With `split`: how many of its nodes have no in-edge of any type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub num_unreached: u64,
@@ -170,6 +210,9 @@ pub struct ValuesEntry {
     pub dtype: Dtype,
     /// Partition `p` holds the values `bounds[p]..bounds[p + 1]`.
     pub bounds: Vec<u64>,
+    /// The values in the segments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub num_appended: u64,
     pub parts: Vec<FileEntry>,
 }
 
@@ -179,6 +222,9 @@ pub struct ValuesEntry {
 pub struct QuantizedEntry {
     pub dtype: Quantization,
     pub digest: String,
+    /// As a column's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files_digest: Option<String>,
     /// For each partition: a record for each row.
     pub parts: Vec<FileEntry>,
     /// For int4: each feature's lowest level, and then each feature's step, as `f32`.
@@ -208,11 +254,31 @@ pub struct FileEntry {
     pub checksum: String,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 impl Manifest {
+    /// The first version of a store.
+    pub fn new(
+        num_partitions: usize,
+        node_types: Vec<NodeTypeEntry>,
+        edge_types: Vec<EdgeTypeEntry>,
+    ) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            version: first_version(),
+            change: Change::default(),
+            num_partitions,
+            node_types,
+            edge_types,
+            segments: Vec::new(),
+            num_removed: 0,
+            schema: None,
+            history: History::default(),
+        }
+    }
+
     /// Refuses a store whose edge ids have to be migrated.
     pub fn read(folder: &Path) -> Result<Self, StoreError> {
         Self::read_with_json(folder).map(|(manifest, _)| manifest)
@@ -281,11 +347,14 @@ impl Manifest {
         [head.as_bytes(), members].concat()
     }
 
-    /// Equal only for stores that are the same in every file.
+    /// Equal only for versions that are the same in every file. It stays when a later one is made.
     pub fn fingerprint(&self) -> String {
-        digest::checksum(&serde_json::to_vec(self).expect("it has only text keys"))
+        let types = (&self.node_types, &self.edge_types);
+        let own = (self.version, types, &self.segments, &self.schema);
+        digest::checksum(&serde_json::to_vec(&own).expect("it has only text keys"))
     }
 
+    /// Those of this version.
     pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
         self.files_of(0..usize::MAX, 0..usize::MAX)
     }
@@ -309,7 +378,7 @@ impl Manifest {
             files.extend(within(&edges.edges, &topology));
             files.extend(edges.columns.iter().flat_map(|of| of.files(&columns)));
         }
-        files.into_iter()
+        files.into_iter().chain(&self.segments)
     }
 }
 
@@ -331,8 +400,10 @@ impl ColumnEntry {
             digest: digest::of_column(dtype, &row_shape, sum),
             row_shape,
             parts,
+            files_digest: None,
             quantized: Vec::new(),
             split: None,
+            split_size: None,
             num_unreached: 0,
             num_classes: None,
             class_names: Vec::new(),
@@ -347,6 +418,11 @@ impl ColumnEntry {
     /// Whether the column's own rows were dropped for a copy's.
     pub fn is_only_quantized(&self) -> bool {
         self.parts.is_empty() && self.quantized.len() == 1
+    }
+
+    /// For a column with `split`.
+    pub fn num_true(&self) -> Option<u64> {
+        (self.split_size).or(self.split.as_ref().map(|split| split.bytes / 4))
     }
 
     /// With those of its copies.
@@ -408,9 +484,20 @@ impl FileEntry {
     }
 }
 
+impl NodeTypeEntry {
+    pub fn num_nodes(&self) -> u64 {
+        (self.bounds.last().unwrap_or(&0)).saturating_add(self.num_appended)
+    }
+
+    pub fn digest(&self) -> String {
+        let of_files = || digest::of_node_type(self.num_nodes() as u32, self);
+        self.digest.clone().unwrap_or_else(of_files)
+    }
+}
+
 impl EdgeTypeEntry {
     pub fn num_edges(&self) -> u64 {
-        self.bounds.last().copied().unwrap_or(0)
+        (self.bounds.last().unwrap_or(&0)).saturating_add(self.num_appended)
     }
 
     pub fn record_bytes(&self) -> usize {

@@ -2,15 +2,18 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
 
 use memmap2::{Advice, Mmap, MmapMut, MmapOptions};
 
-use super::StoreError;
 use super::manifest::FileEntry;
+use super::{StoreError, locked};
 
 /// Mapped memory, writable or not.
 pub trait Mapping: Deref<Target = [u8]> + Sync {
@@ -43,12 +46,88 @@ impl Mapping for MmapMut {
     }
 }
 
+/// Read-only bytes of a file or of memory, or a part of them. Clones share the bytes.
+#[derive(Clone, Debug)]
+pub struct Mapped {
+    owner: Arc<Owner>,
+    /// Within the owner's. It is kept here, since every row's address starts from it.
+    bytes: *const [u8],
+}
+
+#[derive(Debug)]
+enum Owner {
+    Map(Mmap),
+    /// They are words, so that values of any dtype are aligned.
+    Words(Vec<u64>),
+}
+
+// SAFETY: the bytes are never written, and `owner` keeps them in place.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
+
+impl Mapped {
+    fn all_of(owner: Arc<Owner>) -> Self {
+        let bytes: *const [u8] = match &*owner {
+            Owner::Map(map) => &map[..],
+            Owner::Words(words) => bytemuck::cast_slice(words),
+        };
+        Self { owner, bytes }
+    }
+
+    pub fn slice(&self, bytes: Range<usize>) -> Self {
+        Self {
+            owner: self.owner.clone(),
+            bytes: &self[bytes],
+        }
+    }
+}
+
+impl From<Mmap> for Mapped {
+    fn from(map: Mmap) -> Self {
+        Self::all_of(Arc::new(Owner::Map(map)))
+    }
+}
+
+impl From<Vec<u64>> for Mapped {
+    fn from(words: Vec<u64>) -> Self {
+        Self::all_of(Arc::new(Owner::Words(words)))
+    }
+}
+
+impl From<&[u8]> for Mapped {
+    fn from(bytes: &[u8]) -> Self {
+        let mut words = vec![0u64; bytes.len().div_ceil(8)];
+        bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
+        Self::from(words).slice(0..bytes.len())
+    }
+}
+
+impl Deref for Mapped {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: `owner` keeps the bytes for as long as `self` lives.
+        unsafe { &*self.bytes }
+    }
+}
+
+impl Mapping for Mapped {
+    fn hint(&self, advice: Advice, bytes: Range<usize>) {
+        if let Owner::Map(map) = &*self.owner {
+            let offset = self.as_ptr().addr() - map.as_ptr().addr();
+            map.hint(advice, offset + bytes.start..offset + bytes.end);
+        }
+    }
+}
+
 pub fn map_memory(bytes: u64) -> io::Result<MmapMut> {
     MmapMut::map_anon(bytes as usize).inspect(Mapping::use_huge_pages)
 }
 
-pub(super) fn map_nothing() -> io::Result<Mmap> {
-    MmapMut::map_anon(0)?.make_read_only()
+pub(super) fn nothing() -> Mapped {
+    Vec::<u64>::new().into()
 }
 
 /// Zeros in a file without a name, which is gone with the mapping or the process.
@@ -79,15 +158,30 @@ pub(super) fn map_window(file: &File, bytes: Range<u64>) -> io::Result<Mmap> {
 }
 
 /// Maps one file of the store in `folder`, for random access.
-pub(super) fn map_entry(folder: &Path, entry: &FileEntry) -> Result<Mmap, StoreError> {
+///
+/// The versions of a store share most files, and so they share those mappings. A new version then
+/// takes no more address space, and finds its pages in the page table.
+pub(super) fn map_entry(folder: &Path, entry: &FileEntry) -> Result<Mapped, StoreError> {
+    /// A mapping keeps its file, so no other can have the same device and inode meanwhile.
+    static MAPPED: Mutex<BTreeMap<[u64; 3], Weak<Owner>>> = Mutex::new(BTreeMap::new());
     let path = entry.path_in(folder)?;
-    let map = map_file(&path).map_err(|cause| match cause.kind() {
+    let failed = |cause: io::Error| match cause.kind() {
         io::ErrorKind::OutOfMemory => StoreError::CannotMap { path: path.clone() },
         _ => StoreError::reading(&path)(cause),
-    })?;
-    entry.require_size(&path, map.len() as u64)?;
-    map.use_huge_pages();
-    Ok(map)
+    };
+    let file = File::open(&path).map_err(failed)?;
+    let about = file.metadata().map_err(failed)?;
+    entry.require_size(&path, about.len())?;
+    let (key, mut all) = ([about.dev(), about.ino(), about.len()], locked(&MAPPED));
+    if let Some(owner) = all.get(&key).and_then(Weak::upgrade) {
+        return Ok(Mapped::all_of(owner));
+    }
+    let mapped = Mapped::from(map_window(&file, 0..about.len()).map_err(failed)?);
+    if all.len().is_multiple_of(256) {
+        all.retain(|_, owner| owner.strong_count() > 0);
+    }
+    all.insert(key, Arc::downgrade(&mapped.owner));
+    Ok(mapped)
 }
 
 /// Hands `read` each scattered item with its place in `out`, prefetching those to come.

@@ -1,11 +1,9 @@
 //! Where each target's in-edges are among the positions, in any [`OffsetLayout`].
 
-use memmap2::Mmap;
-
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
 use super::opening::Opening;
-use super::{BitBlock, Bounds, OffsetLayout, Span, StoreError, rank_in, read_scattered};
+use super::{BitBlock, Bounds, Mapped, OffsetLayout, Span, StoreError, rank_in, read_scattered};
 
 #[derive(Debug)]
 pub(super) struct Offsets {
@@ -13,7 +11,7 @@ pub(super) struct Offsets {
     pub targets: Bounds,
     positions: Bounds,
     /// Each counts from its own partition's first position.
-    parts: Vec<Mmap>,
+    parts: Vec<Mapped>,
 }
 
 impl Offsets {
@@ -100,6 +98,24 @@ impl Offsets {
             // Two bits a node mostly stay in the cache.
             OffsetLayout::Ranked => pairs.for_each(|(span, &of)| *span = self.ranked_span(of)),
             OffsetLayout::OneEach => pairs.for_each(|(span, &of)| *span = own_span(of)),
+        }
+    }
+
+    /// The same where some targets are appended ones, which have no edges here.
+    pub fn find_any_spans(&self, targets: &[u32], spans: &mut [Span]) {
+        let count = self.targets.total() as u32;
+        let stored = Vec::from_iter(targets.iter().copied().filter(|&target| target < count));
+        let beyond = Span {
+            first: self.positions.total(),
+            degree: 0,
+        };
+        // One more is read than is found, since the choice below takes no branch.
+        let mut found = vec![beyond; stored.len() + 1];
+        self.find_spans(&stored, &mut found[..stored.len()]);
+        let mut next = 0;
+        for (span, &target) in spans.iter_mut().zip(targets) {
+            *span = std::hint::select_unpredictable(target < count, found[next], beyond);
+            next += usize::from(target < count);
         }
     }
 

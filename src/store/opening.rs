@@ -4,12 +4,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 
-use memmap2::Mmap;
-
 use super::error::require;
 use super::manifest::FileEntry;
-use super::mapped::{map_entry, map_nothing};
-use super::{Bounds, Owners, RowsName, Shard, Sharding, StoreError, Topology};
+use super::mapped::{map_entry, nothing};
+use super::{Bounds, Mapped, Owners, RowsName, Shard, Sharding, StoreError, Topology};
 
 #[derive(Clone, Copy)]
 pub(super) struct Opening<'a> {
@@ -21,6 +19,16 @@ pub(super) struct Opening<'a> {
     pub topology: Topology,
     /// The paths of parts that are left empty, as another shard's are.
     pub absent: Option<&'a HashSet<String>>,
+    pub segments: Segments,
+}
+
+/// What to make of a store's appends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Segments {
+    Merged,
+    /// Merging the edges takes time for every appended one, which the next append can often spare.
+    NodesOnly,
+    Ignored,
 }
 
 impl<'a> Opening<'a> {
@@ -31,6 +39,7 @@ impl<'a> Opening<'a> {
             fingerprint: "",
             topology: Topology::Whole,
             absent: None,
+            segments: Segments::Merged,
         }
     }
 
@@ -58,7 +67,7 @@ impl<'a> Opening<'a> {
         files: &[FileEntry],
         counts: impl ExactSizeIterator<Item = u64>,
         item_bytes: usize,
-    ) -> Result<Vec<Mmap>, StoreError> {
+    ) -> Result<Vec<Mapped>, StoreError> {
         require(files.len() == counts.len(), || {
             format!("{} files for {} partitions", files.len(), counts.len())
         })?;
@@ -68,10 +77,7 @@ impl<'a> Opening<'a> {
         };
         let open = |(partition, (file, count))| match is_held(partition, file) {
             true => open_sized(file, count, item_bytes, self.folder),
-            false => map_nothing().map_err(|cause| StoreError::Io {
-                path: self.folder.into(),
-                cause,
-            }),
+            false => Ok(nothing()),
         };
         files.iter().zip(counts).enumerate().map(open).collect()
     }
@@ -82,7 +88,7 @@ pub(super) fn open_sized(
     count: u64,
     item_bytes: usize,
     folder: &Path,
-) -> Result<Mmap, StoreError> {
+) -> Result<Mapped, StoreError> {
     require(
         count.checked_mul(item_bytes as u64) == Some(file.bytes),
         || format!("{:?} is not {count} items of {item_bytes} bytes", file.path),

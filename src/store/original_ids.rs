@@ -1,16 +1,18 @@
 //! The ids that nodes had in the input, searched in place.
 
+use std::cmp::Ordering;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
-use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::StoreError;
 use super::error::require;
 use super::manifest::NodeTypeEntry;
 use super::mapped::map_entry;
 use super::opening::open_sized;
+use super::{Mapped, StoreError};
 
 /// How a node type's ids are kept. An id's **key** is its bytes in that form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,20 +71,31 @@ pub fn id_hash(key: &[u8]) -> u64 {
     xxh3_64(key)
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OriginalIds {
-    count: u32,
-    first: i64,
-    /// Absent where ids count up from `first`.
-    listed: Option<Listed>,
+    kind: IdKind,
+    /// Those of the store's files, and then those of each append.
+    runs: Vec<Arc<Run>>,
+}
+
+#[derive(Debug)]
+struct Run {
+    numbers: Range<u32>,
+    ids: Ids,
+}
+
+#[derive(Debug)]
+enum Ids {
+    /// They count up from this.
+    Counted(i64),
+    Listed(Listed),
 }
 
 #[derive(Debug)]
 struct Listed {
-    kind: IdKind,
-    keys: Mmap,
-    offsets: Option<Mmap>,
-    order: Mmap,
+    keys: Mapped,
+    offsets: Option<Mapped>,
+    order: Mapped,
 }
 
 impl OriginalIds {
@@ -91,7 +104,7 @@ impl OriginalIds {
         count: u32,
         folder: &Path,
     ) -> Result<Self, StoreError> {
-        let mut listed = None;
+        let (mut kind, mut ids) = (IdKind::Int64, Ids::Counted(nodes.first_id));
         if let Some(entry) = &nodes.original_ids {
             require(entry.kind.is_fixed() == entry.offsets.is_none(), || {
                 format!("the ids of {:?} do not match their kind", nodes.name)
@@ -103,53 +116,130 @@ impl OriginalIds {
                     (map_entry(folder, &entry.keys)?, Some(offsets))
                 }
             };
-            listed = Some(Listed {
-                kind: entry.kind,
-                keys,
-                offsets,
-                order: open_sized(&entry.order, count.into(), 4, folder)?,
-            });
+            let order = open_sized(&entry.order, count.into(), 4, folder)?;
+            (kind, ids) = (
+                entry.kind,
+                Ids::Listed(Listed {
+                    keys,
+                    offsets,
+                    order,
+                }),
+            );
         }
-        Ok(Self {
-            count,
-            first: nodes.first_id,
-            listed,
-        })
+        let runs = vec![Arc::new(Run {
+            numbers: 0..count,
+            ids,
+        })];
+        Ok(Self { kind, runs })
+    }
+
+    /// Adds the ids of an append, which count up from `first_id` or else are listed.
+    pub(super) fn extend(
+        &mut self,
+        count: u32,
+        first_id: Option<i64>,
+        [keys, offsets, order]: [Mapped; 3],
+    ) -> Result<(), StoreError> {
+        if count == 0 {
+            return Ok(());
+        }
+        let (last, rows) = (&self.runs[self.runs.len() - 1], count as usize);
+        let mut numbers = last.numbers.end..last.numbers.end + count;
+        let fits = match (first_id, self.kind.is_fixed()) {
+            (Some(_), _) => self.kind == IdKind::Int64,
+            (None, true) => keys.len() == 8 * rows && order.len() == 4 * rows,
+            (None, false) => offsets.len() == 8 * (rows + 1) && order.len() == 4 * rows,
+        };
+        require(fits, || {
+            "the ids of an append do not match their kind".into()
+        })?;
+        let ids = match (first_id, &last.ids) {
+            (Some(id), &Ids::Counted(first))
+                if first.checked_add(last.numbers.len() as i64) == Some(id) =>
+            {
+                numbers.start = last.numbers.start;
+                self.runs.pop();
+                Ids::Counted(first)
+            }
+            (Some(id), _) => Ids::Counted(id),
+            (None, _) => {
+                let offsets = (!self.kind.is_fixed()).then_some(offsets);
+                Ids::Listed(Listed {
+                    keys,
+                    offsets,
+                    order,
+                })
+            }
+        };
+        self.runs.push(Arc::new(Run { numbers, ids }));
+        Ok(())
+    }
+
+    pub fn kind(&self) -> IdKind {
+        self.kind
     }
 
     pub fn is_text(&self) -> bool {
-        (self.listed.as_ref()).is_some_and(|listed| listed.kind == IdKind::Text)
+        self.kind == IdKind::Text
+    }
+
+    /// The first id, if all count up from it.
+    pub fn counted_from(&self) -> Option<i64> {
+        match (&self.runs[0].ids, self.runs.len()) {
+            (&Ids::Counted(first), 1) => Some(first),
+            _ => None,
+        }
+    }
+
+    /// Hands `read` the key of a node, which must exist.
+    #[inline]
+    pub fn with_key<T>(&self, number: u32, read: impl FnOnce(&[u8]) -> T) -> T {
+        let run = &self.runs[self.runs.partition_point(|run| run.numbers.end <= number)];
+        let row = number - run.numbers.start;
+        match &run.ids {
+            Ids::Counted(first) => read(&first.wrapping_add(row.into()).to_le_bytes()),
+            Ids::Listed(listed) => read(listed.key(row)),
+        }
     }
 
     /// The id of a node, which must exist.
     pub fn id(&self, number: u32) -> String {
-        let Some(listed) = &self.listed else {
-            return (i128::from(self.first) + i128::from(number)).to_string();
-        };
-        listed.kind.spell(listed.key(number))
+        self.with_key(number, |key| self.kind.spell(key))
     }
 
     pub fn number(&self, id: &str) -> Option<u32> {
-        match &self.listed {
-            None => {
-                let number = integer_id(id)?.checked_sub(self.first.into())?;
-                number.try_into().ok().filter(|&number| number < self.count)
-            }
-            Some(listed) if listed.kind.is_fixed() => {
-                listed.find(&listed.kind.fixed_key(integer_id(id)?)?)
-            }
-            Some(listed) => listed.find(id.as_bytes()),
+        match self.kind.is_fixed() {
+            true => self.find(&self.kind.fixed_key(integer_id(id)?)?),
+            false => self.find(id.as_bytes()),
         }
     }
 
-    /// Whether the index lists every node once, in order. Reads all of it.
+    /// The node that has this key.
+    #[inline]
+    pub fn find(&self, key: &[u8]) -> Option<u32> {
+        self.runs.iter().find_map(|run| {
+            let row = match &run.ids {
+                Ids::Counted(first) => {
+                    let row = i64::from_le_bytes(key.try_into().ok()?).checked_sub(*first)?;
+                    (row.try_into().ok()).filter(|&row: &u32| (row as usize) < run.numbers.len())
+                }
+                Ids::Listed(listed) => listed.find(key),
+            };
+            Some(run.numbers.start + row?)
+        })
+    }
+
+    /// Whether each index lists each of its nodes once, in order. Reads all of them.
     pub(super) fn is_indexed(&self) -> bool {
-        self.listed.as_ref().is_none_or(|listed| {
+        self.runs.iter().all(|run| {
+            let Ids::Listed(listed) = &run.ids else {
+                return true;
+            };
             let offsets: &[u64] = listed.offsets.as_deref().map_or(&[], bytemuck::cast_slice);
             offsets.is_sorted()
                 && (offsets.last()).is_none_or(|&end| end == listed.keys.len() as u64)
-                && listed.order().iter().all(|&number| number < self.count)
-                && (listed.order().iter().map(|&number| listed.rank(number)))
+                && (listed.order().iter()).all(|&row| (row as usize) < run.numbers.len())
+                && (listed.order().iter().map(|&row| listed.rank(row)))
                     .is_sorted_by(|low, high| low < high)
         })
     }
@@ -174,9 +264,22 @@ impl Listed {
         (id_hash(key), key)
     }
 
+    /// Hashes are spread evenly, so interpolating between them takes about four steps at any size.
     fn find(&self, key: &[u8]) -> Option<u32> {
-        let found =
-            (self.order()).binary_search_by_key(&(id_hash(key), key), |&number| self.rank(number));
-        found.ok().map(|index| self.order()[index])
+        const MOST_GUESSES: usize = 8;
+        let (wanted, mut rows) = ((id_hash(key), key), self.order());
+        let (mut low, mut high) = (0, u64::MAX);
+        for _ in 0..MOST_GUESSES {
+            let share = u128::from(wanted.0 - low) * rows.len() as u128;
+            let guess = (share / (u128::from(high - low) + 1)) as usize;
+            let found = self.rank(*rows.get(guess)?);
+            match found.cmp(&wanted) {
+                Ordering::Equal => return Some(rows[guess]),
+                Ordering::Less => (rows, low) = (&rows[guess + 1..], found.0.max(low)),
+                Ordering::Greater => (rows, high) = (&rows[..guess], found.0.min(high)),
+            }
+        }
+        let found = rows.binary_search_by_key(&wanted, |&row| self.rank(row));
+        found.ok().map(|index| rows[index])
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::{FileEntry, Manifest};
 use crate::quantization::Quantization;
-use crate::{Bounds, StoreError};
+use crate::{Bounds, Insertions, NodeType, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
@@ -104,6 +104,27 @@ impl Owners {
         Self { shard, bounds }
     }
 
+    /// The last shard owns what is appended.
+    pub(crate) fn grown(&self, total: u64) -> Self {
+        let starts = (0..self.shard.count).map(|shard| self.bounds.start(shard));
+        Self {
+            shard: self.shard,
+            bounds: starts.chain([total]).collect(),
+        }
+    }
+
+    /// For positions, among which edges to these targets are inserted.
+    pub(crate) fn shifted(&self, edges: &Insertions, targets: &NodeType) -> Self {
+        let nodes = &targets.owners.as_ref().expect("it is a shard").bounds;
+        let start =
+            |shard| self.bounds.start(shard) + edges.of_target(nodes.start(shard) as u32).first;
+        let total = self.bounds.total() + edges.count();
+        Self {
+            shard: self.shard,
+            bounds: (0..self.shard.count).map(start).chain([total]).collect(),
+        }
+    }
+
     #[inline(always)]
     pub fn of(&self, index: u64) -> usize {
         self.bounds.locate(index).0
@@ -135,7 +156,7 @@ pub struct RowsName {
 }
 
 /// Describes rows of which this process has only its shard's part.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Sharding {
     pub owners: Owners,
     pub name: RowsName,

@@ -1,15 +1,16 @@
-//! Equal-sized rows, cut into one mapped file a partition.
+//! Equal-sized rows, cut into one mapped file a partition, with those of appends laid over them.
 
-use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::{Advice, Mmap, MmapMut};
+use memmap2::{Advice, MmapMut};
 
 use super::StoreError;
+use super::appended::{Found, Layer};
 use super::error::require;
 use super::manifest::FileEntry;
-use super::mapped::{Mapping, map_nothing};
+use super::mapped::{Mapped, Mapping, nothing};
 use super::opening::Opening;
 use super::{Owners, RowsName, Sharding};
 
@@ -64,13 +65,29 @@ impl Bounds {
 }
 
 #[derive(Debug)]
-pub struct Rows<Part = Mmap> {
+pub struct Rows<Part = Mapped> {
     row_bytes: usize,
+    /// Of the parts.
     bounds: Bounds,
     parts: Vec<Part>,
+    /// The lowest first.
+    layers: Vec<Arc<Layer>>,
     is_on_disk: AtomicBool,
     /// `None` if all rows are here.
     sharding: Option<Sharding>,
+}
+
+impl Clone for Rows {
+    fn clone(&self) -> Self {
+        Self {
+            row_bytes: self.row_bytes,
+            bounds: self.bounds.clone(),
+            parts: self.parts.clone(),
+            layers: self.layers.clone(),
+            is_on_disk: self.is_on_disk().into(),
+            sharding: self.sharding.clone(),
+        }
+    }
 }
 
 impl Rows {
@@ -80,29 +97,37 @@ impl Rows {
         row_bytes: usize,
         (opening, name): (Opening, RowsName),
     ) -> Result<Self, StoreError> {
+        let parts = opening.parts(files, bounds.sizes(), row_bytes)?;
         Ok(Self {
-            row_bytes,
-            bounds: bounds.clone(),
-            parts: opening.parts(files, bounds.sizes(), row_bytes)?,
-            is_on_disk: AtomicBool::new(false),
             sharding: opening.sharding(bounds, name),
+            ..Self::new(row_bytes, bounds.clone(), parts)
         })
     }
 
     /// Rows that are in no store, of which each shard has its own in memory.
     pub(super) fn sharded(
-        (own, row_bytes): (Mmap, usize),
+        (own, row_bytes): (Mapped, usize),
         owners: Owners,
         name: RowsName,
-    ) -> io::Result<Self> {
+    ) -> Self {
         let (Range { start, end }, last) = (owners.own(), owners.shard.count - 1);
-        Ok(Self {
-            row_bytes,
-            bounds: Bounds(vec![0, start, end, owners.range(last).end]),
-            parts: vec![map_nothing()?, own, map_nothing()?],
-            is_on_disk: AtomicBool::new(false),
+        let bounds = Bounds(vec![0, start, end, owners.range(last).end]);
+        Self {
             sharding: Some(Sharding { owners, name }),
-        })
+            ..Self::new(row_bytes, bounds, vec![nothing(), own, nothing()])
+        }
+    }
+
+    /// `owners` are those of the rows with the layer.
+    pub(super) fn lay(&mut self, layer: Arc<Layer>, owners: Option<&Owners>) {
+        self.layers.push(layer);
+        if let (Some(sharding), Some(owners)) = (&mut self.sharding, owners) {
+            sharding.owners = owners.clone();
+        }
+    }
+
+    pub(super) fn layers(&self) -> &[Arc<Layer>] {
+        &self.layers
     }
 }
 
@@ -114,18 +139,25 @@ impl Rows<MmapMut> {
 }
 
 impl<Part: Mapping> Rows<Part> {
-    /// Rows that are in no partition.
-    pub(super) fn whole(memory: Part, row_bytes: usize) -> Self {
+    fn new(row_bytes: usize, bounds: Bounds, parts: Vec<Part>) -> Self {
         Self {
             row_bytes,
-            bounds: Bounds(vec![
-                0,
-                memory.len().checked_div(row_bytes).unwrap_or(0) as u64,
-            ]),
-            parts: vec![memory],
+            bounds,
+            parts,
+            layers: Vec::new(),
             is_on_disk: AtomicBool::new(false),
             sharding: None,
         }
+    }
+
+    /// Rows that are in no partition.
+    pub(super) fn whole(memory: Part, row_bytes: usize) -> Self {
+        let count = memory.len().checked_div(row_bytes).unwrap_or(0) as u64;
+        Self::new(row_bytes, Bounds(vec![0, count]), vec![memory])
+    }
+
+    pub fn has_layers(&self) -> bool {
+        !self.layers.is_empty()
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -133,9 +165,10 @@ impl<Part: Mapping> Rows<Part> {
     }
 
     pub fn count(&self) -> u64 {
-        self.bounds.total()
+        self.bounds.total() + self.layers.iter().map(|of| of.num_added()).sum::<u64>()
     }
 
+    /// Of the rows in the partitions' files.
     pub fn bounds(&self) -> &Bounds {
         &self.bounds
     }
@@ -159,11 +192,13 @@ impl<Part: Mapping> Rows<Part> {
         self.owners().map_or(0..self.count(), Owners::own)
     }
 
-    /// Consecutive rows, as a run for each partition.
-    pub fn runs(&self, rows: Range<u64>) -> impl Iterator<Item = &[u8]> {
-        self.bounds.0.windows(2).map(move |ends| {
-            let first = ends[0].max(rows.start);
-            self.run(first, ends[1].min(rows.end).saturating_sub(first))
+    /// Consecutive rows, as the runs in which they lie.
+    #[inline(always)]
+    pub fn runs(&self, mut rows: Range<u64>) -> impl Iterator<Item = &[u8]> {
+        std::iter::from_fn(move || {
+            let (run, count) = (!rows.is_empty()).then(|| self.first_run(rows.clone()))?;
+            rows.start += count;
+            Some(run)
         })
     }
 
@@ -177,7 +212,47 @@ impl<Part: Mapping> Rows<Part> {
 
     #[inline(always)]
     pub fn row(&self, index: u64) -> &[u8] {
-        self.run(index, 1)
+        if self.layers.is_empty() {
+            return self.stored_run(index, 1);
+        }
+        match self.find(index).0 {
+            Found::Here(rows) => &rows[..self.row_bytes],
+            Found::Beneath(index) => self.stored_run(index, 1),
+        }
+    }
+
+    /// Looks through the layers. It also says how many rows from there on lie together in them.
+    #[inline(always)]
+    fn find(&self, mut index: u64) -> (Found<&[u8]>, u64) {
+        let mut most = u64::MAX;
+        for layer in self.layers.iter().rev() {
+            let (found, count) = layer.find(index);
+            most = most.min(count);
+            match found {
+                Found::Here(_) => return (found, most),
+                Found::Beneath(beneath) => index = beneath,
+            }
+        }
+        (Found::Beneath(index), most)
+    }
+
+    /// The first rows of a range that lie together, and their count.
+    fn first_run(&self, rows: Range<u64>) -> (&[u8], u64) {
+        let (found, most) = self.find(rows.start);
+        let count = most.min(rows.end - rows.start);
+        match found {
+            Found::Here(rows) => (&rows[..count as usize * self.row_bytes], count),
+            Found::Beneath(first) => {
+                let count = count.min(self.bounds.start(self.bounds.locate(first).0 + 1) - first);
+                (self.stored_run(first, count), count)
+            }
+        }
+    }
+
+    /// Consecutive rows one by one. They must have some bytes.
+    #[inline(always)]
+    pub fn each(&self, first: u64, count: u64) -> impl Iterator<Item = &[u8]> {
+        (self.runs(first..first + count)).flat_map(|run| run.chunks_exact(self.row_bytes))
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -210,7 +285,11 @@ impl<Part: Mapping> Rows<Part> {
 
     fn start_reading(&self, indices: impl Iterator<Item = u64>) {
         let width = self.row_bytes;
-        let mut rows: Vec<_> = indices.map(|index| self.bounds.locate(index)).collect();
+        let stored = |index| match self.find(index).0 {
+            Found::Beneath(index) => Some(self.bounds.locate(index)),
+            Found::Here(_) => None,
+        };
+        let mut rows: Vec<_> = indices.filter_map(stored).collect();
         rows.sort_unstable();
         let are_close = |left: &(usize, usize), right: &(usize, usize)| {
             left.0 == right.0 && (right.1 - left.1) * width <= PAGE_BYTES
@@ -221,9 +300,19 @@ impl<Part: Mapping> Rows<Part> {
         }
     }
 
-    /// `count` consecutive rows of one partition.
+    /// `count` consecutive rows of one partition, unless a layer parts them.
     #[inline(always)]
-    pub fn run(&self, first: u64, count: u64) -> &[u8] {
+    pub fn run(&self, first: u64, count: u64) -> Option<&[u8]> {
+        if self.layers.is_empty() || count == 0 {
+            return Some(self.stored_run(first, count));
+        }
+        let (run, found) = self.first_run(first..first + count);
+        (found == count).then_some(run)
+    }
+
+    /// The same in the partitions' files, whatever lies over them.
+    #[inline(always)]
+    pub fn stored_run(&self, first: u64, count: u64) -> &[u8] {
         if count == 0 {
             return &[];
         }

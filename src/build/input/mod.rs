@@ -24,7 +24,7 @@ pub use layout::Format;
 pub use matrix_market::{VALUE_COLUMN, matrix_in};
 pub use row_reader::{Extract, RowReader};
 pub use sample::{first_rows, has_rows};
-pub use signature::{Signature, format_of, is_packed};
+pub use signature::{Signature, common_format, format_of, is_packed};
 pub use table::{Cells, InputTable};
 pub use text::read_small_table;
 

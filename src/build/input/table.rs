@@ -138,6 +138,19 @@ impl InputTable {
         }
     }
 
+    /// An error about a row, which is read again for its place.
+    pub fn error_at(&self, row: u64, problem: String) -> BuildError {
+        let mut reader = self.reader(
+            vec![self.layout.ids.first().copied().unwrap_or(0)],
+            row,
+            1024,
+        );
+        match reader.read(1) {
+            Ok(block) => reader.error(&block, Misfit { row: 0, problem }),
+            Err(_) => BuildError::file(self.path(), format!("in row {row}, {problem}")),
+        }
+    }
+
     /// Where a row is, for a message about the row `other`.
     pub fn place(&self, row: u64, field: usize, other: u64) -> String {
         match self.explain(row, field, |_| String::new()) {

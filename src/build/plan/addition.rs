@@ -8,10 +8,10 @@ use hopfeed_store::frame::{Stype, embedded_feature};
 use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
 use indexmap::IndexMap;
 
-use super::copies::{Copies, Owner, TypeColumns, plan_copies};
+use super::copies::{Copies, TypeColumns, plan_copies};
 use super::limits::{MAX_FILES, check_column_names, more_files, num_splits, require};
 use super::new_edge_columns::find_reverse;
-use super::{Draft, IdFiles, NewEdgeColumns, NodeIds, NodePlan, Plan, plan_columns};
+use super::{Draft, IdFiles, NewEdgeColumns, NodeIds, NodePlan, Owner, Plan, plan_columns};
 use crate::input::InputTable;
 use crate::spec::{FeatureSpec, NodeSpec, Spec};
 use crate::work::Budget;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hopfeed_schema::{Conversion, Kind, NamedColumn, Typed, Typing, ValueFacts};
+use hopfeed_schema::{Conversion, EdgeColumn, Kind, NamedColumn, Typed, Typing, ValueFacts};
 use hopfeed_store::{Dtype, Number, row_bytes};
 
 use super::draft::{ColumnDraft, Source};
@@ -53,6 +53,16 @@ pub fn total_row_bytes(columns: &[ColumnPlan]) -> usize {
 impl ColumnPlan {
     pub fn row_bytes(&self) -> usize {
         row_bytes(self.dtype, &self.row_shape)
+    }
+
+    pub fn of_edges(&self) -> EdgeColumn<'_> {
+        EdgeColumn {
+            name: &self.name,
+            dtype: self.dtype,
+            is_time: self.is_time,
+            has_classes: !self.class_names.is_empty(),
+            reduction: self.reduction,
+        }
     }
 
     pub fn extract(&self) -> Option<&Extract> {

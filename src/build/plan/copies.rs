@@ -9,16 +9,9 @@ use hopfeed_store::{Dtype, row_bytes};
 use serde::{Deserialize, Serialize};
 
 use super::limits::require;
-use super::{ColumnPlan, Plan};
+use super::{ColumnPlan, Owner, Plan};
 use crate::spec::{Quantize, Spec};
 use crate::{BuildError, Result};
-
-/// A type, by its place in the manifest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Owner {
-    Nodes(usize),
-    Edges(usize),
-}
 
 /// What is to be done to one column.
 #[derive(Clone, Debug, Serialize, Deserialize)]

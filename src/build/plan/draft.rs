@@ -37,6 +37,8 @@ pub struct Draft {
     /// In the order of the spec.
     pub(super) nodes: Vec<TypeDraft>,
     pub(super) edges: Vec<TypeDraft>,
+    /// The spec's files may be long gone.
+    is_without_files: bool,
 }
 
 pub(super) struct TypeDraft {
@@ -83,10 +85,24 @@ impl Draft {
 
     /// `parts` are those of another draft of the same spec, so that no folder is listed again.
     pub fn with_parts(spec: &Spec, goal: Goal, parts: Vec<Vec<Part>>) -> Result<Self> {
-        let mut draft = Self {
+        Self {
             parts,
             ..Self::default()
-        };
+        }
+        .filled(spec, goal)
+    }
+
+    /// For a build that is over. Its tables have no parts.
+    pub(super) fn without_files(spec: &Spec) -> Result<Self> {
+        Self {
+            is_without_files: true,
+            ..Self::default()
+        }
+        .filled(spec, Goal::Build)
+    }
+
+    fn filled(self, spec: &Spec, goal: Goal) -> Result<Self> {
+        let mut draft = self;
         for (name, nodes) in &spec.nodes {
             let drafted = draft.add_nodes(spec, (name, nodes), goal)?;
             draft.nodes.push(drafted);
@@ -192,9 +208,10 @@ impl Draft {
         (name, edges): (&String, &EdgeSpec),
         goal: Goal,
     ) -> Result<TypeDraft> {
-        require(edges.file.is_some() || goal == Goal::Add, || {
-            format!("the edges {name:?} have no `file`")
-        })?;
+        require(
+            edges.file.is_some() || goal == Goal::Add || self.is_without_files,
+            || format!("the edges {name:?} have no `file`"),
+        )?;
         for (column, given) in &edges.columns {
             require(given.id.is_none() && given.id_file.is_none(), || {
                 format!(
@@ -219,7 +236,7 @@ impl Draft {
         if let Some(files) = edges
             .file
             .as_ref()
-            .filter(|_| columns.is_empty() && goal == Goal::Build)
+            .filter(|_| columns.is_empty() && goal == Goal::Build && !self.is_without_files)
             && let Some(matrix) = input::matrix_in(&self.next_parts(&spec.folder, files)?[0].path)?
             && matrix.has_values
         {
@@ -293,7 +310,8 @@ impl Draft {
     /// The parts of the table that is added next.
     fn next_parts(&mut self, folder: &Path, files: &Files) -> Result<&[Part]> {
         if self.parts.len() == self.requests.len() {
-            self.parts.push(parts::list(folder, files)?);
+            let listed = (!self.is_without_files).then(|| parts::list(folder, files));
+            self.parts.push(listed.transpose()?.unwrap_or_default());
         }
         Ok(&self.parts[self.requests.len()])
     }

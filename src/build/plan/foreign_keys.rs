@@ -61,7 +61,7 @@ pub(super) fn check_numbered_targets(
     Ok(())
 }
 
-fn relation(column: &str) -> String {
+pub(super) fn relation(column: &str) -> String {
     format!("f2p_{column}")
 }
 

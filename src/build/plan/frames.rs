@@ -21,10 +21,10 @@ const BYTES_FOR_CELL: u64 = 32;
 const EXPANSION: u64 = 4;
 
 pub(super) struct FeatureDraft {
-    name: String,
-    spec: FeatureSpec,
+    pub name: String,
+    pub spec: FeatureSpec,
     /// Among the table's requested columns. `None` for the constant.
-    column: Option<usize>,
+    pub column: Option<usize>,
 }
 
 /// The features of one table, apart from its embeddings, which are columns like any other.

@@ -14,9 +14,11 @@ use hopfeed_bucket::{
     Bucket, BucketError, ErrorKind, LockedFolder, ObjectUrl, redact_urls, refuse_url,
 };
 use hopfeed_store::Store;
+use hopfeed_store::manifest::Manifest;
 use inputs::Inputs;
 pub use inputs::split_at_mirror;
 use output::Output;
+pub use output::unread_rows;
 pub use preview::Preview;
 
 use crate::plan::Goal;
@@ -54,6 +56,15 @@ impl Site {
             folder,
             output,
         })
+    }
+
+    /// The number after that of the store which a build replaces, so that no number means two graphs.
+    pub fn next_version(&self) -> u64 {
+        let base = match &self.output {
+            Some(output) => output.base(),
+            None => Manifest::read_unmigrated(&self.folder).ok(),
+        };
+        base.map_or(1, |manifest| manifest.version + 1)
     }
 
     pub fn is_in_bucket(&self) -> bool {

@@ -5,13 +5,14 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use hopfeed_bucket::{Cache, ErrorKind, Head, LockedFolder, ObjectUrl, Publication, RemoteStore};
+use hopfeed_schema::later::LABEL_COLUMNS;
 use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::{ColumnEntry, MANIFEST_FILE, Manifest};
 
 use super::as_quoted;
 use crate::plan::Goal;
 use crate::spec::Spec;
-use crate::stages::LABEL_COLUMNS;
+
 use crate::work::{Disk, INPUTS};
 use crate::{BuildError, Options, Result};
 
@@ -64,6 +65,11 @@ impl Output {
             is_addition: goal != Goal::Build,
             salt: String::new(),
         })
+    }
+
+    /// The manifest that it replaces, if that can be read.
+    pub fn base(&self) -> Option<Manifest> {
+        self.store.parse(self.base.as_ref()?).ok()
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -162,12 +168,24 @@ fn name_of(base: Option<&Head>) -> String {
 /// The rows of the wide columns that an addition does not read, which are most of a store.
 pub fn unread_files(spec: &Spec, manifest: &Manifest) -> HashSet<String> {
     let copies = spec.copies();
+    unread_rows(manifest, |column| {
+        (copies.iter()).any(|(asked, _)| asked.rsplit('/').next() == Some(&column.name))
+    })
+}
+
+/// The rows of the wide columns, apart from masks, labels and those that are wanted.
+pub fn unread_rows(
+    manifest: &Manifest,
+    is_wanted: impl Fn(&ColumnEntry) -> bool,
+) -> HashSet<String> {
     let is_read = |column: &ColumnEntry| {
         let name = &*column.name;
         column.row_shape.iter().all(|&size| size == 1)
             || name.ends_with("_mask")
-            || LABEL_COLUMNS.contains(&name)
-            || (copies.iter()).any(|(asked, _)| asked.rsplit('/').next() == Some(name))
+            || LABEL_COLUMNS
+                .iter()
+                .any(|label| name.eq_ignore_ascii_case(label))
+            || is_wanted(column)
     };
     let of_nodes = manifest.node_types.iter().flat_map(|nodes| &nodes.columns);
     let of_edges = manifest.edge_types.iter().flat_map(|edges| &edges.columns);

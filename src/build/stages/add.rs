@@ -7,11 +7,11 @@ use hopfeed_store::manifest::{ColumnEntry, FORMAT_VERSION, Manifest};
 use super::add_edge_columns::EdgeColumnWriter;
 use super::disjoint::check_edge_splits;
 use super::numbering::number_nodes;
-use super::partition::column_files;
+use super::partition::{column_files, owner_stem};
 use super::seal::Sealing;
 use super::{NodeColumns, Space, StoredEdges};
 use crate::Result;
-use crate::plan::{Addition, ColumnPlan};
+use crate::plan::{Addition, ColumnPlan, Owner};
 use crate::work::{RowFiles, Work};
 
 pub fn space_to_add(addition: &Addition, manifest: &Manifest) -> Space {
@@ -58,8 +58,14 @@ pub fn add_columns(work: &Work, addition: &Addition, old: &Manifest) -> Result<M
     let stored: Vec<StoredEdges> = old.edge_types.iter().map(stored).collect();
     let node_files: Vec<Vec<RowFiles>> = (old.node_types.iter().zip(&plan.nodes).enumerate())
         .map(|(index, (entry, nodes))| {
-            let files =
-                |column| column_files(work, &format!("nodes{index}"), column, &entry.bounds);
+            let files = |column| {
+                column_files(
+                    work,
+                    &owner_stem(old, Owner::Nodes(index)),
+                    column,
+                    &entry.bounds,
+                )
+            };
             places(&entry.columns, &nodes.columns)
                 .into_iter()
                 .map(files)

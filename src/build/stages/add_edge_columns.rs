@@ -7,7 +7,7 @@ use super::count::loop_values;
 use super::edge_ids::{EdgeIds, Slots};
 use super::numbered::NumberedRows;
 use super::numbering::Numbering;
-use super::partition::column_files;
+use super::partition::{column_files, owner_stem};
 use super::row_lookup::RowLookup;
 use super::stored_edges::{Piece, StoredEdges};
 use super::write_columns::write_in_order;
@@ -116,7 +116,10 @@ impl EdgeColumnWriter<'_> {
                     &self.manifest.edge_types[edge_type],
                     &self.stored[edge_type],
                 );
-                let (owner, column) = (format!("edges{edge_type}"), places[index]);
+                let (owner, column) = (
+                    owner_stem(self.manifest, crate::plan::Owner::Edges(edge_type)),
+                    places[index],
+                );
                 let files = column_files(self.work, &owner, column, &entry.bounds);
                 let (lookup, pieces) =
                     (self.look_up(&by_id, edge_type)?, stored.pieces(self.work)?);

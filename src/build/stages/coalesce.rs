@@ -1,38 +1,12 @@
 //! Merges the sorted records that have the same target and source. The lowest id stays.
 
-use std::cmp::Ordering;
-
+use hopfeed_schema::MergeRule;
 use hopfeed_store::Number;
 
 use super::buckets::Buckets;
 use crate::plan::{ColumnPlan, time_column};
-use crate::spec::Reduction;
+
 use crate::{BuildError, Result};
-
-/// What a column without a reduction of its own does when its edges merge.
-#[derive(Clone, Copy)]
-enum Usual {
-    /// Measures add up, as in PyG.
-    Sum,
-    /// A label, a mask or a time stays if all edges agree on it.
-    Agree,
-    /// A whole weight may count something or label something.
-    Ask,
-}
-
-impl Usual {
-    fn of(column: &ColumnPlan) -> Self {
-        let name = column.name.to_lowercase();
-        let has_word = |words: &[&str]| name.split('_').any(|word| words.contains(&word));
-        let is_label = column.is_time
-            || has_word(&["y", "label", "labels", "type", "mask", "time", "timestamp"]);
-        match column.dtype.is_float() {
-            true if !is_label => Self::Sum,
-            false if !is_label && has_word(&["weight", "weights", "count"]) => Self::Ask,
-            _ => Self::Agree,
-        }
-    }
-}
 
 pub struct Merger<'a> {
     buckets: &'a Buckets<'a>,
@@ -41,7 +15,7 @@ pub struct Merger<'a> {
     count: u64,
     /// For each column, what its values have come to. Unused until a second record comes.
     totals: Vec<Vec<Number>>,
-    usual: Vec<Usual>,
+    rules: Vec<MergeRule>,
     time: Option<usize>,
 }
 
@@ -52,7 +26,12 @@ impl<'a> Merger<'a> {
             record: Vec::new(),
             count: 0,
             totals: vec![Vec::new(); buckets.input.columns.len()],
-            usual: buckets.input.columns.iter().map(Usual::of).collect(),
+            rules: (buckets
+                .input
+                .columns
+                .iter()
+                .map(|of| of.of_edges().merge_rule()))
+            .collect(),
             time: time_column(&buckets.input.columns),
         }
     }
@@ -84,28 +63,16 @@ impl<'a> Merger<'a> {
         };
         // A loop is doubled, and then meets itself.
         let is_same_row = self.row_of(&self.record) == self.row_of(record);
-        // A sum over several times would show a seed the events that come after it.
+
         let spans_time = self.time.is_some_and(differs);
         for at in self.time.into_iter().chain(0..columns.len()) {
             let name = &columns[at].name;
-            let (problem, choices) = match self.usual[at] {
-                _ if columns[at].reduction.is_some() || is_same_row => continue,
-                Usual::Agree if !differs(at) => continue,
-                Usual::Sum if !spans_time => continue,
-                Usual::Agree if columns[at].is_time => (
-                    "differ in the time",
-                    "max, so that no later event is seen early, or min",
-                ),
-                Usual::Agree if name.ends_with("_mask") => (
-                    "differ in",
-                    "first, min or max, and likewise for the other masks",
-                ),
-                Usual::Agree => ("differ in", "first, last, min, max, sum or mean"),
-                Usual::Sum => (
-                    "are events at several times, with values of",
-                    "first, last, min, max, sum or mean",
-                ),
-                Usual::Ask => ("have the integers", "sum, mean, min, max, first or last"),
+            let objection =
+                columns[at]
+                    .of_edges()
+                    .objection(self.rules[at], || differs(at), spans_time);
+            let Some((problem, choices)) = objection.filter(|_| !is_same_row) else {
+                continue;
             };
             return Err(BuildError::invalid(format!(
                 "{}: the edges in rows {} and {} would be merged, but {problem} {name:?}; keep both, or \
@@ -129,11 +96,7 @@ impl<'a> Merger<'a> {
             .columns
             .iter()
             .zip(&self.buckets.record.columns);
-        for (((column, place), totals), usual) in columns.zip(&mut self.totals).zip(&self.usual) {
-            let reduction = column.reduction.unwrap_or(match usual {
-                Usual::Sum => Reduction::Sum,
-                Usual::Agree | Usual::Ask => Reduction::First,
-            });
+        for (((column, place), totals), rule) in columns.zip(&mut self.totals).zip(&self.rules) {
             if self.count == 1 {
                 totals.clear();
                 totals.extend(numbers(column, &self.record[place.clone()]));
@@ -142,7 +105,7 @@ impl<'a> Merger<'a> {
                 .iter_mut()
                 .zip(numbers(column, &record[place.clone()]))
             {
-                *total = combine(reduction, *total, number);
+                *total = rule.combine(*total, number);
             }
         }
     }
@@ -151,18 +114,10 @@ impl<'a> Merger<'a> {
         let count = std::mem::take(&mut self.count);
         if count > 1 {
             self.record.truncate(self.buckets.record.head());
-            for (column, totals) in self.buckets.input.columns.iter().zip(&self.totals) {
+            let columns = self.buckets.input.columns.iter().zip(&self.rules);
+            for ((column, rule), totals) in columns.zip(&self.totals) {
                 for &total in totals {
-                    let number = match (column.reduction, total) {
-                        // Rounded down, as in PyG.
-                        (Some(Reduction::Mean), Number::Integer(sum)) => {
-                            Number::Integer(sum.div_euclid(count.into()))
-                        }
-                        (Some(Reduction::Mean), Number::Float(sum)) => {
-                            Number::Float(sum / count as f64)
-                        }
-                        _ => total,
-                    };
+                    let number = rule.finish(total, count);
                     column
                         .dtype
                         .append(number, &mut self.record)
@@ -188,20 +143,5 @@ impl<'a> Merger<'a> {
 }
 
 fn numbers(column: &ColumnPlan, row: &[u8]) -> impl Iterator<Item = Number> {
-    row.chunks_exact(column.dtype.size())
-        .map(|bytes| column.dtype.read(bytes))
-}
-
-fn combine(reduction: Reduction, total: Number, next: Number) -> Number {
-    let replaces = |better: Ordering| next.compare(total) == Some(better) || next.is_nan();
-    match (reduction, total, next) {
-        (Reduction::Sum | Reduction::Mean, Number::Integer(a), Number::Integer(b)) => {
-            Number::Integer(a + b)
-        }
-        (Reduction::Sum | Reduction::Mean, ..) => Number::Float(total.float() + next.float()),
-        (Reduction::Min, ..) if replaces(Ordering::Less) => next,
-        (Reduction::Max, ..) if replaces(Ordering::Greater) => next,
-        (Reduction::Last, ..) => next,
-        _ => total,
-    }
+    column.of_edges().numbers(row)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hopfeed_store::{Dtype, IdLayout, Number, OffsetLayout};
+use hopfeed_store::{IdLayout, OffsetLayout};
 use serde::{Deserialize, Serialize};
 
 use super::buckets::{Buckets, source_of, target_of};
@@ -209,24 +209,11 @@ fn count_group(task: &Task, buckets: &Buckets, group: usize) -> Result<Counts> {
     Ok(counts)
 }
 
-/// An added loop has weight one as in PyG, is older than any seed, and is never held out.
+/// An added loop's row of each column.
 pub fn loop_values(columns: &[ColumnPlan]) -> Vec<u8> {
     let mut values = Vec::new();
     for column in columns {
-        let value = match column.dtype {
-            dtype if column.is_time => dtype.lowest(),
-            dtype if !column.class_names.is_empty() => {
-                Number::Integer(dtype.lowest().whole().map_or(-1, |lowest| lowest.max(-1)))
-            }
-            Dtype::Bool => Number::Integer((column.name.ends_with("train_mask")).into()),
-            _ => Number::Integer(1),
-        };
-        for _ in 0..column.row_bytes() / column.dtype.size() {
-            column
-                .dtype
-                .append(value, &mut values)
-                .expect("the value is of the type");
-        }
+        (column.of_edges()).push_loop_row(column.row_bytes() / column.dtype.size(), &mut values);
     }
     values
 }

@@ -39,13 +39,13 @@ fn located(work: &Work, files: &[FileEntry], bounds: &[u64], row_bytes: usize) -
 impl<'a> FloatRows<'a> {
     /// `place` is the column's among those of its type.
     pub fn new(work: &Work, manifest: &'a Manifest, owner: Owner, place: usize) -> Result<Self> {
-        let (stem, nodes, edges) = match owner {
-            Owner::Nodes(index) => (format!("nodes{index}"), &manifest.node_types[index], None),
+        let (nodes, edges) = match owner {
+            Owner::Nodes(index) => (&manifest.node_types[index], None),
             Owner::Edges(index) => {
                 let edges = &manifest.edge_types[index];
                 let targets = (manifest.node_types.iter()).find(|nodes| nodes.name == edges.target);
                 let targets = targets.expect("edges end at nodes");
-                (format!("edges{index}"), targets, Some(edges))
+                (targets, Some(edges))
             }
         };
         let (name, column, bounds) = match edges {
@@ -59,7 +59,10 @@ impl<'a> FloatRows<'a> {
         });
         Ok(Self {
             name: format!("{name}/{}", column.name),
-            stem: format!("{stem}-column{place}"),
+            stem: format!(
+                "{}-column{place}",
+                super::partition::owner_stem(manifest, owner)
+            ),
             column,
             files: located(work, &column.parts, bounds, row_bytes)?,
             offsets: offsets.transpose()?,

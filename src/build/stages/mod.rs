@@ -5,6 +5,7 @@ mod add_edge_columns;
 mod answering;
 mod buckets;
 mod coalesce;
+mod compact;
 mod count;
 mod disjoint;
 mod dropped;
@@ -37,17 +38,19 @@ mod write_columns;
 mod write_edges;
 
 pub use add::{add_columns, space_to_add};
+pub use compact::compact_files;
 use disjoint::{Written, check_disjoint};
 use hopfeed_store::manifest::{ColumnEntry, NodeTypeEntry};
 pub use migrate::{migrate_edges, space_to_migrate};
 use numbering::Numbering;
 use offsets::Offsets;
 pub use quantize::quantize;
-pub use random_splits::LABEL_COLUMNS;
+
 use seal::{Sealed, Sealing};
 use space::Space;
 use splits::{NodeColumn, SplitList};
 use stored_edges::StoredEdges;
+pub use summary::Summary;
 pub use whole::build_graph;
 
 use super::Result;

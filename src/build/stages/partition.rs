@@ -1,6 +1,7 @@
 //! Chooses the range of nodes that each partition holds, and so every file of the store.
 
 use hopfeed_store::OffsetLayout;
+use hopfeed_store::manifest::Manifest;
 use serde::{Deserialize, Serialize};
 
 use super::buckets::Buckets;
@@ -8,7 +9,7 @@ use super::count::Degrees;
 use super::numbering::Numbering;
 use super::offsets::Offsets;
 use crate::Result;
-use crate::plan::{ColumnPlan, Plan};
+use crate::plan::{ColumnPlan, Owner, Plan};
 use crate::work::{RowFiles, Task, Work};
 
 pub struct EdgeFiles {
@@ -36,6 +37,19 @@ pub fn draft_files(work: &Work, stem: &str, bounds: &[u64], row_bytes: usize) ->
         paths: (0..bounds.len() - 1).map(path).collect(),
         bounds: bounds.to_vec(),
         row_bytes,
+    }
+}
+
+/// How the stems of a type's columns start. A removal moves columns to the places of others, whose
+/// stems they must not take.
+pub fn owner_stem(manifest: &Manifest, owner: Owner) -> String {
+    let stem = match owner {
+        Owner::Nodes(index) => format!("nodes{index}"),
+        Owner::Edges(index) => format!("edges{index}"),
+    };
+    match manifest.num_removed {
+        0 => stem,
+        removed => format!("{stem}-r{removed}"),
     }
 }
 
@@ -156,6 +170,15 @@ fn balance(
         }
         Ok(bytes)
     };
+    even_bounds(count, partitions, bytes_before)
+}
+
+/// `bytes_before` says what the nodes before one weigh.
+pub fn even_bounds(
+    count: u64,
+    partitions: usize,
+    bytes_before: impl Fn(u64) -> Result<u128>,
+) -> Result<Vec<u64>> {
     let (total, mut bounds) = (bytes_before(count)?, vec![0]);
     for partition in 1..partitions {
         // A hub may have taken more than its share, so the rest is divided anew each time.

@@ -59,6 +59,7 @@ fn keep_only(column: &mut ColumnEntry, name: &str, only: Quantization) {
         tracing::warn!("{name:?} is kept only in {only}, so its copy in {dtype} is dropped");
     }
     column.parts.clear();
+    column.files_digest = None;
     column.digest = column.quantized[0].digest.clone();
 }
 
@@ -104,6 +105,7 @@ fn write_copies(work: &Work, rows: &FloatRows, copies: &Copies) -> Result<Vec<Qu
         QuantizedEntry {
             dtype: draft.codec.quantization,
             digest: digest::of_quantized(&draft.codec, column.dtype, &column.row_shape, sum),
+            files_digest: None,
             parts: sealed.parts(&draft.files),
             levels: draft.levels.as_ref().map(|path| sealed.file(path)),
         }

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use hopfeed_schema::later::LABEL_COLUMNS;
 use hopfeed_store::Number;
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +13,6 @@ use crate::plan::{ColumnPlan, Draw, Origin};
 use crate::work::{Task, Work};
 use crate::{BuildError, Result};
 
-/// The first of these that a type has holds its labels.
-pub const LABEL_COLUMNS: [&str; 5] = ["y", "label", "labels", "target", "class"];
 /// Two shares that add up to 1 can both be rounded up, and so can three.
 const ROUNDING: u64 = 1;
 

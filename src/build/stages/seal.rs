@@ -126,8 +126,30 @@ impl Sealing {
         }
     }
 
+    /// An edge type's offsets and records.
+    pub fn add_edges(
+        &mut self,
+        records: &RowFiles,
+        offsets: &Offsets,
+        layout: IdLayout,
+        id_dtype: Dtype,
+    ) {
+        for (path, nodes) in offsets
+            .files
+            .paths
+            .iter()
+            .zip(offsets.files.bounds.windows(2))
+        {
+            self.add_file(path, 8 * offsets.layout.words(nodes[1] - nodes[0]));
+        }
+        match layout {
+            IdLayout::Stored => self.add_edge_rows(records, offsets),
+            layout => self.add_sources(records, offsets, layout, id_dtype),
+        }
+    }
+
     /// For records without their ids.
-    pub fn add_sources(
+    fn add_sources(
         &mut self,
         files: &RowFiles,
         offsets: &Offsets,

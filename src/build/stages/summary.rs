@@ -1,13 +1,11 @@
 //! What a column of one value a row holds: its range, its NaN, and whether it may be classes.
 
+use hopfeed_schema::are_other_units;
 use hopfeed_store::manifest::{Manifest, NodeTypeEntry, SummaryEntry};
 use hopfeed_store::{Dtype, Number};
 use serde::{Deserialize, Serialize};
 
 use crate::{BuildError, Result};
-
-/// In seconds since 1970, this is 1973.
-const LEAST_DATE: f64 = 1e8;
 
 /// A value's order key, and its bytes.
 type Extreme = (u64, [u8; 8]);
@@ -82,8 +80,10 @@ pub fn check_time_units(manifest: &Manifest) -> Result<()> {
         is_plain.then_some((&nodes.name, least.parse().ok()?, most.parse().ok()?))
     }
     let ranges = Vec::from_iter(manifest.node_types.iter().filter_map(range_of));
-    for (one, _, most) in ranges.iter().filter(|(.., most)| *most >= LEAST_DATE) {
-        if let Some((other, least, _)) = ranges.iter().find(|(_, least, _)| *least >= 100.0 * most)
+    for (one, _, most) in &ranges {
+        if let Some((other, least, _)) = ranges
+            .iter()
+            .find(|(_, least, _)| are_other_units(*most, *least))
         {
             return Err(BuildError::invalid(format!(
                 "the times of {one:?} end at {most} and those of {other:?} start at {least}, so \

@@ -1,9 +1,7 @@
 //! Builds a whole graph: numbers the nodes, sorts the edges, and describes the files.
 
-use hopfeed_store::manifest::{
-    EdgeTypeEntry, FORMAT_VERSION, Manifest, NodeTypeEntry, OriginalIdsEntry,
-};
-use hopfeed_store::{IdLayout, digest};
+use hopfeed_store::digest;
+use hopfeed_store::manifest::{EdgeTypeEntry, Manifest, NodeTypeEntry, OriginalIdsEntry};
 
 use super::buckets::Buckets;
 use super::count::{Degrees, count};
@@ -79,6 +77,8 @@ pub fn build_graph(
         NodeTypeEntry {
             name: plan.nodes[index].name.clone(),
             bounds: partitions.node_bounds[index].clone(),
+            num_appended: 0,
+            digest: None,
             columns,
             original_ids: numbering.kept_ids().map(|files| OriginalIdsEntry {
                 kind: files.kind,
@@ -91,16 +91,15 @@ pub fn build_graph(
             time: time_name(&plan.nodes[index].columns),
         }
     };
-    let manifest = Manifest {
-        format_version: FORMAT_VERSION,
+    let manifest = Manifest::new(
         num_partitions,
-        node_types: columns.into_iter().enumerate().map(node_type).collect(),
-        edge_types: (edges.iter().zip(&partitions.edges).zip(&ids))
+        columns.into_iter().enumerate().map(node_type).collect(),
+        (edges.iter().zip(&partitions.edges).zip(&ids))
             .map(|((&edges, files), ids)| {
                 edge_type((plan, &scattered), edges, (files, ids), &sealed)
             })
             .collect(),
-    };
+    );
     check_time_units(&manifest)?;
     quantize(work, manifest, &plan.copies)
 }
@@ -139,19 +138,13 @@ fn add_edge_files(
     sealing: &mut Sealing,
 ) {
     let offsets = &files.offsets;
-    for (path, nodes) in offsets
-        .files
-        .paths
-        .iter()
-        .zip(offsets.files.bounds.windows(2))
-    {
-        sealing.add_file(path, 8 * offsets.layout.words(nodes[1] - nodes[0]));
-    }
     (files.columns.iter()).for_each(|rows| sealing.add_edge_rows(rows, offsets));
-    match degrees.id_layout {
-        IdLayout::Stored => sealing.add_edge_rows(&files.records, offsets),
-        layout => sealing.add_sources(&files.records, offsets, layout, buckets.record.id_dtype),
-    }
+    sealing.add_edges(
+        &files.records,
+        offsets,
+        degrees.id_layout,
+        buckets.record.id_dtype,
+    );
 }
 
 fn edge_type(
@@ -178,6 +171,7 @@ fn edge_type(
         relation: buckets.edges.relation.clone(),
         target: plan.nodes[buckets.edges.target].name.clone(),
         bounds: files.records.bounds.clone(),
+        num_appended: 0,
         undirected: input.undirected,
         coalesced: input.coalesce,
         slots: ids.entry(sealed),
@@ -188,6 +182,7 @@ fn edge_type(
         degree_histogram: counts.histogram.clone(),
         max_degree: counts.max_degree,
         digest: digest::of_edge_type(counts.edges, input.undirected, &added_loops, sum),
+        files_digest: None,
         former_digest: None,
         added_loops,
         offset_layout: degrees.offset_layout,

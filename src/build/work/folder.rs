@@ -6,7 +6,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use hopfeed_store::digest::checksum;
-use hopfeed_store::manifest::{MANIFEST_FILE, Manifest};
+use hopfeed_store::manifest::{FileEntry, MANIFEST_FILE, Manifest};
 use hopfeed_store::{stem_of, unique_name};
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,7 @@ use super::orders;
 use super::{Disk, Resources};
 use crate::{BuildError, Result};
 
+const LOCK_POLL: std::time::Duration = std::time::Duration::from_millis(10);
 const CHECKSUM_DIGITS: usize = 16;
 /// Holds all that an unfinished build has made, unless its scratch is elsewhere.
 const PARTIAL: &str = "partial.hop";
@@ -66,6 +67,20 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// As [`Folder::lock`], but it waits for the folder's other writers.
+    pub fn wait_for(path: &Path, scratch: Option<&Path>, disk: Disk) -> Result<Self> {
+        let mut has_waited = false;
+        loop {
+            match Self::lock(path, scratch, disk.clone()) {
+                Err(BuildError::Busy { .. }) => std::thread::sleep(LOCK_POLL),
+                outcome => return outcome,
+            }
+            if !std::mem::replace(&mut has_waited, true) {
+                tracing::info!("waiting for another writer of {path:?}");
+            }
+        }
+    }
+
     pub fn lock(path: &Path, scratch: Option<&Path>, disk: Disk) -> Result<Self> {
         let failed = BuildError::writing(path);
         let is_new = !path.exists();
@@ -210,8 +225,18 @@ impl Folder {
         orders::write(&self.disk, &self.partial(OWNER), &owner)
     }
 
-    pub fn publish(&self, manifest: &Manifest) -> Result<()> {
-        for file in manifest.files() {
+    /// The paths in `kept` are left alone, and need not be in the folder.
+    pub fn publish(&self, manifest: &Manifest, kept: &HashSet<&str>) -> Result<()> {
+        // The manifest that this one replaces has a draft, unless an earlier one replaced it.
+        let has_draft = |file: &&FileEntry| {
+            stem_of(&file.path).is_some_and(|stem| self.drafts().join(stem).exists())
+        };
+        let replaced = (manifest.history.earlier.last().map(|of| &of.manifest)).filter(has_draft);
+        for file in manifest
+            .files()
+            .chain(replaced)
+            .filter(|file| !kept.contains(&*file.path))
+        {
             let (stem, path) = (stem_of(&file.path), self.path.join(&file.path));
             let draft = stem.map(|stem| self.drafts().join(stem));
             // A worker that has lost its assignment may have left an empty one.
@@ -235,14 +260,14 @@ impl Folder {
         (self.disk).rename(&self.partial(OWNER), &self.partial(PUBLISHED))
     }
 
-    /// Deletes the unfinished work, and the data files that the manifest does not list. A server
+    /// Deletes the unfinished work, and the data files that no version uses. A server
     /// that has those mapped keeps them until it exits.
     pub fn clear(&self) -> Result<()> {
         self.disk.remove(&self.partial(OWNER))?;
         self.withdraw_orders()?;
         self.disk.remove_folder(&self.scratch)?;
         let listed: Option<HashSet<String>> = match Manifest::read(&self.path) {
-            Ok(manifest) => Some(manifest.files().map(|file| file.path.clone()).collect()),
+            Ok(manifest) => Some(manifest.all_files().map(|file| file.path.clone()).collect()),
             // The files of a damaged or newer store stay until another replaces it.
             Err(_) if self.path.join(MANIFEST_FILE).exists() => None,
             Err(_) => Some(HashSet::new()),

@@ -3,6 +3,7 @@
 mod access;
 mod limits;
 mod shards;
+mod stores;
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -14,14 +15,14 @@ use std::time::Duration;
 use access::GuardFlags;
 use bytesize::ByteSize;
 use hopfeed_bucket::ObjectUrl;
-use hopfeed_build::demo_store;
+use hopfeed_build::read_manifest;
 use hopfeed_cluster::{PeerSettings, Peers};
 use hopfeed_engine::Catalog;
 use hopfeed_engine::machine::MemoryLimits;
 use hopfeed_engine::pipeline::Settings;
 use hopfeed_server::Server;
 use hopfeed_store::{Shard, Topology};
-use hopfeed_store::{Store, leave_on_disk};
+
 use limits::LimitFlags;
 pub use limits::time;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -30,8 +31,8 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::cache::{CacheFlag, read_manifest, remote_store};
-use super::{Outcome, allocators, graph_name, logging};
+use super::cache::CacheFlag;
+use super::{Outcome, allocators, logging};
 
 const USUAL_HTTP: &str = "127.0.0.1:9815";
 
@@ -54,6 +55,10 @@ pub struct Serve {
     /// Where the stores' large tables are expected to be; batches do not depend on it
     #[arg(long, value_enum, default_value_t = Paging::Auto)]
     paging: Paging,
+    /// How often to look for a new version of each store, or `off`; a client that asks for the
+    /// newest makes the server look at once
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = interval)]
+    reload_interval: Interval,
     /// How long calls in progress get after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = time)]
     drain_timeout: Duration,
@@ -68,6 +73,13 @@ pub struct Serve {
     shard: ShardFlags,
     #[command(flatten)]
     access: GuardFlags,
+}
+
+/// `None` is never. Without the alias, clap would take the flag to be optional.
+type Interval = Option<Duration>;
+
+fn interval(text: &str) -> Result<Interval, &'static str> {
+    (text != "off").then(|| time(text)).transpose()
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -243,6 +255,9 @@ impl Serve {
             }
             None => server.serve(catalog).await,
         }
+        if let Some(interval) = self.reload_interval {
+            server.reload_every(interval, &served);
+        }
         Ok(served)
     }
 
@@ -255,48 +270,6 @@ impl Serve {
                 .inspect_err(|error| tracing::info!("no /metrics: {error}"))
                 .ok(),
         })
-    }
-
-    fn catalog(&self, peers: Option<&Arc<Peers>>) -> Outcome<Catalog> {
-        let mut graphs = Vec::new();
-        for place in &self.stores {
-            let shard = peers.map_or(Shard::ONLY, |peers| peers.own);
-            let topology =
-                peers.map_or(Ok(Topology::Own), |_| self.shard.topology(shard, place))?;
-            // Health is answered meanwhile, however long the download takes.
-            let fetch = |remote| self.cache.cache().fetch(&remote, shard, topology);
-            let copy = remote_store(place)?.map(fetch).transpose()?;
-            let folder = copy.as_ref().map_or(place, |copy| &copy.folder);
-            let name = graph_name(folder);
-            let store = match peers {
-                Some(peers) => {
-                    let store = peers.open(folder, &name, topology)?;
-                    let bytes = ByteSize(store.held_bytes);
-                    tracing::info!(graph = name, ?topology, "{} holds {bytes}", peers.own);
-                    store
-                }
-                None => Store::open(folder)?.into(),
-            };
-            graphs.push((name, store));
-        }
-        if self.demo {
-            graphs.push(("demo".into(), demo_store()?.into()));
-        }
-        let on_disk = leave_on_disk(
-            graphs.iter().map(|graph| &*graph.1.store),
-            self.paging.memory().saturating_sub(self.shard.hot_rows),
-        );
-        if on_disk > 0 {
-            tracing::info!("{} of the stores will be read from disk", ByteSize(on_disk));
-        }
-        let mut catalog = Catalog::default();
-        for (name, store) in graphs {
-            if catalog.0.insert(name.clone(), Arc::new(store)).is_some() {
-                let remedy = "rename a folder, or serve it through a link of another name";
-                return Err(format!("two graphs would be named {name:?}; {remedy}").into());
-            }
-        }
-        Ok(catalog)
     }
 }
 

@@ -119,6 +119,6 @@ impl Targets {
     fn check(&self, filter: &EdgeFilter) -> Result<(), PeerError> {
         let held = filter.edges.adjacency.held_targets();
         let are_here = self.nodes.iter().all(|node| held.contains(node));
-        PeerError::unless(are_here && self.rows.len() == self.nodes.len())
+        PeerError::unless(are_here && self.keys.len() == self.nodes.len())
     }
 }

@@ -1,7 +1,7 @@
 //! Picks in a graph whose in-edges are divided among shards.
 //!
 //! A node's picks depend on nothing but its own in-edges, the rules and its row's key. So each
-//! owner is sent its nodes with their rows, and the answers are merged back into the frontier's
+//! owner is sent its nodes with their keys, and the answers are merged back into the frontier's
 //! order. That gives the edges that one server would have drawn.
 
 mod answer;
@@ -70,7 +70,7 @@ struct Targets {
     #[serde(with = "raw")]
     nodes: Vec<u32>,
     #[serde(with = "raw")]
-    rows: Vec<u32>,
+    keys: Vec<u32>,
     #[serde(with = "raw")]
     groups: Vec<u32>,
     #[serde(with = "raw")]
@@ -103,7 +103,7 @@ impl Targets {
     ) -> Result<Expansion<'a>, SampleError> {
         let Self {
             nodes,
-            rows,
+            keys,
             groups,
             sources,
             ids,
@@ -113,6 +113,7 @@ impl Targets {
                 first_row: 0,
                 nodes,
                 groups,
+                keys,
             },
             choice: match hop_request.choice {
                 Choice::From { .. } => Choice::From { sources, ids },
@@ -120,7 +121,7 @@ impl Targets {
             },
             ..hop_request
         };
-        let expansion = chooser.here(hop_request, rows)?;
+        let expansion = chooser.here(hop_request)?;
         (chooser.make_room)(expansion.num_edges()).map(|()| expansion)
     }
 }

@@ -28,6 +28,7 @@ fn route(hop: &HopRequest) -> (Vec<u32>, Vec<Targets>) {
         first_row,
         nodes,
         groups,
+        keys,
     } = hop.frontier;
     let (sources, ids) = match hop.choice {
         Choice::From { sources, ids } => (sources, ids),
@@ -38,7 +39,9 @@ fn route(hop: &HopRequest) -> (Vec<u32>, Vec<Targets>) {
     for (index, (&node, &owner)) in nodes.iter().zip(&owner_of).enumerate() {
         let targets = &mut all[owner as usize];
         targets.nodes.push(node);
-        targets.rows.push(first_row + index as u32);
+        targets
+            .keys
+            .push(keys.get(index).copied().unwrap_or(first_row + index as u32));
         targets.groups.extend(groups.get(index));
         targets.sources.extend(sources.get(index));
         targets.ids.extend(ids.get(index));

@@ -4,7 +4,7 @@ use hopfeed_proto as proto;
 use hopfeed_store::frame::{FeatureEntry, Statistics, Stype, embedded_feature};
 use hopfeed_store::manifest::{ColumnEntry, Manifest};
 use hopfeed_store::ragged::START_WORDS;
-use hopfeed_store::{IdKind, Store, digest};
+use hopfeed_store::{IdKind, Store};
 
 /// What `hopfeed info` prints and the action "describe" answers.
 pub fn describe(name: &str, store: &Store) -> proto::GraphInfo {
@@ -17,14 +17,15 @@ pub fn describe_manifest(name: &str, manifest: &Manifest) -> proto::GraphInfo {
     proto::GraphInfo {
         name: name.into(),
         format_version: manifest.format_version,
+        version: manifest.version,
+        num_segments: manifest.segments.len() as u32,
         num_partitions: manifest.num_partitions as u32,
         bytes: (manifest.files()).fold(0, |sum, file| file.bytes.saturating_add(sum)),
         node_types: (manifest.node_types.iter())
-            .map(|entry| (entry, entry.bounds.last().copied().unwrap_or(0)))
-            .map(|(entry, count)| proto::NodeTypeInfo {
+            .map(|entry| proto::NodeTypeInfo {
                 name: entry.name.clone(),
-                num_nodes: count,
-                digest: digest::of_node_type(count as u32, entry),
+                num_nodes: entry.num_nodes(),
+                digest: entry.digest(),
                 columns: columns(&entry.columns),
                 time_column: entry.time.clone().unwrap_or_default(),
                 text_ids: (entry.original_ids.as_ref()).is_some_and(|ids| ids.kind == IdKind::Text),
@@ -56,7 +57,7 @@ fn column_info(column: &ColumnEntry) -> proto::ColumnInfo {
         dtype: column.dtype.to_string(),
         row_shape: column.row_shape.clone(),
         digest: column.digest.clone(),
-        split_size: column.split.as_ref().map(|split| split.bytes / 4),
+        split_size: column.num_true(),
         num_classes: column.num_classes,
         class_names: column.class_names.clone(),
         is_timestamp: column.is_timestamp,
@@ -72,7 +73,10 @@ fn column_info(column: &ColumnEntry) -> proto::ColumnInfo {
     }
     if let (Some(values), [words]) = (&column.values, &mut info.row_shape[..]) {
         *words -= START_WORDS as u64;
-        (info.dtype, info.num_values) = (values.dtype.to_string(), values.bounds.last().copied());
+        (info.dtype, info.num_values) = (
+            values.dtype.to_string(),
+            values.bounds.last().map(|end| end + values.num_appended),
+        );
     }
     if let Some(frame) = &column.frame {
         info.stype = frame.stype.to_string();

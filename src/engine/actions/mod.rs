@@ -3,17 +3,17 @@
 mod describe;
 pub mod tables;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use describe::{describe, describe_manifest};
 use hopfeed_proto::{self as proto, Action, supply_request, to_json};
-use hopfeed_store::{Dtype, NodeType};
+use hopfeed_store::Dtype;
 
 use crate::catalog::{self, Catalog};
 use crate::error::{Examples, Quoted, RequestError};
 use crate::index::{Indexes, Owner};
 use crate::pipeline::{Account, ServerState};
-use crate::plan;
+use crate::{Graph, Pin, plan};
 
 /// An item of a reply beside its text: as a string in a list, and the marks around it.
 const ITEM_BYTES: u64 = 64;
@@ -30,17 +30,26 @@ pub fn act(
     let mut translated = proto::IdTranslation::default();
     match action {
         Action::Describe(request) => {
-            let (name, store) = catalog.pinned(&request.graph, &BTreeMap::new())?;
-            Ok(to_json(&describe(name, store)))
+            let (name, versions) = catalog.versions(&request.graph)?;
+            versions.look_again()?;
+            let pin = Pin {
+                version: request.version,
+                ..Pin::NEWEST
+            };
+            Ok(to_json(&describe(name, &*versions.pinned(pin, true)?)))
         }
         Action::Lookup(request) => {
-            let ids = &nodes_of(catalog, &request)?.original_ids;
+            let (graph, node_type) = nodes_of(catalog, &request)?;
+            let ids = &graph.node_types[node_type].original_ids;
             account.hold_reply(request.original_ids.len() as u64 * ITEM_BYTES)?;
-            translated.numbers = lookup(&request.original_ids, |id| ids.number(id))?;
+            translated.numbers = lookup(&request.original_ids, |id| {
+                ids.number(id).map(i64::from).or(request.unknown)
+            })?;
             Ok(to_json(&translated))
         }
         Action::OriginalIds(request) => {
-            let nodes = nodes_of(catalog, &request)?;
+            let (graph, node_type) = nodes_of(catalog, &request)?;
+            let nodes = &graph.node_types[node_type];
             let numbers = plan::node_numbers("nodes", &request.numbers, nodes.count)?;
             let ids = numbers.iter().map(|&number| nodes.original_ids.id(number));
             account.hold_reply(ids.clone().map(|id| reply_bytes(&id)).sum())?;
@@ -54,12 +63,12 @@ pub fn act(
     }
 }
 
-fn nodes_of<'a>(
-    catalog: &'a Catalog,
+fn nodes_of(
+    catalog: &Catalog,
     request: &proto::IdTranslation,
-) -> Result<&'a NodeType, RequestError> {
-    let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
-    Ok(&store.node_types[catalog::node_type(store, &request.node_type)?])
+) -> Result<(Arc<Graph>, usize), RequestError> {
+    let (_, graph) = catalog.pinned(&request.graph, request.version, &request.digests)?;
+    catalog::node_type(&graph, &request.node_type).map(|index| (graph, index))
 }
 
 /// The columns that come with a request.
@@ -76,7 +85,7 @@ fn upload(
     indexes: &Indexes,
     request: &proto::SupplyRequest,
 ) -> Result<proto::Supplied, RequestError> {
-    let (_, store) = catalog.pinned(&request.graph, &request.digests)?;
+    let (_, store) = &catalog.pinned(&request.graph, request.version, &request.digests)?;
     let owner = match &request.owner {
         Some(supply_request::Owner::NodeType(name)) => {
             Owner::Nodes(&store.node_types[catalog::node_type(store, name)?])
@@ -116,8 +125,8 @@ fn reply_bytes(id: &str) -> u64 {
     ITEM_BYTES + REPLY_COPIES * (id.len() + 5 * escaped.count()) as u64
 }
 
-fn lookup(ids: &[String], number: impl Fn(&str) -> Option<u32>) -> Result<Vec<i64>, RequestError> {
-    let numbers = ids.iter().map(|id| number(id).map(i64::from));
+fn lookup(ids: &[String], number: impl Fn(&str) -> Option<i64>) -> Result<Vec<i64>, RequestError> {
+    let numbers = ids.iter().map(|id| number(id));
     numbers.collect::<Option<_>>().ok_or_else(|| {
         let unknown = ids.iter().filter(|id| number(id).is_none());
         let found: Examples = unknown.map(|id| Quoted::from(id.as_str())).collect();

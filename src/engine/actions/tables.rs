@@ -18,7 +18,8 @@ pub fn open(
     ServerState { indexes, tables }: ServerState,
     request: &proto::OpenTableRequest,
 ) -> Result<Vec<u8>, RequestError> {
-    let (graph_name, graph) = catalog.pinned(&request.graph, &request.digests)?;
+    let (graph_name, graph) = catalog.pinned(&request.graph, request.version, &request.digests)?;
+    let graph = &graph;
     require(
         graph.shard.is_none(),
         "shards keep no writable tables, which a `History` needs; use a server that holds the \

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use hopfeed_store::EdgeType;
+use hopfeed_store::{EdgeType, SortedKeys};
 use rayon::prelude::*;
 
 use crate::source::{GraphSource, PeerError};
@@ -27,7 +27,7 @@ pub fn scan_for_ids(
     targets: Range<u32>,
     cancelled: &AtomicBool,
 ) -> Vec<u64> {
-    let (adjacency, wanted) = (&edges.adjacency, &KeySet::new(ids));
+    let (adjacency, wanted) = (&edges.adjacency, &SortedKeys::new(ids.to_vec()));
     let hits = adjacency.flat_map_targets(targets, cancelled, |target, span| {
         ((span.first..).zip(adjacency.edges(span))).filter_map(move |(position, edge)| {
             let rank = wanted.rank(edge.id)?;
@@ -53,48 +53,11 @@ pub fn find_edges(
     if !hits.iter().map(|hit| hit[0]).eq(0..sorted.len() as u64) {
         return Ok(None);
     }
-    let wanted = KeySet::new(&sorted);
+    let wanted = SortedKeys::new(sorted);
     let in_order = || (ids.iter()).filter_map(|&id| wanted.rank(id).map(|rank| hits[rank]));
     Ok(Some(FoundEdges {
         sources: in_order().map(|hit| hit[1] as u32).collect(),
         targets: in_order().map(|hit| hit[2] as u32).collect(),
         positions: in_order().map(|hit| hit[3]).collect(),
     }))
-}
-
-/// Sorted keys, with a table of equal-width buckets that makes a search about one step.
-struct KeySet<'a> {
-    sorted: &'a [u64],
-    lowest: u64,
-    shift: u32,
-    bucket_starts: Vec<u32>,
-}
-
-impl<'a> KeySet<'a> {
-    fn new(sorted: &'a [u64]) -> Self {
-        let lowest = sorted.first().copied().unwrap_or(0);
-        let extent = sorted.last().map_or(0, |highest| highest - lowest);
-        let shift = (extent / sorted.len().max(4096) as u64 + 1).ilog2();
-        let mut bucket_starts = vec![0; (extent >> shift) as usize + 2];
-        for key in sorted {
-            bucket_starts[((key - lowest) >> shift) as usize + 1] += 1;
-        }
-        for bucket in 1..bucket_starts.len() {
-            bucket_starts[bucket] += bucket_starts[bucket - 1];
-        }
-        Self {
-            sorted,
-            lowest,
-            shift,
-            bucket_starts,
-        }
-    }
-
-    #[inline]
-    fn rank(&self, key: u64) -> Option<usize> {
-        let bucket = (key.checked_sub(self.lowest)? >> self.shift) as usize;
-        let end = *self.bucket_starts.get(bucket + 1)? as usize;
-        let start = self.bucket_starts[bucket] as usize;
-        Some(start + self.sorted[start..end].binary_search(&key).ok()?)
-    }
 }

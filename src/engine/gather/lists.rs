@@ -74,7 +74,10 @@ impl Lists {
         if source.is_local(rows) && !rows.is_on_disk() {
             let mut block = Vec::new();
             loop {
-                let run = |run: Range<u64>| rows.run(run.start, run.end - run.start);
+                let run = |run: Range<u64>| {
+                    rows.run(run.start, run.end - run.start)
+                        .expect("a row's values lie together")
+                };
                 block.extend(runs.by_ref().take(ROWS_PER_BLOCK).map(run));
                 if block.is_empty() {
                     return Ok(());

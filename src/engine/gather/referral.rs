@@ -23,6 +23,8 @@ fn list_of(tensor: &Tensor) -> Option<(&ColumnRows, &Buffer, Dtype)> {
     // An owner may lack a column that a client has uploaded.
     let is_stored = !rows.column.name.starts_with(UPLOADED_PREFIX);
     match &rows.choice {
+        // The owners do not have a request's own rows.
+        _ if rows.graph.beneath.is_some() => None,
         _ if !tensor.is_fetched() || !is_stored || tensor.bytes() == 0 => None,
         RowChoice::Nodes(numbers) => Some((rows, numbers.inner(), Dtype::Uint32)),
         RowChoice::Edges(positions) => Some((rows, positions.inner(), Dtype::Uint64)),
@@ -70,6 +72,7 @@ fn refer_list(tensors: &mut [Tensor], referred: &[usize], header: &mut Header) -
         let digest = first.graph.digests[&name].clone();
         header.digests.insert(name, digest);
     }
+    header.version = first.graph.manifest.version;
     let is_the_list = |tensor: &Tensor| match &tensor.source {
         Source::Ready(lists) => matches!(&lists[..], [own] if own.ptr_eq(list)),
         _ => false,

@@ -48,13 +48,16 @@ impl Bits {
         &self.words[(number / 64 - self.first_word) as usize]
     }
 
-    /// The nodes that are not in the set, in their order.
+    /// The nodes that are not in the set, in their order. They may lie beyond it.
     pub fn others_of(&self, nodes: &[u32]) -> Vec<u32> {
         let (mut others, mut count) = (vec![0; nodes.len()], 0);
         for &node in nodes {
             // Whether a node is in it is a coin toss, so write always and advance without a branch.
             others[count] = node;
-            count += usize::from(!self.contains(node.into()));
+            let word = self
+                .words
+                .get((u64::from(node) / 64 - self.first_word) as usize);
+            count += usize::from(word.map_or(0, |word| word.load(Relaxed)) >> (node % 64) & 1 == 0);
         }
         others.truncate(count);
         others

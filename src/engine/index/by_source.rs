@@ -28,8 +28,39 @@ impl BySource {
         source: u32,
         target: u32,
     ) -> impl Iterator<Item = u64> + 'a {
+        // The index is that of the edges beneath a request's own.
+        let beneath = edges.beneath().filter(|_| self.is_index());
+        let merged = beneath.map(|beneath| {
+            let is_stored = target < beneath.adjacency.num_targets();
+            let stored = is_stored.then(|| self.search(beneath, source, target));
+            let mut positions = Vec::from_iter(stored.into_iter().flatten());
+            if let Some(own) = edges.own_edges() {
+                positions
+                    .iter_mut()
+                    .for_each(|at| *at = own.position_over(*at));
+                let is_between = |&at: &u64| edges.adjacency.ends(at) == (source, target);
+                positions.extend(own.positions_to(target).filter(is_between));
+                positions.sort_unstable();
+            }
+            positions
+        });
+        let whole = beneath
+            .is_none()
+            .then(|| self.search(edges, source, target));
+        whole
+            .into_iter()
+            .flatten()
+            .chain(merged.into_iter().flatten())
+    }
+
+    fn search<'a>(
+        &'a self,
+        edges: &'a EdgeType,
+        source: u32,
+        target: u32,
+    ) -> impl Iterator<Item = u64> + 'a {
         let span = edges.adjacency.span(target);
-        let first_held = edges.adjacency.records().held().start;
+        let first_held = edges.adjacency.held_positions().start;
         let position = move |place: u64| match &self.0 {
             None => span.first + place,
             Some(ranks) => {
@@ -37,7 +68,7 @@ impl BySource {
                     + u64::from(ranks[(span.first - first_held + place) as usize].load(Relaxed))
             }
         };
-        let source_at = move |position: u64| edges.adjacency.record(position)[0];
+        let source_at = move |position: u64| edges.adjacency.edge(position).source;
         let (mut low, mut high) = (0, span.degree);
         while low < high {
             let middle = low.midpoint(high);
@@ -55,8 +86,9 @@ impl Indexes {
         if let Some(as_stored) = BySource::as_stored(edges) {
             return Ok(as_stored);
         }
+        let edges = edges.beneath().unwrap_or(edges);
         let ranks = self.get(format!("sources {}", edges.held_digest), |room| {
-            let held = edges.adjacency.records().held();
+            let held = edges.adjacency.held_positions();
             room.reserve(4 * (held.end - held.start))?;
             let ranks: Vec<_> = held.clone().map(|_| AtomicU32::new(0)).collect();
             room.scan(edges, |_, span| {

@@ -80,12 +80,17 @@ impl Indexes {
         if reads_only_own || graph.source.is_local(&column.rows) {
             return Ok(column);
         }
+        if let Some(beneath) = &column.beneath {
+            return Ok(column
+                .laid_over(&self.at_hand(graph, owner, beneath.clone())?)
+                .into());
+        }
         let (Column { name, digest, .. }, count) = (&*column, column.rows.count());
         self.get(format!("whole {digest} {count} {name:?}"), |room| {
             let bytes = count * column.dtype.size() as u64;
             room.reserve(bytes)?;
             let mut memory = MmapMut::map_anon(bytes as usize)?;
-            graph.source.all_rows(&column.rows, &mut memory)?;
+            graph.stored_source().all_rows(&column.rows, &mut memory)?;
             let values = memory.make_read_only()?;
             Ok(Column::in_memory(
                 name.clone(),

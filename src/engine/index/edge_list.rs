@@ -85,10 +85,15 @@ impl ListedQuery {
         (edges, split): (&'a EdgeType, Option<&'a Column>),
         span: Span,
     ) -> impl Iterator<Item = (u64, u64)> + 'a {
-        let flags = split.map(|column| column.rows.run(span.first, span.degree));
+        let mut flags = split.map(|column| {
+            column
+                .rows
+                .runs(span.first..span.first + span.degree)
+                .flatten()
+        });
         (edges.adjacency.edges(span).enumerate()).filter_map(move |(rank, edge)| {
-            (self.ids.contains(&edge.id)
-                && flags.is_none_or(|flags| flags[rank] != 0)
+            (flags.as_mut().is_none_or(|flags| flags.next() != Some(&0))
+                && self.ids.contains(&edge.id)
                 && !edges.added_loops.iter().any(|ids| ids.contains(&edge.id)))
             .then_some((edge.id, span.first + rank as u64))
         })

@@ -104,7 +104,7 @@ impl Indexes {
         let digests = mask.try_map(|column| Ok(column.digest.clone()))?;
         let key = format!("mask {} {digests:?}", edges.held_digest);
         self.get(key.clone(), |room| {
-            let held = edges.adjacency.records().held();
+            let held = edges.adjacency.held_positions();
             room.reserve((held.end - held.start) / 8)?;
             let positions = Bits::within(held);
             room.scan(edges, |_, span| {
@@ -144,7 +144,7 @@ impl Indexes {
         let own_key = own.map_or(&edges.held_digest, |own| &own.key);
         let key = format!("reverses ({own_key}) ({}) {shares_ids}", theirs.key);
         self.get(key.clone(), |room| {
-            let held = edges.adjacency.records().held();
+            let held = edges.adjacency.held_positions();
             room.reserve((held.end - held.start) / 8)?;
             let positions = own.map_or_else(|| Bits::within(held), |own| own.positions.clone());
             let query = SuspectQuery {
@@ -218,7 +218,12 @@ impl Indexes {
 }
 
 fn positions_at(column: &Column, span: Span, value: bool) -> impl Iterator<Item = u64> {
-    let flags = (span.first..).zip(column.rows.run(span.first, span.degree));
+    let flags = (span.first..).zip(
+        column
+            .rows
+            .runs(span.first..span.first + span.degree)
+            .flatten(),
+    );
     flags.filter_map(move |(position, &flag)| ((flag != 0) == value).then_some(position))
 }
 

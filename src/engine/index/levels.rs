@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hopfeed_store::Column;
-use hopfeed_store::quantization::{Levels, Quantization, Ranges};
+use hopfeed_store::quantization::{FloatReader, Levels, Quantization, Ranges};
 
 use super::{IndexError, Indexes};
 use crate::Graph;
@@ -16,12 +16,24 @@ const FEATURE_BYTES: u64 = 20;
 impl Indexes {
     /// It takes a scan of the whole column.
     pub fn levels(&self, graph: &Graph, column: &Column) -> Result<Arc<Levels>, PipelineError> {
-        self.get_or_fail(format!("levels {}", column.digest), |room| {
-            room.reserve(column.values_per_row() as u64 * FEATURE_BYTES)?;
-            let ranges = graph.source.ranges(column, room.abandoned)?;
-            (ranges.levels(column.dtype))
-                .map_err(|row| DoesNotFit::at(graph, column, row, Quantization::Int4).into())
-        })
+        let unfit = |row| -> PipelineError {
+            DoesNotFit::at(graph, column, row, Quantization::Int4).into()
+        };
+        let stored = column.beneath.as_deref().unwrap_or(column);
+        let found = self.get_or_fail(format!("levels {}", stored.digest), |room| {
+            room.reserve(stored.values_per_row() as u64 * 2 * FEATURE_BYTES)?;
+            let ranges = graph.stored_source().ranges(stored, room.abandoned)?;
+            let levels = Arc::new(ranges.levels(stored.dtype).map_err(unfit)?);
+            Ok::<_, PipelineError>((ranges, levels))
+        })?;
+        if column.beneath.is_none() {
+            return Ok(found.1.clone());
+        }
+        let (mut ranges, mut reader) = (found.0.clone(), FloatReader::of(column));
+        for (index, row) in (stored.rows.count()..).zip(column.own_rows()) {
+            ranges.add(index, reader.read(row));
+        }
+        Ok(ranges.levels(column.dtype).map_err(unfit)?.into())
     }
 
     /// Of the rows that this shard holds. It is kept, since each of its peers will ask.

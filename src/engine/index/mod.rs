@@ -2,6 +2,8 @@
 //!
 //! An index follows from content alone and is found by the digests of that content, so the server
 //! may drop any that no request holds. So it may a column that a client uploaded.
+//!
+//! With a request's own rows, most are the index of what lies beneath, and a few entries on top.
 
 mod bits;
 mod by_source;
@@ -148,6 +150,10 @@ impl Indexes {
             may_wait: false,
             ..self.for_request()
         }
+    }
+
+    pub fn may_wait(&self) -> bool {
+        self.may_wait
     }
 
     pub fn bytes(&self) -> u64 {

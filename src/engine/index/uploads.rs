@@ -44,7 +44,7 @@ impl Indexes {
             let size = dtype.size();
             let bytes = match owner {
                 Owner::Nodes(_) => values.len(),
-                Owner::Edges(edges) => edges.adjacency.records().held().count() * size,
+                Owner::Edges(edges) => edges.adjacency.held_positions().count() * size,
             };
             room.reserve(bytes as u64)?;
             let mut memory = MmapMut::map_anon(bytes)?;
@@ -61,10 +61,10 @@ impl Indexes {
             }
             let memory = memory.make_read_only()?;
             if let Owner::Edges(edges) = owner
-                && let Some(owners) = edges.adjacency.records().owners()
+                && let Some(owners) = edges.adjacency.position_owners()
             {
                 let of = (edges.name.as_str(), owners.clone());
-                return Ok(Column::sharded((name, dtype, digest), memory, of)?);
+                return Ok(Column::sharded((name, dtype, digest), memory, of));
             }
             Ok(Column::in_memory(name, dtype, digest, memory))
         })

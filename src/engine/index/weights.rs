@@ -22,17 +22,24 @@ pub struct EdgeWeights {
     pub column: Arc<Column>,
     ceilings: Arc<Ceilings>,
     first_target: u32,
+    /// Those of the edges that a request has given their targets.
+    of_request: foldhash::HashMap<u32, f32>,
 }
 
 impl EdgeWeights {
     #[inline(always)]
     pub fn prefetch_ceiling(&self, target: u32) {
-        prefetch(&self.ceilings.0[(target - self.first_target) as usize]);
+        prefetch((self.ceilings.0.as_ptr()).wrapping_add((target - self.first_target) as usize));
     }
 
     #[inline(always)]
     pub fn ceiling(&self, target: u32) -> f64 {
-        f32::from_bits(self.ceilings.0[(target - self.first_target) as usize].load(Relaxed)).into()
+        let stored = self.ceilings.0.get((target - self.first_target) as usize);
+        let stored = stored.map_or(0.0, |bits| f32::from_bits(bits.load(Relaxed)));
+        self.of_request
+            .get(&target)
+            .map_or(stored, |own| own.max(stored))
+            .into()
     }
 }
 
@@ -98,6 +105,13 @@ fn is_weight(value: f64) -> bool {
     (0.0..=f32::MAX.into()).contains(&value)
 }
 
+fn ceiling_of(weight: f64) -> f32 {
+    match weight as f32 {
+        rounded if f64::from(rounded) < weight => rounded.next_up(),
+        rounded => rounded,
+    }
+}
+
 fn refuse(column: &Column, value: f64) -> IndexError {
     let column = column.name.clone();
     IndexError::BadWeight { column, value }
@@ -109,6 +123,26 @@ impl Indexes {
         edges: &EdgeType,
         column: Arc<Column>,
     ) -> Result<EdgeWeights, IndexError> {
+        if let Some(beneath) = edges.beneath() {
+            let stored = column.beneath.as_ref().unwrap_or(&column).clone();
+            let mut weights = self.edge_weights(beneath, stored)?;
+            for position in edges
+                .own_edges()
+                .into_iter()
+                .flat_map(|own| own.positions())
+            {
+                let weight = column.number(position).float();
+                if !is_weight(weight) {
+                    return Err(refuse(&column, weight));
+                }
+                let own = weights
+                    .of_request
+                    .entry(edges.adjacency.ends(position).1)
+                    .or_default();
+                *own = own.max(ceiling_of(weight));
+            }
+            return Ok(EdgeWeights { column, ..weights });
+        }
         let key = format!("ceilings {} {}", edges.held_digest, column.digest);
         let targets = edges.adjacency.held_targets();
         let ceilings = self.get(key, |room| {
@@ -117,18 +151,14 @@ impl Indexes {
             let (bad, dtype) = (OnceLock::new(), column.dtype);
             room.scan(edges, |target, span| {
                 let mut highest = 0f64;
-                for value in (column.rows.run(span.first, span.degree)).chunks_exact(dtype.size()) {
+                for value in column.rows.each(span.first, span.degree) {
                     let weight = dtype.read(value).float();
                     if !is_weight(weight) {
                         bad.get_or_init(|| weight);
                     }
                     highest = if weight > highest { weight } else { highest };
                 }
-                let rounded = highest as f32;
-                let ceiling = match f64::from(rounded) < highest {
-                    true => rounded.next_up(),
-                    false => rounded,
-                };
+                let ceiling = ceiling_of(highest);
                 ceilings[(target - targets.start) as usize].store(ceiling.to_bits(), Relaxed);
             });
             bad.get()
@@ -138,6 +168,7 @@ impl Indexes {
             column,
             ceilings,
             first_target: targets.start,
+            of_request: Default::default(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! The one bridge between tokio and rayon.
 //!
-//! Whatever touches a mapped file runs on rayon, so a page fault never stalls a socket. No rayon
+//! Whatever may take long or wait for the disk runs on rayon, so that it stalls no socket. No rayon
 //! task ever waits for a reader: a stream gathers a few chunks ahead and asks for the next only
 //! when one has been taken. Dropping a future cancels its work.
 
@@ -12,6 +12,7 @@ mod output;
 mod peer_work;
 mod sent;
 mod sink;
+mod size;
 mod tables;
 mod workers;
 
@@ -32,6 +33,7 @@ use peer_work::Answerers;
 pub use sent::{Indices, ListedRows, RowsOf, Sent};
 use sink::Running;
 pub use sink::{BatchSink, Gatherers, Timings};
+use size::Size;
 pub use tables::{SharedTable, TableError, TableKey, TableSpec, TableViews, Tables, Write};
 use tokio::runtime::Handle;
 use tracing::Span;
@@ -146,6 +148,8 @@ pub struct Pipeline {
     pub settings: Settings,
     pub metrics: Arc<Metrics>,
     workers: Workers,
+    /// For small jobs, which wait for no permit. The kernel shares the cores between the two.
+    express: Workers,
     indexes: Indexes,
     tables: Tables,
     budget: Arc<Budget>,
@@ -180,6 +184,8 @@ impl Pipeline {
             answerers: answerers.transpose()?,
             tables: Tables::new(&settings),
             running: 0.into(),
+            express: Workers::new("express", threads * each, settings.time_slice)?
+                .without_permits(),
             settings,
             metrics,
             workers,
@@ -257,7 +263,14 @@ impl Pipeline {
         if matches!(job.selection, Selection::Hottest(_) | Selection::Ranked(_)) {
             self.workers.mark_slow(flow);
         }
+        let size = Size::of(&job);
+        let workers = if size == Size::Usual {
+            &self.workers
+        } else {
+            &self.express
+        };
         let sample = |attempt: Attempt| {
+            let attempt = attempt.in_place_if(size == Size::Tiny && Sink::MAY_RUN_IN_PLACE);
             let (pipeline, job, sink) = (self.clone(), job.clone(), sink.clone());
             async move {
                 let tables = TableViews::of(job.tables()).await;
@@ -280,10 +293,14 @@ impl Pipeline {
                 sampling.await
             }
         };
-        let sampling = self.workers.run(flow, account, job.least_bytes(), sample);
+        let sampling = workers.run(flow, account, job.least_bytes(), sample);
         let (output, timings, memory) = sampling.await?;
         account.release();
-        Ok((output, timings, Gatherers::new(running, flow, memory)))
+        Ok((
+            output,
+            timings,
+            Gatherers::new(running, flow, workers.pool_of(flow), memory),
+        ))
     }
 
     fn sample(

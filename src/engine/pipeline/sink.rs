@@ -14,6 +14,9 @@ use super::{Pipeline, PipelineError, Reply};
 pub trait BatchSink: Send + Sync + 'static {
     type Output: Send + 'static;
 
+    /// Whether a tiny job may run on the thread that awaits it, with rayon's global pool.
+    const MAY_RUN_IN_PLACE: bool = false;
+
     /// The memory that it needs for this reply, beside the reply's own lists.
     fn held_bytes(&self, reply: &Reply) -> u64;
 
@@ -67,9 +70,9 @@ pub struct Gatherers {
 }
 
 impl Gatherers {
-    pub(super) fn new(running: Running, flow: Flow, memory: Reservation) -> Self {
+    pub(super) fn new(running: Running, flow: Flow, pool: Arc<Pool>, memory: Reservation) -> Self {
         Self {
-            pool: running.0.workers.pool_of(flow),
+            pool,
             running,
             flow,
             _memory: memory,

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
-use hopfeed_store::locked;
+use hopfeed_store::{NEVER, locked};
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::Span;
@@ -34,6 +34,7 @@ pub(super) struct Workers {
     name: &'static str,
     time_slice: Duration,
     slow: Mutex<SlowFlows>,
+    needs_permits: bool,
 }
 
 #[derive(Debug)]
@@ -61,6 +62,7 @@ pub(super) struct Attempt {
     reservation: Reservation,
     pool: Arc<Pool>,
     permit: (Option<Permit>, Option<OwnedSemaphorePermit>),
+    is_in_place: bool,
 }
 
 impl Pool {
@@ -90,19 +92,30 @@ impl Pool {
 }
 
 impl Attempt {
+    /// Has it run on the thread that awaits it, and so without a way to cancel it.
+    pub fn in_place_if(self, is_in_place: bool) -> Self {
+        Self {
+            is_in_place,
+            ..self
+        }
+    }
+
     /// Dropping the future sets the flag that `work` is given.
     pub async fn run<T: Send + 'static>(
         self,
         work: impl FnOnce(Reservation, &AtomicBool) -> Result<T, PipelineError> + Send + 'static,
     ) -> Result<T, PipelineError> {
-        let (
-            Self {
-                reservation,
-                pool,
-                permit,
-            },
-            guard,
-        ) = (self, CancelOnDrop::default());
+        let Self {
+            reservation,
+            pool,
+            permit,
+            is_in_place,
+        } = self;
+        if is_in_place {
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(reservation, &NEVER)));
+            return outcome.map_err(|_| PipelineError::Panicked)?;
+        }
+        let guard = CancelOnDrop::default();
         let cancelled = guard.0.clone();
         let working = pool.spawn(move || {
             let _permit = permit;
@@ -123,7 +136,16 @@ impl Workers {
             name,
             time_slice,
             slow: Mutex::default(),
+            needs_permits: true,
         })
+    }
+
+    /// Its jobs skip the queue whenever their memory is free.
+    pub fn without_permits(self) -> Self {
+        Self {
+            needs_permits: false,
+            ..self
+        }
     }
 
     /// Tries until a job has had the memory and the time that it needs.
@@ -147,22 +169,33 @@ impl Workers {
                     reservation,
                     pool,
                     permit,
+                    is_in_place: false,
                 })
                 .await;
                 self.note_time(flow, started.elapsed());
                 outcome
             } else {
-                let (reservation, permit) = account.admit(wanted, is_repeated).await?;
+                let (reservation, permit) = match (!self.needs_permits)
+                    .then(|| account.admit_at_once(wanted))
+                    .flatten()
+                {
+                    Some(reservation) => (reservation, None),
+                    None => account
+                        .admit(wanted, is_repeated)
+                        .await
+                        .map(|(memory, permit)| (memory, Some(permit)))?,
+                };
                 is_repeated = true;
                 // Its flow may have turned out slow while it was in the queue.
                 if self.slow().has(flow) {
                     continue;
                 }
-                let (pool, permit) = (self.shared.clone(), (Some(permit), None));
+                let (pool, permit) = (self.shared.clone(), (permit, None));
                 let trying = try_once(Attempt {
                     reservation,
                     pool,
                     permit,
+                    is_in_place: false,
                 });
                 let Ok(outcome) = tokio::time::timeout(self.time_slice, trying).await else {
                     tracing::debug!("a slow job starts again on threads of its own");

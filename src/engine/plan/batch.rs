@@ -57,6 +57,7 @@ pub fn plan_epoch(
     if request.draw_version > DRAW_VERSION {
         return Err(RequestError::Newer(request.draw_version));
     }
+    let request = &*super::with_numbers(graph, request)?;
     let mut resolver = Resolver::new(graph, state);
     let rules = Rules::new(graph, request)?;
     let (seeds, seed_outputs) = seeds::plan(&mut resolver, request, &rules)?;

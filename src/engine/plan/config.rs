@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hopfeed_proto as proto;
+use hopfeed_store::Number;
 
 use super::resolver::{Resolver, number};
 use super::rules::{Rules, check_units};
@@ -12,7 +13,8 @@ use crate::catalog;
 use crate::error::RequestError;
 use crate::index::BySource;
 use crate::sample::{
-    Completion, EdgeConfig, Fanout, Layout, Method, SamplerConfig, Scope, Seeds, TimeBounds,
+    Completion, EdgeConfig, Fanout, Layout, Method, SamplerConfig, Scope, SeedTimes, Seeds,
+    TimeBounds,
 };
 
 const MAX_HOPS: u64 = 256;
@@ -40,6 +42,8 @@ pub(super) fn plan(
             proto::Method::LaborAcrossHops => Method::LaborAcrossHops,
         },
         scope: scope(request)?,
+        as_of: as_of(request)?,
+        independent: request.independent,
         aggregates: request.aggregate.is_some(),
         seed_edges: request.seed_edges,
         edge_types: Vec::new(),
@@ -56,12 +60,13 @@ pub(super) fn plan(
     )?;
 
     let clocks = rules.clocks(resolver)?;
-    if let (Some(time), Scope::Timed(bounds)) = (&request.time, config.scope) {
+    if let Some((time, bounds)) = request.time.as_ref().zip(config.time_bounds()) {
+        let of_all = config.as_of.map(|(_, time)| SeedTimes::OfBatch(vec![time]));
         check_units(
             resolver.graph,
             time,
             &resolver.time_columns,
-            &seeds.times,
+            of_all.as_ref().unwrap_or(&seeds.times),
             bounds.window,
         )?;
     }
@@ -143,12 +148,30 @@ pub(super) fn fanouts(
 }
 
 fn scope(request: &proto::SampleRequest) -> Result<Scope, RequestError> {
-    let Some(time) = &request.time else {
-        return Ok(match request.disjoint {
-            true => Scope::Disjoint,
-            false => Scope::Shared,
-        });
+    Ok(
+        match (
+            request.time.as_ref().filter(|time| time.at.is_empty()),
+            request.disjoint,
+        ) {
+            (Some(time), _) => Scope::Timed(bounds(request, time)?),
+            (None, true) => Scope::Disjoint,
+            (None, false) => Scope::Shared,
+        },
+    )
+}
+
+fn as_of(request: &proto::SampleRequest) -> Result<Option<(TimeBounds, Number)>, RequestError> {
+    let Some(time) = request.time.as_ref().filter(|time| !time.at.is_empty()) else {
+        return Ok(None);
     };
+    require(
+        !request.disjoint && request.negatives.is_none(),
+        "`at` does not combine with `disjoint` or `negatives`; give the seeds `times`",
+    )?;
+    Ok(Some((bounds(request, time)?, number("at", &time.at)?)))
+}
+
+fn bounds(request: &proto::SampleRequest, time: &proto::Time) -> Result<TimeBounds, RequestError> {
     let window = (!time.window.is_empty()).then(|| number("window", &time.window));
     let window = window.transpose()?;
     let is_negative = window.is_some_and(|window| window.float() < 0.0);
@@ -159,9 +182,9 @@ fn scope(request: &proto::SampleRequest) -> Result<Scope, RequestError> {
     // A stored link is an edge at its own time, and so would be in its own subgraph.
     let is_own_time = (request.seeds.iter())
         .any(|seeds| seeds.edge_type.is_some() && !seeds.time_column.is_empty());
-    Ok(Scope::Timed(TimeBounds {
+    Ok(TimeBounds {
         strict: time.strict.unwrap_or(is_own_time),
         window,
         last: time.last,
-    }))
+    })
 }

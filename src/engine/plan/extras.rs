@@ -55,8 +55,14 @@ pub(super) fn table_of(
     id: &str,
 ) -> Result<Arc<SharedTable>, RequestError> {
     let table = state.tables.get(id)?;
-    let is_own = std::ptr::eq(&*table.spec.graph, graph);
-    require(is_own, "the table is of another graph").map(|()| table)
+    // It may have been opened on another version, with the same nodes.
+    let nodes_of = |graph: &Graph| {
+        let nodes = graph.node_types.get(table.spec.node_type);
+        nodes.map(|nodes| (nodes.name.clone(), nodes.digest.clone()))
+    };
+    let is_own = nodes_of(&table.spec.graph) == nodes_of(graph);
+    let problem = "the table is of another graph, or has no rows for the nodes that are new since it was made";
+    require(is_own, problem).map(|()| table)
 }
 
 struct Planner<'a, 'b> {
@@ -148,8 +154,12 @@ impl Planner<'_, '_> {
                 let stored = of_sources.only(name)?;
                 sending::refuse_ragged(stored.column)?;
                 let rules = &self.config.edge_types[over.edge_type];
-                // Every shard would keep a row for every node.
-                if !wanted.keep || rules.depends_on_seeds() || graph.shard.is_some() {
+                // Every shard would keep a row for every node, and every request with rows of its own.
+                if !wanted.keep
+                    || rules.depends_on_seeds()
+                    || graph.shard.is_some()
+                    || graph.beneath.is_some()
+                {
                     let rows = RowsOf::Whole(rows, (over, reduction));
                     return self.sums(stored, stored.column.clone(), rows);
                 }

@@ -24,7 +24,7 @@ pub(super) fn plan_hottest(
     (seeds.shuffle, seeds.drop_last) = (true, false);
     seeds.times.clear();
     seeds.time_column.clear();
-    sample.time = None;
+    (sample.time, sample.independent) = (None, false);
     sample.cached.clear();
     sample.extras.clear();
     for rule in sample.edge_rules.values_mut() {

@@ -55,6 +55,11 @@ pub(super) fn plan(
     })
 }
 
+/// The node types at the ends of links that are given as pairs.
+pub(super) fn ends_of(graph: &Graph, name: &str) -> Result<[usize; 2], RequestError> {
+    link_type(graph, name, false).map(|of| of.ends.into())
+}
+
 /// Links that are given as pairs may be of any relation between two of the store's node types.
 fn link_type(graph: &Graph, name: &str, must_be_stored: bool) -> Result<LinkType, RequestError> {
     let stored = catalog::edge_type(graph, name);

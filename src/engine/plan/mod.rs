@@ -6,6 +6,8 @@ mod extras;
 mod fields;
 mod hottest;
 mod links;
+mod named_seeds;
+mod new_rows;
 mod quantizing;
 mod read;
 mod resolver;
@@ -19,18 +21,40 @@ use std::sync::Arc;
 pub use batch::{EpochPlan, plan_epoch};
 pub use fields::fields;
 use hopfeed_proto::{self as proto, request::Kind};
+pub use named_seeds::with_numbers;
 use resolver::Resolver;
 
 use super::catalog::Catalog;
 use super::error::{Examples, RequestError};
+use crate::Graph;
 use crate::pipeline::{Job, Selection, ServerState};
+
+/// The name of the request's graph, and the graph with the request's own rows.
+pub fn graph_of<'a>(
+    catalog: &'a Catalog,
+    state: ServerState,
+    request: &proto::Request,
+) -> Result<(&'a str, Arc<Graph>), RequestError> {
+    let (name, graph) = catalog.graph_of(request, state.indexes.may_wait())?;
+    if request.new_rows.is_empty() {
+        return Ok((name, graph));
+    }
+    let is_listed =
+        |sample: &proto::SampleRequest| !sample.seeds.as_ref().is_some_and(links::is_stored);
+    require(
+        matches!(&request.kind, Some(Kind::Sample(sample)) if is_listed(sample)),
+        "`new_rows` are for a `sample` that lists its seeds",
+    )?;
+    Ok((name, new_rows::lay(&graph, &request.new_rows)?.into()))
+}
 
 pub fn plan_request(
     catalog: &Catalog,
     state: ServerState,
     request: &proto::Request,
 ) -> Result<Job, RequestError> {
-    let (name, graph) = catalog.graph_of(request)?;
+    let (name, graph) = graph_of(catalog, state, request)?;
+    let graph = &graph;
     let (outputs, selection) = match &request.kind {
         Some(Kind::Sample(sample)) => {
             let EpochPlan { batch, outputs, .. } = plan_epoch(graph, state, sample)?;

@@ -41,9 +41,26 @@ impl<'a> Resolver<'a> {
     pub fn column(&mut self, owner: Owner, name: &str) -> Result<Arc<Column>, RequestError> {
         match self.stored_column(owner, name) {
             Err(_) if name.starts_with(UPLOADED_PREFIX) => {
+                if self.has_new_rows(owner) {
+                    return Err(RequestError::invalid_column(
+                        name,
+                        format!(
+                            "a column that the client holds has no values for the new rows of {:?}; store it with `hopfeed add`",
+                            owner.name()
+                        ),
+                    ));
+                }
                 Ok(self.state.indexes.uploaded(owner, name)?)
             }
             stored => stored,
+        }
+    }
+
+    fn has_new_rows(&self, owner: Owner) -> bool {
+        match (owner, &self.graph.beneath) {
+            (Owner::Edges(edges), _) => edges.beneath().is_some(),
+            (Owner::Nodes(nodes), Some(stored)) => stored.digests[&nodes.name] != nodes.digest,
+            (Owner::Nodes(_), None) => false,
         }
     }
 
@@ -65,7 +82,9 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn set(&self, node_type: usize, name: &str) -> Result<Arc<Bits>, RequestError> {
-        Ok((self.state.indexes).uploaded(self.nodes(node_type), name)?)
+        // A request's own rows are in no set.
+        let stored = self.graph.beneath.as_deref().unwrap_or(self.graph);
+        Ok((self.state.indexes).uploaded(Owner::Nodes(&stored.node_types[node_type]), name)?)
     }
 
     /// [`Resolver::scalar_in_place`], for a column that draws read at any row.

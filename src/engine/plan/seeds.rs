@@ -61,7 +61,8 @@ pub(super) fn plan(
     let roots = list.num_roots(largest);
     at_most("seeds", roots, MAX_SEEDS, "use a smaller batch_size")?;
 
-    let batch = (request.time.is_some(), size(request.batch_index));
+    let is_timed = request.time.as_ref().is_some_and(|time| time.at.is_empty());
+    let batch = (is_timed, size(request.batch_index));
     let times = times(resolver, rules, given, &list, batch)?;
     let outputs = outputs(resolver, given, &list)?;
     Ok((Seeds { list, times, epoch }, outputs))
@@ -173,7 +174,10 @@ fn times(
     let (has_column, has_times) = (!given.time_column.is_empty(), !given.times.is_empty());
     require(!(has_column && has_times), "give `times` or `time_column`")?;
     if !is_timed {
-        require(!has_column && !has_times, "the seeds' times need `time`")?;
+        require(
+            !has_column && !has_times,
+            "the seeds' times need `time`, without `at`",
+        )?;
         return Ok(SeedTimes::None);
     }
     let name = match *list {

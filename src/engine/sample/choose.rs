@@ -89,7 +89,7 @@ impl<'r> Chooser<'r> {
     pub fn choose<'a>(self, request: HopRequest<'a, '_>) -> Result<Chosen<'a>, SampleError> {
         match request.filter.source.hop(&[request], self)?.pop() {
             Some(fetched) => Ok(Chosen::Fetched(fetched)),
-            None => self.here(request, &[]).map(Chosen::Here),
+            None => self.here(request).map(Chosen::Here),
         }
     }
 
@@ -101,12 +101,8 @@ impl<'r> Chooser<'r> {
         SampleError::unless_cancelled(self.cancelled).map(|()| edges)
     }
 
-    /// For nodes whose in-edges are here. `rows` are theirs in the batch, unless consecutive.
-    pub fn here<'a>(
-        self,
-        request: HopRequest<'a, '_>,
-        rows: &'a [u32],
-    ) -> Result<Expansion<'a>, SampleError> {
+    /// For nodes whose in-edges are here.
+    pub fn here<'a>(self, request: HopRequest<'a, '_>) -> Result<Expansion<'a>, SampleError> {
         let HopRequest {
             filter, frontier, ..
         } = request;
@@ -139,7 +135,7 @@ impl<'r> Chooser<'r> {
                 );
             }
         };
-        let keys = RowKeys::new(key, frontier.first_row, rows);
+        let keys = RowKeys::new(key, frontier);
         let latest_by = filter.clock().filter(|_| last);
         let (is_labor, by_source) = (
             method != Method::Neighbor,

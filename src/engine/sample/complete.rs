@@ -95,10 +95,14 @@ fn flipped(edges: &SampledEdges) -> impl Iterator<Item = Joint> {
     })
 }
 
-/// For a type whose ends are both `nodes`. An image has the id and the columns of its original.
-pub fn own_images(edges: &SampledEdges, filter: &EdgeFilter, nodes: &[u32]) -> Vec<Joint> {
-    let is_excluded =
-        |joint: &Joint| filter.excludes(nodes[joint.source as usize], nodes[joint.target as usize]);
+/// For a type whose ends are both these `rows`. An image has the id and the columns of its original.
+pub fn own_images(edges: &SampledEdges, filter: &EdgeFilter, rows: Frontier) -> Vec<Joint> {
+    let is_excluded = |joint: &Joint| {
+        let excluded = filter.excluded_at(rows, joint.target as usize);
+        excluded
+            .binary_search(&rows.nodes[joint.source as usize])
+            .is_ok()
+    };
     flipped(edges).filter(|joint| !is_excluded(joint)).collect()
 }
 
@@ -130,6 +134,7 @@ pub fn stored_images(
             first_row: 0,
             nodes: &of_rows(targets.nodes, |joint| joint.target),
             groups: &of_rows(targets.groups, |joint| joint.target),
+            keys: &[],
         },
         choice: Choice::From {
             sources: &of_rows(sources, |joint| joint.source),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hopfeed_store::Number;
 use serde::{Deserialize, Serialize};
 
 use super::{Clock, Fanout, TimeBounds};
@@ -13,6 +14,10 @@ pub struct SamplerConfig {
     pub layout: Layout,
     pub method: Method,
     pub scope: Scope,
+    /// The one time of seeds that share their subgraph.
+    pub as_of: Option<(TimeBounds, Number)>,
+    /// In a disjoint batch, no subgraph depends on the other seeds.
+    pub independent: bool,
     /// The last hop adds no rows or edges. Its sources are only listed, to be summed.
     pub aggregates: bool,
     /// Also list every edge from a seed to a row of the batch.
@@ -22,6 +27,17 @@ pub struct SamplerConfig {
 }
 
 impl SamplerConfig {
+    pub fn time_bounds(&self) -> Option<TimeBounds> {
+        match self.scope {
+            Scope::Timed(bounds) => Some(bounds),
+            Scope::Shared | Scope::Disjoint => self.as_of.map(|(bounds, _)| bounds),
+        }
+    }
+
+    pub fn has_independent_seeds(&self) -> bool {
+        self.independent && !matches!(self.scope, Scope::Shared)
+    }
+
     /// The hops whose nodes and edges are in the batch.
     pub fn kept_hops(&self) -> usize {
         self.hops - usize::from(self.aggregates)

@@ -27,12 +27,12 @@ pub struct Expansion<'a> {
     spans: Vec<Span>,
     /// For each frontier node, the picks up to and including its own.
     ends: Vec<u64>,
-    ranks: Ranks<'a>,
+    ranks: Ranks,
     weights: Vec<f32>,
 }
 
-enum Ranks<'a> {
-    Uniform(Fanout, RowKeys<'a>),
+enum Ranks {
+    Uniform(Fanout, RowKeys),
     Listed(Vec<u64>),
 }
 
@@ -51,7 +51,7 @@ impl<'a> Expansion<'a> {
         first_row: u32,
         spans: Vec<Span>,
         fanout: Fanout,
-        keys: RowKeys<'a>,
+        keys: RowKeys,
     ) -> Self {
         let mut total = 0u64;
         let ends = (spans.iter())
@@ -130,6 +130,7 @@ impl<'a> Expansion<'a> {
         })
         .collect();
         let run = |task: &mut Task| match (self.adjacency.id_layout(), words_per_id) {
+            _ if !self.adjacency.layers().is_empty() => self.run_through_layers(task),
             (IdLayout::Stored, 1) => self.run::<2>(task),
             (IdLayout::Stored, _) => self.run::<3>(task),
             (layout, _) => self.run_deriving_ids(task, layout),
@@ -148,6 +149,62 @@ impl<'a> Expansion<'a> {
             drawn = round;
         }
         relabel_all(drawn)
+    }
+
+    /// Hands `take` each of the task's picks, as its node's index and its rank there.
+    #[inline(always)]
+    fn for_each_pick(&self, edges: Range<u64>, mut take: impl FnMut(usize, u64)) {
+        let mut picker = Picker::new(match self.ranks {
+            Ranks::Uniform(fanout, _) => fanout,
+            Ranks::Listed(_) => Fanout::All,
+        });
+        let (mut node, mut from) = (
+            self.ends.partition_point(|&end| end <= edges.start),
+            edges.start,
+        );
+        while from < edges.end {
+            let start = node.checked_sub(1).map_or(0, |before| self.ends[before]);
+            let (to, take) = (self.ends[node].min(edges.end), |rank| take(node, rank));
+            match &self.ranks {
+                Ranks::Uniform(_, keys) => picker.pick(
+                    keys.of(node),
+                    self.spans[node].degree,
+                    from - start..to - start,
+                    take,
+                ),
+                Ranks::Listed(ranks) => {
+                    (ranks[from as usize..to as usize].iter().copied()).for_each(take)
+                }
+            }
+            (node, from) = (node + 1, to);
+        }
+    }
+
+    /// For a type with appended edges.
+    fn run_through_layers(&self, task: &mut Task) {
+        let (len, mut unwanted) = (task.sources.len(), Vec::new());
+        let positions = match task.positions.is_empty() {
+            true => grow(Some(&mut unwanted), len),
+            false => &mut *task.positions,
+        };
+        let mut places = positions.iter_mut().zip(&mut *task.targets);
+        self.for_each_pick(
+            task.first_edge..task.first_edge + len as u64,
+            |node, rank| {
+                let (position, target) = places.next().expect("there is a place for each pick");
+                (*position, *target) =
+                    (self.spans[node].first + rank, self.first_row + node as u32);
+            },
+        );
+        let words_per_id = task.id_words.len() / len;
+        self.adjacency.read_edges(positions, |index, edge| {
+            task.sources[index] = edge.source;
+            match words_per_id {
+                0 => {}
+                1 => task.id_words[index] = edge.id as u32,
+                _ => task.id_words[2 * index..][..2].copy_from_slice(&edge.to_words()[1..]),
+            }
+        });
     }
 
     /// For records that are only a source.
@@ -196,7 +253,7 @@ impl<'a> Expansion<'a> {
             let row = self.first_row + node as u32;
             let from = task.first_edge + records.len() as u64;
             let to = self.ends[node].min(task.first_edge + len as u64);
-            let in_edges = self.adjacency.record_words(span).as_chunks().0;
+            let in_edges = self.adjacency.stored_words(span).as_chunks().0;
             let take = |rank: u64| {
                 targets[records.len()] = row;
                 if let Some(position) = positions.get_mut(records.len()) {

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use hopfeed_store::{Dtype, EdgeType, Span, prefetch};
+use hopfeed_store::{Adjacency, Column, EdgeType, Span, prefetch};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::time::{Period, Periods};
 use super::{Clock, Direction, EdgeConfig, Link, Roots, SampleError, SamplerConfig, Scope};
 use crate::GraphSource;
-use crate::index::Bits;
+use crate::index::{Bits, LateEdges};
 
 /// Tasks are large enough to dwarf a hand-over between threads, and small enough to balance.
 const NODES_PER_TASK: usize = 4096;
@@ -22,6 +22,8 @@ pub struct Frontier<'a> {
     pub nodes: &'a [u32],
     /// The seed in whose subgraph each row is. Empty where the seeds share one.
     pub groups: &'a [u32],
+    /// What each node's draws are keyed by, unless that is its row.
+    pub keys: &'a [u32],
 }
 
 impl Frontier<'_> {
@@ -37,6 +39,8 @@ pub struct SeedRules {
     /// By link type.
     positives: Vec<Vec<Link>>,
     periods: Periods,
+    /// For each root, the one positive that it excludes. Empty if each excludes all.
+    positive_of_roots: Vec<u32>,
 }
 
 impl SeedRules {
@@ -45,9 +49,16 @@ impl SeedRules {
         let links = roots.links.as_ref();
         Self {
             positives: links.map_or(Vec::new(), |links| links.positives.clone()),
-            periods: match config.scope {
-                Scope::Timed(bounds) => bounds.periods(clocks, &roots.times),
-                Scope::Shared | Scope::Disjoint => Periods::new(),
+            periods: match (config.scope, config.as_of) {
+                (Scope::Timed(bounds), _) => bounds.periods(clocks, &roots.times),
+                (_, Some((bounds, time))) => bounds.periods(clocks, &[time]),
+                (Scope::Shared | Scope::Disjoint, None) => Periods::new(),
+            },
+            positive_of_roots: match links.filter(|_| config.has_independent_seeds()) {
+                Some(links) => (0..roots.count())
+                    .map(|root| links.positive_of(root))
+                    .collect(),
+                None => Vec::new(),
             },
         }
     }
@@ -62,8 +73,8 @@ pub struct EdgeFilter<'a> {
     /// One for each seed, if the type has a clock.
     periods: &'a [Period],
     second: Option<SecondClock<'a>>,
-    /// By target: the ascending sources from which no edge may come.
-    excluded: HashMap<u32, Vec<u32>>,
+    /// By positive and target: the ascending sources from which no edge may come.
+    excluded: HashMap<(u32, u32), Vec<u32>>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +83,7 @@ struct SecondClock<'a> {
     /// Only their ends count, since the window is for the first clock.
     periods: &'a [Period],
     /// The nodes at which it can rule out an in-edge.
-    targets: &'a Bits,
+    targets: &'a LateEdges,
 }
 
 impl<'a> EdgeFilter<'a> {
@@ -89,13 +100,16 @@ impl<'a> EdgeFilter<'a> {
             periods: &rules.periods[&clock.dtype()],
             targets,
         });
-        let mut excluded = HashMap::<u32, Vec<u32>>::default();
+        let mut excluded = HashMap::<_, Vec<u32>>::default();
         for exclusion in &config.excluded {
             let positives = rules.positives.get(exclusion.link_type);
-            for &(source, target) in positives.into_iter().flatten() {
+            let earlier = rules.positives.iter().take(exclusion.link_type);
+            let numbers = earlier.map(|of| of.len() as u32).sum::<u32>()..;
+            for (&(source, target), number) in positives.into_iter().flatten().zip(numbers) {
+                let own = number * u32::from(!rules.positive_of_roots.is_empty());
                 match exclusion.direction {
-                    Direction::Along => excluded.entry(target).or_default().push(source),
-                    Direction::Against => excluded.entry(source).or_default().push(target),
+                    Direction::Along => excluded.entry((own, target)).or_default().push(source),
+                    Direction::Against => excluded.entry((own, source)).or_default().push(target),
                 }
             }
         }
@@ -149,8 +163,15 @@ impl<'a> EdgeFilter<'a> {
             && self.clock().is_none_or(|clock| clock.is_sorted)
     }
 
-    pub fn excludes(&self, source: u32, target: u32) -> bool {
-        (self.excluded.get(&target)).is_some_and(|sources| sources.binary_search(&source).is_ok())
+    /// The ascending sources from which no edge may come to this node of the frontier.
+    #[inline(always)]
+    pub fn excluded_at(&self, frontier: Frontier, index: usize) -> &[u32] {
+        if self.excluded.is_empty() {
+            return &[];
+        }
+        let positive = (self.rules.positive_of_roots).get(frontier.group(index) as usize);
+        let key = (positive.copied().unwrap_or(0), frontier.nodes[index]);
+        self.excluded.get(&key).map_or(&[], Vec::as_slice)
     }
 
     /// The in-edges of each node, without those that a search by time rules out.
@@ -161,8 +182,8 @@ impl<'a> EdgeFilter<'a> {
             let indices = task * NODES_PER_TASK..task * NODES_PER_TASK + spans.len();
             (self.edges.adjacency).find_spans(&frontier.nodes[indices.clone()], spans);
             if let Some(clock) = self.clock().filter(|clock| clock.is_sorted) {
-                let period = |&group: &u32| &self.periods[group as usize];
-                let periods: Vec<_> = frontier.groups[indices].iter().map(period).collect();
+                let period = |index: usize| &self.periods[frontier.group(index) as usize];
+                let periods: Vec<_> = indices.map(period).collect();
                 clock.narrow(self.edges, spans, &periods);
             }
         });
@@ -177,22 +198,30 @@ impl<'a> EdgeFilter<'a> {
         if let (Some(weights), Some(&later)) = (weights, frontier.nodes.get(index + 16)) {
             weights.prefetch_ceiling(later);
         }
+        let (adjacency, records) = (
+            &self.edges.adjacency,
+            self.edges.adjacency.record_words(span),
+        );
         InEdges {
             span,
-            records: self.edges.adjacency.record_words(span),
+            records: records.unwrap_or_default(),
+            scattered: records.is_none().then_some(adjacency),
             stride: self.edges.adjacency.records().row_bytes() / 4,
             weights: weights.map(|own| {
                 (
-                    own.column.dtype,
-                    own.column.rows.run(span.first, span.degree),
+                    &*own.column,
+                    own.column
+                        .rows
+                        .run(span.first, span.degree)
+                        .unwrap_or_default(),
                 )
             }),
             ceiling: weights.map_or(1.0, |own| own.ceiling(target)),
             held_out: self.config.held_out.as_ref().map(|own| &own.positions),
-            excluded: self.excluded.get(&target).map_or(&[], Vec::as_slice),
+            excluded: self.excluded_at(frontier, index),
             unsorted: (self.clock().filter(|clock| !clock.is_sorted))
                 .map(|clock| (clock, &self.periods[frontier.group(index) as usize])),
-            second: (self.second.filter(|of| of.targets.contains(target.into())))
+            second: (self.second.filter(|of| of.targets.has(target)))
                 .map(|of| (of.clock, &of.periods[frontier.group(index) as usize])),
         }
     }
@@ -203,9 +232,12 @@ pub struct InEdges<'a> {
     pub span: Span,
     /// No weight is above this.
     pub ceiling: f64,
+    /// Empty where appended edges lie among them, and they are looked up in `scattered`.
     records: &'a [u32],
+    scattered: Option<&'a Adjacency>,
     stride: usize,
-    weights: Option<(Dtype, &'a [u8])>,
+    /// With the span's rows, if those lie together.
+    weights: Option<(&'a Column, &'a [u8])>,
     held_out: Option<&'a Bits>,
     excluded: &'a [u32],
     unsorted: Option<(&'a Clock, &'a Period)>,
@@ -229,18 +261,34 @@ impl InEdges<'_> {
 
     #[inline(always)]
     pub fn source(&self, rank: u64) -> u32 {
-        self.records[rank as usize * self.stride]
+        match self.scattered {
+            None => self.records[rank as usize * self.stride],
+            Some(adjacency) => adjacency.edge(self.span.first + rank).source,
+        }
     }
 
     #[inline(always)]
     pub fn sources(&self, ranks: Range<u64>) -> impl Iterator<Item = u32> {
         let words = ranks.start as usize * self.stride..ranks.end as usize * self.stride;
-        (self.records[words].chunks_exact(self.stride)).map(|record| record[0])
+        let together = self
+            .records
+            .get(words)
+            .unwrap_or_default()
+            .chunks_exact(self.stride);
+        let span = Span {
+            first: self.span.first + ranks.start,
+            degree: ranks.end - ranks.start,
+        };
+        let scattered =
+            (self.scattered.into_iter()).flat_map(move |adjacency| adjacency.edges(span));
+        (together.map(|record| record[0])).chain(scattered.map(|edge| edge.source))
     }
 
-    /// Their words, and the words in each. The first is the source.
-    pub fn records(&self) -> (&[u32], usize) {
-        (self.records, self.stride)
+    /// Their words if they lie together, and the words in each. The first is the source.
+    pub fn records(&self) -> Option<(&[u32], usize)> {
+        self.scattered
+            .is_none()
+            .then_some((self.records, self.stride))
     }
 
     /// 0 for an edge that may not be drawn.
@@ -254,7 +302,10 @@ impl InEdges<'_> {
         }
         match self.weights {
             None => 1.0,
-            Some((dtype, values)) => dtype.read(&values[rank as usize * dtype.size()..]).float(),
+            Some((column, [])) => column.number(position).float(),
+            Some((&Column { dtype, .. }, values)) => {
+                dtype.read(&values[rank as usize * dtype.size()..]).float()
+            }
         }
     }
 
@@ -275,7 +326,7 @@ impl InEdges<'_> {
     /// Starts loading what [`InEdges::weight`] will read first.
     #[inline(always)]
     pub fn prefetch_weight(&self, rank: u64) {
-        if let Some((dtype, values)) = self.weights {
+        if let Some((&Column { dtype, .. }, values)) = self.weights {
             prefetch(values.as_ptr().wrapping_add(rank as usize * dtype.size()));
         }
         if let Some(bits) = self.held_out {

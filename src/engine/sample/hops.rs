@@ -7,7 +7,7 @@ use super::limits::{Limits, Size};
 use super::relabel::{NoSuchNode, Relabeller};
 use super::{
     Completion, Fanout, Key, Layout, Method, Neighborhoods, SampleError, SampledEdges,
-    SamplerConfig, Scope,
+    SamplerConfig,
 };
 use crate::source::{GraphSource, HopEdges};
 
@@ -18,6 +18,8 @@ pub struct SubgraphBuilder<'a> {
     pub filters: &'a [EdgeFilter<'a>],
     /// One for each node type.
     pub reached: Vec<Relabeller>,
+    /// One for each root where the seeds are independent.
+    pub seed_keys: Option<Vec<Key>>,
     pub limits: Limits<'a>,
     pub num_edges: u64,
     /// Drawn edges that take memory, though the batch will have others in their place.
@@ -62,6 +64,9 @@ impl<'a> SubgraphBuilder<'a> {
     /// Draws one hop. One that the batch does not keep gives neighbourhoods, and no rows or edges.
     fn expand(&mut self, step: Step, edges: &mut [SampledEdges]) -> Result<(), SampleError> {
         let is_kept = step.0 < self.config.kept_hops();
+        if let Some(keys) = &self.seed_keys {
+            (self.reached.iter_mut()).for_each(|rows| rows.extend_keys(keys));
+        }
         let requests = (0..edges.len()).map(|edge_type| self.request(step, edge_type));
         let mut fetched = self.fetch(requests)?.into_iter();
         for (edge_type, drawn) in edges.iter_mut().enumerate() {
@@ -112,7 +117,7 @@ impl<'a> SubgraphBuilder<'a> {
             frontier: self.reached[filter.edges.target].frontier(first..ends[hop + 1]),
             choice: Choice::Drawn(Draw {
                 method: config.method,
-                last: matches!(config.scope, Scope::Timed(bounds) if bounds.last),
+                last: config.time_bounds().is_some_and(|bounds| bounds.last),
                 fanout,
                 // Keyed by name, so that adding an edge type leaves the others' draws alone.
                 key: key.with(keyed_hop).with_list(filter.edges.name.as_bytes()),
@@ -147,7 +152,7 @@ impl<'a> SubgraphBuilder<'a> {
     ) -> Result<Chosen<'a>, SampleError> {
         match fetched {
             Some(edges) => Ok(Chosen::Fetched(edges)),
-            None => self.choosing(|chooser| chooser.here(request, &[]).map(Chosen::Here)),
+            None => self.choosing(|chooser| chooser.here(request).map(Chosen::Here)),
         }
     }
 
@@ -295,7 +300,7 @@ impl<'a> SubgraphBuilder<'a> {
             let sources = self.reached[filter.edges.source].nodes();
             let mut joints = match wanted.completion {
                 Completion::Own if filter.edges.source == filter.edges.target => {
-                    complete::own_images(own, filter, sources)
+                    complete::own_images(own, filter, self.reached[filter.edges.source].all())
                 }
                 Completion::MirrorOf(other) => {
                     let ends = (sources, self.reached[filter.edges.target].all());

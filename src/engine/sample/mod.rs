@@ -157,11 +157,17 @@ pub fn sample(
         config,
         filters: &filters,
         reached: seeded(graph, config, roots, &expected),
+        seed_keys: config
+            .has_independent_seeds()
+            .then(|| roots.seed_keys(graph)),
         limits,
         num_edges: 0,
         replaced_edges: 0,
     };
-    let (layers, edges) = builder.grow(roots.key)?;
+    let (layers, edges) = builder.grow(match config.has_independent_seeds() {
+        true => roots.batch_key,
+        false => roots.key,
+    })?;
     let mut seed_edges = Vec::new();
     if config.seed_edges {
         // Each in-edge of the batch's nodes is looked up.

@@ -180,6 +180,7 @@ impl EdgeConfig {
                     first_row: 0,
                     nodes: &targets,
                     groups: &[],
+                    keys: &[],
                 },
                 choice: Choice::From {
                     sources: &sources,

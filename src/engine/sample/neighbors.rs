@@ -62,6 +62,7 @@ impl<'a> Neighbors<'a> {
             first_row: 0,
             nodes,
             groups,
+            keys: &[],
         };
         let mut hand_over = |block: &mut SourceBlock| {
             SampleError::unless_cancelled(cancelled)?;

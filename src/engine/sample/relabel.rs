@@ -8,6 +8,7 @@
 use std::hint::black_box;
 use std::ops::Range;
 
+use super::Key;
 use super::filter::Frontier;
 use super::hash_table::HashTable;
 use super::seen::{self, Seen};
@@ -28,6 +29,9 @@ pub struct Relabeller {
     nodes: Vec<u32>,
     /// One for each row of a disjoint batch.
     groups: Vec<u32>,
+    /// Where seeds are independent: what each row's draws are keyed by, and each group's rows so far.
+    keys: Vec<u32>,
+    group_sizes: Vec<u32>,
     table: RowMap,
 }
 
@@ -67,6 +71,8 @@ impl Relabeller {
             num_nodes,
             nodes: Vec::new(),
             groups: Vec::new(),
+            keys: Vec::new(),
+            group_sizes: Vec::new(),
             table,
         }
     }
@@ -79,7 +85,19 @@ impl Relabeller {
         Frontier {
             first_row: rows.start as u32,
             nodes: &self.nodes[rows.clone()],
-            groups: self.groups.get(rows).unwrap_or_default(),
+            groups: self.groups.get(rows.clone()).unwrap_or_default(),
+            keys: self.keys.get(rows).unwrap_or_default(),
+        }
+    }
+
+    /// Keys each new row by its seed's key and by its place in that seed's subgraph.
+    pub fn extend_keys(&mut self, seeds: &[Key]) {
+        self.group_sizes.resize(seeds.len(), 0);
+        for &group in &self.groups[self.keys.len()..] {
+            let size = &mut self.group_sizes[group as usize];
+            self.keys
+                .push(seeds[group as usize].with((*size).into()).bits() as u32);
+            *size += 1;
         }
     }
 

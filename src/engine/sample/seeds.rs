@@ -57,7 +57,26 @@ pub struct Roots {
     /// Where the seeds are in their list.
     pub positions: Vec<u64>,
     pub links: Option<Links>,
+    /// It follows from the request's numbers alone, and `key` also from the nodes.
+    pub batch_key: Key,
     pub key: Key,
+}
+
+impl Roots {
+    pub fn count(&self) -> u32 {
+        self.nodes.iter().map(|(_, nodes)| nodes.len() as u32).sum()
+    }
+
+    /// They go by original ids, since the number of a new row depends on the rows before it.
+    pub fn seed_keys(&self, graph: &Graph) -> Vec<Key> {
+        let keys = self.nodes.iter().flat_map(|(node_type, nodes)| {
+            let ids = &graph.node_types[*node_type].original_ids;
+            nodes
+                .iter()
+                .map(|&node| ids.with_key(node, |id| self.batch_key.with_list(id)))
+        });
+        keys.collect()
+    }
 }
 
 impl SeedList {
@@ -135,6 +154,7 @@ impl Seeds {
             times,
             positions,
             links,
+            batch_key: key_for(Purpose::Neighbors),
             key,
         })
     }

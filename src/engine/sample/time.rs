@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hopfeed_store::{Column, Dtype, EdgeType, Number, Span, read_scattered};
 
-use crate::index::{Bits, IndexError, Indexes, LateEdges};
+use crate::index::{IndexError, Indexes, LateEdges};
 
 /// Searches that advance together, so that their cache misses overlap.
 const SEARCHES_AT_ONCE: usize = 256;
@@ -112,9 +112,9 @@ impl Clock {
     }
 
     /// The second clock and the nodes at which it can rule out an in-edge, unless there are none.
-    pub fn second_at(&self) -> Option<(&Self, &Bits)> {
+    pub fn second_at(&self) -> Option<(&Self, &LateEdges)> {
         let (second, late) = self.second.as_ref()?;
-        (!late.is_empty).then_some((second, &late.targets))
+        (!late.is_empty).then_some((second, late))
     }
 
     pub fn dtype(&self) -> Dtype {
@@ -147,6 +147,41 @@ impl Clock {
 
     /// For each span, the first position whose key is not below its bound.
     fn search(&self, edges: &EdgeType, spans: &[Span], bound: impl Fn(usize) -> u128) -> Vec<u64> {
+        let layers = edges.adjacency.layers();
+        if layers.is_empty() || !self.is_of_sources {
+            return self.search_rows(edges, spans, bound);
+        }
+        // A layer has its own edges' times at hand, which spares looking up their sources.
+        let mut found = Vec::from_iter(spans.iter().map(|span| span.first));
+        let mut stored = spans.to_vec();
+        for layer in layers.iter().rev() {
+            for (index, span) in stored
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, _)| bound(*index) > 0)
+            {
+                let own;
+                (own, *span) = layer.split(*span);
+                found[index] += layer.count_earlier(own, bound(index));
+            }
+        }
+        for (index, end) in self
+            .search_rows(edges, &stored, bound)
+            .into_iter()
+            .enumerate()
+        {
+            found[index] += end - stored[index].first;
+        }
+        found
+    }
+
+    /// The same. With the times of the sources, the spans are stored ones.
+    fn search_rows(
+        &self,
+        edges: &EdgeType,
+        spans: &[Span],
+        bound: impl Fn(usize) -> u128,
+    ) -> Vec<u64> {
         let mut left = spans.to_vec();
         let mut open: Vec<usize> = (0..spans.len())
             .filter(|&index| spans[index].degree > 0 && bound(index) > 0)
@@ -164,7 +199,11 @@ impl Clock {
                 });
             }
             cells.clear();
-            cells.extend(rows.iter().map(|&row| times.row(row)));
+            match self.is_of_sources {
+                // A stored edge has a stored source, whose time no update changes.
+                true => cells.extend(rows.iter().map(|&row| times.stored_run(row, 1))),
+                false => cells.extend(rows.iter().map(|&row| times.row(row))),
+            }
             read_scattered(&cells, &mut rows, |time, key| *key = dtype.order_key(time));
 
             // Which half is left is a coin toss, so there are no branches here.

@@ -60,6 +60,8 @@ pub(super) struct Message {
 }
 
 impl BatchSink for ChunkSink {
+    const MAY_RUN_IN_PLACE: bool = true;
+
     type Output = Chunks;
 
     fn held_bytes(&self, reply: &Reply) -> u64 {

@@ -44,7 +44,7 @@ fn request_of(
             plan::require(request.supplies.is_empty(), problem).map(|()| request)
         }
         (DescriptorType::Path, [name]) => {
-            let (_, graph) = catalog.pinned(name, &BTreeMap::new())?;
+            let (_, graph) = catalog.pinned(name, 0, &BTreeMap::new())?;
             let seeds = proto::Seeds {
                 node_type: graph.node_types[0].name.clone(),
                 all: true,
@@ -53,6 +53,7 @@ fn request_of(
             };
             Ok(proto::Request {
                 graph: name.clone(),
+                version: graph.manifest.version,
                 kind: Some(Kind::Sample(proto::SampleRequest {
                     seeds: Some(seeds),
                     ..Default::default()
@@ -74,7 +75,7 @@ pub(super) fn schema_of(
 ) -> Result<Schema, RequestError> {
     hold_parsed(account, &descriptor.cmd, 1)?;
     let request = request_of(catalog, descriptor)?;
-    let (_, graph) = catalog.graph_of(&request)?;
+    let (_, graph) = &plan::graph_of(catalog, state, &request)?;
     let outputs = match &request.kind {
         // An epoch without batches still has a schema.
         Some(Kind::Sample(sample)) => plan::plan_epoch(graph, state, sample)?.outputs,
@@ -92,10 +93,16 @@ pub(super) fn flight_info(
     // The request, the copy that the tickets are cut from, and one ticket while it is written.
     hold_parsed(account, &descriptor.cmd, 3)?;
     let mut request = request_of(catalog, &descriptor)?;
-    let (name, graph) = catalog.graph_of(&request)?;
-    request.graph = name.into();
+    plan::require(
+        request.new_rows.is_empty(),
+        "`new_rows` are for one batch, from DoGet or DoExchange",
+    )?;
+    let (name, graph) = catalog.graph_of(&request, true)?;
+    let graph = &graph;
+    (request.graph, request.version) = (name.into(), graph.manifest.version);
     let (outputs, tickets) = match request.kind.clone() {
         Some(Kind::Sample(sample)) => {
+            let sample = plan::with_numbers(graph, &sample)?.into_owned();
             let plan = plan::plan_epoch(graph, state, &sample)?;
             let tickets = batch_tickets(graph, &plan, request, sample, account)?;
             (plan.outputs, tickets)
@@ -161,7 +168,9 @@ fn batch_tickets(
             graph: request.graph.clone(),
             digests: request.digests.clone(),
             edge_type_order: request.edge_type_order.clone(),
+            version: request.version,
             supplies: Vec::new(),
+            new_rows: Vec::new(),
             kind: Some(Kind::Sample(sample)),
         }))
     };

@@ -4,6 +4,7 @@ mod buffers;
 mod chunking;
 mod delivery;
 mod epoch;
+mod exchange;
 pub mod intake;
 mod paced;
 mod parsed_size;

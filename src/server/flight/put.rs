@@ -31,7 +31,7 @@ pub(super) async fn receive(mut stream: Streaming<FlightData>) -> Result<Vec<Fli
     while let Some(message) = stream.try_next().await? {
         messages.push(message);
         let (count, remedy) = (messages.len() as u64, "send larger record batches");
-        at_most("messages of a write", count, MAX_MESSAGES, remedy).map_err(status)?;
+        at_most("messages of a call", count, MAX_MESSAGES, remedy).map_err(status)?;
     }
     Ok(messages)
 }

@@ -14,13 +14,14 @@ use futures::stream::{self, BoxStream, StreamExt};
 use hopfeed_engine::pipeline::Account;
 use hopfeed_engine::{Engine, Quoted, RequestError};
 use hopfeed_proto::{self as proto, Encoded, Reason, Refusal, headers, to_json};
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::chunking::{ChunkSize, Chunkings};
 use super::delivery::ChunkSink;
 use super::intake::hold_parsed;
 use super::stream::reply_body;
-use super::{RawBody, epoch, put, status};
+use super::{RawBody, epoch, exchange, put, status};
 
 type Handled<T> = Result<Response<T>, Status>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
@@ -34,6 +35,42 @@ pub struct Handlers {
 }
 
 impl Handlers {
+    async fn reply(
+        &self,
+        request: proto::Request,
+        metadata: &MetadataMap,
+        account: Account,
+    ) -> Handled<Items<FlightData>> {
+        let size = match metadata.get(headers::CHUNKS) {
+            Some(size) if size == "any" => ChunkSize::Any,
+            Some(size) if size == "large" => ChunkSize::Large,
+            _ => ChunkSize::Usual,
+        };
+        let forms = (metadata.get(headers::FORMS)).and_then(|of| of.to_str().ok());
+        let has_form = |form| forms.is_some_and(|all| all.split(',').any(|own| own.trim() == form));
+        let (packs, refers) = (has_form(headers::PACKED), has_form(headers::REFERRED));
+
+        let job = self.engine.plan(request, &account).await.map_err(status)?;
+        let sink = ChunkSink {
+            chunkings: self.chunkings.clone(),
+            size,
+            packs,
+            shards: self.shards.clone().filter(|_| refers),
+            graph_name: job.graph_name.clone(),
+        };
+        let body = reply_body(self.engine.pipeline.clone(), job, account, sink);
+        // Should the swap ever not happen, the call fails rather than ends short.
+        let unswapped = status(Refusal::new(
+            Reason::ServerBug,
+            "the reply's body was not attached",
+        ));
+        let mut response = Response::new(stream::iter([Err(unswapped)]).boxed());
+        response
+            .extensions_mut()
+            .insert(RawBody(Arc::new(body.into())));
+        Ok(response)
+    }
+
     /// A small request is parsed in less time than a hand-over to another thread takes.
     async fn parse<T: Send + 'static>(
         &self,
@@ -95,42 +132,12 @@ impl FlightService for Handlers {
     type ListActionsStream = Items<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Handled<Self::DoGetStream> {
-        let account = account_of(&request);
-        let size = match request.metadata().get(headers::CHUNKS) {
-            Some(size) if size == "any" => ChunkSize::Any,
-            Some(size) if size == "large" => ChunkSize::Large,
-            _ => ChunkSize::Usual,
-        };
-        let forms = (request.metadata().get(headers::FORMS)).and_then(|of| of.to_str().ok());
-        let has_form = |form| forms.is_some_and(|all| all.split(',').any(|own| own.trim() == form));
-        let (packs, refers) = (has_form(headers::PACKED), has_form(headers::REFERRED));
-        let ticket = request.into_inner().ticket;
+        let (account, (headers, _, Ticket { ticket })) =
+            (account_of(&request), request.into_parts());
         let request = self.parse(ticket, &account, |ticket| {
             Ok(proto::Request::decode(ticket)?)
         });
-        let job = self
-            .engine
-            .plan(request.await?, &account)
-            .await
-            .map_err(status)?;
-        let sink = ChunkSink {
-            chunkings: self.chunkings.clone(),
-            size,
-            packs,
-            shards: self.shards.clone().filter(|_| refers),
-            graph_name: job.graph_name.clone(),
-        };
-        let body = reply_body(self.engine.pipeline.clone(), job, account, sink);
-        // Should the swap ever not happen, the call fails rather than ends short.
-        let unswapped = status(Refusal::new(
-            Reason::ServerBug,
-            "the reply's body was not attached",
-        ));
-        let mut response = Response::new(stream::iter([Err(unswapped)]).boxed());
-        response
-            .extensions_mut()
-            .insert(RawBody(Arc::new(body.into())));
-        Ok(response)
+        self.reply(request.await?, &headers, account).await
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Handled<Self::DoPutStream> {
@@ -216,8 +223,18 @@ impl FlightService for Handlers {
 
     async fn do_exchange(
         &self,
-        _: Request<Streaming<FlightData>>,
+        request: Request<Streaming<FlightData>>,
     ) -> Handled<Self::DoExchangeStream> {
-        not_offered("DoExchange")
+        let (account, (headers, _, stream)) = (account_of(&request), request.into_parts());
+        let messages = put::receive(stream).await?;
+        let request = self.parse(
+            exchange::command(&messages).map_err(status)?,
+            &account,
+            move |command| {
+                let mut request = proto::Request::decode(command)?;
+                exchange::fill_in(&mut request, &messages).map(|()| request)
+            },
+        );
+        self.reply(request.await?, &headers, account).await
     }
 }

@@ -145,6 +145,15 @@ impl Levels {
         self.surround_zero
     }
 
+    /// Whether each value is within a step of its feature's levels, once those are scaled.
+    pub(super) fn reach(&self, row: &[f32], scale: f32) -> bool {
+        let mut features = row.iter().zip(self.lowest().iter().zip(self.steps()));
+        features.all(|(value, (lowest, step))| {
+            let levels = (lowest - step) * scale..=(lowest + (STEPS + 1.0) * step) * scale;
+            value.abs() <= MOST_MAGNITUDE && levels.contains(value)
+        })
+    }
+
     #[inline(always)]
     pub fn width(&self) -> usize {
         self.table.len() / 2

@@ -201,6 +201,17 @@ impl Codec {
         Some(())
     }
 
+    /// The same for a row that came after the levels were chosen. Its scale stretches them if they
+    /// surround zero. `None` also if a value lies over a step beyond its levels even so.
+    pub fn encode_later_record(&self, row: &[f32], record: &mut [u8]) -> Option<()> {
+        let Some(levels) = &self.levels else {
+            return self.encode_record(row, record);
+        };
+        self.of_sums().encode_record(row, record)?;
+        let scale = self.split(record).1.max(1.0);
+        levels.reach(row, scale).then_some(())
+    }
+
     /// A record's codes and scale.
     #[inline(always)]
     pub fn split<'a>(&self, record: &'a [u8]) -> (&'a [u8], f32) {

@@ -91,11 +91,6 @@ impl FeaturePlan {
             })
         })
     }
-
-    #[inline(always)]
-    fn number(&self, values: Option<&Values>, row: usize) -> std::result::Result<f64, String> {
-        values.map_or(Ok(1.0), |values| self.feature.number(values, row))
-    }
 }
 
 /// Returns the columns of each node type's frame, which are sealed.
@@ -156,6 +151,7 @@ fn write_frame(work: &Work, frame: Frame) -> Result<Vec<ColumnEntry>> {
                 dtype: column.value_dtype(),
                 parts: sealed.parts(&files),
                 bounds: files.bounds,
+                num_appended: 0,
             });
         }
         let features = FrameEntry {

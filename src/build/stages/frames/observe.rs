@@ -99,7 +99,7 @@ impl Observer<'_> {
             let (values, kept) = (given.unwrap_or(&Values::Missing), numbers.len());
             let is_there = match feature.stype {
                 Stype::Numerical | Stype::Timestamp => {
-                    numbers.push(plan.number(given, row)?);
+                    numbers.push(plan.feature.number_or_constant(given, row)?);
                     !numbers[kept].is_nan()
                 }
                 Stype::SequenceNumerical => feature.numbers(values, row, numbers)?,

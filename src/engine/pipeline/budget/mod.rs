@@ -352,6 +352,12 @@ impl Account {
         }
     }
 
+    /// Takes `bytes` without a permit, if they are free.
+    pub fn admit_at_once(&self, bytes: u64) -> Option<Reservation> {
+        let Reservation { budget, client, .. } = &*self.0;
+        Some(budget.reserve(client.clone(), 0, 0)).filter(|reservation| reservation.grow(bytes))
+    }
+
     /// What to ask [`Account::admit`] for after `bytes` were not free, since a later step may need
     /// more.
     pub fn with_spare(&self, bytes: u64) -> u64 {

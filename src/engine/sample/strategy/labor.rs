@@ -53,8 +53,11 @@ impl Labor {
         let (key, degree) = (self.key, edges.span.degree);
         let (mut totals, mut previous) = (Totals::default(), u32::MAX);
         self.candidates.clear();
-        if self.parallels_are_adjacent && edges.are_alike() {
-            let bundles = list_low_hashes(edges.records(), key, limit, &mut self.candidates);
+        if self.parallels_are_adjacent
+            && edges.are_alike()
+            && let Some(records) = edges.records()
+        {
+            let bundles = list_low_hashes(records, key, limit, &mut self.candidates);
             return Totals {
                 edges: degree,
                 bundles,

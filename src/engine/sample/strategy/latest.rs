@@ -9,7 +9,7 @@ use crate::sample::{Clock, Fanout};
 
 #[derive(Clone)]
 pub struct Latest<'a> {
-    keys: RowKeys<'a>,
+    keys: RowKeys,
     fanout: Fanout,
     clock: &'a Clock,
     by_time: Vec<(u64, u64)>,
@@ -19,7 +19,7 @@ pub struct Latest<'a> {
 }
 
 impl<'a> Latest<'a> {
-    pub fn new(keys: RowKeys<'a>, fanout: Fanout, clock: &'a Clock) -> Self {
+    pub fn new(keys: RowKeys, fanout: Fanout, clock: &'a Clock) -> Self {
         Self {
             keys,
             fanout,

@@ -17,8 +17,8 @@ const MOST_PREFETCHED: u64 = 24;
 const EXACT_DRAW_BYTES: u64 = 48;
 
 #[derive(Clone)]
-pub struct Rejection<'a> {
-    keys: RowKeys<'a>,
+pub struct Rejection {
+    keys: RowKeys,
     fanout: Fanout,
     uniform: Picker,
     /// A bit for each rank that the node has taken. All are clear between nodes.
@@ -27,8 +27,8 @@ pub struct Rejection<'a> {
     tree: SumTree,
 }
 
-impl<'a> Rejection<'a> {
-    pub fn new(keys: RowKeys<'a>, fanout: Fanout) -> Self {
+impl Rejection {
+    pub fn new(keys: RowKeys, fanout: Fanout) -> Self {
         Self {
             keys,
             fanout,
@@ -85,7 +85,7 @@ impl<'a> Rejection<'a> {
     }
 }
 
-impl Strategy for Rejection<'_> {
+impl Strategy for Rejection {
     #[inline(always)]
     fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks, scratch: &mut Scratch) {
         let (key, degree) = (self.keys.of(index), edges.span.degree);

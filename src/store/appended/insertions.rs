@@ -1,0 +1,189 @@
+//! The edges that one layer puts among those beneath it, in order of their positions.
+//!
+//! A hub's list is never copied. Edges that follow one another are a **run**, and rows that come in
+//! order of time make one run for each target.
+
+use std::ops::Range;
+
+use super::{AppendedEdge, Found, SortedKeys};
+use crate::Span;
+
+/// A list of counts takes less time than a search, and up to this many times the memory.
+const SPARSEST_LIST: usize = 4;
+
+#[derive(Debug)]
+pub struct Insertions {
+    /// The count of the edges beneath. An edge's id is this plus its row.
+    pub(crate) first_id: u64,
+    /// Each edge's source and row.
+    pub(crate) records: Vec<[u32; 2]>,
+    /// Empty where edges do not lie by time.
+    times: Vec<u64>,
+    by_target: ByTarget,
+    /// The position at which each run starts.
+    runs: SortedKeys,
+    /// The edges before each run, and then all.
+    before_runs: Vec<u32>,
+}
+
+/// Each list has the edges before each of its targets, and then all.
+#[derive(Debug)]
+enum ByTarget {
+    /// The targets count up from this one, as the rows of a table with a foreign key do.
+    OneEach(u32),
+    Listed(u32, Vec<u32>),
+    Searched(SortedKeys, Vec<u32>),
+}
+
+impl ByTarget {
+    fn new(edges: &[AppendedEdge]) -> Self {
+        let lists = || edges.chunk_by(|one, next| one.target == next.target);
+        let (first, last) = (edges[0].target, edges[edges.len() - 1].target);
+        let (count, extent) = (lists().count(), (last - first) as usize + 1);
+        if count == edges.len() && count == extent {
+            return Self::OneEach(first);
+        }
+        let (is_dense, mut before) = (extent <= SPARSEST_LIST * count, vec![0]);
+        for list in lists() {
+            let earlier = before[before.len() - 1];
+            if is_dense {
+                before.resize((list[0].target - first) as usize + 1, earlier);
+            }
+            before.push(earlier + list.len() as u32);
+        }
+        let targets = lists().map(|list| list[0].target.into());
+        match is_dense {
+            true => Self::Listed(first, before),
+            false => Self::Searched(SortedKeys::new(targets.collect()), before),
+        }
+    }
+}
+
+impl Insertions {
+    /// The edges ascend, and there is at least one.
+    pub(super) fn new(edges: &[AppendedEdge], first_id: u64, is_timed: bool) -> Self {
+        let (mut starts, mut before_runs, mut count) = (Vec::new(), vec![0], 0);
+        for run in edges.chunk_by(|one, next| one.place == next.place) {
+            starts.push(run[0].place + u64::from(count));
+            count += run.len() as u32;
+            before_runs.push(count);
+        }
+        let timed = if is_timed { edges } else { &[] };
+        Self {
+            first_id,
+            records: edges.iter().map(|edge| [edge.source, edge.row]).collect(),
+            times: timed.iter().map(|edge| edge.time).collect(),
+            by_target: ByTarget::new(edges),
+            runs: SortedKeys::new(starts),
+            before_runs,
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.records.len() as u64
+    }
+
+    /// Which of its edges go to the target.
+    #[inline(always)]
+    pub fn of_target(&self, target: u32) -> Span {
+        let (start, end) = match &self.by_target {
+            ByTarget::OneEach(first) => {
+                let before = |target: u32| target.saturating_sub(*first).min(self.count() as u32);
+                (before(target), before(target + 1))
+            }
+            ByTarget::Listed(first, counts) => {
+                let place = |target: u32| target.saturating_sub(*first) as usize;
+                let before = |target: u32| counts[place(target).min(counts.len() - 1)];
+                (before(target), before(target + 1))
+            }
+            ByTarget::Searched(targets, counts) => {
+                let rank = targets.count_below(target.into());
+                let is_touched = targets.keys().get(rank) == Some(&target.into());
+                (counts[rank], counts[rank + usize::from(is_touched)])
+            }
+        };
+        Span {
+            first: start.into(),
+            degree: (end - start).into(),
+        }
+    }
+
+    pub(crate) fn target_of(&self, edge: u64) -> u32 {
+        let rank = |counts: &[u32]| counts[1..].partition_point(|&end| u64::from(end) <= edge);
+        match &self.by_target {
+            ByTarget::OneEach(first) => first + edge as u32,
+            ByTarget::Listed(first, counts) => first + rank(counts) as u32,
+            ByTarget::Searched(targets, counts) => targets.keys()[rank(counts)] as u32,
+        }
+    }
+
+    /// Whether a position is one of its edges or one beneath, and how many of that kind follow
+    /// from there on.
+    #[inline(always)]
+    pub(crate) fn find(&self, position: u64) -> (Found<u64>, u64) {
+        let (runs, starts) = (self.runs.count_below(position + 1), self.runs.keys());
+        let before_next = u64::from(self.before_runs[runs]);
+        if let Some(last) = runs.checked_sub(1) {
+            let edge = u64::from(self.before_runs[last]) + position - starts[last];
+            if edge < before_next {
+                return (Found::Here(edge), before_next - edge);
+            }
+        }
+        let next = starts.get(runs).copied().unwrap_or(u64::MAX);
+        (Found::Beneath(position - before_next), next - position)
+    }
+
+    #[inline(always)]
+    fn count_before(&self, position: u64) -> u64 {
+        match self.find(position).0 {
+            Found::Here(edge) => edge,
+            Found::Beneath(beneath) => position - beneath,
+        }
+    }
+
+    /// Parts a span into its own edges and the span beneath.
+    #[inline(always)]
+    pub fn split(&self, span: Span) -> (Range<u64>, Span) {
+        let own = self.count_before(span.first)..self.count_before(span.first + span.degree);
+        let beneath = Span {
+            first: span.first - own.start,
+            degree: span.degree - (own.end - own.start),
+        };
+        (own, beneath)
+    }
+
+    /// How many of these edges of one target have a time whose key is below the bound.
+    #[inline(always)]
+    pub fn count_earlier(&self, edges: Range<u64>, bound: u128) -> u64 {
+        let times = &self.times[edges.start as usize..edges.end as usize];
+        times.partition_point(|&time| u128::from(time) < bound) as u64
+    }
+
+    /// Where an edge from beneath has moved.
+    pub fn position_over(&self, beneath: u64) -> u64 {
+        let (starts, mut runs) = (self.runs.keys(), 0..self.runs.keys().len());
+        while !runs.is_empty() {
+            let middle = runs.start.midpoint(runs.end);
+            match starts[middle] - u64::from(self.before_runs[middle]) <= beneath {
+                true => runs.start = middle + 1,
+                false => runs.end = middle,
+            }
+        }
+        beneath + u64::from(self.before_runs[runs.start])
+    }
+
+    /// Those of its own edges to one target, ascending.
+    pub fn positions_to(&self, target: u32) -> impl Iterator<Item = u64> {
+        let Span { first, degree } = self.of_target(target);
+        (first..first + degree).map(|edge| {
+            let run = self.before_runs[1..].partition_point(|&end| u64::from(end) <= edge);
+            self.runs.keys()[run] + edge - u64::from(self.before_runs[run])
+        })
+    }
+
+    /// Those of its own edges, ascending.
+    pub fn positions(&self) -> impl Iterator<Item = u64> {
+        let runs = self.runs.keys().iter().zip(self.before_runs.windows(2));
+        runs.flat_map(|(&start, ends)| start..start + u64::from(ends[1] - ends[0]))
+    }
+}

@@ -1,0 +1,149 @@
+//! The rows that segments give one column, over those beneath them.
+
+use std::sync::Arc;
+
+use super::{Insertions, SortedKeys};
+use crate::{Bounds, Mapped};
+
+#[derive(Clone, Copy)]
+pub enum Found<T> {
+    Here(T),
+    /// With its index there.
+    Beneath(u64),
+}
+
+#[derive(Debug)]
+pub struct Layer {
+    row_bytes: usize,
+    /// One for each segment: its new rows, and then those that replace others.
+    parts: Vec<Mapped>,
+    /// Counts the new rows through the parts.
+    added: Bounds,
+    order: Order,
+}
+
+#[derive(Debug)]
+enum Order {
+    /// The new rows follow the `first` that are beneath.
+    Following {
+        first: u64,
+        replaced: SortedKeys,
+        /// For each of `replaced`, its part and its row there.
+        replacements: Vec<[u32; 2]>,
+    },
+    Inserted(Arc<Insertions>),
+}
+
+/// What one segment has of a column.
+pub struct Part {
+    pub rows: Mapped,
+    pub added: u64,
+    /// The `u32` numbers of the nodes whose rows follow the new ones.
+    pub updated: Option<Mapped>,
+}
+
+impl Layer {
+    /// Of several rows for one node, the last segment's counts.
+    pub(super) fn following(first: u64, row_bytes: usize, parts: Vec<Part>) -> Self {
+        let mut updates = Vec::new();
+        for (index, part) in (0u32..).zip(&parts) {
+            let nodes: &[u32] = part.updated.as_deref().map_or(&[], bytemuck::cast_slice);
+            let rows = (part.added as u32..).map(|row| [index, row]);
+            updates.extend(nodes.iter().copied().zip(rows));
+        }
+        updates.sort_unstable();
+        let by_node = updates.chunk_by(|one, next| one.0 == next.0);
+        let latest = by_node.map(|all| all[all.len() - 1]);
+        let (nodes, replacements) = latest.map(|(node, row)| (u64::from(node), row)).unzip();
+        let order = Order::Following {
+            first,
+            replaced: SortedKeys::new(nodes),
+            replacements,
+        };
+        Self::new(row_bytes, parts, order)
+    }
+
+    pub(super) fn inserted(edges: Arc<Insertions>, row_bytes: usize, parts: Vec<Part>) -> Self {
+        Self::new(row_bytes, parts, Order::Inserted(edges))
+    }
+
+    fn new(row_bytes: usize, parts: Vec<Part>, order: Order) -> Self {
+        let ends = parts.iter().scan(0, |end, part| {
+            *end += part.added;
+            Some(*end)
+        });
+        Self {
+            row_bytes,
+            added: [0].into_iter().chain(ends).collect(),
+            parts: parts.into_iter().map(|part| part.rows).collect(),
+            order,
+        }
+    }
+
+    pub fn num_added(&self) -> u64 {
+        self.added.total()
+    }
+
+    pub fn added_rows(&self) -> impl Iterator<Item = &[u8]> {
+        let parts = self.parts.iter().zip(self.added.sizes());
+        parts.flat_map(|(part, count)| part.chunks_exact(self.row_bytes).take(count as usize))
+    }
+
+    /// A new row, and those that follow it in its part.
+    #[inline(always)]
+    fn added_from(&self, row: u64) -> (Found<&[u8]>, u64) {
+        let (part, local) = self.added.locate(row);
+        let rows = &self.parts[part][local * self.row_bytes..];
+        (Found::Here(rows), self.added.start(part + 1) - row)
+    }
+
+    /// Where a row is, and how many from there on lie together.
+    #[inline(always)]
+    pub fn find(&self, index: u64) -> (Found<&[u8]>, u64) {
+        match &self.order {
+            Order::Inserted(edges) => match edges.find(index) {
+                (Found::Here(edge), _) => {
+                    (self.added_from(edges.records[edge as usize][1].into()).0, 1)
+                }
+                (Found::Beneath(position), count) => (Found::Beneath(position), count),
+            },
+            Order::Following {
+                first,
+                replaced,
+                replacements,
+            } => {
+                let rank = replaced.count_below(index);
+                let next = replaced.keys().get(rank).copied().unwrap_or(u64::MAX);
+                if next == index {
+                    let [part, row] = replacements[rank].map(|number| number as usize);
+                    return (Found::Here(&self.parts[part][row * self.row_bytes..]), 1);
+                }
+                let (found, count) = match index.checked_sub(*first) {
+                    Some(row) => self.added_from(row),
+                    None => (Found::Beneath(index), first - index),
+                };
+                (found, count.min(next - index))
+            }
+        }
+    }
+
+    /// For a column of booleans: turns the true rows beneath into those of this layer.
+    pub fn true_rows(&self, beneath: &[u32]) -> Vec<u32> {
+        let Order::Following {
+            first, replaced, ..
+        } = &self.order
+        else {
+            unreachable!("only nodes have lists of their splits");
+        };
+        let is_kept = |&node: &u32| replaced.rank(node.into()).is_none();
+        let mut nodes = Vec::from_iter(beneath.iter().copied().filter(is_kept));
+        let updated = replaced.keys().iter().copied().filter(|node| node < first);
+        let own = updated.chain(*first..first + self.num_added());
+        let is_true =
+            |&node: &u64| matches!(self.find(node).0, Found::Here([flag, ..]) if *flag != 0);
+        nodes.extend(own.filter(is_true).map(|node| node as u32));
+        // There are two ascending runs, which this sort merges.
+        nodes.sort();
+        nodes
+    }
+}
