@@ -29,6 +29,9 @@ class Seeds(TypedDict, total=False):
     edge_types: list[str]
     ids: Numbers
     target_ids: Numbers
+    original_ids: list[str]
+    original_target_ids: list[str]
+    new: bool
     id_types: list[str]
     split: str
     all: bool
@@ -50,6 +53,7 @@ class Time(TypedDict, total=False):
     last: bool
     columns: dict[str, str]
     in_nanoseconds: list[str]
+    at: str
 
 
 class EdgeRule(TypedDict, total=False):
@@ -97,6 +101,7 @@ class SampleRequest(TypedDict, total=False):
     layout: Layout
     method: Method
     disjoint: bool
+    independent: bool
     time: Time
     edge_rules: dict[str, EdgeRule]
     splits: Splits
@@ -131,6 +136,7 @@ class ReadRequest(TypedDict, total=False):
 class Request(TypedDict, total=False):
     graph: str
     digests: dict[str, str]
+    version: int
     edge_type_order: list[str]
     sample: SampleRequest
     read: ReadRequest
