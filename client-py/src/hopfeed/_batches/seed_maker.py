@@ -71,11 +71,13 @@ class SeedMaker:
         marks_padding: bool,
         delivery: Delivery,
     ) -> None:
-        self._seeds, self._owner = seeds, owner
+        self._seeds, self.owner = seeds, owner
         self._values, self._columns = self._own(values), self._own(columns)
         self._marks_padding, self.delivery = marks_padding, delivery
         wanted = [*self._values.values(), *self._columns.values()]
         self.stored = list(dict.fromkeys(each for each in wanted if isinstance(each, Column)))
+        named = [*self._values.items(), *self._columns.items()]
+        self.assigned = [name for name, each in named if isinstance(each, Local)]
         is_listed = any(isinstance(each, Listed) for each in wanted)
         self.needs_positions = seeds.input_id_is_position or is_listed
 
@@ -84,9 +86,9 @@ class SeedMaker:
         for name, each in values.items():
             if not isinstance(each, ListedByType):
                 own["y" if name == TASK_LABELS else name] = each
-            elif self._owner in each.values:
-                first = self._seeds.first_position(self._owner)
-                own[name] = Listed(each.values[self._owner], first)
+            elif self.owner in each.values:
+                first = self._seeds.first_position(self.owner)
+                own[name] = Listed(each.values[self.owner], first)
         return own
 
     def held(self) -> list[tuple[str, Any]]:
@@ -95,7 +97,7 @@ class SeedMaker:
         return [(name, each.value) for name, each in wanted if not isinstance(each, Column)]
 
     def convert(self, reply: Reply, pick: Pick) -> BatchSeeds:
-        seeds, pick = self._seeds, pick.of_type(self._seeds, self._owner)
+        seeds, pick = self._seeds, pick.of_type(self._seeds, self.owner)
         arrays: dict[str, NDArray[Any]] = {}
         if "input_id" not in self._values:
             by_position = seeds.input_id_is_position
@@ -106,7 +108,7 @@ class SeedMaker:
         if pick.times is not None:
             arrays["seed_time"] = pick.times
         if seeds.owner.is_edge_type:
-            arrays["edge_label_index"] = reply.arrays[self._owner.name, "input/pairs"]
+            arrays["edge_label_index"] = reply.arrays[self.owner.name, "input/pairs"]
             if seeds.ids is None:
                 arrays["edge_label_id"] = self._ids(reply, pick)
         values = {name: self.delivery.converted(name, each) for name, each in arrays.items()}
@@ -139,6 +141,6 @@ class SeedMaker:
         return reply.arrays[self._seeds.owner.name, "input/position"]
 
     def _ids(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
-        owner = self._owner
+        owner = self.owner
         ids = reply.arrays[owner.name, "input/e_id" if owner.is_edge_type else "n_id"]
         return ids[: pick.count].astype(np.int64, copy=False)

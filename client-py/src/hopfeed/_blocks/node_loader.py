@@ -52,9 +52,11 @@ class BlockMaking(Loader):
         kind = _EpochWithTables if tables_in(self._history) else Epoch
         return kind(self, self._cursor, self._seeding, self._begin_epoch)
 
-    def sample(self, nodes: Any = None, time: Any = None, *, ids: Any = None) -> Any:
+    def sample(
+        self, nodes: Any = None, time: Any = None, *, ids: Any = None, new: Any = None
+    ) -> Any:
         with at_one_server() if tables_in(self._history) else nullcontext():
-            return super().sample(nodes, time, ids=ids)
+            return super().sample(nodes, time, ids=ids, new=new)
 
     def _extras(self, chosen: Chosen) -> Extras:
         if not self._history:

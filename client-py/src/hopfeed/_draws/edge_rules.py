@@ -98,9 +98,16 @@ class EdgeRules:
     def has_times(self, nodes: GraphType) -> bool:
         return bool(self._times.get(nodes, nodes.time_column))
 
+    def times_of(self, nodes: GraphType) -> Source | None:
+        """The column by which the draws tell when a node came to be. None for an edge type."""
+        if nodes.is_edge_type or not self.has_times(nodes):
+            return None
+        given = self._times.get(nodes) or self._assigned_times.get(nodes)
+        return given or nodes.columns[str(nodes.time_column)]
+
     def check_own_times(self, nodes: GraphType, argument: str) -> None:
         """For seeds that have their type's times. Rounded up, those would let the future in."""
-        source = self._times.get(nodes) or self._assigned_times.get(nodes)
+        source = self.times_of(nodes)
         if isinstance(source, Uploaded) and source.is_rounded_up:
             raise ArgumentError(
                 f"the store counts seconds, and the assigned times of {nodes.key!r} have fractions "

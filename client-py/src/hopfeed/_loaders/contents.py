@@ -61,6 +61,15 @@ class Contents:
         self.seed_columns = [column for maker in makers for column in maker.stored]
         self.columns = self.maker.used() + self.extras.columns
         self.quantized = quantized_columns(data, options.transfer_dtype, self.columns)
+        # The values of this process that are read by number: their names, their types, and whether
+        # only the seeds' rows are.
+        self.assigned = [
+            (name, each.owner, False)
+            for part in self.maker.parts.values()
+            for name, each in part.local.items()
+            if each.owner
+        ]
+        self.assigned += [(name, each.owner, True) for each in makers for name in each.assigned]
         if not options.dequantize:
             self._keep_quantized()
         self._padding = options.shapes and Padding(
@@ -84,6 +93,18 @@ class Contents:
         """The tensors of a reply that go to another device, or with None to pinned memory."""
         devices = self.maker.staged() | self.extras.staged()
         return {key: device for key, device in devices.items() if device or self._pins}
+
+    def check_assigned(self, reply: Reply) -> None:
+        """For a request with new rows, which are numbered after those of the view."""
+        for name, owner, is_of_seeds in self.assigned:
+            ids = reply.arrays[owner.name, "e_id" if owner.is_edge_type else "n_id"]
+            ids = ids[: reply.core.counts_by_hop(owner.name)[0]] if is_of_seeds else ids
+            if len(ids) and ids.max() >= owner.count:
+                raise ArgumentError(
+                    f"{name!r} was assigned in this process, so it has no values for the new rows "
+                    f"of {owner.key!r}; store it with `hopfeed add` and give the new rows that "
+                    "column, or leave it out of the loader's columns"
+                )
 
     def make(self, reply: Reply, pick: Pick, transform: Callable[[Any], Any] | None) -> Any:
         self.extras.check()

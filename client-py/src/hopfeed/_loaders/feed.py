@@ -1,7 +1,7 @@
 """The calls for a loader's batches, from the request to the object that the loader yields."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
@@ -41,12 +41,18 @@ class Feed:
         )
 
     def start(
-        self, index: int, seeds: messages.Seeds, pick: Pick, on_demand: bool = False
+        self,
+        index: int,
+        seeds: messages.Seeds,
+        pick: Pick,
+        on_demand: bool = False,
+        new_rows: Sequence[tuple[str, Any]] = (),
     ) -> "PendingBatch":
         """With `on_demand`, the call runs on the thread that waits for it."""
         lent = self.staging.lend() if self.staging else {}
+        request = self._request.of_batch(index, seeds)
         call = self._connection.client.get(
-            self._request.of_batch(index, seeds),
+            request.with_new_rows(list(new_rows)) if new_rows else request,
             self._route,
             self._options,
             after=self.contents.extras.before_call(),

@@ -28,6 +28,7 @@ from .._draws.fanouts import parse_fanouts
 from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
 from .._seeds.batching import Batching
+from .._seeds.sampled import parse_sampled, takes_new_rows
 from .._seeds.schedule import parse_ranks
 from .._seeds.seeds import Seeds, parse_seeds
 from .._seeds.task_table import task_as_nodes
@@ -38,8 +39,10 @@ from .._transport.stats import Stats
 from .._view.data import RemoteData
 from .contents import Wanted
 from .epoch import Epoch
+from .export import exported
 from .extras import Extras
-from .on_demand import OnDemand, parse_sampled
+from .new_rows import NewRows
+from .on_demand import OnDemand, plan_beside
 from .options import Options
 from .plan import Plan
 from .same_data import check_same_data
@@ -329,27 +332,68 @@ class Loader(ABC):
     def __iter__(self) -> Iterator[Any]:
         return Epoch(self, self._cursor, self._seeding, self._begin_epoch)
 
-    def sample(self, nodes: Any = None, time: Any = None, *, ids: Any = None) -> Any:
+    def sample(
+        self, nodes: Any = None, time: Any = None, *, ids: Any = None, new: Any = None
+    ) -> Any:
         """One batch now, with this loader's options. Any thread may call it at any time.
 
-        The same arguments give the same batch, which follows from `seed`, or 0. The loader's
-        position stays as it is, and `stats` count only the fill of a cache.
+        The same arguments give the same batch, which follows from `seed`, or 0. With `disjoint` or
+        `time_attr`, a seed's draws do not depend on the call's other seeds. The loader's position
+        stays as it is, and `stats` count only the fill of a cache.
 
         Args:
             nodes: Node numbers, of the type of the loader's seeds; with several types, a dict by
                 type. For a loader of links, their ends, of shape [2, links]; likewise by type.
             time: With `time_attr`: one time for all seeds, or one for each. By default they have
-                their times as the loader's seeds do, unless those were given one by one.
-            ids: In place of `nodes`, the ids that the build's input had.
+                their times as the loader's seeds do. Where those were given one by one, a new node
+                has the time in its row, and any other needs `time`.
+            ids: In place of `nodes`, the ids that the build's input or `new` has.
+            new: Rows that are in no store, by table, as `hopfeed.append` takes them: at most
+                10,000, which may lack labels and splits. The batch is what it would be after their
+                append. Without `nodes` and `ids`, the new nodes of the loader's type are the seeds.
         """
         data, options, seed = self.data, self._options, self._seeding.given or 0
-        seeds = parse_sampled(data, options.seeds, nodes, ids)
+        rows = None if new is None else NewRows(new)
+        seeds = parse_sampled(data, options.seeds, nodes, ids, rows is not None)
         plans = (self._ready_plan, self._plan)
-        return self._on_demand.sample(data, options, plans, seed, seeds, time, self.transform)
+        return self._on_demand.sample(data, options, plans, seed, seeds, time, rows, self.transform)
+
+    def export_request(self, new: str, *, pin_version: bool = False) -> str:
+        """The JSON with which any Flight client makes the call ``sample(new={new: rows})``.
+
+        It is the command of a `DoExchange`, whose record batches are the rows. The reply has the
+        batch's tensors under their stored names, in the plain form of the protocol. A loader whose
+        batches need this process, for a `transform` or an assigned column, has no such request.
+
+        Args:
+            new: The table whose rows are the seeds.
+            pin_version: Whether the rows are laid over the view's version, for as long as the
+                store keeps that. By default each call takes the server's newest.
+        """
+        data, own = self.data, self._options.seeds
+        if not (isinstance(new, str) and new):
+            raise ArgumentError(f"new is the name of a table, such as 'txn', not {new!r}")
+        if not takes_new_rows(own):
+            raise ArgumentError(
+                "the seeds of an exported request are its new rows, so it needs a loader of nodes "
+                "of one type"
+            )
+        if self.transform:
+            raise ArgumentError(
+                "transform runs in this process, and the server's reply would lack it; export the "
+                "request of a loader without one"
+            )
+        with self._planning_lock():
+            plan = plan_beside(data, self._checked_plan(), self._plan, None, has_new=True)
+        seeds = parse_sampled(data, own, None, None, has_new=True)
+        return exported(data, plan, self._seeding.given or 0, seeds, new, pin_version)
+
+    def _planning_lock(self) -> threading.Lock:
+        """One thread at a time, or each would fill a cache, and might adopt outdated splits."""
+        return self._planning.setdefault(os.getpid(), threading.Lock())
 
     def _ready_plan(self) -> Plan:
-        """One thread at a time, or each would fill a cache, and might adopt outdated splits."""
-        with self._planning.setdefault(os.getpid(), threading.Lock()):
+        with self._planning_lock():
             plan = self._checked_plan()
             plan.use_caches(self._caching, self.stats)
         return plan

@@ -13,19 +13,20 @@ from .._batches.caching import Caching
 from .._batches.row_cache import Caches
 from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
-from .._draws.sources import Sources, counts_seconds
+from .._draws.sources import Source, Sources, counts_seconds
 from .._draws.uploads import Uploaded, fingerprint, uploads
+from .._seeds.sampled import Sampled
 from .._seeds.samplers import Drawn
 from .._seeds.schedule import GivenBatches, Schedule
-from .._seeds.seeds import Seeds
 from .._seeds.values import value_settings
 from .._transport import messages
 from .._transport.bottleneck import Setup
 from .._transport.stats import Stats
 from .._view.data import RemoteData
-from .._view.graph import Column
+from .._view.graph import Column, GraphType
 from .contents import Contents, Wanted
 from .feed import Feed, PendingBatch
+from .new_rows import NewRows
 from .options import Options
 from .seed_requests import SeedRequests
 from .setup import find_setup
@@ -112,22 +113,35 @@ class Plan:
             self._uploaded += dict.fromkeys(uploaded.values())
 
     def follow(self, own: "Plan") -> None:
-        """For other seeds than a loader's: takes over the edges that it sees, and its caches."""
+        """For other seeds than a loader's: takes over the edges that it sees."""
         self.extras.is_on_demand = True
+        self._sample["independent"] = self.options.sampling.disjoint
         self.adopt({"digests": own._start["digests"]})
         if time := self._sample.get("time"):
             time |= {"strict": own._sample["time"].get("strict")}
         # Where the loader's links see all edges, the engine judges each call by its own links.
         if own._sample.get("splits", "ALL") != "ALL":
             self._sample["splits"] = own._sample["splits"]
+
+    def share_caches(self, own: "Plan", has_new_rows: bool) -> None:
+        """A column that is cached whole is never sent, and new rows would be missing from it."""
         self._sample["cached"] = own._sample.get("cached", {})
-        self._sample["node_columns"] = own._sample["node_columns"]
-        self._caches = own._caches
+        if has_new_rows:
+            self._caches = {key: each for key, each in own._caches.items() if each.nodes}
+        else:
+            self._caches, self._sample["node_columns"] = own._caches, own._sample["node_columns"]
         self._uploaded += [each.nodes.uploaded for each in self._caches.values() if each.nodes]
 
-    def splits_for(self, links: Seeds) -> messages.Splits | None:
+    @property
+    def has_uploads(self) -> bool:
+        return bool(self._uploaded)
+
+    def times_of(self, nodes: GraphType) -> Source | None:
+        return self._rules.times_of(nodes)
+
+    def splits_for(self, sampled: Sampled, new: NewRows | None) -> messages.Splits | None:
         """For `Loader.sample`: those that keep each held-out link out. None for the plan's own."""
-        own = self._sample.get("splits", "ALL")
+        links, own = sampled.seeds, self._sample.get("splits", "ALL")
         if not links.owner.is_edge_type or own == "TRAIN":
             return None
         # The engine cannot judge such links, and the script has said what they see.
@@ -136,8 +150,9 @@ class Plan:
         # This saves a call, but a `History` has to know the answer beforehand.
         if own == "ALL" and not self.extras.has_tables:
             return "BY_EACH_LINK"
-        about = self._about_links(links, links.count) | {"splits": "BY_EACH_LINK"}
-        decided = self._prepared(self._start | {"sample": about}).get("splits", "ALL")
+        about = self._about_links(sampled.request()) | {"splits": "BY_EACH_LINK"}
+        request = self._start | {"sample": about, "new_rows": new.request() if new else []}
+        decided = self._prepared(request).get("splits", "ALL")
         return own if decided == "ALL" else decided
 
     def _ask_hottest(self, row_bytes: dict[str, int], budget: int) -> dict[str, NDArray[np.int64]]:
@@ -200,10 +215,9 @@ class Plan:
 
         Returns what it has decided, for `adopt`.
         """
-        if self.options.seeds.owner.is_edge_type:
-            self.adopt(
-                self._prepared(self._start | {"sample": self._about_links(self.options.seeds)})
-            )
+        if (links := self.options.seeds).owner.is_edge_type:
+            shown = links.request(None if links.ids is None else links.spread(_LINKS_SHOWN))
+            self.adopt(self._prepared(self._start | {"sample": self._about_links(shown)}))
         batching = self.options.batching
         length = self.options.seeds.count if batching.sampler else batching.length
         places = range(min(batching.batch_size, length))
@@ -213,11 +227,11 @@ class Plan:
         )
         return decided | {"digests": self._start["digests"] | decided.get("digests", {})}
 
-    def _about_links(self, seeds: Seeds, most: int = _LINKS_SHOWN) -> messages.SampleRequest:
+    def _about_links(self, seeds: messages.Seeds) -> messages.SampleRequest:
         """Asks which splits the links may see. One batch could be judged otherwise than all."""
-        rules, positions = self._rules.request(), None if seeds.ids is None else seeds.spread(most)
+        rules = self._rules.request()
         rules.pop("time", None)
-        return rules | {"seeds": seeds.request(positions) | {"batch_size": 1}}
+        return rules | {"seeds": seeds | {"batch_size": 1}}
 
     def _prepared(self, request: messages.Request) -> dict[str, Any]:
         try:
@@ -235,17 +249,22 @@ class Plan:
     def _of_epoch(self, seed: int, epoch: int) -> messages.SampleRequest:
         return self._sample | {"seed": seed, "epoch": epoch, "extras": self.extras.requests}
 
+    def request(self, seed: int, epoch: int) -> messages.Request:
+        """It lacks only a batch's seeds."""
+        return self._start | {"sample": self._of_epoch(seed, epoch)}
+
     def feed(
         self, seed: int, epoch: int, stats: Stats, splits: messages.Splits | None = None
     ) -> Feed:
-        sample = self._of_epoch(seed, epoch)
+        fields = self.request(seed, epoch)
+        sample = fields["sample"]
         if splits:
             sample["splits"] = splits
         self.extras.before_epoch(self._edge_rules(), sample.get("splits", "ALL"))
         pool = self._data._graph.connection.pool
         # The trainer holds its last batch while it is handed the next.
         pool.keep_at_least(self.options.prefetch + 2)
-        request = _core.Request(self._start | {"sample": sample})
+        request = _core.Request(fields)
         columns = uploads(self._uploaded)
         options = partial(_core.CallOptions, timeout=self.options.timeout, uploads=columns)
         return Feed(self.contents, request, self._caches, pool, options, stats)

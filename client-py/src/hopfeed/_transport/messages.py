@@ -32,6 +32,9 @@ class Seeds(TypedDict, total=False):
     original_ids: list[str]
     original_target_ids: list[str]
     new: bool
+    original_ids: list[str]
+    original_target_ids: list[str]
+    new: bool
     id_types: list[str]
     split: str
     all: bool
@@ -53,6 +56,7 @@ class Time(TypedDict, total=False):
     last: bool
     columns: dict[str, str]
     in_nanoseconds: list[str]
+    at: str
     at: str
 
 
@@ -102,6 +106,7 @@ class SampleRequest(TypedDict, total=False):
     method: Method
     disjoint: bool
     independent: bool
+    independent: bool
     time: Time
     edge_rules: dict[str, EdgeRule]
     splits: Splits
@@ -133,11 +138,18 @@ class ReadRequest(TypedDict, total=False):
     transfer_dtype: str
 
 
+class NewRows(TypedDict, total=False):
+    table: str
+    # In base64.
+    arrow: str
+
+
 class Request(TypedDict, total=False):
     graph: str
     digests: dict[str, str]
     version: int
     edge_type_order: list[str]
+    new_rows: list[NewRows]
     sample: SampleRequest
     read: ReadRequest
     hottest: HottestRequest
