@@ -23,7 +23,7 @@ USE_RELEASE := cargo build --locked --workspace --release && $(call LINK_CORE,re
 .PHONY: demo dev release test lint format test-rust test-python test-peers test-deploy packages
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
 .PHONY: bench-single-seed bench-inference bench-shards beside-pyg beside-dgl environments fuzz lock
-.PHONY: bench-relational bench-frames
+.PHONY: bench-relational bench-frames bench-appends
 
 demo: .venv/ready
 	$(USE_RELEASE)
@@ -127,6 +127,10 @@ bench-build: .venv/ready $(PEERS)/pyg/ready
 bench-soak: .venv/ready
 	$(USE_RELEASE)
 	$(BIN)/python benches/soak.py --data .cache/bench
+
+bench-appends: .venv/ready
+	$(USE_RELEASE)
+	$(BIN)/python benches/appends.py --data .cache/bench
 
 bench-shards: .venv/ready
 	$(USE_RELEASE)

@@ -136,10 +136,14 @@ class Contestant(Script):
         return self.receive()["ms"]
 
 
-@contextmanager
-def running(command: list[str | Path], **variables: str) -> Iterator[subprocess.Popen[str]]:
+def require_release_core() -> None:
     if CORE.resolve().parent.name != "release":
         sys.exit("the client's core is not the release build; run `make release`")
+
+
+@contextmanager
+def running(command: list[str | Path], **variables: str) -> Iterator[subprocess.Popen[str]]:
+    require_release_core()
     environment = os.environ | {"HOPFEED_LOG": "warn", "DGLBACKEND": "pytorch"} | variables
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
