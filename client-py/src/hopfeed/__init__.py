@@ -26,6 +26,7 @@ from ._blocks.link_loader import LinkBlockLoader
 from ._blocks.node_loader import BlockLoader
 from ._loaders.link_loader import LinkNeighborLoader
 from ._loaders.node_loader import NeighborLoader
+from ._program.append import append
 from ._program.build import build, embed
 from ._program.serve import serve
 from ._seeds.task_table import TaskTable
@@ -63,6 +64,7 @@ __all__ = [
     "Stats",
     "TaskTable",
     "UnavailableError",
+    "append",
     "build",
     "connect",
     "embed",

@@ -32,7 +32,7 @@ class LimitError(Error):
 
 
 class GraphChangedError(Error):
-    """The server holds other data than a connection or a checkpoint was made for."""
+    """The server lacks the version or the data that a view or a checkpoint was made for."""
 
 
 class UnavailableError(Error, ConnectionError):
@@ -56,7 +56,7 @@ class LostTableError(Error):
 
 
 class BuildError(Error):
-    """A store could not be built."""
+    """A store could not be built or changed."""
 
 
 class ForkError(Error, RuntimeError):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._base.errors import ArgumentError, GraphChangedError
 from .._seeds.samplers import Drawn
+from .._transport.description import saved_version
 from .._view.graph import Graph
 
 # A state of release 0.1 lacks the first, and has under the others what that client derived.
@@ -139,6 +140,15 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
         if each.former_digest and pins.get(each.name) == each.former_digest
     }
     digests = graph.digests | migrated
+    changed = [name for name, pin in pins.items() if digests.get(name) != pin]
+    version = saved_version(state)
+    # This comes first, since an append also changes the settings that count the seeds.
+    if changed and graph.version not in (0, version):
+        raise GraphChangedError(
+            f"the state was saved at version {version}, and version {graph.version} has other "
+            f"data in {changed[:5]}; connect or open with version={version}, or start an epoch "
+            "afresh with set_epoch"
+        )
     unsaid = () if "edge_rules" in state["settings"] else _UNSAID_IN_FIRST_RELEASE
     for name in (each for each in settings | state["settings"] if each not in unsaid):
         saved, own = state["settings"].get(name), settings.get(name)
@@ -148,7 +158,7 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
                 f"the state was saved with {name}={saved!r} and this loader has {own!r}; make "
                 "them agree, or start an epoch afresh with set_epoch"
             )
-    if changed := [name for name, pin in pins.items() if digests.get(name) != pin]:
+    if changed:
         raise GraphChangedError(
             f"the state was saved for other data in {changed}; serve the earlier store, or "
             "start an epoch afresh with set_epoch"

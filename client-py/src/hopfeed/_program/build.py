@@ -70,22 +70,22 @@ def build(
     if text_embedder is None:
         flags = build_flags(store, partitions, overwrite, quantize)
         with spec_file(data, store, of_database) as (spec, contents):
-            _run(["build", *flags, *bound, f"--spec={spec}"], contents)
+            run(["build", *flags, *bound, f"--spec={spec}"], contents)
         return
     # The store is finished in the work folder, so that an old one stays if the function fails.
     embedders, work = parse_embedders(text_embedder, None), WorkFolder(store)
     quantize, of_embeddings = _embeddings_apart(quantize)
     publish = ["publish", str(store), *bound, *["--overwrite"] * bool(overwrite)]
-    _run(publish)
+    run(publish)
     with work.locked(), ExitStack() as cleanup:
         flags = build_flags(draft := work.draft, partitions, True, quantize)
         with spec_file(data, store, of_database) as (spec, contents):
-            _run(["build", *flags, *bound, f"--spec={spec}"], contents)
+            run(["build", *flags, *bound, f"--spec={spec}"], contents)
         # A build that fails tidies up by itself, and may keep the copies of its input there.
         cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
         if added := [*work.embed(draft, embedders, of_embeddings), *_quantize_flags(of_embeddings)]:
-            _run(["add", str(draft), *added, *bound])
-        _run([*publish, f"--finished={draft}"])
+            run(["add", str(draft), *added, *bound])
+        run([*publish, f"--finished={draft}"])
 
 
 def embed(
@@ -100,6 +100,8 @@ def embed(
     progress: bool = False,
 ) -> None:
     """Adds the embeddings of a store's text to its frames. A run that was cut short is resumed.
+
+    Later rows need their embeddings too, so pass the same `text_embedder` to `append`.
 
     Args:
         text_embedder: A function from a list of strings to an array or a tensor with a row for
@@ -118,10 +120,11 @@ def embed(
     flags = [*size_flag("memory", memory), *["--overwrite"] * bool(overwrite)]
     with work.locked():
         if added := work.embed(work.store, embedders, quantize or (), overwrite, progress) + copies:
-            _run(["add", work.store, *added, *flags])
+            run(["add", work.store, *added, *flags])
 
 
-def _run(arguments: list[str], contents: dict[str, str] | None = None) -> None:
+def run(arguments: list[str], contents: dict[str, str] | None = None) -> str:
+    """Returns what the program has printed."""
     done = subprocess.run(
         [find_binary(), *arguments],
         capture_output=True,
@@ -130,6 +133,7 @@ def _run(arguments: list[str], contents: dict[str, str] | None = None) -> None:
         env=os.environ | {"HOPFEED_LOG": "warn"},
     )
     check_outcome(done.returncode, done.stderr, contents or {}, stacklevel=4)
+    return done.stdout
 
 
 def _embeddings_apart(quantize: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -172,7 +176,7 @@ def spec_file(
     if _is_database(data):
         from .relbench_spec import write_database
 
-        with _scratch(store) as scratch:
+        with scratch_folder(store) as scratch:
             spec, contents = write_database(data, Path(scratch), **given)
             yield str(spec), contents
         return
@@ -192,12 +196,12 @@ def spec_file(
     graph = take_apart(data)
     for note in graph.notes:
         warnings.warn(note, stacklevel=4)
-    with _scratch(store) as scratch:
+    with scratch_folder(store) as scratch:
         files = _SpecFiles(Path(scratch))
         yield str(files.write(graph)), files.contents
 
 
-def _scratch(store: Path | str) -> tempfile.TemporaryDirectory[str]:
+def scratch_folder(store: Path | str) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix=".hopfeed-", dir=folder_beside(store))
 
 

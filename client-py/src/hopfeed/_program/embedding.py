@@ -135,19 +135,27 @@ def _check_quantized(names: Iterable[str], paths: list[str]) -> None:
         )
 
 
+def embedders_of(texts: list[tuple[str, str]], embedders: Embedders) -> list[Embedder | None]:
+    """For each of a store's columns of text, which are given by type and name."""
+    paths = [f"{owner}/{name}" for owner, name in texts]
+    known = {None, *paths, *(name for _, name in texts)}
+    if unknown := [key for key in embedders if key not in known]:
+        raise NotFoundError(
+            f"text_embedder names {unknown[0]!r}, which is no column of text; choose from {paths}"
+        )
+    return [
+        embedders.get(path) or embedders.get(name) or embedders.get(None)
+        for path, (_, name) in zip(paths, texts, strict=True)
+    ]
+
+
 def _choose(texts: list[Feature], embedders: Embedders, overwrite: bool) -> dict[Column, Embedder]:
-    chosen, known = {}, []
-    for name, column in ((each.name, each.column) for each in texts if each.column):
-        known += (keys := [f"{column.owner.name}/{name}", name])
+    chosen, names = {}, {each.column: each.name for each in texts if each.column}
+    found = embedders_of([(column.owner.name, name) for column, name in names.items()], embedders)
+    for (column, name), embedder in zip(names.items(), found, strict=True):
         is_done = any(each.name == name for each in features_of(column.owner, EMBEDDING))
-        embedder = next((embedders[key] for key in (*keys, None) if key in embedders), None)
         if embedder and (overwrite or not is_done):
             chosen[column] = embedder
-    if unknown := [key for key in embedders if key is not None and key not in known]:
-        raise NotFoundError(
-            f"text_embedder names {unknown[0]!r}, which is no column of text; choose from "
-            f"{known[::2]}"
-        )
     return chosen
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
 from .._base.errors import ArgumentError
-from .._view.frame import STYPES, TEXT
+from .._view.frame import EMBEDDING, STYPES, TEXT, embedding_column
 from .relbench_tables import PER_SECOND, Dates, Table, in_utc, tables_of
 from .spec_text import spec_key, spec_value
 
@@ -22,11 +22,14 @@ _NULL_SECONDS = -(1 << 63) // 10**9
 _SAMPLED_ROWS = 1000
 # PyTorch Frame takes text for lists if one of these parts it.
 _SEPARATORS = "|,"
-# The names of the columns that are written for the build, apart from the foreign keys.
+# The names of written columns that cannot have their own.
 _TIME, _FEATURE, _ROW = "hopfeed_time", "hopfeed_feature", "hopfeed_row"
+_TIME_AS_FEATURE = "hopfeed_time_feature"
 
 # By column, what a spec says of its feature.
 Stypes = dict[str, dict[str, Any]]
+# By the name of a written column, the table's column and what converts it.
+_Written = dict[str, tuple[str, Callable[[pa.Array], pa.Array]]]
 
 
 def write_database(
@@ -123,30 +126,67 @@ def _write_table(
     table: Table, stypes: Stypes, counts: dict[str, int], path: Path
 ) -> dict[str, Any]:
     """Returns the other keys of its spec."""
-    # By the name of a written column, the table's column and what converts it.
-    written: dict[str, tuple[str, Callable[[pa.Array], pa.Array]]] = {}
+    written: _Written = {name: (name, _ForeignKeys(table, name, counts)) for name in table.fkeys}
+    time = _add_time(table, written)
     keys: dict[str, Any] = {"stypes": {}, "foreign_keys": table.fkeys}
-    for name in table.fkeys:
-        written[name] = name, _ForeignKeys(table, name, counts)
     for number, (name, entry) in enumerate(stypes.items()):
-        column = f"{_FEATURE}{number}"
-        written[column] = entry.get("column", name), _converter(table, name, entry["stype"])
+        source = entry.get("column", name)
+        column = _feature_column(table, source, written) or f"{_FEATURE}{number}"
+        written[column] = source, _converter(table, name, entry["stype"])
         keys["stypes"][name] = entry | {"column": column}
-    if table.time:
-        written[_TIME] = table.time, _Times(f"the time {table.time!r} of {table.name!r}")
     with contextlib.ExitStack() as stack:
         writer = None
-        for count, batch in table.batches([name for name, _ in written.values()]):
-            arrays = {column: convert(batch[name]) for column, (name, convert) in written.items()}
-            # A file without columns would have no rows.
-            rows = pa.table(arrays or {_ROW: np.zeros(count, np.bool_)})
+        for rows in _converted(table, written):
             if writer is None:
                 writer = stack.enter_context(parquet.ParquetWriter(path, rows.schema))
             writer.write_table(rows)
-    if table.time:
-        fill = {"fill": _NULL_SECONDS} if pa.types.is_timestamp(rows[_TIME].type) else {}
-        keys |= {"time": "time", "columns": {"time": {"column": _TIME, **fill}}}
+    if time:
+        fill = {"fill": _NULL_SECONDS} if pa.types.is_timestamp(rows[time].type) else {}
+        keys |= {"time": "time", "columns": {"time": {"column": time, **fill}}}
     return keys
+
+
+def later_rows(table: Table, stypes: Mapping[str, str]) -> pa.Table:
+    """For an append, as the build has written the earlier ones. `stypes` are the store's."""
+    written: _Written = {name: (name, _as_it_is) for name in table.fkeys}
+    _add_time(table, written)
+    if table.pkey:
+        # The append then checks that the keys go on counting the nodes.
+        written["n_id"] = table.pkey, _as_it_is
+    for name, stype in stypes.items():
+        stored = embedding_column(name) if stype == EMBEDDING else name
+        column = _feature_column(table, name, written) or stored
+        written[column] = name, _converter(table, name, stype)
+    return pa.concat_tables(_converted(table, written))
+
+
+def _converted(table: Table, written: _Written) -> Iterator[pa.Table]:
+    for count, batch in table.batches([name for name, _ in written.values()]):
+        arrays = {column: convert(batch[name]) for column, (name, convert) in written.items()}
+        # A file without columns would have no rows.
+        yield pa.table(arrays or {_ROW: np.zeros(count, np.bool_)})
+
+
+def _is_free(name: Any, written: _Written) -> bool:
+    """Columns keep their names where they can, since the store finds later rows' values by them."""
+    return isinstance(name, str) and name.isidentifier() and name not in written
+
+
+def _add_time(table: Table, written: _Written) -> str | None:
+    if not table.time:
+        return None
+    column = table.time if _is_free(table.time, written) else _TIME
+    written[column] = table.time, _Times(f"the time {table.time!r} of {table.name!r}")
+    return column
+
+
+def _feature_column(table: Table, source: str, written: _Written) -> str | None:
+    column = _TIME_AS_FEATURE if source == table.time else source
+    return column if _is_free(column, written) else None
+
+
+def _as_it_is(array: pa.Array) -> pa.Array:
+    return array
 
 
 def _is_number(array: pa.Array) -> bool:
@@ -165,11 +205,11 @@ def _converter(table: Table, name: str, stype: str) -> Callable[[pa.Array], pa.A
         dates = Dates(f"{name!r} of {table.name!r}", in_utc=False)
         return lambda array: _in_whole_seconds(dates(array))
     if stype == TEXT:
-        return _as_text
-    return lambda array: array
+        return as_text
+    return _as_it_is
 
 
-def _as_text(array: pa.Array) -> pa.Array:
+def as_text(array: pa.Array) -> pa.Array:
     if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
         return array
     cells = array.to_pylist()

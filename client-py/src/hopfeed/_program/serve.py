@@ -39,9 +39,11 @@ def serve(
     It wants a random token, which only the view and this user's pickles of it have.
 
     The server stops at the end of a ``with`` block, on ``close()``, or when the view, its copies
-    and its loaders are gone. The named arguments are the server's flags. A size is a number of
-    bytes, or such as "2GB". `max_lease` is seconds, or such as "10m". `options` are `graph`,
-    `timeout`, `format` and `fetch_limit`, as in `connect`.
+    and its loaders are gone. A view from ``refresh()`` keeps it running in the same way.
+
+    The named arguments are the server's flags. A size is a number of bytes, or such as "2GB".
+    `max_lease` is seconds, or such as "10m". `options` are `graph`, `timeout`, `format`,
+    `fetch_limit` and `version`, as in `connect`.
     """
     command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--http=off", "--stop-with-stdin"]
     if threads is not None:
@@ -85,8 +87,8 @@ def serve(
     except BaseException:
         _stop(process, token_file, os.getpid())
         raise
-    connection = data._graph.connection
-    connection.stop_server = weakref.finalize(connection, _stop, process, token_file, os.getpid())
+    clients = data._graph.connection.clients
+    clients.stop_server = weakref.finalize(clients, _stop, process, token_file, os.getpid())
     return data
 
 

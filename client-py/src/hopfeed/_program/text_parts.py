@@ -34,6 +34,31 @@ class Embedder:
     function: Callable[[list[str]], Any]
     batch_size: int
 
+    def rows(self, texts: list[str], what: str, width: int | None) -> NDArray[np.float32]:
+        """Those of one batch. `what` names the column in errors."""
+        torch, count = sys.modules.get("torch"), len(texts)
+        with torch.no_grad() if torch else contextlib.nullcontext():
+            result = self.function(texts)
+        problem = f"for {count} texts in {what}, text_embedder gives"
+        try:
+            rows = to_numbers(result)
+        except (TypeError, ValueError):
+            rows = np.empty(0, object)
+        if rows.dtype.kind not in "iuf":
+            raise ArgumentError(f"{problem} a {type(result).__name__} that is no array of numbers")
+        if rows.ndim != 2 or not rows.size or rows.shape != (count, width or rows.shape[1]):
+            raise ArgumentError(
+                f"{problem} the shape {list(rows.shape)}, not [{count}, {width or 'width'}]"
+            )
+        # It is a copy, since the function may fill the same buffer again.
+        with np.errstate(over="ignore"):
+            copy = np.array(rows, np.float32, order="C")
+        if not np.isfinite(copy).all():
+            raise ArgumentError(
+                f"{problem} NaN or an infinity, which would spoil a model's weights"
+            )
+        return copy
+
 
 class TextParts:
     """A part is an array that is named by its first row. `folder` is for this very text."""
@@ -120,29 +145,9 @@ class TextParts:
         return len(saved)
 
     def _embedded(self, texts: list[str]) -> NDArray[np.float32]:
-        torch, count = sys.modules.get("torch"), len(texts)
-        with torch.no_grad() if torch else contextlib.nullcontext():
-            result = self._embedder.function(texts)
-        problem = f"for {count} texts in {self._what}, text_embedder gives"
-        try:
-            rows = to_numbers(result)
-        except (TypeError, ValueError):
-            rows = np.empty(0, object)
-        if rows.dtype.kind not in "iuf":
-            raise ArgumentError(f"{problem} a {type(result).__name__} that is no array of numbers")
-        if rows.ndim != 2 or not rows.size or rows.shape != (count, self._width or rows.shape[1]):
-            raise ArgumentError(
-                f"{problem} the shape {list(rows.shape)}, not [{count}, {self._width or 'width'}]"
-            )
-        # It is a copy, since the function may fill the same buffer again.
-        with np.errstate(over="ignore"):
-            copy = np.array(rows, np.float32, order="C")
-        if not np.isfinite(copy).all():
-            raise ArgumentError(
-                f"{problem} NaN or an infinity, which would spoil a model's weights"
-            )
+        rows = self._embedder.rows(texts, self._what, self._width)
         self._width = rows.shape[1]
-        return copy
+        return rows
 
 
 def _norms(rows: NDArray[Any]) -> NDArray[np.float64]:

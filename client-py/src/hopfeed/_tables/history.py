@@ -19,6 +19,7 @@ from .._base.errors import (
 from .._base.formats import Format, from_numpy, to_numbers
 from .._base.type_keys import find_type
 from .._transport.access import File
+from .._transport.description import saved_version
 from .._view.data import RemoteData, checked_view
 from .._view.graph import GraphType
 from .files import RowsAt, parts, save_rows, saved_rows
@@ -45,6 +46,9 @@ class History:
     Each one that a process opens is a new table. The ranks of a job share their first of a name,
     their second, and so on. It ends when the last of them has closed it, dropped it or exited, or
     when none has been heard from for `lease` seconds.
+
+    It has the nodes of its view's version. To go on with more nodes after `data.refresh()`, open
+    one with the new view, and give that this one's `state_dict()`.
 
     Args:
         data: From `hopfeed.connect`, `open` or `serve`.
@@ -178,28 +182,48 @@ class History:
 
     def state_dict(self) -> dict[str, Any]:
         """All rows, in this process's memory. `save` needs little."""
-        return {"rows": self[:], "digest": self._digest}
+        return {"rows": self[:], "digest": self._digest, "version": self._owner.graph.version}
 
     @property
     def _digest(self) -> str:
         return self._owner.graph.digests[self._owner.name]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """As `load`."""
+        """As `load`. The state may be of an earlier version, and later nodes then get zeros."""
         if not (isinstance(state, Mapping) and {"rows", "digest"} <= state.keys()):
             raise ArgumentError("this is not a History's state_dict, which has rows and digest")
-        if state["digest"] != self._digest:
-            raise GraphChangedError(
-                f"the state was saved for other nodes than these of {self.node_type!r}; serve the "
-                "earlier store"
-            )
-        rows = state["rows"]
-        if (shape := tuple(np.shape(rows))) != self.shape:
+        rows, expected = state["rows"], (self._saved_count(state), self.width)
+        if (shape := tuple(np.shape(rows))) != expected:
             raise ArgumentError(
-                f"the state has the shape {list(shape)}, and the table {list(self.shape)}; open a "
+                f"the state has the shape {list(shape)}, and the table {list(expected)}; open a "
                 "History of that width"
             )
-        self._restore(lambda part: rows[part.start : part.stop])
+
+        def rows_at(part: range) -> Any:
+            saved = rows[part.start : part.stop]
+            if missing := len(part) - len(saved):
+                return np.pad(to_numbers(saved), ((0, missing), (0, 0)))
+            return saved
+
+        self._restore(rows_at)
+
+    def _saved_count(self, state: Mapping[str, Any]) -> int:
+        """The versions that a store lists have only added nodes, since a build drops them all."""
+        graph, version = self._owner.graph, saved_version(state)
+        if state["digest"] == self._digest:
+            return self._owner.count
+        problem = f"the state was saved for other nodes than these of {self.node_type!r}"
+        if version > graph.version > 0:
+            raise GraphChangedError(f"{problem}; connect or open with version={version}")
+        if version < graph.version:
+            try:
+                then = graph.connection.describe(graph.name, version)
+            except GraphChangedError as error:
+                raise GraphChangedError(f"{problem}, and {error}") from None
+            for each in then["node_types"]:
+                if (each["name"], each["digest"]) == (self.node_type, state["digest"]):
+                    return int(each.get("num_nodes", 0))
+        raise GraphChangedError(f"{problem}; serve the earlier store")
 
     def save(self, path: File) -> None:
         """Writes a `.npy` file, whole or not at all. bfloat16 is saved as float32."""

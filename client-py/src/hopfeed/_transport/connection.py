@@ -4,6 +4,8 @@ import json
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,13 +22,42 @@ from .reply import Reply
 
 Answer = dict[str, Any]
 
+
+class Clients:
+    """One for each process, a forked one too. The views of a graph's versions share them."""
+
+    def __init__(self, backend: Servers | Embedded, timeout: float) -> None:
+        self.backend, self.timeout = backend, timeout
+        # It stops the server, where this process started it.
+        self.stop_server: Callable[[], object] | None = None
+        self.users: weakref.WeakSet[Connection] = weakref.WeakSet()
+        # By process. Loaders share the pool, so those of other splits hold no memory as they rest.
+        self._started: dict[int, tuple[_core.Client, _core.BufferPool]] = {}
+
+    def of_this_process(self) -> tuple[_core.Client, _core.BufferPool]:
+        return self._started.get(os.getpid()) or self._started.setdefault(
+            os.getpid(), (self.backend.start(self.timeout), _core.BufferPool())
+        )
+
+    def release(self, user: "Connection") -> None:
+        self.users.discard(user)
+        if self.users:
+            return
+        while self._started:
+            client, pool = self._started.popitem()[1]
+            client.close()
+            pool.clear()
+        if self.stop_server:
+            self.stop_server()
+
+
 # A pickle that is loaded in the process of its engine finds that engine's tables.
-_engines: weakref.WeakValueDictionary[Embedded, "Connection"] = weakref.WeakValueDictionary()
+_engines: weakref.WeakValueDictionary[Embedded, Clients] = weakref.WeakValueDictionary()
 
 
 def _unpickled(backend: Servers | Embedded, timeout: float) -> "Connection":
     found = _engines.get(backend) if isinstance(backend, Embedded) else None
-    return Connection(backend, timeout) if found is None or found.is_closed else found
+    return Connection(found if found and found.users else Clients(backend, timeout))
 
 
 class Calls:
@@ -61,60 +92,65 @@ def answer_of(call: "_core.Call[bytes]") -> Answer:
 
 
 class Connection(Calls):
-    """Copies of a view share it. Each process, a forked one too, starts a client of its own."""
+    """That of a view and its copies, with what is kept for the view's version."""
 
-    def __init__(self, backend: Servers | Embedded, timeout: float) -> None:
-        self._backend, self.uri, self.timeout = backend, backend.uri, timeout
-        self.is_embedded, self.is_closed = isinstance(backend, Embedded), False
-        # It stops the server, where this process started it.
-        self.stop_server: Callable[[], object] | None = None
+    def __init__(self, clients: Clients) -> None:
+        self._backend, self.uri = clients.backend, clients.backend.uri
+        self.timeout, self.is_embedded = clients.timeout, isinstance(self._backend, Embedded)
+        # None once it is closed, so that the clients end with the other views that have them.
+        self._clients: Clients | None = clients
         # The columns that were sent to the server, by their type, dtype and fingerprint.
         self.uploaded_names: dict[tuple[str, str, str], str] = {}
         # The caches of the columns that `data.to` has named.
         self.whole_columns: dict[Any, Any] = {}
-        # A checkpoint's digests, which choose among replicas that differ.
-        self.saved_digests: Mapping[str, str] = {}
-        # By process. Loaders share the pool, so those of other splits hold no memory as they rest.
-        self._started: dict[int, tuple[_core.Client, _core.BufferPool]] = {}
-        if isinstance(backend, Embedded):
-            _engines[backend] = self
+        clients.users.add(self)
+        if isinstance(self._backend, Embedded):
+            _engines[self._backend] = clients
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._backend, self.timeout)
 
-    def _of_this_process(self) -> tuple[_core.Client, _core.BufferPool]:
-        if self.is_closed:
+    @property
+    def clients(self) -> Clients:
+        if (clients := self._clients) is None:
             remedy = "open it again" if self.is_embedded else "connect again"
             raise UnavailableError(f"the connection to {self.uri} is closed; {remedy}")
-        return self._started.get(os.getpid()) or self._started.setdefault(
-            os.getpid(), (self._backend.start(self.timeout), _core.BufferPool())
-        )
+        return clients
 
     @property
     def client(self) -> _core.Client:  # type: ignore[override]
-        return self._of_this_process()[0]
+        return self.clients.of_this_process()[0]
 
     @property
     def pool(self) -> _core.BufferPool:
-        return self._of_this_process()[1]
+        return self.clients.of_this_process()[1]
 
     def close(self) -> None:
-        self.is_closed = True
-        while self._started:
-            client, pool = self._started.popitem()[1]
-            client.close()
-            pool.clear()
+        clients, self._clients = self._clients, None
         self.whole_columns.clear()
-        if self.stop_server:
-            self.stop_server()
+        if clients:
+            clients.release(self)
 
-    def describe(self, graph: str) -> Answer:
-        """The first call. A wrong address is likelier then than a restart, so it fails at once."""
-        request = {"graph": graph}
+    def describe(
+        self, graph: str, version: int = 0, saved: Mapping[str, str] | None = None
+    ) -> Answer:
+        """Version 0 is the newest. `saved` digests choose among replicas that differ.
+
+        It is a view's first call. A wrong address is likelier then than a restart, so it fails at
+        once.
+        """
+        request = {"graph": graph} | ({"version": version} if version else {})
         if answers := self._ask_replicas("describe", request):
-            return agreed(answers, self.saved_digests)
+            return agreed(answers, saved or {}, partial(self._described_by, graph))
         # This asks a single server, or says what is wrong with all.
         return answer_of(self.client.act("describe", request, _core.CallOptions(fails_fast=True)))
+
+    def _described_by(self, graph: str, uri: str, version: int) -> Answer | None:
+        request = {"graph": graph, "version": version}
+        for replica in (each for each in self.each_replica() if each.uri == uri):
+            with suppress(Error):
+                return answer_of(replica.start_action("describe", request))
+        return None
 
     def _ask_replicas(self, action: str, request: dict[str, Any]) -> dict[str, Answer]:
         """The answers by URI, if there are several replicas."""
@@ -139,7 +175,7 @@ class Connection(Calls):
 
 
 class PinnedConnection(Calls):
-    """To one replica of `whole`, which it keeps alive and is closed with."""
+    """To one replica of `whole`, which it keeps alive and whose clients it ends with."""
 
     def __init__(self, whole: Connection, client: _core.Client) -> None:
         self._whole, self.client, self.uri, self.timeout = whole, client, client.name, whole.timeout

@@ -1,11 +1,13 @@
 """The one description of a graph that its replicas agree on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 from .._base.errors import GraphChangedError
+from .call import log
 
 Info = dict[str, Any]
 
@@ -16,12 +18,14 @@ _UNITS = ("is_timestamp", "is_seconds")
 class _Description:
     uri: str
     info: Info
-    # By type and by column.
-    digests: dict[str, str]
 
-    def fits(self, saved: Mapping[str, str]) -> bool:
-        former = {each["name"]: each.get("former_digest") for each in _types(self.info)}
-        return all(pin in (self.digests.get(name), former.get(name)) for name, pin in saved.items())
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return digests_of(self.info)
+
+    @property
+    def version(self) -> int:
+        return version_of(self.info)
 
     @property
     def types(self) -> set[str]:
@@ -65,7 +69,18 @@ def _types(info: Info) -> list[Info]:
     return [*info["node_types"], *info.get("edge_types", ())]
 
 
-def _digests(info: Info) -> dict[str, str]:
+def version_of(info: Info) -> int:
+    """0 from a server that knows no versions."""
+    return int(info.get("version", 0))
+
+
+def saved_version(state: Mapping[str, Any]) -> int:
+    """A state that names none is from before its store had a second version."""
+    return int(state.get("version") or 1)
+
+
+def digests_of(info: Info) -> dict[str, str]:
+    """By type and by column."""
     digests = {}
     for each in _types(info):
         digests[each["name"]] = each["digest"]
@@ -74,17 +89,39 @@ def _digests(info: Info) -> dict[str, str]:
     return digests
 
 
-def agreed(answers: Mapping[str, Info], saved: Mapping[str, str]) -> Info:
-    """The first of the answers, by URI, among those that have a checkpoint's digests."""
-    found = [_Description(uri, info, _digests(info)) for uri, info in answers.items()]
-    found = [each for each in found if each.fits(saved)] or found
+def has_digests(info: Info, saved: Mapping[str, str]) -> bool:
+    digests = digests_of(info)
+    former = {each["name"]: each.get("former_digest") for each in _types(info)}
+    return all(pin in (digests.get(name), former.get(name)) for name, pin in saved.items())
+
+
+def agreed(
+    answers: Mapping[str, Info],
+    saved: Mapping[str, str],
+    described_by: Callable[[str, int], Info | None] = lambda uri, version: None,
+) -> Info:
+    """The first of the newest answers, by URI, among those that have a checkpoint's digests.
+
+    `described_by` gives what a replica says of an earlier version, if it has that.
+    """
+    found = [_Description(uri, info) for uri, info in answers.items()]
+    found = [each for each in found if has_digests(each.info, saved)] or found
     # A type that was added after the checkpoint would change its batches.
     found = [each for each in found if each.types <= saved.keys()] or found
-    for first, second in combinations(found, 2):
+    newest = max(found, key=lambda each: each.version)
+    behind = [each for each in found if 0 < each.version < newest.version]
+    pairs = list(combinations((each for each in found if each not in behind), 2))
+    # A replica of another store is not behind, whatever its number.
+    for each in behind:
+        if each.differences(newest) and (then := described_by(newest.uri, each.version)):
+            pairs.append((_Description(newest.uri, then), each))
+    for first, second in pairs:
         if names := first.differences(second):
             remedy = "" if saved else ", or pass a loader's state_dict as checkpoint"
             raise GraphChangedError(
                 f"{first.uri} and {second.uri} hold different data, in {', '.join(names[:5])}; "
                 f"connect to the replicas of one store{remedy}"
             )
-    return found[0].info
+    for each in behind:
+        log.info("%s is at version %d, and not yet at %d", each.uri, each.version, newest.version)
+    return newest.info

@@ -4,18 +4,20 @@ import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .. import _core
 from .._base.arguments import whole_number
-from .._base.errors import ArgumentError, NotFoundError
+from .._base.errors import ArgumentError, GraphChangedError, NotFoundError
 from .._base.formats import Format, choose_format
 from .._base.memory import parse_size
 from .._base.places import absolute
 from .._transport.access import Access, File
 from .._transport.backends import Embedded, Servers
-from .._transport.connection import Connection
+from .._transport.connection import Clients, Connection
+from .._transport.description import Info, has_digests, saved_version, version_of
 from .data import PlainView, RemoteData
 from .graph import Graph
 from .hetero_data import HeteroView
@@ -35,6 +37,7 @@ def connect(
     format: Format | None = None,
     fetch_limit: int = _FETCH_LIMIT,
     checkpoint: Mapping[str, Any] | None = None,
+    version: int | None = None,
 ) -> RemoteData:
     """Connects to a server, or to its replicas, and returns a view of one of their graphs.
 
@@ -52,8 +55,10 @@ def connect(
         format: What columns and batches are made of. By default the first that is installed of
             ``"pyg"``, ``"torch"`` and ``"numpy"``.
         fetch_limit: The most bytes that one use of a lazy column may download.
-        checkpoint: A loader's `state_dict()`. Replicas with different data are an error, unless
-            this says which of them to use.
+        checkpoint: A loader's `state_dict()`. The view is of its version, if the store still has
+            that. Replicas with different data are an error, unless this says which of them to use.
+        version: The store's version, on which the view stays. By default the newest that any
+            replica has.
     """
     text = ",".join(map(str, uri)) if isinstance(uri, list | tuple) else str(uri)
     uris, is_tls = _core.parse_uris(text)
@@ -62,9 +67,9 @@ def connect(
     access.core.check(is_tls)
     if checkpoint is not None and not (isinstance(checkpoint, Mapping) and "digests" in checkpoint):
         raise ArgumentError("checkpoint is a loader's state_dict, which has digests; pass that")
-    saved = checkpoint["digests"] if checkpoint else {}
     servers = Servers(",".join(uris), access)
-    return open_view(servers, saved, graph, timeout, format=format, fetch_limit=fetch_limit)
+    options: dict[str, Any] = {"format": format, "fetch_limit": fetch_limit, "version": version}
+    return open_view(servers, checkpoint, graph, timeout, **options)
 
 
 def open(
@@ -82,6 +87,7 @@ def open(
     timeout: float = 60.0,
     format: Format | None = None,
     fetch_limit: int = _FETCH_LIMIT,
+    version: int | None = None,
 ) -> RemoteData:
     """Returns the view of a store, with the engine in this process. It needs no server.
 
@@ -109,7 +115,8 @@ def open(
         None if max_lease is None else f"{max_lease}{'' if isinstance(max_lease, str) else 's'}",
         None if cache_dir is None else absolute(os.path.expanduser(cache_dir)),
     )
-    return open_view(engine, None, graph, timeout, format=format, fetch_limit=fetch_limit)
+    options: dict[str, Any] = {"format": format, "fetch_limit": fetch_limit, "version": version}
+    return open_view(engine, None, graph, timeout, **options)
 
 
 def _size(argument: str, given: int | str | None, least: int) -> int | None:
@@ -120,18 +127,32 @@ def _size(argument: str, given: int | str | None, least: int) -> int | None:
 
 def open_view(
     backend: Servers | Embedded,
-    saved_digests: Mapping[str, str] | None = None,
+    checkpoint: Mapping[str, Any] | None = None,
     /,
     graph: str | None = None,
     timeout: float = 60.0,
     *,
     format: Format | None = None,
     fetch_limit: int = _FETCH_LIMIT,
+    version: int | None = None,
 ) -> RemoteData:
     if not (isinstance(timeout, float | numbers.Real) and float(timeout) > 0):
         raise ArgumentError(f"timeout is a positive number of seconds, not {timeout!r}")
     format = choose_format(format)
-    connection = Connection(backend, float(timeout))
-    connection.saved_digests = saved_digests or {}
-    served = Graph(connection, graph, fetch_limit)
+    number = 0 if version is None else whole_number("version", version, 1)
+    connection = Connection(Clients(backend, float(timeout)))
+    info = connection.describe(graph or "", number, checkpoint["digests"] if checkpoint else None)
+    if checkpoint and not number:
+        info = _as_saved(connection, info, checkpoint)
+    served = Graph(connection, info, fetch_limit)
     return PlainView(served, format) if served.is_plain else HeteroView(served, format)
+
+
+def _as_saved(connection: Connection, newest: Info, checkpoint: Mapping[str, Any]) -> Info:
+    """Another number may have the checkpoint's data, as in a copy of the store that was rebuilt."""
+    version, saved = saved_version(checkpoint), checkpoint["digests"]
+    if version < version_of(newest):
+        with suppress(GraphChangedError):
+            if has_digests(info := connection.describe(newest["name"], version, saved), saved):
+                return info
+    return newest

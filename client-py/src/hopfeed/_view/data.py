@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
-from .._base.errors import ArgumentError, NotFoundError
+from .._base.errors import ArgumentError, GraphChangedError, NotFoundError
 from .._base.formats import Format
 from .._base.type_keys import matching_types
 from .graph import Graph, GraphType
@@ -100,8 +100,37 @@ class RemoteData(Storage, ABC):
     def uri(self) -> str:
         return self._graph.connection.uri
 
+    @property
+    def version(self) -> int:
+        """The store's version that this view shows. Appends and compactions leave it as it is."""
+        # A column of this name was there before stores had versions.
+        return self.get("version", self._graph.version)  # type: ignore[no-any-return]
+
+    def refresh(self) -> Self:
+        """Returns a view of the store's newest version. This view and its loaders stay on theirs.
+
+        The new view hides and renames what this one does, and has its devices and assigned values.
+        Assigned rows are an error if their type has changed, since they would no longer fit.
+
+        Each rank of a job gets what is newest when it asks. So let all ranks make their loaders of
+        the new view, even if its version is the same. They then check that they agree.
+        """
+        graph = self._graph.newest()
+        try:
+            if graph.is_plain != self._graph.is_plain:
+                raise GraphChangedError(f"{graph.name!r} was built anew with other types; connect")
+            view = type(self)(graph, self._format)
+            view._take_over(self)
+        except BaseException:
+            graph.connection.close()
+            raise
+        return view
+
     def close(self) -> None:
-        """Closes the connection that this view and its copies share, and stops its own server."""
+        """Closes this view and its copies.
+
+        The connection, and its own server or engine, end once no view from `refresh` needs them.
+        """
         self._graph.connection.close()
 
     def __enter__(self) -> Self:
@@ -111,7 +140,8 @@ class RemoteData(Storage, ABC):
         self.close()
 
     def __repr__(self) -> str:
-        parts = [*self._shapes(), f"graph={self._graph.name!r}", f"uri={self.uri!r}"]
+        place = (f"graph={self._graph.name!r}", f"version={self._graph.version}")
+        parts = [*self._shapes(), *place, f"uri={self.uri!r}"]
         return f"RemoteData({', '.join(parts)})"
 
 

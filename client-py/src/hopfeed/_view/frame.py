@@ -99,7 +99,7 @@ class StoredFrame:
             holder = "data" if self.owner.graph.is_plain else f"data[{self.owner.key!r}]"
             raise ArgumentError(
                 f"the text in {texts} of {self.owner.key!r} has not been embedded; call "
-                "hopfeed.embed(store, text_embedder) and open or serve the store anew, or leave "
+                "hopfeed.embed(store, text_embedder) and then data.refresh(), or leave "
                 f"it out with {holder}.tf = {holder}.tf.drop({', '.join(map(repr, texts))})"
             )
 

@@ -1,4 +1,4 @@
-"""A served graph as it was described at connection time, and reads of its columns."""
+"""One version of a served graph, and reads of its columns."""
 
 import math
 from collections.abc import Container, Iterable
@@ -13,6 +13,7 @@ from .._base.errors import LimitError, ServerError
 from .._base.type_keys import TypeKey
 from .._transport import messages
 from .._transport.connection import Connection
+from .._transport.description import Info, changed_between, digests_of, version_of
 from .._transport.parts import in_parts
 from .._transport.reply import Reply, numpy_dtype
 
@@ -28,29 +29,33 @@ _SMALL_BYTES = 16 << 20
 
 
 class Graph:
-    def __init__(self, connection: Connection, name: str | None, fetch_limit: int) -> None:
-        info = connection.describe(name or "")
+    def __init__(self, connection: Connection, info: Info, fetch_limit: int) -> None:
         self.connection, self.fetch_limit = connection, fetch_limit
         self.name: str = info["name"]
+        self.version, self.digests = version_of(info), digests_of(info)
         nodes, edges = info["node_types"], info.get("edge_types", [])
         self.is_plain = len(nodes) == len(edges) == 1
+        types = (GraphType(self, described) for described in (*nodes, *edges))
         # In the store's order, node types first.
-        self.types: dict[TypeKey, GraphType] = {}
-        self.digests: dict[str, str] = {}
-        for described in (*nodes, *edges):
-            each = GraphType(self, described)
-            self.types[each.key] = each
-            self.digests[each.name] = described["digest"]
-            for column in described.get("columns", ()):
-                self.digests[f"{each.name}/{column['name']}"] = column["digest"]
+        self.types: dict[TypeKey, GraphType] = {each.key: each for each in types}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
         return self
 
     def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> messages.Request:
-        """The start of a request that fails if these types or columns have changed."""
+        """The start of a request that gets these types and columns as they are in this version."""
         names = [*(each.name for each in types if each.is_stored), *paths]
-        return {"graph": self.name, "digests": {name: self.digests[name] for name in names}}
+        digests = {name: self.digests[name] for name in names}
+        start: messages.Request = {"graph": self.name, "digests": digests}
+        return start | {"version": self.version} if self.version else start
+
+    def newest(self) -> "Graph":
+        """It has a connection of its own, with the same clients."""
+        info = self.connection.describe(self.name)
+        if version_of(info) < self.version:
+            # The replicas that answered may all be behind, and a view must not go back.
+            info = self.connection.describe(self.name, self.version)
+        return Graph(Connection(self.connection.clients), info, self.fetch_limit)
 
     def edge_type_order(self, among: Container[str]) -> list[str]:
         """It decides the order of a batch's nodes, and no digest covers it."""
@@ -111,8 +116,15 @@ class GraphType:
     def __deepcopy__(self, memo: dict[int, Any]) -> "GraphType":
         return self
 
-    def translate(self, action: str, given: str, values: list[Any], wanted: str) -> list[Any]:
-        request = {**self.graph.request(self.graph.types.values()), "node_type": self.name}
+    def has_rows_of(self, other: "GraphType") -> bool:
+        """Whether the type of another version has the same nodes or edges, with the same values."""
+        changed = changed_between(self.graph.digests, other.graph.digests)
+        return not any(self.name in (path, path.rpartition("/")[0]) for path in changed)
+
+    def translate(
+        self, action: str, given: str, values: list[Any], wanted: str, **fields: Any
+    ) -> list[Any]:
+        request = {**self.graph.request(self.graph.types.values()), "node_type": self.name} | fields
 
         def ask(part: slice) -> Any:
             return self.graph.connection.action(action, request | {given: values[part]})[wanted]

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from .._base.errors import ArgumentError, NotFoundError
+from .._base.errors import ArgumentError, GraphChangedError, NotFoundError
 from .._base.formats import Format, checked_device
 from .._base.rows import is_dense, moved
 from .._base.type_keys import STORED_BATCH, TypeKey
@@ -53,9 +53,41 @@ class Storage:
     def __init__(self, graph: Graph, format: Format, *owners: GraphType) -> None:
         key = owners[0].key if len(owners) == 1 else None
         vars(self).update(_graph=graph, _format=format, _key=key, _owners=owners, _devices={})
-        vars(self).update(_values=self._stored())
-        if owners and owners[0].frame_columns:
-            self._values[TF] = StoredFrame(owners[0])
+        vars(self).update(_values=self._as_in_store())
+
+    def _as_in_store(self) -> dict[str, Column | StoredFrame | Local]:
+        has_frame = self._owners and self._owners[0].frame_columns
+        return {**self._stored(), **({TF: StoredFrame(self._owners[0])} if has_frame else {})}
+
+    def _take_over(self, earlier: Self) -> None:
+        """Repeats what the script did to the storage of an earlier version."""
+        vars(self)["_devices"] = dict(earlier._devices)
+        # What was hidden may be a label, which must not come back unnoticed.
+        for name in earlier._as_in_store().keys() - earlier._values.keys():
+            self._values.pop(name, None)
+        stored = earlier._stored()
+        for name, value in earlier._values.items():
+            if value is not stored.get(name):
+                self._values[name] = self._carried(name, value)
+
+    def _carried(
+        self, name: str, value: Column | StoredFrame | Local
+    ) -> Column | StoredFrame | Local:
+        if value.owner is None:
+            return value
+        graph, owner = self._graph, self._graph.types.get(value.owner.key)
+        if owner and isinstance(value, StoredFrame):
+            return StoredFrame(owner, value.hidden)
+        if owner and isinstance(value, Column) and value.name in owner.columns:
+            return owner.columns[value.name]
+        if owner and isinstance(value, Local) and owner.has_rows_of(value.owner):
+            return replace(value, owner=owner)
+        holder = "old" if graph.is_plain else f"old[{value.owner.key!r}]"
+        raise GraphChangedError(
+            f"{name!r} was assigned for version {value.owner.graph.version}, and version "
+            f"{graph.version} has other rows of {value.owner.key!r}; write `old = copy.copy(data); "
+            f"del {holder}.{name}; data = old.refresh()`, and assign it again"
+        )
 
     def _stored(self) -> dict[str, Column]:
         columns = {name: each for owner in self._owners for name, each in owner.columns.items()}

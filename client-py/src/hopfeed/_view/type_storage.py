@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
+from .._base.original_ids import id_texts
 from .frame_stats import col_stats
 from .graph import Column, GraphType
 from .storage import Local, Storage
@@ -19,11 +21,11 @@ class Splits(dict[str, Any]):
         raise NotFoundError(f"there is no split {name!r}; choose from {list(self)}")
 
 
-def look_up(nodes: GraphType, ids: Any) -> NDArray[np.int64]:
-    given = np.asarray(ids if isinstance(ids, list) else to_numpy(ids), dtype=object)
-    texts = [str(each) for each in given.reshape(-1)]
-    numbers = nodes.translate("lookup", "original_ids", texts, "numbers")
-    return np.array(list(map(int, numbers)), np.int64).reshape(given.shape)
+def look_up(nodes: GraphType, ids: Any, default: int | None = None) -> NDArray[np.int64]:
+    fields = {} if default is None else {"unknown": whole_number("default", default, -(2**63), 63)}
+    texts, shape = id_texts(ids)
+    numbers = nodes.translate("lookup", "original_ids", texts, "numbers", **fields)
+    return np.array(list(map(int, numbers)), np.int64).reshape(shape)
 
 
 class NodeStorage(Storage):
@@ -85,9 +87,12 @@ class NodeStorage(Storage):
                 splits[key] = self._ids(np.flatnonzero(to_numpy(value.value)))
         return splits
 
-    def lookup(self, ids: Any) -> Any:
-        """The node numbers of ids as they were in the build's input."""
-        return self._ids(look_up(self._nodes, ids))
+    def lookup(self, ids: Any, default: int | None = None) -> Any:
+        """The node numbers of ids as they were in the build's input.
+
+        An id that no node has is an error, unless `default` is a number for it, such as -1.
+        """
+        return self._ids(look_up(self._nodes, ids, default))
 
     def original_ids(self, n_id: Any) -> NDArray[Any]:
         """The input's ids of these nodes: int64, or Python objects for text and larger integers."""
