@@ -15,9 +15,9 @@ def keep(batch):
     return batch
 
 
-def save_all_but_the_last(parts, path):
+def save_all_but_the_last(parts, args):
     if parts["loader"].state_dict()["epoch"] < epochs - 1:
-        save(parts, path)
+        save(parts, args)
 
 
 def run_and_resume(data, args):

@@ -24,12 +24,15 @@ PAYMENTS_OF_A_CARD, PAYMENTS_OF_A_MERCHANT = 20, 100
 THEFTS, RUNS, HARMLESS_TINY = 0.005, 0.0015, 0.02
 SPENT_AFTER_A_THEFT, CHARGES_IN_A_RUN = 3, 10
 LOG_TINY_AMOUNT = -4.0
+PARTIES = {"card": ("credit_limit", "is_business"), "merchant": ("size", "is_online")}
 
 Columns = dict[str, Any]
 
 
-def draw_payments(count: int, cards: int, merchants: int, rng: np.random.Generator) -> Columns:
-    """About `count` payments, in order of time."""
+def draw_payments(
+    count: int, cards: int, merchants: int, span: int, rng: np.random.Generator
+) -> Columns:
+    """About `count` payments in order of time. The honest ones are within `span` seconds."""
 
     def ordinary(rows: int, **fixed: Any) -> Columns:
         is_tiny = rng.random(rows) < HARMLESS_TINY
@@ -37,7 +40,7 @@ def draw_payments(count: int, cards: int, merchants: int, rng: np.random.Generat
             "card": rng.integers(cards, size=rows),
             # A few merchants have much of the trade.
             "merchant": (merchants * rng.random(rows) ** 2).astype(np.int64),
-            "second": rng.integers((DAYS - 1) * DAY, size=rows),
+            "second": rng.integers(span, size=rows),
             "log_amount": rng.standard_normal(rows) + is_tiny * LOG_TINY_AMOUNT,
             "is_contactless": rng.integers(2, size=rows),
             "is_fraud": np.zeros(rows, np.int64),
@@ -67,35 +70,58 @@ def ids(prefix: str, numbers: Any) -> Any:
     return np.char.add(prefix, numbers.astype(str))
 
 
+def write_parties(folder: Path, kind: str, numbers: Any, rng: np.random.Generator) -> None:
+    (number, flag), rows = PARTIES[kind], len(numbers)
+    columns = {f"{kind}_id": ids(kind[0], numbers), number: rng.random(rows)}
+    table = pa.table(columns | {flag: rng.integers(2, size=rows)})
+    pq.write_table(table, folder / f"{kind}s.parquet")
+
+
+def payments_table(drawn: Columns, prefix: str, start: Any, periods: Any) -> pa.Table:
+    columns = dict(drawn)
+    keys = {
+        "payment_id": ids(prefix, np.arange(len(periods))),
+        "card_id": ids("c", columns.pop("card")),
+        "merchant_id": ids("m", columns.pop("merchant")),
+        "paid_at": start + columns.pop("second"),
+        "period": periods,
+    }
+    return pa.table(keys | columns)
+
+
 def write(folder: Path, count: int, seed: int) -> None:
     rng = np.random.default_rng(seed)
     cards, merchants = count // PAYMENTS_OF_A_CARD, count // PAYMENTS_OF_A_MERCHANT
     (folder / "payments").mkdir(parents=True, exist_ok=True)
     shutil.copy(Path(__file__).with_name("graph.toml"), folder)
-    for kind, rows, (number, flag) in [
-        ("card", cards, ("credit_limit", "is_business")),
-        ("merchant", merchants, ("size", "is_online")),
-    ]:
-        columns = {f"{kind}_id": ids(kind[0], np.arange(rows)), number: rng.random(rows)}
-        table = pa.table(columns | {flag: rng.integers(2, size=rows)})
-        pq.write_table(table, folder / f"{kind}s.parquet")
+    write_parties(folder, "card", np.arange(cards), rng)
+    write_parties(folder, "merchant", np.arange(merchants), rng)
 
-    drawn = draw_payments(count, cards, merchants, rng)
-    seconds = drawn.pop("second")
-    days = seconds // DAY
+    drawn = draw_payments(count, cards, merchants, (DAYS - 1) * DAY, rng)
+    days = drawn["second"] // DAY
     periods = np.searchsorted(list(PERIODS.values()), days, side="right")
-    keys = {
-        "payment_id": ids("p", np.arange(len(days))),
-        "card_id": ids("c", drawn.pop("card")),
-        "merchant_id": ids("m", drawn.pop("merchant")),
-        "paid_at": START + seconds,
-        "period": np.array(list(PERIODS))[periods],
-    }
-    payments = pa.table(keys | drawn)
+    payments = payments_table(drawn, "p", START, np.array(list(PERIODS))[periods])
     for first in range(0, DAYS, DAYS_IN_A_FILE):
         part = payments.filter((days >= first) & (days < first + DAYS_IN_A_FILE))
         pq.write_table(part, folder / "payments" / f"from-day-{first:03}.parquet")
     print(f"{len(days):,} payments in {folder}, {drawn['is_fraud'].mean():.1%} of them fraud")
+
+
+def write_day(folder: Path, count: int, seed: int, day: int) -> None:
+    """A later day's payments, for training, with the cards and merchants that are new that day."""
+    rng, known = np.random.default_rng([seed, day]), []
+    folder.mkdir(parents=True, exist_ok=True)
+    for kind, each in [("card", PAYMENTS_OF_A_CARD), ("merchant", PAYMENTS_OF_A_MERCHANT)]:
+        daily = max(1, count // each // DAYS)
+        first = count // each + (day - DAYS) * daily
+        write_parties(folder, kind, first + np.arange(daily), rng)
+        known.append(first + daily)
+    cards, merchants = known
+    drawn = draw_payments(count // DAYS, cards, merchants, DAY, rng)
+    periods = np.full(len(drawn["second"]), "train")
+    payments = payments_table(drawn, f"p{day}-", START + day * DAY, periods)
+    pq.write_table(payments, folder / "payments.parquet")
+    print(f"{len(payments):,} payments in {folder}")
 
 
 def main() -> None:
@@ -105,10 +131,16 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--payments", type=int, default=50_000, help="the honest ones")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--day", type=int, help=f"writes only this later day, from {DAYS} on")
     args = parser.parse_args()
     if args.payments < 1000:
         parser.error("--payments is at least 1000, so that there is fraud to find")
-    write(args.folder, args.payments, args.seed)
+    if args.day is None:
+        write(args.folder, args.payments, args.seed)
+    elif args.day < DAYS:
+        parser.error(f"--day is at least {DAYS}, because the first files hold the days before that")
+    else:
+        write_day(args.folder / f"day-{args.day}", args.payments, args.seed, args.day)
 
 
 if __name__ == "__main__":

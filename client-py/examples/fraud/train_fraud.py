@@ -24,6 +24,13 @@ PAYMENT, TIME = "payment", "paid_at"
 TIME_SCALES = (60e9, 3600e9, 86_400e9)
 # Starting near the share of fraud saves the steps that would only learn that it is rare.
 FIRST_LOGIT = -3.5
+# Each seed gets a subgraph of its own, with the latest payments up to its time.
+SAMPLING: dict[str, Any] = {
+    "time_attr": TIME,
+    "temporal_strategy": "last",
+    "node_columns": ["x", "y", TIME],
+    "edge_ids": False,
+}
 
 
 def recency(payments: Any) -> Tensor:
@@ -83,11 +90,7 @@ def make_loader(data: Any, period: str, args: argparse.Namespace) -> hopfeed.Nei
         data,
         args.fanout,
         (PAYMENT, data[PAYMENT][f"{period}_mask"]),
-        # Each seed gets a subgraph of its own, with the latest payments up to its time.
-        time_attr=TIME,
-        temporal_strategy="last",
-        node_columns=["x", "y", TIME],
-        edge_ids=False,
+        **SAMPLING,
         batch_size=args.batch_size,
         shuffle=period == "train",
         # Training needs batches on all ranks at every step, and a metric needs each seed once.
@@ -139,19 +142,23 @@ def report(line: str) -> None:
         print(line, flush=True)
 
 
-def save(parts: dict[str, Any], path: Path) -> None:
+def save(parts: dict[str, Any], args: argparse.Namespace) -> None:
     """A job that is killed meanwhile keeps its last checkpoint."""
-    partial = path.with_name(f"{path.name}.partial")
-    torch.save({name: part.state_dict() for name, part in parts.items()}, partial)
-    partial.replace(path)
+    partial = args.checkpoint.with_name(f"{args.checkpoint.name}.partial")
+    states = {name: part.state_dict() for name, part in parts.items()}
+    torch.save(states | {"fanout": args.fanout, "hidden": args.hidden}, partial)
+    partial.replace(args.checkpoint)
 
 
-def restore(parts: dict[str, Any], path: Path) -> int:
+def restore(parts: dict[str, Any], args: argparse.Namespace) -> int:
     """Returns the next epoch."""
-    saved = torch.load(path, map_location="cpu", weights_only=True)
+    saved = torch.load(args.checkpoint, map_location="cpu", weights_only=True)
     for name, part in parts.items():
-        part.load_state_dict(saved[name])
-    return int(saved["loader"]["epoch"]) + 1
+        # A loader's state holds for one version of the graph, and is refused for any other.
+        if not (name == "loader" and args.new_data):
+            part.load_state_dict(saved[name])
+    # Several ranks stay at the end of their epoch, but a single one is at the next one's start.
+    return int(saved["loader"]["epoch"] + (saved["loader"]["batch"] > 0))
 
 
 def run(data: Any, args: argparse.Namespace) -> torch.nn.Module:
@@ -162,13 +169,13 @@ def run(data: Any, args: argparse.Namespace) -> torch.nn.Module:
     model = RGCN(data, args.hidden, len(args.fanout)).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=args.learning_rate)
     parts = {"model": model, "optimizer": optimizer, "loader": train}
-    first = restore(parts, args.checkpoint) if args.checkpoint and args.checkpoint.exists() else 0
+    first = restore(parts, args) if args.checkpoint and args.checkpoint.exists() else 0
     shared = DistributedDataParallel(model)
     for epoch in range(first, args.epochs):
         train.set_epoch(epoch)
         loss = train_epoch(shared, optimizer, train)
         if args.checkpoint and dist.get_rank() == 0:
-            save(parts, args.checkpoint)
+            save(parts, args)
         report(f"epoch {epoch + 1}: loss {loss:.4f}, validation {evaluate(model, val)}")
     report(f"test: {evaluate(model, test)}")
     return model
@@ -180,7 +187,9 @@ def arguments() -> argparse.ArgumentParser:
     )
     parser.add_argument("uri", help="the server's")
     parser.add_argument("--graph", help="its name, where the server holds several")
+    parser.add_argument("--version", type=int, help="the graph's; by default the newest")
     parser.add_argument("--checkpoint", type=Path, help="written each epoch, and resumed from")
+    parser.add_argument("--new-data", action="store_true", help="resumes on a later version")
     parser.add_argument("--fanout", type=int, nargs="+", default=[1, 5], help="for each relation")
     parser.add_argument("--batch-size", type=int, default=256, help="for each rank")
     parser.add_argument("--hidden", type=int, default=32)
@@ -197,9 +206,11 @@ def main() -> None:
         raise SystemExit("error: start this script with torchrun; see --help")
     if len(args.fanout) < 2:
         raise SystemExit("error: --fanout needs two hops, to get from a payment to earlier ones")
+    if args.new_data and not (args.checkpoint and args.checkpoint.exists()):
+        raise SystemExit("error: --new-data needs the --checkpoint of an earlier run")
     dist.init_process_group("gloo")
     try:
-        with hopfeed.connect(args.uri, graph=args.graph) as data:
+        with hopfeed.connect(args.uri, graph=args.graph, version=args.version) as data:
             run(data, args)
     except hopfeed.Error as error:
         raise SystemExit(f"error: {error}") from None
