@@ -40,9 +40,9 @@ def append(
             of columns, a list of rows as dicts, or one or several paths of files. A frame's index
             is a column if it has a name. A dict may have an `edge_index` for "src" and "dst".
 
-            Or a `Data` or a `HeteroData` with only what is new. Its `edge_index` has the store's
-            node numbers, in which the new nodes follow the old. Or RelBench's `Database` of the
-            new rows, whose keys go on counting.
+            Or a `Data` or a `HeteroData` with only what is new. Its `num_nodes` counts the new
+            nodes, and its `edge_index` has the store's node numbers, in which those follow the
+            old. Or RelBench's `Database` of the new rows, whose keys go on counting.
         columns: Arrays or files, by a column's name or by "TYPE/NAME", that its table lacks. Their
             rows are in the order of that table's.
         update: Whether a row whose id the store has replaces that node's columns. Where nodes have

@@ -27,9 +27,6 @@ from .tensor_frames import frame_table
 # An Arrow table, or the paths of its files.
 Rows = Any
 
-# A table without columns would have no rows.
-_ROW = "hopfeed_row"
-
 
 class Stored:
     """The store's description, which is read only if the rows cannot be converted without it."""
@@ -98,8 +95,8 @@ def _flat(name: str, attributes: Mapping[Any, Any], stored: Stored) -> dict[Any,
             )
         columns = {"src": ends[0], "dst": ends[1]} | columns
     if np.ndim(count := columns.get("num_nodes", ())) == 0:
-        del columns["num_nodes"]
-        columns[_ROW] = np.zeros(whole_number("num_nodes", count, 0), np.bool_)
+        # A table without columns would have no rows.
+        columns["num_nodes"] = np.zeros(whole_number("num_nodes", count, 0), np.bool_)
     if "batch" in columns:
         columns.setdefault(STORED_BATCH, columns["batch"])
     if is_tensor_frame(columns.get(TF)):

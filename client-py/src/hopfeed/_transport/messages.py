@@ -32,9 +32,6 @@ class Seeds(TypedDict, total=False):
     original_ids: list[str]
     original_target_ids: list[str]
     new: bool
-    original_ids: list[str]
-    original_target_ids: list[str]
-    new: bool
     id_types: list[str]
     split: str
     all: bool
@@ -56,7 +53,6 @@ class Time(TypedDict, total=False):
     last: bool
     columns: dict[str, str]
     in_nanoseconds: list[str]
-    at: str
     at: str
 
 
@@ -105,7 +101,6 @@ class SampleRequest(TypedDict, total=False):
     layout: Layout
     method: Method
     disjoint: bool
-    independent: bool
     independent: bool
     time: Time
     edge_rules: dict[str, EdgeRule]

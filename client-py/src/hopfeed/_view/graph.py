@@ -29,6 +29,9 @@ _SMALL_BYTES = 16 << 20
 
 
 class Graph:
+    # For a view that an earlier release pickled, as part of a `History`.
+    version = 0
+
     def __init__(self, connection: Connection, info: Info, fetch_limit: int) -> None:
         self.connection, self.fetch_limit = connection, fetch_limit
         self.name: str = info["name"]
