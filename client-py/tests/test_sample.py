@@ -29,6 +29,8 @@ from transfer_support import GRAPH, bits, quantized
 
 SEEDS, PAIRS = [7, 0, 7, 19], [[3, 0, 3], [1, 19, 8]]
 OF_NODES, OF_LINKS = (NeighborLoader, BlockLoader), (LinkNeighborLoader, LinkBlockLoader)
+# With time or `disjoint`, `sample` draws otherwise than an epoch, unless it takes all neighbours.
+WHOLE = [-1, -1]
 pytestmark = once
 
 SHOP = """
@@ -84,8 +86,8 @@ def shop(shop_server, backend):
         yield data
 
 
-def first_batch(kind, data, seeds, **options):
-    return bits(next(iter(kind(data, [3, 2], seeds, batch_size=99, **{"seed": 5} | options))))
+def first_batch(kind, data, seeds, fanouts=(3, 2), **options):
+    return bits(next(iter(kind(data, fanouts, seeds, batch_size=99, **{"seed": 5} | options))))
 
 
 def in_edges(node, until=np.inf, since=-np.inf, among=True):
@@ -189,17 +191,17 @@ def test_without_a_time_seeds_have_theirs_as_in_the_loader(view):
         {"time_attr": "at", "input_time": data.born},
     ):
         for kind in OF_NODES:
-            sampled = kind(data, [3, 2], seed=5, **options).sample(SEEDS)
-            assert bits(sampled) == first_batch(kind, data, SEEDS, **options)
+            sampled = kind(data, WHOLE, seed=5, **options).sample(SEEDS)
+            assert bits(sampled) == first_batch(kind, data, SEEDS, WHOLE, **options)
 
 
 def test_times_follow_the_order_in_which_types_are_given(view):
     data, seeds = view("market"), {"item": [4, 5], "user": [7]}
     options = {"time_attr": "born", "input_time": [100, 300, 500]}
     for kind in OF_NODES:
-        loader = kind(data, [3, 2], {"user": [1, 2], "item": [2]}, seed=5, **options)
+        loader = kind(data, WHOLE, {"user": [1, 2], "item": [2]}, seed=5, **options)
         sampled = loader.sample(seeds, options["input_time"])
-        assert bits(sampled) == first_batch(kind, data, seeds, **options)
+        assert bits(sampled) == first_batch(kind, data, seeds, WHOLE, **options)
 
 
 @pytest.mark.parametrize(
@@ -483,8 +485,8 @@ def test_a_link_loader_refuses_once_its_links_are_of_an_older_split(view):
 
 @pytest.mark.parametrize("graph", ["random", "market"])
 def test_an_unchanged_view_is_planned_for_once(view, graph, monkeypatch):
-    plans, plan = [], on_demand._plan
-    monkeypatch.setattr(on_demand, "_plan", lambda *a: plans.append(None) or plan(*a))
+    plans, plan = [], on_demand.plan_beside
+    monkeypatch.setattr(on_demand, "plan_beside", lambda *a: plans.append(None) or plan(*a))
     data = view(graph)
     loader = NeighborLoader(data, [2], data.node_types[0])
     for node in range(3):

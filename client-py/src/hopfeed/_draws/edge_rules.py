@@ -32,7 +32,9 @@ class EdgeRules:
         sources: Sources,
         seed_type: GraphType,
         exclude: str | None,
+        is_timed: bool = False,
     ) -> None:
+        """With `is_timed`, the declared times hold even without a `time_attr`."""
         self._data, self._sampling, self._sources = data, sampling, sources
         self._of_links, self._exclude = seed_type.is_edge_type, exclude
         # What the view has assigned in place of the store's times and splits.
@@ -51,7 +53,8 @@ class EdgeRules:
         self._times = self._by_type("time_attr", "time", data._types)
         self._assigned_times: dict[GraphType, Source] = {}
         # The request's `time`, to which the seeds' times may add.
-        self.time: messages.Time = self._time() if sampling.time_attr is not None else {}
+        is_timed = is_timed or sampling.time_attr is not None
+        self.time: messages.Time = self._time() if is_timed else {}
         if sampling.edge_mask is not True:
             self._add_masks(visible + hidden)
         if self._rules or self.time or self._of_links or not sampling.has_hops:
@@ -98,12 +101,11 @@ class EdgeRules:
     def has_times(self, nodes: GraphType) -> bool:
         return bool(self._times.get(nodes, nodes.time_column))
 
-    def times_of(self, nodes: GraphType) -> Source | None:
-        """The column by which the draws tell when a node came to be. None for an edge type."""
-        if nodes.is_edge_type or not self.has_times(nodes):
+    def times_of(self, owner: GraphType) -> Source | None:
+        if not self.has_times(owner):
             return None
-        given = self._times.get(nodes) or self._assigned_times.get(nodes)
-        return given or nodes.columns[str(nodes.time_column)]
+        given = self._times.get(owner) or self._assigned_times.get(owner)
+        return given or owner.columns[str(owner.time_column)]
 
     def check_own_times(self, nodes: GraphType, argument: str) -> None:
         """For seeds that have their type's times. Rounded up, those would let the future in."""

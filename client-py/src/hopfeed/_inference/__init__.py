@@ -24,14 +24,14 @@ from .._view.graph import GraphType
 from .._view.type_storage import NodeStorage
 from .arguments import Arguments
 from .passes import Planner
-from .requests import EdgeMask
 from .results import Inferred, MemorySink, ParquetSink, Sink, replacing
-from .running import Runner, all_nodes
+from .running import Runner
 from .scratch import checked_folder
 from .steps import Steps
 from .tables import Tables
 from .tracing import Tracing, borrowed
 from .values import Value
+from .visible import Visible
 
 __all__ = ["Inferred", "infer"]
 
@@ -44,6 +44,8 @@ def infer(
     input_nodes: Any = None,
     transform: Callable[[Any], Any] | None = None,
     path: Any = None,
+    at: Any = None,
+    time_attr: Any = None,
     edge_mask: Any = None,
     mask_reverses: bool | None = None,
     reverse_edge_types: Any = None,
@@ -67,6 +69,10 @@ def infer(
         input_nodes: The nodes whose results are wanted, as in the loaders, or a dict by type.
         transform: Applied to the model's output, as in ``lambda out: out.argmax(-1)``.
         path: A Parquet file to write, or a dict of files by the keys of the model's output.
+        at: A number or a date. The graph is then cut as for a loader's seed of that time: later
+            nodes and edges send no messages and count towards no degree, and later nodes have no
+            results. Columns have the values of the view's version.
+        time_attr: With `at`, as in the loaders. By default the times that the store declares.
         edge_mask: As in the loaders, with `mask_reverses` and `reverse_edge_types`.
         batch_size: The most nodes in a batch.
         batch_edges: The most edges in a batch whose edges travel, unless one node has more.
@@ -96,7 +102,15 @@ def infer(
     if isinstance(transform, torch.nn.Module):
         module = torch.nn.ModuleDict({"model": module, "transform": transform})
     chosen = _chosen_nodes(data, input_nodes)
-    mask = EdgeMask(data, edge_mask, mask_reverses, reverse_edge_types)
+    visible = Visible(
+        data,
+        at,
+        time_attr=time_attr,
+        edge_mask=edge_mask,
+        mask_reverses=mask_reverses,
+        reverse_edge_types=reverse_edge_types,
+    )
+    chosen = {owner: visible.among(each) for owner, each in chosen.items()}
     arguments = Arguments(function, data, inputs)
 
     with ExitStack() as stack:
@@ -115,13 +129,13 @@ def infer(
         for key, value in outputs.items():
             store = data._store_of(value.owner)
             assert isinstance(store, NodeStorage)
-            parts = (store, value, chosen.get(value.owner) or all_nodes(value.owner))
+            parts = (store, value, chosen.get(value.owner) or visible.nodes(value.owner))
             if files:
                 sinks[key] = stack.enter_context(closing(ParquetSink(*parts, files[key])))
             else:
                 sinks[key] = MemorySink(*parts)
         with Tables(table_dtype, folder) as tables:
-            runner = Runner(data, mask, tables, device, *sizes, bool(progress))
+            runner = Runner(data, visible, tables, device, *sizes, bool(progress))
             runner.run(Planner(outputs, bool(reduce_on_server)).passes(), sinks)
         results = {key: sink.finish() for key, sink in sinks.items()}
     return None if files else results if isinstance(traced, dict) else results[None]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +10,6 @@ from torch import Tensor
 
 from .. import _core
 from .._base.formats import from_numpy
-from .._draws.edge_rules import EdgeRules
-from .._draws.sampling import Sampling
-from .._draws.sources import Sources
-from .._draws.uploads import uploads
 from .._seeds.seeds import Seeds
 from .._tables.table import Table
 from .._transport import messages
@@ -29,40 +24,7 @@ from .passes import Pass
 from .sums import Degree, Sum
 from .tables import Tables
 from .values import Batch, Input, Value
-
-_NO_OTHER_RULES: dict[str, Any] = {
-    **dict.fromkeys(
-        ("replace", "disjoint", "layer_dependency", "time_strict", "seed_edges"), False
-    ),
-    **dict.fromkeys(("weight_attr", "time_attr", "time_window")),
-    "subgraph_type": "directional",
-    "directed": True,
-    "method": "neighbor",
-    "temporal_strategy": "uniform",
-}
-
-
-class EdgeMask:
-    """The loaders' arguments of these names, with the loaders' meaning."""
-
-    def __init__(
-        self, data: RemoteData, edge_mask: Any, mask_reverses: bool | None, reverse_edge_types: Any
-    ) -> None:
-        sampling = Sampling(
-            edge_mask=edge_mask,
-            mask_reverses=mask_reverses,
-            reverse_edge_types=reverse_edge_types,
-            **_NO_OTHER_RULES,
-        )
-        self._sources = Sources(data)
-        self.rules = EdgeRules(data, sampling, self._sources, data._types[0], None)
-
-    @property
-    def columns(self) -> list[Column]:
-        return [each for each in self._sources.all if isinstance(each, Column)]
-
-    def uploads(self) -> list[_core.Upload]:
-        return uploads([*self._sources.all, *self.rules.stand_ins.all])
+from .visible import Visible
 
 
 @dataclass
@@ -78,12 +40,12 @@ class PendingReply:
 
 class Requests:
     def __init__(
-        self, data: RemoteData, mask: EdgeMask, tables: Tables, plan: Pass, seeds: Seeds
+        self, data: RemoteData, visible: Visible, tables: Tables, plan: Pass, seeds: Seeds
     ) -> None:
-        self._plan, self._seeds, self._mask, self._tables = plan, seeds, mask, tables
+        self._plan, self._seeds, self._visible, self._tables = plan, seeds, visible, tables
         # By value, and whether it is for all the batch's nodes.
         self._extras: dict[tuple[Value, bool], messages.Extra] = {}
-        self._columns: list[Column] = [*mask.columns]
+        self._columns: list[Column] = [*visible.columns]
         if isinstance(seeds.split, Column):
             self._columns.append(seeds.split)
         self._edge_types, hops = plan.edge_types, int(bool(plan.received_around or plan.edge_types))
@@ -98,7 +60,7 @@ class Requests:
             if not (value.owner.is_edge_type or value in plan.received_around):
                 self._add_extra(value, is_around=False)
         stored = [each for each in of_edges if isinstance(each, Column)]
-        self._sample = mask.rules.request() | {
+        self._sample = visible.rules.request() | {
             "fanout": [0] * hops,
             "edge_fanouts": {each.name: {"hops": [-1]} for each in self._edge_types},
             "node_columns": {},
@@ -107,7 +69,7 @@ class Requests:
             "extras": list(self._extras.values()),
         }
         paths = [each.path for each in self._columns + stored]
-        self._start = data._graph.request([*data._types, *mask.rules.types], paths)
+        self._start = data._graph.request([*data._types, *visible.rules.types], paths)
         pinned = (table.connection for table in tables.open.values() if isinstance(table, Table))
         self._connection: Calls = next(pinned, data._graph.connection)
 
@@ -144,14 +106,14 @@ class Requests:
         return self._start | {"sample": self._sample | {"seeds": seeds}}
 
     def prepare(self) -> None:
-        """A mask's index may take longer to build than a batch may take."""
-        if "edge_rules" in self._sample:
-            self._connection.prepare(self._request(range(1)), self._mask.uploads())
+        """The index of a mask or of times may take longer to build than a batch may take."""
+        if self._sample.keys() & {"edge_rules", "time"}:
+            self._connection.prepare(self._request(range(1)), self._visible.uploads())
 
     def starter(self, most_held: int) -> Callable[[range], PendingReply]:
         pool = _core.BufferPool()
         pool.keep_at_least(most_held)
-        route, options = _core.Route(pool), _core.CallOptions(uploads=self._mask.uploads())
+        route, options = _core.Route(pool), _core.CallOptions(uploads=self._visible.uploads())
         return lambda places: PendingReply(
             self._connection.client.get(_core.Request(self._request(places)), route, options)
         )

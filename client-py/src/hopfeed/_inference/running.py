@@ -15,24 +15,21 @@ from .._transport.reply import Reply
 from .._view.data import RemoteData
 from .._view.graph import GraphType
 from .passes import Pass
-from .requests import EdgeMask, Requests, n_id
+from .requests import Requests, n_id
 from .results import Sink
 from .sums import Degree
 from .tables import Tables
 from .values import Batch, Edges, Value
+from .visible import Visible
 
 # Nodes whose degrees are asked for in one call.
 _COUNTED = 1 << 18
 
 
-def all_nodes(owner: GraphType) -> Seeds:
-    return Seeds(owner, owner.count, input_id_is_position=False)
-
-
 @dataclass
 class Runner:
     data: RemoteData
-    mask: EdgeMask
+    visible: Visible
     tables: Tables
     device: torch.device
     batch_size: int
@@ -50,7 +47,7 @@ class Runner:
             for value in plan.written:
                 self.tables.add(value)
             sink = sinks[plan.result[0]] if plan.result else None
-            seeds = sink.seeds if sink else all_nodes(plan.owner)
+            seeds = sink.seeds if sink else self.visible.nodes(plan.owner)
             label = f"pass {index + 1} of {len(passes)}"
             with tqdm(
                 None, label, seeds.count, unit="node", disable=not self.shows_progress
@@ -75,7 +72,7 @@ class Runner:
     ) -> None:
         if not batches:
             return
-        requests = Requests(self.data, self.mask, self.tables, plan, seeds)
+        requests = Requests(self.data, self.visible, self.tables, plan, seeds)
         requests.prepare()
         start = requests.starter(self.prefetch + 1)
         calls = Prefetcher(lambda index: start(batches[index]), range(len(batches)), self.prefetch)
@@ -89,7 +86,7 @@ class Runner:
     def _batches(self, plan: Pass, seeds: Seeds) -> list[range]:
         if not plan.edge_types:
             return _even(seeds.count, self.batch_size)
-        if seeds.split or seeds.ids is not None:
+        if seeds is not self.visible.nodes(plan.owner):
             return self._by_degree(plan, seeds)
         key = (plan.owner, *plan.edge_types)
         if key not in self._cuts:

@@ -4,6 +4,7 @@ from .. import _core
 from .._base.errors import ArgumentError
 from .._seeds.sampled import Sampled
 from .._view.data import RemoteData
+from .new_rows import NewRows
 from .plan import Plan
 
 
@@ -18,11 +19,14 @@ def exported(
         )
     _check_no_client_is_needed(plan)
     request = plan.request(seed, 0)
+    # A wrong name, or a store that cannot convert rows, should fail here and not in the service.
+    trial = request["sample"] | {"seeds": {"node_type": owner.name} | plan.requests.fields}
+    no_rows = NewRows({table: []}).request()
+    data._graph.connection.prepare(request | {"sample": trial, "new_rows": no_rows})
     request["sample"]["seeds"] = sampled.request() | plan.requests.fields
     request["new_rows"] = [{"table": table}]
     if not pins_version:
-        del request["digests"]
-        request.pop("version", None)
+        del request["digests"], request["version"]
     return _core.Request(request).to_json().decode()
 
 

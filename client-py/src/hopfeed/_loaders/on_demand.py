@@ -13,8 +13,9 @@ from .._base.errors import ArgumentError
 from .._base.times import to_times
 from .._batches.seed_maker import Pick
 from .._draws.sources import flat
-from .._seeds.sampled import Sampled
+from .._seeds.sampled import Sampled, takes_new_rows
 from .._seeds.seeds import Seeds
+from .._transport.reply import Reply
 from .._transport.stats import Stats
 from .._view.data import RemoteData
 from .._view.graph import Column
@@ -84,9 +85,8 @@ class OnDemand:
             if sampled.are_new_rows:
                 batch.pick = _pick(options.seeds, seeds, reply.core.counts_by_hop(owner.name)[0])
                 batch.pick.times = pick.times
-            elif ready.is_only_for_new_seeds:
-                if (reply.arrays[owner.name, "n_id"][:count] < owner.count).any():
-                    raise _needs_time(options)
+            elif ready.is_only_for_new_seeds and _has_stored(reply, seeds):
+                raise _needs_time(options)
         return batch.finish(transform)
 
     def _ready_for(
@@ -103,7 +103,6 @@ class OnDemand:
         self._ready.pop((kind, has_new), None)
         own = planners[0]()
         plan = plan_beside(data, own, planners[1], kind, has_new)
-        plan.share_caches(own, has_new)
         ready = _Ready(plan, {}, view, os.getpid(), not kind and own.requests.times is not None)
         # A `History` that is loaded after its loss is another table, perhaps at another server.
         if not (plan.reads_held_values or plan.extras.has_tables):
@@ -113,6 +112,10 @@ class OnDemand:
 
 def _are_same(old: list[Any], new: list[Any]) -> bool:
     return len(old) == len(new) and all(map(is_, old, new))
+
+
+def _has_stored(reply: Reply, seeds: Seeds) -> bool:
+    return bool((reply.arrays[seeds.owner.name, "n_id"][: seeds.count] < seeds.owner.count).any())
 
 
 def _pick(own: Seeds, seeds: Seeds, count: int) -> Pick:
@@ -130,7 +133,7 @@ def plan_beside(
     seed_time = options.seed_time if kind is None else np.empty(0, kind)
     if kind is None and own.requests.times is not None:
         column = own.times_of(seeds.owner)
-        if not (has_new and isinstance(column, Column) and not seeds.counts):
+        if not (has_new and takes_new_rows(seeds) and isinstance(column, Column)):
             raise _needs_time(options)
         seed_time = data._lazy(column, None)
     if kind is None and seeds.owner.is_edge_type and options.sampling.time_attr is not None:
@@ -147,7 +150,8 @@ def plan_beside(
             shapes=options.shapes and options.shapes.of_samples,
         )
     )
-    plan.follow(own)
+    plan.follow(own, has_new)
+    plan.separate_seeds()
     return plan
 
 

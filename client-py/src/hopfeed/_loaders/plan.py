@@ -100,37 +100,45 @@ class Plan:
         if not self.options.seeds.count:
             return
         maker, quantized = self.contents.maker, self.contents.quantized
-        self._caches = caching.filled(
-            maker.delivered, quantized, self._ask_hottest, stats, self.options.timeout
+        self._leave_out(
+            caching.filled(
+                maker.delivered, quantized, self._ask_hottest, stats, self.options.timeout
+            )
         )
         self.setup = find_setup(
             self._data, self.options, self.contents, self._caches, caching.is_asked_for
         )
-        sets = {each.source.column: each.nodes for each in self._caches.values()}
-        self._sample |= maker.request([column for column in sets if not sets[column]])
+
+    def _leave_out(self, caches: Caches) -> None:
+        self._caches = caches
+        sets = {each.source.column: each.nodes for each in caches.values()}
+        self._sample |= self.contents.maker.request([column for column in sets if not sets[column]])
         if uploaded := {column.path: nodes.uploaded for column, nodes in sets.items() if nodes}:
             self._sample["cached"] = {path: each.name for path, each in uploaded.items()}
             self._uploaded += dict.fromkeys(uploaded.values())
 
-    def follow(self, own: "Plan") -> None:
-        """For other seeds than a loader's: takes over the edges that it sees."""
+    def follow(self, own: "Plan", has_new_rows: bool = False) -> None:
+        """For other seeds than a loader's: takes over the edges that it sees, and its caches."""
         self.extras.is_on_demand = True
-        self._sample["independent"] = self.options.sampling.disjoint
         self.adopt({"digests": own._start["digests"]})
         if time := self._sample.get("time"):
             time |= {"strict": own._sample["time"].get("strict")}
         # Where the loader's links see all edges, the engine judges each call by its own links.
         if own._sample.get("splits", "ALL") != "ALL":
             self._sample["splits"] = own._sample["splits"]
-
-    def share_caches(self, own: "Plan", has_new_rows: bool) -> None:
-        """A column that is cached whole is never sent, and new rows would be missing from it."""
-        self._sample["cached"] = own._sample.get("cached", {})
+        columns = {each.column for each in self.contents.maker.delivered}
+        caches = {key: each for key, each in own._caches.items() if each.source.column in columns}
         if has_new_rows:
-            self._caches = {key: each for key, each in own._caches.items() if each.nodes}
-        else:
-            self._caches, self._sample["node_columns"] = own._caches, own._sample["node_columns"]
-        self._uploaded += [each.nodes.uploaded for each in self._caches.values() if each.nodes]
+            # A column that is cached whole is never sent, so it would lack them. They may also move
+            # the levels of int4, for which the cached codes would then be wrong.
+            caches = {
+                key: each for key, each in caches.items() if each.nodes and not each.field.levels
+            }
+        self._leave_out(caches)
+
+    def separate_seeds(self) -> None:
+        """In a disjoint batch, a seed's draws then go by its original id, and by no other seed."""
+        self._sample["independent"] = self.options.sampling.disjoint
 
     @property
     def has_uploads(self) -> bool:
@@ -170,7 +178,8 @@ class Plan:
 
     def pinned(self) -> dict[str, Any]:
         """Plain values that fix the batches, for a checkpoint."""
-        return {"settings": self._settings(), "digests": dict(self._start["digests"])}
+        digests, version = dict(self._start["digests"]), self._data._graph.version
+        return {"settings": self._settings(), "digests": digests, "version": version}
 
     def _settings(self) -> dict[str, Any]:
         options, seeds = self.options, self.options.seeds

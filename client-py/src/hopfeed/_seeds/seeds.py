@@ -177,7 +177,7 @@ def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
 
 def joined_seeds(parts: list[Seeds]) -> Seeds:
     """As one list that this process holds."""
-    ids = np.concatenate([_numbers(part) for part in parts], axis=-1)
+    ids = np.concatenate([numbers_of(part) for part in parts], axis=-1)
     counts = {part.owner: part.count for part in parts}
     origins = tuple(origin for part in parts for origin in part.origins)
     return Seeds(
@@ -190,7 +190,7 @@ def joined_seeds(parts: list[Seeds]) -> Seeds:
     )
 
 
-def _numbers(seeds: Seeds) -> NDArray[np.int64]:
+def numbers_of(seeds: Seeds) -> NDArray[np.int64]:
     if seeds.owner.is_edge_type and seeds.ids is None:
         return seeds.owner.columns["edge_index"].take(seeds.edge_ids()).astype(np.int64)
     if isinstance(seeds.split, Column):
