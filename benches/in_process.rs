@@ -37,8 +37,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         threads: threads.parse()?,
         ..Settings::default()
     };
-    let store = Arc::new(Store::open(store.as_ref())?.into());
-    let catalog = Arc::new(Catalog([("graph".into(), store)].into()));
+
+    let catalog = Arc::new(Catalog::of([("graph", Store::open(store.as_ref())?)]));
     let pipeline = Pipeline::new(settings)?;
     let mut epoch = 0;
     let mut next_request = || {

@@ -107,12 +107,16 @@ fn describe(appended: Appended) -> String {
         num_nodes,
         num_updated,
         num_edges,
-        ..
+        num_dropped,
+        is_repeat,
     } = appended;
-    match appended.is_repeat {
-        true => format!("version {version} has these rows already, so nothing has changed"),
-        false => format!(
-            "version {version}: {num_nodes} new nodes, {num_updated} updated, {num_edges} new edges"
-        ),
+    let counts =
+        format!("new nodes {num_nodes}, updated nodes {num_updated}, new edges {num_edges}");
+    match num_dropped {
+        _ if is_repeat => {
+            format!("version {version} has these rows already, so nothing has changed")
+        }
+        0 => format!("version {version}: {counts}"),
+        _ => format!("version {version}: {counts}, dropped for an unknown id {num_dropped}"),
     }
 }

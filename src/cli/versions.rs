@@ -132,6 +132,7 @@ fn report(manifest: &Manifest) -> Outcome {
     write!(out, "version {} takes {}", manifest.version, size(own))?;
     match manifest.segments.len() {
         0 => writeln!(out)?,
+        1 => writeln!(out, ", with an append that is not compacted")?,
         count => writeln!(out, ", with {count} appends that are not compacted")?,
     }
     let versions = manifest.versions();

@@ -15,6 +15,9 @@ use tokio::time::timeout;
 use crate::rpc::{Envelope, encode};
 use crate::{HEARTBEAT, Identity, VERSION, handlers};
 
+/// A longer segment would hold up the thread that also answers heartbeats.
+const MOST_INLINE_BYTES: usize = 16 << 10;
+
 #[derive(Debug)]
 pub struct Answering {
     shard: Shard,
@@ -100,9 +103,18 @@ impl Answering {
             }
         };
         if !envelope.segment.is_empty() {
-            let segment =
-                Segment::parse(envelope.segment.into()).map_err(|_| PeerError::Malformed)?;
-            graph = graph.with_segment(segment.into())?.into();
+            let (is_short, bytes) = (
+                envelope.segment.len() <= MOST_INLINE_BYTES,
+                envelope.segment.into(),
+            );
+            let lay = move || {
+                let segment = Segment::parse(bytes).map_err(|_| PeerError::Malformed)?;
+                Ok::<_, RequestError>(graph.with_segment(segment.into())?.into())
+            };
+            graph = match is_short {
+                true => lay()?,
+                false => pipeline.with_state(|_| lay()).await??,
+            };
         }
         let answer = handlers::handle(pipeline, graph, (envelope.method, request), account).await;
         answer.map_err(|error| RequestError::from(error).unless_crowded(&pipeline.metrics))

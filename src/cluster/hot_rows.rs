@@ -3,12 +3,13 @@
 //! A node is drawn about as often as it is the source of an edge, so the hottest are those that
 //! come up most in an even sample of all edges.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
 
 use hopfeed_engine::Graph;
 use hopfeed_engine::index::IndexError;
 use hopfeed_engine::sample::likeliest;
-use hopfeed_store::{Column, NodeType, RankedSet, map_memory};
+use hopfeed_store::{Column, NodeType, RankedSet, RowsName, Store, locked, map_memory};
 use memmap2::MmapMut;
 
 use crate::ShardedSource;
@@ -17,6 +18,55 @@ use crate::ShardedSource;
 const EDGES_PER_ROW: u64 = 16;
 const LEAST_EDGES: u64 = 1 << 25;
 const EDGES_PER_CALL: usize = 1 << 16;
+
+/// The copies of some files' rows. Appends change no file, so their versions share one.
+#[derive(Default)]
+pub struct HotCopies {
+    paths: Vec<String>,
+    columns: Mutex<HashMap<RowsName, Arc<HotRows>>>,
+}
+
+/// All that are in use, each with the name of its graph.
+#[derive(Default)]
+pub struct AllHotCopies(Mutex<Vec<(String, Weak<HotCopies>)>>);
+
+impl AllHotCopies {
+    pub fn of(&self, graph: &str, store: &Store) -> Arc<HotCopies> {
+        let files = store
+            .manifest
+            .files()
+            .filter(|file| !store.manifest.segments.contains(file));
+        let (paths, mut all) = (
+            Vec::from_iter(files.map(|file| file.path.clone())),
+            locked(&self.0),
+        );
+        all.retain(|(_, copies)| copies.strong_count() > 0);
+        let mut own = all
+            .iter()
+            .filter(|of| of.0 == graph)
+            .filter_map(|of| of.1.upgrade());
+        own.find(|copies| copies.paths == paths).unwrap_or_else(|| {
+            let copies = Arc::new(HotCopies {
+                paths,
+                ..HotCopies::default()
+            });
+            all.push((graph.into(), Arc::downgrade(&copies)));
+            copies
+        })
+    }
+
+    fn empty(&self) {
+        let all = Vec::from_iter(locked(&self.0).iter().filter_map(|of| of.1.upgrade()));
+        all.iter()
+            .for_each(|copies| locked(&copies.columns).clear());
+    }
+}
+
+impl HotCopies {
+    pub fn of(&self, name: &RowsName) -> Option<Arc<HotRows>> {
+        locked(&self.columns).get(name).cloned()
+    }
+}
 
 pub struct HotRows {
     slots: Arc<RankedSet>,
@@ -38,8 +88,22 @@ fn node_bytes(nodes: &NodeType) -> u64 {
     forms.map(|of| of.rows.row_bytes() as u64).sum()
 }
 
-/// Waits for the peers. Returns the bytes that the copies take.
+/// Those of all graphs. They change with a graph's files.
+pub fn hot_copies(graphs: &[Arc<Graph>]) -> Vec<Weak<HotCopies>> {
+    let sources = graphs
+        .iter()
+        .filter_map(|graph| ShardedSource::of(graph).ok());
+    sources.map(|source| Arc::downgrade(&source.hot)).collect()
+}
+
+/// Drops all earlier copies, and waits for the peers. Returns the bytes that the new ones take.
 pub fn keep_hot_rows(graphs: &[Arc<Graph>], budget: u64) -> Result<u64, IndexError> {
+    if let Some(source) = graphs
+        .iter()
+        .find_map(|graph| ShardedSource::of(graph).ok())
+    {
+        source.peers.hot.empty();
+    }
     let all_types = || {
         graphs
             .iter()
@@ -75,7 +139,7 @@ pub fn keep_hot_rows(graphs: &[Arc<Graph>], budget: u64) -> Result<u64, IndexErr
     Ok(bytes)
 }
 
-/// The `hot` nodes ascend. A column that has hot rows keeps those.
+/// The `hot` nodes ascend.
 fn copy_hot_rows(graph: &Graph, nodes: &NodeType, hot: &[u32]) -> Result<(), IndexError> {
     let Ok(source) = ShardedSource::of(graph) else {
         return Ok(());
@@ -87,8 +151,7 @@ fn copy_hot_rows(graph: &Graph, nodes: &NodeType, hot: &[u32]) -> Result<(), Ind
         .flat_map(Column::forms)
         .map(|form| &form.rows)
     {
-        let kept = rows.sharding().map(|of| &source.hot[&of.name]);
-        let Some(kept) = kept.filter(|kept| kept.get().is_none()) else {
+        let Some(sharding) = rows.sharding() else {
             continue;
         };
         let (row_bytes, count) = (
@@ -102,11 +165,12 @@ fn copy_hot_rows(graph: &Graph, nodes: &NodeType, hot: &[u32]) -> Result<(), Ind
         {
             graph.source.copy_rows(rows, hot, out)?;
         }
-        kept.get_or_init(|| HotRows {
+        let copies = HotRows {
             slots: slots.clone(),
             row_bytes,
             memory,
-        });
+        };
+        locked(&source.hot.columns).insert(sharding.name.clone(), copies.into());
     }
     Ok(())
 }
@@ -135,6 +199,17 @@ fn count_sources(graph: &Graph, step: u64) -> Result<Vec<Vec<f32>>, IndexError> 
     for (nodes, counts) in graph.node_types.iter().zip(&mut counts) {
         let own = (nodes.owners.as_ref()).map_or(0..nodes.count.into(), |owners| owners.own());
         counts[own.start as usize..own.end as usize].fill(0.0);
+        // Every shard has the rows of appends, and an earlier version must not be given them.
+        for column in nodes
+            .columns
+            .iter()
+            .filter(|column| column.rows.has_layers())
+        {
+            let appended = (0..)
+                .zip(&mut *counts)
+                .filter(|(node, _)| !column.rows.is_stored(*node));
+            appended.for_each(|(_, count)| *count = 0.0);
+        }
     }
     Ok(counts)
 }

@@ -30,7 +30,7 @@ use hopfeed_client::{Access, Endpoint, Location, Settings};
 use hopfeed_engine::metrics::Metrics;
 use hopfeed_engine::{Catalog, Graph};
 use hopfeed_store::{Shard, Store, StoreError, Topology};
-pub use hot_rows::keep_hot_rows;
+pub use hot_rows::{hot_copies, keep_hot_rows};
 use identity::{Identity, Membership};
 use link::Link;
 use replicas::{Replicas, Trouble};
@@ -81,6 +81,7 @@ pub struct Peers {
     changed: watch::Sender<()>,
     runtime: Handle,
     metrics: Arc<Metrics>,
+    hot: hot_rows::AllHotCopies,
 }
 
 impl Peers {
@@ -128,6 +129,7 @@ impl Peers {
             changed,
             runtime: runtime.clone(),
             metrics,
+            hot: Default::default(),
         };
         peers.troubles();
         Ok(Arc::new(peers))

@@ -1,5 +1,7 @@
 //! Reads rows wherever they are: in this shard's files, among its hot rows, or at their owners.
 
+use std::sync::Arc;
+
 use std::ops::Range;
 
 use hopfeed_engine::Graph;
@@ -10,6 +12,7 @@ use hopfeed_store::{Column, EdgeType, NEVER, Owners, Rows, RowsName, Sharding, r
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::hot_rows::HotRows;
 use crate::rpc::{Pending, RpcMethod, raw};
 use crate::{ShardedSource, block_bytes};
 
@@ -46,15 +49,19 @@ struct Routed<'a> {
 }
 
 impl ShardedSource {
+    fn hot_rows(&self, rows: &Rows) -> Option<Arc<HotRows>> {
+        self.hot.of(&rows.sharding()?.name)
+    }
+
     /// `call` starts the call for a peer's share, so there is at most one to each peer.
     fn route<'a>(
         &'a self,
-        stored: &'a Rows,
+        (stored, hot): (&'a Rows, Option<&'a HotRows>),
         indices: &[u64],
         call: impl Fn(&Share) -> Pending,
     ) -> Routed<'a> {
         let Sharding { owners, name } = stored.sharding().expect("the rows are sharded");
-        let hot = self.hot.get(name).and_then(|hot| hot.get());
+
         let expected = indices.len() / self.own.count * 5 / 4 + 8;
         let share = |peer| Share {
             peer,
@@ -67,7 +74,10 @@ impl ShardedSource {
         let mut shares: Vec<Share> = (0..self.own.count).map(share).collect();
         let (mut rows, mut places) = (Vec::new(), Vec::new());
         for (place, &index) in (0..).zip(indices) {
-            if let Some(row) = hot.and_then(|hot| hot.row(index)) {
+            if let Some(row) = hot
+                .filter(|_| stored.is_stored(index))
+                .and_then(|hot| hot.row(index))
+            {
                 rows.push(row);
                 places.push(place);
             } else {
@@ -97,7 +107,8 @@ impl ShardedSource {
         out: &mut [u8],
     ) -> Result<(), PeerError> {
         let width = rows.row_bytes();
-        let routed = self.route(rows, indices, |to| {
+        let hot = self.hot_rows(rows);
+        let routed = self.route((rows, hot.as_deref()), indices, |to| {
             self.call(to.peer, RpcMethod::Rows, &to.request)
         });
         read_scattered(&routed.rows, routed.places, |row, place| {
@@ -118,7 +129,8 @@ impl ShardedSource {
         out: &mut [u8],
     ) -> Result<(), GatherError> {
         let levels = codec.levels.as_ref().map_or(&[][..], |of| of.table());
-        let routed = self.route(&column.rows, indices, |to| {
+        let hot = self.hot_rows(&column.rows);
+        let routed = self.route((&column.rows, hot.as_deref()), indices, |to| {
             let request = (&to.request, codec.quantization, levels);
             self.call(to.peer, RpcMethod::QuantizedRows, &request)
         });

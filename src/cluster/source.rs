@@ -1,11 +1,10 @@
 //! The source of a graph whose edges and rows are divided among shards.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use hopfeed_engine::gather::GatherError;
@@ -16,15 +15,14 @@ use hopfeed_engine::source::{GraphSource, HopEdges, LocalFiles, PeerError, Ranki
 use hopfeed_engine::{Graph, VersionId};
 use hopfeed_store::quantization::{Codec, Ranges};
 use hopfeed_store::{
-    Column, Dtype, EdgeType, NEVER, NodeType, Page, Rows, RowsName, Segment, Shard, Span, Store,
-    digest,
+    Column, Dtype, EdgeType, NEVER, NodeType, Page, Rows, Segment, Shard, Span, Store, digest,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Peers;
 use crate::failover::Call;
-use crate::hot_rows::HotRows;
+use crate::hot_rows::HotCopies;
 use crate::replicas::Replicas;
 use crate::rpc::{Envelope, Pending, RpcMethod, encode, raw};
 
@@ -49,7 +47,7 @@ pub fn own_nodes(nodes: &NodeType) -> Range<u32> {
 
 #[derive(Clone)]
 pub struct ShardedSource {
-    peers: Arc<Peers>,
+    pub(crate) peers: Arc<Peers>,
     pub own: Shard,
     graph: String,
     version: VersionId,
@@ -59,8 +57,7 @@ pub struct ShardedSource {
     pub fingerprint: String,
     /// Whether the in-edges are sharded too, and not only the rows.
     has_sharded_edges: bool,
-    /// It has an entry for each node column.
-    pub hot: Arc<HashMap<RowsName, OnceLock<HotRows>>>,
+    pub hot: Arc<HotCopies>,
 }
 
 impl fmt::Debug for ShardedSource {
@@ -88,13 +85,10 @@ pub struct UploadRequest {
 
 impl ShardedSource {
     pub fn new(peers: Arc<Peers>, graph: &str, store: &Store) -> Self {
-        let columns = store.node_types.iter().flat_map(|nodes| &nodes.columns);
-        let shardings = columns
-            .flat_map(Column::forms)
-            .filter_map(|column| column.rows.sharding());
         let version = VersionId::of(&store.manifest);
         Self {
             own: peers.own,
+            hot: peers.hot.of(graph, store),
             peers,
             graph: graph.into(),
             fingerprint: version.fingerprint.clone(),
@@ -104,11 +98,6 @@ impl ShardedSource {
                 .edge_types
                 .iter()
                 .any(|of| of.adjacency.owners().is_some()),
-            hot: Arc::new(
-                shardings
-                    .map(|of| (of.name.clone(), OnceLock::new()))
-                    .collect(),
-            ),
         }
     }
 

@@ -68,6 +68,16 @@ impl Graph {
         })
     }
 
+    /// The same without the request's own rows.
+    pub fn stored(&self) -> Self {
+        Self {
+            store: self.store.beneath.as_ref().unwrap_or(&self.store).clone(),
+            source: self.stored_source.as_ref().unwrap_or(&self.source).clone(),
+            vocabularies: self.vocabularies.clone(),
+            stored_source: None,
+        }
+    }
+
     /// The source of a column that is without the request's own rows.
     pub fn stored_source(&self) -> &dyn GraphSource {
         &**self.stored_source.as_ref().unwrap_or(&self.source)

@@ -21,8 +21,12 @@ const IDLE_TIME: Duration = Duration::from_secs(600);
 const IDLE_TIME_IF_GONE: Duration = Duration::from_secs(3600);
 /// Each takes an inotify instance, of which a user has 128.
 const MOST_IDLE: usize = 8;
+/// A version beyond those is closed after this long, so that a trainer's is not between two batches.
+const SHORTEST_IDLE_TIME: Duration = Duration::from_secs(10);
 /// A bucket that does not answer would otherwise collect a thread for each caller.
 const MOST_RELOADERS: usize = 64;
+/// A client that asks for the newest version waits this long for it, and then gets the one before.
+const TIME_TO_OPEN: Duration = Duration::from_secs(20);
 /// Enough for a shard's peers to hear of a version, open it, and say so.
 const TIME_TO_AGREE: Duration = Duration::from_millis(1500);
 
@@ -72,12 +76,14 @@ impl Pin<'_> {
     }
 }
 
+const UNUSED: u64 = u64::MAX;
+
 #[derive(Debug)]
 struct Held {
     id: VersionId,
     graph: Arc<Graph>,
     opened: Instant,
-    /// In milliseconds after that.
+    /// In milliseconds after that, or `UNUSED`.
     last_used: AtomicU64,
 }
 
@@ -87,7 +93,7 @@ impl Held {
             id: VersionId::of(&graph.manifest),
             graph: graph.into(),
             opened: Instant::now(),
-            last_used: 0.into(),
+            last_used: UNUSED.into(),
         }
     }
 
@@ -98,7 +104,8 @@ impl Held {
 
     /// `None` while a call or a table has it.
     fn idle_time(&self) -> Option<Duration> {
-        let used = Duration::from_millis(self.last_used.load(Relaxed));
+        let used = self.last_used.load(Relaxed);
+        let used = Duration::from_millis(if used == UNUSED { 0 } else { used });
         (Arc::strong_count(&self.graph) == 1).then(|| self.opened.elapsed().saturating_sub(used))
     }
 }
@@ -111,6 +118,16 @@ struct State {
     listed: Vec<VersionId>,
     /// For a shard: those that all its peers have too.
     shared: Option<HashSet<VersionId>>,
+    /// The number of a later version that is being fetched and checked, and since when.
+    opening: Option<(u64, Instant)>,
+}
+
+fn being_opened(version: u64) -> RequestError {
+    Refusal::new(
+        Reason::Starting,
+        format!("version {version} is being opened; try again"),
+    )
+    .into()
 }
 
 impl State {
@@ -139,22 +156,75 @@ impl State {
         (self.listed.binary_search_by_key(&number, |id| id.number)).is_ok()
     }
 
+    /// With digests, another version may stand in for one that is not open.
     fn find(&self, pin: Pin) -> Option<&Held> {
         let number = match pin.version {
             0 if self.shared.is_some() => self.newest(),
             0 => self.held[0].id.number,
-            // Without digests, a number means only what the store lists under it.
-            number if pin.digests.is_empty() && !self.lists(number) => return None,
             number => number,
         };
-        let fitting = self.held.iter().filter(|held| {
-            let may_be_other = !pin.digests.is_empty();
-            (may_be_other || held.id.number == number) && pin.misfit(&held.graph).is_none()
-        });
+        let fitting = self
+            .held
+            .iter()
+            .filter(|held| match pin.digests.is_empty() {
+                // Without digests, a number means only what the store lists under it.
+                true if self.shared.is_none() => {
+                    held.id.number == number && self.listed.contains(&held.id)
+                }
+                true => held.id.number == number && (pin.version == 0 || self.lists(number)),
+                false => pin.misfit(&held.graph).is_none(),
+            });
         fitting.min_by_key(|held| (!self.is_shared(&held.id), held.id.number != number))
     }
 
+    fn is_closed(&self, number: u64) -> bool {
+        self.lists(number) && self.held.iter().all(|held| held.id.number != number)
+    }
+
+    /// How long a version other than the newest stays open without a request.
+    fn idle_limit(&self, held: &Held) -> Duration {
+        let is_compacted = self.held.iter().any(|other| {
+            other.id != held.id
+                && other.graph.digests == held.graph.digests
+                && self.listed.contains(&other.id)
+                && self.is_shared(&other.id)
+        });
+        let (is_listed, is_unused) = (
+            self.listed.contains(&held.id),
+            held.last_used.load(Relaxed) == UNUSED,
+        );
+        match self.shared {
+            // A shard's peer may be in the middle of a batch.
+            None if is_unused || is_compacted && !is_listed => Duration::ZERO,
+            _ if is_listed || is_compacted || is_unused => IDLE_TIME,
+            _ => IDLE_TIME_IF_GONE,
+        }
+    }
+
+    fn take_idle(&mut self) -> Vec<Held> {
+        let in_use = self.find(Pin::NEWEST).map(|held| &held.id);
+        let others = self.held[1..]
+            .iter()
+            .filter(|held| Some(&held.id) != in_use);
+        let mut idle = Vec::from_iter(others.filter_map(|held| Some((held.idle_time()?, held))));
+        idle.sort_by_key(|&(time, held)| (self.listed.contains(&held.id), time));
+        let is_over = |&(place, (time, held)): &(usize, (Duration, &Held))| {
+            time >= self.idle_limit(held) || place >= MOST_IDLE && time >= SHORTEST_IDLE_TIME
+        };
+        let closed = idle.into_iter().enumerate().filter(is_over);
+        let closed = Vec::from_iter(closed.map(|(_, (_, held))| held.id.clone()));
+        self.held
+            .extract_if(1.., |held| closed.contains(&held.id))
+            .collect()
+    }
+
     fn no_version(&self, version: u64) -> RequestError {
+        if self
+            .opening
+            .is_some_and(|(newest, _)| (self.held[0].id.number..=newest).contains(&version))
+        {
+            return being_opened(version);
+        }
         let known = self.listed.iter().map(|id| id.number).collect();
         RequestError::NoVersion { version, known }
     }
@@ -190,6 +260,7 @@ impl Versions {
             },
             held: vec![Held::new(newest)],
             shared: None,
+            opening: None,
         };
         Arc::new(Self {
             origin,
@@ -233,28 +304,44 @@ impl Versions {
 
     /// Unless it `may_wait`, it fails with [`IndexError::NotReady`] where it would read the store.
     pub fn pinned(self: &Arc<Self>, pin: Pin, may_wait: bool) -> Result<Arc<Graph>, RequestError> {
-        let find = || locked(&self.state).find(pin).map(Held::take);
-        if let Some(graph) = find() {
+        // What a request does not pin, such as the schema, should come from its own version too.
+        let find = || {
+            let state = locked(&self.state);
+            state
+                .find(pin)
+                .filter(|_| !state.is_closed(pin.version))
+                .map(Held::take)
+        };
+        if let Some(graph) = self.after_a_look(find, may_wait)? {
             return Ok(graph);
         }
-        if !may_wait {
-            return Err(IndexError::NotReady.into());
-        }
-        // A replica may have given the client a version that this one has not yet seen.
-        self.look_again()?;
         let number = match pin.version {
             0 => locked(&self.state).newest(),
             number => number,
         };
-        if let Some(graph) = find() {
-            return Ok(graph);
+        let opened = self.open_listed(number);
+        if let Some(held) = locked(&self.state).find(pin) {
+            return Ok(held.take());
         }
-        let graph = self.open_listed(number)?;
+        let graph = opened?;
         match pin.misfit(&graph) {
             None => Ok(graph),
             Some(part) => Err(RequestError::Changed {
                 name: part.as_str().into(),
             }),
+        }
+    }
+
+    /// A replica may have given the client a version that this one has not yet seen.
+    fn after_a_look(
+        self: &Arc<Self>,
+        find: impl Fn() -> Option<Arc<Graph>>,
+        may_wait: bool,
+    ) -> Result<Option<Arc<Graph>>, RequestError> {
+        match find() {
+            None if may_wait => self.look_again().map(|()| find()),
+            None => Err(IndexError::NotReady.into()),
+            found => Ok(found),
         }
     }
 
@@ -265,14 +352,7 @@ impl Versions {
         may_wait: bool,
     ) -> Result<Arc<Graph>, RequestError> {
         let find = || (locked(&self.state).held.iter().find(|held| held.id == *id)).map(Held::take);
-        if let Some(graph) = find() {
-            return Ok(graph);
-        }
-        if !may_wait {
-            return Err(IndexError::NotReady.into());
-        }
-        self.look_again()?;
-        if find().is_none() {
+        if self.after_a_look(find, may_wait)?.is_none() {
             self.open_listed(id.number)?;
         }
         find().ok_or_else(|| {
@@ -321,8 +401,24 @@ impl Versions {
         Ok(graph)
     }
 
+    /// For a client that asks what a version holds, by default the newest that the store has.
+    pub fn to_describe(self: &Arc<Self>, version: u64) -> Result<Arc<Graph>, RequestError> {
+        self.look_again()?;
+        let opening = locked(&self.state).opening;
+        match opening.filter(|(_, since)| version == 0 && since.elapsed() < TIME_TO_OPEN) {
+            Some((newest, _)) => Err(being_opened(newest)),
+            None => self.pinned(
+                Pin {
+                    version,
+                    ..Pin::NEWEST
+                },
+                true,
+            ),
+        }
+    }
+
     /// Takes up the store's newest version, and waits for that as long as a request may.
-    pub fn look_again(self: &Arc<Self>) -> Result<(), RequestError> {
+    fn look_again(self: &Arc<Self>) -> Result<(), RequestError> {
         let Some(patience) = self.patience else {
             return (self.reload())
                 .map_err(|problem| Refusal::new(Reason::Damaged, problem).into());
@@ -382,9 +478,15 @@ impl Versions {
                 .position(|held| held.id == *id)
         };
         let known = listed.last().and_then(place);
-        let opened = known.is_none().then(|| origin.open(None)).transpose()?;
+        let number = listed.last().map_or(0, |id| id.number);
+        {
+            let mut state = locked(&self.state);
+            state.opening = (number > state.held[0].id.number).then(|| (number, Instant::now()));
+        }
+        let opened = known.is_none().then(|| origin.open(None)).transpose();
         let mut state = locked(&self.state);
-        if let Some(graph) = opened {
+        state.opening = None;
+        if let Some(graph) = opened? {
             tracing::info!(version = graph.manifest.version, "a new version is open");
             listed = VersionId::all_of(&graph.manifest);
             state.held.insert(0, Held::new(graph));
@@ -395,40 +497,8 @@ impl Versions {
     }
 
     fn close_idle(&self) {
-        let mut state = locked(&self.state);
-        let in_use = state.find(Pin::NEWEST).map(|held| held.id.clone());
-        let (mut closed, mut num_idle) = (Vec::new(), 0);
-        for index in (1..state.held.len()).rev() {
-            let held = &state.held[index];
-            let Some(idle) = held
-                .idle_time()
-                .filter(|_| Some(&held.id) != in_use.as_ref())
-            else {
-                continue;
-            };
-            let is_compacted = state.held.iter().any(|other| {
-                other.id != held.id
-                    && other.graph.digests == held.graph.digests
-                    && state.listed.contains(&other.id)
-                    && state.is_shared(&other.id)
-                    && !state.listed.contains(&held.id)
-            });
-            let limit = match state.listed.contains(&held.id) {
-                // A shard's peer may be in the middle of a batch.
-                _ if is_compacted && state.shared.is_none() => Duration::ZERO,
-                true if state.held.len() - closed.len() - num_idle > MOST_IDLE => {
-                    Duration::from_secs(1)
-                }
-                false if !is_compacted => IDLE_TIME_IF_GONE,
-                _ => IDLE_TIME,
-            };
-            match idle >= limit {
-                true => closed.push(index),
-                false => num_idle += usize::from(!state.listed.contains(&held.id)),
-            }
-        }
-        let closed = Vec::from_iter(closed.into_iter().map(|index| state.held.remove(index)));
+        let closed = locked(&self.state).take_idle();
         // Closing a watch takes milliseconds, which no request should wait for.
-        drop((state, closed));
+        drop(closed);
     }
 }

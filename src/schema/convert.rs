@@ -339,7 +339,8 @@ impl Typed {
 
     fn refusal(&self, value: &str, remedy: &str) -> String {
         let wanted = match self.is_time || self.reads_timestamps {
-            true => "time; write numbers, or dates as 2024-01-31 or 2024-01-31T23:59:00Z".into(),
+            true => "time; write only numbers, or only dates as 2024-01-31 or 2024-01-31T23:59:00Z"
+                .into(),
             false => format!("{}; {remedy}choose a wider type with --dtype", self.dtype),
         };
         format!("in {COLUMN}, {value} is not a valid {wanted}")

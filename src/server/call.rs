@@ -21,9 +21,10 @@ use super::connections::Caller;
 /// Bounds the headers that name a call and a client.
 const MOST_NAME_BYTES: usize = 64;
 /// Any other counts as the last.
-const METHODS: [&str; 12] = [
+const METHODS: [&str; 13] = [
     "DoGet",
     "DoPut",
+    "DoExchange",
     "DoAction",
     "GetFlightInfo",
     "GetSchema",

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use hopfeed_cluster::{
-    Answering, ClusterError, HEARTBEAT_PAUSE, PeerSettings, Peers, Watch, keep_hot_rows,
+    Answering, ClusterError, HEARTBEAT_PAUSE, PeerSettings, Peers, Watch, hot_copies, keep_hot_rows,
 };
 use hopfeed_engine::metrics::Unavailable;
-use hopfeed_engine::{Catalog, Engine, Graph, RequestError};
+use hopfeed_engine::{Catalog, Engine, RequestError};
 
 use super::Server;
 use super::gate::Gate;
@@ -91,17 +91,15 @@ async fn follow(gate: &Gate, watch: &Watch, flight: &Arc<Flight>) -> bool {
     is_ready
 }
 
-/// Each version that becomes the group's newest gets copies of its own.
+/// The copies are made again when the group's newest version has other files.
 async fn copy_hot_rows(gate: Arc<Gate>, catalog: Arc<Catalog>, budget: u64) {
-    let mut done: Vec<Weak<Graph>> = Vec::new();
+    let mut done = Vec::new();
     loop {
         let graphs = Vec::from_iter(catalog.0.values().filter_map(|versions| versions.current()));
-        if !graphs
-            .iter()
-            .map(Arc::as_ptr)
-            .eq(done.iter().map(Weak::as_ptr))
+        let asked = hot_copies(&graphs);
+        if graphs.len() == catalog.0.len()
+            && !(asked.iter().map(Weak::as_ptr)).eq(done.iter().map(Weak::as_ptr))
         {
-            let asked = graphs.iter().map(Arc::downgrade).collect();
             let copying = (gate.pipeline).with_state(move |_| keep_hot_rows(&graphs, budget));
             let copied = copying
                 .await

@@ -385,11 +385,9 @@ impl EdgeType {
     }
 
     /// The edges that a request's rows have given it.
-    pub fn own_edges(&self) -> Option<&Insertions> {
+    pub fn own_edges(&self) -> Option<&Arc<Insertions>> {
         let (beneath, layers) = (self.beneath()?, self.adjacency.layers());
-        layers
-            .get(beneath.adjacency.layers().len())
-            .map(|own| &**own)
+        layers.get(beneath.adjacency.layers().len())
     }
 }
 

@@ -236,6 +236,12 @@ impl<Part: Mapping> Rows<Part> {
         (Found::Beneath(index), most)
     }
 
+    /// Whether no append or request has given or replaced the row.
+    #[inline(always)]
+    pub fn is_stored(&self, index: u64) -> bool {
+        matches!(self.find(index).0, Found::Beneath(_))
+    }
+
     /// The first rows of a range that lie together, and their count.
     fn first_run(&self, rows: Range<u64>) -> (&[u8], u64) {
         let (found, most) = self.find(rows.start);

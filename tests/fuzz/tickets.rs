@@ -122,7 +122,7 @@ static SERVER: LazyLock<(Runtime, Arc<Pipeline>, Flight)> = LazyLock::new(|| {
         &Default::default(),
     )
     .unwrap();
-    let catalog = Catalog([("g".into(), Arc::new(Store::open(&store).unwrap().into()))].into());
+    let catalog = Catalog::of([("g", Store::open(&store).unwrap())]);
     // So little memory refuses a request that is merely vast.
     let settings = Settings {
         threads: 1.try_into().unwrap(),

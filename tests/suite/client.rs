@@ -70,7 +70,7 @@ pub fn finished(
 /// A server, a client of it, and a client of an engine of its own.
 fn both_backends(graph: &Graph, chunk_bytes: usize) -> (Served, [Client; 2]) {
     let served = Served::store(graph.to_store(2), settings(2, chunk_bytes));
-    let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1).into()))].into());
+    let catalog = Catalog::of([("g", graph.to_store(1))]);
     let engine = Engine::new(catalog.into(), Pipeline::new(settings(2, 1 << 20)).unwrap());
     let embedded =
         (served.runtime).block_on(async { Client::embedded("g".into(), engine, patient(false)) });

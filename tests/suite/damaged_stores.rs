@@ -56,7 +56,7 @@ fn a_manifest_with_an_unknown_key_or_without_its_checksum_is_refused() {
     assert!(refusal(Store::open(folder.path())).contains("unknown field `firsu_id`"));
     fs::write(
         folder.path().join("manifest.json"),
-        json!(manifest).to_string(),
+        json!(*manifest).to_string(),
     )
     .unwrap();
     assert!(refusal(verify(folder.path())).contains("does not match its checksum"));
@@ -142,6 +142,8 @@ fn every_wrong_number_in_a_manifest_is_found() {
         "num_unreached",
         "degree_histogram",
         "max_degree",
+        "/version",
+        "/schema",
     ];
     for pointer in numbers(&original, String::new())
         .iter()
@@ -165,11 +167,7 @@ fn every_wrong_number_in_a_manifest_is_found() {
 fn damage_that_escapes_the_checks_fails_that_request_alone() {
     let request = |seed: u32| json!({"sample": {"seeds": {"ids": [seed]}, "fanout": [-1]}});
     let (folder, _) = store();
-    let entry = Store::open(folder.path())
-        .unwrap()
-        .manifest
-        .edge_types
-        .remove(0);
+    let entry = Store::open(folder.path()).unwrap().manifest.edge_types[0].clone();
     for (file, code) in [
         (&entry.edges[0], Code::DataLoss),
         (&entry.offsets[0], Code::Internal),

@@ -226,7 +226,12 @@ fn workers_of_a_stopped_build_cannot_write_into_the_next() {
         ..waking
     };
     build(&second, store.path(), &options).unwrap();
-    assert!(files_of(store.path()) == built(&second, &local()));
+    let [mut found, mut expected] = [files_of(store.path()), built(&second, &local())];
+    // The manifests differ in the version's number.
+    for files in [&mut found, &mut expected] {
+        files.remove(Path::new("manifest.json"));
+    }
+    assert!(found == expected && hopfeed_store::verify(store.path()).is_ok());
 }
 
 #[test]

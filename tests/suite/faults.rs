@@ -20,7 +20,7 @@ use crate::saved::{Array, Graph};
 type Run = fn(&Spec, &Path, &Options) -> Result<Vec<String>, BuildError>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Failure {
+pub enum Failure {
     /// Nothing more is written or deleted.
     Killed,
     /// One change fails, and the build gets to tidy up.
@@ -56,7 +56,7 @@ fn spec(folder: &Path) -> Spec {
 }
 
 /// Allows so many changes, and counts those that are asked for.
-fn failing(failure: Failure, allowed: u64, overwrite: bool) -> (Options, Arc<AtomicU64>) {
+pub fn failing(failure: Failure, allowed: u64, overwrite: bool) -> (Options, Arc<AtomicU64>) {
     let changes = Arc::new(AtomicU64::new(0));
     let counter = changes.clone();
     let fault = move || match counter.fetch_add(1, Relaxed) {
@@ -84,7 +84,7 @@ fn held(store: &Path) -> Option<Manifest> {
             verify_unmigrated(store, &manifest).unwrap();
             Some(manifest)
         }
-        whole => Some(whole.unwrap().manifest),
+        whole => Some(Manifest::clone(&whole.unwrap().manifest)),
     }
 }
 
@@ -135,7 +135,7 @@ fn resumes_after(
         assert_eq!(held(folder.path()).as_ref(), Some(&new), "step {step}");
         assert_eq!(
             fs::read_dir(folder.path()).unwrap().count(),
-            new.files().count() + 1
+            new.all_files().count() + 1
         );
         (step < steps * 3 / 4).then_some(changes.load(Relaxed))
     });

@@ -4,7 +4,6 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hopfeed_engine::Catalog;
@@ -99,7 +98,7 @@ fn a_draw_at_a_hub_takes_no_more_than_it_claims() {
     let weights = Vec::from_iter((0..200_000).map(|edge| if edge == 0 { 1e9f32 } else { 1.0 }));
     let weights = Array::new(Dtype::Float32, &[200_000], &weights);
     graph.edge_types[0].columns.push(("skewed".into(), weights));
-    let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1).into()))].into());
+    let catalog = Catalog::of([("g", graph.to_store(1))]);
     for (method, weight, is_large) in [
         ("NEIGHBOR", "skewed", true),
         ("LABOR", "skewed", false),
@@ -141,7 +140,7 @@ fn a_job_takes_no_more_than_it_claims() {
         }
         graphs::add_reverse(&mut graph, random);
         let graph = graphs::with_rule_columns(graph, random);
-        let catalog = Catalog([("g".into(), Arc::new(graph.to_store(1).into()))].into());
+        let catalog = Catalog::of([("g", graph.to_store(1))]);
         let rows = json!({"start": 0, "stop": 100_000});
         let sample =
             json!({"seeds": {"node_type": "n0", "ids": [0, 1], "batch_size": 2}, "fanout": [5, 5]});

@@ -115,7 +115,7 @@ fn built(spec: &Spec, partitions: usize, memory: u64) -> (TempDir, Manifest) {
         ..Options::default()
     };
     build(spec, store.path(), &options).unwrap();
-    let manifest = verify(store.path()).unwrap().manifest;
+    let manifest = Manifest::clone(&verify(store.path()).unwrap().manifest);
     (store, manifest)
 }
 

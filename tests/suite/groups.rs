@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use hopfeed_cluster::PeerSettings;
@@ -57,8 +56,8 @@ impl Group {
                 });
                 let peers = peers.unwrap();
                 let folder = own_files(store, peers.own, topology);
-                let part = peers.open(folder.path(), "g", topology);
-                let catalog = Catalog([("g".into(), Arc::new(part.unwrap()))].into());
+                let part = peers.open((folder.path(), None), "g", topology);
+                let catalog = Catalog::of([("g", part.unwrap())]);
                 scope.spawn(move || {
                     let serving = served.server.serve_as_shard((catalog, &peers), hot);
                     served.runtime.block_on(serving).unwrap();

@@ -1,6 +1,8 @@
 //! One test program, because each takes long to link.
 
 mod access;
+mod append_faults;
+mod appends;
 mod bad_requests;
 mod bench;
 mod budget;
@@ -22,6 +24,7 @@ mod frames;
 mod frozen;
 mod graphs;
 mod groups;
+mod growing;
 #[path = "../fuzz/harness.rs"]
 mod harness;
 mod huge_builds;
@@ -35,6 +38,7 @@ mod latencies;
 mod layouts;
 mod links;
 mod machine;
+mod new_rows;
 mod numbers;
 mod operating;
 mod overload;
@@ -61,4 +65,5 @@ mod tickets;
 mod transfer;
 mod uniformity;
 mod verifier;
+mod versions;
 mod weights;

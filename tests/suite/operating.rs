@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 
 use arrow_flight::{FlightData, Ticket};
 use futures::TryStreamExt;
@@ -93,7 +92,7 @@ fn a_server_is_alive_but_not_serving_until_its_stores_are_open() {
     let caller = Caller::of(&address.unwrap().to_string());
     caller.assert_turned_away("starting");
 
-    let catalog = Catalog([("g".into(), Arc::new(star(3).to_store(1).into()))].into());
+    let catalog = Catalog::of([("g", star(3).to_store(1))]);
     runtime.block_on(server.serve(catalog));
     assert_eq!(caller.health(), [Serving; 3]);
     caller.finish(caller.start_hub().unwrap()).unwrap();
@@ -107,7 +106,7 @@ fn a_dead_background_task_shows_in_health_for_good() {
     let mut server = runtime.block_on(starting).unwrap();
     let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
     let caller = Caller::of(&address.unwrap().to_string());
-    let catalog = || Catalog([("g".into(), Arc::new(star(3).to_store(1).into()))].into());
+    let catalog = || Catalog::of([("g", star(3).to_store(1))]);
     runtime.block_on(server.serve(catalog()));
 
     runtime.block_on(async { server.run_in_background("testing", async { panic!("a bug") }) });
@@ -132,9 +131,7 @@ fn health_is_answered_while_the_streams_get_no_time() {
     let mut server = runtime.block_on(starting).unwrap();
     let address = runtime.block_on(server.listen_for_grpc("127.0.0.1:0"));
     let address = address.unwrap().to_string();
-    runtime.block_on(server.serve(Catalog(
-        [("g".into(), Arc::new(star(3).to_store(1).into()))].into(),
-    )));
+    runtime.block_on(server.serve(Catalog::of([("g", star(3).to_store(1))])));
 
     let trainer = Caller::of(&address);
     let mut client = client_on(trainer.channel.clone());

@@ -1,7 +1,5 @@
 //! The Flight methods, reads, and the behaviour of streams.
 
-use std::sync::Arc;
-
 use arrow_flight::{Criteria, FlightDescriptor, Ticket};
 use arrow_schema::Schema;
 use futures::TryStreamExt;
@@ -121,9 +119,8 @@ fn partitions_are_balanced_by_bytes_not_by_nodes() {
 
 #[test]
 fn several_graphs_are_listed_and_chosen_by_name() {
-    let stores = [("a", 5), ("b", 7)]
-        .map(|(name, count)| (name.into(), Arc::new(ring(count).to_store(1).into())));
-    let served = Served::catalog(Catalog(stores.into()), Settings::default());
+    let stores = [("a", 5), ("b", 7)].map(|(name, count)| (name, ring(count).to_store(1)));
+    let served = Served::catalog(Catalog::of(stores), Settings::default());
     let (flights, schema) = served.runtime.block_on(async {
         let mut client = served.client.clone();
         let listing = client

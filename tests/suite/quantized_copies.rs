@@ -150,7 +150,11 @@ fn records_are_those_of_plain_arithmetic_however_they_are_made() {
     build(&spec, at_once.path(), &tight).unwrap();
 
     let store = verify(at_once.path()).unwrap();
-    assert_eq!(store.manifest, verify(later.path()).unwrap().manifest);
+    let added = verify(later.path()).unwrap().manifest;
+    assert_eq!(
+        (&store.manifest.node_types, &store.manifest.edge_types),
+        (&added.node_types, &added.edge_types)
+    );
     assert_eq!(store.digests, before.digests);
     let columns = (store.node_types[0].columns.iter()).chain(&store.edge_types[0].columns);
     for (column, count) in columns.zip([4, 2, 2, 2]) {
@@ -183,7 +187,7 @@ fn a_store_without_rows_or_of_format_1_takes_copies() {
         workspace.open("g"),
         workspace.0.path().join("g/manifest.json"),
     );
-    let mut json = serde_json::to_value(&new.manifest).unwrap();
+    let mut json = serde_json::to_value(&*new.manifest).unwrap();
     (json["format_version"], json["edge_types"][0]["num_ids"]) = (1.into(), 3.into());
     fs::write(&path, json.to_string()).unwrap();
     workspace.run("add g --quantize x=int4").unwrap();
@@ -240,7 +244,11 @@ fn dtypes(store: &Store) -> Vec<Quantization> {
 fn opened(workspace: &Workspace) -> Store {
     let store = workspace.open("g");
     let names = names_in(&workspace.0.path().join("g"));
-    assert_eq!(names.len(), store.manifest.files().count() + 1, "{names:?}");
+    assert_eq!(
+        names.len(),
+        store.manifest.all_files().count() + 1,
+        "{names:?}"
+    );
     store
 }
 
@@ -426,8 +434,8 @@ fn a_spec_and_the_flags_name_the_columns_of_several_types() {
     let after = |command: &str| {
         workspace.run(command).unwrap();
         let manifest = opened(&workspace).manifest;
-        let of_nodes = manifest.node_types.into_iter().flat_map(|of| of.columns);
-        let columns = of_nodes.chain(manifest.edge_types.into_iter().flat_map(|of| of.columns));
+        let of_nodes = manifest.node_types.iter().flat_map(|of| &of.columns);
+        let columns = of_nodes.chain(manifest.edge_types.iter().flat_map(|of| &of.columns));
         let copies = columns.map(|of| of.quantized.iter().map(|copy| copy.dtype).collect());
         Vec::<Vec<Quantization>>::from_iter(copies)
     };

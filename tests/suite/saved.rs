@@ -56,19 +56,15 @@ pub struct Array(pub Vec<u8>);
 
 impl Array {
     pub fn new<T: bytemuck::NoUninit>(dtype: Dtype, shape: &[u64], values: &[T]) -> Self {
-        let dims: String = shape.iter().map(|dim| format!("{dim},")).collect();
         let code = format!("<{}{}", &dtype.to_string()[..1], dtype.size());
+        Self::of_code(&code, shape, bytemuck::cast_slice(values))
+    }
+
+    pub fn of_code(code: &str, shape: &[u64], values: &[u8]) -> Self {
+        let dims: String = shape.iter().map(|dim| format!("{dim},")).collect();
         let header = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({dims})}}\n");
         let length = (header.len() as u16).to_le_bytes();
-        Self(
-            [
-                b"\x93NUMPY\x01\0",
-                &length[..],
-                header.as_bytes(),
-                bytemuck::cast_slice(values),
-            ]
-            .concat(),
-        )
+        Self([b"\x93NUMPY\x01\0", &length[..], header.as_bytes(), values].concat())
     }
 }
 

@@ -1,7 +1,6 @@
 //! A real server on a free port, and a stock Flight client that puts its replies together.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::cast::AsArray;
@@ -68,10 +67,7 @@ impl Served {
     }
 
     pub fn store(store: Store, settings: Settings) -> Self {
-        Self::catalog(
-            Catalog([("g".into(), Arc::new(store.into()))].into()),
-            settings,
-        )
+        Self::catalog(Catalog::of([("g", store)]), settings)
     }
 
     pub fn catalog(catalog: Catalog, settings: Settings) -> Self {

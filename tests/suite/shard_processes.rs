@@ -135,8 +135,8 @@ fn a_shards_folder_follows_an_overwritten_column_and_mends_its_manifest() {
     workspace
         .run("add g --overwrite --node-column x=x.npy")
         .unwrap();
-    let listed = workspace.run("shard g --shard 1 --shards 3").unwrap();
     let assert_copied = || {
+        let listed = workspace.run("shard g --shard 1 --shards 3").unwrap();
         workspace
             .run("shard g --shard 1 --shards 3 --to 1/g")
             .unwrap();
@@ -149,6 +149,9 @@ fn a_shards_folder_follows_an_overwritten_column_and_mends_its_manifest() {
     };
     assert_copied();
     fs::write(root.join("1/g/manifest.json"), "{").unwrap();
+    assert_copied();
+
+    workspace.run("compact g --keep 1").unwrap();
     assert_copied();
 
     // It has the only copy of the earlier column.

@@ -178,8 +178,8 @@ fn a_table_is_its_jobs_alone_and_lasts_until_its_last_holder_closes_it() {
 
 #[test]
 fn a_table_is_of_one_graph() {
-    let stores = ["g", "other"].map(|name| (name.into(), Arc::new(star(3).to_store(1).into())));
-    let served = Served::catalog(Catalog(stores.into()), Settings::default());
+    let stores = ["g", "other"].map(|name| (name, star(3).to_store(1)));
+    let served = Served::catalog(Catalog::of(stores), Settings::default());
     let [own, other] =
         ["g", "other"].map(|graph| Held::open(&served, json!({"graph": graph})).unwrap());
     assert_ne!(own.id, other.id);

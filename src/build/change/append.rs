@@ -45,6 +45,8 @@ pub struct Appended {
     pub num_nodes: u64,
     pub num_updated: u64,
     pub num_edges: u64,
+    /// Edges that `drop_unknown` has left out.
+    pub num_dropped: u64,
 }
 
 pub fn append(store: &Path, given: &Append, options: &Options) -> Result<Appended> {
@@ -205,14 +207,25 @@ impl Append {
         let converter = Converter::new((&store, &schema), &vocabularies, self.mode());
         let tables = Tables::read(work, (&store, &schema), &self.tables, &self.columns)?;
         let delta = tables.convert(work, converter, options.memory)?;
+        let is_listed = |name: &String| {
+            schema.edges.contains_key(name)
+                || schema
+                    .nodes
+                    .values()
+                    .any(|of| of.foreign_keys.contains_key(name))
+        };
         let mut appended = Appended {
             version: old.version,
             is_repeat: false,
             num_nodes: delta.nodes.iter().map(|of| u64::from(of.num_added())).sum(),
             num_updated: delta.nodes.iter().map(|of| of.updated.len() as u64).sum(),
             num_edges: delta.edges.iter().map(|of| of.keys.len() as u64).sum(),
+            num_dropped: (delta.edges.iter().zip(&store.edge_types))
+                .filter(|(_, of)| is_listed(&of.name))
+                .map(|(new, _)| new.num_dangling)
+                .sum(),
         };
-        if delta.is_empty() && self.name.is_none() {
+        if delta.is_empty() && self.name.is_none() && old.schema.is_some() {
             return Ok((old.clone(), appended));
         }
         let mut manifest = old.clone();

@@ -11,7 +11,7 @@ use hopfeed_store::{Delta, Dtype, LocalReader, Store};
 use crate::input::{
     ColumnRequest, Format, InputTable, Purpose, Request, Signature, common_format, infer_schemas,
 };
-use crate::plan::list_parts;
+use crate::plan::{add_outer_constants, check_order, list_parts};
 use crate::spec::{Delimiter, EmptyRows, Files, Role, Syntax};
 use crate::work::Work;
 use crate::{BuildError, Result};
@@ -102,7 +102,15 @@ impl<'a> Tables<'a> {
         let list = |files: &[PathBuf]| list_parts("".as_ref(), &Files::List(files.to_vec()));
         let (mut requests, mut parts) = (Vec::new(), Vec::new());
         for (table, types) in tables.iter().zip(&this.types) {
-            parts.push(list(&table.files)?);
+            let mut own = list(&table.files)?;
+            let is_wanted = |name: &String| {
+                types
+                    .iter()
+                    .any(|&owner| this.takes_from_folders(owner, name))
+            };
+            own.iter_mut()
+                .for_each(|part| add_outer_constants(part, is_wanted));
+            parts.push(own);
             requests.push(this.request(types[0], common_format(&parts[parts.len() - 1])?));
         }
         for column in columns {
@@ -117,6 +125,7 @@ impl<'a> Tables<'a> {
             parts.push(list(std::slice::from_ref(&column.file))?);
             requests.push(Request {
                 syntax: syntax_of(this.table(found.0)),
+                usual_names_are_header: true,
                 raw_is_bfloat16: this.columns_of(found.0)[found.1].dtype == Dtype::Bfloat16,
                 columns: vec![ColumnRequest {
                     selection: None,
@@ -125,12 +134,40 @@ impl<'a> Tables<'a> {
                 ..Request::default()
             });
         }
-        this.read = infer_schemas(work, &requests, &parts)?;
+        let in_table = |error| match &this.types[..] {
+            [only] if columns.is_empty() => this.in_table(only[0], error),
+            _ => error,
+        };
+        this.read = infer_schemas(work, &requests, &parts).map_err(in_table)?;
+        for (&(owner, _), side) in this.columns.iter().zip(&this.read[tables.len()..]) {
+            let own = this.types.iter().position(|types| types.contains(&owner));
+            own.map_or(Ok(()), |at| check_order(&this.read[at], side))?;
+        }
         Ok(this)
     }
 
     fn table(&self, owner: Owner) -> &'a TableSchema {
         (owner.table(self.store, self.schema)).expect("it was found by its table")
+    }
+
+    /// Whether the build had this column from the names of folders.
+    fn takes_from_folders(&self, owner: Owner, name: &String) -> bool {
+        let (table, nodes) = (
+            self.table(owner),
+            self.schema.nodes.get(owner.name(self.store)),
+        );
+        let of_nodes = nodes.into_iter().flat_map(|of| {
+            of.foreign_keys
+                .values()
+                .chain(of.features.values().flat_map(|of| &of.from))
+        });
+        let mut read = table
+            .columns
+            .values()
+            .flat_map(|of| &of.from)
+            .chain(table.ids.iter().flatten())
+            .chain(of_nodes);
+        !table.names.contains(name) && read.any(|field| field == name)
     }
 
     fn columns_of(&self, owner: Owner) -> &'a [std::sync::Arc<hopfeed_store::Column>] {
@@ -182,8 +219,11 @@ impl<'a> Tables<'a> {
                 .map(|(end, &role)| (role, chosen(end)))
                 .collect(),
             types: name.split('/').step_by(2).map(Into::into).collect(),
-            drops_blanks: table.drop_unknown,
-            may_be_empty: true,
+            // The converter knows the table, and so has the better message.
+            drops_blanks: true,
+            // A failed export leaves such a file, and its retry would be taken for a repeat.
+            may_be_empty: header != Some(true),
+            usual_names_are_header: true,
             expects_text_ids: self.schema.nodes.values().any(|nodes| nodes.text_ids),
             empty_rows: is_numbered.then_some(EmptyRows::Refused),
             ..Request::default()
@@ -216,7 +256,11 @@ impl<'a> Tables<'a> {
         };
         check_memory(&converter)?;
         for index in 0..self.read.len() {
-            if self.read[index].rows() == 0 {
+            // A header without rows is checked too, since it may be a row that has no header.
+            let (table, is_own) = (&self.read[index], index < self.types.len());
+            if table.rows() == 0
+                && !(is_own && table.is_text() && !table.layout.fields.names.is_empty())
+            {
                 continue;
             }
             let bindings = self.bind(index, &mut converter)?;
@@ -282,9 +326,23 @@ impl<'a> Tables<'a> {
         })
     }
 
+    /// A remedy may name a flag that only a build has.
     fn in_table(&self, owner: Owner, mut error: BuildError) -> BuildError {
         if let BuildError::File { problem, .. } | BuildError::Row { problem, .. } = &mut error {
-            *problem = format!("in the table {}: {problem}", quoted(owner.name(self.store)));
+            let remedy = if problem.contains("--edges-layout") {
+                ", or for an append save a table with src and dst"
+            } else if ["--dtype", "--fill", "--classes"]
+                .iter()
+                .any(|flag| problem.contains(flag))
+            {
+                ", in a new build"
+            } else {
+                ""
+            };
+            *problem = format!(
+                "in the table {}: {problem}{remedy}",
+                quoted(owner.name(self.store))
+            );
         }
         error
     }

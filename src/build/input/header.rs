@@ -28,6 +28,10 @@ pub fn ambiguity(path: &Path, line: u64, cells: &[String], request: &Request) ->
     let cells = Vec::from_iter(cells.iter().take(5).map(|cell| quoted(cell))).join(", ");
     let remedy = match request.header_flag {
         Some(flag) => format!("pass {flag} yes or {flag} no (`header` in a spec)"),
+        None if request.usual_names_are_header => {
+            "give the file a header with the names that the store knows, or save it as Parquet"
+                .into()
+        }
         None => "say which with `header` in a spec".into(),
     };
     let problem = format!("[{cells}] could be a header or a row; {remedy}");
@@ -107,6 +111,11 @@ pub fn detect(preview: &Preview, fields: &Fields, request: &Request) -> Result<H
         |text: &String| !text.chars().all(is_position) && !fields.constants.contains(text);
     let has_names = (request.selections().flat_map(|selection| &selection.0)).any(is_name);
     match request.header {
+        Some(false)
+            if request.usual_names_are_header && !request.ids.is_empty() && are_usual(top) =>
+        {
+            return Ok(Header::Present);
+        }
         Some(false) => return Ok(Header::Absent),
         None if !has_names => {}
         _ => return Ok(Header::Present),

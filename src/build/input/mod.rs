@@ -39,6 +39,8 @@ pub struct Request {
     pub syntax: Syntax,
     pub header: Option<bool>,
     pub header_flag: Option<&'static str>,
+    /// For an append, whose `header` is that of the build's files, and which has no flag for it.
+    pub usual_names_are_header: bool,
     pub layout: Option<EdgeLayout>,
     pub raw_is_bfloat16: bool,
     /// Rows with a blank id are dropped later, not refused.

@@ -33,7 +33,7 @@ use limits::require;
 pub use limits::{MAX_PARTITIONS, check_name};
 pub use new_edge_columns::NewEdgeColumns;
 pub use node_ids::{IdFiles, NodeIds, node_count};
-pub use parts::{is_hidden, is_wild, list as list_parts};
+pub use parts::{add_outer_constants, check_order, is_hidden, is_wild, list as list_parts};
 pub use pass::{Mention, Pass};
 
 use super::input::InputTable;

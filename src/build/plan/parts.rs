@@ -109,6 +109,16 @@ fn below<'a>(path: &'a Path, root: &Path) -> impl Iterator<Item = String> + use<
     names.map(|name| name.to_string_lossy().into_owned())
 }
 
+/// Gives a part the wanted constants of all its folders, also those above the path that was given.
+pub fn add_outer_constants(part: &mut Part, is_wanted: impl Fn(&String) -> bool) {
+    let folders = part.path.parent().into_iter().flatten().rev();
+    for constant in folders.filter_map(|name| hive_constant(name.to_string_lossy().into())) {
+        if is_wanted(&constant.0) && part.constants.iter().all(|own| own.0 != constant.0) {
+            part.constants.push(constant);
+        }
+    }
+}
+
 fn hive_constant(folder: String) -> Option<(String, String)> {
     let (name, value) = folder.split_once('=')?;
     let value = match value {

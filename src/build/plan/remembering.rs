@@ -12,6 +12,7 @@ use super::Draft;
 use super::draft::{ColumnDraft, Source, TypeDraft};
 use super::foreign_keys::relation;
 use super::limits::require;
+use super::parts::SPLIT_COLUMN;
 use crate::Result;
 use crate::input::{Format, InputTable};
 use crate::spec::{Classes, Files, Fraction, Selection, SelfLoops, Spec};
@@ -229,13 +230,17 @@ impl Read<'_> {
 
     /// Those of one of a table's requested columns.
     fn fields(&self, table: usize, column: usize) -> Vec<String> {
-        match self.tables.get(table) {
+        let mut fields: Vec<String> = match self.tables.get(table) {
             Some(read) => (read.layout.columns[column].iter())
                 .map(|&field| spelled(read, field))
                 .collect(),
             None => (self.draft.requests[table].columns[column].selection.clone())
                 .map_or(Vec::new(), |of| of.0),
-        }
+        };
+        // Later rows do not come in a file for each split.
+        (fields.iter_mut().filter(|name| *name == SPLIT_COLUMN))
+            .for_each(|name| *name = "split".into());
+        fields
     }
 
     fn table(&self, drafted: &TypeDraft, is_of_nodes: bool) -> TableSchema {

@@ -13,7 +13,7 @@ use crate::catalog::{self, Catalog};
 use crate::error::{Examples, Quoted, RequestError};
 use crate::index::{Indexes, Owner};
 use crate::pipeline::{Account, ServerState};
-use crate::{Graph, Pin, plan};
+use crate::{Graph, plan};
 
 /// An item of a reply beside its text: as a string in a list, and the marks around it.
 const ITEM_BYTES: u64 = 64;
@@ -31,12 +31,10 @@ pub fn act(
     match action {
         Action::Describe(request) => {
             let (name, versions) = catalog.versions(&request.graph)?;
-            versions.look_again()?;
-            let pin = Pin {
-                version: request.version,
-                ..Pin::NEWEST
-            };
-            Ok(to_json(&describe(name, &*versions.pinned(pin, true)?)))
+            Ok(to_json(&describe(
+                name,
+                &*versions.to_describe(request.version)?,
+            )))
         }
         Action::Lookup(request) => {
             let (graph, node_type) = nodes_of(catalog, &request)?;

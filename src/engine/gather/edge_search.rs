@@ -27,7 +27,10 @@ pub fn scan_for_ids(
     targets: Range<u32>,
     cancelled: &AtomicBool,
 ) -> Vec<u64> {
-    let (adjacency, wanted) = (&edges.adjacency, &SortedKeys::new(ids.to_vec()));
+    let (adjacency, wanted) = (
+        &edges.adjacency,
+        &SortedKeys::with_buckets(ids.to_vec(), 4096),
+    );
     let hits = adjacency.flat_map_targets(targets, cancelled, |target, span| {
         ((span.first..).zip(adjacency.edges(span))).filter_map(move |(position, edge)| {
             let rank = wanted.rank(edge.id)?;

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hopfeed_store::{Column, EdgeType, Page, Span};
+use hopfeed_store::{Column, EdgeType, Page, Span, prefetch};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::request_mask::{Overlay, Touched};
 use super::{Bits, IndexError, Indexes, Owner, Room};
 use crate::Graph;
 use crate::source::PeerError;
@@ -46,12 +47,70 @@ impl<Flags> Mask<Flags> {
     }
 }
 
+impl Mask {
+    pub(super) fn keeps(&self, position: u64) -> bool {
+        let is_true = |column: &Arc<Column>| column.rows.row(position) != [0];
+        (self.any_of.is_empty() || self.any_of.iter().any(is_true))
+            && !self.none_of.iter().any(is_true)
+    }
+}
+
 #[derive(Debug)]
 pub struct HeldOut {
     pub(super) key: String,
     pub masking: Masking,
     /// It covers only the edges that are here.
-    pub positions: Bits,
+    pub(super) positions: Positions,
+}
+
+#[derive(Debug)]
+pub(super) enum Positions {
+    Listed(Bits),
+    Over(Overlay),
+}
+
+impl HeldOut {
+    #[inline(always)]
+    pub fn contains(&self, position: u64) -> bool {
+        match &self.positions {
+            Positions::Listed(bits) => bits.contains(position),
+            Positions::Over(overlay) => overlay.contains(position),
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, position: u64) {
+        if let Positions::Listed(bits) = &self.positions {
+            prefetch(bits.word(position));
+        }
+    }
+
+    /// The same for the type without a request's rows, if that is at hand.
+    fn beneath<'a>(&'a self, edges: &EdgeType) -> Option<&'a Self> {
+        match &self.positions {
+            Positions::Listed(_) => edges.beneath().is_none().then_some(self),
+            Positions::Over(overlay) => Some(&overlay.beneath),
+        }
+    }
+
+    fn over(key: String, overlay: Overlay) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            masking: overlay.beneath.masking.clone(),
+            positions: Positions::Over(overlay),
+        })
+    }
+
+    fn to_bits(&self, held: Range<u64>) -> Bits {
+        if let Positions::Listed(bits) = &self.positions {
+            return bits.clone();
+        }
+        let bits = Bits::within(held.clone());
+        held.into_par_iter()
+            .filter(|&at| self.contains(at))
+            .for_each(|at| bits.insert(at));
+        bits
+    }
 }
 
 /// What one edge type holds out, by name, so that a peer can work out its own part.
@@ -103,6 +162,14 @@ impl Indexes {
     pub fn masked(&self, edges: &EdgeType, mask: &Mask) -> Result<Arc<HeldOut>, IndexError> {
         let digests = mask.try_map(|column| Ok(column.digest.clone()))?;
         let key = format!("mask {} {digests:?}", edges.held_digest);
+        if let Some(beneath) = edges.beneath() {
+            let stored =
+                mask.try_map(|column| Ok(column.beneath.as_ref().unwrap_or(column).clone()))?;
+            return Ok(HeldOut::over(
+                key,
+                Overlay::of_mask(edges, mask, self.masked(beneath, &stored)?),
+            ));
+        }
         self.get(key.clone(), |room| {
             let held = edges.adjacency.held_positions();
             room.reserve((held.end - held.start) / 8)?;
@@ -124,7 +191,7 @@ impl Indexes {
             Ok(HeldOut {
                 key,
                 masking,
-                positions,
+                positions: Positions::Listed(positions),
             })
         })
     }
@@ -134,19 +201,43 @@ impl Indexes {
     ///
     /// Between two types, an edge that shares its id with one that runs against it follows that
     /// one alone. So a `rev_` relation keeps the reverses of a held-out edge's kept parallels.
-    pub fn with_reverses(
+    pub fn with_reverses<'a>(
         &self,
         graph: &Graph,
-        (edges, own): (&EdgeType, Option<&HeldOut>),
-        (other, theirs): (&EdgeType, &HeldOut),
+        (edges, own): (&'a EdgeType, Option<&HeldOut>),
+        (other, theirs): (&'a EdgeType, &HeldOut),
     ) -> Result<Arc<HeldOut>, IndexError> {
         let shares_ids = !std::ptr::eq(edges, other);
         let own_key = own.map_or(&edges.held_digest, |own| &own.key);
         let key = format!("reverses ({own_key}) ({}) {shares_ids}", theirs.key);
+        let own_beneath = own.map_or(Some(None), |own| own.beneath(edges).map(Some));
+        if let Some((own_beneath, theirs_beneath)) = own_beneath.zip(theirs.beneath(other))
+            && edges.beneath().or(other.beneath()).is_some()
+        {
+            let touched = Touched::new((edges, own), (other, theirs));
+            let is_here = [edges, other]
+                .iter()
+                .all(|of| of.adjacency.owners().is_none());
+            if touched.reads_lists() && !self.may_wait() {
+                return Err(IndexError::NotReady);
+            }
+            if is_here || !touched.reads_lists() {
+                let stored = |of: &'a EdgeType| of.beneath().unwrap_or(of);
+                let beneath = self.with_reverses(
+                    &graph.stored(),
+                    (stored(edges), own_beneath),
+                    (stored(other), theirs_beneath),
+                )?;
+                return Ok(HeldOut::over(key, touched.overlay(shares_ids, beneath)));
+            }
+        }
         self.get(key.clone(), |room| {
             let held = edges.adjacency.held_positions();
             room.reserve((held.end - held.start) / 8)?;
-            let positions = own.map_or_else(|| Bits::within(held), |own| own.positions.clone());
+            let positions = own.map_or_else(
+                || Bits::within(held.clone()),
+                |own| own.to_bits(held.clone()),
+            );
             let query = SuspectQuery {
                 edge_type: other.name.clone(),
                 masking: theirs.masking.clone(),
@@ -184,7 +275,7 @@ impl Indexes {
             Ok(HeldOut {
                 key,
                 masking,
-                positions,
+                positions: Positions::Listed(positions),
             })
         })
     }
@@ -234,7 +325,7 @@ fn suspects_at<'a>(
     with_parallels: bool,
 ) -> impl Iterator<Item = Suspect> + 'a {
     let flagged = move || {
-        let are_kept = (span.first..).map(|position| !held_out.positions.contains(position));
+        let are_kept = (span.first..).map(|position| !held_out.contains(position));
         edges.adjacency.edges(span).zip(are_kept)
     };
     let mut sources = Vec::new();

@@ -14,6 +14,7 @@ mod edge_mask;
 mod kept;
 mod late_edges;
 mod levels;
+mod request_mask;
 mod time_order;
 mod uploads;
 mod weights;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::time::{Period, Periods};
 use super::{Clock, Direction, EdgeConfig, Link, Roots, SampleError, SamplerConfig, Scope};
 use crate::GraphSource;
-use crate::index::{Bits, LateEdges};
+use crate::index::{HeldOut, LateEdges};
 
 /// Tasks are large enough to dwarf a hand-over between threads, and small enough to balance.
 const NODES_PER_TASK: usize = 4096;
@@ -217,7 +217,7 @@ impl<'a> EdgeFilter<'a> {
                 )
             }),
             ceiling: weights.map_or(1.0, |own| own.ceiling(target)),
-            held_out: self.config.held_out.as_ref().map(|own| &own.positions),
+            held_out: self.config.held_out.as_deref(),
             excluded: self.excluded_at(frontier, index),
             unsorted: (self.clock().filter(|clock| !clock.is_sorted))
                 .map(|clock| (clock, &self.periods[frontier.group(index) as usize])),
@@ -238,7 +238,7 @@ pub struct InEdges<'a> {
     stride: usize,
     /// With the span's rows, if those lie together.
     weights: Option<(&'a Column, &'a [u8])>,
-    held_out: Option<&'a Bits>,
+    held_out: Option<&'a HeldOut>,
     excluded: &'a [u32],
     unsorted: Option<(&'a Clock, &'a Period)>,
     second: Option<(&'a Clock, &'a Period)>,
@@ -295,7 +295,7 @@ impl InEdges<'_> {
     #[inline(always)]
     pub fn weight(&self, rank: u64) -> f64 {
         let position = self.span.first + rank;
-        if self.held_out.is_some_and(|bits| bits.contains(position))
+        if self.held_out.is_some_and(|own| own.contains(position))
             || (self.depends_on_source() && !self.admits(position, self.source(rank)))
         {
             return 0.0;
@@ -329,8 +329,8 @@ impl InEdges<'_> {
         if let Some((&Column { dtype, .. }, values)) = self.weights {
             prefetch(values.as_ptr().wrapping_add(rank as usize * dtype.size()));
         }
-        if let Some(bits) = self.held_out {
-            prefetch(bits.word(self.span.first + rank));
+        if let Some(held_out) = self.held_out {
+            held_out.prefetch(self.span.first + rank);
         }
         if self.depends_on_source() {
             self.prefetch_source(rank);

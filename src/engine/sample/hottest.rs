@@ -160,7 +160,7 @@ impl HazardStep<'_> {
             return (sources.filter(is_wanted)).for_each(|source| add(source, each));
         }
         let weight = |position: u64| match (&config.held_out, &config.weights) {
-            (Some(held_out), _) if held_out.positions.contains(position) => 0.0,
+            (Some(held_out), _) if held_out.contains(position) => 0.0,
             (_, Some(weights)) => weights.column.number(position).float(),
             _ => 1.0,
         };

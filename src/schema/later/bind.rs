@@ -63,7 +63,9 @@ struct Finder<'a, Select> {
 impl<Select: Fn(&Selection) -> Result<Vec<usize>, String>> Finder<'_, Select> {
     fn named(&self, name: &str) -> Option<usize> {
         let mut names = self.header.names.iter().chain(self.header.constants);
-        names.position(|other| other == name)
+        let at = names.position(|other| other == name)?;
+        let mut later = self.header.names.iter().skip(at + 1);
+        later.all(|other| other != name).then_some(at)
     }
 
     /// The fields that it was built from, or else one of its own name.
@@ -76,8 +78,11 @@ impl<Select: Fn(&Selection) -> Result<Vec<usize>, String>> Finder<'_, Select> {
             (Some(Err(problem)), None) => {
                 Err(format!("{problem}; the store needs it for {own_name:?}"))
             }
+            (None, None) if self.header.names.iter().any(|name| name == own_name) => {
+                Err(format!("several columns are named {own_name:?}; keep one"))
+            }
             (None, None) => Err(format!(
-                "no column {own_name:?}, which the store needs for each row"
+                "no column {own_name:?}, which the store needs for each row; give it, or drop it with `hopfeed remove`"
             )),
         }
     }
@@ -133,8 +138,18 @@ impl<Select: Fn(&Selection) -> Result<Vec<usize>, String>> Finder<'_, Select> {
             width,
             claimed,
         };
-        let found = search.find().map(|found| found.columns);
-        found.map_err(|_| {
+        // The build's positions say nothing of a table with names, unless they were the usual ones.
+        let is_usual =
+            |(at, id): (usize, &Option<String>)| id.as_ref().is_none_or(|id| *id == at.to_string());
+        let is_sure = self.knows_fields
+            || table.ids.iter().enumerate().all(is_usual)
+            || search.has_usual_names();
+        let found = search
+            .find()
+            .ok()
+            .filter(|_| is_sure)
+            .map(|found| found.columns);
+        found.ok_or_else(|| {
             "it is unclear which columns hold the ids; name them id, or src and dst".into()
         })
     }

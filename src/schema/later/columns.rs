@@ -12,12 +12,13 @@ use hopfeed_store::{
 };
 use indexmap::IndexSet;
 
-use super::{Binding, Owner};
+use super::{Binding, Mode, Owner};
+use crate::facts::list_items;
 use crate::spec::Fraction;
 use crate::typing::NO_CLASS;
 use crate::{
     Conversion, EdgeColumn, Encoder, Feature, MAX_CLASS_BYTES, MAX_CLASSES, Misfit, Typed, Values,
-    is_null, plain_category, quoted,
+    is_null, plain_category, quoted, split_of_mask,
 };
 
 /// A column's type, and its index there.
@@ -34,7 +35,15 @@ impl Vocabularies {
     fn of(&self, target: Target) -> Arc<[Codes]> {
         let codes = |names: &[String]| names.iter().cloned().zip(0..).collect();
         let list = || match &target.entry.frame {
-            None => [codes(&target.entry.class_names)].into(),
+            None => {
+                // An exact name comes last, so that it wins over what another would be in CSV.
+                let names = &target.entry.class_names;
+                let plain = names
+                    .iter()
+                    .map(|name| plain_category(name).to_owned())
+                    .zip(0..);
+                [plain.chain(names.iter().cloned().zip(0..)).collect()].into()
+            }
             Some(frame) => (frame.features.iter())
                 .map(|feature| match &feature.statistics {
                     Some(Statistics::Categories { names, .. }) => codes(names),
@@ -124,8 +133,9 @@ impl<'a> Target<'a> {
         out.extend(value.repeat(self.width()));
     }
 
-    /// The error is a row that does not fit a quantized form.
-    pub fn in_all_forms(self, rows: Vec<u8>) -> Result<Vec<Vec<u8>>, (usize, String)> {
+    /// The error is a row that does not fit a quantized form. A request does without such a copy,
+    /// which is then empty, since an outlier is just what it may ask about.
+    pub fn in_all_forms(self, rows: Vec<u8>, mode: Mode) -> Result<Vec<Vec<u8>>, (usize, String)> {
         let mut forms = Vec::new();
         for codec in self.column.forms().filter_map(|form| form.codec.as_ref()) {
             let mut reader = FloatReader::new(self.entry.dtype, codec.width);
@@ -142,6 +152,10 @@ impl<'a> Target<'a> {
                     .is_none()
                     || !reader.all_fit
                 {
+                    if mode == Mode::Request && self.column.codec.is_none() {
+                        records.clear();
+                        break;
+                    }
                     let (name, dtype) = (&self.entry.name, codec.quantization);
                     let remedy = match codec.levels {
                         Some(_) => {
@@ -163,6 +177,49 @@ impl<'a> Target<'a> {
         }
         Ok(forms)
     }
+}
+
+/// Refuses a row that is in two splits. Folds are compared one by one, and a single mask with each.
+pub(super) fn check_disjoint<'a>(
+    targets: impl Iterator<Item = Target<'a>>,
+    columns: &[NewColumn],
+) -> Result<(), (usize, String)> {
+    let mut masks = Vec::<(Target, Vec<bool>)>::new();
+    for (target, new) in targets.zip(columns) {
+        let (name, width) = (&target.entry.name, target.width());
+        if split_of_mask(name).is_none() || width == 0 || target.column.codec.is_some() {
+            continue;
+        }
+        let own = Vec::from_iter(
+            target
+                .of_edges()
+                .numbers(&new.forms[0])
+                .map(|flag| flag.float() != 0.0),
+        );
+        for (other, theirs) in &masks {
+            let (rival, their_width) = (&other.entry.name, other.width());
+            let is_comparable = width == their_width || width.min(their_width) == 1;
+            let is_in_both = |row: &usize| {
+                (0..width.max(their_width)).any(|fold| {
+                    own[row * width + fold % width]
+                        && theirs[row * their_width + fold % their_width]
+                })
+            };
+            if is_comparable
+                && split_of_mask(rival) != split_of_mask(name)
+                && let Some(row) = (0..own.len() / width).find(is_in_both)
+            {
+                return Err((
+                    row,
+                    format!(
+                        "the row would be in both {rival:?} and {name:?}; keep it in one split"
+                    ),
+                ));
+            }
+        }
+        masks.push((target, own));
+    }
+    Ok(())
 }
 
 /// The fields that give a column its rows.
@@ -224,9 +281,9 @@ impl<'a> ColumnReader<'a> {
     }
 
     /// `rows` are some of its own, in the order in which they are stored.
-    pub fn finish(&mut self, rows: Vec<u8>) -> Result<NewColumn, (usize, String)> {
+    pub fn finish(&mut self, rows: Vec<u8>, mode: Mode) -> Result<NewColumn, (usize, String)> {
         Ok(NewColumn {
-            forms: self.target.in_all_forms(rows)?,
+            forms: self.target.in_all_forms(rows, mode)?,
             values: std::mem::take(&mut self.values),
             classes: self.new_classes.iter().cloned().collect(),
         })
@@ -283,6 +340,12 @@ impl<'a> ColumnReader<'a> {
                 }
                 Values::Numbers(of) => of.row_shape.clone(),
                 _ if fields.len() == 1 && target.width() != 1 => vec![target.width() as u64],
+                Values::Text(cells) => {
+                    let list = (0..rows)
+                        .find_map(|row| cells.present(row))
+                        .filter(|cell| cell.starts_with('['));
+                    Vec::from_iter(list.map(|cell| list_items(cell).len() as u64))
+                }
                 _ => Vec::new(),
             });
         }
@@ -317,23 +380,37 @@ impl<'a> ColumnReader<'a> {
     fn add_classes(&mut self, labels: &Values, rows: usize) -> Result<(), Misfit> {
         let (target, codes) = (self.target, self.vocabularies.of(self.target));
         let (name, known) = (&target.entry.name, &target.entry.class_names);
+        if matches!(labels, Values::Numbers(of) if of.width() != 1 && rows > 0) {
+            let problem = format!("{name:?} has one label a row, and these are lists");
+            return Err(Misfit { row: 0, problem });
+        }
         for row in 0..rows {
             let refuse = |problem: String| Misfit { row, problem };
             let cell = labels.spell(row);
             let is_missing = cell.is_empty() || is_null(&cell) && !labels.is_typed_text();
             // pandas makes floats of integers with a null.
-            let is_plain =
-                !labels.is_typed_text() && known.first().is_some_and(|of| integer_id(of).is_some());
+            let is_plain = !labels.is_typed_text()
+                && known
+                    .first()
+                    .is_some_and(|of| integer_id(plain_category(of)).is_some());
             let label = if is_plain {
                 plain_category(&cell)
             } else {
                 &cell
             };
-            let class = match codes[0].get(&*cell).or_else(|| codes[0].get(label)) {
+            let class = match codes[0].get(&*cell).or_else(|| {
+                codes[0]
+                    .get(plain_category(&cell))
+                    .filter(|_| !labels.is_typed_text())
+            }) {
                 Some(&code) => Number::Integer(code.into()),
                 None if is_missing => target.fill().unwrap_or(NO_CLASS),
                 None => {
-                    let is_code = matches!(labels, Values::Numbers(_))
+                    let is_number = matches!(labels, Values::Numbers(_))
+                        || target.schema.reading == Reading::Values
+                            && !labels.is_typed_text()
+                            && cell.parse::<f64>().is_ok();
+                    let is_code = is_number
                         && !known.is_empty()
                         && known.iter().all(|of| of.parse::<f64>().is_err());
                     let problem = if is_code {

@@ -137,7 +137,7 @@ impl Converter<'_> {
                     (Some(_), _) => {
                         !merges
                             && target
-                                .in_all_forms(new.into())
+                                .in_all_forms(new.into(), super::Mode::Append)
                                 .is_ok_and(|forms| forms[0] == old)
                     }
                     (None, false) => old == new,

@@ -3,10 +3,13 @@
 use hopfeed_store::schema::{EdgeSchema, IdOrigin, Reading};
 use hopfeed_store::{Delta, Dtype, EdgeKey, NewEdges, StoreReader};
 
-use super::columns::Target;
+use super::columns::{Target, check_disjoint};
 use super::nodes::{Numbering, check_counts, check_unit};
-use super::{Converter, Failure, Keys, Owner, Refused};
+use super::{Converter, Failure, Keys, Mode, Owner, Refused};
 use crate::Draw;
+
+/// A few rows may all name unknown nodes by chance.
+const MANY_DROPPED: u64 = 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Listed {
@@ -45,6 +48,19 @@ impl<'a> Converter<'a> {
         for index in 0..self.edges.len() {
             if let Some(schema) = self.edge_schema(index) {
                 lists.push(self.of_ends((index, schema), nodes)?);
+            }
+        }
+        // Those edges could never be had again, and a forgotten table is the likely cause.
+        for list in lists.iter().filter(|_| self.mode != Mode::Request) {
+            let (dropped, name) = (
+                list.new.num_dangling,
+                &self.store.edge_types[list.edge_type].name,
+            );
+            if dropped >= MANY_DROPPED && dropped > list.edges.len() as u64 {
+                let problem = format!(
+                    "{dropped} rows, which is most, would give no edge of {name:?}, since they name unknown nodes; append those nodes too"
+                );
+                return Err(list.table.refuse_all(problem).into());
             }
         }
         Ok(lists)
@@ -287,11 +303,16 @@ impl<'a> Converter<'a> {
                     ));
                 }
                 let forward = std::mem::replace(&mut column.target, target);
-                let finished = column.finish(rows);
+                let finished = column.finish(rows, self.mode);
                 column.target = forward;
                 own.columns
                     .push(finished.map_err(|(at, problem)| table.refuse(edges[at].row, problem))?);
             }
+            check_disjoint(
+                Target::all((self.store, self.schema), Owner::Edges(edge_type)),
+                &own.columns,
+            )
+            .map_err(|(at, problem)| table.refuse(edges[at].row, problem))?;
             own.keys = self
                 .keys_of((edge_type, &edges), times, delta, reader)
                 .map_err(Failure::Reading)?;

@@ -232,7 +232,7 @@ impl Keys {
         let mut odd = keys.filter(|&(row, (_, key))| key.is_empty() && !is_null(row));
         let float = facts
             .first_float
-            .filter(|_| field.makes_nodes && !field.takes_any_text);
+            .filter(|_| (field.makes_nodes || field.drops_unknown) && !field.takes_any_text);
         let (row, problem) = match (odd.next(), float) {
             (Some((row, _)), _) if field.makes_nodes || !field.drops_unknown => (
                 row,

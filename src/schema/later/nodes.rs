@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use hopfeed_store::schema::IdOrigin;
 use hopfeed_store::{MAX_NODES, NewNodes, NodeType, StoreReader};
 
-use super::columns::ColumnReader;
+use super::columns::{ColumnReader, Target, check_disjoint};
 use super::{Converter, Failure, Mode, Owner, Refused};
 use crate::{are_other_units, quoted};
 
@@ -134,6 +134,10 @@ impl<'a> Converter<'a> {
         // The ends of edges have made the nodes that have no row.
         let without_rows = new.num_added() as usize - added.len();
         let numbers = Vec::from_iter(new.updated.iter().map(|&node| u64::from(node)));
+        let refuse = |(place, problem): (usize, String)| Refused {
+            row: added.iter().chain(&updated).nth(place).copied(),
+            ..owner.refuse_all(problem)
+        };
         for mut column in std::mem::take(&mut self.nodes[index].columns) {
             let target = column.target;
             if (column.count.is_none() || without_rows > 0) && !self.is_optional(target) {
@@ -169,13 +173,12 @@ impl<'a> Converter<'a> {
                 (0..without_rows).for_each(|_| target.push_missing_row(&mut rows));
                 updated.iter().for_each(|&row| rows.extend(column.row(row)));
             }
-            let row_at = |place: usize| added.iter().chain(&updated).nth(place).copied();
+
             new.columns
-                .push(column.finish(rows).map_err(|(place, problem)| Refused {
-                    row: row_at(place),
-                    ..owner.refuse_all(problem)
-                })?);
+                .push(column.finish(rows, self.mode).map_err(refuse)?);
         }
+        check_disjoint(Target::all((self.store, self.schema), owner), &new.columns)
+            .map_err(refuse)?;
         Ok(new)
     }
 }

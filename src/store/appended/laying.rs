@@ -45,6 +45,18 @@ impl Store {
             watch: None,
             ..**self
         };
+        let of_nodes = store
+            .node_types
+            .iter_mut()
+            .map(|of| (&of.name, &mut of.columns));
+        for (owner, columns) in of_nodes.chain(
+            store
+                .edge_types
+                .iter_mut()
+                .map(|of| (&of.name, &mut of.columns)),
+        ) {
+            drop_unfit_copies(columns, &segment, owner);
+        }
         store.lay(std::slice::from_ref(&segment), true)?;
         let mark = digest::checksum(segment.bytes());
         let relaid = |columns: &mut [Arc<Column>], beneath: &[Arc<Column>]| {
@@ -78,6 +90,22 @@ impl Store {
             edges.find_order(&store.node_types);
         }
         Ok(store)
+    }
+}
+
+/// A request's segment leaves out the quantized copies that its rows do not fit.
+fn drop_unfit_copies(columns: &mut [Arc<Column>], segment: &Segment, owner: &str) {
+    let Some(contents) = segment.contents(owner) else {
+        return;
+    };
+    let has_rows = |copy: &Arc<Column>| {
+        !(segment.section(contents, &rows_section(&copy.name, copy.quantization()))).is_empty()
+    };
+    for column in columns
+        .iter_mut()
+        .filter(|column| !column.copies.iter().all(has_rows))
+    {
+        Arc::make_mut(column).copies.retain(has_rows);
     }
 }
 

@@ -11,10 +11,15 @@ pub struct SortedKeys {
 impl SortedKeys {
     /// There must be fewer than 2^32.
     pub fn new(keys: Vec<u64>) -> Self {
+        Self::with_buckets(keys, 1)
+    }
+
+    /// With more buckets than keys, most searches for other keys end at an empty one.
+    pub fn with_buckets(keys: Vec<u64>, least: usize) -> Self {
         let (Some(&lowest), Some(&highest)) = (keys.first(), keys.last()) else {
             return Self::default();
         };
-        let shift = ((highest - lowest) / keys.len() as u64 + 1).ilog2();
+        let shift = ((highest - lowest) / keys.len().max(least) as u64 + 1).ilog2();
         let mut starts = vec![0; ((highest - lowest) >> shift) as usize + 2];
         for key in &keys {
             starts[((key - lowest) >> shift) as usize + 1] += 1;
