@@ -117,9 +117,9 @@ def test_pickles_and_workers_stay_on_the_version(path, view_of):
         expected, saved = (1, epoch(data)), pickle.dumps(data)
         hopfeed.append(path, MORE)
         data.refresh().close()
-        with pickle.loads(saved) as loaded:
-            assert version_and_epoch(loaded) == expected
-            assert loaded.refresh().version == 2
+        assert version_and_epoch(pickle.loads(saved)) == expected
+        with pickle.loads(saved).refresh() as new:
+            assert new.version == 2
         for method in ("spawn", "fork"):
             with multiprocessing.get_context(method).Pool(1) as workers:
                 assert workers.apply(version_and_epoch, [data]) == expected

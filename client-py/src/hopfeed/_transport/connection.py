@@ -55,9 +55,12 @@ class Clients:
 _engines: weakref.WeakValueDictionary[Embedded, Clients] = weakref.WeakValueDictionary()
 
 
-def _unpickled(backend: Servers | Embedded, timeout: float) -> "Connection":
-    found = _engines.get(backend) if isinstance(backend, Embedded) else None
-    return Connection(found if found and found.users else Clients(backend, timeout))
+def _unpickled(backend: Servers | Embedded, timeout: float, identity: bytes = b"") -> "Connection":
+    clients = _engines.get(backend) if isinstance(backend, Embedded) else None
+    if not (clients and clients.users):
+        clients = Clients(backend, timeout)
+    found = next((each for each in clients.users if each.identity == identity), None)
+    return found or Connection(clients, identity)
 
 
 class Calls:
@@ -94,7 +97,9 @@ def answer_of(call: "_core.Call[bytes]") -> Answer:
 class Connection(Calls):
     """That of a view and its copies, with what is kept for the view's version."""
 
-    def __init__(self, clients: Clients) -> None:
+    def __init__(self, clients: Clients, identity: bytes = b"") -> None:
+        # It tells the pickles of this view from those of others with the same engine.
+        self.identity = identity or os.urandom(16)
         self._backend, self.uri = clients.backend, clients.backend.uri
         self.timeout, self.is_embedded = clients.timeout, isinstance(self._backend, Embedded)
         # None once it is closed, so that the clients end with the other views that have them.
@@ -108,7 +113,7 @@ class Connection(Calls):
             _engines[self._backend] = clients
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._backend, self.timeout)
+        return _unpickled, (self._backend, self.timeout, self.identity)
 
     @property
     def clients(self) -> Clients:
