@@ -14,7 +14,7 @@ SPEC = """
 [nodes.customer]
 file = "customer.parquet"
 id = "id"
-columns.x = "x"
+columns.x = { column = "x", quantize = "int8" }
 stypes = { age = "numerical", tags = "multicategorical" }
 
 [nodes.merchant]

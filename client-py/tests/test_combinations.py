@@ -56,10 +56,16 @@ def check_ranks(case, data, options, own):
 
 
 def check_sample(case, data, options):
-    """It draws for the whole list what an epoch's only batch does, with the seeds in order."""
+    """It draws for the whole list what an epoch's only batch does, with the seeds in order.
+
+    That epoch's disjoint seeds have to be independent too, which no argument of a loader asks for.
+    """
     in_order = {name: each for name, each in options.items() if name not in OF_ORDER}
     whole = case.make(data, in_order | {"batch_size": len(case.listed)})
     whole.set_epoch(0)
+    plan = whole._begin_epoch()
+    plan.separate_seeds()
+    whole._begin_epoch = lambda: plan
     [expected] = (flatten(case, batch, in_order) for batch in whole)
     if case.of_links:
         seeds = [[link[end] for link in case.listed] for end in (0, 1)]

@@ -162,6 +162,17 @@ def test_and_for_seeds_of_several_types(anywhere, cases, kind):
         loader.sample(new=new)
 
 
+def test_and_in_pygs_batches_with_their_frames(single, cases):
+    pytest.importorskip("torch_frame")
+    new, after = cases[1]
+    with single.view() as data:
+        batch = loader_of(data, format="pyg").sample(new=new)
+    expected = loader_of(after, format="pyg").sample(ids=ids_of(new))
+    for name in ("txn", "customer"):
+        assert batch[name].pop("tf") == expected[name].pop("tf")
+    same(batch, expected)
+
+
 def test_a_stored_seed_sees_the_new_rows_in_that_call_alone(anywhere):
     new, loader = later(1, txn=40), loader_of(anywhere, seeds="customer", fanouts=[-1])
     customer = new["txn"]["customer"][0].as_py()

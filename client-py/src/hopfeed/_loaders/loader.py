@@ -338,8 +338,9 @@ class Loader(ABC):
         """One batch now, with this loader's options. Any thread may call it at any time.
 
         The same arguments give the same batch, which follows from `seed`, or 0. With `disjoint` or
-        `time_attr`, a seed's draws do not depend on the call's other seeds. The loader's position
-        stays as it is, and `stats` count only the fill of a cache.
+        `time_attr`, a seed's draws do not depend on the call's other seeds. Only the edge splits
+        that links may see are chosen for the whole call. The loader's position stays as it is, and
+        `stats` count only the fill of a cache.
 
         Args:
             nodes: Node numbers, of the type of the loader's seeds; with several types, a dict by
