@@ -146,6 +146,7 @@ FORMS = {
     "byte order mark and CRLF": as_text(lambda text: "\ufeff" + text.replace("\n", "\r\n")),
     "semicolons": as_text(lambda text: text.replace(",", ";")),
     "tabs": as_text(lambda text: text.replace(",", "\t")),
+    "blank lines": as_text(lambda text: text.replace("\n", "\n\n")),
     "gzip": as_text(lambda text: gzip.compress(text.encode())),
     "columns in reverse": by_line(lambda cells, _: cells[::-1]),
     "an index and a note": by_line(lambda cells, at: [str(at or ""), *cells, "note"]),
@@ -400,6 +401,23 @@ def test_one_table_gives_all_the_types_that_were_built_from_its_file():
         assert data["shop"].original_ids([0, 1]).tolist() == ["inn", "bar"]
         assert data["to"].edge_index[:].tolist() == [[0, 1, 2], [0, 1, 0]]
         assert data["to"].w[:].tolist() == [1, 2, 3]
+
+
+def test_unknown_ends_are_counted_and_may_not_be_most_of_those_that_are_given():
+    build_plain("--drop-unknown", nodes="id\n1\n2\n")
+    assert "unknown nodes" in refusal("--edges", write("new.csv", "src,dst\n2,1\n" + "1,9\n" * 30))
+    done = append("--edges", write("new.csv", "src,dst\n2,1\n1,9\n"))
+    assert (done["num_edges"], done["num_dropped"]) == (1, 1)
+    assert append("--edges", write("new.csv", "src,dst\n2,1\n" + "1,\n" * 30))["num_edges"] == 1
+
+
+def test_strings_of_parquet_are_labels_as_they_are_spelled():
+    parquet("nodes.parquet", {"id": [1, 2], "y": ["1.0", "beta"]})
+    build_plain("--nodes nodes.parquet --node-column y=y")
+    parquet("new.parquet", {"id": [3], "y": ["1"]})
+    append("--nodes=new.parquet")
+    with hopfeed.open("g", format="numpy") as data:
+        assert data.class_names() == ["1.0", "beta", "1"]
 
 
 def test_a_time_in_another_unit_is_refused():
