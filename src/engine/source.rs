@@ -30,6 +30,8 @@ pub struct Graph {
     pub store: Arc<Store>,
     pub source: Arc<dyn GraphSource>,
     pub vocabularies: Arc<Vocabularies>,
+    /// The same for all versions that are served under one name.
+    pub(crate) series: u64,
     /// With a request's own rows: the source of the store beneath them.
     stored_source: Option<Arc<dyn GraphSource>>,
 }
@@ -40,6 +42,7 @@ impl From<Store> for Graph {
             store: Arc::new(store),
             source: Arc::new(LocalFiles),
             vocabularies: Arc::default(),
+            series: 0,
             stored_source: None,
         }
     }
@@ -65,6 +68,7 @@ impl Graph {
                 .unwrap_or_else(|| self.source.clone()),
             vocabularies: self.vocabularies.clone(),
             stored_source: Some(self.source.clone()),
+            series: self.series,
         })
     }
 
@@ -74,6 +78,7 @@ impl Graph {
             store: self.store.beneath.as_ref().unwrap_or(&self.store).clone(),
             source: self.stored_source.as_ref().unwrap_or(&self.source).clone(),
             vocabularies: self.vocabularies.clone(),
+            series: self.series,
             stored_source: None,
         }
     }

@@ -88,7 +88,8 @@ struct Held {
 }
 
 impl Held {
-    fn new(graph: Graph) -> Self {
+    fn new(mut graph: Graph, series: u64) -> Self {
+        graph.series = series;
         Self {
             id: VersionId::of(&graph.manifest),
             graph: graph.into(),
@@ -181,14 +182,19 @@ impl State {
         self.lists(number) && self.held.iter().all(|held| held.id.number != number)
     }
 
-    /// How long a version other than the newest stays open without a request.
-    fn idle_limit(&self, held: &Held) -> Duration {
-        let is_compacted = self.held.iter().any(|other| {
+    /// Another open version with the same data, which the store lists.
+    fn compacted(&self, held: &Held) -> Option<&Held> {
+        self.held.iter().find(|other| {
             other.id != held.id
                 && other.graph.digests == held.graph.digests
                 && self.listed.contains(&other.id)
                 && self.is_shared(&other.id)
-        });
+        })
+    }
+
+    /// How long a version other than the newest stays open without a request.
+    fn idle_limit(&self, held: &Held) -> Duration {
+        let is_compacted = self.compacted(held).is_some();
         let (is_listed, is_unused) = (
             self.listed.contains(&held.id),
             held.last_used.load(Relaxed) == UNUSED,
@@ -212,7 +218,14 @@ impl State {
             time >= self.idle_limit(held) || place >= MOST_IDLE && time >= SHORTEST_IDLE_TIME
         };
         let closed = idle.into_iter().enumerate().filter(is_over);
-        let closed = Vec::from_iter(closed.map(|(_, (_, held))| held.id.clone()));
+        let close = |(_, (_, held)): (usize, (Duration, &Held))| {
+            // Its views move to the compacted one, which must stay open for them.
+            if held.last_used.load(Relaxed) != UNUSED {
+                self.compacted(held).map(Held::take);
+            }
+            held.id.clone()
+        };
+        let closed = Vec::from_iter(closed.map(close));
         self.held
             .extract_if(1.., |held| closed.contains(&held.id))
             .collect()
@@ -232,6 +245,7 @@ impl State {
 
 #[derive(Debug)]
 pub struct Versions {
+    series: u64,
     /// `None` if it holds one graph for ever.
     origin: Option<Box<dyn Origin>>,
     /// How long a request waits for the store to be looked at. `None` is without end.
@@ -253,16 +267,19 @@ impl Versions {
         origin: Option<Box<dyn Origin>>,
         patience: Option<Duration>,
     ) -> Arc<Self> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let series = COUNT.fetch_add(1, Relaxed);
         let state = State {
             listed: match origin {
                 Some(_) => VersionId::all_of(&newest.manifest),
                 None => vec![VersionId::of(&newest.manifest)],
             },
-            held: vec![Held::new(newest)],
+            held: vec![Held::new(newest, series)],
             shared: None,
             opening: None,
         };
         Arc::new(Self {
+            series,
             origin,
             patience,
             state: state.into(),
@@ -389,12 +406,15 @@ impl Versions {
             .origin
             .as_ref()
             .expect("only an origin lists what is not open");
-        let opened = Held::new(origin.open(Some(number)).map_err(|cause| {
-            Refusal::new(
-                Reason::NoSuchVersion,
-                format!("cannot open version {number}: {cause}"),
-            )
-        })?);
+        let opened = Held::new(
+            origin.open(Some(number)).map_err(|cause| {
+                Refusal::new(
+                    Reason::NoSuchVersion,
+                    format!("cannot open version {number}: {cause}"),
+                )
+            })?,
+            self.series,
+        );
         let graph = opened.take();
         locked(&self.state).held.insert(1, opened);
         self.close_idle();
@@ -489,7 +509,7 @@ impl Versions {
         if let Some(graph) = opened? {
             tracing::info!(version = graph.manifest.version, "a new version is open");
             listed = VersionId::all_of(&graph.manifest);
-            state.held.insert(0, Held::new(graph));
+            state.held.insert(0, Held::new(graph, self.series));
         }
         state.held[..=known.unwrap_or(0)].rotate_right(1);
         state.listed = listed;

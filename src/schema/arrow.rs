@@ -128,6 +128,7 @@ fn scalars(array: &ArrayRef, dtype: Dtype, bytes: Buffer) -> Numbers {
             .filter(|nulls| nulls.null_count() > 0)
             .cloned(),
         is_timestamp: false,
+        is_zoned: false,
     }
 }
 
@@ -141,6 +142,7 @@ fn timestamps(array: &ArrayRef, nanoseconds: i64) -> Result<Numbers, Misfit> {
     let values: Vec<i64> = values.map(scaled).collect::<Result<_, _>>()?;
     Ok(Numbers {
         is_timestamp: true,
+        is_zoned: matches!(array.data_type(), DataType::Timestamp(_, Some(zone)) if !["UTC", "Etc/UTC", "+00:00"].contains(&&**zone)),
         ..scalars(array, Dtype::Int64, Buffer::from_vec(values))
     })
 }

@@ -59,6 +59,8 @@ pub struct NodeSpec {
     pub id: Option<Selection>,
     /// Ids are row numbers below this.
     pub count: Option<u64>,
+    /// With `id = false`: the column in which later rows may state their numbers.
+    pub numbered_by: Option<String>,
     pub text_ids: bool,
     pub columns: IndexMap<String, ColumnSpec>,
     pub split: Split,

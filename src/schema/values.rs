@@ -28,6 +28,8 @@ pub struct Numbers {
     pub nulls: Option<NullBuffer>,
     /// The values are nanoseconds since 1970.
     pub is_timestamp: bool,
+    /// They came with a time zone other than UTC.
+    pub is_zoned: bool,
 }
 
 impl Numbers {

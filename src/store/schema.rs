@@ -53,6 +53,9 @@ pub struct NodeSchema {
     /// `NA`, `1.0` and the like are ids as they are spelled.
     #[serde(skip_serializing_if = "is_default")]
     pub text_ids: bool,
+    /// For a table without a key: the column that holds later rows' numbers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub numbered_by: Option<String>,
     /// By the name of the edge type from this table: the column with its key.
     #[serde(skip_serializing_if = "is_default")]
     pub foreign_keys: BTreeMap<String, String>,
@@ -133,4 +136,6 @@ pub struct FeatureSchema {
     pub from: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub separator: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub local_clock: bool,
 }

@@ -53,7 +53,13 @@ pub fn assert_alike(
         (Ok(expected), Ok(found)) => {
             assert!(expected.tensors.keys().eq(found.tensors.keys()), "{case}");
             let differs = |name: &&String| found.tensors[*name] != expected.tensors[*name];
-            let differing = Vec::from_iter(expected.tensors.keys().filter(differs));
+            let start = |of: &Received, name: &String| {
+                Vec::from_iter(of.tensors[name].1.iter().copied().take(24))
+            };
+            let differing = expected.tensors.keys().filter(differs);
+            let differing = Vec::from_iter(
+                differing.map(|name| (name, start(&expected, name), start(&found, name))),
+            );
             assert!(
                 differing.is_empty() && found.header == expected.header,
                 "{differing:?} differ in {case}"

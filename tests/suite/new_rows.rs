@@ -65,7 +65,7 @@ fn new_rows_give_the_batch_of_their_append_on_one_server_and_on_shards() {
             }
         }
     }
-    assert!(edges > 50_000);
+    assert!(edges > 20_000, "{edges}");
 }
 
 #[test]

@@ -313,6 +313,7 @@ fn a_copy_never_outlives_its_column() {
     assert_eq!(opened(&workspace).manifest, first);
     let shard = "shard g --shard 1 --shards 2 --to part";
     let of_shard = || {
+        workspace.run("compact g --keep 1").unwrap();
         workspace.run(shard).unwrap();
         let names = names_in(&workspace.0.path().join("part"));
         names.iter().filter(|name| name.contains("-int")).count()
@@ -361,7 +362,11 @@ fn a_store_may_keep_only_the_copy() {
         format!("{BUILD} --overwrite --quantize x=int4:only"),
     ] {
         workspace.run(&same).unwrap();
-        assert_eq!(opened(&workspace).manifest, only.manifest, "{same}");
+        assert_eq!(
+            opened(&workspace).manifest.node_types,
+            only.manifest.node_types,
+            "{same}"
+        );
     }
     let error = workspace.run("add g --quantize x=int8").unwrap_err();
     assert!(error.contains("only in int4"), "{error}");

@@ -32,7 +32,7 @@ fn add_node(store: &Path, node: u32) {
 }
 
 fn all_nodes(version: u64, digests: &Value) -> Value {
-    json!({"version": version, "digests": digests, "sample": {"seeds": {}, "fanout": [1]}})
+    json!({"version": version, "digests": digests, "sample": {"seeds": {"all": true}, "fanout": [1]}})
 }
 
 fn count(served: &Served, request: &Value) -> u64 {

@@ -136,6 +136,7 @@ impl NpyReader {
             bytes: Buffer::from_vec(bytes),
             nulls: None,
             is_timestamp: false,
+            is_zoned: false,
         })
     }
 }

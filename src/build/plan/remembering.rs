@@ -168,7 +168,14 @@ impl Read<'_> {
                 let from = (drafted.table.zip(of.column))
                     .map(|(table, column)| self.fields(table, column));
                 let (from, separator) = (from.unwrap_or_default(), of.spec.separator.clone());
-                (of.name.clone(), FeatureSchema { from, separator })
+                (
+                    of.name.clone(),
+                    FeatureSchema {
+                        from,
+                        separator,
+                        local_clock: of.spec.local_clock,
+                    },
+                )
             };
             let own = NodeSchema {
                 table: TableSchema {
@@ -184,6 +191,7 @@ impl Read<'_> {
                     _ => IdOrigin::Numbered,
                 },
                 text_ids: nodes.text_ids,
+                numbered_by: nodes.numbered_by.clone(),
                 foreign_keys: nodes.foreign_keys.iter().enumerate().map(key).collect(),
                 features: drafted.features.iter().map(feature).collect(),
             };

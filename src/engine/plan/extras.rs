@@ -60,7 +60,8 @@ pub(super) fn table_of(
         let nodes = graph.node_types.get(table.spec.node_type);
         nodes.map(|nodes| (nodes.name.clone(), nodes.digest.clone()))
     };
-    let is_own = nodes_of(&table.spec.graph) == nodes_of(graph);
+    let is_own =
+        table.spec.graph.series == graph.series && nodes_of(&table.spec.graph) == nodes_of(graph);
     let problem = "the table is of another graph, or has no rows for the nodes that are new since it was made";
     require(is_own, problem).map(|()| table)
 }

@@ -359,9 +359,9 @@ impl<'a> Converter<'a> {
                 .position(|name| Role::Id.is_usual(name))
         };
         let own = match schema.ids {
-            IdOrigin::Numbered if store.manifest.node_types[index].is_keyless => {
-                finder.named(ROW_NUMBER)
-            }
+            IdOrigin::Numbered if store.manifest.node_types[index].is_keyless => finder
+                .named(ROW_NUMBER)
+                .or_else(|| finder.named(schema.numbered_by.as_ref()?)),
             IdOrigin::Numbered => finder.named(ROW_NUMBER).or_else(usual),
             _ => Some(finder.ids(table, &[(Role::Id, &store.node_types[index].name)], claimed)?[0]),
         };

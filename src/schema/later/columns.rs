@@ -457,6 +457,18 @@ impl<'a> ColumnReader<'a> {
                     .and_then(|of| of.separator.clone()),
             }
         }));
+        for (feature, field) in features.iter().zip(fields) {
+            let schema = target.features.and_then(|all| all.get(&feature.name));
+            if schema.is_some_and(|of| of.local_clock)
+                && matches!(field.map(values), Some(Values::Numbers(of)) if of.is_zoned)
+            {
+                let problem = format!(
+                    "the feature {} is stored by its local clock; give it without its time zone, as tz_localize(None) does",
+                    quoted(&feature.name)
+                );
+                return Err(Misfit { row: 0, problem });
+            }
+        }
         let (value_bytes, mut encoder) = (
             target.column.values.as_ref().map(|of| of.dtype.size()),
             Encoder::default(),

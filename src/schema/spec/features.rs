@@ -17,6 +17,9 @@ pub struct FeatureSpec {
     pub column: Option<Selection>,
     /// What parts the items of a cell of text.
     pub separator: Option<String>,
+    /// Its timestamps are those of a local clock, so later ones must come without a zone too.
+    #[serde(default)]
+    pub local_clock: bool,
     pub categories: Option<Categories>,
     /// The rarer ones are unknown.
     pub max_categories: Option<usize>,
@@ -88,6 +91,7 @@ impl FeatureSpec {
             stype,
             column: None,
             separator: None,
+            local_clock: false,
             categories: None,
             max_categories: None,
             position: 0,

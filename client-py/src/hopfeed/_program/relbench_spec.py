@@ -133,7 +133,10 @@ def _write_table(
         source = entry.get("column", name)
         column = _feature_column(table, source, written) or f"{_FEATURE}{number}"
         written[column] = source, _converter(table, name, entry["stype"])
-        keys["stypes"][name] = entry | {"column": column}
+        clock = {"local_clock": True} if entry["stype"] == "timestamp" else {}
+        keys["stypes"][name] = entry | {"column": column} | clock
+    if isinstance(table.pkey, str):
+        keys["numbered_by"] = table.pkey
     with contextlib.ExitStack() as stack:
         writer = None
         for rows in _converted(table, written):
