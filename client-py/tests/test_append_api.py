@@ -260,9 +260,22 @@ def test_a_database_takes_its_later_rows(relational, tmp_path, form):
             assert torch.equal(grown[name].time[:], built[name].time[:])
         for key in built.edge_types:
             assert torch.equal(grown[key].edge_index[:], built[key].edge_index[:])
-    if form == "database":
-        with pytest.raises(hopfeed.BuildError, match=r"'customer'.*30"):
-            hopfeed.append(tmp_path / "grown", rows, **embedder)
+    with pytest.raises(hopfeed.BuildError, match=r"'customer'.*30"):
+        hopfeed.append(tmp_path / "grown", rows, **embedder)
+
+
+def test_a_databases_keys_and_clocks_hold_for_plain_frames(relational, tmp_path):
+    tables, path = relational.shop(30, 15, 60)[0], tmp_path / "shop"
+    hopfeed.build(relational.database(tables), path, col_to_stype_dict=relational.stype_dict())
+    row = tables["txn"][:1].assign(txn_id=60)
+    zoned = row.assign(paid_at=row["paid_at"].dt.tz_localize("Asia/Tokyo"))
+    for rows, cause in ((row.assign(txn_id=61), 'next one, "60"'), (zoned, "local clock")):
+        with pytest.raises(hopfeed.BuildError, match=cause):
+            hopfeed.append(path, {"txn": rows})
+    hopfeed.append(path, {"txn": tables["txn"][3:4].assign(amount=-1.0)}, update=True)
+    with hopfeed.open(path) as data:
+        assert data["txn"].num_nodes == 60
+        assert data["txn"].tf[3:4].get_col_feat("amount").item() == -1
 
 
 def test_a_tensor_frame_fits_only_a_store_that_was_built_from_one(relational, tmp_path):
