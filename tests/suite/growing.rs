@@ -164,6 +164,10 @@ impl Growing {
         }
         let mut grown = Self::in_stages(graph, random, stages);
         grown.whole = graphs::with_rule_columns(grown.whole, random);
+        // A build gives the times of an empty table the dtype of another's.
+        for (edges, counts) in grown.whole.edge_types.iter_mut().zip(&grown.edges) {
+            edges.time.take_if(|_| counts[0] == 0);
+        }
         grown
     }
 

@@ -398,7 +398,8 @@ impl<'a> ColumnReader<'a> {
             } else {
                 &cell
             };
-            let class = match codes[0].get(&*cell).or_else(|| {
+            let is_meant = |&&code: &&i32| !labels.is_typed_text() || known[code as usize] == *cell;
+            let class = match codes[0].get(&*cell).filter(is_meant).or_else(|| {
                 codes[0]
                     .get(plain_category(&cell))
                     .filter(|_| !labels.is_typed_text())

@@ -56,7 +56,8 @@ impl<'a> Converter<'a> {
                 list.new.num_dangling,
                 &self.store.edge_types[list.edge_type].name,
             );
-            if dropped >= MANY_DROPPED && dropped > list.edges.len() as u64 {
+            if dropped >= MANY_DROPPED && dropped > (list.edges.len() + list.repeated.len()) as u64
+            {
                 let problem = format!(
                     "{dropped} rows, which is most, would give no edge of {name:?}, since they name unknown nodes; append those nodes too"
                 );
@@ -189,7 +190,9 @@ impl<'a> Converter<'a> {
             let (Some(source), Some(target)) =
                 ends.map_err(|problem: String| list.table.refuse(row, problem))?
             else {
-                list.new.num_dangling += 1;
+                let is_null = keys.0.1 || keys.1.1;
+                list.new.num_null += u64::from(is_null);
+                list.new.num_dangling += u64::from(!is_null);
                 continue;
             };
             let is_update = |at: usize| nodes[at].of_rows[row] < nodes[at].stored.count;
