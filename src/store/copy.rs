@@ -12,7 +12,7 @@ pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows<impl Mapping>, indices: &[I], 
         .zip(out.chunks_mut(ROWS_PER_BLOCK * width))
     {
         block.clear();
-        block.extend(indices.iter().map(|&index| rows.row(index.into())));
+        rows.list_rows(indices, &mut block);
         // With the width a constant, a narrow row is a few moves instead of a call to `memcpy`.
         match width {
             1 => copy_block(1, &block, out),
@@ -33,7 +33,8 @@ pub fn copy_rows<I: Copy + Into<u64>>(rows: &Rows<impl Mapping>, indices: &[I], 
 pub fn collect_rows(rows: &Rows, indices: &[u64]) -> Vec<u8> {
     let mut out = Vec::with_capacity(indices.len() * rows.row_bytes());
     for indices in rows.paged_in(indices) {
-        let block = Vec::from_iter(indices.iter().map(|&index| rows.row(index)));
+        let mut block = Vec::with_capacity(indices.len());
+        rows.list_rows(indices, &mut block);
         read_scattered(&block, indices, |row, _| out.extend_from_slice(row));
     }
     out

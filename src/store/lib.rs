@@ -47,8 +47,8 @@ use std::sync::Arc;
 
 pub use adjacency::{Adjacency, Edge, NEVER, Page, Span, id_from_words};
 pub use appended::{
-    AppendedEdge, Delta, EdgeKey, Insertions, LocalReader, NewColumn, NewEdges, NewNodes, Placed,
-    Segment, SortedKeys, StoreReader, find_places,
+    AppendedEdge, Delta, EdgeKey, Insertions, LocalReader, MergedList, NewColumn, NewEdges,
+    NewNodes, Placed, Segment, SortedKeys, StoreReader, find_places,
 };
 pub use column::{Column, VALUES_SUFFIX, row_bytes};
 pub use copy::{collect_rows, copy_rows};

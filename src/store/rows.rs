@@ -236,6 +236,34 @@ impl<Part: Mapping> Rows<Part> {
         (Found::Beneath(index), most)
     }
 
+    /// [`Rows::row`] for many. Whether a row is an appended one is a coin toss, so the usual case of
+    /// one layer of new rows takes all for stored ones, and then corrects the others.
+    #[inline(always)]
+    pub fn list_rows<'a, I: Copy + Into<u64>>(&'a self, indices: &[I], out: &mut Vec<&'a [u8]>) {
+        let only = self
+            .layers
+            .first()
+            .filter(|_| self.layers.len() == 1 && self.sharding.is_none());
+        let Some((layer, first)) = only.and_then(|layer| Some((&**layer, layer.follows()?))) else {
+            return out.extend(indices.iter().map(|&index| self.row(index.into())));
+        };
+        for indices in indices.chunks(256) {
+            let (start, mut places, mut count) = (out.len(), [0u8; 256], 0);
+            out.extend(
+                indices
+                    .iter()
+                    .map(|&index| self.stored_run(index.into().min(first - 1), 1)),
+            );
+            for (place, &index) in indices.iter().enumerate() {
+                places[count % 256] = place as u8;
+                count += usize::from(index.into() >= first);
+            }
+            for place in places[..count].iter().map(|&place| usize::from(place)) {
+                out[start + place] = layer.added_row(indices[place].into() - first);
+            }
+        }
+    }
+
     /// Whether no append or request has given or replaced the row.
     #[inline(always)]
     pub fn is_stored(&self, index: u64) -> bool {

@@ -28,6 +28,7 @@ pub fn describe_manifest(name: &str, manifest: &Manifest) -> proto::GraphInfo {
                 digest: entry.digest(),
                 columns: columns(&entry.columns),
                 time_column: entry.time.clone().unwrap_or_default(),
+                has_own_ids: entry.original_ids.is_some() || entry.first_id != 0,
                 text_ids: (entry.original_ids.as_ref()).is_some_and(|ids| ids.kind == IdKind::Text),
             })
             .collect(),

@@ -98,7 +98,7 @@ pub(super) fn for_each_block<I: Copy + Into<u64>>(
         let mut rows = Vec::with_capacity(indices.len().min(ROWS_PER_BLOCK));
         return stored.paged_in(indices).try_for_each(|indices| {
             rows.clear();
-            rows.extend(indices.iter().map(|&index| stored.row(index.into())));
+            stored.list_rows(indices, &mut rows);
             visit(&rows)
         });
     }

@@ -64,7 +64,7 @@ impl WholeNeighborhoods<'_> {
                 }
                 addresses.clear();
                 for sources in rows.paged_in(&block.sources) {
-                    addresses.extend(sources.iter().map(|&source| rows.row(source.into())));
+                    rows.list_rows(sources, &mut addresses);
                 }
                 let mut rest = &addresses[..];
                 for &(node, count) in &block.runs {

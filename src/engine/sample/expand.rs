@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use hopfeed_store::{Adjacency, EdgeType, IdLayout, Span, prefetch_early, read_scattered};
+use hopfeed_store::{
+    Adjacency, EdgeType, IdLayout, MergedList, Span, prefetch_early, read_scattered,
+};
 use rayon::prelude::*;
 
 use super::pick::Picker;
@@ -130,6 +132,7 @@ impl<'a> Expansion<'a> {
         })
         .collect();
         let run = |task: &mut Task| match (self.adjacency.id_layout(), words_per_id) {
+            (_, 1) if self.adjacency.layers().len() == 1 => self.run_merged(task),
             _ if !self.adjacency.layers().is_empty() => self.run_through_layers(task),
             (IdLayout::Stored, 1) => self.run::<2>(task),
             (IdLayout::Stored, _) => self.run::<3>(task),
@@ -151,51 +154,86 @@ impl<'a> Expansion<'a> {
         relabel_all(drawn)
     }
 
-    /// Hands `take` each of the task's picks, as its node's index and its rank there.
+    /// Hands `visit` each of the task's nodes, by its index, with the picks that fall to the task.
     #[inline(always)]
-    fn for_each_pick(&self, edges: Range<u64>, mut take: impl FnMut(usize, u64)) {
+    fn for_each_node(&self, edges: Range<u64>, mut visit: impl FnMut(usize, NodePicks)) {
         let mut picker = Picker::new(match self.ranks {
             Ranks::Uniform(fanout, _) => fanout,
             Ranks::Listed(_) => Fanout::All,
         });
-        let (mut node, mut from) = (
-            self.ends.partition_point(|&end| end <= edges.start),
-            edges.start,
-        );
+        let (mut node, mut from) = (self.node_of(edges.start), edges.start);
+        let mut start = node.checked_sub(1).map_or(0, |before| self.ends[before]);
         while from < edges.end {
-            let start = node.checked_sub(1).map_or(0, |before| self.ends[before]);
-            let (to, take) = (self.ends[node].min(edges.end), |rank| take(node, rank));
-            match &self.ranks {
-                Ranks::Uniform(_, keys) => picker.pick(
-                    keys.of(node),
-                    self.spans[node].degree,
-                    from - start..to - start,
-                    take,
-                ),
-                Ranks::Listed(ranks) => {
-                    (ranks[from as usize..to as usize].iter().copied()).for_each(take)
-                }
-            }
-            (node, from) = (node + 1, to);
+            let to = self.ends[node].min(edges.end);
+            visit(
+                node,
+                NodePicks {
+                    of: self,
+                    picker: &mut picker,
+                    node,
+                    edges: from..to,
+                    start,
+                },
+            );
+            (start, node, from) = (self.ends[node], node + 1, to);
         }
     }
 
-    /// For a type with appended edges.
+    fn node_of(&self, edge: u64) -> usize {
+        self.ends.partition_point(|&end| end <= edge)
+    }
+
+    /// For a type with one layer of appended edges, and ids of 32 bits.
+    fn run_merged(&self, task: &mut Task) {
+        let (edges, layer) = (task.edges(), &*self.adjacency.layers()[0]);
+        layer.prefetch_runs(&self.spans[self.node_of(edges.start)..=self.node_of(edges.end - 1)]);
+        let (mut records, mut prefetched) = (Vec::<&[u32]>::with_capacity(task.sources.len()), 0);
+        self.for_each_node(edges, |node, picks| {
+            if picks.edges.is_empty() {
+                return;
+            }
+            let (span, row) = (self.spans[node], self.first_row + node as u32);
+            let list = MergedList::new(self.adjacency, layer, span);
+            picks.for_each(
+                #[inline(always)]
+                |rank| {
+                    let ((record, id), at) = (list.record(rank), records.len());
+                    task.targets[at] = row;
+                    if let Some(position) = task.positions.get_mut(at) {
+                        *position = span.first + rank;
+                    }
+                    if let Some(word) = task.id_words.get_mut(at) {
+                        *word = id as u32;
+                    }
+                    records.push(record);
+                },
+            );
+            prefetch_in_bursts(&records, &mut prefetched);
+        });
+        let layout = self.adjacency.id_layout();
+        read_scattered(&records, 0.., |record, at| {
+            task.sources[at] = record[0];
+            if let Some(word) = task.id_words.get_mut(at) {
+                *word += MergedList::id_in(record, layout);
+            }
+        });
+    }
+
+    /// For any other type with appended edges.
     fn run_through_layers(&self, task: &mut Task) {
-        let (len, mut unwanted) = (task.sources.len(), Vec::new());
+        let (len, edges, mut unwanted) = (task.sources.len(), task.edges(), Vec::new());
         let positions = match task.positions.is_empty() {
             true => grow(Some(&mut unwanted), len),
             false => &mut *task.positions,
         };
         let mut places = positions.iter_mut().zip(&mut *task.targets);
-        self.for_each_pick(
-            task.first_edge..task.first_edge + len as u64,
-            |node, rank| {
+        self.for_each_node(edges, |node, picks| {
+            picks.for_each(|rank| {
                 let (position, target) = places.next().expect("there is a place for each pick");
                 (*position, *target) =
                     (self.spans[node].first + rank, self.first_row + node as u32);
-            },
-        );
+            })
+        });
         let words_per_id = task.id_words.len() / len;
         self.adjacency.read_edges(positions, |index, edge| {
             task.sources[index] = edge.source;
@@ -238,45 +276,25 @@ impl<'a> Expansion<'a> {
 
     /// `WORDS` is the size of an edge's record in 32-bit words.
     fn run<const WORDS: usize>(&self, task: &mut Task) {
-        let (len, targets, positions) =
-            (task.sources.len(), &mut *task.targets, &mut *task.positions);
-        let mut records: Vec<&[u32; WORDS]> = Vec::with_capacity(len);
-        let mut picker = Picker::new(match self.ranks {
-            Ranks::Uniform(fanout, _) => fanout,
-            Ranks::Listed(_) => Fanout::All,
-        });
-        let mut node = self.ends.partition_point(|&end| end <= task.first_edge);
-        let mut start = node.checked_sub(1).map_or(0, |before| self.ends[before]);
-        let mut prefetched = 0;
-        while records.len() < len {
-            let span @ Span { first, degree } = self.spans[node];
-            let row = self.first_row + node as u32;
-            let from = task.first_edge + records.len() as u64;
-            let to = self.ends[node].min(task.first_edge + len as u64);
-            let in_edges = self.adjacency.stored_words(span).as_chunks().0;
-            let take = |rank: u64| {
-                targets[records.len()] = row;
-                if let Some(position) = positions.get_mut(records.len()) {
-                    *position = first + rank;
-                }
-                records.push(&in_edges[rank as usize]);
-            };
-            match &self.ranks {
-                Ranks::Uniform(_, keys) => {
-                    picker.pick(keys.of(node), degree, from - start..to - start, take)
-                }
-                Ranks::Listed(ranks) => {
-                    (ranks[from as usize..to as usize].iter().copied()).for_each(take)
-                }
-            }
-            start = self.ends[node];
-            node += 1;
-            // The records arrive while the next picks are worked out.
-            if records.len() - prefetched >= PREFETCH_BURST {
-                (records[prefetched..].iter()).for_each(|&record| prefetch_early(record));
-                prefetched = records.len();
-            }
-        }
+        let (edges, mut prefetched) = (task.edges(), 0);
+        let mut records: Vec<&[u32; WORDS]> = Vec::with_capacity(task.sources.len());
+        let (targets, positions) = (&mut *task.targets, &mut *task.positions);
+        self.for_each_node(
+            edges,
+            #[inline(always)]
+            |node, picks| {
+                let (span, row) = (self.spans[node], self.first_row + node as u32);
+                let in_edges = self.adjacency.stored_words(span).as_chunks().0;
+                picks.for_each(|rank| {
+                    targets[records.len()] = row;
+                    if let Some(position) = positions.get_mut(records.len()) {
+                        *position = span.first + rank;
+                    }
+                    records.push(&in_edges[rank as usize]);
+                });
+                prefetch_in_bursts(&records, &mut prefetched);
+            },
+        );
 
         if task.id_words.is_empty() {
             read_scattered(&records, &mut *task.sources, |record, source| {
@@ -292,6 +310,58 @@ impl<'a> Expansion<'a> {
                 id.copy_from_slice(&record[1..]);
             });
         }
+    }
+}
+
+impl Task<'_> {
+    fn edges(&self) -> Range<u64> {
+        self.first_edge..self.first_edge + self.sources.len() as u64
+    }
+}
+
+/// Those of one node's picks that fall to one task.
+struct NodePicks<'a> {
+    of: &'a Expansion<'a>,
+    picker: &'a mut Picker,
+    node: usize,
+    /// Among all edges of the hop, as is the `start` of the node's own.
+    edges: Range<u64>,
+    start: u64,
+}
+
+impl NodePicks<'_> {
+    /// `take` gets their ranks.
+    #[inline(always)]
+    fn for_each(self, take: impl FnMut(u64)) {
+        let (
+            Range {
+                start: from,
+                end: to,
+            },
+            degree,
+        ) = (self.edges, self.of.spans[self.node].degree);
+        match &self.of.ranks {
+            Ranks::Uniform(_, keys) => self.picker.pick(
+                keys.of(self.node),
+                degree,
+                from - self.start..to - self.start,
+                take,
+            ),
+            Ranks::Listed(ranks) => ranks[from as usize..to as usize]
+                .iter()
+                .copied()
+                .for_each(take),
+        }
+    }
+}
+
+/// The records arrive while the next picks are worked out.
+#[inline(always)]
+fn prefetch_in_bursts<T: ?Sized>(records: &[&T], prefetched: &mut usize) {
+    if records.len() - *prefetched >= PREFETCH_BURST {
+        (records[*prefetched..].iter())
+            .for_each(|&record| prefetch_early(std::ptr::from_ref(record).cast::<u8>()));
+        *prefetched = records.len();
     }
 }
 

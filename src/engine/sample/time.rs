@@ -153,24 +153,25 @@ impl Clock {
         }
         // A layer has its own edges' times at hand, which spares looking up their sources.
         let mut found = Vec::from_iter(spans.iter().map(|span| span.first));
-        let mut stored = spans.to_vec();
+        if (0..spans.len()).all(|index| bound(index) == 0) {
+            return found;
+        }
+        let (mut stored, mut appended) = (spans.to_vec(), Vec::with_capacity(spans.len()));
         for layer in layers.iter().rev() {
-            for (index, span) in stored
-                .iter_mut()
-                .enumerate()
-                .filter(|(index, _)| bound(*index) > 0)
-            {
+            layer.prefetch_runs(&stored);
+            for (index, span) in stored.iter_mut().enumerate() {
                 let own;
                 (own, *span) = layer.split(*span);
-                found[index] += layer.count_earlier(own, bound(index));
+                layer.prefetch_times(&own);
+                appended.push((index, layer, own));
             }
         }
-        for (index, end) in self
-            .search_rows(edges, &stored, bound)
-            .into_iter()
-            .enumerate()
-        {
-            found[index] += end - stored[index].first;
+        let ends = self.search_rows(edges, &stored, &bound);
+        for ((found, end), stored) in found.iter_mut().zip(ends).zip(stored) {
+            *found += end - stored.first;
+        }
+        for (index, layer, own) in appended {
+            found[index] += layer.count_earlier(own, bound(index));
         }
         found
     }

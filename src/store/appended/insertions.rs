@@ -3,10 +3,11 @@
 //! A hub's list is never copied. Edges that follow one another are a **run**, and rows that come in
 //! order of time make one run for each target.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::{AppendedEdge, Found, SortedKeys};
-use crate::Span;
+use crate::{Span, prefetch};
 
 /// A list of counts takes less time than a search, and up to this many times the memory.
 const SPARSEST_LIST: usize = 4;
@@ -33,6 +34,65 @@ enum ByTarget {
     OneEach(u32),
     Listed(u32, Vec<u32>),
     Searched(SortedKeys, Vec<u32>),
+}
+
+/// At least one run, with the edges before each and then before the next.
+#[derive(Clone, Copy)]
+pub(super) struct Runs<'a> {
+    starts: &'a [u64],
+    before: &'a [u32],
+}
+
+impl Runs<'_> {
+    /// The layer's edges before a position, and whether one of them is at it.
+    #[inline(always)]
+    pub fn count_before(self, position: u64) -> (u64, bool) {
+        let begun = self.starts.partition_point(|&start| start <= position);
+        self.count_in(begun.saturating_sub(1), position)
+    }
+
+    /// The same, given the last run that starts before the position, or else the first.
+    #[inline(always)]
+    fn count_in(self, run: usize, position: u64) -> (u64, bool) {
+        let [before, before_next] = [run, run + 1].map(|at| u64::from(self.before[at]));
+        let edge = before + position.saturating_sub(self.starts[run]);
+        (
+            edge.min(before_next),
+            (edge < before_next) & (position >= self.starts[run]),
+        )
+    }
+
+    /// For the span that they are over.
+    #[inline(always)]
+    pub fn split(self, span: Span) -> (Range<u64>, Span) {
+        let own = self.count_in(0, span.first).0
+            ..self
+                .count_in(self.starts.len() - 1, span.first + span.degree)
+                .0;
+        let beneath = Span {
+            first: span.first - own.start,
+            degree: span.degree - (own.end - own.start),
+        };
+        (own, beneath)
+    }
+
+    /// The ranks after a span's first edges that are all stored, and before its last that all are not.
+    #[inline(always)]
+    pub fn mixed_ranks(self, span: Span, own: &Range<u64>) -> (u64, u64) {
+        let (last, after) = (self.starts.len() - 1, span.first + span.degree);
+        let rank_of = |run: usize| self.starts[run].clamp(span.first, after) - span.first;
+        let is_in_first = own.start < self.before[1].into();
+        let start = select_unpredictable(
+            own.is_empty(),
+            span.degree,
+            rank_of(usize::from(!is_in_first).min(last)),
+        );
+        let end = self.starts[last] + u64::from(self.before[last + 1] - self.before[last]);
+        (
+            start,
+            select_unpredictable(end >= after, rank_of(last), span.degree).max(start),
+        )
+    }
 }
 
 impl ByTarget {
@@ -133,30 +193,56 @@ impl Insertions {
         (Found::Beneath(position - before_next), next - position)
     }
 
+    /// The runs that a span's positions may lie in or after.
     #[inline(always)]
-    fn count_before(&self, position: u64) -> u64 {
-        match self.find(position).0 {
-            Found::Here(edge) => edge,
-            Found::Beneath(beneath) => position - beneath,
+    pub(super) fn runs_over(&self, span: Span) -> Runs<'_> {
+        let (starts, after) = (self.runs.keys(), span.first + span.degree);
+        let first = self.runs.count_below(span.first + 1).saturating_sub(1);
+        let is_begun = |run: usize| starts.get(run).is_some_and(|&start| start < after);
+        let end = match is_begun(first + 2) {
+            true => self.runs.count_below(after),
+            false => first + 1 + usize::from(is_begun(first + 1)),
+        };
+        Runs {
+            starts: &starts[first..end],
+            before: &self.before_runs[first..=end],
+        }
+    }
+
+    /// Starts loading what a search for these spans will read, so that the misses overlap.
+    pub fn prefetch_runs(&self, spans: &[Span]) {
+        spans
+            .iter()
+            .for_each(|span| self.runs.prefetch_bucket(span.first));
+        for span in spans {
+            let run = self.runs.count_before_bucket(span.first);
+            prefetch(self.runs.keys().as_ptr().wrapping_add(run));
+            prefetch(self.before_runs.as_ptr().wrapping_add(run));
         }
     }
 
     /// Parts a span into its own edges and the span beneath.
     #[inline(always)]
     pub fn split(&self, span: Span) -> (Range<u64>, Span) {
-        let own = self.count_before(span.first)..self.count_before(span.first + span.degree);
-        let beneath = Span {
-            first: span.first - own.start,
-            degree: span.degree - (own.end - own.start),
-        };
-        (own, beneath)
+        self.runs_over(span).split(span)
+    }
+
+    #[inline(always)]
+    pub fn prefetch_times(&self, edges: &Range<u64>) {
+        prefetch(self.times.as_ptr().wrapping_add(edges.start as usize));
     }
 
     /// How many of these edges of one target have a time whose key is below the bound.
     #[inline(always)]
     pub fn count_earlier(&self, edges: Range<u64>, bound: u128) -> u64 {
         let times = &self.times[edges.start as usize..edges.end as usize];
-        times.partition_point(|&time| u128::from(time) < bound) as u64
+        let is_earlier = |&time: &u64| u128::from(time) < bound;
+        // Most seeds are later than all of them, or earlier.
+        match times {
+            [.., last] if is_earlier(last) => times.len() as u64,
+            [first, ..] if is_earlier(first) => times.partition_point(is_earlier) as u64,
+            _ => 0,
+        }
     }
 
     /// Where an edge from beneath has moved.

@@ -19,8 +19,14 @@ pub struct Layer {
     parts: Vec<Mapped>,
     /// Counts the new rows through the parts.
     added: Bounds,
+    /// For each `1 << shift` new rows, the part of the first. A search would take longer than a copy.
+    first_parts: Vec<u32>,
+    shift: u32,
     order: Order,
 }
+
+/// With this many, few of `first_parts` reach into a second part.
+const BUCKETS_PER_PART: u64 = 32;
 
 #[derive(Debug)]
 enum Order {
@@ -72,9 +78,14 @@ impl Layer {
             *end += part.added;
             Some(*end)
         });
+        let added: Bounds = [0].into_iter().chain(ends).collect();
+        let shift = (added.total() / (BUCKETS_PER_PART * parts.len() as u64) + 1).ilog2();
+        let firsts = (0..added.total()).step_by(1 << shift);
         Self {
             row_bytes,
-            added: [0].into_iter().chain(ends).collect(),
+            first_parts: firsts.map(|row| added.locate(row).0 as u32).collect(),
+            shift,
+            added,
             parts: parts.into_iter().map(|part| part.rows).collect(),
             order,
         }
@@ -89,10 +100,40 @@ impl Layer {
         parts.flat_map(|(part, count)| part.chunks_exact(self.row_bytes).take(count as usize))
     }
 
+    #[inline(always)]
+    fn locate(&self, row: u64) -> (usize, usize) {
+        let mut part = self.first_parts[(row >> self.shift) as usize] as usize;
+        while self.added.start(part + 1) <= row {
+            part += 1;
+        }
+        (part, (row - self.added.start(part)) as usize)
+    }
+
+    /// Where it only has rows that follow some others: the count of those others.
+    #[inline(always)]
+    pub fn follows(&self) -> Option<u64> {
+        match &self.order {
+            Order::Following {
+                first,
+                replacements,
+                ..
+            } if replacements.is_empty() && self.num_added() > 0 => {
+                Some(*first).filter(|&first| first > 0)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn added_row(&self, row: u64) -> &[u8] {
+        let (part, local) = self.locate(row);
+        &self.parts[part][local * self.row_bytes..][..self.row_bytes]
+    }
+
     /// A new row, and those that follow it in its part.
     #[inline(always)]
     fn added_from(&self, row: u64) -> (Found<&[u8]>, u64) {
-        let (part, local) = self.added.locate(row);
+        let (part, local) = self.locate(row);
         let rows = &self.parts[part][local * self.row_bytes..];
         (Found::Here(rows), self.added.start(part + 1) - row)
     }

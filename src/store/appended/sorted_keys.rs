@@ -39,6 +39,25 @@ impl SortedKeys {
         &self.keys
     }
 
+    #[inline(always)]
+    fn bucket(&self, key: u64) -> usize {
+        let offset = key.saturating_sub(self.keys.first().copied().unwrap_or(0));
+        ((offset >> self.shift) as usize).min(self.starts.len().saturating_sub(1))
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, key: u64) {
+        crate::prefetch(self.starts.as_ptr().wrapping_add(self.bucket(key)));
+    }
+
+    /// Where a search for the key starts.
+    #[inline(always)]
+    pub fn count_before_bucket(&self, key: u64) -> usize {
+        self.starts
+            .get(self.bucket(key))
+            .map_or(0, |&count| count as usize)
+    }
+
     /// How many keys are below this one.
     #[inline(always)]
     pub fn count_below(&self, key: u64) -> usize {

@@ -201,7 +201,20 @@ fn seen_from(links: &[u8], density: f64) -> Splits {
     (SEEN_FROM.into_iter().find(fits)).map_or(otherwise, |(_, seen)| seen)
 }
 
+/// A batch has one set of edges, so such links would narrow what the others see.
+fn mixed_splits() -> RequestError {
+    RequestError::invalid(
+        "some of these links are validation edges, which see only training edges, and each link's \
+         subgraph must not depend on the others; sample those in a call of their own, or say which \
+         edges carry messages with `edge_mask`",
+    )
+}
+
 impl Rules<'_> {
+    fn judges_links_alone(&self) -> bool {
+        self.request.independent && self.request.splits() == Splits::ByEachLink
+    }
+
     /// The splits whose edges carry messages. It never leaves the choice to the links.
     pub fn splits(
         &self,
@@ -223,10 +236,12 @@ impl Rules<'_> {
             ));
         }
         // Links of several types see only what those of each type may.
-        let mut seen = Splits::All;
+        let (mut seen, mut some_see_more) = (Splits::All, false);
         for (place, of) in (0..).zip(&links.types) {
+            let has_links = links.types.len() > 1 && links.type_of.contains(&place);
             let Some(edge_type) = &of.stored else {
                 self.check_unstored_splits(of)?;
+                some_see_more |= has_links;
                 continue;
             };
             let part = match &links.list {
@@ -237,7 +252,12 @@ impl Rules<'_> {
                 _ => None,
             };
             let list = part.as_ref().unwrap_or(&links.list);
-            seen = seen.min(self.seen_by(resolver, given, (edge_type, list))?);
+            let own = self.seen_by(resolver, given, (edge_type, list))?;
+            some_see_more |= has_links && own != Splits::Train;
+            seen = seen.min(own);
+        }
+        if self.judges_links_alone() && seen == Splits::Train && some_see_more {
+            return Err(mixed_splits());
         }
         Ok(seen)
     }
@@ -282,6 +302,27 @@ impl Rules<'_> {
                 columns.of_pairs(resolver, edges, &ends)?
             }
         };
+        // A pair that is no edge may be a validation link that was written from target to source.
+        let negatives = ends.iter().zip(&links).filter(|(_, of)| **of == 0);
+        let flipped = Vec::from_iter(negatives.map(|(link, _)| (link.1, link.0)));
+        let flipped_of_val = |resolver: &Resolver| -> Result<usize, RequestError> {
+            if flipped.is_empty()
+                || edges.undirected
+                || !self.masked_reverses(holder)?.contains(&holder)
+            {
+                return Ok(0);
+            }
+            let splits = columns.of_pairs(resolver, edges, &flipped)?;
+            Ok(splits.iter().filter(|&of| of & VAL != 0).count())
+        };
+        if self.judges_links_alone() {
+            let of_val = links.iter().filter(|&&of| of & (VAL | TEST) == VAL).count();
+            return match of_val + flipped_of_val(resolver)? {
+                0 => Ok(Splits::TrainAndVal),
+                all if all == links.len() => Ok(Splits::Train),
+                _ => Err(mixed_splits()),
+            };
+        }
         let count = |node_type: usize| f64::from(self.graph.node_types[node_type].count);
         let pairs = count(edges.source) * count(edges.target);
         let density = edges.adjacency.num_edges() as f64 / pairs;
@@ -294,18 +335,10 @@ impl Rules<'_> {
             Splits::All if hides(TEST) => Splits::TrainAndVal,
             seen => seen,
         };
-        // A pair that is no edge may be a validation link that was written from target to source.
-        let negatives = ends.iter().zip(&links).filter(|(_, of)| **of == 0);
-        let flipped = Vec::from_iter(negatives.map(|(link, _)| (link.1, link.0)));
-        if seen == Splits::Train
-            || flipped.is_empty()
-            || edges.undirected
-            || !self.masked_reverses(holder)?.contains(&holder)
-        {
+        if seen == Splits::Train {
             return Ok(seen);
         }
-        let of_flipped = columns.of_pairs(resolver, edges, &flipped)?;
-        let of_val = of_flipped.iter().filter(|&of| of & VAL != 0).count();
+        let of_val = flipped_of_val(resolver)?;
         let harmless = match by_each {
             true => 0.0,
             false => edges_by_chance(flipped.len(), density).min(links.len() as f64 / 2.0),
