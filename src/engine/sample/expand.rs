@@ -186,30 +186,34 @@ impl<'a> Expansion<'a> {
     /// For a type with one layer of appended edges, and ids of 32 bits.
     fn run_merged(&self, task: &mut Task) {
         let (edges, layer) = (task.edges(), &*self.adjacency.layers()[0]);
-        layer.prefetch_runs(&self.spans[self.node_of(edges.start)..=self.node_of(edges.end - 1)]);
-        let (mut records, mut prefetched) = (Vec::<&[u32]>::with_capacity(task.sources.len()), 0);
-        self.for_each_node(edges, |node, picks| {
-            if picks.edges.is_empty() {
-                return;
+        let nodes = self.node_of(edges.start)..self.node_of(edges.end - 1) + 1;
+        layer.prefetch_runs(&self.spans[nodes.clone()]);
+        // The runs arrive meanwhile, and each of the two loops stays short.
+        let mut ranks = Vec::with_capacity(task.sources.len());
+        self.for_each_node(edges.clone(), |_, picks| {
+            picks.for_each(|rank| ranks.push(rank))
+        });
+        let (mut records, mut prefetched) = (Vec::<&[u32]>::with_capacity(ranks.len()), 0);
+        for node in nodes {
+            let places = records.len()..(self.ends[node].min(edges.end) - edges.start) as usize;
+            if places.is_empty() {
+                continue;
             }
             let (span, row) = (self.spans[node], self.first_row + node as u32);
             let list = MergedList::new(self.adjacency, layer, span);
-            picks.for_each(
-                #[inline(always)]
-                |rank| {
-                    let ((record, id), at) = (list.record(rank), records.len());
-                    task.targets[at] = row;
-                    if let Some(position) = task.positions.get_mut(at) {
-                        *position = span.first + rank;
-                    }
-                    if let Some(word) = task.id_words.get_mut(at) {
-                        *word = id as u32;
-                    }
-                    records.push(record);
-                },
-            );
+            records.extend(places.map(|at| {
+                let (record, id) = list.record(ranks[at]);
+                task.targets[at] = row;
+                if let Some(position) = task.positions.get_mut(at) {
+                    *position = span.first + ranks[at];
+                }
+                if let Some(word) = task.id_words.get_mut(at) {
+                    *word = id as u32;
+                }
+                record
+            }));
             prefetch_in_bursts(&records, &mut prefetched);
-        });
+        }
         let layout = self.adjacency.id_layout();
         read_scattered(&records, 0.., |record, at| {
             task.sources[at] = record[0];

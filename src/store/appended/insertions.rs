@@ -216,8 +216,10 @@ impl Insertions {
             .for_each(|span| self.runs.prefetch_bucket(span.first));
         for span in spans {
             let run = self.runs.count_before_bucket(span.first);
-            prefetch(self.runs.keys().as_ptr().wrapping_add(run));
-            prefetch(self.before_runs.as_ptr().wrapping_add(run));
+            for near in [run.wrapping_sub(1), run + 3] {
+                prefetch(self.runs.keys().as_ptr().wrapping_add(near));
+                prefetch(self.before_runs.as_ptr().wrapping_add(near));
+            }
         }
     }
 
