@@ -10,7 +10,7 @@ import pyarrow.parquet as parquet
 import pytest
 import torch
 from hopfeed._base.arrow import arrow_table
-from support import needs_pyg, random_graph
+from support import cli, needs_pyg, random_graph
 
 SPEC = """
 [nodes.customer]
@@ -197,6 +197,18 @@ def test_a_graph_from_memory_takes_more_of_its_attributes(tmp_path, form, edges)
         hopfeed.append(
             tmp_path / "g", form(only_edges | {"edge_index": new["edge_index"] * 0 + 22})
         )
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3], [2, 0, 1]])
+def test_node_numbers_are_not_taken_for_other_ids(tmp_path, ids):
+    parquet.write_table(pa.table({"id": ids}), tmp_path / "n.parquet")
+    parquet.write_table(pa.table({"src": [1], "dst": [2]}), tmp_path / "e.parquet")
+    cli("build", "g", "--nodes=n.parquet", "--edges=e.parquet", cwd=tmp_path).check_returncode()
+    edges = {"edge_index": [[2], [1]]}
+    for tables in (edges, {"edges": edges}, {("node", "to", "node"): edges}):
+        with pytest.raises(hopfeed.ArgumentError, match="by their original ids"):
+            hopfeed.append(tmp_path / "g", tables)
+    assert hopfeed.append(tmp_path / "g", {"edges": {"src": [2], "dst": [1]}}) == 2
 
 
 @needs_pyg

@@ -262,6 +262,22 @@ def test_rows_may_be_of_any_kind_of_table_and_lack_their_labels(data):
     assert np.array_equal(unlabelled["txn"].x, expected["txn"].x)
 
 
+def test_a_table_of_edges_may_be_named_by_its_tuple(data):
+    loader, rows = loader_of(data, seeds="customer", fanouts=[-1]), later(1, knows=3)["knows"]
+    ids = rows["other"].to_pylist()
+    same(loader.sample(ids=ids, new={KNOWS: rows}), loader.sample(ids=ids, new={"knows": rows}))
+
+
+@pytest.mark.parametrize(
+    "hidden", [("txn", "amount"), ("txn", "channel"), ("customer", "age"), ("customer", "tags")]
+)
+def test_a_hidden_feature_may_be_null(data, hidden):
+    (table, name), new = hidden, later(1, txn=3, customer=2)
+    loader = loader_of(data.remove_columns([hidden]))
+    rows = [row | {name: None} for row in new[table].to_pylist()]
+    same(loader.sample(new=new | {table: rows}), loader.sample(new=new))
+
+
 def test_a_new_class_has_the_next_code_and_the_view_does_not_learn_it(data):
     new = {"txn": replaced(later(1, txn=2)["txn"], verdict=["unheard of", "fraud"])}
     assert loader_of(data).sample(new=new)["txn"].y[:2].tolist() == [2, 1]

@@ -255,6 +255,28 @@ def test_a_held_out_link_sees_no_more_than_in_a_loader_of_its_own(view, own):
                 assert split[seen].max() < held_out
 
 
+@pytest.mark.parametrize("own", ["test_mask", None])
+def test_a_disjoint_link_sees_the_same_splits_whatever_the_others_of_its_call(view, own):
+    data, ends = view(), EDGES["edge_index"]
+    split = ends.sum(axis=0) % 3
+    data.train_mask, data.val_mask, data.test_mask = (split == each for each in range(3))
+    loader = LinkNeighborLoader(data, [-1, -1], own, disjoint=True)
+
+    def subgraphs(links):
+        batch = loader.sample(links)
+        of_edges = batch.batch[batch.edge_index[1]]
+        return [sorted(batch.e_id[of_edges == each]) for each in range(links.shape[1])]
+
+    training, validating, testing = (ends[:, split == each][:, :3] for each in range(3))
+    for links, most in ((np.hstack([training, testing, no_edge(ends)]), 1), (validating, 0)):
+        found = subgraphs(links)
+        assert found == [subgraphs(link[:, None])[0] for link in links.T]
+        assert max(split[edge] for each in found for edge in each) == most
+    for others in (training, testing, no_edge(ends)):
+        with pytest.raises(ArgumentError, match="in a call of their own"):
+            loader.sample(np.hstack([others, validating[:, :1]]))
+
+
 def test_a_validation_link_is_held_out_from_either_end(tmp_path):
     split = np.arange(300) % 3
     ends = np.arange(600).reshape(-1, 2).T
@@ -273,6 +295,8 @@ def test_a_validation_link_is_held_out_from_either_end(tmp_path):
         assert splits_seen(mixed) == {1}
         for own in ("test_mask", None):
             assert not len(LinkNeighborLoader(data, [-1], own).sample(mixed).e_id)
+        whole = LinkNeighborLoader(data, [-1], edge_mask=True)
+        assert set(split[whole.sample(mixed).e_id]) == {1, 2}
 
 
 def no_edge(ends):

@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import pickle
 import shutil
+import weakref
 from collections import defaultdict
 
 import hopfeed
@@ -48,6 +49,17 @@ def test_a_view_stays_and_refresh_moves_on(path, view_of):
                 old.original_ids([65])
             with pytest.raises(hopfeed.ArgumentError, match="default"):
                 old.lookup([65], default=0.5)
+            for ids in ([3.0], np.array([3, np.nan]), [b"3"], [[3], [4, 5]]):
+                with pytest.raises(hopfeed.ArgumentError, match="ids are integers or text"):
+                    old.lookup(ids, default=-1)
+
+
+def test_a_loader_cannot_be_given_a_view_of_another_version(path, view_of):
+    with view_of() as old:
+        loader = loader_of(old)
+        hopfeed.append(path, MORE)
+        with old.refresh() as loader.data, pytest.raises(GraphChangedError, match="a new loader"):
+            next(iter(loader))
 
 
 def test_an_append_and_a_compaction_change_no_batch_of_a_running_epoch(path, view_of):
@@ -106,6 +118,31 @@ def test_a_scripts_server_stops_with_its_last_view(path, is_closed):
         del second
         gc.collect()
     assert not stop.alive
+
+
+@pytest.fixture
+def rare_collections():
+    """As in a process that has imported torch, whose oldest objects are seldom looked at."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_a_view_that_refresh_has_replaced_does_not_keep_the_server(path, rare_collections):
+    data = hopfeed.serve(path, format="numpy")
+    stop = data._graph.connection.clients.stop_server
+    data = data.refresh()
+    data.close()
+    assert not stop.alive
+
+
+def test_nor_the_columns_that_it_has_kept_whole(path, start, rare_collections):
+    data, kept = start(path).connect(format="torch").to("cpu", "x"), []
+    for _ in range(3):
+        data = data.refresh()
+        next(iter(loader_of(data)))
+        kept += map(weakref.ref, data._graph.connection.whole_columns.values())
+    assert [each() is None for each in kept] == [True, True, False]
 
 
 def version_and_epoch(data):

@@ -10,6 +10,17 @@ from .errors import ArgumentError
 from .formats import is_tensor, to_numpy
 
 
+def by_table_name(tables: Mapping[Any, Any]) -> dict[str, Any]:
+    """An edge type may be a tuple, as in PyG."""
+    named = {}
+    for key, table in tables.items():
+        name = "/".join(map(str, key)) if isinstance(key, tuple) else key
+        if not isinstance(name, str) or "=" in name or not name.isprintable() or name in named:
+            raise ArgumentError(f"{key!r} names no table, or one that is given twice")
+        named[name] = table
+    return named
+
+
 def arrow_table(table: Any, name: str) -> pa.Table:
     """`name` is for messages. An array with several axes is a column with a list in each row.
 

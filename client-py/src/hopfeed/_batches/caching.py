@@ -1,5 +1,6 @@
 """A loader's `cache`, and the columns named in `data.to`: what is kept, and when it is filled."""
 
+import gc
 import math
 import numbers
 import time
@@ -153,8 +154,11 @@ class Caching:
         return by_key
 
     def _whole(self, source: Cacheable, stats: Stats, timeout: float) -> RowCache | None:
-        kept, count = source.column.graph.connection.whole_columns, source.column.num_rows
-        if source not in kept:
+        connection, count = source.column.graph.connection, source.column.num_rows
+        if source not in (kept := connection.whole_columns):
+            if len(connection.clients.users) > 1:
+                # The columns of views that `refresh` has replaced are in cycles, and take the room.
+                gc.collect()
             field = source.field(timeout)
             room = _SHARE_OF_FREE * free_bytes(source.device)
             ranks = auto_cache.ranks_sharing(source.device, self._processes)

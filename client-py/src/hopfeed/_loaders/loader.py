@@ -338,9 +338,9 @@ class Loader(ABC):
         """One batch now, with this loader's options. Any thread may call it at any time.
 
         The same arguments give the same batch, which follows from `seed`, or 0. With `disjoint` or
-        `time_attr`, a seed's draws do not depend on the call's other seeds. Only the edge splits
-        that links may see are chosen for the whole call. The loader's position stays as it is, and
-        `stats` count only the fill of a cache.
+        `time_attr`, a seed's subgraph does not depend on the call's other seeds, so validation
+        links may need a call of their own. The loader's position stays as it is, and `stats` count
+        only the fill of a cache.
 
         Args:
             nodes: Node numbers, of the type of the loader's seeds; with several types, a dict by
@@ -349,9 +349,9 @@ class Loader(ABC):
                 their times as the loader's seeds do. Where those were given one by one, a new node
                 has the time in its row, and any other needs `time`.
             ids: In place of `nodes`, the ids that the build's input or `new` has.
-            new: Rows that are in no store, by table, as `hopfeed.append` takes them: at most
-                10,000, which may lack labels and splits. The batch is what it would be after their
-                append. Without `nodes` and `ids`, the new nodes of the loader's type are the seeds.
+            new: At most 10,000 rows that are in no store, by table, as for `hopfeed.append`. Nodes
+                may lack labels and splits. The batch is what it would be after their append.
+                Without `nodes` and `ids`, the new nodes of the loader's type are the seeds.
         """
         data, options, seed = self.data, self._options, self._seeding.given or 0
         rows = None if new is None else NewRows(new)

@@ -15,14 +15,16 @@ from .._view.graph import GraphType
 class NewRows:
     def __init__(self, given: Any) -> None:
         # Importing pyarrow takes long, and most scripts never need it.
-        from .._base.arrow import arrow_table
+        from .._base.arrow import arrow_table, by_table_name
 
-        if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+        if not isinstance(given, Mapping):
             raise ArgumentError(
                 "new is a dict from a table's name to its rows, such as {'txn': table}, and not "
                 f"this {type(given).__name__}"
             )
-        self._tables = {name: arrow_table(rows, name) for name, rows in given.items()}
+        self._tables = {
+            name: arrow_table(rows, name) for name, rows in by_table_name(given).items()
+        }
         self.streams = [(name, _stream(table)) for name, table in self._tables.items()]
 
     def count_of(self, nodes: GraphType) -> int:

@@ -150,15 +150,17 @@ class Plan:
     def splits_for(self, sampled: Sampled, new: NewRows | None) -> messages.Splits | None:
         """For `Loader.sample`: those that keep each held-out link out. None for the plan's own."""
         links, own = sampled.seeds, self._sample.get("splits", "ALL")
-        if not links.owner.is_edge_type or own == "TRAIN":
-            return None
-        # The engine cannot judge such links, and the script has said what they see.
-        if self.options.sampling.edge_mask is True and not all(o.is_stored for o in links.owners):
+        if (
+            not links.owner.is_edge_type
+            or own == "TRAIN"
+            or self.options.sampling.edge_mask is True
+        ):
             return None
         # This saves a call, but a `History` has to know the answer beforehand.
         if own == "ALL" and not self.extras.has_tables:
             return "BY_EACH_LINK"
-        about = self._about_links(sampled.request()) | {"splits": "BY_EACH_LINK"}
+        about = self._about_links(sampled.request())
+        about |= {"splits": "BY_EACH_LINK", "independent": self._sample["independent"]}
         request = self._start | {"sample": about, "new_rows": new.request() if new else []}
         decided = self._prepared(request).get("splits", "ALL")
         return own if decided == "ALL" else decided

@@ -38,7 +38,8 @@ def append(
         tables: The new rows, by node type or edge type. "nodes" and "edges" stand for a graph's
             only type of that kind. Each is an Arrow table or record batch, a data frame, a dict
             of columns, a list of rows as dicts, or one or several paths of files. A frame's index
-            is a column if it has a name. A dict may have an `edge_index` for "src" and "dst".
+            is a column if it has a name. Where the nodes' ids are their numbers, a dict may have an
+            `edge_index` for "src" and "dst".
 
             Or a `Data` or a `HeteroData` with only what is new. Its `num_nodes` counts the new
             nodes, and its `edge_index` has the store's node numbers, in which those follow the

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._base.arguments import whole_number
-from .._base.arrow import arrow_table
+from .._base.arrow import arrow_table, by_table_name
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import to_numpy
 from .._base.rows import is_tensor_frame
@@ -45,6 +45,14 @@ class Stored:
         only = types[0] if table == "nodes" and len(types) == 1 else None
         return next((each for each in types if each["name"] == table), only)
 
+    def ends(self, table: str) -> list[Info]:
+        """The node types that a table of edges may join."""
+        keys = (each["name"].split("/") for each in self.info.get("edge_types", ()))
+        names = {
+            end for key in keys if table in ("edges", key[1], "/".join(key)) for end in key[::2]
+        }
+        return [each for each in self.info["node_types"] if each["name"] in names]
+
     def features(self, table: str) -> list[tuple[str, Info]]:
         """Each with its stype."""
         columns = (self.nodes(table) or {}).get("columns", ())
@@ -68,12 +76,7 @@ def tables_by_name(given: Any, stored: Stored, text_embedder: Any) -> dict[str, 
         )
     elif "edge_index" in given:
         given = _of_attributes(given, stored)
-    tables = {}
-    for key, table in given.items():
-        name = "/".join(map(str, key)) if isinstance(key, tuple) else key
-        if not isinstance(name, str) or "=" in name or not name.isprintable() or name in tables:
-            raise ArgumentError(f"{key!r} names no table, or one that is given twice")
-        tables[name] = _rows(name, table, stored)
+    tables = {name: _rows(name, table, stored) for name, table in by_table_name(given).items()}
     return tables if text_embedder is None else _with_embeddings(tables, stored, text_embedder)
 
 
@@ -92,6 +95,11 @@ def _flat(name: str, attributes: Mapping[Any, Any], stored: Stored) -> dict[Any,
         if ends.ndim != 2 or len(ends) != 2:
             raise ArgumentError(
                 f"edge_index of {name!r} has the shape {list(ends.shape)}, not [2, E]"
+            )
+        if types := [each["name"] for each in stored.ends(name) if each.get("has_own_ids")]:
+            raise ArgumentError(
+                f"edge_index has node numbers, and the nodes of {types[0]!r} are appended by their "
+                "original ids; pass those as the columns src and dst"
             )
         columns = {"src": ends[0], "dst": ends[1]} | columns
     if np.ndim(count := columns.get("num_nodes", ())) == 0:

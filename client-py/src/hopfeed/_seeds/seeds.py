@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.errors import ArgumentError, NotFoundError
+from .._base.errors import ArgumentError, GraphChangedError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
 from .._base.type_keys import by_type, matching_types
 from .._draws.sources import Source, identity, stored_column
@@ -54,7 +54,12 @@ class Seeds:
         return [end for each in self.owners for end in each.name.split("/")[::2]]
 
     def check_in(self, data: RemoteData) -> None:
-        """Raises if the view has hidden a node type that the seeds are of, or lead from or to."""
+        """Raises if the view is of another version, or has hidden one of the seeds' node types."""
+        if (own := self.owner.graph.version) != data._graph.version:
+            raise GraphChangedError(
+                f"the loader's seeds are those of version {own}, and its data is now version "
+                f"{data._graph.version}; make a new loader from that view"
+            )
         if hidden := [end for end in self.node_types if end not in data.node_types]:
             raise NotFoundError(f"{self.argument} are of {hidden[0]!r}, which has been deleted")
 

@@ -1,5 +1,6 @@
 """The way to a graph's engine, and the kinds of call that are made on it."""
 
+import gc
 import json
 import os
 import weakref
@@ -41,6 +42,9 @@ class Clients:
 
     def release(self, user: "Connection") -> None:
         self.users.discard(user)
+        if self.users and (self.stop_server or isinstance(self.backend, Embedded)):
+            # After `data = data.refresh()` the earlier view is in a cycle, and must not keep these.
+            gc.collect()
         if self.users:
             return
         while self._started:

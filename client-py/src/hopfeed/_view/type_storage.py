@@ -23,7 +23,7 @@ class Splits(dict[str, Any]):
 
 def look_up(nodes: GraphType, ids: Any, default: int | None = None) -> NDArray[np.int64]:
     fields = {} if default is None else {"unknown": whole_number("default", default, -(2**63), 63)}
-    texts, shape = id_texts(ids)
+    texts, shape = id_texts(ids, may_be_unknown=default is not None)
     numbers = nodes.translate("lookup", "original_ids", texts, "numbers", **fields)
     return np.array(list(map(int, numbers)), np.int64).reshape(shape)
 
