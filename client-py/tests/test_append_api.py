@@ -60,10 +60,7 @@ FORMS = {
     "batch": lambda _: pa.record_batch(NEW),
     "reader": lambda _: pa.table(NEW).to_reader(1),
     "columns": lambda _: NEW,
-    "rows": lambda _: [
-        {name: value for name, value in row.items() if value is not None}
-        for row in pa.table(NEW).to_pylist()
-    ],
+    "rows": lambda _: pa.table(NEW).to_pylist(),
     "frame with floats for keys": lambda _: pd.DataFrame(NEW, index=[7, 3]),
     "nullable frame": lambda _: pd.DataFrame(NEW).convert_dtypes(),
     "frame by its key": lambda _: pd.DataFrame(NEW).set_index("txn_id"),
@@ -109,9 +106,9 @@ def test_a_known_id_needs_update_and_a_name_is_appended_once(shop):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"txn_id": ["t9", "t9"]}, r"the table 'txn', \w+ 1: .*t9"),
-        ({"customer_id": [10, 99]}, r"the table 'txn', \w+ 1: .*99"),
-        ({"amount": ["1", "much"]}, r"the table 'txn', \w+ 1: .*much"),
+        ({"txn_id": ["t9", "t9"]}, r"the table 'txn', row 1 \(counted from 0\): .*t9"),
+        ({"customer_id": [10, 99]}, r"the table 'txn', row 1 \(counted from 0\): .*99"),
+        ({"amount": ["1", "much"]}, r"the table 'txn', row 1 \(counted from 0\): .*much"),
         ({"amount": None}, r"the table 'txn': .*amount"),
     ],
 )
@@ -157,6 +154,33 @@ def test_an_append_to_no_store_makes_no_folder(tmp_path):
 def test_no_rows_make_no_version(shop):
     assert hopfeed.append(shop, {"txn": pd.DataFrame(NEW)[:0]}) == 1
     assert hopfeed.append(shop, {"txn": []}) == 1
+
+
+def test_rows_have_the_same_keys():
+    row = {"id": "t1", "card": "c1"}
+    assert arrow_table([row, {"card": None, "id": "t2"}], "t")["id"].to_pylist() == ["t1", "t2"]
+    for other, cause in (
+        ({"id": "t2"}, "lacks 'card'"),
+        ({"id": "t2", "crad": "c1"}, "lacks 'card' and has 'crad'"),
+        (row | {"more": 1}, "has 'more'"),
+    ):
+        with pytest.raises(hopfeed.ArgumentError, match=f"row 2 of the table 't' {cause}, "):
+            arrow_table([row, row, other], "t")
+
+
+@pytest.mark.parametrize("unit", ["Y", "D", "h", "m", "s"])
+def test_dates_may_have_any_unit(shop, unit):
+    times = np.array(["2025-07-03T01:02:03", "2026-01-01"], f"M8[{unit}]")
+    for ids, cells in (("ab", times), ("cd", list(times))):
+        hopfeed.append(shop, {"txn": NEW | {"txn_id": list(ids), "paid_at": cells}})
+        with opened(shop) as data:
+            assert data["txn"].paid_at[-2:].tolist() == times.astype("M8[ns]").tolist()
+
+
+def test_a_new_class_is_a_warning(shop):
+    with pytest.warns(UserWarning, match="app") as warned:
+        hopfeed.append(shop, {"customer": [{"customer_id": 30, "kind": "app", "x": [0.0, 0.0]}]})
+    assert warned[0].filename == __file__
 
 
 def test_cells_keep_their_values():

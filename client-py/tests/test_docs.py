@@ -127,6 +127,19 @@ def test_the_lightning_block_makes_its_loaders(demo):
     assert next(iter(module.train_dataloader())).batch_size == 1024
 
 
+def test_the_flight_block_gets_the_batch_of_sample(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [setup], [_, exchange] = blocks(DOCS / "online.md", "python"), blocks(DOCS / "online.md", "py")
+    names = run(setup, demo)
+    with names["data"], Server(tmp_path / "payments") as server:
+        names = run(exchange, server, **names)
+        names["client"].close()
+    batch = names["batch"]
+    assert names["x"].tolist() == batch["txn"].x.tolist()
+    assert names["edge_index"].tolist() == batch["txn", "f2p_card", "card"].edge_index.tolist()
+    assert names["edge_index"].shape == (2, 3)
+
+
 def test_the_tickets_are_answered(demo):
     [block] = blocks(DOCS / "protocol.md", "json")
     tickets = re.split(r"\n(?=\{)", block)

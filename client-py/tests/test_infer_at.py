@@ -137,7 +137,7 @@ def test_bad_times_are_named(data):
         ({"time_attr": "born"}, "time_attr needs at"),
         ({"at": [1, 2], "time_attr": "born"}, "at is one time"),
         ({"at": float("nan"), "time_attr": "born"}, "at holds NaN"),
-        ({"at": "noon", "time_attr": "born"}, "times are numbers or datetime64"),
+        ({"at": "noon", "time_attr": "born"}, "holds text; times are numbers or datetime64"),
         ({"at": datetime.date(2024, 1, 1), "time_attr": "born"}, "are plain numbers"),
     ):
         with pytest.raises(ArgumentError, match=problem):

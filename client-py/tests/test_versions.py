@@ -1,6 +1,5 @@
 """A view stays on its version, with its loaders, checkpoints and tables, until `refresh`."""
 
-import copy
 import gc
 import multiprocessing
 import pickle
@@ -180,10 +179,23 @@ def test_refresh_repeats_what_the_script_did_to_the_view(path):
             hopfeed.append(path, rows, update=update)
             with pytest.raises(GraphChangedError, match="'score' was assigned for version 1"):
                 data.refresh()
-        old = copy.copy(data)
-        del old.score
-        with old.refresh() as new:
-            assert (new.features.shape, "score" in data) == ((70, 6), True)
+        with data.refresh(drop_stale=True) as new:
+            assert (new.features.shape, new.name, "score" in data) == ((70, 6), "mine", True)
+            assert not {"score", "x", "y"} & set(new.keys())
+
+
+def test_a_replaced_column_can_be_made_again_after_an_append(tmp_path):
+    nodes = {"a": {"x": [1.0, 2.0]}, "b": {"x": [5.0, 6.0]}}
+    path = build_types(nodes | {("a", "r", "b"): {"edge_index": [[0], [1]]}}, tmp_path / "g")
+    with with_engine(path, format="numpy") as data:
+        for name in nodes:
+            data[name].x = data[name].x[:] * 2
+        hopfeed.append(path, {"a": {"x": [3.0]}})
+        with pytest.raises(GraphChangedError, match=r"refresh\(drop_stale=True\)"):
+            data.refresh()
+        with data.refresh(drop_stale=True) as new:
+            new["a"].x = new["a"].x[:] * 2
+            assert (new["a"].x.tolist(), new["b"].x.tolist()) == ([2, 4, 6], [10, 12])
 
 
 def test_refresh_keeps_hidden_types_and_follows_the_stores_columns(tmp_path):
@@ -235,6 +247,19 @@ def test_a_checkpoint_says_which_version_to_open(path, start):
         resumed = loader_of(data)
         resumed.load_state_dict(state)
         assert (data.version, contents(resumed)) == (2, rest)
+
+
+def test_a_checkpoint_of_a_dropped_version_says_which_exist(path, view_of):
+    with view_of() as data:
+        state = loader_of(data).state_dict()
+    hopfeed.append(path, MORE)
+    with view_of(checkpoint=state) as data:
+        assert data.version == 1
+    with pytest.raises(hopfeed.ArgumentError, match="pass its entry 'loader'"):
+        view_of(checkpoint={"model": {}, "loader": state})
+    cli("compact", path, "--keep=1").check_returncode()
+    with pytest.raises(GraphChangedError, match=r"version 1, which the store has dropped.* 2\b"):
+        view_of(checkpoint=state)
 
 
 def test_a_checkpoint_fits_another_version_with_the_same_data(path, start):

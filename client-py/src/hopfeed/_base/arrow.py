@@ -34,9 +34,7 @@ def arrow_table(table: Any, name: str) -> pa.Table:
     if isinstance(table, Mapping):
         return _of_columns(table, name)
     if isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
-        # Arrow's `from_pylist` would drop the columns that the first row lacks.
-        keys = dict.fromkeys(key for row in table for key in row)
-        return _of_columns({key: [row.get(key) for row in table] for key in keys}, name)
+        return _of_columns(_row_columns(table, name), name)
     if hasattr(table, "iloc") and hasattr(table, "columns"):
         return _of_columns(_frame_columns(table, name), name)
     if hasattr(table, "__arrow_c_stream__") and not hasattr(table, "iloc"):
@@ -48,6 +46,20 @@ def arrow_table(table: Any, name: str) -> pa.Table:
         f"the table {name!r} is a {type(table).__name__}; pass an Arrow table, a data frame, a "
         "dict of columns, or a list of rows as dicts"
     )
+
+
+def _row_columns(rows: Sequence[Mapping[Any, Any]], name: str) -> dict[Any, Any]:
+    """A key that is left out is no null, because a misspelled foreign key would lose its edge."""
+    keys = rows[0].keys() if rows else ()
+    for number, row in enumerate(rows):
+        if row.keys() != keys:
+            differences = [f"lacks {key!r}" for key in keys if key not in row][:1]
+            differences += [f"has {key!r}" for key in row if key not in keys][:1]
+            raise ArgumentError(
+                f"row {number} of the table {name!r} {' and '.join(differences)}, unlike row 0; "
+                "give all rows the same keys, with None for a null"
+            )
+    return {key: [row[key] for row in rows] for key in keys}
 
 
 def _frame_columns(frame: Any, name: str) -> dict[Any, Any]:
@@ -95,7 +107,7 @@ def _array(cells: Any) -> pa.Array | pa.ChunkedArray:
     values = _numpy(cells)
     if values.dtype == object and values.ndim == 1:
         return _of_objects(values)
-    array = pa.array(values.reshape(-1))
+    array = pa.array(_in_arrows_units(values).reshape(-1))
     for width in reversed(values.shape[1:]):
         array = pa.FixedSizeListArray.from_arrays(array, width)
     return array
@@ -113,9 +125,18 @@ def _of_objects(cells: Any) -> pa.Array:
 def _cell(value: Any) -> Any:
     """Arrow takes no tensor for a cell, and only those arrays that have one axis."""
     if isinstance(value, np.generic):
-        return value
-    array = _numpy(value)
+        return _in_arrows_units(value)
+    array = _in_arrows_units(_numpy(value))
     return array if array.ndim == 1 else array[()] if array.ndim == 0 else list(map(_cell, array))
+
+
+def _in_arrows_units(values: Any) -> Any:
+    """Arrow's coarsest timestamps are in seconds. It takes days only as an array of dates."""
+    if values.dtype.kind != "M":
+        return values
+    unit = np.datetime_data(values.dtype)[0]
+    is_coarse = unit in ("Y", "M", "W", "h", "m") or (unit == "D" and not values.ndim)
+    return values.astype("M8[s]") if is_coarse else values
 
 
 def _numpy(values: Any) -> Any:

@@ -21,7 +21,11 @@ def to_times(argument: str, value: Any) -> tuple[NDArray[Any], bool]:
     if times.dtype.kind == "M":
         return _nanoseconds(argument, times), True
     if times.dtype.kind not in "iuf":
-        raise ArgumentError(f"{argument} holds {times.dtype}; times are numbers or datetime64")
+        held = "text" if times.dtype.kind in "US" else times.dtype
+        raise ArgumentError(
+            f"{argument} holds {held}; times are numbers or datetime64, as in "
+            "np.datetime64('2024-07-01T12:00'), or a datetime, a date or pandas' Timestamp"
+        )
     if not np.isfinite(times).all():
         raise ArgumentError(f"{argument} holds NaN or an infinity; give each row a finite time")
     return times, False

@@ -146,8 +146,8 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
     if changed and graph.version not in (0, version):
         raise GraphChangedError(
             f"the state was saved at version {version}, and version {graph.version} has other "
-            f"data in {changed[:5]}; connect or open with version={version}, or start an epoch "
-            "afresh with set_epoch"
+            f"data in {changed[:5]}; connect or open with version={version}, if the store still "
+            "has it, or start an epoch afresh with set_epoch"
         )
     unsaid = () if "edge_rules" in state["settings"] else _UNSAID_IN_FIRST_RELEASE
     for name in (each for each in settings | state["settings"] if each not in unsaid):

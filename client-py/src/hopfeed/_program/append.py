@@ -85,6 +85,8 @@ def append(
 def _reworded(message: str) -> str:
     """It names each table once, and speaks of arguments where the program speaks of flags."""
     message = re.sub(r"^(the (?:table|column) [^:]*): in the table \S*: ", r"\1: ", message)
+    # A data frame's index is something else than a row's position.
+    message = re.sub(r"^(the table '[^:]*), index (\d+)", r"\1, row \2 (counted from 0)", message)
     message = message.replace("--update", "update=True").replace("--spec", "spec=")
     message = message.replace("--memory", "memory")
     if re.search(r'no column "tf\.embedding\.', message):

@@ -43,7 +43,7 @@ def serve(
 
     The named arguments are the server's flags. A size is a number of bytes, or such as "2GB".
     `max_lease` is seconds, or such as "10m". `options` are `graph`, `timeout`, `format`,
-    `fetch_limit` and `version`, as in `connect`.
+    `fetch_limit`, `checkpoint` and `version`, as in `connect`.
     """
     command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--http=off", "--stop-with-stdin"]
     if threads is not None:

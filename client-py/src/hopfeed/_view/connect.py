@@ -4,7 +4,6 @@ import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +54,9 @@ def connect(
         format: What columns and batches are made of. By default the first that is installed of
             ``"pyg"``, ``"torch"`` and ``"numpy"``.
         fetch_limit: The most bytes that one use of a lazy column may download.
-        checkpoint: A loader's `state_dict()`. The view is of its version, if the store still has
-            that. Replicas with different data are an error, unless this says which of them to use.
+        checkpoint: A loader's `state_dict()`. The view is of its version, and it is an error if
+            the store has dropped that data. Replicas with different data are an error, unless this
+            says which of them to use.
         version: The store's version, on which the view stays. By default the newest that any
             replica has.
     """
@@ -65,11 +65,9 @@ def connect(
     tls_files = {"tls_ca": tls_ca, "client_cert": client_cert, "client_key": client_key}
     access = Access(is_tls, token, tls_files)
     access.core.check(is_tls)
-    if checkpoint is not None and not (isinstance(checkpoint, Mapping) and "digests" in checkpoint):
-        raise ArgumentError("checkpoint is a loader's state_dict, which has digests; pass that")
     servers = Servers(",".join(uris), access)
     options: dict[str, Any] = {"format": format, "fetch_limit": fetch_limit, "version": version}
-    return open_view(servers, checkpoint, graph, timeout, **options)
+    return open_view(servers, graph, timeout, checkpoint=checkpoint, **options)
 
 
 def open(
@@ -87,6 +85,7 @@ def open(
     timeout: float = 60.0,
     format: Format | None = None,
     fetch_limit: int = _FETCH_LIMIT,
+    checkpoint: Mapping[str, Any] | None = None,
     version: int | None = None,
 ) -> RemoteData:
     """Returns the view of a store, with the engine in this process. It needs no server.
@@ -116,7 +115,7 @@ def open(
         None if cache_dir is None else absolute(os.path.expanduser(cache_dir)),
     )
     options: dict[str, Any] = {"format": format, "fetch_limit": fetch_limit, "version": version}
-    return open_view(engine, None, graph, timeout, **options)
+    return open_view(engine, graph, timeout, checkpoint=checkpoint, **options)
 
 
 def _size(argument: str, given: int | str | None, least: int) -> int | None:
@@ -127,17 +126,19 @@ def _size(argument: str, given: int | str | None, least: int) -> int | None:
 
 def open_view(
     backend: Servers | Embedded,
-    checkpoint: Mapping[str, Any] | None = None,
     /,
     graph: str | None = None,
     timeout: float = 60.0,
     *,
     format: Format | None = None,
     fetch_limit: int = _FETCH_LIMIT,
+    checkpoint: Mapping[str, Any] | None = None,
     version: int | None = None,
 ) -> RemoteData:
     if not (isinstance(timeout, float | numbers.Real) and float(timeout) > 0):
         raise ArgumentError(f"timeout is a positive number of seconds, not {timeout!r}")
+    if checkpoint is not None:
+        _check_is_state(checkpoint)
     format = choose_format(format)
     number = 0 if version is None else whole_number("version", version, 1)
     connection = Connection(Clients(backend, float(timeout)))
@@ -148,11 +149,34 @@ def open_view(
     return PlainView(served, format) if served.is_plain else HeteroView(served, format)
 
 
+def _check_is_state(checkpoint: Any) -> None:
+    def is_state(value: Any) -> bool:
+        return isinstance(value, Mapping) and "digests" in value
+
+    if is_state(checkpoint):
+        return
+    entries = checkpoint.items() if isinstance(checkpoint, Mapping) else ()
+    inner = [f"its entry {key!r}" for key, value in entries if is_state(value)]
+    raise ArgumentError(
+        f"checkpoint takes what loader.state_dict() returns, and this {type(checkpoint).__name__} "
+        f"is something else; pass {' or '.join(inner) or 'that state'}"
+    )
+
+
 def _as_saved(connection: Connection, newest: Info, checkpoint: Mapping[str, Any]) -> Info:
     """Another number may have the checkpoint's data, as in a copy of the store that was rebuilt."""
     version, saved = saved_version(checkpoint), checkpoint["digests"]
-    if version < version_of(newest):
-        with suppress(GraphChangedError):
-            if has_digests(info := connection.describe(newest["name"], version, saved), saved):
-                return info
-    return newest
+    if version >= version_of(newest):
+        return newest
+    try:
+        info = connection.describe(newest["name"], version, saved)
+    except GraphChangedError as error:
+        if has_digests(newest, saved) or "version" not in checkpoint:
+            # A state of release 0.1 names no version, and may fit a store that was migrated.
+            return newest
+        raise GraphChangedError(
+            f"the checkpoint was saved at version {version}, which the store has dropped "
+            f"({str(error).partition('; ')[0]}); leave out checkpoint, and start an epoch afresh "
+            "with set_epoch"
+        ) from None
+    return info if has_digests(info, saved) else newest

@@ -106,11 +106,12 @@ class RemoteData(Storage, ABC):
         # A column of this name was there before stores had versions.
         return self.get("version", self._graph.version)  # type: ignore[no-any-return]
 
-    def refresh(self) -> Self:
+    def refresh(self, *, drop_stale: bool = False) -> Self:
         """Returns a view of the store's newest version. This view and its loaders stay on theirs.
 
         The new view hides and renames what this one does, and has its devices and assigned values.
-        Assigned rows are an error if their type has changed, since they would no longer fit.
+        Assigned rows are an error if their type has changed, since they would no longer fit. With
+        `drop_stale` they are left out, so a stored column that they replaced shows again.
 
         Each rank of a job gets what is newest when it asks. So let all ranks make their loaders of
         the new view, even if its version is the same. They then check that they agree.
@@ -120,7 +121,7 @@ class RemoteData(Storage, ABC):
             if graph.is_plain != self._graph.is_plain:
                 raise GraphChangedError(f"{graph.name!r} was built anew with other types; connect")
             view = type(self)(graph, self._format)
-            view._take_over(self)
+            view._take_over(self, drop_stale)
         except BaseException:
             graph.connection.close()
             raise

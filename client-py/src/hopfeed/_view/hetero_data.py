@@ -31,13 +31,13 @@ class HeteroView(RemoteData):
     def stores(self) -> list[Storage]:
         return [self, *self._stores.values()]
 
-    def _take_over(self, earlier: Self) -> None:
-        super()._take_over(earlier)
+    def _take_over(self, earlier: Self, drop_stale: bool) -> None:
+        super()._take_over(earlier, drop_stale)
         for key in earlier._graph.types.keys() & self._graph.types.keys():
             if key not in earlier._stores:
                 del self[key]
             elif key in self._stores:
-                self._stores[key]._take_over(earlier._stores[key])
+                self._stores[key]._take_over(earlier._stores[key], drop_stale)
 
     def node_items(self) -> list[tuple[str, NodeStorage]]:
         return list(zip(self.node_types, self.node_stores, strict=True))

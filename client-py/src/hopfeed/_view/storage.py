@@ -59,7 +59,7 @@ class Storage:
         has_frame = self._owners and self._owners[0].frame_columns
         return {**self._stored(), **({TF: StoredFrame(self._owners[0])} if has_frame else {})}
 
-    def _take_over(self, earlier: Self) -> None:
+    def _take_over(self, earlier: Self, drop_stale: bool) -> None:
         """Repeats what the script did to the storage of an earlier version."""
         vars(self)["_devices"] = dict(earlier._devices)
         # What was hidden may be a label, which must not come back unnoticed.
@@ -67,27 +67,30 @@ class Storage:
             self._values.pop(name, None)
         stored = earlier._stored()
         for name, value in earlier._values.items():
-            if value is not stored.get(name):
-                self._values[name] = self._carried(name, value)
+            if value is stored.get(name):
+                continue
+            if (carried := self._carried(value)) is not None:
+                self._values[name] = carried
+            elif not drop_stale:
+                assert value.owner
+                raise GraphChangedError(
+                    f"{name!r} was assigned for version {value.owner.graph.version}, and version "
+                    f"{self._graph.version} has other rows of {value.owner.key!r}; call "
+                    "refresh(drop_stale=True), and assign it to the new view"
+                )
 
-    def _carried(
-        self, name: str, value: Column | StoredFrame | Local
-    ) -> Column | StoredFrame | Local:
+    def _carried(self, value: Column | StoredFrame | Local) -> Column | StoredFrame | Local | None:
+        """None if the value does not fit this version."""
         if value.owner is None:
             return value
-        graph, owner = self._graph, self._graph.types.get(value.owner.key)
+        owner = self._graph.types.get(value.owner.key)
         if owner and isinstance(value, StoredFrame):
             return StoredFrame(owner, value.hidden)
         if owner and isinstance(value, Column) and value.name in owner.columns:
             return owner.columns[value.name]
         if owner and isinstance(value, Local) and owner.has_rows_of(value.owner):
             return replace(value, owner=owner)
-        holder = "old" if graph.is_plain else f"old[{value.owner.key!r}]"
-        raise GraphChangedError(
-            f"{name!r} was assigned for version {value.owner.graph.version}, and version "
-            f"{graph.version} has other rows of {value.owner.key!r}; write `old = copy.copy(data); "
-            f"del {holder}.{name}; data = old.refresh()`, and assign it again"
-        )
+        return None
 
     def _stored(self) -> dict[str, Column]:
         columns = {name: each for owner in self._owners for name, each in owner.columns.items()}
