@@ -140,7 +140,7 @@ def test_what_needs_this_process_is_refused(data):
     ):
         with pytest.raises(ArgumentError, match=problem):
             loader.export_request("txn")
-    with pytest.raises(ArgumentError, match='no one table "txns"'):
+    with pytest.raises(ArgumentError, match='no single table "txns"'):
         loader_of(data).export_request("txns")
     with pytest.raises(ArgumentError, match="the name of a table"):
         loader_of(data).export_request(later(1, txn=1))

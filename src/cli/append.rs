@@ -27,7 +27,8 @@ pub struct Append {
     /// New rows of a node type, or of an edge type as SOURCE/RELATION/TARGET or RELATION
     #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>, num_args = 1.., group = "rows")]
     table: Vec<(String, PathBuf)>,
-    /// A column of the new nodes that is in a file of its own, such as x=features.npy
+    /// A column of the new nodes that is in a file of its own, such as x=features.npy; the store
+    /// remembers which columns of a table it reads
     #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>, group = "rows")]
     node_column: Vec<(String, PathBuf)>,
     /// The same for the new edges
@@ -107,16 +108,23 @@ fn describe(appended: Appended) -> String {
         num_nodes,
         num_updated,
         num_edges,
-        num_dropped,
-        is_repeat,
+        ..
     } = appended;
-    let counts =
-        format!("new nodes {num_nodes}, updated nodes {num_updated}, new edges {num_edges}");
-    match num_dropped {
-        _ if is_repeat => {
-            format!("version {version} has these rows already, so nothing has changed")
-        }
-        0 => format!("version {version}: {counts}"),
-        _ => format!("version {version}: {counts}, dropped for an unknown id {num_dropped}"),
+    if appended.is_repeat {
+        return format!(
+            "an append of this name has made version {version}, so nothing has changed"
+        );
     }
+    let rare = [
+        ("new classes", appended.num_classes),
+        ("dropped for an unknown id", appended.num_dropped),
+    ];
+    let rare = String::from_iter(
+        rare.iter()
+            .filter(|of| of.1 > 0)
+            .map(|(what, count)| format!(", {what} {count}")),
+    );
+    format!(
+        "version {version}: new nodes {num_nodes}, updated nodes {num_updated}, new edges {num_edges}{rare}"
+    )
 }

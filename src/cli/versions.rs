@@ -1,7 +1,7 @@
 //! `hopfeed versions`, `compact` and `remove`.
 
 use std::io::{self, Write};
-use std::num::NonZeroUsize;
+
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -31,8 +31,8 @@ pub struct Compact {
     /// The store's folder or URL
     store: PathBuf,
     /// Keep only the newest N versions, and delete the files that none of them uses [default: all]
-    #[arg(long, value_name = "N")]
-    keep: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    keep: Option<u32>,
     #[command(flatten)]
     resources: Resources,
 }
@@ -79,7 +79,7 @@ impl Versions {
 
 impl Compact {
     pub fn run(self) -> Outcome {
-        let keep = self.keep.map(NonZeroUsize::get);
+        let keep = self.keep.map(|count| count as usize);
         report(&build::compact(
             &self.store,
             keep,

@@ -38,7 +38,9 @@ pub enum RequestError {
         range: String,
     },
 
-    #[error("unknown original ids: {found}; ids must be spelled as in the build's input")]
+    #[error(
+        "unknown original ids: {found}; ids must be spelled as in the build's input, and a view has appended ones after `refresh`"
+    )]
     UnknownIds { found: Examples },
 
     #[error(

@@ -496,6 +496,16 @@ impl NodeTypeEntry {
 }
 
 impl EdgeTypeEntry {
+    /// That of its `rev_` relation, which the store need not have.
+    pub fn reverse_name(&self) -> String {
+        format!(
+            "{}/{}/{}",
+            self.target,
+            crate::reverse_of(&self.relation),
+            self.source
+        )
+    }
+
     pub fn num_edges(&self) -> u64 {
         (self.bounds.last().unwrap_or(&0)).saturating_add(self.num_appended)
     }

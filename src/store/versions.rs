@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,11 +15,22 @@ use super::{StoreError, digest, published_name};
 pub struct Change {
     /// `append`, `add` or `remove`. Empty for a build.
     pub command: String,
-    /// For an append: its name if it had one, and when it was made, in seconds since 1970.
+    /// For an append or a removal: its name if it had one, and when it was made, in seconds since 1970.
     #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub time: Option<i64>,
+}
+
+impl Change {
+    pub fn now(command: &str) -> Self {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            command: command.into(),
+            name: None,
+            time: Some(now.as_secs() as i64),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -283,3 +283,41 @@ fn writers_at_once_lose_nothing() {
         Served::graph(&whole).get(&request).unwrap().tensors["node/x"]
     );
 }
+
+#[test]
+fn what_would_be_stored_twice_is_refused() {
+    let (store, mut graph) = (TempDir::new().unwrap(), star(2));
+    graph.edge_types[0].undirected = true;
+    let inputs = TempDir::new().unwrap();
+    let mut spec = graph.save(inputs.path());
+    (spec.edges[0].multigraph, spec.edges[0].columns) = (false, Default::default());
+    hopfeed_build::build(&spec, store.path(), &Options::default()).unwrap();
+    let append = |rows: &str, update: bool| {
+        let file = inputs.path().join("new.csv");
+        std::fs::write(&file, format!("src,dst\n{rows}\n")).unwrap();
+        let tables = vec![hopfeed_build::GivenTable {
+            name: "edges".into(),
+            files: vec![file],
+        }];
+        let given = Append {
+            tables,
+            update,
+            ..Append::default()
+        };
+        hopfeed_build::append(store.path(), &given, &Options::default())
+            .map_err(|error| error.to_string())
+    };
+    assert!(
+        append("1,2", true)
+            .unwrap_err()
+            .contains("no table names any")
+    );
+    assert_eq!(append("1,2", false).unwrap().num_edges, 2);
+    for rows in ["0,1", "2,1"] {
+        assert!(
+            append(rows, false)
+                .unwrap_err()
+                .contains("has this edge already")
+        );
+    }
+}

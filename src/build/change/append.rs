@@ -3,12 +3,14 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use hopfeed_schema::later::{Converter, Mode, Vocabularies, reads_edges};
+use hopfeed_schema::quoted;
 use hopfeed_store::manifest::{ColumnEntry, FileEntry, Manifest};
 use hopfeed_store::versions::Change;
-use hopfeed_store::{Segment, Store, check_files_once, digest, is_valid_name, published_name};
+use hopfeed_store::{
+    Delta, Segment, Store, check_files_once, digest, is_valid_name, published_name,
+};
 
 use super::describe::describe;
 use super::tables::{GivenColumn, GivenTable, Tables};
@@ -47,6 +49,7 @@ pub struct Appended {
     pub num_edges: u64,
     /// Edges that `drop_unknown` has left out.
     pub num_dropped: u64,
+    pub num_classes: u64,
 }
 
 pub fn append(store: &Path, given: &Append, options: &Options) -> Result<Appended> {
@@ -99,7 +102,7 @@ fn unread_files(manifest: &Manifest, mode: Mode) -> HashSet<String> {
     let compares = manifest
         .schema
         .as_ref()
-        .is_none_or(|schema| reads_edges(schema, mode));
+        .is_none_or(|schema| reads_edges((manifest, schema), mode));
     let of_edges = || manifest.edge_types.iter().flat_map(|edges| &edges.columns);
     unread_rows(manifest, |column: &ColumnEntry| {
         compares && of_edges().any(|other| std::ptr::eq(column, other))
@@ -201,7 +204,7 @@ impl Append {
         let store = Store::open_to_append(
             &folder,
             (old.clone(), &unread),
-            reads_edges(&schema, self.mode()),
+            reads_edges((old, &schema), self.mode()),
         )?;
         let vocabularies = Vocabularies::default();
         let converter = Converter::new((&store, &schema), &vocabularies, self.mode());
@@ -217,6 +220,7 @@ impl Append {
         let mut appended = Appended {
             version: old.version,
             is_repeat: false,
+            num_classes: report_classes(&store, &delta),
             num_nodes: delta.nodes.iter().map(|of| u64::from(of.num_added())).sum(),
             num_updated: delta.nodes.iter().map(|of| of.updated.len() as u64).sum(),
             num_edges: delta.edges.iter().map(|of| of.keys.len() as u64).sum(),
@@ -242,18 +246,40 @@ impl Append {
         manifest.schema = Some(schema.clone());
         // The new checksum must not vouch for what was made of damaged bytes.
         check_files_once(&folder, &read)?;
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
         let change = Change {
-            command: "append".into(),
             name: self.name.clone(),
-            time: Some(now.as_secs() as i64),
+            ..Change::now("append")
         };
         follow(work, &mut manifest, old, change)?;
         appended.version = manifest.version;
         Ok((manifest, appended))
     }
+}
+
+/// A model has an output for each class, and a new one may be a slip of the pen. Returns their count.
+fn report_classes(store: &Store, delta: &Delta) -> u64 {
+    let of_nodes = (store.node_types.iter().zip(&delta.nodes))
+        .map(|(of, new)| (&of.name, &of.columns, &new.columns));
+    let of_edges = (store.edge_types.iter().zip(&delta.edges))
+        .map(|(of, new)| (&of.name, &of.columns, &new.columns));
+    let mut count = 0;
+    for (owner, columns, new) in of_nodes.chain(of_edges) {
+        for (column, new) in columns
+            .iter()
+            .zip(new)
+            .filter(|(_, new)| !new.classes.is_empty())
+        {
+            let names =
+                Vec::from_iter(new.classes.iter().take(10).map(|name| quoted(name))).join(", ");
+            tracing::warn!(
+                "{:?} of {owner:?} has new classes ({}): {names}",
+                column.name,
+                new.classes.len()
+            );
+            count += new.classes.len() as u64;
+        }
+    }
+    count
 }
 
 fn write_segment(work: &Work, segment: &Segment, version: u64) -> Result<FileEntry> {

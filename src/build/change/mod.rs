@@ -11,7 +11,7 @@ use std::path::Path;
 pub use append::{Append, Appended, append};
 use hopfeed_store::Store;
 use hopfeed_store::manifest::{ColumnEntry, Manifest};
-use hopfeed_store::reverse_of;
+
 use hopfeed_store::versions::Change;
 pub use tables::{GivenColumn, GivenTable};
 pub(crate) use transaction::follow;
@@ -68,10 +68,7 @@ pub fn remove(store: &Path, names: &[String], options: &Options) -> Result<Manif
         for name in names {
             remove_column(&mut manifest, name)?;
         }
-        let change = Change {
-            command: "remove".into(),
-            ..Change::default()
-        };
+        let change = Change::now("remove");
         follow(work, &mut manifest, old, change).map(|()| manifest)
     })
 }
@@ -83,12 +80,7 @@ fn remove_column(manifest: &mut Manifest, given: &str) -> Result<()> {
     // A relation and its reverse have the same columns.
     let mut owners = Vec::from_iter(owner.map(String::from));
     for edges in &manifest.edge_types {
-        let reverse = format!(
-            "{}/{}/{}",
-            edges.target,
-            reverse_of(&edges.relation),
-            edges.source
-        );
+        let reverse = edges.reverse_name();
         if [&*edges.name(), &reverse].map(Some).contains(&owner) {
             owners.extend([edges.name(), reverse]);
         }

@@ -122,7 +122,13 @@ impl<'a> Tables<'a> {
                 )));
             }
             this.columns.push(found);
-            parts.push(list(std::slice::from_ref(&column.file))?);
+            let remedy = |error| {
+                BuildError::invalid(format!(
+                    "{error}; the column {:?} needs a file here, and no flag if the build took it from its table",
+                    column.name
+                ))
+            };
+            parts.push(list(std::slice::from_ref(&column.file)).map_err(remedy)?);
             requests.push(Request {
                 syntax: syntax_of(this.table(found.0)),
                 usual_names_are_header: true,
@@ -331,7 +337,7 @@ impl<'a> Tables<'a> {
         if let BuildError::File { problem, .. } | BuildError::Row { problem, .. } = &mut error {
             let remedy = if problem.contains("--edges-layout") {
                 ", or for an append save a table with src and dst"
-            } else if ["--dtype", "--fill", "--classes"]
+            } else if ["--dtype", "--fill", "--classes", "--delimiter", "--quote"]
                 .iter()
                 .any(|flag| problem.contains(flag))
             {

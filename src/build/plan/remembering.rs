@@ -3,7 +3,7 @@
 use hopfeed_schema::split_index;
 use hopfeed_store::frame::Exact;
 use hopfeed_store::manifest::{ColumnEntry, Manifest};
-use hopfeed_store::reverse_of;
+
 use hopfeed_store::schema::{
     ColumnSchema, EdgeSchema, FeatureSchema, IdOrigin, NodeSchema, Reading, Schema, TableSchema,
 };
@@ -48,12 +48,7 @@ impl Draft {
         stored.extend(manifest.edge_types.iter().map(|edges| edges.name()));
         // A flag of the build may have said what its spec does not.
         for entry in &manifest.edge_types {
-            let reverse = format!(
-                "{}/{}/{}",
-                entry.target,
-                reverse_of(&entry.relation),
-                entry.source
-            );
+            let reverse = entry.reverse_name();
             let has_reverse = given.contains(&entry.name())
                 && !given.contains(&reverse)
                 && stored.contains(&reverse);

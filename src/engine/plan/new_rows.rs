@@ -39,6 +39,11 @@ impl StoreReader for dyn GraphSource {
 
 fn refusal(table: &str, row: Option<usize>, problem: &str) -> RequestError {
     let row = row.map_or(String::new(), |row| format!(", row {row}"));
+    // What follows is a remedy in the flags of a build.
+    let cause = problem
+        .rsplit_once("; ")
+        .filter(|(_, remedy)| remedy.contains(" --"));
+    let problem = cause.map_or(problem, |(cause, _)| cause);
     RequestError::invalid(format!(
         "in the new table {}{row}: {problem}",
         Quoted::from(table)

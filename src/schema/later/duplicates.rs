@@ -38,6 +38,7 @@ impl Converter<'_> {
             self.drop_stored(list, delta, reader)?;
         } else if self.store.edge_types[list.edge_type].undirected && !schema.multigraph {
             self.check_directions(list)?;
+            self.check_unstored(list, delta, reader)?;
         }
         Ok(())
     }
@@ -289,6 +290,23 @@ impl Converter<'_> {
         let mut twins = twins.into_iter();
         list.edges.retain(|_| twins.next().flatten().is_none());
         Ok(())
+    }
+
+    /// The store does not know in which direction an edge was listed, so a twin may be its reverse.
+    fn check_unstored<Reader: StoreReader + ?Sized>(
+        &self,
+        list: &EdgeList,
+        delta: &Delta,
+        reader: &Reader,
+    ) -> Result<(), Failure<Reader::Error>> {
+        let of = (list.edge_type, &list.edges[..]);
+        let twins = self.twins(of, self.own_times(of.0, of.1), delta, reader)?;
+        let mut pairs = of.1.iter().zip(twins);
+        let repeated = pairs.find(|(edge, twin)| twin.is_some() && edge.source != edge.target);
+        repeated.map_or(Ok(()), |(edge, _)| {
+let problem = "the undirected graph has this edge already, perhaps listed the other way; leave the row out, or build again with --coalesce or --multigraph";
+Err(list.table.refuse(edge.row, problem).into())
+})
     }
 
     /// A pair that is listed in both directions would be stored twice in each.

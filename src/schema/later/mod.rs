@@ -16,6 +16,7 @@ use std::fmt::Display;
 pub use bind::{Binding, LABEL_COLUMNS};
 pub use columns::Vocabularies;
 use columns::{ColumnReader, Target};
+use hopfeed_store::manifest::{EdgeTypeEntry, Manifest};
 use hopfeed_store::schema::{EdgeSchema, NodeSchema, Schema};
 use hopfeed_store::{Delta, NewEdges, Store, StoreReader};
 pub use tables::{Owner, types_of_tables};
@@ -102,8 +103,12 @@ pub struct Converter<'a> {
 }
 
 /// Whether converting needs the edges of earlier appends.
-pub fn reads_edges(schema: &Schema, mode: Mode) -> bool {
-    mode == Mode::Update || (schema.edges.values()).any(|of| of.coalesce || of.adds_loops)
+pub fn reads_edges((manifest, schema): (&Manifest, &Schema), mode: Mode) -> bool {
+    let compares = |entry: &EdgeTypeEntry| {
+        (schema.edges.get(&entry.name()))
+            .is_some_and(|of| of.coalesce || of.adds_loops || entry.undirected && !of.multigraph)
+    };
+    mode == Mode::Update || manifest.edge_types.iter().any(compares)
 }
 
 impl<'a> Converter<'a> {
@@ -192,6 +197,15 @@ impl<'a> Converter<'a> {
         mut self,
         reader: &Reader,
     ) -> Result<Delta, Failure<Reader::Error>> {
+        if self.mode == Mode::Update && self.nodes.iter().all(|of| of.ids.is_empty()) {
+            let of_nodes = (self.nodes.iter().position(|of| of.rows.is_some())).map(Owner::Nodes);
+            if let Some(owner) =
+                of_nodes.or((self.edges.iter().position(|of| of.rows.is_some())).map(Owner::Edges))
+            {
+                let problem = "an update replaces the rows of nodes, and no table names any; give their ids, or their numbers in `n_id`, or append without it";
+                return Err(owner.refuse_all(problem).into());
+            }
+        }
         let numbering = (0..self.nodes.len()).map(|index| self.number(index));
         let mut numbered = numbering.collect::<Result<Vec<_>, _>>()?;
         let listed = self.list_edges(&mut numbered, reader)?;
