@@ -313,7 +313,9 @@ def fails(*arguments):
 
 def by_stem(files):
     """A store's data without the digits in its names, which differ in a bucket."""
-    return {name.rpartition("-")[0]: data for name, data in files.items() if name.endswith(".hop")}
+    stems = {name.rpartition("-")[0]: data for name, data in files.items() if name.endswith(".hop")}
+    # The manifests of earlier versions hold such names.
+    return {stem: data for stem, data in stems.items() if not stem.startswith("version")}
 
 
 def files_in(folder):

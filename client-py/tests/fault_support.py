@@ -4,11 +4,12 @@ import contextlib
 import hashlib
 import socket
 
-import hopfeed
 import numpy as np
 import pytest
-from hopfeed import _core
 from support import Server, eventually
+
+import hopfeed
+from hopfeed import _core
 
 
 def loader_of(data, **options):

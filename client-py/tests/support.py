@@ -10,9 +10,10 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-import hopfeed
 import numpy as np
 import pytest
+
+import hopfeed
 
 ROOT = Path(__file__).parents[2]
 BINARY = os.environ.setdefault("HOPFEED_BIN", str(ROOT / "target/debug/hopfeed"))
@@ -159,3 +160,8 @@ def public_graph(name):
     if not folder.is_dir():
         pytest.skip(f"needs {name} under HOPFEED_TEST_DATA; see docs/development.md")
     return folder
+
+
+def unnumbered(manifest):
+    """A manifest's JSON without what tells a build from the same one over an earlier store."""
+    return json.dumps(json.loads(manifest) | {"version": None, "checksum": None})

@@ -1,6 +1,5 @@
 """Where each loader puts `x_agg`, and what it refuses."""
 
-import hopfeed
 import numpy as np
 import pytest
 from block_support import needs_dgl
@@ -14,8 +13,10 @@ from hetero_support import (
     hetero_store,  # noqa: F401
     shuffled,
 )
-from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, NeighborLoader
 from support import with_engine
+
+import hopfeed
+from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, NeighborLoader
 
 WITH_FEATURES = EDGE_COUNTS.keys() - {PRINTS}
 

@@ -2,15 +2,16 @@
 
 import copy
 
-import hopfeed
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
 import torch
-from hopfeed._base.arrow import arrow_table
 from support import cli, needs_pyg, random_graph
+
+import hopfeed
+from hopfeed._base.arrow import arrow_table
 
 SPEC = """
 [nodes.customer]

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from sampling_support import EDGE, RATES
+
 from hopfeed import (
     ArgumentError,
     BlockLoader,
@@ -11,7 +13,6 @@ from hopfeed import (
     LinkNeighborLoader,
     NeighborLoader,
 )
-from sampling_support import EDGE, RATES
 
 LOADERS = [BlockLoader, LinkBlockLoader, NeighborLoader, LinkNeighborLoader]
 

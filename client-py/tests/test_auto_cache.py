@@ -5,8 +5,9 @@ import pickle
 
 import pytest
 import torch
-from hopfeed._batches import auto_cache
 from transfer_support import bits, loader
+
+from hopfeed._batches import auto_cache
 
 ROW = 37 * 4
 

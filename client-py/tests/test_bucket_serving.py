@@ -10,7 +10,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import hopfeed
 import numpy as np
 import pytest
 from bucket_support import (
@@ -23,6 +22,8 @@ from bucket_support import (
 )
 from shard_support import SHARDS, Group, Shard, free_ports
 from support import BINARY, ROOT, check_batch, cli, contents, eventually, python, random_graph
+
+import hopfeed
 
 LAST_PIECE = f"bytes={4 << 23}-"
 

@@ -9,7 +9,6 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-import hopfeed
 import numpy as np
 import pytest
 from bucket_support import (
@@ -24,6 +23,8 @@ from bucket_support import (
     succeeds,
 )
 from support import BINARY, eventually, random_graph
+
+import hopfeed
 
 pytestmark = once_for_both_backends
 
@@ -261,7 +262,7 @@ def test_a_killed_upload_leaves_the_old_store_and_goes_on(
 
     proxy.rule = rule
     with killed_at_the_end([BINARY, *arguments]):
-        eventually(lambda: len(bucket.names("small") - old) == (6 if command == "build" else 2))
+        eventually(lambda: len(bucket.names("small") - old) == (6 if command == "build" else 3))
     assert listed(bucket) == old
     assert "is whole" in succeeds("verify", url)
     sent = []

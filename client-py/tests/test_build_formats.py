@@ -6,14 +6,15 @@ import struct
 from functools import partial
 from pathlib import Path
 
-import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
 import torch
 from format_support import assert_same, build, digests, original_edges, parquet, refusal, served
-from support import needs_pyg
+from support import needs_pyg, unnumbered
+
+import hopfeed
 
 RING = np.array([[0, 1, 2], [1, 2, 0]])
 
@@ -222,7 +223,7 @@ def test_memory_and_threads_do_not_change_the_store(format):
     manifests = set()
     for resources in ("", "--memory=64KB --threads=1", "--memory=64KB --threads=3"):
         build(f"{flags} {resources}")
-        manifests.add(Path("g/manifest.json").read_bytes())
+        manifests.add(unnumbered(Path("g/manifest.json").read_bytes()))
     assert len(manifests) == 1
 
 

@@ -7,12 +7,13 @@ import signal
 import subprocess
 import termios
 
-import hopfeed
 import numpy as np
 import psutil
 import pytest
+from support import cli, eventually, unnumbered
+
+import hopfeed
 from hopfeed._program.binary import find_binary
-from support import cli, eventually
 
 NODES, EDGES = 600_000, 6_000_000
 FLAGS = ["--edges=edges.npy", "--nodes=ids.npy", "--node-column=x=x.npy", "--edge-column=w=w.npy"]
@@ -41,7 +42,7 @@ def start(inputs, store, *flags, **options):
 def assert_finishes(inputs, store, *flags):
     done = cli("build", store, *FLAGS, *flags, cwd=inputs[0])
     assert done.returncode == 0, done.stderr
-    assert (store / "manifest.json").read_text() == inputs[1]
+    assert unnumbered((store / "manifest.json").read_text()) == unnumbered(inputs[1])
     assert cli("verify", store).returncode == 0
     return done.stderr
 

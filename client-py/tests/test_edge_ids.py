@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from hopfeed import LinkBlockLoader, LinkNeighborLoader, NeighborLoader
 from sampling_support import EDGE, SOURCES, epoch, once
+
+from hopfeed import LinkBlockLoader, LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 CHANGED = ["undirected", "looped", "gaps", "looped_gaps", "merged", "added_loops"]

@@ -3,7 +3,6 @@
 import json
 from itertools import islice
 
-import hopfeed
 import numpy as np
 import pytest
 import torch
@@ -25,8 +24,10 @@ from hetero_support import (
     hetero_store,  # noqa: F401
     shuffled,
 )
-from hopfeed import NeighborLoader
 from support import Server, needs_pyg, needs_pyg_lib, python
+
+import hopfeed
+from hopfeed import NeighborLoader
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -3,7 +3,6 @@
 import copy
 import pickle
 
-import hopfeed
 import numpy as np
 import pytest
 import torch
@@ -27,8 +26,10 @@ from hetero_support import (
     shuffled,
     without,
 )
-from hopfeed import NeighborLoader
 from support import Server, eventually, needs_pyg
+
+import hopfeed
+from hopfeed import NeighborLoader
 
 
 def test_the_view_describes_the_graph_without_fetching(store):

@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hopfeed import LinkBlockLoader, LinkNeighborLoader, NeighborLoader
 from sampling_support import EDGES, NODES, assert_refused, epoch, once
+
+from hopfeed import LinkBlockLoader, LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

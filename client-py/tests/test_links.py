@@ -3,12 +3,10 @@
 import json
 from itertools import islice
 
-import hopfeed
 import numpy as np
 import pytest
 import torch
 from hetero_support import FORMATS
-from hopfeed import LinkNeighborLoader, NeighborLoader
 from sampling_support import (
     EDGE,
     EDGES,
@@ -27,6 +25,9 @@ from sampling_support import (
     once,
     pairs_of,
 )
+
+import hopfeed
+from hopfeed import LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

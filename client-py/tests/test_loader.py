@@ -4,12 +4,13 @@ import json
 import pickle
 from itertools import islice
 
-import hopfeed
 import numpy as np
 import pytest
 import torch
-from hopfeed import NeighborLoader
 from support import Server, check_batch, contents, needs_pyg, python, random_graph
+
+import hopfeed
+from hopfeed import NeighborLoader
 
 
 def shuffled(data, input_nodes=None, **options):

@@ -2,16 +2,17 @@
 
 import json
 
-import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.flight as flight
 import pytest
-from hopfeed import ArgumentError, BlockLoader, LinkNeighborLoader, NeighborLoader
 from new_rows_support import COUNTS, KNOWS, PAYS, START, append, build_payments, later
 from sampling_support import once
 from shard_support import Group, copy_shards
 from support import Server, cli
+
+import hopfeed
+from hopfeed import ArgumentError, BlockLoader, LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

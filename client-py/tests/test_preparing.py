@@ -2,7 +2,6 @@
 
 import time
 
-import hopfeed
 import numpy as np
 import pytest
 from fault_support import (
@@ -16,6 +15,8 @@ from fault_support import (
 )
 from relays import Slow
 from support import eventually, python
+
+import hopfeed
 
 # Longer than `eventually` waits.
 STUCK = 40

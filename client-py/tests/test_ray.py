@@ -12,13 +12,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
-import hopfeed
 import numpy as np
 import psutil
 import pytest
 from bucket_support import by_stem
 from ray_support import files_of, freeze_mid_task, has_ended, programs, two_nodes, write_payments
 from support import BINARY, ROOT, cli, eventually, python
+
+import hopfeed
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed"),
@@ -193,7 +194,7 @@ def test_a_graph_in_memory_replaces_a_store_only_if_told(cluster, graph, store, 
         hopfeed.ray.build(graph, tmp_path / "g")
     with warnings.catch_warnings(action="error", category=UserWarning):
         hopfeed.ray.build(graph, tmp_path / "g", 3, overwrite=True)
-    assert files_of(tmp_path / "g") == files_of(store)
+    assert by_stem(files_of(tmp_path / "g")) == by_stem(files_of(store))
     # Each file is a task, and too small to be worth a process of its own.
     assert len(cluster.attempts()) < len(files_of(store)) / 2
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from hopfeed import LinkNeighborLoader, NeighborLoader
 from sampling_support import CITED, CITES, MARKET, RATED, RATES, SELLS, assert_refused, once
+
+from hopfeed import LinkNeighborLoader, NeighborLoader
 
 pytestmark = [once, pytest.mark.filterwarnings("error::UserWarning")]
 
