@@ -379,7 +379,7 @@ def test_other_bad_input_is_named(data):
     for new, problem in (
         (rows, "new is a dict from a table's name to its rows"),
         ({"txn": 3}, "the table 'txn' is a int"),
-        ({"payments": rows}, 'no single table "payments"; name one of'),
+        ({"payments": rows}, 'no single table "payments"; choose from'),
         ({"txn": rows.drop_columns("amount")}, 'table "txn": .*"amount"'),
         ({"txn": rows[:0]}, "the new rows of their type, and there are none"),
         ({}, "the new rows of their type, and there are none"),

@@ -49,7 +49,7 @@ impl Owner {
             _ => {
                 let known = Vec::from_iter(all().take(20).map(|owner| quoted(owner.name(store))));
                 Err(format!(
-                    "the store has no single table {}; name one of [{}]",
+                    "the store has no single table {}; choose from [{}]",
                     quoted(name),
                     known.join(", ")
                 ))
