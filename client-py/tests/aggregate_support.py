@@ -1,11 +1,10 @@
 """Graphs for the tests of `aggregate`, and the four loaders behind one call."""
 
+import hopfeed
 import numpy as np
 import pytest
 from sampling_support import EDGE, EDGES, MARKET, NODE, NODES, RATES
 from support import Server, build_types
-
-import hopfeed
 
 DTYPES = ["float16", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"]
 

@@ -3,11 +3,10 @@
 import copy
 from importlib.util import find_spec
 
+import hopfeed
 import numpy as np
 from combination_graphs import COLUMNS, EDGES, LAYOUTS, SOURCES
 from sampling_support import EDGE, FOLLOWS, NODE, RATES, SELLS
-
-import hopfeed
 
 LOADERS = ["NeighborLoader", "LinkNeighborLoader", "BlockLoader", "LinkBlockLoader"]
 FORMATS = ["numpy", "torch", "pyg" if find_spec("torch_geometric") else "torch"]

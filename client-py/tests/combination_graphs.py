@@ -4,13 +4,12 @@ import contextlib
 import shutil
 import subprocess
 
+import hopfeed
 import numpy as np
 import pytest
 from sampling_support import EDGE, FOLLOWS, NODE, RATED, RATES, SELLS
 from shard_support import PARTITIONS, Group, copy_shards
 from support import Server, build_types, random_graph
-
-import hopfeed
 
 # One partition, one thread and whole tensors in a message. The others are held against it.
 SIMPLEST = "simplest"

@@ -4,11 +4,10 @@ import copy
 import re
 from itertools import product
 
+import hopfeed
 import numpy as np
 import torch
 from support import ROOT
-
-import hopfeed
 
 PAIRS = np.array([[0, 1, 2], [3, 4, 5]])
 LINKS = {"loader": "LinkNeighborLoader", "seeds": PAIRS}

@@ -2,6 +2,7 @@ import re
 import shutil
 import subprocess
 
+import hopfeed
 import pytest
 from bucket_support import bucket, proxy, s3  # noqa: F401
 from fault_support import start  # noqa: F401
@@ -10,8 +11,6 @@ from sampling_support import SOURCES
 from support import ROOT, Server, build_types, cli, public_graph, random_graph
 from task_support import shop, shop_server  # noqa: F401
 from transfer_support import connect, transfer_server, transfer_stores  # noqa: F401
-
-import hopfeed
 
 
 @pytest.fixture(scope="session")

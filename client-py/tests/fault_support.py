@@ -4,12 +4,11 @@ import contextlib
 import hashlib
 import socket
 
+import hopfeed
 import numpy as np
 import pytest
-from support import Server, eventually
-
-import hopfeed
 from hopfeed import _core
+from support import Server, eventually
 
 
 def loader_of(data, **options):

@@ -3,12 +3,11 @@
 import json
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from support import cli
-
-import hopfeed
 
 
 def parquet(path, columns, **options):

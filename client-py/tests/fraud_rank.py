@@ -2,10 +2,9 @@
 
 import functools
 
+import hopfeed
 import torch
 import train_fraud
-
-import hopfeed
 
 epochs = train_fraud.arguments().parse_args().epochs
 run, save, batches = train_fraud.run, train_fraud.save, []

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from support import Server, build_types, needs_pyg
-
 from hopfeed import NeighborLoader
+from support import Server, build_types, needs_pyg
 
 WRITES, WRITTEN = ("author", "writes", "paper"), ("paper", "rev_writes", "author")
 CITES, EXTENDS = ("paper", "cites", "paper"), ("paper", "extends", "paper")

@@ -2,10 +2,9 @@
 
 import os
 
+import hopfeed
 import numpy as np
 import pytest
-
-import hopfeed
 from hopfeed._tables import job as jobs
 
 

@@ -2,12 +2,11 @@
 
 from contextlib import contextmanager
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from support import Server
-
-import hopfeed
 
 NODES, WIDTH = 300, 6
 # Several batches, of which the hub's is over the bound.

@@ -3,13 +3,12 @@
 import shutil
 from collections.abc import Mapping
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 from support import cli
 from transfer_support import bits
-
-import hopfeed
 
 SPEC = """
 [nodes.customer]

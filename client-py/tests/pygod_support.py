@@ -3,19 +3,17 @@
 from functools import partial
 from importlib.util import find_spec
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from support import Server
 
-import hopfeed
-
 pygod = pytest.importorskip("pygod", reason="PyGOD is not installed")
 
+from hopfeed.pygod._served import _in_step_with_pyg  # noqa: E402
 from torch_geometric.data import Data  # noqa: E402
 from torch_geometric.loader import NeighborLoader  # noqa: E402
-
-from hopfeed.pygod._served import _in_step_with_pyg  # noqa: E402
 
 NODES = 90
 

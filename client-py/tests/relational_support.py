@@ -6,11 +6,10 @@ Importing this module skips the tests where those are not installed.
 import functools
 import zlib
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
-
-import hopfeed
 
 pd = pytest.importorskip("pandas")
 torch_frame = pytest.importorskip("torch_frame")

@@ -2,10 +2,9 @@
 
 from importlib.util import find_spec
 
+import hopfeed
 import numpy as np
 import pytest
-
-import hopfeed
 
 NODE, EDGE = "node", ("node", "to", "node")
 RATES, RATED = ("user", "rates", "item"), ("item", "rev_rates", "user")

@@ -7,12 +7,11 @@ import subprocess
 import threading
 import urllib.request
 
+import hopfeed
 import numpy as np
 from sampling_support import SOURCES, plain
 from support import BINARY, Server, build_types, cli, eventually, random_graph
 from transfer_support import GRAPH, TYPED
-
-import hopfeed
 
 SHARDS = 3
 # So that the shards do not all hold equally many.

@@ -10,10 +10,9 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pytest
-
-import hopfeed
 
 ROOT = Path(__file__).parents[2]
 BINARY = os.environ.setdefault("HOPFEED_BIN", str(ROOT / "target/debug/hopfeed"))

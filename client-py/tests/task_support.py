@@ -1,12 +1,11 @@
 """A shop of three tables with times in seconds, and what each seed may see of it."""
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support import Server
-
-import hopfeed
 
 START, DAY = 1_700_000_000, 86_400
 BUYS = ("customer", "buys", "product")

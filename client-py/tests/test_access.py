@@ -7,14 +7,13 @@ import socket
 import traceback
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import psutil
 import pytest
 from fault_support import connect, digests, loader_of, until_used
-from support import eventually, python
-
-import hopfeed
 from hopfeed._transport import backends
+from support import eventually, python
 
 TOKEN, OTHER_TOKEN = "the-secret-of-the-tests", "another-secret-entirely"
 

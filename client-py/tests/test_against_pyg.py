@@ -1,11 +1,10 @@
 """Differential tests against PyG's own loader, with its compiled sampler."""
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from support import needs_pyg_lib, random_graph, with_engine
-
-import hopfeed
 
 pytestmark = needs_pyg_lib
 

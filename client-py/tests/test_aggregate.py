@@ -1,12 +1,11 @@
 """Batches with `aggregate`, against the ordinary ones of the same seed."""
 
+import hopfeed
 import numpy as np
 import pytest
 from aggregate_support import DTYPES, aggregate_graphs, both_ways, make_loader  # noqa: F401
 from block_support import FORMATS, ID, same
 from sampling_support import FOLLOWS, RATED, RATES, SELLS, SOLD, assert_refused, once, values_of
-
-import hopfeed
 
 KINDS = ["node", "link", "block", "link_block"]
 OPTIONS = {

@@ -1,5 +1,6 @@
 """Where each loader puts `x_agg`, and what it refuses."""
 
+import hopfeed
 import numpy as np
 import pytest
 from block_support import needs_dgl
@@ -13,10 +14,8 @@ from hetero_support import (
     hetero_store,  # noqa: F401
     shuffled,
 )
-from support import with_engine
-
-import hopfeed
 from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, NeighborLoader
+from support import with_engine
 
 WITH_FEATURES = EDGE_COUNTS.keys() - {PRINTS}
 

@@ -4,6 +4,7 @@ import copy
 import runpy
 from importlib.util import find_spec
 
+import hopfeed
 import pytest
 import torch
 from aggregate_support import aggregate_graphs, both_ways, make_loader  # noqa: F401
@@ -11,8 +12,6 @@ from block_support import needs_dgl
 from sampling_support import FOLLOWS, RATED, RATES, SELLS, SOLD, assert_refused, once
 from support import ROOT, needs_pyg
 from torch.testing import assert_close
-
-import hopfeed
 
 if find_spec("torch_geometric"):
     import torch_geometric.nn as pyg

@@ -15,10 +15,9 @@ from importlib.util import find_spec
 from inspect import Parameter
 from pathlib import Path
 
+import hopfeed
 import pytest
 import torch
-
-import hopfeed
 from hopfeed._view.data import PlainView
 from hopfeed._view.hetero_data import HeteroView
 

@@ -2,16 +2,15 @@
 
 import copy
 
+import hopfeed
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
 import torch
-from support import cli, needs_pyg, random_graph
-
-import hopfeed
 from hopfeed._base.arrow import arrow_table
+from support import cli, needs_pyg, random_graph
 
 SPEC = """
 [nodes.customer]

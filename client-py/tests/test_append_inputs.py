@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -14,8 +15,6 @@ import pytest
 from bucket_support import fails, files_in, once_for_both_backends, succeeds
 from format_support import build, digests, original_edges, parquet
 from support import BINARY, ROOT
-
-import hopfeed
 
 pytestmark = once_for_both_backends
 

@@ -6,13 +6,12 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pytest
 from bucket_support import succeeds
 from format_support import digests, parquet
-
-import hopfeed
 
 START = datetime.datetime(2024, 1, 1)
 SPEC = """

@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from sampling_support import EDGE, RATES
-
 from hopfeed import (
     ArgumentError,
     BlockLoader,
@@ -13,6 +11,7 @@ from hopfeed import (
     LinkNeighborLoader,
     NeighborLoader,
 )
+from sampling_support import EDGE, RATES
 
 LOADERS = [BlockLoader, LinkBlockLoader, NeighborLoader, LinkNeighborLoader]
 

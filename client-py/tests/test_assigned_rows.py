@@ -5,6 +5,7 @@ from dataclasses import make_dataclass
 from importlib.util import find_spec
 from types import SimpleNamespace
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -12,8 +13,6 @@ import torch
 from aggregate_support import make_loader
 from sampling_support import EDGE, NODE, RATES, once
 from support import needs_pyg
-
-import hopfeed
 
 needs_frames = pytest.mark.skipif(not find_spec("torch_frame"), reason="needs pytorch-frame")
 

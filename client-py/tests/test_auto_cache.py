@@ -5,9 +5,8 @@ import pickle
 
 import pytest
 import torch
-from transfer_support import bits, loader
-
 from hopfeed._batches import auto_cache
+from transfer_support import bits, loader
 
 ROW = 37 * 4
 

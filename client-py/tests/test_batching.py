@@ -6,9 +6,12 @@ import pickle
 import warnings
 from itertools import islice
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
+from hopfeed import LinkNeighborLoader, NeighborLoader
+from hopfeed._seeds.schedule import GivenBatches, Ranks, Schedule
 from sampling_support import (
     EDGES,
     NODES,
@@ -20,10 +23,6 @@ from sampling_support import (
 )
 from support import needs_pyg
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler
-
-import hopfeed
-from hopfeed import LinkNeighborLoader, NeighborLoader
-from hopfeed._seeds.schedule import GivenBatches, Ranks, Schedule
 
 pytestmark = once
 

@@ -4,14 +4,13 @@ import copy
 import pickle
 
 import hetero_support as hetero
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from block_support import FORMATS, ID, check_blocks, contents, edge_list, needs_dgl, same
-from support import Server, needs_pyg
-
-import hopfeed
 from hopfeed import ArgumentError, BlockLoader, NotFoundError
+from support import Server, needs_pyg
 
 # 3 -> 1 -> 0, 4 -> 1, 5 -> 2 -> 0, and 6 alone.
 TREE = {

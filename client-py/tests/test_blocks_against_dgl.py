@@ -5,14 +5,13 @@ import sys
 from collections import Counter
 
 import hetero_support as hetero
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from block_support import ID, edge_list, global_ends, same
-from support import ROOT, Server, public_graph, random_graph, with_engine
-
-import hopfeed
 from hopfeed import BlockLoader, LinkBlockLoader
+from support import ROOT, Server, public_graph, random_graph, with_engine
 
 dgl = pytest.importorskip("dgl", reason="needs DGL: run `make test-peers`")
 pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")

@@ -5,12 +5,11 @@ import itertools
 import pickle
 import time
 
+import hopfeed
 import pytest
 import torch
-from transfer_support import loader
-
-import hopfeed
 from hopfeed._transport.bottleneck import Setup, Totals, bottleneck
+from transfer_support import loader
 
 PLAIN = {"features": "x", "can_cache": True, "can_aggregate": True, "sends_edge_ids": True}
 WAITS = {"batches": 100, "step": 1.0, "waiting": 3.0, "bytes": 10**10}

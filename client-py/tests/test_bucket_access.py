@@ -4,6 +4,7 @@ import json
 import ssl
 from pathlib import Path
 
+import hopfeed
 import pytest
 from bucket_support import (
     ACCESS_KEY,
@@ -17,8 +18,6 @@ from bucket_support import (
 )
 from shard_support import free_ports
 from support import cli
-
-import hopfeed
 
 pytestmark = once_for_both_backends
 TOKEN = "a-session-token-of-the-tests"

@@ -4,6 +4,7 @@ import io
 import os
 from collections import Counter
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,8 +20,6 @@ from bucket_support import (
 )
 from ray_support import write_payments
 from support import BINARY, eventually
-
-import hopfeed
 
 pytestmark = [once_for_both_backends, pytest.mark.filterwarnings("ignore:.*dropped 1 of")]
 

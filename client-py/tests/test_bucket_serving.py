@@ -10,6 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import hopfeed
 import numpy as np
 import pytest
 from bucket_support import (
@@ -22,8 +23,6 @@ from bucket_support import (
 )
 from shard_support import SHARDS, Group, Shard, free_ports
 from support import BINARY, ROOT, check_batch, cli, contents, eventually, python, random_graph
-
-import hopfeed
 
 LAST_PIECE = f"bytes={4 << 23}-"
 

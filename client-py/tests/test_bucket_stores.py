@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pytest
 from bucket_support import (
@@ -23,8 +24,6 @@ from bucket_support import (
     succeeds,
 )
 from support import BINARY, eventually, random_graph
-
-import hopfeed
 
 pytestmark = once_for_both_backends
 

@@ -2,12 +2,11 @@
 
 import gc
 
+import hopfeed
 import numpy as np
 import psutil
 import pytest
 from support import cli, eventually, python
-
-import hopfeed
 
 RING = np.array([[0, 1, 2], [1, 2, 0]])
 

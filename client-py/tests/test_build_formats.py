@@ -6,6 +6,7 @@ import struct
 from functools import partial
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -13,8 +14,6 @@ import pytest
 import torch
 from format_support import assert_same, build, digests, original_edges, parquet, refusal, served
 from support import needs_pyg, unnumbered
-
-import hopfeed
 
 RING = np.array([[0, 1, 2], [1, 2, 0]])
 

@@ -4,13 +4,12 @@ import os
 import re
 from importlib.util import find_spec
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from stored import EDGES, NODES, assert_store_holds
 from support import cli, needs_pyg, python
-
-import hopfeed
 
 RING = np.array([[0, 1, 2], [1, 2, 0]])
 NO_EDGES = np.zeros((2, 0), np.int64)

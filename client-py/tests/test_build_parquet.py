@@ -4,13 +4,12 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from format_support import assert_same, build, original_edges, parquet, refusal, served
-
-import hopfeed
 
 TABLES = "--edges=edges.parquet --nodes=nodes.parquet"
 IDS = [30, 10, 20]

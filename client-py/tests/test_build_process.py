@@ -7,13 +7,12 @@ import signal
 import subprocess
 import termios
 
+import hopfeed
 import numpy as np
 import psutil
 import pytest
-from support import cli, eventually, unnumbered
-
-import hopfeed
 from hopfeed._program.binary import find_binary
+from support import cli, eventually, unnumbered
 
 NODES, EDGES = 600_000, 6_000_000
 FLAGS = ["--edges=edges.npy", "--nodes=ids.npy", "--node-column=x=x.npy", "--edge-column=w=w.npy"]

@@ -2,12 +2,11 @@
 
 import json
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from support import cli, needs_pyg
-
-import hopfeed
 
 RING = np.array([[0, 1, 2], [1, 2, 0]])
 

@@ -2,12 +2,11 @@
 
 import uuid
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pytest
 from format_support import assert_same, build, original_edges, parquet, refusal, served
-
-import hopfeed
 
 TABLES = "--edges=edges.parquet --nodes=nodes.parquet"
 RING = np.array([[0, 1, 2], [1, 2, 0]])

@@ -3,16 +3,15 @@ import gc
 import os
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
-from support import Server, eventually
-from transfer_support import FLOATS, GRAPH, LOADERS, QUANTIZED, bits, loader, quantized
-
-import hopfeed
 from hopfeed._base.memory import _left_in_cgroups, free_bytes, parse_size
 from hopfeed._batches import caching, row_cache
 from hopfeed._loaders.plan import Plan
+from support import Server, eventually
+from transfer_support import FLOATS, GRAPH, LOADERS, QUANTIZED, bits, loader, quantized
 
 ROW = 37 * 4
 

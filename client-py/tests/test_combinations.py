@@ -5,6 +5,7 @@ To try more, set HOPFEED_COMBINATIONS to a range of seeds, such as 1000:5000.
 
 import os
 
+import hopfeed
 import pytest
 from combination_batches import flatten
 from combination_draws import LOADERS, Case
@@ -15,8 +16,6 @@ from combination_seeds import check_epoch
 from combination_verifier import Verifier, in_edges
 from sampling_support import once
 from transfer_support import bits
-
-import hopfeed
 
 pytestmark = once
 

@@ -4,11 +4,10 @@ import importlib
 import inspect
 import re
 
+import hopfeed
 import pytest
 from block_support import needs_dgl
 from support import ROOT, needs_pyg
-
-import hopfeed
 
 ROWS = re.findall(
     r"^\| (`.*?) \| ([A-Z ]+) \| (\w+) \|", (ROOT / "docs/compatibility.md").read_text(), re.M

@@ -4,14 +4,13 @@ import ast
 import re
 import typing
 
+import hopfeed
 import numpy as np
 import pytest
-from support import ROOT, check_batch
-
-import hopfeed
 from hopfeed import _core
 from hopfeed._batches.row_cache import Cacheable
 from hopfeed._transport import messages
+from support import ROOT, check_batch
 
 
 def public(names):

@@ -3,10 +3,9 @@
 import json
 import shutil
 
+import hopfeed
 import pytest
 from fault_support import connect, digests, loader_of, until_used
-
-import hopfeed
 
 
 @pytest.fixture

@@ -3,12 +3,11 @@
 import copy
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from support import Server, cli, eventually, needs_pyg
-
-import hopfeed
 
 
 def first_batch(data, **options):

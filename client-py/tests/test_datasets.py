@@ -6,12 +6,11 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pytest
 from stored import read_store
 from support import ROOT, cli, public_graph
-
-import hopfeed
 
 PAGE = (ROOT / "docs/datasets.md").read_text()
 COMMANDS = {

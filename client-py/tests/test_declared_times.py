@@ -2,15 +2,14 @@
 
 import datetime
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pytest
+from hopfeed import LinkNeighborLoader, NeighborLoader
 from leak_support import get
 from sampling_support import assert_refused, once
 from support import Server
-
-import hopfeed
-from hopfeed import LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

@@ -10,17 +10,16 @@ from importlib.util import find_spec
 from itertools import product
 from types import SimpleNamespace
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from device_support import StandIn, keeps_tags, uses_tf32
 from history_support import filled
-from support import needs_pyg
-from transfer_support import FLOATS, GRAPH, LOADERS, bits, loader
-
-import hopfeed
 from hopfeed._base import cuda
 from hopfeed._batches.staging import Staging
+from support import needs_pyg
+from transfer_support import FLOATS, GRAPH, LOADERS, bits, loader
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 needs_dgl = pytest.mark.skipif(not find_spec("dgl"), reason="needs DGL: run `make test-peers`")

@@ -2,14 +2,13 @@
 
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from block_support import needs_dgl
 from hetero_support import CITES, EDGE_COUNTS, NODE_COUNTS, SOURCE, WRITES, build
 from support import Server
-
-import hopfeed
 
 
 @pytest.fixture

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from sampling_support import EDGE, SOURCES, epoch, once
-
 from hopfeed import LinkBlockLoader, LinkNeighborLoader, NeighborLoader
+from sampling_support import EDGE, SOURCES, epoch, once
 
 pytestmark = once
 CHANGED = ["undirected", "looped", "gaps", "looped_gaps", "merged", "added_loops"]

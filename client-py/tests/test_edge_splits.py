@@ -2,15 +2,14 @@
 
 import json
 
+import hopfeed
 import numpy as np
 import pyarrow.flight as flight
 import pytest
+from hopfeed import LinkNeighborLoader, NeighborLoader
 from leak_support import get, tensors
 from sampling_support import assert_refused, once
 from support import Server, build_types, cli
-
-import hopfeed
-from hopfeed import LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

@@ -4,13 +4,12 @@ import copy
 import io
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from sampling_support import once
 from support import needs_pyg
-
-import hopfeed
 
 VIEWS = """
 x[:]; x[2:9]; x[::2]; x[3]; x[3, 1]; x[:, 0]; x[..., 1:]; x[None]; x.T; x.reshape(-1); x.ravel()

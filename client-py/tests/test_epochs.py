@@ -8,10 +8,9 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from hopfeed import BlockLoader, LinkNeighborLoader, NeighborLoader
 from sampling_support import epoch, once, seeds_of
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, WeightedRandomSampler
-
-from hopfeed import BlockLoader, LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

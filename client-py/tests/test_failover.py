@@ -5,16 +5,15 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import hopfeed
 import numpy as np
 import psutil
 import pyarrow.flight as flight
 import pytest
 from fault_support import calls_in_flight, connect, digests, loader_of, until_used
+from hopfeed._transport import backends
 from relays import Relay, Slow
 from support import Server, eventually, python
-
-import hopfeed
-from hopfeed._transport import backends
 
 # Batches of half a megabyte then take several messages.
 CHUNKS = "--chunk-bytes=65536"

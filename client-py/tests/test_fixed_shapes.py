@@ -3,16 +3,15 @@
 import json
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hetero_support import CITES, WRITES, WRITTEN
+from hopfeed._batches.shapes import FixedShapes, Reach, Sizes
 from support import needs_pyg
 from transfer_support import GRAPH, LOADERS, bits, loader
-
-import hopfeed
-from hopfeed._batches.shapes import FixedShapes, Reach, Sizes
 
 TIMED = {"time_attr": "y", "edge_label_time": torch.arange(40) % 5 + 1}
 OF_SEEDS = {"input_id", "seed_time", "padding", "edge_label_id"}
@@ -206,7 +205,6 @@ def masked_loss(out, y, mask):
 @pytest.mark.parametrize("name", ["trimmed", "aggregated", "GCN", "GAT", "GIN", "typed"])
 def test_logits_and_gradients_are_those_without_padding(connect, name):
     import torch_geometric.nn as pyg
-
     from hopfeed.nn import GraphSAGE
 
     torch.manual_seed(0)

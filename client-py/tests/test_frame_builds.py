@@ -2,6 +2,7 @@
 
 import json
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
@@ -29,8 +30,6 @@ from support import Server, with_engine
 from torch_frame import TensorFrame
 from torch_frame.data import Dataset, MultiEmbeddingTensor, MultiNestedTensor
 from torch_geometric.data import Data
-
-import hopfeed
 
 NO_EDGES = torch.empty(2, 0, dtype=torch.int64)
 

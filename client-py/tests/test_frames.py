@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
@@ -18,8 +19,6 @@ from relational_support import (
 from shard_support import Group, copy_shards
 from support import Server
 from test_devices import stand_in  # noqa: F401
-
-import hopfeed
 
 LISTS = [("customer", "interests"), *(("product", each) for each in ("sizes", "tags", "colours"))]
 BOUGHT = ("txn", "f2p_product_id", "product")

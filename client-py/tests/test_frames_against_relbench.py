@@ -1,5 +1,6 @@
 """RelBench's model on its own graph and PyG's loader, which needs pyg_lib, and on a store."""
 
+import hopfeed
 import pytest
 import torch
 from relational_support import (
@@ -17,8 +18,6 @@ from relbench.modeling.nn import HeteroEncoder, HeteroGraphSAGE, HeteroTemporalE
 from sklearn.metrics import roc_auc_score
 from support import needs_pyg_lib, with_engine
 from torch_geometric.loader import NeighborLoader
-
-import hopfeed
 
 CUSTOMERS, TRAINING = 500, 300
 # RelBench has no encoder for the first, and the second has an infinity.

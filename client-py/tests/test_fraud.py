@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,8 +24,6 @@ import pytest
 import torch
 from sampling_support import once
 from support import ROOT, Server, cli, eventually, needs_pyg
-
-import hopfeed
 
 pytestmark = [needs_pyg, once]
 

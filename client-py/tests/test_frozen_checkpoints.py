@@ -3,11 +3,10 @@
 import json
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pytest
 from support import with_engine
-
-import hopfeed
 
 FROZEN = Path(__file__).parent / "frozen"
 NODES, EDGES = np.arange(30), np.arange(240)

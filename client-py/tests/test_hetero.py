@@ -3,6 +3,7 @@
 import json
 from itertools import islice
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
@@ -24,10 +25,8 @@ from hetero_support import (
     hetero_store,  # noqa: F401
     shuffled,
 )
-from support import Server, needs_pyg, needs_pyg_lib, python
-
-import hopfeed
 from hopfeed import NeighborLoader
+from support import Server, needs_pyg, needs_pyg_lib, python
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
@@ -26,10 +27,8 @@ from hetero_support import (
     shuffled,
     without,
 )
-from support import Server, eventually, needs_pyg
-
-import hopfeed
 from hopfeed import NeighborLoader
+from support import Server, eventually, needs_pyg
 
 
 def test_the_view_describes_the_graph_without_fetching(store):

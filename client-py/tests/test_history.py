@@ -5,16 +5,15 @@ import os
 import pickle
 import time
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from block_support import same
 from history_support import filled, is_gone, of_another_rank, private, random_rows
-from support import eventually, with_engine
-
-import hopfeed
 from hopfeed import ArgumentError, LimitError, LostTableError, OutOfRangeError
 from hopfeed._tables import files, table, writer
+from support import eventually, with_engine
 
 
 @pytest.fixture

@@ -3,17 +3,16 @@
 import copy
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from block_support import FORMATS, ID, contents, global_ends, same
 from history_support import close, exact_means, filled, private, random_rows
-from sampling_support import EDGE, FOLLOWS, NODE, RATED, RATES, SOURCES
-from support import eventually, with_engine
-
-import hopfeed
 from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader, estimate_mean
 from hopfeed._batches import delivery
+from sampling_support import EDGE, FOLLOWS, NODE, RATED, RATES, SOURCES
+from support import eventually, with_engine
 
 
 def loader_of(data, history, fanouts=(2, 2), **options):

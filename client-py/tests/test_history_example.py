@@ -4,14 +4,13 @@ import itertools
 import runpy
 import sys
 
+import hopfeed
 import pytest
 import torch
 from fault_support import connect
 from history_support import close, private
 from sampling_support import once
 from support import ROOT
-
-import hopfeed
 
 EXAMPLE = ROOT / "client-py/examples/train_vrgcn.py"
 

@@ -3,17 +3,16 @@
 import threading
 import time
 
+import hopfeed
 import numpy as np
 import pytest
 from block_support import same
 from fault_support import connect
 from history_support import filled, of_another_rank, private
-from relays import Relay
-from support import eventually
-
-import hopfeed
 from hopfeed import BlockLoader, LostTableError
 from hopfeed._transport import connection
+from relays import Relay
+from support import eventually
 
 ALL = np.arange(500)
 

@@ -5,14 +5,13 @@ import subprocess
 import sys
 from collections import defaultdict
 
+import hopfeed
 import numpy as np
 import pytest
 from history_support import is_gone, of_another_rank
+from hopfeed._loaders import same_data
 from sampling_support import once
 from support import eventually, python
-
-import hopfeed
-from hopfeed._loaders import same_data
 
 OPEN = """
 import sys, hopfeed, numpy as np

@@ -3,12 +3,11 @@
 import gzip
 import json
 
+import hopfeed
 import numpy as np
 import pytest
 from stored import EDGES, NODES, assert_store_holds, read_store
 from support import cli
-
-import hopfeed
 
 ENDS = np.array([[0, 3, 1, 3, 2], [1, 1, 2, 0, 2]])
 WRITES = np.array([[1, 0], [4, 2]])

@@ -2,18 +2,17 @@
 
 import datetime
 
+import hopfeed
 import numpy as np
 import pyarrow.parquet as parquet
 import pytest
 import torch
+from hopfeed import ArgumentError
 from inference_support import GRAPH, NODES, SMALL_BATCHES, as_trained, assert_same, whole
 from new_rows_support import KNOWS, SPEC, START, append, build_payments, later
 from sampling_support import once
 from shard_support import Group, copy_shards
 from support import Server
-
-import hopfeed
-from hopfeed import ArgumentError
 
 pyg = pytest.importorskip("torch_geometric.nn")
 pytestmark = once

@@ -5,6 +5,7 @@ import runpy
 import sys
 from contextlib import ExitStack
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
@@ -23,8 +24,6 @@ from inference_support import (  # noqa: F401
     whole,
 )
 from support import ROOT, Server, cli, with_engine
-
-import hopfeed
 
 pyg = pytest.importorskip("torch_geometric.nn", reason="PyG is not installed")
 

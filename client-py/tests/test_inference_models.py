@@ -1,5 +1,6 @@
 """`hopfeed.infer` gives what the whole-graph forward pass gives, or refuses the model."""
 
+import hopfeed
 import pytest
 import torch
 import torch.nn.functional as F
@@ -17,8 +18,6 @@ from inference_support import (  # noqa: F401
     whole,
 )
 from support import Server, with_engine
-
-import hopfeed
 
 pyg = pytest.importorskip("torch_geometric.nn", reason="PyG is not installed")
 utils = pytest.importorskip("torch_geometric.utils")

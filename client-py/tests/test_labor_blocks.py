@@ -1,12 +1,11 @@
 """LABOR in blocks: fewer nodes, and weights that keep the estimate unbiased."""
 
+import hopfeed
 import numpy as np
 import pytest
 from block_support import FORMATS, ID, check_blocks, same
-from support import with_engine
-
-import hopfeed
 from hopfeed import BlockLoader
+from support import with_engine
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -5,9 +5,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from sampling_support import EDGES, NODES, assert_refused, epoch, once
-
 from hopfeed import LinkBlockLoader, LinkNeighborLoader, NeighborLoader
+from sampling_support import EDGES, NODES, assert_refused, epoch, once
 
 pytestmark = once
 

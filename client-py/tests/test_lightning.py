@@ -3,13 +3,12 @@
 import os
 from unittest import mock
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from hetero_support import SOURCE, build
 from support import contents
-
-import hopfeed
 
 pl = pytest.importorskip("pytorch_lightning", reason="Lightning is not installed")
 from hopfeed.lightning import LightningLinkData, LightningNodeData, TrainerLoader  # noqa: E402

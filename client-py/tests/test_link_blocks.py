@@ -3,15 +3,14 @@
 from collections import Counter
 
 import hetero_support as hetero
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from block_support import FORMATS, ID, check_blocks, contents, edge_list, global_ends, same
 from hetero_support import WRITES, WRITTEN
-from support import Server, cli, with_engine
-
-import hopfeed
 from hopfeed import LinkBlockLoader
+from support import Server, cli, with_engine
 
 # 0 <-> 1, 0 <-> 2, 3 -> 2 and 4 -> 3.
 PATHS = {

@@ -3,12 +3,14 @@
 import json
 import pickle
 
+import hopfeed
 import numpy as np
 import pyarrow.flight as flight
 import pytest
 import torch
 from block_support import ID, check_blocks, edge_list, global_ends, needs_dgl
 from hetero_support import contents
+from hopfeed import ArgumentError, LinkBlockLoader, LinkNeighborLoader
 from shard_support import Group, copy_shards
 from support import Server, build_types, needs_pyg_lib
 from task_support import (
@@ -24,9 +26,6 @@ from task_support import (
     seen,
     subgraphs,
 )
-
-import hopfeed
-from hopfeed import ArgumentError, LinkBlockLoader, LinkNeighborLoader
 
 RATES, RATED = ("user", "rates", "item"), ("item", "rev_rates", "user")
 FOLLOWS, TAGS = ("user", "follows", "user"), ("tag", "tags", "item")

@@ -3,10 +3,12 @@
 import json
 from itertools import islice
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from hetero_support import FORMATS
+from hopfeed import LinkNeighborLoader, NeighborLoader
 from sampling_support import (
     EDGE,
     EDGES,
@@ -25,9 +27,6 @@ from sampling_support import (
     once,
     pairs_of,
 )
-
-import hopfeed
-from hopfeed import LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

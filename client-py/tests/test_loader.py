@@ -4,13 +4,12 @@ import json
 import pickle
 from itertools import islice
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
-from support import Server, check_batch, contents, needs_pyg, python, random_graph
-
-import hopfeed
 from hopfeed import NeighborLoader
+from support import Server, check_batch, contents, needs_pyg, python, random_graph
 
 
 def shuffled(data, input_nodes=None, **options):

@@ -2,14 +2,13 @@
 
 import json
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.flight as flight
 import pyarrow.parquet as pq
 import pytest
 from support import Server, cli
-
-import hopfeed
 
 NODES, COLUMNS = 500, 512
 NAMES = [f"c{index}" for index in range(COLUMNS)]

@@ -8,11 +8,10 @@ import json
 import shutil
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pytest
 from support import cli, with_engine
-
-import hopfeed
 
 FROZEN = Path(__file__).parent / "frozen/format-1"
 OPTIONS = {"batch_size": 4, "shuffle": True, "seed": 5}

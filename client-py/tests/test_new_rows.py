@@ -2,11 +2,21 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
 import torch
+from hopfeed import (
+    ArgumentError,
+    BlockLoader,
+    LimitError,
+    LinkBlockLoader,
+    LinkNeighborLoader,
+    NeighborLoader,
+    NotFoundError,
+)
 from new_rows_support import (
     COUNTS,
     KNOWS,
@@ -21,17 +31,6 @@ from new_rows_support import (
 from sampling_support import once
 from shard_support import Group, copy_shards
 from support import Server, cli
-
-import hopfeed
-from hopfeed import (
-    ArgumentError,
-    BlockLoader,
-    LimitError,
-    LinkBlockLoader,
-    LinkNeighborLoader,
-    NeighborLoader,
-    NotFoundError,
-)
 
 pytestmark = once
 

@@ -2,17 +2,16 @@
 
 import json
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.flight as flight
 import pytest
+from hopfeed import ArgumentError, BlockLoader, LinkNeighborLoader, NeighborLoader
 from new_rows_support import COUNTS, KNOWS, PAYS, START, append, build_payments, later
 from sampling_support import once
 from shard_support import Group, copy_shards
 from support import Server, cli
-
-import hopfeed
-from hopfeed import ArgumentError, BlockLoader, LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 
@@ -119,6 +118,25 @@ def test_it_follows_the_newest_version_unless_it_is_pinned(tmp_path):
         assert_is_batch(exchange(server, following, new["txn"]), expected)
         with pytest.raises(pa.ArrowException, match="version"):
             exchange(server, pinned, new["txn"])
+
+
+def test_it_does_not_follow_a_new_build(tmp_path):
+    def build(count):
+        graph = {"x": np.ones((count, 2), "float32"), "edge_index": np.array([[0], [1]])}
+        hopfeed.build(graph, tmp_path / "g", overwrite=True)
+
+    build(3)
+    rows = pa.table({"x": [[1.0, 2.0]]})
+    hopfeed.append(tmp_path / "g", {"nodes": rows})
+    hopfeed.append(tmp_path / "g", {"nodes": rows})
+    with Server(tmp_path / "g") as server:
+        with hopfeed.open(tmp_path / "g", version=2) as data:
+            command = hopfeed.NeighborLoader(data, [2]).export_request("nodes")
+        assert exchange(server, command, rows)["node", "n_id"].tolist() == [5]
+        build(4)
+        server.connect().close()
+        with pytest.raises(pa.ArrowException, match="built anew"):
+            exchange(server, command, rows)
 
 
 def test_a_bad_row_is_named(single, data):

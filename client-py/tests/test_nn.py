@@ -3,12 +3,11 @@
 import copy
 import pickle
 
+import hopfeed
 import pytest
 import torch
 from sampling_support import assert_refused
 from torch.testing import assert_close
-
-import hopfeed
 
 pyg = pytest.importorskip("torch_geometric.nn", reason="PyG is not installed")
 nn = pytest.importorskip("hopfeed.nn")

@@ -2,14 +2,13 @@
 
 from itertools import product
 
+import hopfeed
 import numpy as np
 import pytest
 from leak_support import COUNTS, SHOWN, SPLITS, edges_of, get, kept, shop
 from sampling_support import FOLLOWS, RATED, RATES, once
 from shard_support import PARTITIONS, Group, copy_shards
 from support import Server, build_types, needs_pyg
-
-import hopfeed
 
 pytestmark = [once, pytest.mark.filterwarnings("error::UserWarning:hopfeed")]
 

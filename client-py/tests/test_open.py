@@ -13,14 +13,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import hopfeed
 import numpy as np
 import pytest
+from hopfeed import ArgumentError, LimitError, ServerError, UnavailableError
 from sampling_support import once
 from support import check_batch, contents, eventually, python, random_graph
 from transfer_support import LOADERS, bits, loader
-
-import hopfeed
-from hopfeed import ArgumentError, LimitError, ServerError, UnavailableError
 
 pytestmark = once
 

@@ -2,6 +2,7 @@
 
 import time
 
+import hopfeed
 import numpy as np
 import pytest
 from fault_support import (
@@ -15,8 +16,6 @@ from fault_support import (
 )
 from relays import Slow
 from support import eventually, python
-
-import hopfeed
 
 # Longer than `eventually` waits.
 STUCK = 40

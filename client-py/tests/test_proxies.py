@@ -7,14 +7,13 @@ import socket
 import subprocess
 import time
 
+import hopfeed
 import numpy as np
 import pyarrow.flight as flight
 import pytest
 from fault_support import connect, digests, loader_of, vacant_port
 from relays import Slow
 from support import eventually
-
-import hopfeed
 
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
 CONFIGURATION = """

@@ -2,13 +2,12 @@
 
 import pickle
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from hetero_support import CITES, EXTENDS, NODE_COUNTS, SOURCE, WRITES, build
 from support import Server, cli, contents, needs_pyg, needs_pyg_lib, python
-
-import hopfeed
 
 pytestmark = needs_pyg
 GAPS = "--self-loops=remove"

@@ -6,14 +6,13 @@ import re
 import runpy
 import sys
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from pygod_support import GRAPHS, NODES, pygod, served  # noqa: F401
 from sampling_support import assert_refused, once
 from support import ROOT, Server, cli, public_graph
-
-import hopfeed
 
 # ruff: noqa: F811
 NAMES = hopfeed.pygod.__all__

@@ -4,12 +4,11 @@ import copy
 import inspect
 import re
 
+import hopfeed
 import pytest
 import torch
 from pygod_support import GRAPHS, keep_edge_order, served, stock  # noqa: F401
 from torch_geometric.nn import MLP, GraphSAGE
-
-import hopfeed
 
 # ruff: noqa: F811
 CASES = {

@@ -2,9 +2,11 @@
 
 import warnings
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
+from hopfeed.nn import Dequantize
 from support import Server, cli, needs_pyg, random_graph, with_engine
 from transfer_support import (
     FLOATS,
@@ -16,9 +18,6 @@ from transfer_support import (
     loader,
     quantized,
 )
-
-import hopfeed
-from hopfeed.nn import Dequantize
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* erases")
 SAVINGS = [{}, {"aggregate": "mean"}, {"cache": 0.3}, {"aggregate": "sum", "cache": 0.3}]

@@ -5,12 +5,11 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from support import ROOT, check_batch, contents, needs_pyg
-
-import hopfeed
 
 
 def rank_loader(data, rank):

@@ -12,14 +12,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
+import hopfeed
 import numpy as np
 import psutil
 import pytest
 from bucket_support import by_stem
 from ray_support import files_of, freeze_mid_task, has_ended, programs, two_nodes, write_payments
 from support import BINARY, ROOT, cli, eventually, python
-
-import hopfeed
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed"),

@@ -5,10 +5,12 @@ import json
 from collections import Counter
 from types import SimpleNamespace
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from hetero_support import contents
+from hopfeed.relbench import LinkNeighborLoader
 from support import check_batch, needs_pyg_lib, python
 from task_support import (
     CUSTOMERS,
@@ -22,9 +24,6 @@ from task_support import (
     pyg_shop,
     subgraphs,
 )
-
-import hopfeed
-from hopfeed.relbench import LinkNeighborLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 LINKS = {(a, b, t) for a, own, t in zip(WHO, NEXT, WHEN, strict=True) for b in own}

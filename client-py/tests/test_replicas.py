@@ -4,13 +4,12 @@ import pickle
 import re
 import socket
 
+import hopfeed
 import numpy as np
 import pytest
 from fault_support import connect, digests, loader_of, read_labels, until_used
 from relays import Relay, Slow
 from support import build_types, eventually, random_graph
-
-import hopfeed
 
 
 @pytest.fixture(scope="module")

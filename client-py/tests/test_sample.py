@@ -8,15 +8,11 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from history_support import close, exact_means, filled, private
-from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
-from support import Server, needs_pyg
-from transfer_support import GRAPH, bits, quantized
-
-import hopfeed
 from hopfeed import (
     ArgumentError,
     BlockLoader,
@@ -27,6 +23,9 @@ from hopfeed import (
     OutOfRangeError,
 )
 from hopfeed._loaders import on_demand
+from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
+from support import Server, needs_pyg
+from transfer_support import GRAPH, bits, quantized
 
 SEEDS, PAIRS = [7, 0, 7, 19], [[3, 0, 3], [1, 19, 8]]
 OF_NODES, OF_LINKS = (NeighborLoader, BlockLoader), (LinkNeighborLoader, LinkBlockLoader)

@@ -2,13 +2,12 @@
 
 from collections import Counter
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from sampling_support import EDGES, FOLLOWS, NODES, RATED, RATES, SELLS, SOLD
 from support import cli, needs_pyg_lib, public_graph, with_engine
-
-import hopfeed
 
 pytestmark = needs_pyg_lib
 

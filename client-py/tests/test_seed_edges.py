@@ -1,8 +1,10 @@
 """`seed_edges=True`, against a plain scan of the graph's edges."""
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
+from hopfeed._batches import delivery
 from sampling_support import (
     EDGES,
     FOLLOWS,
@@ -15,9 +17,6 @@ from sampling_support import (
     once,
 )
 from support import Server
-
-import hopfeed
-from hopfeed._batches import delivery
 
 pytestmark = once
 

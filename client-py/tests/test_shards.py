@@ -2,19 +2,18 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from fault_support import connect, digest, digests, loader_of, until_used
 from hetero_support import CITES
+from hopfeed import BlockLoader, LinkBlockLoader, LinkNeighborLoader, NeighborLoader
 from inference_support import as_trained, assert_same
 from sampling_support import EDGES, FOLLOWS, NODES, RATES, once
 from shard_support import NAMES, SHARDS, Group, build_stores, copy_shards
 from support import Server, eventually, needs_pyg
 from transfer_support import NO_VENUES, QUANTIZED, bits
-
-import hopfeed
-from hopfeed import BlockLoader, LinkBlockLoader, LinkNeighborLoader, NeighborLoader
 
 pytestmark = once
 

@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from support import Server, cli
-
 from hopfeed._base.memory import free_bytes
+from support import Server, cli
 
 
 def test_ids_and_edges_far_beyond_the_servers_memory_are_read(tmp_path):

@@ -5,9 +5,13 @@ import json
 import pickle
 from itertools import islice
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
+from hopfeed import NeighborLoader
+from hopfeed._draws.uploads import Uploaded
+from hopfeed._transport.connection import Calls
 from sampling_support import (
     EDGE,
     EDGES,
@@ -27,11 +31,6 @@ from sampling_support import (
     seeds_of,
 )
 from support import Server, cli, needs_pyg
-
-import hopfeed
-from hopfeed import NeighborLoader
-from hopfeed._draws.uploads import Uploaded
-from hopfeed._transport.connection import Calls
 
 pytestmark = once
 

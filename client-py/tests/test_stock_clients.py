@@ -3,13 +3,12 @@
 import json
 import struct
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.flight as flight
 import pytest
 from support import contents
-
-import hopfeed
 
 
 def tensor(table, name):

@@ -6,12 +6,11 @@ from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import hopfeed
 import pyarrow as pa
 import pytest
 from format_support import build, digests, parquet, refusal
 from support import cli
-
-import hopfeed
 
 FORWARD, REVERSE = ("txn", "f2p_buyer", "customer"), ("customer", "rev_f2p_buyer", "txn")
 CUSTOMERS = '[nodes.customer]\nfile = "customer.parquet"\n'

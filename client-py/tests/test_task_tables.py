@@ -5,12 +5,15 @@ import json
 import pickle
 from types import SimpleNamespace
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from hetero_support import contents
+from hopfeed import ArgumentError, BlockLoader, LinkNeighborLoader, NeighborLoader, TaskTable
+from hopfeed._transport.description import agreed
 from support import needs_pyg_lib
 from task_support import (
     BUYER,
@@ -33,10 +36,6 @@ from task_support import (
     seen,
     subgraphs,
 )
-
-import hopfeed
-from hopfeed import ArgumentError, BlockLoader, LinkNeighborLoader, NeighborLoader, TaskTable
-from hopfeed._transport.description import agreed
 
 HALF = np.timedelta64(500, "ms")
 

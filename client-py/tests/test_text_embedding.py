@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
 import torch
-
-import hopfeed
 
 NOTES = [None, "", *(f"größe {'x' * (number % 7)} {number}" for number in range(98))]
 TEXTS = [each or "" for each in NOTES]

@@ -4,11 +4,10 @@ import runpy
 import subprocess
 import sys
 
+import hopfeed
 import numpy as np
 import pytest
 from support import ROOT, Server, needs_pyg, needs_pyg_lib
-
-import hopfeed
 
 pytestmark = needs_pyg
 EXAMPLE = ROOT / "client-py/examples/train_sage.py"

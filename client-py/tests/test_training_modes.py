@@ -3,13 +3,12 @@
 import runpy
 import sys
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from hetero_support import SOURCE, build
 from support import ROOT, Server, needs_pyg, needs_pyg_lib
-
-import hopfeed
 
 pytestmark = needs_pyg
 

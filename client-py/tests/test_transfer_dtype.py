@@ -1,10 +1,9 @@
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from support import python, with_engine
 from transfer_support import FLOATS, GRAPH, LOADERS, QUANTIZED, aggregated, bits, loader, quantized
-
-import hopfeed
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED)

@@ -5,16 +5,15 @@ import socket
 import time
 from itertools import islice
 
+import hopfeed
 import numpy as np
 import psutil
 import pyarrow.flight as flight
 import pytest
 import torch
+from hopfeed import NeighborLoader
 from relays import Relay
 from support import Server, check_batch, contents, eventually, python
-
-import hopfeed
-from hopfeed import NeighborLoader
 
 
 def wide_loader(data, **options):

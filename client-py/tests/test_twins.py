@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from sampling_support import CITED, CITES, MARKET, RATED, RATES, SELLS, assert_refused, once
-
 from hopfeed import LinkNeighborLoader, NeighborLoader
+from sampling_support import CITED, CITES, MARKET, RATED, RATES, SELLS, assert_refused, once
 
 pytestmark = [once, pytest.mark.filterwarnings("error::UserWarning")]
 

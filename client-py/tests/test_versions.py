@@ -7,14 +7,13 @@ import shutil
 import weakref
 from collections import defaultdict
 
+import hopfeed
 import numpy as np
 import pytest
-from support import build_types, check_batch, cli, contents, random_graph, with_engine
-from version_support import FIRST, MORE, SECOND, epoch, loader_of
-
-import hopfeed
 from hopfeed import GraphChangedError, History
 from hopfeed._loaders import same_data
+from support import build_types, check_batch, cli, contents, random_graph, with_engine
+from version_support import FIRST, MORE, SECOND, epoch, loader_of
 
 
 @pytest.fixture

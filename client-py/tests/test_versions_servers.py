@@ -2,6 +2,7 @@
 
 import shutil
 
+import hopfeed
 import numpy as np
 import pytest
 from bucket_support import once_for_both_backends
@@ -9,8 +10,6 @@ from fault_support import connect, until_used
 from shard_support import Group, copy_shards
 from support import check_batch, cli, contents, eventually, random_graph
 from version_support import FIRST, MORE, SECOND, epoch, loader_of
-
-import hopfeed
 
 pytestmark = once_for_both_backends
 

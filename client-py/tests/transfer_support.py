@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 
+import hopfeed
 import numpy as np
 import pytest
 import torch
 from hetero_support import CITES, EDGE_COUNTS, NODE_COUNTS, PRINTS, SOURCE, build
 from support import Server, random_graph
-
-import hopfeed
 
 QUANTIZED = ["float16", "bfloat16", "int8", "int4"]
 GRAPH = {name: torch.from_numpy(each) for name, each in random_graph(width=37).items()}

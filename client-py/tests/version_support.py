@@ -1,9 +1,8 @@
 """A small synthetic graph, rows to append to it, and what the two make together."""
 
+import hopfeed
 import numpy as np
 from support import contents, random_graph
-
-import hopfeed
 
 FIRST = random_graph(60, 400)
 MORE = random_graph(10, 90, seed=1) | {

@@ -131,7 +131,8 @@ fn replaced_files(
     let replaced = Vec::from_iter(replaced.map(|file| folder.join(&file.path)));
     // Such a folder is no shard's copy, and may have the only one of its columns.
     let is_whole_store = shard.count > 1 && earlier.files().all(is_there);
-    let is_later = manifest.lineage() == earlier.lineage() && manifest.version >= earlier.version;
+    let is_later =
+        manifest.history.first == Some(earlier.lineage()) && manifest.version >= earlier.version;
     match (is_later || follows(manifest, &earlier)) && (replaced.is_empty() || !is_whole_store) {
         true => Ok(replaced),
         false => {

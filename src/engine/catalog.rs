@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use hopfeed_proto::Request;
+use hopfeed_proto::{Reason, Refusal, Request};
 use hopfeed_store::Column;
 
 use super::error::{Examples, Quoted, RequestError};
@@ -44,6 +44,10 @@ impl Catalog {
             },
             may_wait,
         )?;
+        if !request.lineage.is_empty() && request.lineage != graph.manifest.lineage() {
+            let problem = "the store was built anew since this request was exported, so its numbers and codes may differ; export the request again";
+            return Err(Refusal::new(Reason::GraphChanged, problem).into());
+        }
         let mut later_types = graph.edge_types.iter().map(|edges| &edges.name);
         match (request.edge_type_order.iter()).all(|wanted| later_types.any(|own| own == wanted)) {
             true => Ok((name, graph)),

@@ -40,7 +40,7 @@ pub struct Manifest {
     /// Absent in a store of format 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schema: Option<Schema>,
-    /// Empty in the manifest of an earlier version.
+    /// The manifest of an earlier version has only its `first`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: History,
 }

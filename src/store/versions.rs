@@ -36,7 +36,7 @@ impl Change {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct History {
-    /// The fingerprint of the version that the build made. Absent in that one.
+    /// The lineage of the version that the build made. Absent in that one.
     #[serde(skip_serializing_if = "is_default")]
     pub first: Option<String>,
     /// Oldest first.
@@ -80,9 +80,19 @@ impl Manifest {
         earlier.chain([self.version]).collect()
     }
 
-    /// The same for all versions that stem from one build.
+    /// The same for all versions that stem from one build, or from builds of the same data.
     pub fn lineage(&self) -> String {
-        (self.history.first.clone()).unwrap_or_else(|| self.fingerprint())
+        self.history.first.clone().unwrap_or_else(|| {
+            let nodes = self.node_types.iter().map(|of| (of.digest(), &of.columns));
+            let edges = self
+                .edge_types
+                .iter()
+                .map(|of| (of.digest.clone(), &of.columns));
+            let digests = nodes
+                .chain(edges)
+                .flat_map(|(own, columns)| columns.iter().map(|of| of.digest.clone()).chain([own]));
+            digest::checksum(String::from_iter(digests).as_bytes())
+        })
     }
 
     /// The files of all versions.
@@ -125,7 +135,10 @@ impl Manifest {
     pub fn follow(&mut self, old: &Self, change: Change) -> (FileEntry, Vec<u8>) {
         let archived = Self {
             format_version: FORMAT_VERSION,
-            history: History::default(),
+            history: History {
+                first: old.history.first.clone(),
+                ..History::default()
+            },
             ..old.clone()
         };
         let json = archived.to_json();

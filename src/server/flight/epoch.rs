@@ -165,6 +165,7 @@ fn batch_tickets(
             sample.seeds = Some(part_of(seeds, &epoch.positions(index)?));
         }
         Ok::<_, RequestError>(to_json(&proto::Request {
+            lineage: request.lineage.clone(),
             graph: request.graph.clone(),
             digests: request.digests.clone(),
             edge_type_order: request.edge_type_order.clone(),

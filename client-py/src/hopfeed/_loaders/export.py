@@ -27,6 +27,7 @@ def exported(
     request["new_rows"] = [{"table": table}]
     if not pins_version:
         del request["digests"], request["version"]
+        request["lineage"] = data._graph.lineage
     return _core.Request(request).to_json().decode()
 
 

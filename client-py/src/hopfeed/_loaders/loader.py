@@ -369,7 +369,7 @@ class Loader(ABC):
         Args:
             new: The table whose rows are the seeds.
             pin_version: Whether the rows are laid over the view's version, for as long as the
-                store keeps that. By default each call takes the server's newest.
+                store keeps that. By default each call takes the server's newest, until a new build.
         """
         data, own = self.data, self._options.seeds
         if not (isinstance(new, str) and new):

@@ -143,6 +143,7 @@ class Request(TypedDict, total=False):
     graph: str
     digests: dict[str, str]
     version: int
+    lineage: str
     edge_type_order: list[str]
     new_rows: list[NewRows]
     sample: SampleRequest

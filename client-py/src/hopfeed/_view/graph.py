@@ -36,6 +36,7 @@ class Graph:
         self.connection, self.fetch_limit = connection, fetch_limit
         self.name: str = info["name"]
         self.version, self.digests = version_of(info), digests_of(info)
+        self.lineage: str = info.get("lineage", "")
         nodes, edges = info["node_types"], info.get("edge_types", [])
         self.is_plain = len(nodes) == len(edges) == 1
         types = (GraphType(self, described) for described in (*nodes, *edges))
