@@ -40,6 +40,7 @@ VALUES = {
         "server": {
             "threads": 3,
             "paging": "disk",
+            "reloadInterval": "30s",
             "chunkBytes": 1_000_000,
             "memory": "1Gi",
             "indexMemory": 500_000_000,
