@@ -22,6 +22,7 @@ mod key;
 mod layout;
 mod locks;
 pub mod manifest;
+mod manifest_file;
 mod mapped;
 mod number;
 mod offsets;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use hopfeed_store::schema::{IdOrigin, Reading, TableSchema};
 use hopfeed_store::{Dtype, reverse_of};
 
-use super::columns::{Source, Target};
+use super::columns::Source;
+use super::target::Target;
 use super::{Converter, Keys, Mode, Owner};
 use crate::spec::{IdSearch, Role, Selection, Wanted, is_index};
 use crate::{Header, quoted};

@@ -3,8 +3,8 @@
 use hopfeed_store::schema::{EdgeSchema, IdOrigin, Reading};
 use hopfeed_store::{Delta, Dtype, EdgeKey, NewEdges, StoreReader};
 
-use super::columns::{Target, check_disjoint};
 use super::nodes::{Numbering, check_counts, check_unit};
+use super::target::{Target, check_disjoint};
 use super::{Converter, Failure, Keys, Mode, Owner, Refused};
 use crate::Draw;
 

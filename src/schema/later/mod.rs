@@ -10,16 +10,18 @@ mod duplicates;
 mod edges;
 mod nodes;
 mod tables;
+mod target;
 
 use std::fmt::Display;
 
 pub use bind::{Binding, LABEL_COLUMNS};
-pub use columns::Vocabularies;
-use columns::{ColumnReader, Target};
+use columns::ColumnReader;
 use hopfeed_store::manifest::{EdgeTypeEntry, Manifest};
 use hopfeed_store::schema::{EdgeSchema, NodeSchema, Schema};
 use hopfeed_store::{Delta, NewEdges, Store, StoreReader};
 pub use tables::{Owner, types_of_tables};
+use target::Target;
+pub use target::Vocabularies;
 
 use crate::{Conversion, IdFacts, Misfit, Values};
 

@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use hopfeed_store::schema::IdOrigin;
 use hopfeed_store::{MAX_NODES, NewNodes, NodeType, StoreReader};
 
-use super::columns::{ColumnReader, Target, check_disjoint};
+use super::columns::ColumnReader;
+use super::target::{Target, check_disjoint};
 use super::{Converter, Failure, Mode, Owner, Refused};
 use crate::{are_other_units, quoted};
 
