@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 from support import cli
-from transfer_support import bits
+from transfer_support import bits, unpacked
 
 SPEC = """
 [nodes.customer]
@@ -129,12 +129,7 @@ def same(found, expected):
 
 
 def _leaves(value, path=()):
-    if isinstance(value, hopfeed.Block):
-        value = [value.edge_index_dict, value.srcdata, value.dstdata, value.edata]
-    elif isinstance(value, hopfeed.PairGraph):
-        value = [value.edge_index_dict, value.ndata, value.edata]
-    elif isinstance(value, hopfeed.Batch | hopfeed.HeteroBatch):
-        value = vars(value)
+    value = unpacked(value)
     if isinstance(value, Mapping | list | tuple):
         for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(each, (*path, key))

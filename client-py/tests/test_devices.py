@@ -19,7 +19,7 @@ from history_support import filled
 from hopfeed._base import cuda
 from hopfeed._batches.staging import Staging
 from support import needs_pyg
-from transfer_support import FLOATS, GRAPH, LOADERS, bits, loader
+from transfer_support import FLOATS, GRAPH, LOADERS, bits, loader, unpacked
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 needs_dgl = pytest.mark.skipif(not find_spec("dgl"), reason="needs DGL: run `make test-peers`")
@@ -79,12 +79,7 @@ def tensors(value):
     """Those that are not empty, of anything that a loader yields."""
     if isinstance(value, torch.Tensor):
         return [value] if value.numel() else []
-    if isinstance(value, hopfeed.Block):
-        value = [value.edge_index_dict, value.srcdata, value.dstdata, value.edata]
-    elif isinstance(value, hopfeed.PairGraph):
-        value = [value.edge_index_dict, value.ndata, value.edata]
-    elif isinstance(value, hopfeed.Batch | hopfeed.HeteroBatch):
-        value = vars(value)
+    value = unpacked(value)
     parts = value.values() if isinstance(value, Mapping) else value
     return [] if isinstance(value, int) else [each for part in parts for each in tensors(part)]
 

@@ -127,3 +127,14 @@ def bits(value):
     if hasattr(value, "to_dict"):
         return bits(value.to_dict())
     return value if isinstance(value, int | str | None) else [bits(each) for each in value]
+
+
+def unpacked(value):
+    """What a batch, a block or a graph of pairs holds. Any other value stays as it is."""
+    if isinstance(value, hopfeed.Block):
+        value = [value.edge_index_dict, value.srcdata, value.dstdata, value.edata]
+    elif isinstance(value, hopfeed.PairGraph):
+        value = [value.edge_index_dict, value.ndata, value.edata]
+    elif isinstance(value, hopfeed.Batch | hopfeed.HeteroBatch):
+        value = vars(value)
+    return value
