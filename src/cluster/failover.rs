@@ -106,7 +106,7 @@ impl Replicas {
         self.links.iter().filter(move |link| match link.health() {
             Health::Up => true,
             Health::Draining(_) => !is_any_up,
-            Health::Down(_) | Health::Mismatch(_) => false,
+            Health::Unknown(_) | Health::Down(_) | Health::Mismatch(_) => false,
         })
     }
 

@@ -85,7 +85,7 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// Calls will run on `runtime`. Every peer is down until [`Peers::watch`] has heard from it.
+    /// Calls will run on `runtime`. No peer is asked until [`Peers::watch`] has heard from it.
     pub fn new(
         settings: &PeerSettings,
         runtime: &Handle,
@@ -143,6 +143,11 @@ impl Peers {
         self.metrics.peers_down.set(troubles.len() as i64);
         self.metrics.peer_replicas_down.set(down as i64);
         troubles
+    }
+
+    /// Whether the heartbeats have shown of each peer that it is up, or that it is not.
+    pub fn are_known(&self) -> bool {
+        !self.replicas.iter().flatten().any(|of| of.is_unknown())
     }
 
     /// Opens this shard's part of a version of a store, which its peers know as `name`.

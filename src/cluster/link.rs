@@ -18,6 +18,8 @@ use crate::{HEARTBEAT, PEER_HEADER, RPC, VERSION};
 /// What a replica's last heartbeat has shown. Each text starts with the replica's URI.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Health {
+    /// The first heartbeat is still on its way.
+    Unknown(Arc<str>),
     Up,
     /// It is about to stop, and answers until then.
     Draining(Arc<str>),
@@ -30,7 +32,10 @@ impl Health {
     pub fn trouble(&self) -> Option<&str> {
         match self {
             Self::Up => None,
-            Self::Draining(text) | Self::Down(text) | Self::Mismatch(text) => Some(text),
+            Self::Unknown(text)
+            | Self::Draining(text)
+            | Self::Down(text)
+            | Self::Mismatch(text) => Some(text),
         }
     }
 
@@ -54,7 +59,8 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(peer: usize, endpoint: Endpoint, patience: Duration) -> Self {
-        let health = Health::Down(format!("{}: it has not answered yet", endpoint.location).into());
+        let health =
+            Health::Unknown(format!("{}: it has not answered yet", endpoint.location).into());
         Self {
             peer,
             endpoint,

@@ -42,6 +42,12 @@ impl Replicas {
         self.links.iter().filter(|link| link.is_up()).count()
     }
 
+    /// Whether none is up, and one may be as soon as its first heartbeat returns.
+    pub fn is_unknown(&self) -> bool {
+        let is_unknown = |link: &Arc<Link>| matches!(link.health(), Health::Unknown(_));
+        self.count_up() == 0 && self.links.iter().any(is_unknown)
+    }
+
     pub fn trouble(&self) -> Option<Trouble> {
         let all = Vec::from_iter(self.links.iter().map(|link| link.health()));
         let texts: Vec<_> = all.iter().map(Health::trouble).collect::<Option<_>>()?;
@@ -109,13 +115,13 @@ impl Replicas {
 
     fn log(&self, link: &Link, health: &Health) {
         let peer = self.peer;
-        match (health, self.trouble()) {
+        match (health, self.trouble().filter(|_| !self.is_unknown())) {
             (Health::Up, _) => tracing::info!("shard {peer} is up at {}", link.uri()),
             (_, Some(trouble)) => tracing::warn!("{}", trouble.text),
             (Health::Draining(_), None) => {
                 tracing::info!("shard {peer} is draining at {}", link.uri())
             }
-            (Health::Down(text) | Health::Mismatch(text), None) => {
+            (Health::Unknown(text) | Health::Down(text) | Health::Mismatch(text), None) => {
                 tracing::warn!("shard {peer} lacks a replica: {text}")
             }
         }

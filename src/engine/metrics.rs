@@ -61,7 +61,7 @@ pub enum Unavailable {
     #[error("draining: the server is shutting down; ask another")]
     Draining,
 
-    #[error("starting: the server is opening its stores; ask again later")]
+    #[error("starting: the server is opening its stores or greeting its peers; ask again later")]
     Starting,
 
     /// The text names the shard.

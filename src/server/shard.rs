@@ -48,7 +48,8 @@ impl Server {
             &peers.owners,
         ));
         let mut watch = peers.watch(catalog.clone());
-        while !follow(&gate, &watch, &flight).await {
+        // It stays `Starting` meanwhile, or each restart would tell trainers that a peer is down.
+        while !(peers.are_known() && follow(&gate, &watch, &flight).await) {
             if let Some(trouble) = peers.troubles().into_iter().find(|of| of.is_mismatch) {
                 // So that a peer which is starting too learns it, and does not wait for ever.
                 tokio::time::sleep(LAST_WORDS).await;

@@ -1,5 +1,6 @@
 //! Shards with replicas, as processes. The client is a stock one, which never asks twice.
 
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
 use std::thread;
@@ -174,6 +175,27 @@ fn no_call_fails_while_a_peers_replicas_are_stopped_or_killed_in_turn() {
     let (text, lost) = (refusal.message(), &group.addresses[2..]);
     assert_eq!(refusal.code(), Code::Unavailable);
     assert!(text.contains("shard 1 is down") && lost.iter().all(|at| text.contains(at)));
+}
+
+#[test]
+fn a_starting_replica_calls_no_peer_down_before_its_first_heartbeat_has_ended() {
+    let group = Replicated::new("--peer-timeout 10m");
+    // Of the peer's replicas, one refuses at once and the other is slow to answer.
+    let slow = TcpListener::bind(&group.addresses[3]).unwrap();
+    let starting = Running::waiting(&mut group.workspace.command(&group.arguments(0, "g")));
+    let heartbeat = slow.accept().unwrap();
+    eventually(|| starting.log().contains("shard 1 lacks a replica"));
+    let uri = format!("grpc://{}", group.addresses[0]);
+    let refusal = || group.get(&uri, &batch(0, &"".into())).unwrap_err();
+    assert!(
+        refusal().message().contains("] starting: "),
+        "{}",
+        refusal()
+    );
+    assert!(!starting.log().contains("is down"), "{}", starting.log());
+
+    drop((slow, heartbeat));
+    eventually(|| refusal().message().contains("] peer: shard 1 is down"));
 }
 
 #[test]
