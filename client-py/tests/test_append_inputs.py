@@ -403,6 +403,37 @@ def test_one_table_gives_all_the_types_that_were_built_from_its_file():
         assert data["to"].w[:].tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("loops", ["add", "remove"])
+@pytest.mark.parametrize(
+    ("ends", "is_known"),
+    [
+        ('source = "key", target = "boss"', True),
+        ('source = "boss", target = "key"', True),
+        ('source = "key", target = "boss", undirected = true', True),
+        ('source = "twin", target = "boss"', False),
+    ],
+)
+def test_an_update_cannot_take_a_rows_edge_away(ends, is_known, loops):
+    def rows(text):
+        return "--table=user=" + write("u.csv", "key,twin,boss,y\n" + text)
+
+    rows("a,a,b,0\nb,b,d,0\nc,c,,0\nd,d,,0\n")
+    spec = f"""
+    nodes.user = {{ file = "u.csv", id = "key", columns.y = "y" }}
+    edges."user/to/user" = {{ file = "u.csv", {ends}, drop_unknown = true, self_loops = "{loops}" }}
+    """
+    build("--spec " + write("g.toml", spec))
+    append(rows("e,e,b,0\n"))
+    for user in "ae":
+        for boss in ("", "nobody", user)[: 2 + (loops == "remove")]:
+            assert "deletes no edge" in refusal("--update", rows(f"{user},{user},{boss},1\n"))
+    without_edge = ("--update", rows("c,c,,1\n"))
+    if is_known:
+        assert append(*without_edge)["num_updated"] == 1
+    else:
+        assert "may have given one" in refusal(*without_edge)
+
+
 def test_unknown_ends_are_counted_and_may_not_be_most_of_those_that_are_given():
     build_plain("--drop-unknown", nodes="id\n1\n2\n")
     assert "unknown nodes" in refusal("--edges", write("new.csv", "src,dst\n2,1\n" + "1,9\n" * 30))

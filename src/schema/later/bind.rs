@@ -7,7 +7,7 @@ use hopfeed_store::{Dtype, reverse_of};
 
 use super::columns::Source;
 use super::target::Target;
-use super::{Converter, Keys, Mode, Owner};
+use super::{Converter, Keys, Mode, NodeTable, Owner};
 use crate::spec::{IdSearch, Role, Selection, Wanted, is_index};
 use crate::{Header, quoted};
 
@@ -170,13 +170,20 @@ impl<'a> Converter<'a> {
         header: Header,
         elsewhere: &[(Owner, usize)],
     ) -> Result<Vec<Binding>, String> {
-        for &other in &owners[1..] {
-            if let (Owner::Nodes(nodes), Owner::Edges(edges)) = (owners[0], other) {
-                self.edges[edges].of_nodes = Some(nodes);
+        let bind = |&owner: &Owner| self.bind_type(owner, header, elsewhere);
+        let bindings = owners.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+        for other in &bindings[1..] {
+            if let (Owner::Nodes(node_type), Owner::Edges(edges)) = (owners[0], other.owner) {
+                let num_own = self.nodes[node_type].ids.len();
+                let own = bindings[0].ids[..num_own].first();
+                let is_own = |end: &IdField| {
+                    own.is_some_and(|id| id.field == end.field) && end.node_type == node_type
+                };
+                let own_end = other.ids.iter().rposition(is_own);
+                self.edges[edges].of_nodes = Some(NodeTable { node_type, own_end });
             }
         }
-        let bind = |&owner: &Owner| self.bind_type(owner, header, elsewhere);
-        owners.iter().map(bind).collect()
+        Ok(bindings)
     }
 
     /// For a table that is nothing but one column's rows, in the order of its type's table.

@@ -12,9 +12,11 @@ use super::columns::ColumnReader;
 use super::edges::{EdgeList, Listed};
 use super::{Converter, Failure, Owner, Refused};
 
+pub(super) const EDGES_PER_READ: usize = 1 << 16;
+
 /// A stored edge with the ends of a listed one.
 #[derive(Clone, Copy)]
-struct Twin {
+pub(super) struct Twin {
     position: u64,
     id: u64,
 }
@@ -43,7 +45,7 @@ impl Converter<'_> {
         Ok(())
     }
 
-    fn own_times(&self, edge_type: usize, edges: &[Listed]) -> Option<Vec<u64>> {
+    pub(super) fn own_times(&self, edge_type: usize, edges: &[Listed]) -> Option<Vec<u64>> {
         let times = self.edges[edge_type]
             .columns
             .iter()
@@ -53,7 +55,7 @@ impl Converter<'_> {
     }
 
     /// For each edge, the last stored one with its ends and its time.
-    fn twins<Reader: StoreReader + ?Sized>(
+    pub(super) fn twins<Reader: StoreReader + ?Sized>(
         &self,
         (edge_type, edges): (usize, &[Listed]),
         own_times: Option<Vec<u64>>,
@@ -82,7 +84,6 @@ impl Converter<'_> {
         (edge_type, edges): (usize, &[Listed]),
         reader: &Reader,
     ) -> Result<Vec<Option<Twin>>, Reader::Error> {
-        const EDGES_PER_READ: usize = 1 << 16;
         let stored = &self.store.edge_types[edge_type];
         let mut found = HashMap::from_iter(edges.iter().map(|of| ((of.source, of.target), None)));
         let mut targets = Vec::from_iter(edges.iter().map(|edge| edge.target));
@@ -113,7 +114,7 @@ impl Converter<'_> {
     }
 
     /// The first of the edges that would change a column of its twin, with that column's name.
-    fn first_change<Reader: StoreReader + ?Sized>(
+    pub(super) fn first_change<Reader: StoreReader + ?Sized>(
         &self,
         edge_type: usize,
         pairs: &[(Listed, Twin)],
@@ -155,36 +156,6 @@ impl Converter<'_> {
             }
         }
         Ok(None)
-    }
-
-    /// A node's table may list edges too. An update has to list them as they are.
-    fn check_repeated<Reader: StoreReader + ?Sized>(
-        &self,
-        list: &EdgeList,
-        delta: &Delta,
-        reader: &Reader,
-    ) -> Result<(), Failure<Reader::Error>> {
-        let of = (list.edge_type, &list.repeated[..]);
-        if of.1.is_empty() {
-            return Ok(());
-        }
-        let twins = self.twins(of, self.own_times(of.0, of.1), delta, reader)?;
-        let pairs =
-            of.1.iter()
-                .zip(twins)
-                .map(|(&edge, twin)| twin.map(|twin| (edge, twin)).ok_or(edge.row));
-        let changed = match pairs.collect::<Result<Vec<_>, _>>() {
-            Ok(_) if list.schema.is_some_and(|schema| schema.coalesce) => None,
-            Ok(pairs) => self
-                .first_change(of.0, &pairs, false, reader)?
-                .map(|(row, _)| row),
-            Err(row) => Some(row),
-        };
-        changed.map_or(Ok(()), |row| {
-            let name = &self.store.edge_types[of.0].name;
-            let problem = format!("an update cannot change the row's edge of {name:?}; keep it as it is, or build again");
-            Err(list.table.refuse(row, problem).into())
-        })
     }
 
     /// A build adds a loop only where none is listed, so the added one stands for the first that is.
@@ -304,9 +275,9 @@ impl Converter<'_> {
         let mut pairs = of.1.iter().zip(twins);
         let repeated = pairs.find(|(edge, twin)| twin.is_some() && edge.source != edge.target);
         repeated.map_or(Ok(()), |(edge, _)| {
-let problem = "the undirected graph has this edge already, perhaps listed the other way; leave the row out, or build again with --coalesce or --multigraph";
-Err(list.table.refuse(edge.row, problem).into())
-})
+            let problem = "the undirected graph has this edge already, perhaps listed the other way; leave the row out, or build again with --coalesce or --multigraph";
+            Err(list.table.refuse(edge.row, problem).into())
+        })
     }
 
     /// A pair that is listed in both directions would be stored twice in each.

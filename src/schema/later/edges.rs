@@ -29,6 +29,8 @@ pub(super) struct EdgeList<'a> {
     pub edges: Vec<Listed>,
     /// Those in the rows of updated nodes, which the store has already.
     pub repeated: Vec<Listed>,
+    /// The updated nodes whose rows give no edge, each with its row.
+    pub edgeless: Vec<(u32, usize)>,
     /// It has only its counts.
     pub new: NewEdges,
 }
@@ -134,6 +136,7 @@ impl<'a> Converter<'a> {
             table,
             edges,
             repeated: Vec::new(),
+            edgeless: Vec::new(),
             new,
         })
     }
@@ -168,6 +171,7 @@ impl<'a> Converter<'a> {
             table: Owner::Edges(index),
             edges: Vec::new(),
             repeated: Vec::new(),
+            edgeless: Vec::new(),
             new: NewEdges::default(),
         };
         check_counts(list.table, &own.columns, own.rows.unwrap_or(0))?;
@@ -187,27 +191,24 @@ impl<'a> Converter<'a> {
                 };
             let ends = end(stored.source, keys.0)
                 .and_then(|source| Ok((source, end(stored.target, keys.1)?)));
-            let (Some(source), Some(target)) =
-                ends.map_err(|problem: String| list.table.refuse(row, problem))?
-            else {
-                let is_null = keys.0.1 || keys.1.1;
-                list.new.num_null += u64::from(is_null);
-                list.new.num_dangling += u64::from(!is_null);
-                continue;
-            };
-            let is_update = |at: usize| nodes[at].of_rows[row] < nodes[at].stored.count;
-            match own.of_nodes.is_some_and(is_update) {
-                _ if source == target && schema.removes_loops => {}
-                true => list.repeated.push(Listed {
-                    source,
-                    target,
-                    row,
-                }),
-                false => list.edges.push(Listed {
-                    source,
-                    target,
-                    row,
-                }),
+            let ends = ends.map_err(|problem: String| list.table.refuse(row, problem))?;
+            let edge = (ends.0.zip(ends.1)).map(|(source, target)| Listed {
+                source,
+                target,
+                row,
+            });
+            let updated = own.of_nodes.and_then(|table| {
+                let nodes = &nodes[table.node_type];
+                Some(nodes.of_rows[row]).filter(|&node| node < nodes.stored.count)
+            });
+            let is_kept = |edge: &Listed| edge.source != edge.target || !schema.removes_loops;
+            match (edge.filter(is_kept), updated) {
+                (Some(edge), Some(_)) => list.repeated.push(edge),
+                (Some(edge), None) => list.edges.push(edge),
+                (None, Some(node)) => list.edgeless.push((node, row)),
+                (None, None) if edge.is_some() => {}
+                (None, None) if keys.0.1 || keys.1.1 => list.new.num_null += 1,
+                (None, None) => list.new.num_dangling += 1,
             }
         }
         Ok(list)
@@ -221,6 +222,7 @@ impl<'a> Converter<'a> {
         reader: &Reader,
     ) -> Result<(), Failure<Reader::Error>> {
         let (index, stored) = (list.edge_type, &self.store.edge_types[list.edge_type]);
+        self.check_edgeless(&list, reader)?;
         let first_new = self.store.node_types[stored.target].count;
         let needs_loops = list.schema.is_some_and(|of| of.adds_loops);
         let new_nodes =

@@ -11,6 +11,7 @@ mod edges;
 mod nodes;
 mod tables;
 mod target;
+mod updates;
 
 use std::fmt::Display;
 
@@ -91,8 +92,15 @@ struct TypeRows<'a> {
     foreign_keys: Vec<(usize, Keys)>,
     /// Empty until the type is bound.
     columns: Vec<ColumnReader<'a>>,
-    /// For edges: the node type whose table they come from.
-    of_nodes: Option<usize>,
+    /// For edges that come from a table of nodes.
+    of_nodes: Option<NodeTable>,
+}
+
+#[derive(Clone, Copy)]
+struct NodeTable {
+    node_type: usize,
+    /// The end of each row's edge that is the row's own node: 0 for the source, 1 for the target.
+    own_end: Option<usize>,
 }
 
 pub struct Converter<'a> {
