@@ -11,6 +11,7 @@ mod facts;
 mod features;
 mod header;
 pub mod later;
+mod masks;
 mod merging;
 pub mod spec;
 mod strided;
@@ -28,6 +29,7 @@ pub use features::{
     CALENDAR_PARTS, Encoder, Feature, calendar_parts, category_kind, format_seconds, plain_category,
 };
 pub use header::Header;
+pub use masks::{are_rival_masks, rows_in_both};
 pub use merging::{EdgeColumn, MergeRule};
 pub use strided::{put_column, take_column};
 pub use typing::{NamedColumn, Typing};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hopfeed_schema::split_of_mask;
+use hopfeed_schema::{are_rival_masks, rows_in_both, split_of_mask};
 use hopfeed_store::manifest::ColumnEntry;
 use hopfeed_store::{Dtype, row_bytes};
 use serde::{Deserialize, Serialize};
@@ -143,12 +143,9 @@ pub fn check_disjoint(
     Ok(())
 }
 
-/// Folds are compared one by one, and a single mask with each of them.
 fn can_be_compared([one, other]: &[&Written; 2]) -> bool {
-    let is_settled = |column: &Written| column.plan.is_none();
-    split_of_mask(one.name) != split_of_mask(other.name)
-        && !(is_settled(one) && is_settled(other))
-        && (one.width() == other.width() || one.width() == 1 || other.width() == 1)
+    let are_settled = one.plan.is_none() && other.plan.is_none();
+    !are_settled && are_rival_masks((one.name, one.width()), (other.name, other.width()))
 }
 
 fn overlap(
@@ -160,16 +157,11 @@ fn overlap(
         rows: 0,
         first: None,
     };
-    let folds = one.width().max(other.width());
     for rows in blocks {
         let (ours, theirs) = (one.truths(rows.clone())?, other.truths(rows.clone())?);
-        let values = ours.chunks(one.width()).zip(theirs.chunks(other.width()));
-        for (row, (ours, theirs)) in rows.clone().zip(values) {
-            let mut both = ours.iter().cycle().zip(theirs.iter().cycle()).take(folds);
-            if both.any(|(ours, theirs)| *ours && *theirs) {
-                found.rows += 1;
-                found.first.get_or_insert(row);
-            }
+        for row in rows_in_both((&ours, one.width()), (&theirs, other.width())) {
+            found.rows += 1;
+            found.first.get_or_insert(rows.start + row as u64);
         }
         task.advance(rows.end - rows.start)?;
     }

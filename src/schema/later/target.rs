@@ -11,7 +11,7 @@ use hopfeed_store::{Column, Dtype, NewColumn, Number, Store, locked, row_bytes};
 
 use super::{Mode, Owner};
 use crate::typing::NO_CLASS;
-use crate::{EdgeColumn, plain_category, split_of_mask};
+use crate::{EdgeColumn, are_rival_masks, plain_category, rows_in_both, split_of_mask};
 
 /// A column's type, and its index there.
 type Place = (Owner, usize);
@@ -190,16 +190,8 @@ pub(super) fn check_disjoint<'a>(
         );
         for (other, theirs) in &masks {
             let (rival, their_width) = (&other.entry.name, other.width());
-            let is_comparable = width == their_width || width.min(their_width) == 1;
-            let is_in_both = |row: &usize| {
-                (0..width.max(their_width)).any(|fold| {
-                    own[row * width + fold % width]
-                        && theirs[row * their_width + fold % their_width]
-                })
-            };
-            if is_comparable
-                && split_of_mask(rival) != split_of_mask(name)
-                && let Some(row) = (0..own.len() / width).find(is_in_both)
+            if are_rival_masks((name, width), (rival, their_width))
+                && let Some(row) = rows_in_both((&own, width), (theirs, their_width)).next()
             {
                 return Err((
                     row,
