@@ -7,6 +7,7 @@ import pytest
 from bucket_support import bucket, proxy, s3  # noqa: F401
 from fault_support import start  # noqa: F401
 from history_support import remote_data  # noqa: F401
+from new_rows_support import payments, payments_server  # noqa: F401
 from sampling_support import SOURCES
 from support import ROOT, Server, build_types, cli, public_graph, random_graph
 from task_support import shop, shop_server  # noqa: F401

@@ -7,7 +7,8 @@ import hopfeed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
-from support import cli
+import pytest
+from support import Server, cli
 from transfer_support import bits, unpacked
 
 SPEC = """
@@ -104,6 +105,17 @@ def build_payments(folder, spec=SPEC):
     (folder / "graph.toml").write_text(spec)
     hopfeed.build(folder / "graph.toml", folder / "payments", partitions=4)
     return folder / "payments"
+
+
+@pytest.fixture(scope="session")
+def payments(tmp_path_factory):
+    return build_payments(tmp_path_factory.mktemp("payments"))
+
+
+@pytest.fixture(scope="session")
+def payments_server(payments):
+    with Server(payments) as server:
+        yield server
 
 
 def append(store, new):

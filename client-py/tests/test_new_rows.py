@@ -23,14 +23,13 @@ from new_rows_support import (
     PAYS,
     START,
     appended,
-    build_payments,
     later,
     same,
     subgraphs,
 )
 from sampling_support import once
 from shard_support import Group, copy_shards
-from support import Server, cli
+from support import cli
 
 pytestmark = once
 
@@ -74,35 +73,26 @@ OF_LINKS = {
 
 
 @pytest.fixture(scope="module")
-def payments(tmp_path_factory):
-    return build_payments(tmp_path_factory.mktemp("payments"))
-
-
-@pytest.fixture(scope="module")
-def single(payments):
-    with Server(payments) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
 def shards(payments, tmp_path_factory):
     with Group(copy_shards([payments], tmp_path_factory.mktemp("shards"))) as group:
         yield group.wait_for("serving").shards[1]
 
 
 @pytest.fixture(params=["connect", "open", "shards"])
-def anywhere(request, single):
+def anywhere(request, payments_server):
     is_sharded = request.param == "shards"
     start = (
-        request.getfixturevalue("shards").connect if is_sharded else getattr(single, request.param)
+        request.getfixturevalue("shards").connect
+        if is_sharded
+        else getattr(payments_server, request.param)
     )
     with start() as data:
         yield data
 
 
 @pytest.fixture
-def data(single):
-    with single.view() as data:
+def data(payments_server):
+    with payments_server.view() as data:
         yield data
 
 
@@ -162,10 +152,10 @@ def test_and_for_seeds_of_several_types(anywhere, cases, kind):
         loader.sample(new=new)
 
 
-def test_and_in_pygs_batches_with_their_frames(single, cases):
+def test_and_in_pygs_batches_with_their_frames(payments_server, cases):
     pytest.importorskip("torch_frame")
     new, after = cases[1]
-    with single.view() as data:
+    with payments_server.view() as data:
         batch = loader_of(data, format="pyg").sample(new=new)
     expected = loader_of(after, format="pyg").sample(ids=ids_of(new))
     for name in ("txn", "customer"):
@@ -221,8 +211,8 @@ def test_a_new_seed_has_the_time_of_its_row_unless_one_is_given(data, cases):
 
 
 @pytest.mark.parametrize("keeps_whole", [False, True])
-def test_a_cache_neither_keeps_nor_serves_the_rows_of_a_request(single, keeps_whole):
-    with single.view(format="torch") as data:
+def test_a_cache_neither_keeps_nor_serves_the_rows_of_a_request(payments_server, keeps_whole):
+    with payments_server.view(format="torch") as data:
         if keeps_whole:
             data.to("cpu", "x")
         loader = loader_of(data, cache=None if keeps_whole else 1.0, node_columns=["x"])
@@ -242,8 +232,8 @@ def test_threads_get_the_batches_of_their_own_rows(data):
         same(batch, loader.sample(new=new))
 
 
-def test_a_call_by_id_is_one_round_trip(single, monkeypatch):
-    with single.connect() as data:
+def test_a_call_by_id_is_one_round_trip(payments_server, monkeypatch):
+    with payments_server.connect() as data:
         loader, new = loader_of(data), later(1, txn=2)
         expected = loader.sample(ids=[1000, *ids_of(new)], new=new)
         for name in ("action", "prepare", "get"):
@@ -310,8 +300,8 @@ def test_weights_of_this_process_hold_only_for_types_without_new_rows(data):
         loader.sample(new=later(1, txn=2, knows=1))
 
 
-def test_a_history_serves_only_types_without_new_nodes(single):
-    with single.view(format="torch") as data:
+def test_a_history_serves_only_types_without_new_nodes(payments_server):
+    with payments_server.view(format="torch") as data:
         history = hopfeed.History(data, "h", 2, node_type="customer")
         history.write(np.arange(30), torch.arange(60.0).view(-1, 2))
         loader = loader_of(data, BlockLoader, history=[None, {"customer": history}])

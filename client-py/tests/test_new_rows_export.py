@@ -20,20 +20,9 @@ TIMED = {"time_attr": {"txn": "time"}}
 NAMES = {"sampled/batch": "batch", "seed/time": "seed_time", "scale/x": "x_scale"}
 
 
-@pytest.fixture(scope="module")
-def payments(tmp_path_factory):
-    return build_payments(tmp_path_factory.mktemp("payments"))
-
-
-@pytest.fixture(scope="module")
-def single(payments):
-    with Server(payments) as server:
-        yield server
-
-
 @pytest.fixture
-def data(single):
-    with single.connect() as data:
+def data(payments_server):
+    with payments_server.connect() as data:
         yield data
 
 
@@ -76,10 +65,10 @@ def assert_is_batch(tensors, batch):
     ],
     ids=["plain", "a cache", "int8", "time", "listed times"],
 )
-def test_the_reply_is_the_batch_of_sample(single, data, options):
+def test_the_reply_is_the_batch_of_sample(payments_server, data, options):
     loader, new = loader_of(data, **options), later(1, txn=5)
     batch = loader.sample(new=new)
-    assert_is_batch(exchange(single, loader.export_request(new="txn"), new["txn"]), batch)
+    assert_is_batch(exchange(payments_server, loader.export_request(new="txn"), new["txn"]), batch)
 
 
 def test_shards_give_it_too(payments, data, tmp_path):
@@ -90,10 +79,10 @@ def test_shards_give_it_too(payments, data, tmp_path):
     assert_is_batch(tensors, loader.sample(new=new))
 
 
-def test_the_request_of_an_open_store_or_of_blocks_works_at_a_server(single):
-    with single.open() as data:
+def test_the_request_of_an_open_store_or_of_blocks_works_at_a_server(payments_server):
+    with payments_server.open() as data:
         loader, new = BlockLoader(data, [2, 3], "txn"), later(1, txn=5)
-        tensors = exchange(single, loader.export_request("txn"), new["txn"])
+        tensors = exchange(payments_server, loader.export_request("txn"), new["txn"])
         input_nodes, _, blocks = loader.sample(new=new)
     assert np.array_equal(tensors["txn", "n_id"], input_nodes["txn"])
     assert np.array_equal(tensors["txn", "seed/y"], blocks[-1].dstnodes["txn"].data["y"])
@@ -139,10 +128,22 @@ def test_it_does_not_follow_a_new_build(tmp_path):
             exchange(server, command, rows)
 
 
-def test_a_bad_row_is_named(single, data):
+def test_a_bad_row_is_named(payments_server, data):
     rows = later(1, txn=3)["txn"]
     with pytest.raises(pa.ArrowInvalid, match='table "txn", row 3'):
-        exchange(single, loader_of(data).export_request("txn"), pa.concat_tables([rows, rows[:1]]))
+        exchange(
+            payments_server,
+            loader_of(data).export_request("txn"),
+            pa.concat_tables([rows, rows[:1]]),
+        )
+
+
+def test_a_small_table_cannot_stand_for_a_huge_one(payments_server, data):
+    rows = later(1, txn=200)["txn"]
+    ids = pa.DictionaryArray.from_arrays(np.zeros(200, "int8"), ["x" * (1 << 20)])
+    rows = rows.set_column(rows.schema.get_field_index("id"), "id", ids)
+    with pytest.raises(pa.ArrowInvalid, match="stand for far more"):
+        exchange(payments_server, loader_of(data).export_request("txn"), rows)
 
 
 def test_what_needs_this_process_is_refused(data):

@@ -1,13 +1,14 @@
 """Replicas, shards and buckets take up a new version without a restart."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import hopfeed
 import numpy as np
 import pytest
 from bucket_support import once_for_both_backends
 from fault_support import connect, until_used
-from shard_support import Group, copy_shards
+from shard_support import SHARDS, Group, copy_shards
 from support import check_batch, cli, contents, eventually, random_graph
 from version_support import FIRST, MORE, SECOND, epoch, loader_of
 
@@ -83,14 +84,6 @@ def test_a_restarted_server_opens_a_views_version_again(path, start):
         epoch(data)
 
 
-def refreshed(data, version):
-    def newest():
-        view = data.refresh()
-        return view if view.version == version else None
-
-    return eventually(newest)
-
-
 @pytest.mark.parametrize("has_copies", [False, True])
 def test_shards_take_up_appends_and_compactions(path, tmp_path, has_copies):
     def publish():
@@ -104,7 +97,7 @@ def test_shards_take_up_appends_and_compactions(path, tmp_path, has_copies):
             cli("shard", path, *flags).check_returncode()
             assert old.refresh().version == 1
         publish()
-        new = refreshed(old, 2)
+        new = old.refresh()
         assert epoch(old) == local_epoch(path, 1)
         assert np.array_equal(new.x[:], SECOND["x"])
 
@@ -116,7 +109,7 @@ def test_shards_take_up_appends_and_compactions(path, tmp_path, has_copies):
                 publish()
                 hopfeed.append(path, MORE)
                 publish()
-                third = refreshed(old, 3)
+                third = old.refresh()
         assert batches == local_epoch(path, 2)
         assert epoch(third) == local_epoch(path, 3)
         assert epoch(connect(*group.shards, version=1)) == local_epoch(path, 1)
@@ -127,7 +120,7 @@ def test_a_bucket_is_appended_to_under_a_server_and_an_engine(bucket, path, star
     server = start(url)
     with server.connect() as served, hopfeed.open(url, format="numpy", threads=1) as local:
         assert [hopfeed.append(url, MORE, name="day") for _ in range(2)] == [2, 2]
-        views = [refreshed(served, 2), local.refresh()]
+        views = [served.refresh(), local.refresh()]
         cli("compact", url, "--keep=1").check_returncode()
         for old, new in zip((served, local), views, strict=True):
             with new, new.refresh() as compacted:
@@ -137,3 +130,79 @@ def test_a_bucket_is_appended_to_under_a_server_and_an_engine(bucket, path, star
                     check_batch(SECOND, batch)
     with pytest.raises(hopfeed.GraphChangedError, match=r"version 1.* 2"):
         hopfeed.open(url, version=1)
+
+
+def test_shards_take_up_versions_from_a_bucket(bucket, path, tmp_path):
+    url = bucket.put_folder("g", path)
+    with Group([[url, f"--cache-dir={tmp_path / str(at)}"] for at in range(SHARDS)]) as group:
+        old = connect(*group.wait_for("serving").shards)
+        for store in (url, path):
+            hopfeed.append(store, MORE)
+        new = old.refresh()
+        assert (new.version, epoch(new)) == (2, local_epoch(path, 2))
+        cli("compact", url).check_returncode()
+        for store in (url, path):
+            hopfeed.append(store, MORE)
+        assert epoch(new.refresh()) == local_epoch(path, 3)
+        assert [epoch(old), epoch(new)] == [local_epoch(path, version) for version in (1, 2)]
+
+
+def test_hot_rows_are_those_of_each_views_version(path):
+    changed = {name: FIRST[name][::-1].copy() for name in FIRST if len(FIRST[name]) == 60}
+    with Group([[path]] * SHARDS, "--hot-rows=1MiB", "--relay", "--threads=1") as group:
+        views = [connect(*group.wait_for("hot_row_bytes").shards)]
+        hopfeed.append(path, {"nodes": changed | {"n_id": np.arange(60)}}, update=True)
+        views.append(views[0].refresh())
+        assert np.array_equal(views[1].x[:], changed["x"])
+        hopfeed.append(path, MORE)
+        cli("compact", path).check_returncode()
+        views.append(views[0].refresh())
+        expected = [local_epoch(path, version) for version in (1, 2, 3)]
+
+        def copies_were_made_again():
+            assert [epoch(view) for view in views] == expected
+            counts = (sum("of hot rows are here" in line for line in s.lines) for s in group.shards)
+            return all(count > 1 for count in counts)
+
+        eventually(copies_were_made_again)
+        assert [epoch(view) for view in views] == expected
+
+
+@pytest.mark.parametrize("pattern", ["manifest.json", "append2*"])
+def test_refresh_does_not_pass_off_an_earlier_version_as_the_newest(path, start, caplog, pattern):
+    server = start(path, "--reload-interval=off")
+    old = connect(server, timeout=1)
+    hopfeed.append(path, MORE)
+    [lost] = path.glob(pattern)
+    aside = lost.rename(path.parent / "aside")
+    with pytest.raises(hopfeed.UnavailableError, match=f"newest version.*{lost.name}"):
+        old.refresh()
+    data = connect(server)
+    assert data.version == 1
+    assert "version 1 may not be the newest" in caplog.text
+    with ThreadPoolExecutor() as script:
+        refreshing = script.submit(data.refresh)
+        expected = epoch(data)
+        assert not refreshing.done()
+        aside.rename(lost)
+        assert refreshing.result().version == 2
+    assert expected == local_epoch(path, 1)
+
+
+def test_a_replica_that_can_read_its_store_says_what_is_newest(path, start, tmp_path):
+    copy = shutil.copytree(path, tmp_path / "copy/g")
+    data = connect(start(copy), start(path))
+    (copy / "manifest.json").rename(tmp_path / "aside")
+    assert data.refresh().version == 1
+
+
+def test_a_group_says_that_its_shards_differ_in_the_newest_version(path, tmp_path):
+    for _ in range(2):
+        hopfeed.append(path, MORE)
+    copies = copy_shards([path], tmp_path / "copies")
+    cli("compact", path).check_returncode()
+    copies[0] = copy_shards([path], tmp_path / "compacted")[0]
+    with Group(copies, "--threads=1") as group:
+        data = connect(*group.wait_for("serving").shards, version=2, timeout=1)
+        with pytest.raises(hopfeed.UnavailableError, match="same files of version 3"):
+            data.refresh()

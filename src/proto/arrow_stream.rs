@@ -35,10 +35,12 @@ pub fn read_stream(stream: &Bytes) -> Result<Vec<RecordBatch>, String> {
         .map_err(|_| no_stream(&"a buffer is out of place"))?)
     .map_err(|cause| no_stream(&cause))?;
     let columns = batches.iter().flat_map(RecordBatch::columns);
-    match columns.map(|column| spread_bytes(column)).sum::<f64>() {
-bytes if bytes <= SPARE_BYTES + 16.0 * stream.len() as f64 => Ok(batches),
-_ => Err("its dictionaries, views or null lists stand for far more than it holds; send fewer rows".into()),
-}
+    let bytes: f64 = columns.map(|column| spread_bytes(column)).sum();
+    if bytes > SPARE_BYTES + 16.0 * stream.len() as f64 {
+        let problem = "its dictionaries, views or null lists stand for far more than it holds";
+        return Err(format!("{problem}; send fewer rows"));
+    }
+    Ok(batches)
 }
 
 /// About what an array takes once each row has its own text, and each null list its share of values.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hopfeed_build::{Append, Options, compact};
 use hopfeed_engine::pipeline::Settings;
@@ -101,4 +101,38 @@ fn a_store_that_cannot_be_read_leaves_the_open_version_serving() {
     std::fs::rename(store.path().join("aside"), &segment).unwrap();
     let _ = versions.reload();
     assert_eq!(count(&served, &all_nodes(0, &json!({}))), 4);
+}
+
+#[test]
+fn an_earlier_version_stays_open_for_as_long_as_its_views_may_need_it() {
+    let store = TempDir::new().unwrap();
+    star(2).write(store.path(), 1);
+    let (served, versions) = serve(store.path());
+    let open_after = |minutes: u64| {
+        // A call lets go of its version a moment after its reply.
+        eventually(|| (versions.held().iter()).all(|graph| Arc::strong_count(graph) == 2));
+        versions.close_idle(Instant::now() + Duration::from_secs(60 * minutes));
+        Vec::from_iter(versions.held().iter().map(|graph| graph.manifest.version))
+    };
+    let first = all_nodes(1, &json!(*Store::open(store.path()).unwrap().digests));
+    assert_eq!(count(&served, &first), 3);
+    for node in [3, 4] {
+        add_node(store.path(), node);
+        versions.reload().unwrap();
+    }
+    // No request has used the second.
+    assert_eq!(open_after(9), [3, 1]);
+    assert_eq!(open_after(11), [3]);
+    assert_eq!(count(&served, &first), 3);
+
+    // Now that the store has dropped it, closing it would end its views.
+    compact(store.path(), Some(1), &Options::default()).unwrap();
+    versions.reload().unwrap();
+    assert_eq!(open_after(59), [3, 1]);
+    assert_eq!(count(&served, &first), 3);
+    assert_eq!(open_after(61), [3]);
+    assert_eq!(
+        served.get(&first).unwrap_err().code(),
+        Code::FailedPrecondition
+    );
 }

@@ -31,10 +31,11 @@ pub fn act(
     match action {
         Action::Describe(request) => {
             let (name, versions) = catalog.versions(&request.graph)?;
-            Ok(to_json(&describe(
-                name,
-                &*versions.to_describe(request.version)?,
-            )))
+            let (graph, behind) = versions.to_describe(request.version)?;
+            Ok(to_json(&proto::GraphInfo {
+                behind: behind.unwrap_or_default(),
+                ..describe(name, &graph)
+            }))
         }
         Action::Lookup(request) => {
             let (graph, node_type) = nodes_of(catalog, &request)?;

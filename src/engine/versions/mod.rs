@@ -140,7 +140,7 @@ impl Versions {
         may_wait: bool,
     ) -> Result<Option<Arc<Graph>>, RequestError> {
         match find() {
-            None if may_wait => self.look_again().map(|()| find()),
+            None if may_wait => self.look_again().map(|_| find()),
             None => Err(IndexError::NotReady.into()),
             found => Ok(found),
         }
@@ -201,51 +201,85 @@ impl Versions {
         );
         let graph = opened.take();
         locked(&self.state).held.insert(1, opened);
-        self.close_idle();
+        self.close_idle(Instant::now());
         Ok(graph)
     }
 
     /// For a client that asks what a version holds, by default the newest that the store has.
-    pub fn to_describe(self: &Arc<Self>, version: u64) -> Result<Arc<Graph>, RequestError> {
-        self.look_again()?;
-        let opening = locked(&self.state).opening;
-        match opening.filter(|(_, since)| version == 0 && since.elapsed() < TIME_TO_OPEN) {
-            Some((newest, _)) => Err(being_opened(newest)),
-            None => self.pinned(
+    ///
+    /// If it asks for the newest and may not get it, the text says why.
+    pub fn to_describe(
+        self: &Arc<Self>,
+        version: u64,
+    ) -> Result<(Arc<Graph>, Option<String>), RequestError> {
+        let behind = self.look_again()?.filter(|_| version == 0);
+        if behind.is_some()
+            && let Some((newest, since)) = locked(&self.state).opening
+            && since.elapsed() < TIME_TO_OPEN
+        {
+            return Err(being_opened(newest));
+        }
+        Ok((
+            self.pinned(
                 Pin {
                     version,
                     ..Pin::NEWEST
                 },
                 true,
-            ),
-        }
+            )?,
+            behind,
+        ))
     }
 
     /// Takes up the store's newest version, and waits for that as long as a request may.
-    fn look_again(self: &Arc<Self>) -> Result<(), RequestError> {
+    ///
+    /// A server goes on with the versions that it has, so it only says why it is behind.
+    fn look_again(self: &Arc<Self>) -> Result<Option<String>, RequestError> {
         let Some(patience) = self.patience else {
-            return (self.reload())
-                .map_err(|problem| Refusal::new(Reason::Damaged, problem).into());
+            let outcome = self.reload().map(|()| None);
+            return outcome.map_err(|problem| Refusal::new(Reason::Damaged, problem).into());
         };
-        let (this, (done, finished)) = (self.clone(), mpsc::channel::<()>());
+        let (this, (done, finished)) = (self.clone(), mpsc::channel());
         if self.reloaders.fetch_add(1, Relaxed) < MOST_RELOADERS {
-            // A server goes on with the versions that it has, and its log has the cause.
             std::thread::spawn(move || {
-                let _ = (this.reload(), this.reloaders.fetch_sub(1, Relaxed), done);
+                let outcome = this.reload();
+                this.reloaders.fetch_sub(1, Relaxed);
+                let _ = done.send(outcome);
             });
-            let _ = finished.recv_timeout(patience);
         } else {
             self.reloaders.fetch_sub(1, Relaxed);
+            drop(done);
         }
-        let is_being_agreed = || {
-            let state = locked(&self.state);
-            let is_later = state.held.len() > 1 && state.held[0].opened.elapsed() < TIME_TO_AGREE;
-            is_later && !state.is_shared(&state.held[0].id)
+        let outcome = finished.recv_timeout(patience).unwrap_or_else(|_| {
+            Err(match locked(&self.state).opening {
+                Some((newest, _)) => format!("version {newest} is still being opened"),
+                None => "the store does not answer".into(),
+            })
+        });
+        Ok(outcome.and(self.wait_for_peers()).err())
+    }
+
+    /// Gives a shard's peers time to take up its newest version.
+    fn wait_for_peers(&self) -> Result<(), String> {
+        let (id, opened) = {
+            let newest = &locked(&self.state).held[0];
+            (newest.id.clone(), newest.opened)
         };
-        while is_being_agreed() {
+        // A later version does as well, or a stream of appends would keep it waiting.
+        let is_agreed = || {
+            let state = locked(&self.state);
+            state.held.len() == 1 || state.is_shared(&id) || state.newest() > id.number
+        };
+        while opened.elapsed() < TIME_TO_AGREE && !is_agreed() {
             std::thread::sleep(Duration::from_millis(10));
         }
-        Ok(())
+        match locked(&self.state).newest() < id.number {
+            true => Err(format!(
+                "not all shards have the same files of version {}",
+                id.number
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Opens the store's newest version unless it is open, and closes those that nobody uses.
@@ -268,7 +302,7 @@ impl Versions {
                 tracing::warn!("going on with the versions that are open: {problem}");
             }
             *outcome = now;
-            self.close_idle();
+            self.close_idle(Instant::now());
         }
         outcome.clone()
     }
@@ -300,8 +334,9 @@ impl Versions {
         Ok(())
     }
 
-    fn close_idle(&self) {
-        let closed = locked(&self.state).take_idle();
+    /// Closes the versions that will have been idle for long enough by `now`.
+    pub fn close_idle(&self, now: Instant) {
+        let closed = locked(&self.state).take_idle(now);
         // Closing a watch takes milliseconds, which no request should wait for.
         drop(closed);
     }

@@ -93,10 +93,10 @@ impl Held {
     }
 
     /// `None` while a call or a table has it.
-    fn idle_time(&self) -> Option<Duration> {
+    fn idle_time(&self, now: Instant) -> Option<Duration> {
         let used = self.last_used.load(Relaxed);
         let used = Duration::from_millis(if used == UNUSED { 0 } else { used });
-        (Arc::strong_count(&self.graph) == 1).then(|| self.opened.elapsed().saturating_sub(used))
+        (Arc::strong_count(&self.graph) == 1).then(|| now - (self.opened + used))
     }
 }
 
@@ -196,12 +196,12 @@ impl State {
         }
     }
 
-    pub(super) fn take_idle(&mut self) -> Vec<Held> {
+    pub(super) fn take_idle(&mut self, now: Instant) -> Vec<Held> {
         let in_use = self.find(Pin::NEWEST).map(|held| &held.id);
         let others = self.held[1..]
             .iter()
             .filter(|held| Some(&held.id) != in_use);
-        let mut idle = Vec::from_iter(others.filter_map(|held| Some((held.idle_time()?, held))));
+        let mut idle = Vec::from_iter(others.filter_map(|held| Some((held.idle_time(now)?, held))));
         idle.sort_by_key(|&(time, held)| (self.listed.contains(&held.id), time));
         let is_over = |&(place, (time, held)): &(usize, (Duration, &Held))| {
             time >= self.idle_limit(held) || place >= MOST_IDLE && time >= SHORTEST_IDLE_TIME

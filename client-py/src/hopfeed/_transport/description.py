@@ -108,7 +108,7 @@ def agreed(
     found = [each for each in found if has_digests(each.info, saved)] or found
     # A type that was added after the checkpoint would change its batches.
     found = [each for each in found if each.types <= saved.keys()] or found
-    newest = max(found, key=lambda each: each.version)
+    newest = max(found, key=lambda each: (each.version, "behind" not in each.info))
     behind = [each for each in found if 0 < each.version < newest.version]
     pairs = list(combinations((each for each in found if each not in behind), 2))
     # A replica of another store is not behind, whatever its number.

@@ -113,6 +113,9 @@ class RemoteData(Storage, ABC):
         Assigned rows are an error if their type has changed, since they would no longer fit. With
         `drop_stale` they are left out, so a stored column that they replaced shows again.
 
+        It waits up to `timeout` for a server that cannot serve the newest version yet, or cannot
+        read its store, and then raises `UnavailableError`.
+
         Each rank of a job gets what is newest when it asks. So let all ranks make their loaders of
         the new view, even if its version is the same. They then check that they agree.
         """
