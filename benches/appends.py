@@ -35,6 +35,7 @@ from append_callers import (
     started,
     txn_loader,
 )
+from capped import evict
 from meters import cpu_seconds, settled_usage
 from options import positive
 from processes import BINARY, Script, load_into_page_cache, require_release_core, server
@@ -114,11 +115,17 @@ class Bench:
         return list(take_turns(turns, self.args.rounds).values())
 
 
-def copied(store: Path, copy: Path) -> Path:
-    shutil.copytree(store, copy)
+def cache_afresh(store: Path) -> None:
+    """A copy leaves small pages in the cache, and hopfeed's own writes leave huge ones."""
     # A timed append would otherwise wait while the copy goes to disk.
     os.sync()
-    load_into_page_cache(copy)
+    evict(store.iterdir())
+    load_into_page_cache(store)
+
+
+def copied(store: Path, copy: Path) -> Path:
+    shutil.copytree(store, copy)
+    cache_afresh(copy)
     return copy
 
 
@@ -186,6 +193,8 @@ def against_compaction(bench: Bench, share: float) -> Rows:
         compacted = copied(store.path, store.path.with_name("compacted"))
         timed_command("compact", compacted, "--keep=1")
         paths = {"appended": store.path, "compacted": compacted}
+        for path in paths.values():
+            cache_afresh(path)
         views = [stack.enter_context(hopfeed.open(each, format="numpy")) for each in paths.values()]
         firsts = {"all rows": 0, "the appended rows": num_rows("txn", store.scale)}
         rows, shape = [], (bench.args.batches, BATCH_SIZE)

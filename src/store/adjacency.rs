@@ -194,17 +194,9 @@ impl Adjacency {
 
     #[inline]
     pub fn span(&self, target: u32) -> Span {
-        self.with_layers(target, self.stored_span(target))
-    }
-
-    #[inline(always)]
-    fn with_layers(&self, target: u32, stored: Span) -> Span {
-        self.layers.iter().fold(stored, |span, layer| {
-            let own = layer.of_target(target);
-            Span {
-                first: span.first + own.first,
-                degree: span.degree + own.degree,
-            }
+        let layers = self.layers.iter();
+        layers.fold(self.stored_span(target), |span, layer| {
+            layer.span_over(target, span)
         })
     }
 
@@ -216,10 +208,8 @@ impl Adjacency {
         } else {
             self.offsets.find_any_spans(targets, spans);
         }
-        if !self.layers.is_empty() {
-            for (span, &target) in spans.iter_mut().zip(targets) {
-                *span = self.with_layers(target, *span);
-            }
+        for layer in &self.layers {
+            layer.lift_spans(targets, spans);
         }
     }
 

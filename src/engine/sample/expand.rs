@@ -193,14 +193,16 @@ impl<'a> Expansion<'a> {
         self.for_each_node(edges.clone(), |_, picks| {
             picks.for_each(|rank| ranks.push(rank))
         });
+        // Behind the records' prefetches, each of these searches would wait.
+        let spans = self.spans[nodes.clone()].iter();
+        let lists = Vec::from_iter(spans.map(|&span| MergedList::new(self.adjacency, layer, span)));
         let (mut records, mut prefetched) = (Vec::<&[u32]>::with_capacity(ranks.len()), 0);
-        for node in nodes {
+        for (node, list) in nodes.zip(&lists) {
             let places = records.len()..(self.ends[node].min(edges.end) - edges.start) as usize;
             if places.is_empty() {
                 continue;
             }
             let (span, row) = (self.spans[node], self.first_row + node as u32);
-            let list = MergedList::new(self.adjacency, layer, span);
             records.extend(places.map(|at| {
                 let (record, id) = list.record(ranks[at]);
                 task.targets[at] = row;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hopfeed_store::{Column, Dtype, EdgeType, Number, Span, read_scattered};
+use hopfeed_store::{Column, Dtype, EdgeType, Number, Span, read_scattered, search_together};
 
 use crate::index::{IndexError, Indexes, LateEdges};
 
@@ -156,22 +156,13 @@ impl Clock {
         if (0..spans.len()).all(|index| bound(index) == 0) {
             return found;
         }
-        let (mut stored, mut appended) = (spans.to_vec(), Vec::with_capacity(spans.len()));
+        let mut stored = spans.to_vec();
         for layer in layers.iter().rev() {
-            layer.prefetch_runs(&stored);
-            for (index, span) in stored.iter_mut().enumerate() {
-                let own;
-                (own, *span) = layer.split(*span);
-                layer.prefetch_times(&own);
-                appended.push((index, layer, own));
-            }
+            layer.count_earlier(&mut stored, &bound, &mut found);
         }
         let ends = self.search_rows(edges, &stored, &bound);
         for ((found, end), stored) in found.iter_mut().zip(ends).zip(stored) {
             *found += end - stored.first;
-        }
-        for (index, layer, own) in appended {
-            found[index] += layer.count_earlier(own, bound(index));
         }
         found
     }
@@ -183,19 +174,13 @@ impl Clock {
         spans: &[Span],
         bound: impl Fn(usize) -> u128,
     ) -> Vec<u64> {
-        let mut left = spans.to_vec();
-        let mut open: Vec<usize> = (0..spans.len())
-            .filter(|&index| spans[index].degree > 0 && bound(index) > 0)
-            .collect();
-        let (mut cells, mut rows) = (Vec::with_capacity(open.len()), Vec::new());
         let (times, dtype) = (&self.column.rows, self.column.dtype);
-        while !open.is_empty() {
-            rows.clear();
-            rows.extend((open.iter()).map(|&index| left[index].first + left[index].degree / 2));
+        let mut cells = Vec::with_capacity(spans.len());
+        let read_keys = |rows: &mut [u64]| {
             if self.is_of_sources {
                 cells.clear();
                 cells.extend(rows.iter().map(|&row| edges.adjacency.records().row(row)));
-                read_scattered(&cells, &mut rows, |record, row| {
+                read_scattered(&cells, &mut *rows, |record, row| {
                     *row = bytemuck::pod_read_unaligned::<u32>(&record[..4]).into();
                 });
             }
@@ -205,21 +190,8 @@ impl Clock {
                 true => cells.extend(rows.iter().map(|&row| times.stored_run(row, 1))),
                 false => cells.extend(rows.iter().map(|&row| times.row(row))),
             }
-            read_scattered(&cells, &mut rows, |time, key| *key = dtype.order_key(time));
-
-            // Which half is left is a coin toss, so there are no branches here.
-            let mut still_open = 0;
-            for (at, &key) in rows.iter().enumerate() {
-                let index = open[at];
-                let Span { first, degree } = &mut left[index];
-                let is_early = u64::from(u128::from(key) < bound(index));
-                *first += is_early * (*degree / 2 + 1);
-                *degree = (*degree - is_early) / 2;
-                open[still_open] = index;
-                still_open += usize::from(*degree > 0);
-            }
-            open.truncate(still_open);
-        }
-        left.iter().map(|span| span.first).collect()
+            read_scattered(&cells, rows, |time, key| *key = dtype.order_key(time));
+        };
+        search_together(spans.to_vec(), bound, read_keys).collect()
     }
 }

@@ -7,7 +7,7 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::{AppendedEdge, Found, SortedKeys};
-use crate::{Span, prefetch};
+use crate::{Span, prefetch, search_together};
 
 /// A list of counts takes less time than a search, and up to this many times the memory.
 const SPARSEST_LIST: usize = 4;
@@ -20,6 +20,7 @@ pub struct Insertions {
     pub(crate) records: Vec<[u32; 2]>,
     /// Empty where edges do not lie by time.
     times: Vec<u64>,
+    earliest: u64,
     by_target: ByTarget,
     /// The position at which each run starts.
     runs: SortedKeys,
@@ -133,6 +134,7 @@ impl Insertions {
             first_id,
             records: edges.iter().map(|edge| [edge.source, edge.row]).collect(),
             times: timed.iter().map(|edge| edge.time).collect(),
+            earliest: timed.iter().map(|edge| edge.time).min().unwrap_or(0),
             by_target: ByTarget::new(edges),
             runs: SortedKeys::new(starts),
             before_runs,
@@ -165,6 +167,36 @@ impl Insertions {
         Span {
             first: start.into(),
             degree: (end - start).into(),
+        }
+    }
+
+    /// Turns the spans that these targets have beneath it into those with its edges.
+    pub(crate) fn lift_spans(&self, targets: &[u32], spans: &mut [Span]) {
+        for &target in targets {
+            match &self.by_target {
+                ByTarget::OneEach(_) => break,
+                ByTarget::Listed(first, counts) => {
+                    prefetch(
+                        counts
+                            .as_ptr()
+                            .wrapping_add(target.saturating_sub(*first) as usize),
+                    );
+                }
+                ByTarget::Searched(touched, _) => touched.prefetch_bucket(target.into()),
+            }
+        }
+        for (span, &target) in spans.iter_mut().zip(targets) {
+            *span = self.span_over(target, *span);
+        }
+    }
+
+    /// A target's span, given the one that it has beneath.
+    #[inline(always)]
+    pub(crate) fn span_over(&self, target: u32, beneath: Span) -> Span {
+        let own = self.of_target(target);
+        Span {
+            first: beneath.first + own.first,
+            degree: beneath.degree + own.degree,
         }
     }
 
@@ -229,21 +261,40 @@ impl Insertions {
         self.runs_over(span).split(span)
     }
 
-    #[inline(always)]
-    pub fn prefetch_times(&self, edges: &Range<u64>) {
-        prefetch(self.times.as_ptr().wrapping_add(edges.start as usize));
-    }
-
-    /// How many of these edges of one target have a time whose key is below the bound.
-    #[inline(always)]
-    pub fn count_earlier(&self, edges: Range<u64>, bound: u128) -> u64 {
-        let times = &self.times[edges.start as usize..edges.end as usize];
-        let is_earlier = |&time: &u64| u128::from(time) < bound;
-        // Most seeds are later than all of them, or earlier.
-        match times {
-            [.., last] if is_earlier(last) => times.len() as u64,
-            [first, ..] if is_earlier(first) => times.partition_point(is_earlier) as u64,
-            _ => 0,
+    /// Adds to each count its own edges in that span whose time's key is below the bound, and leaves
+    /// in the span those beneath that still have to be searched.
+    pub fn count_earlier(
+        &self,
+        spans: &mut [Span],
+        bound: impl Fn(usize) -> u128,
+        counts: &mut [u64],
+    ) {
+        self.prefetch_runs(spans);
+        let (mut open, mut owns) = (Vec::new(), Vec::new());
+        for (index, span) in spans.iter_mut().enumerate() {
+            let runs = self.runs_over(*span);
+            let (own, beneath) = runs.split(*span);
+            if u128::from(self.earliest) < bound(index) {
+                // From this one on, its own edges come after all those beneath.
+                let tail = own.end - (span.degree - runs.mixed_ranks(*span, &own).1);
+                open.push((index, own.start, tail));
+                owns.push(Span {
+                    first: own.start,
+                    degree: own.end - own.start,
+                });
+            }
+            *span = beneath;
+        }
+        let read_times = |edges: &mut [u64]| {
+            edges
+                .iter_mut()
+                .for_each(|edge| *edge = self.times[*edge as usize]);
+        };
+        let ends = search_together(owns, |at| bound(open[at].0), read_times);
+        for (&(index, start, tail), end) in open.iter().zip(ends) {
+            let earlier_beneath = spans[index].degree * u64::from(end > tail);
+            counts[index] += end - start + earlier_beneath;
+            spans[index].degree -= earlier_beneath;
         }
     }
 
