@@ -35,16 +35,17 @@ from append_callers import (
     started,
     txn_loader,
 )
-from capped import evict
 from meters import cpu_seconds, settled_usage
 from options import positive
-from processes import BINARY, Script, load_into_page_cache, require_release_core, server
+from processes import BINARY, Script, evict, load_into_page_cache, require_release_core, server
 from report import number, table
 from shop import TABLES, Arrivals, build_flags, num_rows, shop
 from turns import Figures, take_turns
 
 APPENDED_ROWS = 10_000
-APPENDS, SHARES_OF_AN_APPEND = 24, (0.001, 0.01)
+APPENDS = 24
+# The share of the rows in each append, and whether an update of as many follows them.
+CHANGES = ((0.001, False), (0.01, False), (0.01, True))
 SAMPLING: dict[str, dict[str, Any]] = {
     "no time": {},
     "time, uniform": {"time_attr": "time"},
@@ -87,6 +88,12 @@ class Store:
 
     def append(self, rows: int) -> Figures:
         return timed_command("append", self.path, *self.written(self.arrivals.take(rows)))
+
+    def update(self, rows: int) -> None:
+        """Gives random transactions their own rows again."""
+        stored = pq.read_table(self.tables / "txn.parquet")
+        chosen = stored.take(np.random.default_rng(7).choice(len(stored), rows, replace=False))
+        timed_command("append", self.path, "--update", *self.written({"txn": chosen}))
 
     def check_counts(self) -> None:
         with hopfeed.open(self.path, format="numpy") as data:
@@ -184,11 +191,13 @@ def timed_batches(loader: hopfeed.NeighborLoader, seeds: Any) -> Figures:
     return {"ms": 1e3 * median(seconds)}
 
 
-def against_compaction(bench: Bench, share: float) -> Rows:
+def against_compaction(bench: Bench, share: float, has_update: bool) -> Rows:
     """The engine is in this process, so that no transport hides a difference."""
     with bench.store() as store, ExitStack() as stack:
         for _ in range(APPENDS):
             store.append(store.share(share))
+        if has_update:
+            store.update(store.share(share))
         store.check_counts()
         compacted = copied(store.path, store.path.with_name("compacted"))
         timed_command("compact", compacted, "--keep=1")
@@ -207,13 +216,14 @@ def against_compaction(bench: Bench, share: float) -> Rows:
             require_same_batch(before, after, "compaction has changed a batch")
             turns = (partial(timed_batches, loader, seeds) for loader in loaders)
             ours, other = bench.race(dict(zip(paths, turns, strict=True)))
-            label = f"a batch after {APPENDS} appends of {100 * share:g}%, against compacted"
+            changes = f"{APPENDS} appends{' and an update' * has_update} of {100 * share:g}%"
+            label = f"a batch after {changes}, against compacted"
             rows.append(compared(f"{label}: {mode}, seeds from {among}", ours["ms"], other["ms"]))
     return rows
 
 
 def after_appends(bench: Bench) -> Rows:
-    return [row for share in SHARES_OF_AN_APPEND for row in against_compaction(bench, share)]
+    return [row for changes in CHANGES for row in against_compaction(bench, *changes)]
 
 
 def calls(caller: Script, kind: str, count: int, pause_ms: float = 0.0) -> Figures:

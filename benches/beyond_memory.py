@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from capped import capped, empty_image, evict
+from capped import capped, empty_image
 from make_graph import SHAPES, write_features
 from mode_graphs import Graphs, once
 from options import built_store, positive, save
-from processes import BENCHES, BINARY, CannotRun, contestant, server, shaped_graph
+from processes import BENCHES, BINARY, CannotRun, contestant, evict, server, shaped_graph
 from report import number, table
 from turns import Figures, take_turns
 
@@ -57,6 +57,7 @@ def measure(args: argparse.Namespace, image: str) -> dict[str, Any]:
     programs = [Path(sys.prefix), Path(sys.base_prefix), BENCHES.parent, args.peers, args.hopfeed]
 
     def cold(stack: ExitStack, folder: Path) -> list[str]:
+        # A cached page is charged to whoever read it first, and would be free to the next reader.
         evict(folder.iterdir())
         return stack.enter_context(capped(image, limit, [*programs, folder]))
 

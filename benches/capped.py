@@ -46,11 +46,3 @@ def capped(image: str, limit: int, paths: Iterable[Path]) -> Iterator[list[str]]
         yield ["docker", "exec", "--interactive", "--env=HOPFEED_LOG", container]
     finally:
         subprocess.run(["docker", "rm", "--force", container], check=True, capture_output=True)
-
-
-def evict(files: Iterable[Path]) -> None:
-    """A cached page is charged to whoever read it first, and would be free to the next reader."""
-    for path in files:
-        with path.open("rb") as file:
-            os.fdatasync(file)
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -236,6 +236,13 @@ def in_process(
 ) -> dict[str, float]:
     arguments = map(str, (store, threads, batches, json.dumps(request)))
     return dict(json.loads(subprocess.check_output([program, *arguments])))
+
+
+def evict(files: Iterable[Path]) -> None:
+    for path in files:
+        with path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def load_into_page_cache(folder: Path) -> None:

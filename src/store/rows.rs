@@ -237,7 +237,7 @@ impl<Part: Mapping> Rows<Part> {
     }
 
     /// [`Rows::row`] for many. Whether a row is an appended one is a coin toss, so the usual case of
-    /// one layer of new rows takes all for stored ones, and then corrects the others.
+    /// one layer over nodes takes all for stored ones, and then corrects the others.
     #[inline(always)]
     pub fn list_rows<'a, I: Copy + Into<u64>>(&'a self, indices: &[I], out: &mut Vec<&'a [u8]>) {
         let only = self
@@ -247,6 +247,7 @@ impl<Part: Mapping> Rows<Part> {
         let Some((layer, first)) = only.and_then(|layer| Some((&**layer, layer.follows()?))) else {
             return out.extend(indices.iter().map(|&index| self.row(index.into())));
         };
+        let (start, maybe_replaced) = (out.len(), layer.maybe_replaced(indices));
         for indices in indices.chunks(256) {
             let (start, mut places, mut count) = (out.len(), [0u8; 256], 0);
             out.extend(
@@ -261,6 +262,9 @@ impl<Part: Mapping> Rows<Part> {
             for place in places[..count].iter().map(|&place| usize::from(place)) {
                 out[start + place] = layer.added_row(indices[place].into() - first);
             }
+        }
+        for place in maybe_replaced {
+            out[start + place] = self.row(indices[place].into());
         }
     }
 

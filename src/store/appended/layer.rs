@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Insertions, SortedKeys};
-use crate::{Bounds, Mapped};
+use crate::{Bounds, Mapped, prefetch};
 
 #[derive(Clone, Copy)]
 pub enum Found<T> {
@@ -23,10 +23,14 @@ pub struct Layer {
     first_parts: Vec<u32>,
     shift: u32,
     order: Order,
+    /// A bit for each replaced row, by its index modulo the count of bits, which is a power of two.
+    replaced_bits: Vec<u64>,
 }
 
 /// With this many, few of `first_parts` reach into a second part.
 const BUCKETS_PER_PART: u64 = 32;
+/// With this many, few other rows are searched for among the replaced ones.
+const BITS_PER_REPLACED: usize = 32;
 
 #[derive(Debug)]
 enum Order {
@@ -80,6 +84,17 @@ impl Layer {
         });
         let added: Bounds = [0].into_iter().chain(ends).collect();
         let shift = (added.total() / (BUCKETS_PER_PART * parts.len() as u64) + 1).ilog2();
+        let replaced = match &order {
+            Order::Following { replaced, .. } => replaced.keys(),
+            Order::Inserted(_) => &[],
+        };
+        let words = (BITS_PER_REPLACED * replaced.len())
+            .div_ceil(64)
+            .next_power_of_two();
+        let mut replaced_bits = vec![0; words];
+        for index in replaced {
+            replaced_bits[(index / 64) as usize % words] |= 1 << (index % 64);
+        }
         let firsts = (0..added.total()).step_by(1 << shift);
         Self {
             row_bytes,
@@ -88,6 +103,7 @@ impl Layer {
             added,
             parts: parts.into_iter().map(|part| part.rows).collect(),
             order,
+            replaced_bits,
         }
     }
 
@@ -109,19 +125,44 @@ impl Layer {
         (part, (row - self.added.start(part)) as usize)
     }
 
-    /// Where it only has rows that follow some others: the count of those others.
+    /// Where its new rows follow some others: the count of those others.
     #[inline(always)]
     pub fn follows(&self) -> Option<u64> {
-        match &self.order {
-            Order::Following {
-                first,
-                replacements,
-                ..
-            } if replacements.is_empty() && self.num_added() > 0 => {
-                Some(*first).filter(|&first| first > 0)
-            }
+        match self.order {
+            Order::Following { first, .. } if first > 0 => Some(first),
             _ => None,
         }
+    }
+
+    /// The places of those indices whose rows it may replace: all that it does, and a few others.
+    ///
+    /// It starts loading what a search for them will read, so that the misses overlap.
+    pub fn maybe_replaced<I: Copy + Into<u64>>(&self, indices: &[I]) -> Vec<usize> {
+        let Order::Following {
+            replaced,
+            replacements,
+            ..
+        } = &self.order
+        else {
+            return Vec::new();
+        };
+        if replacements.is_empty() {
+            return Vec::new();
+        }
+        let (mut places, mut count) = (vec![0; indices.len()], 0);
+        for (place, index) in indices.iter().map(|&index| index.into()).enumerate() {
+            let word = self.replaced_bits[(index / 64) as usize & (self.replaced_bits.len() - 1)];
+            places[count] = place;
+            count += (word >> (index % 64) & 1) as usize;
+        }
+        places.truncate(count);
+        let marked = || places.iter().map(|&place| indices[place].into());
+        marked().for_each(|index| replaced.prefetch_bucket(index));
+        for rank in marked().map(|index| replaced.count_before_bucket(index)) {
+            prefetch(replaced.keys().as_ptr().wrapping_add(rank));
+            prefetch(replacements.as_ptr().wrapping_add(rank));
+        }
+        places
     }
 
     #[inline(always)]
