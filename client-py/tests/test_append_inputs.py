@@ -403,35 +403,44 @@ def test_one_table_gives_all_the_types_that_were_built_from_its_file():
         assert data["to"].w[:].tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("loops", ["add", "remove"])
-@pytest.mark.parametrize(
-    ("ends", "is_known"),
-    [
-        ('source = "key", target = "boss"', True),
-        ('source = "boss", target = "key"', True),
-        ('source = "key", target = "boss", undirected = true', True),
-        ('source = "twin", target = "boss"', False),
-    ],
-)
-def test_an_update_cannot_take_a_rows_edge_away(ends, is_known, loops):
-    def rows(text):
-        return "--table=user=" + write("u.csv", "key,twin,boss,y\n" + text)
+def user_rows(text):
+    return "--table=user=" + write("u.csv", "key,twin,boss,y\n" + text)
 
-    rows("a,a,b,0\nb,b,d,0\nc,c,,0\nd,d,,0\n")
+
+def build_users(edges):
+    user_rows("a,a,b,0\nb,b,d,0\nc,c,,0\nd,d,,0\n")
     spec = f"""
     nodes.user = {{ file = "u.csv", id = "key", columns.y = "y" }}
-    edges."user/to/user" = {{ file = "u.csv", {ends}, drop_unknown = true, self_loops = "{loops}" }}
+    edges."user/to/user" = {{ file = "u.csv", drop_unknown = true, {edges} }}
     """
     build("--spec " + write("g.toml", spec))
-    append(rows("e,e,b,0\n"))
+    append(user_rows("e,e,b,0\n"))
+
+
+@pytest.mark.parametrize("loops", ["add", "remove"])
+@pytest.mark.parametrize(
+    "ends",
+    [
+        'source = "key", target = "boss"',
+        'source = "key", target = "boss", reverse = true',
+        'source = "boss", target = "key", coalesce = true',
+    ],
+)
+def test_an_update_cannot_take_a_rows_edge_away(ends, loops):
+    build_users(f'{ends}, self_loops = "{loops}"')
     for user in "ae":
-        for boss in ("", "nobody", user)[: 2 + (loops == "remove")]:
-            assert "deletes no edge" in refusal("--update", rows(f"{user},{user},{boss},1\n"))
-    without_edge = ("--update", rows("c,c,,1\n"))
-    if is_known:
-        assert append(*without_edge)["num_updated"] == 1
-    else:
-        assert "may have given one" in refusal(*without_edge)
+        for boss in ("", "nobody", "d", user):
+            row = user_rows(f"{user},{user},{boss},1\n")
+            assert "cannot change the row's edge" in refusal("--update", row)
+    done = append("--update", user_rows("a,a,b,1\nc,c,,1\nd,d,,1\n"))
+    assert (done["num_updated"], done["num_edges"], done["num_dropped"]) == (3, 0, 0)
+
+
+@pytest.mark.parametrize("ends", ['source = "key", undirected = true', 'source = "twin"'])
+def test_a_row_whose_edge_cannot_be_told_from_another_rows_is_not_updated(ends):
+    build_users(f'{ends}, target = "boss"')
+    assert "cannot tell which edge" in refusal("--update", user_rows("b,b,a,1\n"))
+    assert append("--update", user_rows("f,f,a,1\n"))["num_nodes"] == 1
 
 
 def test_unknown_ends_are_counted_and_may_not_be_most_of_those_that_are_given():

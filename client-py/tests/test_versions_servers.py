@@ -171,7 +171,7 @@ def test_hot_rows_are_those_of_each_views_version(path):
 @pytest.mark.parametrize("pattern", ["manifest.json", "append2*"])
 def test_refresh_does_not_pass_off_an_earlier_version_as_the_newest(path, start, caplog, pattern):
     server = start(path, "--reload-interval=off")
-    old = connect(server, timeout=1)
+    old = connect(server, timeout=3)
     hopfeed.append(path, MORE)
     [lost] = path.glob(pattern)
     aside = lost.rename(path.parent / "aside")
@@ -203,6 +203,6 @@ def test_a_group_says_that_its_shards_differ_in_the_newest_version(path, tmp_pat
     cli("compact", path).check_returncode()
     copies[0] = copy_shards([path], tmp_path / "compacted")[0]
     with Group(copies, "--threads=1") as group:
-        data = connect(*group.wait_for("serving").shards, version=2, timeout=1)
+        data = connect(*group.wait_for("serving").shards, version=2, timeout=5)
         with pytest.raises(hopfeed.UnavailableError, match="same files of version 3"):
             data.refresh()

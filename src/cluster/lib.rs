@@ -145,11 +145,6 @@ impl Peers {
         troubles
     }
 
-    /// Whether the heartbeats have shown of each peer that it is up, or that it is not.
-    pub fn are_known(&self) -> bool {
-        !self.replicas.iter().flatten().any(|of| of.is_unknown())
-    }
-
     /// Opens this shard's part of a version of a store, which its peers know as `name`.
     pub fn open(
         self: &Arc<Self>,

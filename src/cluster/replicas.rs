@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hopfeed_engine::metrics::Metrics;
 use tokio::sync::{Mutex, Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::HEARTBEAT_PAUSE;
 use crate::identity::Membership;
@@ -13,6 +13,8 @@ use crate::link::{Health, Link};
 
 /// How long a peer's replicas get to answer, once the last that was up is lost.
 pub(crate) const SECOND_LOOK: Duration = HEARTBEAT_PAUSE.saturating_mul(2);
+/// The same for as long as the lost one drains.
+const LONGEST_SECOND_LOOK: Duration = Duration::from_secs(5);
 const PAUSE_IN_SECOND_LOOK: Duration = Duration::from_millis(50);
 
 /// Why a peer cannot be asked.
@@ -22,6 +24,8 @@ pub struct Trouble {
     pub text: Arc<str>,
     /// Whether all its replicas answer, and none is the peer that this shard needs.
     pub is_mismatch: bool,
+    /// Whether one of them may be up as soon as its first heartbeat returns.
+    pub is_unknown: bool,
 }
 
 pub(crate) struct Replicas {
@@ -42,12 +46,6 @@ impl Replicas {
         self.links.iter().filter(|link| link.is_up()).count()
     }
 
-    /// Whether none is up, and one may be as soon as its first heartbeat returns.
-    pub fn is_unknown(&self) -> bool {
-        let is_unknown = |link: &Arc<Link>| matches!(link.health(), Health::Unknown(_));
-        self.count_up() == 0 && self.links.iter().any(is_unknown)
-    }
-
     pub fn trouble(&self) -> Option<Trouble> {
         let all = Vec::from_iter(self.links.iter().map(|link| link.health()));
         let texts: Vec<_> = all.iter().map(Health::trouble).collect::<Option<_>>()?;
@@ -60,6 +58,7 @@ impl Replicas {
         Some(Trouble {
             text: text.into(),
             is_mismatch,
+            is_unknown: all.iter().any(|of| matches!(of, Health::Unknown(_))),
         })
     }
 
@@ -83,7 +82,7 @@ impl Replicas {
             };
             pause = HEARTBEAT_PAUSE;
             let is_lost = link.is_up() && health != Health::Up;
-            if is_lost && self.links.len() > 1 && self.is_back_first(&link, &own).await {
+            if is_lost && self.links.len() > 1 && self.is_back_first(&link, &health, &own).await {
                 continue;
             }
             if link.set_health(&health) {
@@ -97,25 +96,34 @@ impl Replicas {
     ///
     /// In a rolling restart, another may have come back since its last heartbeat. That one may
     /// also be stopped next, once the lost one is back.
-    async fn is_back_first(&self, lost: &Link, own: &Membership) -> bool {
+    async fn is_back_first(&self, lost: &Link, health: &Health, own: &Membership) -> bool {
+        let started = Instant::now();
         let until_back = async {
             loop {
                 sleep(PAUSE_IN_SECOND_LOOK).await;
-                if lost.heartbeat(own).await == Health::Up {
-                    break;
+                match lost.heartbeat(own).await {
+                    Health::Up => break true,
+                    Health::Draining(_) => {}
+                    _ if started.elapsed() >= SECOND_LOOK => break false,
+                    _ => {}
                 }
             }
         };
+        // One that drains still answers calls, so a busy machine costs only a longer drain.
+        let limit = match health {
+            Health::Draining(_) => LONGEST_SECOND_LOOK,
+            _ => SECOND_LOOK,
+        };
         self.hurry.notify_waiters();
         tokio::select! {
-            _ = self.wait_until(SECOND_LOOK, || self.count_up() > 1) => false,
-            () = until_back => true,
+            _ = self.wait_until(limit, || self.count_up() > 1) => false,
+            is_back = until_back => is_back,
         }
     }
 
     fn log(&self, link: &Link, health: &Health) {
         let peer = self.peer;
-        match (health, self.trouble().filter(|_| !self.is_unknown())) {
+        match (health, self.trouble().filter(|of| !of.is_unknown)) {
             (Health::Up, _) => tracing::info!("shard {peer} is up at {}", link.uri()),
             (_, Some(trouble)) => tracing::warn!("{}", trouble.text),
             (Health::Draining(_), None) => {

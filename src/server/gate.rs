@@ -79,7 +79,10 @@ impl Gate {
             let mut current = locked(&self.phase);
             match (&*current, phase) {
                 (Err(Unavailable::Broken(_) | Unavailable::Damaged(_)), _) => {}
-                (Err(Unavailable::Draining), Ok(_) | Err(Unavailable::Peer(_))) => {}
+                (
+                    Err(Unavailable::Draining),
+                    Ok(_) | Err(Unavailable::Peer(_) | Unavailable::Starting),
+                ) => {}
                 (_, phase) => *current = phase,
             }
             self.pipeline.metrics.serving.set(current.is_ok().into());

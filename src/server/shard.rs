@@ -48,8 +48,7 @@ impl Server {
             &peers.owners,
         ));
         let mut watch = peers.watch(catalog.clone());
-        // It stays `Starting` meanwhile, or each restart would tell trainers that a peer is down.
-        while !(peers.are_known() && follow(&gate, &watch, &flight).await) {
+        while !follow(&gate, &watch, &flight).await {
             if let Some(trouble) = peers.troubles().into_iter().find(|of| of.is_mismatch) {
                 // So that a peer which is starting too learns it, and does not wait for ever.
                 tokio::time::sleep(LAST_WORDS).await;
@@ -83,7 +82,10 @@ impl Server {
 
 /// Serves if and only if all peers are up, and says whether they are.
 async fn follow(gate: &Gate, watch: &Watch, flight: &Arc<Flight>) -> bool {
-    let phase = match watch.peers.troubles().into_iter().next() {
+    let troubles = watch.peers.troubles().into_iter();
+    let phase = match troubles.min_by_key(|of| of.is_unknown) {
+        // Each restart would otherwise tell trainers that a peer is down.
+        Some(trouble) if trouble.is_unknown => Err(Unavailable::Starting),
         Some(trouble) => Err(Unavailable::Peer(trouble.text)),
         None => Ok(flight.clone()),
     };

@@ -346,6 +346,11 @@ impl NodeType {
 }
 
 impl EdgeType {
+    #[inline]
+    pub fn is_added_loop(&self, id: u64) -> bool {
+        self.added_loops.iter().any(|ids| ids.contains(&id))
+    }
+
     fn open(
         entry: &EdgeTypeEntry,
         node_types: &[NodeType],

@@ -183,8 +183,8 @@ fn a_starting_replica_calls_no_peer_down_before_its_first_heartbeat_has_ended() 
     // Of the peer's replicas, one refuses at once and the other is slow to answer.
     let slow = TcpListener::bind(&group.addresses[3]).unwrap();
     let starting = Running::waiting(&mut group.workspace.command(&group.arguments(0, "g")));
-    let heartbeat = slow.accept().unwrap();
     eventually(|| starting.log().contains("shard 1 lacks a replica"));
+    let heartbeat = slow.accept().unwrap();
     let uri = format!("grpc://{}", group.addresses[0]);
     let refusal = || group.get(&uri, &batch(0, &"".into())).unwrap_err();
     assert!(

@@ -94,7 +94,7 @@ impl ListedQuery {
         (edges.adjacency.edges(span).enumerate()).filter_map(move |(rank, edge)| {
             (flags.as_mut().is_none_or(|flags| flags.next() != Some(&0))
                 && self.ids.contains(&edge.id)
-                && !edges.added_loops.iter().any(|ids| ids.contains(&edge.id)))
+                && !edges.is_added_loop(edge.id))
             .then_some((edge.id, span.first + rank as u64))
         })
     }

@@ -61,6 +61,7 @@ impl Versions {
             held: vec![Held::new(newest, series)],
             shared: None,
             opening: None,
+            failed: None,
         };
         Arc::new(Self {
             series,
@@ -319,11 +320,13 @@ impl Versions {
         let number = listed.last().map_or(0, |id| id.number);
         {
             let mut state = locked(&self.state);
-            state.opening = (number > state.held[0].id.number).then(|| (number, Instant::now()));
+            let earlier_try = state.failed.filter(|(failed, _)| *failed == number);
+            let opening = earlier_try.unwrap_or((number, Instant::now()));
+            state.opening = (number > state.held[0].id.number).then_some(opening);
         }
         let opened = known.is_none().then(|| origin.open(None)).transpose();
         let mut state = locked(&self.state);
-        state.opening = None;
+        state.failed = state.opening.take().filter(|_| opened.is_err());
         if let Some(graph) = opened? {
             tracing::info!(version = graph.manifest.version, "a new version is open");
             listed = VersionId::all_of(&graph.manifest);

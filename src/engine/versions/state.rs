@@ -110,6 +110,8 @@ pub(super) struct State {
     pub shared: Option<HashSet<VersionId>>,
     /// The number of a later version that is being fetched and checked, and since when.
     pub opening: Option<(u64, Instant)>,
+    /// The same after a failure, so that clients do not wait anew for each further try.
+    pub failed: Option<(u64, Instant)>,
 }
 
 pub(super) fn being_opened(version: u64) -> RequestError {

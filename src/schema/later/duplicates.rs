@@ -18,7 +18,7 @@ pub(super) const EDGES_PER_READ: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub(super) struct Twin {
     position: u64,
-    id: u64,
+    pub id: u64,
 }
 
 impl Converter<'_> {
@@ -31,7 +31,6 @@ impl Converter<'_> {
         let Some(schema) = list.schema else {
             return Ok(());
         };
-        self.check_repeated(list, delta, reader)?;
         if schema.adds_loops {
             self.claim_added_loops(list, delta, reader)?;
         }
@@ -186,9 +185,7 @@ impl Converter<'_> {
                 .iter()
                 .zip(self.twins((list.edge_type, &loops), earliest, delta, reader)?)
         {
-            let Some(twin) =
-                twin.filter(|of| stored.added_loops.iter().any(|ids| ids.contains(&of.id)))
-            else {
+            let Some(twin) = twin.filter(|of| stored.is_added_loop(of.id)) else {
                 continue;
             };
             if !columns.is_empty() {

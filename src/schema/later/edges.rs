@@ -222,17 +222,18 @@ impl<'a> Converter<'a> {
         reader: &Reader,
     ) -> Result<(), Failure<Reader::Error>> {
         let (index, stored) = (list.edge_type, &self.store.edge_types[list.edge_type]);
-        self.check_edgeless(&list, reader)?;
         let first_new = self.store.node_types[stored.target].count;
         let needs_loops = list.schema.is_some_and(|of| of.adds_loops);
         let new_nodes =
             first_new..first_new + delta.nodes[stored.target].num_added() * u32::from(needs_loops);
-        if list.edges.is_empty() && list.repeated.is_empty() && new_nodes.is_empty() {
+        let has_updates = !(list.repeated.is_empty() && list.edgeless.is_empty());
+        if list.edges.is_empty() && !has_updates && new_nodes.is_empty() {
             delta.edges[index] = list.new;
             return Ok(());
         }
         self.start(Owner::Edges(index));
         self.complete_columns(&list, reader)?;
+        self.check_updates(&list, delta, reader)?;
         self.drop_duplicates(&mut list, delta, reader)?;
         let EdgeList {
             mut edges,
