@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import socket
 
 import hopfeed
 import numpy as np
@@ -54,12 +53,6 @@ def until_used(data, *servers):
 
 def calls_in_flight():
     return _core.count_tasks()
-
-
-def vacant_port():
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        return unused.getsockname()[1]
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """Groups of shard processes, each of which has only its own files, and the graphs they serve."""
 
 import contextlib
+import itertools
 import os
+import random
 import socket
 import subprocess
 import threading
@@ -16,6 +18,8 @@ from transfer_support import GRAPH, TYPED
 SHARDS = 3
 # So that the shards do not all hold equally many.
 PARTITIONS = 5
+# The kernel hands out higher ports by itself, also to other tests while a chosen one is unused.
+_PORTS = itertools.cycle(random.SystemRandom().sample(range(12_000, 30_000), 18_000))
 NAMES = [f"user {number * 7919 % 1000}" for number in range(60)]
 # A ring whose last node, the neighbour of the first, has a huge row and a negative weight.
 FLAWED = plain(
@@ -59,9 +63,11 @@ def copy_shards(stores, folder, *flags):
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
+    def is_free(port):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return True
+
+    return list(itertools.islice(filter(is_free, _PORTS), count))
 
 
 class Shard(Server):

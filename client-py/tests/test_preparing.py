@@ -12,9 +12,9 @@ from fault_support import (
     loader_of,
     read_labels,
     until_used,
-    vacant_port,
 )
 from relays import Slow
+from shard_support import free_ports
 from support import eventually, python
 
 # Longer than `eventually` waits.
@@ -39,7 +39,7 @@ def give_next_turn(data, slow, to_it):
 
 def with_late_replica(server, **options):
     """A view of `server` and of a port at which nothing listens yet, and that port."""
-    port = vacant_port()
+    [port] = free_ports(1)
     return hopfeed.connect([server.uri, f"127.0.0.1:{port}"], format="numpy", **options), port
 
 

@@ -11,8 +11,9 @@ import hopfeed
 import numpy as np
 import pyarrow.flight as flight
 import pytest
-from fault_support import connect, digests, loader_of, vacant_port
+from fault_support import connect, digests, loader_of
 from relays import Slow
+from shard_support import free_ports
 from support import eventually
 
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -43,7 +44,7 @@ def nginx(tmp_path):
         pytest.skip("needs nginx")
 
     def start(*servers, settings="", **options):
-        port = vacant_port()
+        [port] = free_ports(1)
         listed = "".join(f"server 127.0.0.1:{each.port} max_fails=0;" for each in servers)
         file = tmp_path / f"{port}.conf"
         file.write_text(CONFIGURATION.format(servers=listed, port=port, settings=settings))

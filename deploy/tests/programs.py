@@ -1,8 +1,10 @@
 """Outside programs: finding them, running them, and waiting for what they do."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -17,6 +19,8 @@ ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 BINARY = Path(os.environ.get("HOPFEED_BIN", ROOT / "target/debug/hopfeed")).absolute()
 TOOLS = ROOT / ".cache/deploy-tools/bin"
+# The kernel hands out higher ports by itself, also to other tests while a chosen one is unused.
+_PORTS = itertools.cycle(random.SystemRandom().sample(range(12_000, 30_000), 18_000))
 
 
 def tool(name):
@@ -78,8 +82,12 @@ def eventually(condition, *needed):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    while True:
+        with (
+            contextlib.suppress(OSError),
+            socket.create_server(("127.0.0.1", next(_PORTS))) as held,
+        ):
+            return held.getsockname()[1]
 
 
 def fetch(url, context=None, **request):

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use hopfeed_store::Dtype;
 use serde_json::Value;
@@ -31,11 +32,13 @@ fn workspace() -> Workspace {
     workspace
 }
 
-/// Addresses that were free a moment ago.
+/// Free addresses. The kernel hands out higher ports by itself, also while a chosen one is unused.
 pub fn addresses(count: usize) -> Vec<String> {
-    let held = Vec::from_iter((0..count).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
-    held.iter()
-        .map(|socket| socket.local_addr().unwrap().to_string())
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let next = || 12_000 + (std::process::id() + TRIED.fetch_add(1, Relaxed)) % 18_000;
+    let all = std::iter::repeat_with(|| format!("127.0.0.1:{}", next()));
+    all.filter(|address| TcpListener::bind(address).is_ok())
+        .take(count)
         .collect()
 }
 
