@@ -393,8 +393,8 @@ def test_one_table_gives_all_the_types_that_were_built_from_its_file():
     rows("a,0,inn,1\n")
     build("--spec " + write("g.toml", ONE_FILE))
     append(rows("b,0,bar,2\n"))
-    for changed in ("b,1,inn,2\n", "b,1,bar,9\n"):
-        assert "cannot change the row's edge" in refusal("--update", rows(changed))
+    for changed, cause in (("b,1,inn,2\n", "gave another"), ("b,1,bar,9\n", 'its "w" differs')):
+        assert cause in refusal("--update", rows(changed))
     append("--update", rows("c,0,inn,3\nb,1,bar,2\n"))
     with hopfeed.open("g", format="numpy") as data:
         assert data["payment"].y[:].tolist() == [0, 1, 0]

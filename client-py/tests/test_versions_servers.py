@@ -95,7 +95,11 @@ def test_shards_take_up_appends_and_compactions(path, tmp_path, has_copies):
         if has_copies:
             flags = ("--shard=0", "--shards=3", f"--to={tmp_path / 'copies/0/g'}")
             cli("shard", path, *flags).check_returncode()
-            assert old.refresh().version == 1
+            # The last shard alone has learnt of the version from its peer by then.
+            for shards in (group.shards, group.shards[-1:]):
+                with pytest.raises(hopfeed.UnavailableError, match="same files of version 2"):
+                    connect(*shards, timeout=4).refresh()
+            assert connect(*group.shards).version == 1
         publish()
         new = old.refresh()
         assert epoch(old) == local_epoch(path, 1)
@@ -177,6 +181,8 @@ def test_refresh_does_not_pass_off_an_earlier_version_as_the_newest(path, start,
     aside = lost.rename(path.parent / "aside")
     with pytest.raises(hopfeed.UnavailableError, match=f"newest version.*{lost.name}"):
         old.refresh()
+    with pytest.raises(hopfeed.UnavailableError, match=f"version 2.*{lost.name}"):
+        connect(server, version=2, timeout=3)
     data = connect(server)
     assert data.version == 1
     assert "version 1 may not be the newest" in caplog.text
@@ -194,6 +200,15 @@ def test_a_replica_that_can_read_its_store_says_what_is_newest(path, start, tmp_
     data = connect(start(copy), start(path))
     (copy / "manifest.json").rename(tmp_path / "aside")
     assert data.refresh().version == 1
+
+
+def test_unless_another_has_seen_a_later_version(path, start, tmp_path):
+    copy = shutil.copytree(path, tmp_path / "copy/g")
+    data = connect(start(copy), start(path, "--reload-interval=off"), timeout=3)
+    hopfeed.append(path, MORE)
+    next(path.glob("append2*")).unlink()
+    with pytest.raises(hopfeed.UnavailableError, match="append2"):
+        data.refresh()
 
 
 def test_a_group_says_that_its_shards_differ_in_the_newest_version(path, tmp_path):

@@ -127,7 +127,12 @@ impl Membership {
             let shared = ids
                 .into_iter()
                 .filter(|id| (0..self.shard.count).all(|peer| has(peer, id)));
-            self.catalog.0[&name].set_shared(shared.collect());
+            let fresh = heard
+                .values()
+                .filter(|(when, _)| when.elapsed() < NEWS_LASTS);
+            let newest = fresh.filter_map(|(_, of)| of.graphs[&name].first());
+            let latest = newest.map(|id| id.number).max().unwrap_or(0);
+            self.catalog.0[&name].set_shared(shared.collect(), latest);
         }
     }
 }

@@ -32,10 +32,12 @@ pub fn act(
         Action::Describe(request) => {
             let (name, versions) = catalog.versions(&request.graph)?;
             let (graph, behind) = versions.to_describe(request.version)?;
-            Ok(to_json(&proto::GraphInfo {
-                behind: behind.unwrap_or_default(),
-                ..describe(name, &graph)
-            }))
+            let mut info = describe(name, &graph);
+            if let Some(why) = behind {
+                let later = Some(versions.latest_known()).filter(|&known| known > info.version);
+                (info.behind, info.later_version) = (why, later.unwrap_or(0));
+            }
+            Ok(to_json(&info))
         }
         Action::Lookup(request) => {
             let (graph, node_type) = nodes_of(catalog, &request)?;

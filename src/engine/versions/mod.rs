@@ -60,6 +60,7 @@ impl Versions {
             },
             held: vec![Held::new(newest, series)],
             shared: None,
+            latest_of_peers: 0,
             opening: None,
             failed: None,
         };
@@ -100,8 +101,16 @@ impl Versions {
         .collect()
     }
 
-    pub fn set_shared(&self, shared: HashSet<VersionId>) {
-        locked(&self.state).shared = Some(shared);
+    pub fn set_shared(&self, shared: HashSet<VersionId>, latest_of_peers: u64) {
+        let mut state = locked(&self.state);
+        (state.shared, state.latest_of_peers) = (Some(shared), latest_of_peers);
+    }
+
+    /// The highest number of a version that it has heard of, whether or not it can serve that.
+    pub fn latest_known(&self) -> u64 {
+        let state = locked(&self.state);
+        let unopened = state.opening.or(state.failed).map_or(0, |of| of.0);
+        (state.held[0].id.number.max(state.latest_of_peers)).max(unopened)
     }
 
     /// Unless it `may_wait`, it fails with [`IndexError::NotReady`] where it would read the store.
@@ -213,23 +222,28 @@ impl Versions {
         self: &Arc<Self>,
         version: u64,
     ) -> Result<(Arc<Graph>, Option<String>), RequestError> {
-        let behind = self.look_again()?.filter(|_| version == 0);
-        if behind.is_some()
-            && let Some((newest, since)) = locked(&self.state).opening
-            && since.elapsed() < TIME_TO_OPEN
-        {
-            return Err(being_opened(newest));
-        }
-        Ok((
-            self.pinned(
-                Pin {
+        let behind = self.look_again()?;
+        let (opening, own) = {
+            let state = locked(&self.state);
+            (state.opening, state.held[0].id.number)
+        };
+        match (&behind, opening) {
+            (Some(_), Some((newest, since))) if version == 0 && since.elapsed() < TIME_TO_OPEN => {
+                Err(being_opened(newest))
+            }
+            // "No such version" would make a short outage look final.
+            (Some(why), _) if version > own => {
+                let problem = format!("version {version} cannot be served yet: {why}");
+                Err(Refusal::new(Reason::Starting, problem).into())
+            }
+            _ => {
+                let pin = Pin {
                     version,
                     ..Pin::NEWEST
-                },
-                true,
-            )?,
-            behind,
-        ))
+                };
+                Ok((self.pinned(pin, true)?, behind.filter(|_| version == 0)))
+            }
+        }
     }
 
     /// Takes up the store's newest version, and waits for that as long as a request may.
@@ -240,6 +254,7 @@ impl Versions {
             let outcome = self.reload().map(|()| None);
             return outcome.map_err(|problem| Refusal::new(Reason::Damaged, problem).into());
         };
+        let latest_of_peers = locked(&self.state).latest_of_peers;
         let (this, (done, finished)) = (self.clone(), mpsc::channel());
         if self.reloaders.fetch_add(1, Relaxed) < MOST_RELOADERS {
             std::thread::spawn(move || {
@@ -257,11 +272,11 @@ impl Versions {
                 None => "the store does not answer".into(),
             })
         });
-        Ok(outcome.and(self.wait_for_peers()).err())
+        Ok(outcome.and(self.wait_for_peers(latest_of_peers)).err())
     }
 
     /// Gives a shard's peers time to take up its newest version.
-    fn wait_for_peers(&self) -> Result<(), String> {
+    fn wait_for_peers(&self, latest_of_peers: u64) -> Result<(), String> {
         let (id, opened) = {
             let newest = &locked(&self.state).held[0];
             (newest.id.clone(), newest.opened)
@@ -274,10 +289,10 @@ impl Versions {
         while opened.elapsed() < TIME_TO_AGREE && !is_agreed() {
             std::thread::sleep(Duration::from_millis(10));
         }
-        match locked(&self.state).newest() < id.number {
+        let latest = id.number.max(latest_of_peers);
+        match locked(&self.state).newest() < latest {
             true => Err(format!(
-                "not all shards have the same files of version {}",
-                id.number
+                "not all shards have the same files of version {latest}, which copies get from `hopfeed shard --to`"
             )),
             false => Ok(()),
         }

@@ -108,6 +108,8 @@ pub(super) struct State {
     pub listed: Vec<VersionId>,
     /// For a shard: those that all its peers have too.
     pub shared: Option<HashSet<VersionId>>,
+    /// For a shard: the highest number that one of its peers has.
+    pub latest_of_peers: u64,
     /// The number of a later version that is being fetched and checked, and since when.
     pub opening: Option<(u64, Instant)>,
     /// The same after a failure, so that clients do not wait anew for each further try.

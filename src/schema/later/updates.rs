@@ -7,6 +7,9 @@ use super::duplicates::EDGES_PER_READ;
 use super::edges::EdgeList;
 use super::{Converter, Failure};
 
+/// A row, and the column that differs if the store has its edge.
+type Change<'a> = (usize, Option<&'a str>);
+
 impl Converter<'_> {
     pub(super) fn check_updates<Reader: StoreReader + ?Sized>(
         &self,
@@ -42,9 +45,16 @@ impl Converter<'_> {
             (0, None) => first_source(stored, &list.edgeless, reader),
             _ => first_target(stored, &list.edgeless, reader),
         };
-        let lost = lost.map_err(Failure::Reading)?;
-        lost.or(self.first_changed(list, delta, reader)?).map_or(Ok(()), |row| {
-            let problem = format!("an update cannot change the row's edge of {name:?}; keep it as it is, or build again");
+        let changed = match lost.map_err(Failure::Reading)? {
+            Some(row) => Some((row, None)),
+            None => self.first_changed(list, delta, reader)?,
+        };
+        changed.map_or(Ok(()), |(row, column)| {
+            let cause = match column {
+                Some(column) => format!("its {column:?} differs; keep that as it is"),
+                None => "the stored row gave another or none; keep its ends and its time, with a blank for an end that was dropped".into(),
+            };
+            let problem = format!("an update cannot change the row's edge of {name:?}, and {cause}, or build again");
             Err(list.table.refuse(row, problem).into())
         })
     }
@@ -55,7 +65,7 @@ impl Converter<'_> {
         list: &EdgeList,
         delta: &Delta,
         reader: &Reader,
-    ) -> Result<Option<usize>, Failure<Reader::Error>> {
+    ) -> Result<Option<Change<'_>>, Failure<Reader::Error>> {
         let (of, stored) = (
             (list.edge_type, &list.repeated[..]),
             &self.store.edge_types[list.edge_type],
@@ -71,8 +81,8 @@ impl Converter<'_> {
         Ok(match pairs.collect::<Result<Vec<_>, _>>() {
             Ok(pairs) => self
                 .first_change(of.0, &pairs, false, reader)?
-                .map(|(row, _)| row),
-            Err(row) => Some(row),
+                .map(|(row, column)| (row, Some(column))),
+            Err(row) => Some((row, None)),
         })
     }
 }

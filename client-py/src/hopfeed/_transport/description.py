@@ -28,6 +28,11 @@ class _Description:
         return version_of(self.info)
 
     @property
+    def freshness(self) -> tuple[int, int, bool]:
+        """Of one version's replicas, one that knows of a later version knows best."""
+        return self.version, int(self.info.get("later_version", 0)), "behind" not in self.info
+
+    @property
     def types(self) -> set[str]:
         return {each["name"] for each in _types(self.info)}
 
@@ -108,7 +113,7 @@ def agreed(
     found = [each for each in found if has_digests(each.info, saved)] or found
     # A type that was added after the checkpoint would change its batches.
     found = [each for each in found if each.types <= saved.keys()] or found
-    newest = max(found, key=lambda each: (each.version, "behind" not in each.info))
+    newest = max(found, key=lambda each: each.freshness)
     behind = [each for each in found if 0 < each.version < newest.version]
     pairs = list(combinations((each for each in found if each not in behind), 2))
     # A replica of another store is not behind, whatever its number.
