@@ -199,7 +199,7 @@ def against_compaction(bench: Bench, share: float, has_update: bool) -> Rows:
         if has_update:
             store.update(store.share(share))
         store.check_counts()
-        compacted = copied(store.path, store.path.with_name("compacted"))
+        compacted = shutil.copytree(store.path, store.path.with_name("compacted"))
         timed_command("compact", compacted, "--keep=1")
         paths = {"appended": store.path, "compacted": compacted}
         for path in paths.values():

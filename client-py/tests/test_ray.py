@@ -18,7 +18,7 @@ import psutil
 import pytest
 from bucket_support import by_stem
 from ray_support import files_of, freeze_mid_task, has_ended, programs, two_nodes, write_payments
-from support import BINARY, ROOT, cli, eventually, python
+from support import BINARY, ROOT, cli, eventually, python, unnumbered
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed"),
@@ -193,7 +193,9 @@ def test_a_graph_in_memory_replaces_a_store_only_if_told(cluster, graph, store, 
         hopfeed.ray.build(graph, tmp_path / "g")
     with warnings.catch_warnings(action="error", category=UserWarning):
         hopfeed.ray.build(graph, tmp_path / "g", 3, overwrite=True)
-    assert by_stem(files_of(tmp_path / "g")) == by_stem(files_of(store))
+    found, expected = files_of(tmp_path / "g"), files_of(store)
+    assert unnumbered(found.pop("manifest.json")) == unnumbered(expected.pop("manifest.json"))
+    assert found == expected
     # Each file is a task, and too small to be worth a process of its own.
     assert len(cluster.attempts()) < len(files_of(store)) / 2
 

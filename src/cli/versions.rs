@@ -1,7 +1,6 @@
 //! `hopfeed versions`, `compact` and `remove`.
 
 use std::io::{self, Write};
-
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 

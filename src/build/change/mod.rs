@@ -11,7 +11,6 @@ use std::path::Path;
 pub use append::{Append, Appended, append};
 use hopfeed_store::Store;
 use hopfeed_store::manifest::{ColumnEntry, Manifest};
-
 use hopfeed_store::versions::Change;
 pub use tables::{GivenColumn, GivenTable};
 pub(crate) use transaction::follow;

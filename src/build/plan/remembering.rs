@@ -3,7 +3,6 @@
 use hopfeed_schema::split_index;
 use hopfeed_store::frame::Exact;
 use hopfeed_store::manifest::{ColumnEntry, Manifest};
-
 use hopfeed_store::schema::{
     ColumnSchema, EdgeSchema, FeatureSchema, IdOrigin, NodeSchema, Reading, Schema, TableSchema,
 };

@@ -284,7 +284,7 @@ impl<'a> Converter<'a> {
             column.rows.truncate(row * column.target.row_bytes());
             (column.target.of_edges()).push_loop_row(column.target.width(), &mut column.rows);
         }
-        let reverse = (self.reverse_type(index)).filter(|_| schema.is_none_or(|of| of.reverse));
+        let reverse = self.fed_reverse(index, schema);
         for edge_type in [index].into_iter().chain(reverse) {
             let mut own = new.clone();
             let mut times = None;
@@ -328,6 +328,11 @@ impl<'a> Converter<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The reverse relation, if the rows of the type give it its edges too.
+    pub(super) fn fed_reverse(&self, index: usize, schema: Option<&EdgeSchema>) -> Option<usize> {
+        (self.reverse_type(index)).filter(|_| schema.is_none_or(|of| of.reverse))
     }
 
     /// Draws the random splits, and refuses what else is lacking.

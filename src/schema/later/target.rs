@@ -171,7 +171,7 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Refuses a row that is in two splits. Folds are compared one by one, and a single mask with each.
+/// Refuses a row that is in two splits.
 pub(super) fn check_disjoint<'a>(
     targets: impl Iterator<Item = Target<'a>>,
     columns: &[NewColumn],

@@ -33,11 +33,7 @@ impl Converter<'_> {
             );
             return Err(list.table.refuse(first_row, problem).into());
         };
-        let has_reverse = list.schema.is_some_and(|schema| schema.reverse);
-        let lost = match (
-            own_end,
-            self.reverse_type(list.edge_type).filter(|_| has_reverse),
-        ) {
+        let lost = match (own_end, self.fed_reverse(list.edge_type, list.schema)) {
             _ if list.edgeless.is_empty() => Ok(None),
             (0, Some(reverse)) => {
                 first_target(&self.store.edge_types[reverse], &list.edgeless, reader)
@@ -47,7 +43,7 @@ impl Converter<'_> {
         };
         let changed = match lost.map_err(Failure::Reading)? {
             Some(row) => Some((row, None)),
-            None => self.first_changed(list, delta, reader)?,
+            None => self.first_unlike_stored(list, delta, reader)?,
         };
         changed.map_or(Ok(()), |(row, column)| {
             let cause = match column {
@@ -60,7 +56,7 @@ impl Converter<'_> {
     }
 
     /// The first row whose edge the store does not have as it is listed.
-    fn first_changed<Reader: StoreReader + ?Sized>(
+    fn first_unlike_stored<Reader: StoreReader + ?Sized>(
         &self,
         list: &EdgeList,
         delta: &Delta,

@@ -114,10 +114,10 @@ def agreed(
     # A type that was added after the checkpoint would change its batches.
     found = [each for each in found if each.types <= saved.keys()] or found
     newest = max(found, key=lambda each: each.freshness)
-    behind = [each for each in found if 0 < each.version < newest.version]
-    pairs = list(combinations((each for each in found if each not in behind), 2))
+    older = [each for each in found if 0 < each.version < newest.version]
+    pairs = list(combinations((each for each in found if each not in older), 2))
     # A replica of another store is not behind, whatever its number.
-    for each in behind:
+    for each in older:
         if each.differences(newest) and (then := described_by(newest.uri, each.version)):
             pairs.append((_Description(newest.uri, then), each))
     for first, second in pairs:
@@ -127,6 +127,6 @@ def agreed(
                 f"{first.uri} and {second.uri} hold different data, in {', '.join(names[:5])}; "
                 f"connect to the replicas of one store{remedy}"
             )
-    for each in behind:
+    for each in older:
         log.info("%s is at version %d, and not yet at %d", each.uri, each.version, newest.version)
     return newest.info
