@@ -98,8 +98,9 @@ def test_shards_take_up_appends_and_compactions(path, tmp_path, has_copies):
             # The last shard alone has learnt of the version from its peer by then.
             for shards in (group.shards, group.shards[-1:]):
                 with pytest.raises(hopfeed.UnavailableError, match="same files of version 2"):
-                    connect(*shards, timeout=4).refresh()
-            assert connect(*group.shards).version == 1
+                    connect(*shards, timeout=4, version=1).refresh()
+            with pytest.raises(hopfeed.UnavailableError, match="connect with version=1"):
+                connect(*group.shards, timeout=4)
         publish()
         new = old.refresh()
         assert epoch(old) == local_epoch(path, 1)
@@ -173,7 +174,7 @@ def test_hot_rows_are_those_of_each_views_version(path):
 
 
 @pytest.mark.parametrize("pattern", ["manifest.json", "append2*"])
-def test_refresh_does_not_pass_off_an_earlier_version_as_the_newest(path, start, caplog, pattern):
+def test_an_earlier_version_is_not_passed_off_as_the_newest(path, start, pattern):
     server = start(path, "--reload-interval=off")
     old = connect(server, timeout=3)
     hopfeed.append(path, MORE)
@@ -183,9 +184,11 @@ def test_refresh_does_not_pass_off_an_earlier_version_as_the_newest(path, start,
         old.refresh()
     with pytest.raises(hopfeed.UnavailableError, match=f"version 2.*{lost.name}"):
         connect(server, version=2, timeout=3)
-    data = connect(server)
+    with pytest.raises(hopfeed.UnavailableError, match=f"{lost.name}.*connect with version=1"):
+        connect(server, timeout=3)
+    assert connect(server, checkpoint=loader_of(old).state_dict()).version == 1
+    data = connect(server, version=1)
     assert data.version == 1
-    assert "version 1 may not be the newest" in caplog.text
     with ThreadPoolExecutor() as script:
         refreshing = script.submit(data.refresh)
         expected = epoch(data)

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +23,8 @@ from .description import agreed
 from .reply import Reply
 
 Answer = dict[str, Any]
+
+_PAUSE_WHILE_BEHIND = 0.25
 
 
 class Clients:
@@ -148,9 +151,21 @@ class Connection(Calls):
         It is a view's first call. A wrong address is likelier then than a restart, so it fails at
         once.
         """
+        deadline = time.monotonic() + self.timeout
+        # A checkpoint asks for its own data, and not for the newest.
+        while "behind" in (info := self._describe_once(graph, version, saved or {})) and not saved:
+            if time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"the server cannot give the newest version of {info['name']!r}: "
+                    f"{info['behind']}; try again later, or connect with version={info['version']}"
+                )
+            time.sleep(_PAUSE_WHILE_BEHIND)
+        return info
+
+    def _describe_once(self, graph: str, version: int, saved: Mapping[str, str]) -> Answer:
         request = {"graph": graph} | ({"version": version} if version else {})
         if answers := self._ask_replicas("describe", request):
-            return agreed(answers, saved or {}, partial(self._described_by, graph))
+            return agreed(answers, saved, partial(self._described_by, graph))
         # This asks a single server, or says what is wrong with all.
         return answer_of(self.client.act("describe", request, _core.CallOptions(fails_fast=True)))
 

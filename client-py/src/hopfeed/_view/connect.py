@@ -15,7 +15,6 @@ from .._base.memory import parse_size
 from .._base.places import absolute
 from .._transport.access import Access, File
 from .._transport.backends import Embedded, Servers
-from .._transport.call import log
 from .._transport.connection import Clients, Connection
 from .._transport.description import Info, has_digests, saved_version, version_of
 from .data import PlainView, RemoteData
@@ -59,7 +58,7 @@ def connect(
             the store has dropped that data. Replicas with different data are an error, unless this
             says which of them to use.
         version: The store's version, on which the view stays. By default the newest that any
-            replica has.
+            replica has, and it is an error if the store may have a later one.
     """
     text = ",".join(map(str, uri)) if isinstance(uri, list | tuple) else str(uri)
     uris, is_tls = _core.parse_uris(text)
@@ -146,8 +145,6 @@ def open_view(
     info = connection.describe(graph or "", number, checkpoint["digests"] if checkpoint else None)
     if checkpoint and not number:
         info = _as_saved(connection, info, checkpoint)
-    if "behind" in info:
-        log.warning("version %d may not be the newest: %s", version_of(info), info["behind"])
     served = Graph(connection, info, fetch_limit)
     return PlainView(served, format) if served.is_plain else HeteroView(served, format)
 

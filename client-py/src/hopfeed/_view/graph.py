@@ -1,7 +1,6 @@
 """One version of a served graph, and reads of its columns."""
 
 import math
-import time
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._base.errors import LimitError, ServerError, UnavailableError
+from .._base.errors import LimitError, ServerError
 from .._base.type_keys import TypeKey
 from .._transport import messages
 from .._transport.connection import Connection
@@ -27,7 +26,6 @@ _RANGE_ROWS = 1 << 23
 _TRANSLATED_IDS = 1 << 14
 # A column up to this size that is indexed again is fetched whole: it is probably read in a loop.
 _SMALL_BYTES = 16 << 20
-_REFRESH_PAUSE = 0.25
 
 
 class Graph:
@@ -57,14 +55,7 @@ class Graph:
 
     def newest(self) -> "Graph":
         """It has a connection of its own, with the same clients."""
-        deadline = time.monotonic() + self.connection.timeout
-        while "behind" in (info := self.connection.describe(self.name)):
-            if time.monotonic() > deadline:
-                raise UnavailableError(
-                    f"the server cannot give the newest version of {self.name!r}: "
-                    f"{info['behind']}; this view still works, so try again later"
-                )
-            time.sleep(_REFRESH_PAUSE)
+        info = self.connection.describe(self.name)
         if version_of(info) < self.version:
             # The replicas that answered may all be behind, and a view must not go back.
             info = self.connection.describe(self.name, self.version)
