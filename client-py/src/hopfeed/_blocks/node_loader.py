@@ -158,7 +158,7 @@ class BlockMaking(Loader):
         return taken
 
     def _by_type(self, values: Columns) -> Attributes:
-        nodes, edges = self.data._graph.types.values()
+        nodes, edges = self.data._types
         owners = self._column_owners | dict.fromkeys(("n_id", "num_sampled_nodes"), nodes)
         owners |= dict.fromkeys(("edge_index", "e_id", "num_sampled_edges"), edges)
         if self._options.shapes:

@@ -39,7 +39,12 @@ class Uploaded:
         self.is_rounded_up = date_unit == "s, rounded up"
         self.values = values.astype(values.dtype.newbyteorder("<"), order="C")
         self.fingerprint = fingerprint(self.values)
-        self._key = (owner.name, self._dtype, self.fingerprint)
+        # Views that share a connection may have other edges under one name.
+        self._key = (
+            owner.graph.digests.get(owner.name, "") + owner.name,
+            self._dtype,
+            self.fingerprint,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Uploaded, ("", self.owner, self.values, self._date_unit, self._dtype)

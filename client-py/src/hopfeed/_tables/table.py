@@ -69,7 +69,7 @@ class Table:
         self.dtype = one_of("dtype", _dtype_name(dtype), DTYPES)
         holder = os.urandom(16).hex()
         request = {
-            **owner.graph.request([owner]),
+            **owner.graph.stored_request([owner]),
             "job": job,
             "name": name,
             "node_type": owner.name,
@@ -143,7 +143,7 @@ class Table:
 
     def _read(self, ids: range | NDArray[np.int64]) -> NDArray[Any]:
         read = messages.rows_at(ids) | {"table": self.id}
-        request = self.owner.graph.request([self.owner]) | {"read": read}
+        request = self.owner.graph.stored_request([self.owner]) | {"read": read}
         [rows] = self.connection.get(request).arrays.values()
         return rows
 

@@ -90,6 +90,10 @@ class Calls:
     def action(self, name: str, request: dict[str, Any]) -> Answer:
         return answer_of(self.client.act(name, request, _core.CallOptions()))
 
+    def long_action(self, name: str, request: Mapping[str, Any]) -> Answer:
+        """For one that may scan all edges. It has no deadline while the server is alive."""
+        return answer_of(self.client.act(name, request, _core.CallOptions(is_patient=True)))
+
     def prepare(self, request: messages.Request, uploads: Sequence[_core.Upload] = ()) -> Answer:
         """It has no deadline while the server is alive, unless another has the indexes."""
         options = _core.CallOptions(is_patient=True, uploads=uploads)

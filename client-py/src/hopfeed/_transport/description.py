@@ -11,6 +11,8 @@ from .call import log
 
 Info = dict[str, Any]
 
+# The digest of a type or a column that a transform has made starts with this.
+DERIVED = "derived-"
 _UNITS = ("is_timestamp", "is_seconds")
 
 

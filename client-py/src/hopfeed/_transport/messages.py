@@ -23,6 +23,57 @@ Names = TypedDict("Names", {"names": list[str]}, total=False)  # noqa: UP013
 Aggregate = TypedDict("Aggregate", {"columns": list[str], "mean": bool})  # noqa: UP013
 
 
+class Undirected(TypedDict, total=False):
+    reduce: str
+
+
+class AddLoops(TypedDict, total=False):
+    column: str
+    fill: list[str]
+    reduce: str
+
+
+class Labels(TypedDict, total=False):
+    column: str
+    count_from_one: bool
+    negatives: Range
+
+
+class LinkSplit(TypedDict, total=False):
+    seed: int
+    undirected: bool
+    links: Range
+    labels: Labels
+
+
+class Transform(TypedDict, total=False):
+    edge_type: str
+    into: str
+    origin_column: str
+    reverse: bool
+    undirected: Undirected
+    add_loops: AddLoops
+    remove_loops: bool
+    split: LinkSplit
+
+
+class Transforms(TypedDict, total=False):
+    steps: list[Transform]
+    digests: dict[str, str]
+
+
+class Parts(TypedDict, total=False):
+    count: int
+    columns: dict[str, str]
+    node_types: Names
+    edge_types: Names
+
+
+class Drawn(TypedDict, total=False):
+    sources_of: str
+    by_degrees: list[str]
+
+
 class Seeds(TypedDict, total=False):
     node_type: str
     edge_type: str
@@ -35,9 +86,13 @@ class Seeds(TypedDict, total=False):
     id_types: list[str]
     split: str
     all: bool
+    node_types: list[str]
+    parts: Parts
+    list_edge_type: str
     batch_size: int
     shuffle: bool
     weight: str
+    drawn: Drawn
     num_draws: int
     places: Range
     positions: Positions
@@ -87,6 +142,28 @@ class Extra(TypedDict, total=False):
     neighborhood: Neighborhood
 
 
+class Walks(TypedDict, total=False):
+    edge_types: list[str]
+    any_type: bool
+    steps: int
+    per_seed: int
+    stay: bool
+    p: float
+    q: float
+    negatives: int
+
+
+class PageRank(TypedDict, total=False):
+    top: list[int]
+    alpha: float
+    epsilon: float
+
+
+class Norms(TypedDict, total=False):
+    coverage: int
+    batch_size: int
+
+
 class SampleRequest(TypedDict, total=False):
     seeds: Seeds
     fanout: list[int]
@@ -114,6 +191,11 @@ class SampleRequest(TypedDict, total=False):
     aggregate: Aggregate
     extras: list[Extra]
     seed_edges: bool
+    revisit: bool
+    walks: Walks
+    page_rank: PageRank
+    sort_nodes: bool
+    norms: Norms
 
 
 class HottestRequest(TypedDict):
@@ -122,12 +204,19 @@ class HottestRequest(TypedDict):
     budget: int
 
 
+class PartOf(TypedDict):
+    node_type: str
+    parts: Parts
+
+
 class ReadRequest(TypedDict, total=False):
     node_column: str
     edge_column: str
     edge_index: str
     split: str
     table: str
+    degree: str
+    part: PartOf
     ids: Numbers
     range: Range
     transfer_dtype: str
@@ -146,6 +235,7 @@ class Request(TypedDict, total=False):
     lineage: str
     edge_type_order: list[str]
     new_rows: list[NewRows]
+    transforms: Transforms
     sample: SampleRequest
     read: ReadRequest
     hottest: HottestRequest

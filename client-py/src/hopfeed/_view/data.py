@@ -2,13 +2,14 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 from .._base.errors import ArgumentError, GraphChangedError, NotFoundError
 from .._base.formats import Format
-from .._base.type_keys import matching_types
-from .graph import Graph, GraphType
+from .._base.type_keys import TypeKey, matching_types
+from .._transport import messages
+from .graph import AUXILIARY, Graph, GraphType
 from .storage import Storage
 from .type_storage import EdgeStorage, NodeStorage
 
@@ -58,6 +59,33 @@ class RemoteData(Storage, ABC):
     def _store_of(self, owner: GraphType) -> Storage | None:
         """None if the type is hidden."""
         return next((store for store in self.stores if owner in store._owners), None)
+
+    def _on(self, graph: Graph) -> Self:
+        """A copy of the view, for a graph that has only gained auxiliary types."""
+        view = type(self)(graph, self._format)
+        view._take_over(self, drop_stale=False)
+        return view
+
+    def _with_out_edges(
+        self, edge_types: Iterable[TypeKey], by_weight: bool
+    ) -> tuple[Self, dict[TypeKey, GraphType]]:
+        """A copy of the view, and for each edge type the type whose in-edges are its out-edges.
+
+        That is a hidden type with the same edge ids and stored columns. But a symmetric type stands
+        for itself, unless `by_weight` says that an edge's own id or values matter.
+        """
+        keys: dict[TypeKey, TypeKey] = {}
+        steps: list[messages.Transform] = []
+        for key in dict.fromkeys(edge_types):
+            edges, (source, relation, target) = self._graph.types[key], key
+            may_stand_in = not by_weight and source == target
+            if may_stand_in and (edges.is_undirected or edges.inspect().is_symmetric):
+                keys[key] = key
+                continue
+            keys[key] = (target, f"{AUXILIARY}out.{relation}", source)
+            steps.append({"edge_type": edges.name, "into": "/".join(keys[key]), "reverse": True})
+        view = self._on(self._graph.transformed(steps))
+        return view, {key: view._graph.types[found] for key, found in keys.items()}
 
     @property
     def node_types(self) -> list[str]:
@@ -155,7 +183,8 @@ class PlainView(RemoteData, NodeStorage, EdgeStorage):
     _pyg_class = "Data"
 
     def __init__(self, graph: Graph, format: Format) -> None:
-        super().__init__(graph, format, *graph.types.values())
+        shown = (each for each in graph.types.values() if not each.is_auxiliary)
+        super().__init__(graph, format, *shown)
 
     @property
     def stores(self) -> list[Storage]:

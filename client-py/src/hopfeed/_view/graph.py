@@ -1,9 +1,9 @@
 """One version of a served graph, and reads of its columns."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from .._base.errors import LimitError, ServerError
 from .._base.type_keys import TypeKey
 from .._transport import messages
 from .._transport.connection import Connection
-from .._transport.description import Info, changed_between, digests_of, version_of
+from .._transport.description import DERIVED, Info, changed_between, digests_of, version_of
 from .._transport.parts import in_parts
 from .._transport.reply import Reply, numpy_dtype
 
@@ -26,11 +26,20 @@ _RANGE_ROWS = 1 << 23
 _TRANSLATED_IDS = 1 << 14
 # A column up to this size that is indexed again is fetched whole: it is probably read in a loop.
 _SMALL_BYTES = 16 << 20
+# The relation of an edge type that was derived for hopfeed's own use starts with this.
+AUXILIARY = "~"
+
+
+class Inspection(NamedTuple):
+    # Whether each pair of nodes has as many edges one way as the other.
+    is_symmetric: bool
+    num_loops: int
 
 
 class Graph:
     # For a view that an earlier release pickled, as part of a `History`.
     version = 0
+    transforms: messages.Transforms | None = None
 
     def __init__(self, connection: Connection, info: Info, fetch_limit: int) -> None:
         self.connection, self.fetch_limit = connection, fetch_limit
@@ -38,7 +47,7 @@ class Graph:
         self.version, self.digests = version_of(info), digests_of(info)
         self.lineage: str = info.get("lineage", "")
         nodes, edges = info["node_types"], info.get("edge_types", [])
-        self.is_plain = len(nodes) == len(edges) == 1
+        self.is_plain = len(nodes) == len(edges) == 1 and not info.get("heterogeneous")
         types = (GraphType(self, described) for described in (*nodes, *edges))
         # In the store's order, node types first.
         self.types: dict[TypeKey, GraphType] = {each.key: each for each in types}
@@ -48,13 +57,41 @@ class Graph:
 
     def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> messages.Request:
         """The start of a request that gets these types and columns as they are in this version."""
+        start = self.stored_request(types, paths)
+        return start | {"transforms": self.transforms} if self.transforms else start
+
+    def stored_request(
+        self, types: Iterable["GraphType"], paths: Iterable[str] = ()
+    ) -> messages.Request:
+        """The same for a call that is about nodes alone, which no transform changes."""
         names = [*(each.name for each in types if each.is_stored), *paths]
         digests = {name: self.digests[name] for name in names}
         start: messages.Request = {"graph": self.name, "digests": digests}
         return start | {"version": self.version} if self.version else start
 
+    @property
+    def steps(self) -> list[messages.Transform]:
+        return self.transforms["steps"] if self.transforms else []
+
+    def transformed(self, steps: Sequence[messages.Transform]) -> "Graph":
+        """The graph after these further steps, which the server works out now."""
+        if not steps:
+            return self
+        pins = (self.transforms or {}).get("digests", {})
+        asked: messages.Transforms = {"steps": [*self.steps, *steps], "digests": pins}
+        stored = {name: pin for name, pin in self.digests.items() if not pin.startswith(DERIVED)}
+        # The later steps may replace these, and Request's digests are of the result.
+        asked["digests"] = pins | stored
+        request = self.stored_request([]) | {"transforms": asked}
+        info = self.connection.long_action("derive", request)
+        # A server answers from any version that has the digests.
+        graph = Graph(self.connection, info | {"version": self.version}, self.fetch_limit)
+        graph.is_plain = self.is_plain
+        graph.transforms = asked | {"digests": info["transforms"].get("digests", {})}
+        return graph
+
     def newest(self) -> "Graph":
-        """It has a connection of its own, with the same clients."""
+        """As it is stored. It has a connection of its own, with the same clients."""
         info = self.connection.describe(self.name)
         if version_of(info) < self.version:
             # The replicas that answered may all be behind, and a view must not go back.
@@ -70,6 +107,9 @@ class Graph:
 class GraphType:
     """A node type or an edge type. `name` is what the server calls it, and `key` what PyG does."""
 
+    # For a view that an earlier release pickled.
+    is_auxiliary = False
+
     def __init__(self, graph: Graph, info: dict[str, Any]) -> None:
         self.graph = graph
         self.name: str = info["name"]
@@ -77,6 +117,9 @@ class GraphType:
         # Only the type of a loader's links may not be.
         self.is_stored = "digest" in info
         self.key: TypeKey = tuple(self.name.split("/")) if self.is_edge_type else self.name
+        # No view shows it.
+        is_derived = info.get("digest", "").startswith(DERIVED)
+        self.is_auxiliary = is_derived and self.key[1].startswith(AUXILIARY)
         self.count = int(info.get("num_edges" if self.is_edge_type else "num_nodes", 0))
         if info.get("has_gaps") or int(info.get("num_ids", self.count)) != self.count:
             raise ServerError(
@@ -125,10 +168,24 @@ class GraphType:
         changed = changed_between(self.graph.digests, other.graph.digests)
         return not any(self.name in (path, path.rpartition("/")[0]) for path in changed)
 
+    def inspect(self, column: str | None = None) -> Inspection:
+        """With `column`, an edge and its reverse must also agree in that stored column."""
+        known = vars(self).setdefault("_inspections", {})
+        if column not in known:
+            paths = [self.columns[column].path] if column else []
+            fields = {"edge_type": self.name, "column": column or ""}
+            request = {**self.graph.request([self], paths), **fields}
+            found = self.graph.connection.long_action("inspect", request)
+            loops = int(found.get("num_loops", 0))
+            known[column] = Inspection(found.get("is_symmetric", False), loops)
+        inspection: Inspection = known[column]
+        return inspection
+
     def translate(
         self, action: str, given: str, values: list[Any], wanted: str, **fields: Any
     ) -> list[Any]:
-        request = {**self.graph.request(self.graph.types.values()), "node_type": self.name} | fields
+        start = self.graph.stored_request(self.graph.types.values())
+        request = {**start, "node_type": self.name} | fields
 
         def ask(part: slice) -> Any:
             return self.graph.connection.action(action, request | {given: values[part]})[wanted]

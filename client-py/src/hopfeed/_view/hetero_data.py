@@ -25,6 +25,7 @@ class HeteroView(RemoteData):
         vars(self)["_stores"] = {
             key: (EdgeStorage if each.is_edge_type else NodeStorage)(graph, format, each)
             for key, each in graph.types.items()
+            if not each.is_auxiliary
         }
 
     @property
@@ -34,6 +35,8 @@ class HeteroView(RemoteData):
     def _take_over(self, earlier: Self, drop_stale: bool) -> None:
         super()._take_over(earlier, drop_stale)
         for key in earlier._graph.types.keys() & self._graph.types.keys():
+            if self._graph.types[key].is_auxiliary:
+                continue
             if key not in earlier._stores:
                 del self[key]
             elif key in self._stores:
