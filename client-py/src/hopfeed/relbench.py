@@ -12,6 +12,7 @@ from ._base.errors import ArgumentError, first_few
 from ._base.formats import is_tensor, to_numpy
 from ._base.times import to_times
 from ._batches.seed_maker import Pick
+from ._draws.selection import Selection
 from ._draws.sources import flat
 from ._draws.uploads import fingerprint
 from ._loaders.epoch import Epoch
@@ -89,10 +90,11 @@ class LinkNeighborLoader(NodeLoader):
         if options.get("fixed_shapes") or options.get("input_id") is not None:
             raise ArgumentError("this loader has no fixed_shapes and no input_id; leave them out")
         targets = np.concatenate([self._targets.offsets, self._targets.nodes])
-        self._own_settings = {
+        settings = {
             "dst_nodes": f"{target_type}:{fingerprint(targets)}",
             "num_dst_nodes": self._num_negatives,
         }
+        self._selection = Selection(settings=settings)
         super().__init__(
             data,
             num_neighbors,

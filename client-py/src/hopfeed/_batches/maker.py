@@ -9,6 +9,7 @@ from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import Format
 from .._base.type_keys import TypeKey, by_type
 from .._draws.sampling import Sampling
+from .._draws.selection import Selection
 from .._transport import messages
 from .._transport.reply import Key, Reply
 from .._view.data import RemoteData
@@ -94,12 +95,15 @@ class BatchMaker:
         aggregated: Aggregated,
         edge_ids: bool,
         sampling: Sampling,
+        selection: Selection,
         format: Format,
         device: Any,
         is_for_blocks: bool,
         pins: bool,
     ) -> None:
         tensors = {each: _tensors(each, edge_ids, sampling, aggregated) for each in data._types}
+        for owner, own in tensors.items():
+            own.update(selection.edge_tensors if owner.is_edge_type else selection.node_tensors)
         delivery = partial(Delivery, format=format, device=device, as_pyg=not is_for_blocks)
         self.parts = {
             store._key: _Part(

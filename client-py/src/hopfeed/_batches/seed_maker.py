@@ -143,4 +143,5 @@ class SeedMaker:
     def _ids(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
         owner = self.owner
         ids = reply.arrays[owner.name, "input/e_id" if owner.is_edge_type else "n_id"]
-        return ids[: pick.count].astype(np.int64, copy=False)
+        rows = reply.arrays.get((owner.name, "input/rows"), slice(pick.count))
+        return ids[rows].astype(np.int64, copy=False)

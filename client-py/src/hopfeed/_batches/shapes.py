@@ -112,8 +112,11 @@ class FixedShapes:
         if real.seeds > seeds:
             seeds = 1 << (real.seeds - 1).bit_length()
         most, rows = reach.most(real, seeds), {}
+        # A subgraph without seeds is a sum over its nodes.
+        nodes = sum(counts[0] for key, counts in real.rows.items() if isinstance(key, str))
+        terms = real.seeds if reach.ends else nodes
         for key, counts in real.rows.items():
-            wanted = [_with_headroom(count, real.seeds) for count in counts]
+            wanted = [_with_headroom(count, terms) for count in counts]
             if key in reach.ends:
                 # The first hop has room for as many seeds as a batch may have.
                 wanted[0] = max(wanted[0], seeds)

@@ -33,10 +33,15 @@ class EdgeRules:
         seed_type: GraphType,
         exclude: str | None,
         is_timed: bool = False,
+        holds_out: bool = False,
     ) -> None:
-        """With `is_timed`, the declared times hold even without a `time_attr`."""
+        """With `is_timed`, the declared times hold even without a `time_attr`.
+
+        With `holds_out`, seeds that are nodes see only the training edges.
+        """
         self._data, self._sampling, self._sources = data, sampling, sources
         self._of_links, self._exclude = seed_type.is_edge_type, exclude
+        self._holds_out = holds_out
         # What the view has assigned in place of the store's times and splits.
         self.stand_ins = Sources(data, sources.in_seconds)
         self._edge_types = {
@@ -75,6 +80,8 @@ class EdgeRules:
             fields["time"] = self.time
         if self._sampling.edge_mask is True:
             fields["splits"] = "ALL"
+        elif self._holds_out:
+            fields["splits"] = "TRAIN"
         if self._exclude:
             fields["exclude"] = _EXCLUDED[self._exclude]
         if self._reverses:
@@ -217,7 +224,7 @@ class EdgeRules:
         masks = self._by_type("edge_mask", "mask", owners)
         for edges, mask in masks.items():
             self._rules[edges].update({"mask": mask.name} if mask else {"unmasked": True})
-        if not self._of_links:
+        if not (self._of_links or self._holds_out):
             return
         names = [name for name in self._data.keys() if name.endswith("_mask")]  # noqa: SIM118
         for edges in (each for each in owners if each not in masks):

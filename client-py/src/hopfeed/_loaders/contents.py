@@ -46,6 +46,7 @@ class Contents:
             find_aggregated(data, options.aggregate, options.fanouts),
             options.edge_ids,
             options.sampling,
+            options.selection,
             options.format,
             options.device,
             is_for_blocks=options.layout is not None,
@@ -54,6 +55,7 @@ class Contents:
         self._seed_makers = {
             owner.key: _seed_maker(data, options, owner, wanted, times)
             for owner in options.seeds.owners
+            if options.selection.has_seeds
         }
         makers = self._seed_makers.values()
         self.needs_positions = any(maker.needs_positions for maker in makers)
@@ -98,7 +100,7 @@ class Contents:
         """For a request with new rows, which are numbered after those of the view."""
         for name, owner, is_of_seeds in self.assigned:
             ids = reply.arrays[owner.name, "e_id" if owner.is_edge_type else "n_id"]
-            ids = ids[: reply.core.counts_by_hop(owner.name)[0]] if is_of_seeds else ids
+            ids = ids[reply.seed_rows(owner.name)] if is_of_seeds else ids
             if len(ids) and ids.max() >= owner.count:
                 raise ArgumentError(
                     f"{name!r} was assigned in this process, so it has no values for the new rows "

@@ -27,6 +27,7 @@ from .._batches.shapes import parse_fixed_shapes
 from .._draws.fanouts import parse_fanouts
 from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
+from .._draws.selection import Selection
 from .._seeds.batching import Batching
 from .._seeds.sampled import parse_sampled, takes_new_rows
 from .._seeds.schedule import parse_ranks
@@ -104,7 +105,7 @@ class Loader(ABC):
 
     _negatives: Negatives | None = None
     _exclude: str | None = None
-    _own_settings: Mapping[str, Any] | None = None
+    _selection = Selection()
     # Those of a `TaskTable`.
     _labels: Any = None
 
@@ -208,6 +209,7 @@ class Loader(ABC):
             batching=batching,
             fanouts=fanouts,
             sampling=sampling,
+            selection=self._selection,
             layout=self._layout,
             negatives=self._negatives,
             exclude=self._exclude,
@@ -223,7 +225,6 @@ class Loader(ABC):
             timeout=_parse_timeout(timeout),
             fanout_argument=self._fanout_argument,
             time_argument=self._time_argument,
-            own_settings=self._own_settings or {},
         )
         self._device = device
         self._resolve_device()
@@ -244,6 +245,10 @@ class Loader(ABC):
         if self._device is not None:
             device = checked_device(self._device, self._options.format)
             self._options = dataclasses.replace(self._options, device=device or self._device)
+
+    def _planned_view(self) -> RemoteData:
+        """The view that requests are about. It may have hidden types that `data` lacks."""
+        return self.data
 
     def _choose_columns(self, chosen: Chosen) -> tuple[Chosen, Collection[str]]:
         """The columns to deliver for all rows, and those of the seeds' type for the seeds alone."""
@@ -409,7 +414,7 @@ class Loader(ABC):
 
     def _plan(self, other: Options | None = None) -> Plan:
         """`other` are the options of `sample`, whose seeds have no labels or ids."""
-        data = self.data
+        data = self._planned_view()
         self._options.seeds.check_in(data)
         values = {} if other else self._seed_values()
         chosen = choose_columns(data, self._node_columns, self._edge_columns)

@@ -18,7 +18,7 @@ from .._seeds.seeds import Seeds
 from .._transport.reply import Reply
 from .._transport.stats import Stats
 from .._view.data import RemoteData
-from .._view.graph import Column
+from .._view.graph import Column, GraphType
 from .feed import Feed
 from .new_rows import NewRows
 from .options import Options
@@ -83,7 +83,7 @@ class OnDemand:
             reply, owner = batch.reply, seeds.owner
             plan.contents.check_assigned(reply)
             if sampled.are_new_rows:
-                batch.pick = _pick(options.seeds, seeds, reply.core.counts_by_hop(owner.name)[0])
+                batch.pick = _pick(options.seeds, seeds, len(_seed_ids(reply, owner)))
                 batch.pick.times = pick.times
             elif ready.is_only_for_new_seeds and _has_stored(reply, seeds):
                 raise _needs_time(options)
@@ -114,8 +114,12 @@ def _are_same(old: list[Any], new: list[Any]) -> bool:
     return len(old) == len(new) and all(map(is_, old, new))
 
 
+def _seed_ids(reply: Reply, nodes: GraphType) -> NDArray[np.int64]:
+    return reply.arrays[nodes.name, "n_id"][reply.seed_rows(nodes.name)]
+
+
 def _has_stored(reply: Reply, seeds: Seeds) -> bool:
-    return bool((reply.arrays[seeds.owner.name, "n_id"][: seeds.count] < seeds.owner.count).any())
+    return bool((_seed_ids(reply, seeds.owner) < seeds.owner.count).any())
 
 
 def _pick(own: Seeds, seeds: Seeds, count: int) -> Pick:

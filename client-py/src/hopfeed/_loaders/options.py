@@ -1,6 +1,5 @@
 """A loader's arguments, once they have been checked."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from .._batches.shapes import FixedShapes
 from .._draws.fanouts import Fanouts
 from .._draws.negatives import Negatives
 from .._draws.sampling import Sampling
+from .._draws.selection import Selection
 from .._seeds.batching import Batching
 from .._seeds.seeds import Seeds
 from .._transport import messages
@@ -25,6 +25,7 @@ class Options:
     batching: Batching
     fanouts: Fanouts
     sampling: Sampling
+    selection: Selection
     # In place of the layout that `subgraph_type` would ask for.
     layout: messages.Layout | None
     negatives: Negatives | None
@@ -42,8 +43,6 @@ class Options:
     # What this kind of loader calls `fanouts` and `seed_time`.
     fanout_argument: str
     time_argument: str
-    # What else fixes the batches of this kind of loader, for a checkpoint.
-    own_settings: Mapping[str, Any]
 
     @property
     def pins(self) -> bool:

@@ -56,7 +56,7 @@ class Padding:
     def _find_reach(self) -> Reach:
         options, seeds = self._options, self._options.seeds
         ends: Counter[TypeKey] = Counter()
-        for key in seeds.node_types:
+        for key in seeds.node_types if options.selection.has_seeds else ():
             ends[key] += self._rounds
         # LABOR draws its fan-out only on average.
         is_bound = options.sampling.method != "labor"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._base.errors import ArgumentError
+from .._base.errors import ArgumentError, LimitError
 from .._batches.caching import Caching
 from .._batches.row_cache import Caches
 from .._core import DRAW_VERSION
@@ -43,7 +43,14 @@ class Plan:
         self.options, self.extras = options, wanted.extras
         self._data, self._seed_values = data, wanted.seed_values
         self._sources = sources = Sources(data, counts_seconds(data, options.sampling.time_attr))
-        self._rules = EdgeRules(data, options.sampling, sources, seeds.owner, options.exclude)
+        self._rules = EdgeRules(
+            data,
+            options.sampling,
+            sources,
+            seeds.owner,
+            options.exclude,
+            holds_out=options.selection.holds_out_edges,
+        )
         self.requests = SeedRequests(seeds, batching, {"shuffle": batching.shuffle})
         self.requests.take_weights(data, sources)
         times = self.requests.take_times(data, options, sources, self._rules)
@@ -53,7 +60,7 @@ class Plan:
         self._caches: Caches = {}
         self.setup = Setup()
 
-        used = [*sources.all, *self._rules.stand_ins.all, *([seeds.split] if seeds.split else [])]
+        used = [*sources.all, *self._rules.stand_ins.all, *seeds.sources]
         self._uploaded = [each for each in used if isinstance(each, Uploaded)]
         stored = [each for each in used if isinstance(each, Column)]
         columns = self.contents.columns + stored + self.contents.seed_columns
@@ -81,7 +88,7 @@ class Plan:
             fields["layout"] = options.layout
         if negatives := options.negatives:
             fields["negatives"] = negatives.request(options.seeds.owners, self._sources)
-        return fields
+        return fields | options.selection.fields
 
     def _ask_for_contents(self) -> None:
         contents, has_types = self.contents, self.options.seeds.counts
@@ -198,7 +205,7 @@ class Plan:
             **self._sources.settings(),
             **self._rules.settings(),
             **value_settings(self._seed_values),
-            **options.own_settings,
+            **options.selection.settings,
             "draw_version": DRAW_VERSION,
         }
         times, weights = self.requests.times, self.requests.weights
@@ -214,6 +221,7 @@ class Plan:
         needs: list[Any] = [self._rules.request(), self._sample.get("negatives")]
         needs += [self.requests.order_fields.get("weight"), options.seeds.owner.is_edge_type]
         needs.append(options.sampling.subgraph_type == "bidirectional")
+        needs.append(options.selection.size_arguments)
         # int4 needs its features' ranges, and any dtype may erase features.
         needs.append(options.transfer_dtype and self._sample.get("transfer_dtypes"))
         needs.append(
@@ -233,10 +241,23 @@ class Plan:
         length = self.options.seeds.count if batching.sampler else batching.length
         places = range(min(batching.batch_size, length))
         seeds, _ = self.requests.of_epoch(seed, 0, length, None, self._ask_positions)(places)
-        decided = self._prepared(
-            self._start | {"sample": self._of_epoch(seed, 0) | {"seeds": seeds}}
-        )
+        sample = self._of_epoch(seed, 0) | {"seeds": seeds}
+        if arguments := self.options.selection.size_arguments:
+            self._try_size(sample, arguments)
+        decided = self._prepared(self._start | {"sample": sample})
         return decided | {"digests": self._start["digests"] | decided.get("digests", {})}
+
+    def _try_size(self, sample: messages.SampleRequest, arguments: str) -> None:
+        """It leaves out the columns, and the norms, which take many batches to count."""
+        bare = sample | {"node_columns": {}, "edge_columns": {}, "transfer_dtypes": {}}
+        bare.pop("norms", None)
+        request = self._start | {"sample": bare}
+        options = _core.CallOptions(is_patient=True, uploads=uploads(self._uploaded))
+        try:
+            self._prepared(request)
+            self.extras.connection().get(request, None, options)
+        except LimitError as error:
+            raise LimitError(f"with {arguments}, {error}") from None
 
     def _about_links(self, seeds: messages.Seeds) -> messages.SampleRequest:
         """Asks which splits the links may see. One batch could be judged otherwise than all."""

@@ -49,6 +49,11 @@ class Seeds:
         return list(self.counts or [self.owner])
 
     @property
+    def sources(self) -> list[Source]:
+        """The columns that `request` names."""
+        return [self.split] if self.split else []
+
+    @property
     def node_types(self) -> list[str]:
         """Of links, each type's source and target."""
         return [end for each in self.owners for end in each.name.split("/")[::2]]

@@ -28,3 +28,8 @@ class Reply:
     @cached_property
     def fields(self) -> dict[Key, _core.Field]:
         return {field.key: field for field in self.core.fields()}
+
+    def seed_rows(self, type_name: str) -> NDArray[np.int64] | slice:
+        """The seeds come first, unless the request has `sort_nodes`."""
+        rows = self.arrays.get((type_name, "input/rows"))
+        return slice(self.core.counts_by_hop(type_name)[0]) if rows is None else rows
