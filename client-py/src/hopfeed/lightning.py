@@ -34,8 +34,8 @@ else:
 
 # These choose the seeds of an epoch, and evaluation takes each seed once.
 _TRAINING_ONLY = frozenset(
-    {"batch_sampler", "drop_last", "input_weight", "num_samples", "pad", "sampler", "shuffle"}
-)
+    {"batch_sampler", "drop_last", "input_weight", "num_samples", "pad", "sampler"}
+) | {"shuffle", "cluster_mix"}
 
 
 class TrainerLoader:

@@ -206,5 +206,9 @@ def _share_times(options: dict[str, Any], times: NDArray[Any] | None) -> None:
         raise ArgumentError("share_same_time needs src_time; pass that, or leave it out")
     if given := [each for each in ("sampler", "batch_sampler") if options.get(each) is not None]:
         raise ArgumentError(f"share_same_time cannot be combined with {given[0]}; leave one out")
+    if isinstance(shuffle := options.get("shuffle"), str):
+        raise ArgumentError(
+            f"share_same_time cannot be combined with shuffle={shuffle!r}; leave one out"
+        )
     size = whole_number("batch_size", options.pop("batch_size", 1), 1, 63)
     options |= {"batch_sampler": SameTimeSampler(times, size), "shuffle": False, "drop_last": False}

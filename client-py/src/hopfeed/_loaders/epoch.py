@@ -78,9 +78,8 @@ class Epoch(Iterator[Any]):
         if swaps:
             own_seed = seed
         elif batching.is_shuffled and position.abandoned:
-            drawn = batching.reshuffled(
-                drawn, seed, epoch, mixed(own_seed, epoch, batching.ranks.rank)
-            )
+            order = self._plan.requests.shuffled(batching.length, seed, epoch)
+            drawn = batching.reshuffled(drawn, order, mixed(own_seed, epoch, batching.ranks.rank))
             schedule = batching.schedule(drawn)
         start = self._starter(self._plan, own_seed, epoch, drawn, schedule, self._loader.stats)
         return Prefetcher(

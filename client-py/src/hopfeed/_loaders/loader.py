@@ -60,6 +60,9 @@ class Loader(ABC):
     Args:
         seed: Fixes every batch. By default the batches follow from `generator`, or from torch's
             global generator (numpy's, for numpy batches); with several ranks, the seed is 0.
+        shuffle: With ``"cluster"``, a batch's seeds come from a few communities, so that it has
+            fewer nodes. Those are the node column `cluster`, or else the server works them out.
+        cluster_mix: Over how many batches' worth of seeds the communities are mixed; by default 4.
         device: Where batches are delivered; by default as set by `data.to`.
         prefetch: Batches to have ready or on their way, besides the trainer's own.
         timeout: Seconds without progress, from any replica, after which a batch fails; 0 for the
@@ -118,7 +121,8 @@ class Loader(ABC):
         /,
         *,
         batch_size: int | None = 1,
-        shuffle: bool | None = False,
+        shuffle: bool | str | None = False,
+        cluster_mix: int | None = None,
         drop_last: bool = False,
         sampler: Any = None,
         batch_sampler: Any = None,
@@ -169,12 +173,17 @@ class Loader(ABC):
             parse_ranks(rank, world_size, pad),
             batch_size=batch_size,
             shuffle=shuffle,
+            cluster_mix=cluster_mix,
             drop_last=drop_last,
             sampler=sampler,
             batch_sampler=batch_sampler,
             input_weight=input_weight,
             num_samples=num_samples,
         )
+        if batching.by_cluster and not self._selection.has_seeds:
+            raise ArgumentError(
+                f"shuffle='cluster' groups seeds, and {type(self).__name__} has none; pass True"
+            )
         sampling = Sampling(
             replace=replace,
             subgraph_type=subgraph_type,

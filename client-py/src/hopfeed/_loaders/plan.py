@@ -57,6 +57,8 @@ class Plan:
         self._sample = self._how_to_draw()
         self.contents = Contents(data, options, wanted, times)
         self._ask_for_contents()
+        # It may take long, so the arguments are checked first.
+        self.requests.take_communities(data)
         self._caches: Caches = {}
         self.setup = Setup()
 
@@ -208,6 +210,8 @@ class Plan:
             **options.selection.settings,
             "draw_version": DRAW_VERSION,
         }
+        if communities := self.requests.communities:
+            settings["cluster"] = communities.fingerprint
         times, weights = self.requests.times, self.requests.weights
         for name, values in ((options.time_argument, times), ("input_weight", weights)):
             if values is not None:

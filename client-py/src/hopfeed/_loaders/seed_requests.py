@@ -15,6 +15,7 @@ from .._core import DRAW_VERSION
 from .._draws.edge_rules import EdgeRules
 from .._draws.sources import Sources, check_seconds, flat
 from .._seeds.batching import Batching
+from .._seeds.cluster_order import ClusterOrder, Communities
 from .._seeds.order import Order, in_blocks, in_list_order, shuffled, weighted, wrapped
 from .._seeds.samplers import Drawn
 from .._seeds.seeds import Seeds
@@ -44,9 +45,14 @@ class SeedRequests:
     # By position in the list, where the client holds them.
     times: NDArray[Any] | None = None
     weights: NDArray[np.float64] | None = None
+    communities: Communities | None = None
     needs_positions: bool = False
     # Whether the seeds' times were dates, and the request counts seconds.
     counts_seconds: bool = False
+
+    def take_communities(self, data: RemoteData) -> None:
+        if self.batching.by_cluster:
+            self.communities = self.batching.by_cluster.communities(data, self.seeds)
 
     def take_weights(self, data: RemoteData, sources: Sources) -> None:
         if (given := self.batching.input_weight) is None:
@@ -112,7 +118,7 @@ class SeedRequests:
         seeds, times = self.seeds, self.times
         order = self._order(seed, epoch, length, drawn, ask)
         is_ordered_here = drawn or any(
-            each is not None for each in (seeds.ids, times, self.weights)
+            each is not None for each in (seeds.ids, times, self.weights, self.communities)
         )
         stored: messages.Seeds = {} if is_ordered_here else seeds.request() | self.order_fields
         if self.needs_positions:
@@ -152,6 +158,14 @@ class SeedRequests:
             size = getattr(batching.sampler.given, "batch_size", None) or _USUAL_BATCH_SIZE
         return seeds.request(positions) | self.order_fields | {"batch_size": size}
 
+    def shuffled(
+        self, length: int, seed: int, epoch: int
+    ) -> Callable[[range | NDArray[np.int64]], NDArray[np.int64]]:
+        """The order that `shuffle` gives an epoch."""
+        if self.communities and (by_cluster := self.batching.by_cluster):
+            return ClusterOrder(self.communities, by_cluster.window, seed, epoch)
+        return partial(shuffled, length=length, seed=seed, epoch=epoch)
+
     def _order(
         self, seed: int, epoch: int, length: int, drawn: Drawn | None, ask: AskPositions
     ) -> Order:
@@ -173,8 +187,10 @@ class SeedRequests:
             order = partial(weighted, sums=np.cumsum(self.weights), seed=seed, epoch=epoch)
         elif "weight" in self.order_fields:
             order = asked
+        elif self.communities:
+            return wrapped(self.shuffled(length, seed, epoch), length)
         elif self.batching.shuffle:
-            order = partial(shuffled, length=length, seed=seed, epoch=epoch)
+            order = self.shuffled(length, seed, epoch)
         else:
             return wrapped(in_list_order, length)
         stride = self.batching.batch_size * self.batching.ranks.size

@@ -1,12 +1,11 @@
 """The arguments that say which seeds an epoch visits, and how many at a time."""
 
-from functools import partial
 from typing import Any
 
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError
-from .order import shuffled
-from .reshuffle import ReshuffledShare, reshuffled_batches
+from .cluster_shuffle import parse_cluster_shuffle
+from .reshuffle import PositionsAt, ReshuffledShare, reshuffled_batches
 from .samplers import Drawn, Sampler
 from .schedule import GivenBatches, Ranks, Schedule
 
@@ -18,12 +17,13 @@ class Batching:
         ranks: Ranks,
         *,
         batch_size: int | None,
-        shuffle: bool | None,
+        shuffle: bool | str | None,
         drop_last: bool,
         sampler: Any,
         batch_sampler: Any,
         input_weight: Any,
         num_samples: int | None,
+        cluster_mix: int | None = None,
     ) -> None:
         if batch_size is None and sampler is not None and batch_sampler is None:
             # To torch, that sampler yields whole batches.
@@ -31,6 +31,12 @@ class Batching:
         self.batch_size = whole_number("batch_size", batch_size, 1, 63)
         self.ranks, self.shuffle, self.drop_last = ranks, bool(shuffle), bool(drop_last)
         self.input_weight = input_weight
+        self.by_cluster = parse_cluster_shuffle(shuffle, cluster_mix, self.batch_size)
+        if self.by_cluster and input_weight is not None:
+            raise ArgumentError(
+                "shuffle='cluster' visits each seed once, so it cannot be combined with "
+                "input_weight; leave one out"
+            )
         self.sampler: Sampler | None = None
         if sampler is not None or batch_sampler is not None:
             is_of_batches = batch_sampler is not None
@@ -94,15 +100,15 @@ class Batching:
             return self.sampler.is_shuffled
         return self.shuffle and self.input_weight is None
 
-    def reshuffled(self, drawn: Drawn | None, seed: int, epoch: int, other_seed: int) -> Drawn:
-        """The seeds that this rank has in that epoch, in the order that `other_seed` gives."""
+    def reshuffled(self, drawn: Drawn | None, own_order: PositionsAt, other_seed: int) -> Drawn:
+        """The seeds that this rank has in an epoch, in the order that `other_seed` gives."""
         schedule = self.schedule(drawn)
         if isinstance(schedule, GivenBatches):
             assert drawn is not None
             return reshuffled_batches(schedule, drawn, other_seed)
-        own_order = partial(shuffled, length=self.length, seed=seed, epoch=epoch)
         positions_at = drawn.positions[:].take if drawn else own_order
-        return Drawn(ReshuffledShare(schedule, positions_at, other_seed), None)
+        share = ReshuffledShare(schedule, positions_at, other_seed, bool(self.by_cluster))
+        return Drawn(share, None)
 
     def steps(self) -> int:
         """As in torch, this is a `TypeError` if a sampler has no length."""
@@ -113,7 +119,8 @@ class Batching:
     def settings(self) -> dict[str, Any]:
         return {
             "batch_size": self.batch_size,
-            "shuffle": self.shuffle,
+            "shuffle": "cluster" if self.by_cluster else self.shuffle,
+            "cluster_mix": self.by_cluster and self.by_cluster.mix,
             "drop_last": self.drop_last,
             "num_samples": None if self.input_weight is None else self.length,
             **self.ranks.settings(),

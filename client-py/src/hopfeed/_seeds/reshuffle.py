@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from .order import in_blocks, shuffled
+from .order import in_blocks, in_list_order, shuffled
 from .samplers import Drawn
 from .schedule import GivenBatches, Schedule
 
@@ -17,9 +17,12 @@ class ReshuffledShare:
     """The positions at the places of this rank's batches, worked out as they are asked for.
 
     The rank's own places are numbered as slots: first those of the full steps, then the tail.
+    With `keeps_runs` they only start at another slot, so that a community's seeds stay together.
     """
 
-    def __init__(self, schedule: Schedule, positions_at: PositionsAt, seed: int) -> None:
+    def __init__(
+        self, schedule: Schedule, positions_at: PositionsAt, seed: int, keeps_runs: bool
+    ) -> None:
         self._schedule, self._positions_at, self._seed = schedule, positions_at, seed
         size, ranks, length = schedule.batch_size, schedule.ranks, schedule.length
         self._stride, self._first = size * ranks.size, size * ranks.rank
@@ -32,10 +35,17 @@ class ReshuffledShare:
             tail += range(schedule.steps * self._stride + ranks.rank, length, ranks.size)
         self._tail = np.array(tail, np.int64)
         self._count = self._in_full_steps + len(tail)
-        self._at_slots = in_blocks(self._reshuffled, self._count, size)
+        self._at_slots = (
+            self._rotated if keeps_runs else in_blocks(self._reshuffled, self._count, size)
+        )
 
     def _reshuffled(self, slots: range) -> NDArray[np.int64]:
-        others = shuffled(slots, self._count, self._seed, 0)
+        return self._positions_of(shuffled(slots, self._count, self._seed, 0))
+
+    def _rotated(self, slots: range) -> NDArray[np.int64]:
+        return self._positions_of((in_list_order(slots) + self._seed % self._count) % self._count)
+
+    def _positions_of(self, others: NDArray[np.int64]) -> NDArray[np.int64]:
         steps, within = np.divmod(others, self._schedule.batch_size)
         places = steps * self._stride + self._first + within
         is_in_tail = others >= self._in_full_steps

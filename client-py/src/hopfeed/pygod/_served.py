@@ -21,7 +21,8 @@ from ._sizing import Workload
 
 # With these, each node is still a seed once an epoch, in a batch of one subgraph with its `x`.
 _LOADER_OPTIONS = (
-    *("seed", "generator", "shuffle", "prefetch", "timeout", "transfer_dtype", "cache"),
+    *("seed", "generator", "shuffle", "cluster_mix"),
+    *("prefetch", "timeout", "transfer_dtype", "cache"),
     *("replace", "subgraph_type", "method", "layer_dependency"),
     *("weight_attr", "edge_mask", "mask_reverses"),
 )
