@@ -236,7 +236,7 @@ class _SpecFiles:
         self.contents: dict[str, str] = {}
 
     def write(self, graph: InMemoryGraph) -> Path:
-        lines = []
+        lines = ["heterogeneous = true"] if graph.is_heterogeneous else []
         for name, nodes in graph.nodes.items():
             lines += [f"[nodes.{spec_key(name)}]", *self._nodes(name, nodes)]
         for edge_type, edges in graph.edges.items():

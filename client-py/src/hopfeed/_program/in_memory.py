@@ -53,6 +53,8 @@ class InMemoryGraph:
 
     nodes: dict[str, Nodes] = field(default_factory=dict)
     edges: dict[EdgeType, Edges] = field(default_factory=dict)
+    # Whether even one node type with one edge type is to stay a `HeteroData`.
+    is_heterogeneous: bool = False
     # What the caller is to be warned of.
     notes: list[str] = field(default_factory=list)
 
@@ -69,18 +71,15 @@ def take_apart(data: Any) -> InMemoryGraph:
     if isinstance(data, Mapping):
         return _from_attributes(dict(data))
     if hasattr(data, "canonical_etypes"):
-        graph = _from_dgl(data)
-    elif hasattr(data, "node_items") and hasattr(data, "edge_items"):
-        graph = _from_hetero_data(data)
-    elif hasattr(data, "to_dict"):
+        return _from_dgl(data)
+    if hasattr(data, "node_items") and hasattr(data, "edge_items"):
+        return _from_hetero_data(data)
+    if hasattr(data, "to_dict"):
         return _from_attributes(_attributes(data) | {"num_nodes": _stated_count(data)})
-    else:
-        raise ArgumentError(
-            f"data is a {type(data).__name__}; pass a Data, a HeteroData or a DGL graph, such as "
-            "dataset[0]"
-        )
-    _separate_names(graph)
-    return graph
+    raise ArgumentError(
+        f"data is a {type(data).__name__}; pass a Data, a HeteroData or a DGL graph, such as "
+        "dataset[0]"
+    )
 
 
 def describe(name: str, owner: str | EdgeType) -> str:
@@ -161,6 +160,7 @@ def _from_hetero_data(data: Any) -> InMemoryGraph:
                 "it as data[TYPE].NAME, or delete it before the build"
             )
         graph.notes.append(_left_out(repr(name)))
+    graph.is_heterogeneous = len(graph.nodes) == len(graph.edges) == 1
     return graph
 
 
@@ -187,6 +187,7 @@ def _count_nodes(
 
 
 def _from_dgl(source: Any) -> InMemoryGraph:
+    """DGL treats one node type with one edge type as homogeneous, whatever their names."""
     if source.is_block:
         raise ArgumentError("data is a sampled block; pass the graph that it came from")
     is_plain = source.ntypes == ["_N"] and source.canonical_etypes == [DGL_PLAIN_EDGES]
@@ -201,6 +202,7 @@ def _from_dgl(source: Any) -> InMemoryGraph:
         ends[0, ids], ends[1, ids] = sources, targets
         columns = _dgl_columns(source.edges[edge_type].data, _DGL_EDGE_NAMES)
         graph.edges[PLAIN_EDGES if is_plain else edge_type] = Edges(ends, columns)
+    _separate_names(graph)
     return graph
 
 

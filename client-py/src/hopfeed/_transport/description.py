@@ -45,7 +45,7 @@ class _Description:
     @property
     def declared(self) -> dict[str, Any]:
         """What the store says of its columns, which their digests do not cover."""
-        declared = {}
+        declared = {"whether it is heterogeneous": self.info.get("heterogeneous", False)}
         for each in _types(self.info):
             declared[f"the time of {each['name']}"] = each.get("time_column")
             for column in each.get("columns", ()):

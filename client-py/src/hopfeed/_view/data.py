@@ -1,16 +1,19 @@
 """The view of a served graph, and its form that stands in for a PyG `Data`."""
 
+import copy
+import numbers
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
-from .._base.errors import ArgumentError, GraphChangedError, NotFoundError
+from .._base.errors import ArgumentError, GraphChangedError, NotFoundError, OutOfRangeError
 from .._base.formats import Format
 from .._base.type_keys import TypeKey, matching_types
 from .._transport import messages
-from .graph import AUXILIARY, Graph, GraphType
-from .storage import Storage
+from . import structure
+from .graph import AUXILIARY, Column, Graph, GraphType
+from .storage import Local, Storage
 from .type_storage import EdgeStorage, NodeStorage
 
 # PyG answers None for these, where any other missing attribute is an error.
@@ -121,6 +124,31 @@ class RemoteData(Storage, ABC):
     def size(self, dim: int | None = None) -> int | tuple[int, int]:
         return (self.num_nodes, self.num_nodes) if dim is None else self.num_nodes
 
+    def validate(self, raise_on_error: bool = True) -> bool:
+        """The build has refused all that PyG looks for."""
+        return True
+
+    def is_sorted_by_time(self) -> bool:
+        times = (store._values.get("time") for store in self.stores)
+        return all(
+            structure.is_ascending(each) for each in times if isinstance(each, Column | Local)
+        )
+
+    @property
+    def processed_dir(self) -> Any:
+        """None. Scripts pass their data set's as `save_dir`, and the server keeps its own work."""
+        return self.get("processed_dir")
+
+    def _as_only_graph(self, index: Any) -> Self:
+        """`dataset[0]`. As in PyG, it applies a `transform` that was assigned to the data set."""
+        if int(index) not in (0, -1):
+            raise OutOfRangeError(f"there is no graph {int(index)}; a view is one graph, data[0]")
+        if not callable(transform := self.get("transform")):
+            return self
+        view = copy.copy(self)
+        del view["transform"]
+        return transform(view)  # type: ignore[no-any-return]
+
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         return iter(self.items())
 
@@ -193,7 +221,13 @@ class PlainView(RemoteData, NodeStorage, EdgeStorage):
     def _names_a_type(self, query: Any) -> bool:
         return query not in self and bool(matching_types(query, self._graph.types))
 
+    def __call__(self, *names: str) -> Iterator[tuple[str, Any]]:
+        """As in PyG: those of the named attributes that the graph has, with their names."""
+        return iter(self.items(*names))
+
     def __getitem__(self, query: Any) -> Any:
+        if is_position(query):
+            return self._as_only_graph(query)
         if self._names_a_type(query):
             return self
         if query not in self:
@@ -207,6 +241,11 @@ class PlainView(RemoteData, NodeStorage, EdgeStorage):
 
     def _missing(self, name: str) -> Any:
         return None if name in _OPTIONAL else super()._missing(name)
+
+
+def is_position(query: Any) -> bool:
+    """Whether a view is indexed as the data set that it stands for."""
+    return isinstance(query, numbers.Integral)
 
 
 def checked_view(data: Any) -> RemoteData:

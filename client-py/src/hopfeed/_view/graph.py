@@ -17,7 +17,7 @@ from .._transport.description import DERIVED, Info, changed_between, digests_of,
 from .._transport.parts import in_parts
 from .._transport.reply import Reply, numpy_dtype
 
-Kind = Literal["node_column", "edge_column", "edge_index", "split"]
+Kind = Literal["node_column", "edge_column", "edge_index", "split", "degree"]
 
 # Rows in one call. A range is cheap to send, and each read of edges costs the server a scan.
 _LISTED_ROWS = 1 << 20
@@ -26,6 +26,12 @@ _RANGE_ROWS = 1 << 23
 _TRANSLATED_IDS = 1 << 14
 # A column up to this size that is indexed again is fetched whole: it is probably read in a loop.
 _SMALL_BYTES = 16 << 20
+# What scripts fetch a whole column for, and how to do without.
+_WITH_INFER = "; to run a model on the whole graph, use hopfeed.infer"
+_IN_PLACE_OF_ALL = {
+    "node_column": _WITH_INFER,
+    "edge_index": f"; the server counts in_degrees() and out_degrees() itself{_WITH_INFER}",
+}
 # The relation of an edge type that was derived for hopfeed's own use starts with this.
 AUXILIARY = "~"
 
@@ -34,6 +40,13 @@ class Inspection(NamedTuple):
     # Whether each pair of nodes has as many edges one way as the other.
     is_symmetric: bool
     num_loops: int
+    # Sums of 64 bits over the edges, as they are and reversed. Those of several types add up.
+    hash: int
+    reverse_hash: int
+    # These are about the order in `edge_index`.
+    is_sorted_by_source: bool
+    is_sorted_by_target: bool
+    is_coalesced: bool
 
 
 class Graph:
@@ -176,8 +189,8 @@ class GraphType:
             fields = {"edge_type": self.name, "column": column or ""}
             request = {**self.graph.request([self], paths), **fields}
             found = self.graph.connection.long_action("inspect", request)
-            loops = int(found.get("num_loops", 0))
-            known[column] = Inspection(found.get("is_symmetric", False), loops)
+            kinds = Inspection.__annotations__.items()
+            known[column] = Inspection(*(kind(found.get(name, 0)) for name, kind in kinds))
         inspection: Inspection = known[column]
         return inspection
 
@@ -232,7 +245,7 @@ class Column:
 
     @property
     def name(self) -> str:
-        return "edge_index" if self.kind == "edge_index" else self.path.rpartition("/")[2]
+        return self.kind if self.kind in ("edge_index", "degree") else self.path.rpartition("/")[2]
 
     @property
     def row_axis(self) -> int:
@@ -269,6 +282,8 @@ class Column:
             raise LimitError(
                 f"these rows of {self.name!r} are {size:,} bytes, over the fetch_limit of "
                 f"{self.graph.fetch_limit:,}; index fewer rows, or connect with a higher limit"
+                + _IN_PLACE_OF_ALL.get(self.kind, "")
+                * (len(rows) == self.num_rows)
             )
         rows = rows if isinstance(rows, range) else rows.astype(np.int64, copy=False)
         step = _RANGE_ROWS if isinstance(rows, range) else _LISTED_ROWS

@@ -1,13 +1,15 @@
 """The form of the view that stands in for a PyG `HeteroData`."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from .._base.errors import ArgumentError, NotCollectedError, NotFoundError
 from .._base.formats import Format
 from .._base.type_keys import TypeKey, by_type, find_type, matching_types
-from .data import RemoteData
+from . import structure
+from .data import RemoteData, is_position
 from .frame import TF
 from .graph import Graph
 from .storage import Storage, refuse_change
@@ -77,6 +79,36 @@ class HeteroView(RemoteData):
             return self["col_stats"]  # type: ignore[no-any-return]
         return {key: store.col_stats for key, store in self.node_items() if store._frame}
 
+    def is_undirected(self) -> bool:
+        """As in PyG, an edge's reverse may be of any type, and columns do not count."""
+        return structure.are_symmetric_together(store._edges for store in self.edge_stores)
+
+    def is_directed(self) -> bool:
+        return not self.is_undirected()
+
+    def has_self_loops(self) -> bool:
+        return any(store.has_self_loops() for store in self.edge_stores)
+
+    def has_isolated_nodes(self) -> bool:
+        """Whether a node has no edge of any type, other than loops."""
+        types = [store._edges for store in self.edge_stores]
+        return any(structure.has_isolated(store._nodes, types) for store in self.node_stores)
+
+    def is_sorted(self, sort_by_row: bool = True) -> bool:
+        return all(store.is_sorted(sort_by_row) for store in self.edge_stores)
+
+    def is_coalesced(self) -> bool:
+        return all(store.is_coalesced() for store in self.edge_stores)
+
+    def validate(self, raise_on_error: bool = True) -> bool:
+        """As in PyG, node types without any edge type are worth a warning."""
+        ends = {end for key in self.edge_types for end in key[::2]}
+        if unused := [key for key in self.node_types if key not in ends]:
+            warnings.warn(
+                f"the node types {unused} are isolated: no edge type has them", stacklevel=2
+            )
+        return super().validate(raise_on_error)
+
     def remove_columns(self, columns: Iterable[tuple[str, str]]) -> Self:
         """Leaves features out of `tf`, given as RelBench's (table, column) pairs."""
         frames = {key: store._frame for key, store in self.node_items() if store._frame}
@@ -102,7 +134,7 @@ class HeteroView(RemoteData):
         found = {
             key: store[name] if name in store else getattr(store, name)
             for key, store in self._stores.items()
-            if name in store or hasattr(type(store), name)
+            if name in store or isinstance(getattr(type(store), name, None), property)
         }
         if not found and not allow_empty:
             raise NotCollectedError(f"no type has {name!r}; the columns are {self.keys()}")
@@ -129,6 +161,8 @@ class HeteroView(RemoteData):
         return {"_global_store": super().to_dict(), **types}
 
     def __getitem__(self, query: Any) -> Any:
+        if is_position(query):
+            return self._as_only_graph(query)
         if isinstance(query, str) and query in self._values:
             return super().__getitem__(query)
         try:

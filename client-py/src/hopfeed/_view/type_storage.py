@@ -1,5 +1,7 @@
 """What a view knows about one node type, and about one edge type."""
 
+from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,10 @@ from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
 from .._base.original_ids import id_texts
+from . import structure
 from .frame_stats import col_stats
 from .graph import Column, GraphType
+from .lazy import check_range
 from .storage import Local, Storage
 
 
@@ -26,6 +30,18 @@ def look_up(nodes: GraphType, ids: Any, default: int | None = None) -> NDArray[n
     texts, shape = id_texts(ids, may_be_unknown=default is not None)
     numbers = nodes.translate("lookup", "original_ids", texts, "numbers", **fields)
     return np.array(list(map(int, numbers)), np.int64).reshape(shape)
+
+
+class _UnlessColumn:
+    """A method whose name PyG leaves free, so that a script may have a column called so."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method, self.__doc__ = method, method.__doc__
+
+    def __get__(self, store: Storage | None, kind: type | None = None) -> Any:
+        if store is None:
+            return self._method
+        return store.get(self._method.__name__, MethodType(self._method, store))
 
 
 class NodeStorage(Storage):
@@ -133,4 +149,61 @@ class EdgeStorage(Storage):
         return (source, target) if dim is None else (source, target)[dim]
 
     def is_bipartite(self) -> bool:
-        return self._edges.key[0] != self._edges.key[2]
+        return structure.is_bipartite(self._edges)
+
+    def is_undirected(self) -> bool:
+        """As in PyG, an edge and its reverse must also agree in `edge_attr`."""
+        values = self._values.get("edge_attr")
+        if isinstance(values, Column | Local) and values.owner is self._edges:
+            return structure.is_symmetric(self._edges, values)
+        return structure.is_symmetric(self._edges)
+
+    def is_directed(self) -> bool:
+        return not self.is_undirected()
+
+    def has_self_loops(self) -> bool:
+        return structure.has_loops(self._edges)
+
+    def has_isolated_nodes(self) -> bool:
+        """As in PyG, loops do not count, and between two node types only the targets do."""
+        return structure.has_isolated(self._graph.types[self._edges.key[2]], [self._edges])
+
+    def is_sorted(self, sort_by_row: bool = True) -> bool:
+        found = self._edges.inspect()
+        return found.is_sorted_by_source if sort_by_row else found.is_sorted_by_target
+
+    def is_coalesced(self) -> bool:
+        return self._edges.inspect().is_coalesced
+
+    @_UnlessColumn
+    def in_degrees(self, nodes: Any = None) -> Any:
+        """The count of in-edges of all targets, or of those in a mask or a list of numbers."""
+        return self._degrees(nodes, of_out_edges=False)
+
+    @_UnlessColumn
+    def out_degrees(self, nodes: Any = None) -> Any:
+        """The count of out-edges of all sources, or of those in a mask or a list of numbers."""
+        return self._degrees(nodes, of_out_edges=True)
+
+    def _degrees(self, nodes: Any, of_out_edges: bool) -> Any:
+        count = self._graph.types[self._edges.key[0 if of_out_edges else 2]].count
+        numbers = None if nodes is None else _node_numbers(nodes, count)
+        column = (structure.out_degrees if of_out_edges else structure.in_degrees)(self._edges)
+        if numbers is None:
+            found = column.whole()
+        else:
+            found = column.take(numbers.reshape(-1)).reshape(numbers.shape)
+        return from_numpy(found, "int64", self._format, self._devices.get(None))
+
+
+def _node_numbers(nodes: Any, count: int) -> NDArray[np.int64]:
+    numbers = to_numpy(nodes)
+    if numbers.dtype == bool and numbers.shape == (count,):
+        return np.flatnonzero(numbers)
+    if numbers.size and numbers.dtype.kind not in "iu":
+        raise ArgumentError(
+            f"the nodes are {numbers.dtype} of shape {list(numbers.shape)}; give node numbers, or "
+            f"a mask of all {count} nodes"
+        )
+    check_range("nodes", numbers.reshape(-1), 0, count)
+    return numbers.astype(np.int64)
