@@ -52,6 +52,11 @@ def parse_aggregate(given: Any, sampling: Sampling, hops: int) -> str | None:
             "aggregate replaces the last hop, so it cannot be combined with "
             f"{sampling.subgraph_argument}; leave one out"
         )
+    if sampling.is_ranked:
+        raise ArgumentError(
+            "aggregate reduces over drawn edges, so it cannot be combined with method='ppr'; leave "
+            "one out"
+        )
     if not hops:
         raise ArgumentError("aggregate replaces the last hop, and there is none; give a fan-out")
     return aggregate

@@ -8,6 +8,7 @@ from typing import Any
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import Format
 from .._base.type_keys import TypeKey, by_type
+from .._draws.page_rank import ranked_tensors
 from .._draws.sampling import Sampling
 from .._draws.selection import Selection
 from .._transport import messages
@@ -26,6 +27,8 @@ from .quantizing import LEVELS, SCALE
 ColumnChoice = Sequence[str] | Mapping[Any, Sequence[str]] | None
 # The names are keys, which keep their order and are found at once.
 Chosen = dict[TypeKey, dict[str, None]]
+# By type, and then by attribute: the tensors of a reply that are no columns.
+_Tensors = dict[GraphType, dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -106,10 +109,8 @@ class BatchMaker:
             own.update(selection.edge_tensors if owner.is_edge_type else selection.node_tensors)
         delivery = partial(Delivery, format=format, device=device, as_pyg=not is_for_blocks)
         self.parts = {
-            store._key: _Part(
-                store, chosen, tensors, sampling, delivery(store), is_for_blocks, pins
-            )
-            for store in data.stores
+            key: _Part(store, chosen, own, sampling, delivery(store), is_for_blocks, pins)
+            for key, (store, own) in _by_store(data, tensors, sampling).items()
         }
         self.delivered = [each for part in self.parts.values() for each in part.delivered()]
         self._frames = {key: part.frame for key, part in self.parts.items() if part.frame}
@@ -170,22 +171,24 @@ class _Part:
         self,
         store: Storage,
         chosen: Chosen,
-        tensors: dict[GraphType, dict[str, str]],
+        tensors: _Tensors,
         sampling: Sampling,
         delivery: Delivery,
         is_for_blocks: bool,
         pins: bool,
     ) -> None:
-        self.owners = store._owners
+        self.owners, self._tensors = tuple(tensors), tensors
         # By attribute, its tensors that are delivered as they travel.
         self.undequantized: dict[str, Key] = {}
-        self._tensors = {owner: tensors[owner] for owner in store._owners}
         # As in PyG, a column takes the place of `n_id` or `e_id`, but not of what was drawn.
         drawn = {name for each in self._tensors.values() for name in each} - {"n_id", "e_id"}
         values = {
             name: value
             for name, value in store._values.items()
-            if name not in drawn and (value.owner is None or name in chosen[value.owner.key])
+            if name not in drawn
+            and (
+                value.owner is None or (value.owner in tensors and name in chosen[value.owner.key])
+            )
         }
         self.remote = {name: each for name, each in values.items() if isinstance(each, Column)}
         self.local = {name: each for name, each in values.items() if isinstance(each, Local)}
@@ -294,6 +297,25 @@ class _Part:
                 values[name] = self.delivery.joined(name, local.value, *ids, local.axis)
             else:
                 values.setdefault(name, self.delivery.moved(name, local.value))
+
+
+def _by_store(
+    data: RemoteData, tensors: _Tensors, sampling: Sampling
+) -> dict[TypeKey | None, tuple[Storage, _Tensors]]:
+    """For each part of a batch: the storage that has its columns, and its types' tensors."""
+    found: dict[TypeKey | None, tuple[Storage, _Tensors]] = {}
+    for store in data.stores:
+        owners = (e for e in store._owners if sampling.has_stored_edges or not e.is_edge_type)
+        if (own := {each: tensors[each] for each in owners}) or store is data:
+            found[store._key] = store, own
+    ranked = ranked_tensors(data, sampling.has_stored_edges) if sampling.is_ranked else {}
+    if data._graph.is_plain:
+        found[data._key][1].update(ranked)
+    elif ranked:
+        no_columns = Storage(data._graph, data._format)
+        no_columns._devices.update(data._devices)
+        found |= {owner.key: (no_columns, {owner: own}) for owner, own in ranked.items()}
+    return found
 
 
 def _key(column: Column) -> Key:

@@ -15,6 +15,7 @@ from .._batches.batch import Attributes
 from .._batches.maker import Chosen, ColumnChoice
 from .._batches.quantizing import LEVELS, SCALE
 from .._batches.seed_maker import SeedsByType
+from .._draws.page_rank import PPR_WEIGHT
 from .._loaders.argument_order import checks_order
 from .._loaders.epoch import Epoch
 from .._loaders.extras import Extras
@@ -61,6 +62,11 @@ class BlockMaking(Loader):
     def _extras(self, chosen: Chosen) -> Extras:
         if not self._history:
             return super()._extras(chosen)
+        if self._options.sampling.is_ranked:
+            raise ArgumentError(
+                "history corrects a mean over drawn edges, so it cannot be combined with "
+                "method='ppr'; leave one out"
+            )
         if self._options.shapes:
             raise ArgumentError("fixed_shapes does not pad the rows of history; leave one out")
         return HistoryPlan(self.data, self._options, self._history, chosen)
@@ -126,7 +132,8 @@ class BlockMaking(Loader):
             if isinstance(key, str):
                 nodes[key] = with_dgl_names(self.data, types[key], columns)
             elif key is not None:
-                edges[key] = with_dgl_names(self.data, types[key], columns)
+                owner = types.get(key)
+                edges[key] = with_dgl_names(self.data, owner, columns) if owner else columns
         return Layers(nodes, edges, aggregates, levels, history)
 
     def _take_levels(self, attributes: Attributes) -> dict[str, Any]:
@@ -168,6 +175,8 @@ class BlockMaking(Loader):
             owners["batch"] = nodes
         if self._options.sampling.method == "labor":
             owners["labor_weight"] = edges
+        if self._options.sampling.is_ranked:
+            owners[PPR_WEIGHT] = edges
         return {
             each.key: {name: value for name, value in values.items() if owners.get(name) is each}
             for each in (nodes, edges)

@@ -62,7 +62,9 @@ class EdgeRules:
         self.time: messages.Time = self._time() if is_timed else {}
         if sampling.edge_mask is not True:
             self._add_masks(visible + hidden)
-        if self._rules or self.time or self._of_links or not sampling.has_hops:
+        # A fan-out of 0 is all that keeps plain hops off the hidden types.
+        is_plain = sampling.has_hops and not sampling.is_ranked
+        if self._rules or self.time or self._of_links or not is_plain:
             for edges in hidden:
                 self._rules[edges]["ignored"] = True
 

@@ -35,6 +35,8 @@ class Sampling:
     mask_reverses: bool | None
     reverse_edge_types: Any
     seed_edges: bool
+    ppr_alpha: Any = None
+    ppr_eps: Any = None
 
     def __post_init__(self) -> None:
         self.subgraph_type = one_of("subgraph_type", self.subgraph_type, tuple(_LAYOUTS))
@@ -42,11 +44,13 @@ class Sampling:
             if self.subgraph_type == "bidirectional":
                 raise ArgumentError("directed=False means subgraph_type='induced'; keep one")
             self.subgraph_type = "induced"
-        self.method = one_of("method", self.method, ("neighbor", "labor"))
+        self.method = one_of("method", self.method, ("neighbor", "labor", "ppr"))
         self.temporal_strategy = one_of(
             "temporal_strategy", self.temporal_strategy, ("uniform", "last")
         )
         self._check_needs()
+        if self.is_ranked:
+            self._check_ranked()
         self.disjoint = bool(self.disjoint) or self.time_attr is not None
 
     def _check_needs(self) -> None:
@@ -56,6 +60,8 @@ class Sampling:
             ("time_window", self.time_window is not None, "time_attr", has_time),
             ("time_strict", self.time_strict, "time_attr", has_time),
             ("layer_dependency", self.layer_dependency, "method='labor'", is_labor),
+            ("ppr_alpha", self.ppr_alpha is not None, "method='ppr'", self.is_ranked),
+            ("ppr_eps", self.ppr_eps is not None, "method='ppr'", self.is_ranked),
             ("mask_reverses", self.mask_reverses, "edge_mask", self.edge_mask is not None),
         ):
             if is_given and not is_met:
@@ -66,6 +72,28 @@ class Sampling:
                 f"method='labor' shares draws between nodes, so it cannot be combined with "
                 f"{' or '.join(names)}; leave one out"
             )
+
+    def _check_ranked(self) -> None:
+        refused = {
+            "replace": self.replace,
+            "temporal_strategy='last'": self.temporal_strategy == "last",
+            "subgraph_type='bidirectional'": self.subgraph_type == "bidirectional",
+            "seed_edges": self.seed_edges,
+        }
+        if names := [name for name, is_given in refused.items() if is_given]:
+            raise ArgumentError(
+                "method='ppr' ranks nodes and draws no edges, so it cannot be combined with "
+                f"{' or '.join(names)}; leave one out"
+            )
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.method == "ppr"
+
+    @property
+    def has_stored_edges(self) -> bool:
+        """Whether a batch has any of the graph's own edges."""
+        return not self.is_ranked or self.subgraph_type == "induced"
 
     @property
     def has_hops(self) -> bool:
@@ -104,7 +132,7 @@ class Sampling:
             "replace": bool(self.replace),
             "subgraph_type": None if self.has_hops else self.subgraph_type,
             "disjoint": self.disjoint or None,
-            "method": "labor" if self.method == "labor" else None,
+            "method": None if self.method == "neighbor" else self.method,
             "layer_dependency": bool(self.layer_dependency) or None,
             "temporal_strategy": "last" if time["last"] else None,
             "time_window": time.get("window"),

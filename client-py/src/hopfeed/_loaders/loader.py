@@ -26,6 +26,7 @@ from .._batches.seed_maker import SeedsByType, SeedValues
 from .._batches.shapes import parse_fixed_shapes
 from .._draws.fanouts import parse_fanouts
 from .._draws.negatives import Negatives
+from .._draws.page_rank import by_page_rank
 from .._draws.sampling import Sampling
 from .._draws.selection import Selection
 from .._seeds.batching import Batching
@@ -75,7 +76,10 @@ class Loader(ABC):
         time_strict: Whether an edge must be older than its seed, and not just as old. By default
             only where `edge_label_time` names a column, so that a link is not in its own subgraph.
         method: ``"labor"`` shares draws between the nodes of a hop, and with `layer_dependency`
-            between hops too. Batches then have `labor_weight`.
+            between hops too. Batches then have `labor_weight`. With ``"ppr"``, each hop takes its
+            targets' nodes of the highest personalised PageRank, and `ppr_weight` has the scores.
+        ppr_alpha: The chance of going back to the target at each step; by default 0.15.
+        ppr_eps: The scores' tolerance; by default 1e-4. The work grows with its inverse.
         edge_mask: Only edges at which this boolean column is true carry messages; True for all.
             By default all do, but links of a split see what `RandomLinkSplit` would show them.
         mask_reverses: With False, the reverse of an edge that is held out may carry messages.
@@ -137,6 +141,8 @@ class Loader(ABC):
         disjoint: bool = False,
         method: str | None = "neighbor",
         layer_dependency: bool = False,
+        ppr_alpha: float | None = None,
+        ppr_eps: float | None = None,
         weight_attr: Any = None,
         time_attr: Any = None,
         temporal_strategy: str = "uniform",
@@ -191,6 +197,8 @@ class Loader(ABC):
             disjoint=disjoint,
             method=method or "neighbor",
             layer_dependency=layer_dependency,
+            ppr_alpha=ppr_alpha,
+            ppr_eps=ppr_eps,
             weight_attr=weight_attr,
             time_attr=time_attr,
             temporal_strategy=temporal_strategy,
@@ -207,6 +215,10 @@ class Loader(ABC):
             )
         if self._layout and seed_edges:
             raise ArgumentError(f"{type(self).__name__} has no seed_edges; leave it out")
+        selection = self._selection
+        if sampling.is_ranked:
+            self._check_ranked(sampling, edge_columns, fixed_shapes)
+            selection = by_page_rank(selection, fanouts, self._fanout_argument, sampling)
         aggregate = parse_aggregate(aggregate, sampling, fanouts.hops)
         self._hops = fanouts.hops - bool(aggregate) if sampling.has_hops else None
         shapes = parse_fixed_shapes(data, fixed_shapes, self._hops, batching.most_seeds)
@@ -218,7 +230,7 @@ class Loader(ABC):
             batching=batching,
             fanouts=fanouts,
             sampling=sampling,
-            selection=self._selection,
+            selection=selection,
             layout=self._layout,
             negatives=self._negatives,
             exclude=self._exclude,
@@ -226,7 +238,7 @@ class Loader(ABC):
             transfer_dtype=parse_transfer_dtype(transfer_dtype),
             shapes=shapes,
             dequantize=bool(dequantize),
-            edge_ids=bool(edge_ids),
+            edge_ids=bool(edge_ids) and sampling.has_stored_edges,
             format=choose_format(format or data._format),
             device=device,
             pin_memory=bool(others.get("pin_memory")),
@@ -248,6 +260,25 @@ class Loader(ABC):
         self._prepared: Any = None
         self._decided: dict[str, Any] = {}
         self._checked_plan()
+
+    def _check_ranked(
+        self, sampling: Sampling, edge_columns: ColumnChoice, fixed_shapes: Any
+    ) -> None:
+        if self._selection.fields or not self._selection.has_seeds:
+            raise ArgumentError(
+                f"{type(self).__name__} has no method='ppr'; use NeighborLoader, whose "
+                "subgraph_type='induced' and disjoint=True give a subgraph for each seed"
+            )
+        if fixed_shapes:
+            raise ArgumentError(
+                "fixed_shapes does not pad the ranked pairs of method='ppr'; leave one out"
+            )
+        lists = edge_columns.values() if isinstance(edge_columns, Mapping) else [edge_columns]
+        if any(lists) and not sampling.has_stored_edges:
+            raise ArgumentError(
+                "the edges of method='ppr' are not stored ones, so they have no edge_columns; "
+                "leave those out, or use a NeighborLoader with subgraph_type='induced'"
+            )
 
     def _resolve_device(self) -> None:
         """Each thread has a current GPU of its own, and `sample` is to use the trainer's."""
