@@ -17,7 +17,6 @@ from .._view.data import RemoteData
 _ACCEPTED = ("fused", "gpu_cache", "pin_prefetcher", "use_alternate_streams", "use_prefetch_thread")
 # DGL's default, and what to do in place of any other value.
 _ONLY_DEFAULT = {
-    "edge_dir": ("in", "sampling follows in-edges, so build the store with its edges reversed"),
     "use_ddp": (False, "ranks are never detected, so pass rank and world_size"),
     "ddp_seed": (0, "pass seed"),
     "importance_sampling": (0, "LABOR draws exactly the fan-out here, so leave it out"),

@@ -1,6 +1,7 @@
 """`DGLGraph`: a view under the names that DGL's scripts use for their graph."""
 
 import copy
+import numbers
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
@@ -140,6 +141,18 @@ class DGLGraph:
 
     number_of_nodes = num_nodes
     number_of_edges = num_edges
+
+    def in_degrees(self, v: Any = None, etype: Any = None) -> Any:
+        """Of all targets, or of these. As in DGL, one number gives a number."""
+        return self._degrees(v, etype, of_out_edges=False)
+
+    def out_degrees(self, u: Any = None, etype: Any = None) -> Any:
+        return self._degrees(u, etype, of_out_edges=True)
+
+    def _degrees(self, nodes: Any, etype: Any, of_out_edges: bool) -> Any:
+        edges = self._wrapped_view[self._one(etype, of_edges=True).key]
+        degrees = edges._degrees(nodes, of_out_edges)
+        return int(degrees) if isinstance(nodes, numbers.Integral) else degrees.reshape(-1)
 
     @property
     def _has_default_types(self) -> bool:

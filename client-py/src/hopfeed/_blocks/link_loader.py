@@ -16,6 +16,7 @@ from .._draws.sources import find_column
 from .._loaders.argument_order import checks_order
 from .._loaders.link_loader import LinkNeighborLoader
 from .._loaders.padding import LABEL_MASK
+from .._loaders.plan import Plan
 from .._seeds.links import links_by_type, links_of_type
 from .._seeds.seeds import origin_of
 from .._seeds.task_table import task_as_links
@@ -33,6 +34,7 @@ from .node_loader import BlockFormat, BlockMaking
 
 # Arguments that may name an edge column.
 _FOR_EACH_LINK = {"edge_label", "edge_label_time", "input_weight"}
+_SWAP = np.array([1, 0])
 
 
 class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
@@ -75,10 +77,13 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         data, format = checked_view(data), format or default_format(data)
         edge_label_index, options = task_as_links(data, edge_label_index, options)
         links = links_by_type(data, edge_label_index)
-        origins = self._take_edge_ids(data, links, options)
         self._negative_filter = take_negative_sampler(options, negative_sampler)
         take_exclusion(options, exclude, reverse_etypes)
         options |= {"label_columns": label_columns, "format": format}
+        data, fanouts, options = self._take_direction(data, fanouts, options)
+        if self._reversal:
+            links, self._has_reversed_links = self._reversal.links(links), True
+        origins = self._take_edge_ids(data, links, options)
         options = self._take_options(data, list(links), options)
         options |= {"edge_label_index": {edges.key: each for edges, each in links.items()}}
         super().__init__(data, num_neighbors=from_the_seeds(data, fanouts), **options)
@@ -92,6 +97,19 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
             seeds = self._options.seeds
             seeds = dataclasses.replace(seeds, origins=seeds.origins + origins)
             self._options = dataclasses.replace(self._options, seeds=seeds)
+
+    def sample(
+        self, nodes: Any = None, time: Any = None, *, ids: Any = None, new: Any = None
+    ) -> Any:
+        if self._reversal:
+            nodes = self._reversal.sampled_links(nodes, may_be_typed=True)
+            ids = self._reversal.sampled_links(ids, may_be_typed=False)
+        return super().sample(nodes, time, ids=ids, new=new)
+
+    def _ready_plan(self) -> Plan:
+        # The links' mask is compared with the view before a plan is made.
+        self._follow_view()
+        return super()._ready_plan()
 
     def _take_edge_ids(
         self, data: RemoteData, links: dict[GraphType, Any], options: dict[str, Any]
@@ -158,7 +176,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
             positives[key] = (ends[:, : links.count], columns)
             if self._negatives:
                 negatives[key] = self._negatives_of(owner, ends, links, columns)
-        graphs = [_pair_graph(layers, each) for each in (positives, negatives) if each]
+        graphs = [self._pair_graph(layers, each) for each in (positives, negatives) if each]
         return blocks[0].srcdata[ID], *self._delivered(graphs), self._delivered(blocks)
 
     def _negatives_of(
@@ -172,22 +190,33 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
             sources, targets = (links.arrays[types[end], "n_id"][pairs[end]] for end in (0, 1))
             order = self._negative_filter.kept(sources, targets, has_loops=types[0] == types[1])
         order = order[np.argsort(order % count, kind="stable")]
-        place = pinned if self._options.pins else lambda value: value
+        place = self._placed
         inherited = positive.keys() & {"padding", "seed_time"}
         columns = {name: place(take_rows(positive[name], order % count)) for name in inherited}
         if LABEL_MASK in links.values:
             columns[LABEL_MASK] = place(take_rows(links.values[LABEL_MASK], order + count))
         return place(take_rows(ends, order + count, 1)), columns
 
+    def _pair_graph(
+        self, layers: Layers, links: Mapping[EdgeType, tuple[Any, Columns]]
+    ) -> PairGraph:
+        """As in DGL, it has every type, also those without links. `links` are ends and columns."""
+        none: tuple[Any, Columns] = (next(iter(links.values()))[0][:, :0], {})
+        every = dict.fromkeys(layers.edge_types, none) | dict(links)
+        if self._reversal:
+            # The model is to predict the links as they are stored.
+            every = {
+                key[::-1]: (self._placed(take_rows(ends, _SWAP)), columns)
+                for key, (ends, columns) in every.items()
+            }
+        every = dict(sorted(every.items()))
+        graph = PairGraph(
+            layers.nodes(0),
+            {key: ends for key, (ends, _) in every.items()},
+            {key: Frame(ends.shape[1], columns) for key, (ends, columns) in every.items()},
+        )
+        graph.levels = layers.levels
+        return graph
 
-def _pair_graph(layers: Layers, links: Mapping[EdgeType, tuple[Any, Columns]]) -> PairGraph:
-    """As in DGL, it has every type, also those without links. `links` are ends and columns."""
-    none: tuple[Any, Columns] = (next(iter(links.values()))[0][:, :0], {})
-    every = {key: links.get(key, none) for key in sorted({*links, *layers.edge_types})}
-    graph = PairGraph(
-        layers.nodes(0),
-        {key: ends for key, (ends, _) in every.items()},
-        {key: Frame(ends.shape[1], columns) for key, (ends, columns) in every.items()},
-    )
-    graph.levels = layers.levels
-    return graph
+    def _placed(self, value: Any) -> Any:
+        return pinned(value) if self._options.pins else value

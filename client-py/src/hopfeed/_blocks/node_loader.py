@@ -33,6 +33,7 @@ from .dgl_view import DGLGraph, default_format
 from .frames import ID
 from .history_plan import BATCH_HISTORY, HistoryPlan, parse_history, tables_in
 from .layers import Columns, Layers
+from .out_edges import Reversal
 
 BlockFormat = Format | Literal["dgl"]
 
@@ -48,6 +49,8 @@ class BlockMaking(Loader):
 
     _layout = "BLOCKS"
     _fanout_argument = "fanouts"
+    # With `edge_dir="out"`. Its view is then the loader's `data`.
+    _reversal: Reversal | None = None
 
     def __iter__(self) -> Iterator[Any]:
         kind = _EpochWithTables if tables_in(self._history) else Epoch
@@ -56,8 +59,45 @@ class BlockMaking(Loader):
     def sample(
         self, nodes: Any = None, time: Any = None, *, ids: Any = None, new: Any = None
     ) -> Any:
+        if new is not None:
+            self._check_takes_new_rows()
+        self._follow_view()
         with at_one_server() if tables_in(self._history) else nullcontext():
             return super().sample(nodes, time, ids=ids, new=new)
+
+    def export_request(self, new: str, *, pin_version: bool = False) -> str:
+        self._check_takes_new_rows()
+        return super().export_request(new, pin_version=pin_version)
+
+    def _check_takes_new_rows(self) -> None:
+        if self._reversal:
+            raise ArgumentError(
+                "edge_dir='out' reads an index of the stored edges, which lacks new rows; append "
+                "them first, or store a reverse relation and sample its in-edges"
+            )
+
+    def _take_direction(
+        self, data: RemoteData, fanouts: Any, options: dict[str, Any]
+    ) -> tuple[RemoteData, Any, dict[str, Any]]:
+        """The view whose in-edges are sampled, and the arguments in its terms."""
+        if one_of("edge_dir", options.pop("edge_dir", "in"), ("in", "out")) == "in":
+            return data, fanouts, options
+        self._reversal = reversal = Reversal(data)
+        self._selection = dataclasses.replace(self._selection, settings={"edge_dir": "out"})
+        return reversal.view, reversal.fanouts(fanouts), reversal.options(options)
+
+    def _follow_view(self) -> None:
+        if not self._reversal:
+            return
+        if self.data is not self._reversal.view:
+            raise ArgumentError(
+                "with edge_dir='out', loader.data cannot be replaced; make a new loader"
+            )
+        self._reversal.follow()
+
+    def _planned_view(self) -> RemoteData:
+        self._follow_view()
+        return super()._planned_view()
 
     def _extras(self, chosen: Chosen) -> Extras:
         if not self._history:
@@ -207,7 +247,8 @@ class BlockLoader(BlockMaking):
             ``srcdata["history"]``, and in ``dstdata["history_mean"]`` its mean over all in-edges.
         staleness: Batch `i` sees all that this process wrote to those tables before it asked for
             batch ``i - staleness``. By default `prefetch`; 0 sees every write.
-        options: Those of `Loader`, and of DGL's samplers and `DataLoader`.
+        options: Those of `Loader`, and of DGL's samplers and `DataLoader`. With
+            ``edge_dir="out"``, the blocks are those of the graph with all its edges reversed.
     """
 
     @checks_order
@@ -225,6 +266,7 @@ class BlockLoader(BlockMaking):
         **options: Any,
     ) -> None:
         data, format = checked_view(data), format or default_format(data)
+        data, fanouts, options = self._take_direction(data, fanouts, options)
         seeds, options = self._take_nodes(data, input_nodes, options | {"input_time": input_time})
         input_time = options.pop("input_time")
         options |= {"label_columns": label_columns, "format": format}

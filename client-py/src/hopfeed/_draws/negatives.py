@@ -22,6 +22,8 @@ class Negatives:
     is_strict: bool
     src_weight: Any
     dst_weight: Any
+    # Whether the request has each link from its target to its source.
+    is_reversed: bool = False
 
     def request(self, types: Sequence[GraphType], sources: Sources) -> messages.Negatives:
         def column(argument: str, weight: Any, end: int) -> str:
@@ -38,12 +40,20 @@ class Negatives:
                 )
             return weight
 
-        return {
+        fields: messages.Negatives = {
             "amount": float(self.amount),
             "triplet": self.is_triplet,
             "strict": self.is_strict,
+        }
+        if self.is_reversed:
+            return fields | {
+                "keeps_target": self.is_triplet,
+                "source_weight": column("dst_weight", self.dst_weight, 0),
+                "target_weight": column("src_weight", self.src_weight, 2),
+            }
+        return fields | {
             "target_weight": column("dst_weight", self.dst_weight, 2),
-            "source_weight": "" if self.is_triplet else column("src_weight", self.src_weight, 0),
+            "source_weight": column("src_weight", self.src_weight, 0),
         }
 
     def settings(self) -> dict[str, Any]:
@@ -53,7 +63,9 @@ class Negatives:
         }
 
 
-def parse_negatives(given: Any, ratio: Any, is_strict: bool) -> Negatives | None:
+def parse_negatives(
+    given: Any, ratio: Any, is_strict: bool, is_reversed: bool = False
+) -> Negatives | None:
     argument = "neg_sampling"
     if ratio is not None and ratio != 0:
         if given is not None:
@@ -73,7 +85,7 @@ def parse_negatives(given: Any, ratio: Any, is_strict: bool) -> Negatives | None
     if is_triplet and fields.get("src_weight") is not None:
         raise ArgumentError("triplet neg_sampling draws no sources; leave src_weight out")
     weights = fields.get("src_weight"), fields.get("dst_weight")
-    return Negatives(is_triplet, float(amount), bool(is_strict), *weights)
+    return Negatives(is_triplet, float(amount), bool(is_strict), *weights, is_reversed)
 
 
 def _fields(given: Any) -> dict[str, Any]:

@@ -51,6 +51,8 @@ class LinkNeighborLoader(Loader):
     _time_argument = "edge_label_time"
     # Whether a batch's `edge_label` covers the negatives too, as in PyG.
     _labels_negatives: ClassVar[bool] = True
+    # Whether the links have been turned round, to match a graph with reversed edges.
+    _has_reversed_links = False
 
     @checks_order
     def __init__(
@@ -80,7 +82,9 @@ class LinkNeighborLoader(Loader):
         **options: Any,
     ) -> None:
         data = checked_view(data)
-        self._negatives = parse_negatives(neg_sampling, neg_sampling_ratio, strict_negatives)
+        self._negatives = parse_negatives(
+            neg_sampling, neg_sampling_ratio, strict_negatives, self._has_reversed_links
+        )
         self._exclude = None if exclude is None else one_of("exclude", exclude, ("self", "reverse"))
         is_triplet = self._negatives and self._negatives.is_triplet
         if edge_label is not None and is_triplet and self._labels_negatives:

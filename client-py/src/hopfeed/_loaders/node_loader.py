@@ -1,5 +1,6 @@
 """`NeighborLoader`."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from .._batches.seed_maker import SeedsByType
 from .._view.data import RemoteData, checked_view
 from .argument_order import checks_order
 from .loader import Loader
+from .pyg_inference import NodeSampler, check_for_inference, class_wanted_by
 
 
 class NodeLoader(Loader):
@@ -76,3 +78,15 @@ class NeighborLoader(NodeLoader):
             directed=directed,
             **options,
         )
+
+    @property
+    def node_sampler(self) -> NodeSampler:
+        """It has `num_neighbors`, for PyG's `BasicGNN.inference`."""
+        return NodeSampler(self._options.fanouts.setting(self.data))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` reads this."""
+        if wanted := class_wanted_by(sys._getframe().f_back):
+            check_for_inference(self.data, self._options)
+        return wanted or type(self)

@@ -39,7 +39,7 @@ class _Ready(NamedTuple):
     is_only_for_new_seeds: bool
 
 
-def _contents_of(data: RemoteData) -> list[Any]:
+def contents_of(data: RemoteData) -> list[Any]:
     """Any assignment, deletion or `to` changes the identity of one of these."""
     held: list[Any] = []
     for store in data.stores:
@@ -97,8 +97,8 @@ class OnDemand:
         kind: str | None,
         has_new: bool,
     ) -> _Ready:
-        ready, view = self._ready.get((kind, has_new)), _contents_of(data)
-        if ready and ready.process == os.getpid() and _are_same(ready.view, view):
+        ready, view = self._ready.get((kind, has_new)), contents_of(data)
+        if ready and ready.process == os.getpid() and are_same(ready.view, view):
             return ready
         self._ready.pop((kind, has_new), None)
         own = planners[0]()
@@ -110,7 +110,7 @@ class OnDemand:
         return ready
 
 
-def _are_same(old: list[Any], new: list[Any]) -> bool:
+def are_same(old: list[Any], new: list[Any]) -> bool:
     return len(old) == len(new) and all(map(is_, old, new))
 
 

@@ -115,7 +115,7 @@ def _link_type(data: RemoteData, query: Any, links: Any) -> GraphType:
     """Pairs may be of a type that the store does not hold, if it is written in full."""
     known = _edge_types(data)
     is_full = isinstance(query, tuple) and len(query) == 3 and _is_type(query)
-    if is_full and not matching_types(query, known) and _are_pairs(links):
+    if is_full and not matching_types(query, known) and are_pairs(links):
         nodes = [key for key in data._graph.types if key not in known]
         [source], [target] = (by_type(_ARGUMENT, {e: 0}, nodes, "node type") for e in query[::2])
         if not query[1] or "/" in query[1]:
@@ -130,7 +130,7 @@ def _link_type(data: RemoteData, query: Any, links: Any) -> GraphType:
     return edges
 
 
-def _are_pairs(links: Any) -> bool:
+def are_pairs(links: Any) -> bool:
     if isinstance(links, list | tuple):
         return len(links) == 2 and None not in map(num_rows, links)
     return len(getattr(links, "shape", ())) == 2

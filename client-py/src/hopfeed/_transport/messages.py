@@ -125,6 +125,7 @@ class Negatives(TypedDict, total=False):
     strict: bool
     source_weight: str
     target_weight: str
+    keeps_target: bool
 
 
 class Neighborhood(TypedDict, total=False):
