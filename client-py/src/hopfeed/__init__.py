@@ -24,8 +24,16 @@ from ._blocks.dgl_view import DGLGraph
 from ._blocks.estimate import estimate_mean
 from ._blocks.link_loader import LinkBlockLoader
 from ._blocks.node_loader import BlockLoader
+from ._loaders.cluster_loader import ClusterData, ClusterLoader
+from ._loaders.graph_saint import (
+    GraphSAINTEdgeSampler,
+    GraphSAINTNodeSampler,
+    GraphSAINTRandomWalkSampler,
+)
 from ._loaders.link_loader import LinkNeighborLoader
 from ._loaders.node_loader import NeighborLoader
+from ._loaders.shadow import ShaDowKHopSampler
+from ._loaders.subgraph_loader import RandomNodeLoader
 from ._program.append import append
 from ._program.build import build, embed
 from ._program.serve import serve
@@ -44,11 +52,16 @@ __all__ = [
     "Block",
     "BlockLoader",
     "BuildError",
+    "ClusterData",
+    "ClusterLoader",
     "DGLGraph",
     "DeadlineError",
     "Error",
     "ForkError",
     "GraphChangedError",
+    "GraphSAINTEdgeSampler",
+    "GraphSAINTNodeSampler",
+    "GraphSAINTRandomWalkSampler",
     "HeteroBatch",
     "History",
     "LimitError",
@@ -59,8 +72,10 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "PairGraph",
+    "RandomNodeLoader",
     "RemoteData",
     "ServerError",
+    "ShaDowKHopSampler",
     "Stats",
     "TaskTable",
     "UnavailableError",

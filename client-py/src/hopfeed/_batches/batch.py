@@ -1,5 +1,6 @@
 """The objects that a loader yields, and their stand-ins where PyG is not wanted."""
 
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,17 +13,20 @@ from .._base.type_keys import TypeKey, find_type
 Attributes = dict[TypeKey | None, dict[str, Any]]
 
 
-def assemble(attributes: Attributes, format: Format) -> Any:
+def assemble(attributes: Attributes, format: Format, of_graphs: bool = False) -> Any:
+    """With `of_graphs` it is a `Batch` of PyG's, which counts its graphs by `ptr`."""
     own = attributes[None]
     types = {key: values for key, values in attributes.items() if key is not None}
     if format != "pyg":
         stores = {key: Batch(**values) for key, values in types.items()}
         return HeteroBatch(stores, own) if types else Batch(**own)
-    from torch_geometric.data import Data, HeteroData
+    from torch_geometric import data
 
+    kind = data.HeteroData if types else data.Data
+    make = partial(data.Batch, _base_cls=kind) if of_graphs else kind
     if not types:
-        return Data(**own)
-    batch = HeteroData()
+        return make(**own)
+    batch = make()
     for key, values in types.items():
         store = batch.get_node_store(key) if isinstance(key, str) else batch.get_edge_store(*key)
         # `update` raises and catches two errors for each name, to clear a cache that is empty.

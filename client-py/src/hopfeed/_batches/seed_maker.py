@@ -69,9 +69,11 @@ class SeedMaker:
         values: SeedValues,
         columns: SeedValues,
         marks_padding: bool,
+        has_roots: bool,
         delivery: Delivery,
     ) -> None:
-        self._seeds, self.owner = seeds, owner
+        """`has_roots`: the seeds are not the first rows, so a batch says where they are."""
+        self._seeds, self.owner, self._has_roots = seeds, owner, has_roots
         self._values, self._columns = self._own(values), self._own(columns)
         self._marks_padding, self.delivery = marks_padding, delivery
         wanted = [*self._values.values(), *self._columns.values()]
@@ -103,6 +105,8 @@ class SeedMaker:
             by_position = seeds.input_id_is_position
             ids = self._positions(reply, pick) if by_position else self._ids(reply, pick)
             arrays["input_id"] = ids.copy()
+        if self._has_roots:
+            arrays["root_n_id"] = self._roots(reply)
         if self._marks_padding:
             arrays["padding"] = np.arange(pick.count) >= pick.num_real
         if pick.times is not None:
@@ -140,8 +144,12 @@ class SeedMaker:
             return pick.positions
         return reply.arrays[self._seeds.owner.name, "input/position"]
 
+    def _roots(self, reply: Reply) -> NDArray[np.int64]:
+        """A batch without seeds of this type may not have asked for them."""
+        return reply.arrays.get((self.owner.name, "input/rows"), np.empty(0, np.int64))
+
     def _ids(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
         owner = self.owner
         ids = reply.arrays[owner.name, "input/e_id" if owner.is_edge_type else "n_id"]
-        rows = reply.arrays.get((owner.name, "input/rows"), slice(pick.count))
+        rows = self._roots(reply) if self._has_roots else slice(pick.count)
         return ids[rows].astype(np.int64, copy=False)

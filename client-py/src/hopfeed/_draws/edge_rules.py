@@ -14,7 +14,7 @@ from .._base.times import parse_window
 from .._base.type_keys import by_type
 from .._transport import messages
 from .._view.data import RemoteData
-from .._view.graph import Column, GraphType
+from .._view.graph import Column, GraphType, out_edges_key
 from .sampling import Sampling
 from .sources import Role, Source, Sources, find_column, stored_column
 from .uploads import Uploaded
@@ -61,7 +61,7 @@ class EdgeRules:
         is_timed = is_timed or sampling.time_attr is not None
         self.time: messages.Time = self._time() if is_timed else {}
         if sampling.edge_mask is not True:
-            self._add_masks(visible + hidden)
+            self._add_masks([each for each in visible + hidden if not each.is_auxiliary])
         # A fan-out of 0 is all that keeps plain hops off the hidden types.
         is_plain = sampling.has_hops and not sampling.is_ranked
         if self._rules or self.time or self._of_links or not is_plain:
@@ -226,6 +226,9 @@ class EdgeRules:
         masks = self._by_type("edge_mask", "mask", owners)
         for edges, mask in masks.items():
             self._rules[edges].update({"mask": mask.name} if mask else {"unmasked": True})
+            for out in _out_edges(edges):
+                own = mask and self._for_out_edges("edge_mask", mask, out)
+                self._rules[out].update({"mask": own.name} if own else {"unmasked": True})
         if not (self._of_links or self._holds_out):
             return
         names = [name for name in self._data.keys() if name.endswith("_mask")]  # noqa: SIM118
@@ -234,6 +237,19 @@ class EdgeRules:
                 if (mask := _as_mask(self._data, edges, name)) is not None:
                     column = self.stand_ins.of(f"the column {name!r}", mask, "mask", edges)
                     self._rules[edges].setdefault("split_columns", {})[name] = column.name
+                    for out in _out_edges(edges):
+                        own = self._for_out_edges(f"the column {name!r}", column, out)
+                        self._rules[out].setdefault("split_columns", {})[name] = own.name
+
+    def _for_out_edges(self, argument: str, mask: Source, out: GraphType) -> Source:
+        given = mask.values if isinstance(mask, Uploaded) else mask.name
+        return self.stand_ins.of(argument, given, "mask", out)
+
+
+def _out_edges(edges: GraphType) -> list[GraphType]:
+    """The hidden type that holds them, if the graph has it. It has the same ids."""
+    out = edges.graph.types.get(out_edges_key(edges.key))
+    return [out] if out else []
 
 
 def _as_mask(data: RemoteData, edges: GraphType, name: str) -> Any:

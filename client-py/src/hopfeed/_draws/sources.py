@@ -18,7 +18,7 @@ from .._view.storage import Local
 from .uploads import DateUnit, Uploaded
 
 Source = Column | Uploaded
-Role = Literal["mask", "time", "seed_time", "weight"]
+Role = Literal["mask", "part", "time", "seed_time", "weight"]
 
 _MAX_WEIGHT = 3.4e38
 # Seconds in a year, which is above dates such as 20240131 too.
@@ -226,5 +226,7 @@ def _check_dtype(argument: str, dtype: str, role: Role) -> None:
             f"{argument} is {dtype}, and a mask is boolean; pass the column's values with .bool(), "
             "or store it as booleans"
         )
+    if role == "part" and "int" not in dtype:
+        raise ArgumentError(f"{argument} is {dtype}; give each node's part as a whole number")
     if "time" in role and dtype == "bool":
         raise ArgumentError(f"{argument} is boolean, and times are numbers")

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._base.cuda import pin_values
 from .._base.errors import ArgumentError
 from .._batches.aggregate import find_aggregated, transform_both
@@ -40,6 +42,7 @@ class Contents:
     ) -> None:
         self.extras, self._assemble = wanted.extras, wanted.assemble
         self._is_aggregated, self._pins = options.aggregate is not None, options.pins
+        self._marks_repeats = options.batching.ranks.is_given and not options.selection.has_seeds
         self.maker = BatchMaker(
             data,
             wanted.columns,
@@ -108,6 +111,13 @@ class Contents:
                     "column, or leave it out of the loader's columns"
                 )
 
+    def _mark_repeats(self, attributes: Attributes, is_repeated: bool) -> None:
+        """Without seeds, `padding` is about nodes. A rank repeats either all of them or none."""
+        for key, values in attributes.items():
+            if "n_id" in values:
+                marks = np.full(len(values["n_id"]), is_repeated)
+                values["padding"] = self.maker.parts[key].delivery.converted("padding", marks)
+
     def make(self, reply: Reply, pick: Pick, transform: Callable[[Any], Any] | None) -> Any:
         self.extras.check()
         seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
@@ -115,6 +125,8 @@ class Contents:
         self.extras.convert(reply, attributes)
         if self._padding:
             self._padding.pad(reply, attributes, seeds)
+        if self._marks_repeats:
+            self._mark_repeats(attributes, not pick.num_real)
         if self._pins:
             of_seeds = (part for each in seeds.values() for part in (each.values, each.columns))
             pin_values(*attributes.values(), *of_seeds)
@@ -137,4 +149,6 @@ def _seed_maker(
     store, as_pyg = data if store is None else store, options.layout is None
     delivery = Delivery(store, options.format, options.device, as_pyg)
     marks_padding = options.batching.ranks.is_given
-    return SeedMaker(seeds, owner, times | wanted.seed_values, columns, marks_padding, delivery)
+    has_roots = options.selection.fields.get("sort_nodes", False)
+    values = times | wanted.seed_values
+    return SeedMaker(seeds, owner, values, columns, marks_padding, has_roots, delivery)

@@ -81,7 +81,8 @@ class Loader(ABC):
         ppr_alpha: The chance of going back to the target at each step; by default 0.15.
         ppr_eps: The scores' tolerance; by default 1e-4. The work grows with its inverse.
         edge_mask: Only edges at which this boolean column is true carry messages; True for all.
-            By default all do, but links of a split see what `RandomLinkSplit` would show them.
+            By default all do, but links of a split see what `RandomLinkSplit` would show them, and
+            the subgraph samplers see the training edges.
         mask_reverses: With False, the reverse of an edge that is held out may carry messages.
         reverse_edge_types: A dict from an edge type to its reverse, where names do not tell.
         seed_edges: Adds `seed_edge_index`: every eligible edge from a seed to a node of the batch,
@@ -107,6 +108,7 @@ class Loader(ABC):
     """
 
     _fanout_argument: ClassVar[str] = "num_neighbors"
+    _seeds_argument: ClassVar[str] = "input_nodes"
     _time_argument: ClassVar[str] = "input_time"
     _layout: ClassVar[messages.Layout | None] = None
 
@@ -304,7 +306,7 @@ class Loader(ABC):
     ) -> tuple[Seeds, dict[str, Any]]:
         """The seeds, and the options with a `TaskTable`'s `input_time` and `time_attr`."""
         if (task := task_as_nodes(input_nodes)) is None:
-            return parse_seeds(data, input_nodes), options
+            return parse_seeds(data, input_nodes, self._seeds_argument), options
         self._labels = task._labels
         return task._seeds(data), task._with_times(data, options, "input_time")
 

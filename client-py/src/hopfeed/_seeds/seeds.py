@@ -172,12 +172,11 @@ def named_types(data: RemoteData, nodes: Any, argument: str = "nodes") -> dict[s
     return {str(found[0]): nodes[1]}
 
 
-def parse_seeds(data: RemoteData, input_nodes: Any) -> Seeds:
-    argument = "input_nodes"
+def parse_seeds(data: RemoteData, input_nodes: Any, argument: str = "input_nodes") -> Seeds:
     if not (given := named_types(data, input_nodes, argument)):
         if len(data.node_types) != 1:
             raise ArgumentError(
-                f"input_nodes must name one of the node types {data.node_types}; pass TYPE, or "
+                f"{argument} must name one of the node types {data.node_types}; pass TYPE, or "
                 "(TYPE, a mask or node numbers)"
             )
         given = {data.node_types[0]: input_nodes}

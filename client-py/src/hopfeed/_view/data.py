@@ -12,7 +12,7 @@ from .._base.formats import Format
 from .._base.type_keys import TypeKey, matching_types
 from .._transport import messages
 from . import structure
-from .graph import AUXILIARY, Column, Graph, GraphType
+from .graph import Column, Graph, GraphType, out_edges_key
 from .storage import Local, Storage
 from .type_storage import EdgeStorage, NodeStorage
 
@@ -80,12 +80,12 @@ class RemoteData(Storage, ABC):
         keys: dict[TypeKey, TypeKey] = {}
         steps: list[messages.Transform] = []
         for key in dict.fromkeys(edge_types):
-            edges, (source, relation, target) = self._graph.types[key], key
+            edges, (source, _, target) = self._graph.types[key], key
             may_stand_in = not by_weight and source == target
             if may_stand_in and (edges.is_undirected or edges.inspect().is_symmetric):
                 keys[key] = key
                 continue
-            keys[key] = (target, f"{AUXILIARY}out.{relation}", source)
+            keys[key] = out_edges_key(key)
             steps.append({"edge_type": edges.name, "into": "/".join(keys[key]), "reverse": True})
         view = self._on(self._graph.transformed(steps))
         return view, {key: view._graph.types[found] for key, found in keys.items()}

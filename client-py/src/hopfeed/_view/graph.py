@@ -36,6 +36,11 @@ _IN_PLACE_OF_ALL = {
 AUXILIARY = "~"
 
 
+def out_edges_key(key: TypeKey) -> TypeKey:
+    """That of the auxiliary type whose in-edges are this type's out-edges."""
+    return key[2], f"{AUXILIARY}out.{key[1]}", key[0]
+
+
 class Inspection(NamedTuple):
     # Whether each pair of nodes has as many edges one way as the other.
     is_symmetric: bool
