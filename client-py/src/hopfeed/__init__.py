@@ -34,6 +34,7 @@ from ._loaders.link_loader import LinkNeighborLoader
 from ._loaders.node_loader import NeighborLoader
 from ._loaders.shadow import ShaDowKHopSampler
 from ._loaders.subgraph_loader import RandomNodeLoader
+from ._loaders.walk_loader import random_walk
 from ._program.append import append
 from ._program.build import build, embed
 from ._program.serve import serve
@@ -84,6 +85,7 @@ __all__ = [
     "connect",
     "embed",
     "estimate_mean",
+    "random_walk",
     "serve",
 ]
 

@@ -11,7 +11,7 @@ from typing import Any
 from .._base.errors import ArgumentError
 from .._base.formats import to_numbers
 from .._base.times import parse_window
-from .._base.type_keys import by_type
+from .._base.type_keys import TypeKey, by_type
 from .._transport import messages
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType, out_edges_key
@@ -34,10 +34,12 @@ class EdgeRules:
         exclude: str | None,
         is_timed: bool = False,
         holds_out: bool = False,
+        drawn_types: Mapping[TypeKey, TypeKey] | None = None,
     ) -> None:
         """With `is_timed`, the declared times hold even without a `time_attr`.
 
-        With `holds_out`, seeds that are nodes see only the training edges.
+        With `holds_out`, seeds that are nodes see only the training edges. `drawn_types` are as in
+        `Selection`.
         """
         self._data, self._sampling, self._sources = data, sampling, sources
         self._of_links, self._exclude = seed_type.is_edge_type, exclude
@@ -51,7 +53,8 @@ class EdgeRules:
         hidden = [each for each in self._edge_types.values() if each not in visible]
         self._reverses = self._parse_reverses(sampling.reverse_edge_types)
         self._rules: dict[GraphType, messages.EdgeRule] = defaultdict(messages.EdgeRule)
-        for edges, weight in self._by_type("weight_attr", "weight", visible).items():
+        drawn = {self._edge_types[a]: self._edge_types[b] for a, b in (drawn_types or {}).items()}
+        for edges, weight in self._weights(visible, drawn).items():
             if weight:
                 self._rules[edges]["weight"] = weight.name
         # By node type or edge type. None says that it has no times.
@@ -65,7 +68,7 @@ class EdgeRules:
         # A fan-out of 0 is all that keeps plain hops off the hidden types.
         is_plain = sampling.has_hops and not sampling.is_ranked
         if self._rules or self.time or self._of_links or not is_plain:
-            for edges in hidden:
+            for edges in (each for each in hidden if each not in drawn.values()):
                 self._rules[edges]["ignored"] = True
 
     @property
@@ -152,6 +155,21 @@ class EdgeRules:
         return {
             name: "" if query is None else next(iter(by_name({query: None})))
             for name, query in by_name(given).items()
+        }
+
+    def _weights(
+        self, visible: list[GraphType], drawn: Mapping[GraphType, GraphType]
+    ) -> Mapping[GraphType, Source | None]:
+        argument = "weight_attr"
+        if not drawn:
+            return self._by_type(argument, "weight", visible)
+        given = Sources(self._data).by_type(
+            argument, self._sampling.weight_attr, "weight", [*drawn]
+        )
+        self._check_one_origin(argument, given, isinstance(self._sampling.weight_attr, str))
+        return {
+            drawn[edges]: self._sources.moved(argument, each, drawn[edges])
+            for edges, each in given.items()
         }
 
     def _by_type(

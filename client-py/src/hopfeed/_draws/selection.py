@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._base.type_keys import TypeKey
 from .._transport import messages
 
 
@@ -25,3 +26,6 @@ class Selection:
     has_seeds: bool = True
     # Whether batches see only the training edges of a type that has splits, as training links do.
     holds_out_edges: bool = False
+    # If only some of the view's edge types are followed: for each, the type that the server draws
+    # from in its place. That gets its `weight_attr`, and so must have its edge ids.
+    drawn_types: Mapping[TypeKey, TypeKey] = field(default_factory=dict)

@@ -117,6 +117,13 @@ class Sources:
         self._used.setdefault(argument, {})[owner] = source
         return source
 
+    def moved(self, argument: str, source: Source, owner: GraphType) -> Source:
+        """The same values for a type with the same ids and stored columns, such as a reverse."""
+        is_stored = isinstance(source, Column)
+        own = owner.columns[source.name] if is_stored else Uploaded(argument, owner, source.values)
+        self._used.setdefault(argument, {})[owner] = own
+        return own
+
     def _fitting(self, argument: str, given: Any, owners: Sequence[GraphType]) -> list[GraphType]:
         data = self._data
         if isinstance(given, str):

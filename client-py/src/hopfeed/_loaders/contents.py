@@ -96,7 +96,7 @@ class Contents:
 
     def staged(self) -> dict[Key, Any]:
         """The tensors of a reply that go to another device, or with None to pinned memory."""
-        devices = self.maker.staged() | self.extras.staged()
+        devices = ({} if self.extras.is_whole_batch else self.maker.staged()) | self.extras.staged()
         return {key: device for key, device in devices.items() if device or self._pins}
 
     def check_assigned(self, reply: Reply) -> None:
@@ -120,6 +120,9 @@ class Contents:
 
     def make(self, reply: Reply, pick: Pick, transform: Callable[[Any], Any] | None) -> Any:
         self.extras.check()
+        if self.extras.is_whole_batch:
+            batch = self.extras.whole_batch(reply)
+            return transform(batch) if transform else batch
         seeds = {key: each.convert(reply, pick) for key, each in self._seed_makers.items()}
         attributes = self.maker.convert(reply)
         self.extras.convert(reply, attributes)

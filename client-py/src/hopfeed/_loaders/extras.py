@@ -17,6 +17,8 @@ class Extras:
     has_tables = False
     # Whether the batches are those of `Loader.sample`.
     is_on_demand = False
+    # Whether a batch holds nothing else, so that `whole_batch` makes it.
+    is_whole_batch = False
 
     def __init__(self, data: RemoteData) -> None:
         self._data = data
@@ -41,6 +43,9 @@ class Extras:
 
     def convert(self, reply: Reply, attributes: Attributes) -> None:
         """Adds to the attributes."""
+
+    def whole_batch(self, reply: Reply) -> Any:
+        raise NotImplementedError
 
     def check(self) -> None:
         """Raises what should keep the next batch from the trainer."""

@@ -50,6 +50,7 @@ class Plan:
             seeds.owner,
             options.exclude,
             holds_out=options.selection.holds_out_edges,
+            drawn_types=options.selection.drawn_types,
         )
         self.requests = SeedRequests(seeds, batching, {"shuffle": batching.shuffle})
         self.requests.take_weights(data, sources)

@@ -19,6 +19,11 @@ def column_of(value: Any) -> Column | None:
     return column if isinstance(column, Column) else None
 
 
+def storage_of(value: Any) -> Any:
+    """The part of a view whose lazy `edge_index` this is; None for any other value."""
+    return getattr(value, "_edge_storage", None)
+
+
 def describe(column: Column) -> str:
     return f"<remote {column.name}: {column.dtype} {list(column.shape)}>"
 

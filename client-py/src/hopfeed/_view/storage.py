@@ -173,7 +173,11 @@ class Storage:
             return value.value
         if isinstance(value, StoredFrame):
             return LazyFrame(value, self._format, self._device_of(name))
-        return self._lazy(value, self._device_of(name))
+        lazy = self._lazy(value, self._device_of(name))
+        if value.kind == "edge_index":
+            # A model that is given only the edges still has to find their assigned weights.
+            lazy._edge_storage = self
+        return lazy
 
     def _device_of(self, name: str) -> Any:
         return self._devices.get(name, self._devices.get(None))
