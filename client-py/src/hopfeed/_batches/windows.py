@@ -40,7 +40,7 @@ class Windows:
         if self.ended is not None and walks.max() == _ENDED:
             np.putmask(nodes, walks == _ENDED, self.ended)
         if not is_whole:
-            # With a window as one item, numpy's inner loop runs over all walks, not over one window.
+            # With a window as one item, numpy's inner loop runs over all walks.
             window, shape = np.dtype((np.void, 8 * self.size)), (len(out) // len(walks), len(walks))
             source: NDArray[Any] = np.ndarray(shape, window, nodes, strides=nodes.strides[::-1])
             out.view(window).reshape(shape)[:] = source

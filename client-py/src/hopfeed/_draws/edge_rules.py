@@ -245,7 +245,7 @@ class EdgeRules:
         for edges, mask in masks.items():
             self._rules[edges].update({"mask": mask.name} if mask else {"unmasked": True})
             for out in _out_edges(edges):
-                own = mask and self._for_out_edges("edge_mask", mask, out)
+                own = mask and self.stand_ins.moved("edge_mask", mask, out)
                 self._rules[out].update({"mask": own.name} if own else {"unmasked": True})
         if not (self._of_links or self._holds_out):
             return
@@ -256,12 +256,8 @@ class EdgeRules:
                     column = self.stand_ins.of(f"the column {name!r}", mask, "mask", edges)
                     self._rules[edges].setdefault("split_columns", {})[name] = column.name
                     for out in _out_edges(edges):
-                        own = self._for_out_edges(f"the column {name!r}", column, out)
+                        own = self.stand_ins.moved(f"the column {name!r}", column, out)
                         self._rules[out].setdefault("split_columns", {})[name] = own.name
-
-    def _for_out_edges(self, argument: str, mask: Source, out: GraphType) -> Source:
-        given = mask.values if isinstance(mask, Uploaded) else mask.name
-        return self.stand_ins.of(argument, given, "mask", out)
 
 
 def _out_edges(edges: GraphType) -> list[GraphType]:

@@ -92,12 +92,16 @@ def parse_bias(argument: str, given: Any) -> float:
 class Route:
     """The edge types that walks take in turn. The server indexes their out-edges now."""
 
-    def __init__(self, data: RemoteData, metapath: Sequence[TypeKey], weight_attr: Any) -> None:
+    def __init__(
+        self, data: RemoteData, metapath: Sequence[TypeKey], weight_attr: Any, edge_mask: Any
+    ) -> None:
         if isinstance(weight_attr, Mapping):
             # It may be the whole graph's `edge_weight_dict`.
             named = by_type("weight_attr", weight_attr, data.edge_types, "edge type")
             weight_attr = {key: each for key, each in named.items() if key in metapath}
-        self.data, self.metapath, self.weight_attr = data, list(metapath), weight_attr
+        self.data, self.metapath = data, list(metapath)
+        # As the arguments of a loader.
+        self.edge_rules = {"weight_attr": weight_attr, "edge_mask": edge_mask}
         owners = [data._graph.types[key] for key in dict.fromkeys(metapath)]
         # So that wrong weights are refused before the index is built.
         Sources(data).by_type("weight_attr", weight_attr, "weight", owners)

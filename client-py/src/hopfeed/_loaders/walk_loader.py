@@ -35,17 +35,14 @@ _OF_SUBGRAPHS = {
     for name, parameter in inspect.signature(Loader.__init__).parameters.items()
     if parameter.kind == parameter.KEYWORD_ONLY and name not in _OPTIONS
 }
-_REMEDIES = {
-    "weight_attr": "pass it to the model",
-    "edge_mask": "pass the mask to the model as weight_attr",
-}
+_OF_MODELS = ("weight_attr", "edge_mask")
 # The most node numbers in one call of `random_walk`. The walks of a seed depend on it.
 _PLACES_IN_A_CALL = 1 << 20
 
 
 def check_walk_options(options: dict[str, Any]) -> None:
     if refused := sorted(options.keys() & _OF_SUBGRAPHS):
-        remedy = _REMEDIES.get(refused[0], "leave it out")
+        remedy = "pass it to the model" if refused[0] in _OF_MODELS else "leave it out"
         raise ArgumentError(f"a loader of walks has no {refused[0]}; {remedy}")
     if isinstance(shuffle := options.get("shuffle"), str):
         raise ArgumentError(f"shuffle={shuffle!r} would not make walks any smaller; pass True")
@@ -117,12 +114,11 @@ class WalkLoader(Loader):
             settings=lengths | walks.settings(),
             size_arguments=size_arguments,
             has_seeds=False,
+            holds_out_edges=True,
             drawn_types=route.out_edges,
         )
         nothing: dict[str, Any] = {"node_columns": [], "edge_columns": [], "edge_ids": False}
-        super().__init__(
-            route.data, [], seeds, None, weight_attr=route.weight_attr, **nothing, **options
-        )
+        super().__init__(route.data, [], seeds, None, **route.edge_rules, **nothing, **options)
 
     def _planned_view(self) -> RemoteData:
         return self.data._on(self._walks.route.graph)
@@ -154,6 +150,7 @@ def random_walk(
     *,
     metapath: Any = None,
     weight_attr: Any = None,
+    edge_mask: Any = None,
     stay: bool | None = None,
     seed: int | None = None,
 ) -> Any:
@@ -168,6 +165,7 @@ def random_walk(
         q: It divides the weight of a step that leads away from the node before.
         metapath: The edge types that the steps take in turn. Each node is numbered within its type.
         weight_attr: Edge weights, as for a loader.
+        edge_mask: The edges that may be taken; True for all. By default those of the train split.
         stay: Whether a walk stays at a dead end, as in torch-cluster, or has -1 from there on, as
             in DGL. By default it stays, unless there is a `metapath` or `data` is a `DGLGraph`.
         seed: Fixes the walks. By default they follow from torch's or numpy's global generator.
@@ -188,7 +186,7 @@ def random_walk(
         )
     if stay and any(key[0] != key[2] for key in path):
         raise ArgumentError("a walk cannot stay where metapath changes its type; leave stay out")
-    route = Route(view, path[:1] if len(set(path)) == 1 else path, weight_attr)
+    route = Route(view, path[:1] if len(set(path)) == 1 else path, weight_attr, edge_mask)
     seeds = start_nodes(route, start, "start")
     loader = WalkLoader(
         Walks(route=route, steps=steps, p=p, q=q, stay=bool(stay)),
