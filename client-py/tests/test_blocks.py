@@ -356,7 +356,7 @@ def test_dgls_tuning_arguments_change_nothing(tree):
         ({"label_columns": "y"}, "label_columns is a list"),
         ({"prefetch_labels": ["y"], "label_columns": ["y"]}, "prefetch_labels.*label_columns"),
         ({"prob": "w", "weight_attr": "w"}, "prob.*weight_attr"),
-        ({"edge_dir": "out"}, "edge_dir"),
+        ({"edge_dir": "both"}, "edge_dir"),
         ({"use_ddp": True}, "use_ddp.*rank.*world_size"),
         ({"ddp_seed": 3}, "ddp_seed.*seed"),
         ({"importance_sampling": 1}, "importance_sampling"),

@@ -35,11 +35,12 @@ def test_columns_answer_to_the_names_of_both(g, graph):
     assert np.array_equal(g.edata["feat"], graph["edge_attr"])
     assert np.array_equal(torch.stack(g.edges()), graph["edge_index"])
     assert (g.num_nodes(), g.number_of_edges(), g.nodes().tolist()) == (500, 4000, [*range(500)])
+    assert np.array_equal(g.out_degrees(), np.bincount(graph["edge_index"][0], minlength=500))
     assert "edge_attr" not in g.ndata
     with pytest.raises(hopfeed.NotFoundError, match="'feat'"):
         g.ndata["features"]
     with pytest.raises(AttributeError, match=r"before hopfeed\.build"):
-        g.in_degrees()
+        g.subgraph([0])
 
 
 def test_assigned_columns_reach_the_blocks(g, graph):

@@ -156,7 +156,7 @@ class HistoryPlan(Extras):
             edges, is_fixed = graph.types[key].name, "column" in source
             neighborhood = messages.Neighborhood(edge_type=edges, reduction="MEAN", keep=is_fixed)
             extra = source | {"hops": hops - 1, "neighborhood": neighborhood}
-            name = HISTORY_MEAN if graph.is_plain else mean_key(key)
+            name = HISTORY_MEAN if graph.has_one_type_of_each_kind else mean_key(key)
             self._ask(block, graph.types[key[2]], name, extra)
 
     def _stored(self, owner: GraphType, name: str) -> Column:

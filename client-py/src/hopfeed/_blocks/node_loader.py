@@ -198,7 +198,7 @@ class BlockMaking(Loader):
         taken = {}
         for key, columns in attributes.items():
             for suffix in (each for each in ("", SCALE) if X_AGG + each in columns):
-                if self.data._graph.is_plain:
+                if self.data._graph.has_one_type_of_each_kind:
                     taken[self.data.node_types[0], X_AGG + suffix] = columns.pop(X_AGG + suffix)
                 elif isinstance(key, tuple):
                     taken[key[2], block_key(key) + suffix] = columns.pop(X_AGG + suffix)

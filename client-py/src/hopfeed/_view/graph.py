@@ -88,6 +88,12 @@ class Graph:
         return start | {"version": self.version} if self.version else start
 
     @property
+    def has_one_type_of_each_kind(self) -> bool:
+        """DGL calls that homogeneous, also where PyG has a `HeteroData`."""
+        kinds = [each.is_edge_type for each in self.types.values() if not each.is_auxiliary]
+        return kinds == [False, True]
+
+    @property
     def steps(self) -> list[messages.Transform]:
         return self.transforms["steps"] if self.transforms else []
 

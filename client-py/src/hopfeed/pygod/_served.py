@@ -86,7 +86,7 @@ class Served(DeepDetector):  # type: ignore[misc]
         """Only checks the graph. PyGOD makes its dense adjacency matrix here."""
         if not data._graph.is_plain:
             raise ArgumentError(
-                f"PyGOD's detectors need one node type and one edge type, and this graph has "
+                f"PyGOD's detectors need a plain graph, and this one is heterogeneous, with "
                 f"{data.node_types} and {data.edge_types}; build a store from to_homogeneous()"
             )
         if "x" not in data:
