@@ -66,7 +66,9 @@ def test_a_block_runs(block, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run(block, demo)
     if "loader" in names and names["data"].uri == demo.uri:
-        assert next(iter(names["loader"])).batch_size == 1024
+        batch = next(iter(names["loader"]))
+        # A subgraph loader's batch has no seeds.
+        assert batch.batch_size == 1024 if "batch_size" in batch else batch.num_edges > 0
     assert names.keys() & {"loader", "table"}
 
 
