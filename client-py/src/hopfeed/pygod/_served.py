@@ -86,8 +86,9 @@ class Served(DeepDetector):  # type: ignore[misc]
         """Only checks the graph. PyGOD makes its dense adjacency matrix here."""
         if not data._graph.is_plain:
             raise ArgumentError(
-                f"PyGOD's detectors need a plain graph, and this one is heterogeneous, with "
-                f"{data.node_types} and {data.edge_types}; build a store from to_homogeneous()"
+                "PyGOD's detectors need a plain graph, of one node type and one edge type, and "
+                f"this one is heterogeneous, with {data.node_types} and {data.edge_types}; build a "
+                "store from to_homogeneous()"
             )
         if "x" not in data:
             raise ArgumentError(
