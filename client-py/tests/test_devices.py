@@ -148,6 +148,18 @@ def test_a_device_gets_the_bits_that_the_host_does(view, no_waits, kind, dtype):
         assert cached.stats.hit_bytes
 
 
+@pytest.mark.parametrize(
+    ("kind", "directed"),
+    [*product(["nodes", "typed nodes"], [True, False]), ("typed blocks", True)],
+)
+def test_ranked_pairs_go_up_with_their_scores(view, no_waits, kind, directed):
+    data, options = view(LOADERS[kind][0]), {"method": "ppr", "directed": directed}
+    check_delivery(lambda **own: loader(data, kind, ppr_eps=0.01, **options, **own), no_waits)
+    batches = steps(loader(data.to("cuda"), kind, ppr_eps=0.01, **options), no_waits)
+    if kind == "typed nodes":
+        assert places([each.ppr_weight_dict for each in batches]) == {"cuda"}
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8", "int4"])
 def test_undequantized_rows_go_up_with_their_scales_and_levels(view, no_waits, dtype):
     options = {"transfer_dtype": dict.fromkeys(FLOATS, dtype), "dequantize": False}

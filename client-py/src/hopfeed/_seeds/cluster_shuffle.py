@@ -12,22 +12,21 @@ from .._base.errors import ArgumentError
 from .._base.formats import to_numbers
 from .._draws.sources import find_column
 from .._draws.uploads import fingerprint, uploads
-from .._transport import messages
 from .._transport.parts import in_parts
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
 from .._view.storage import Local
 from .cluster_order import Communities
+from .parts import STORED_PARTS, Parts
 from .seeds import Seeds
 
 _DEFAULT_MIX = 4
-_COLUMN = "cluster"
 # Seeds that are read in one call.
 _READ_AT_ONCE = 1 << 20
 _MOST_PARTS = 1 << 16
 
-# A stored column, an assigned one, or the parts that the server is to work out.
-_Labels = Column | NDArray[Any] | messages.Parts
+# What the server has or works out, or an assigned column.
+_Labels = Parts | NDArray[Any]
 
 
 class ClusterShuffle:
@@ -48,10 +47,9 @@ class ClusterShuffle:
                 found = [np.zeros(seeds.count, np.uint8)]
             else:
                 found = [
-                    part
+                    _labels_at(labels[nodes], nodes, ids)
                     for (owner, end), nodes in zip(ends.items(), node_types, strict=True)
                     for ids in _node_numbers(seeds, owner, end)
-                    for part in _read(data, nodes, labels[nodes], ids)
                 ]
             self._kept = key, Communities(np.concatenate(found))
         return self._kept[1]
@@ -59,25 +57,23 @@ class ClusterShuffle:
     def _labels(
         self, data: RemoteData, seeds: Seeds, node_types: list[GraphType]
     ) -> dict[GraphType, _Labels]:
-        columns = {nodes: find_column(data, nodes, _COLUMN) for nodes in node_types}
+        columns = {nodes: find_column(data, nodes, STORED_PARTS) for nodes in node_types}
         if not any(columns.values()):
             return dict.fromkeys(node_types, self._parts(data, seeds))
         if lacking := [nodes.name for nodes, column in columns.items() if not column]:
             raise ArgumentError(
-                f"shuffle='cluster' goes by the column {_COLUMN!r}, which {lacking} lack and other "
-                "seeds have; assign it to those too, or delete it so that the server works it out"
+                f"shuffle='cluster' goes by the column {STORED_PARTS!r}, which {lacking} lack and "
+                "other seeds have; assign it to those too, or delete it so that the server works "
+                "it out"
             )
         return {nodes: _checked(nodes, column) for nodes, column in columns.items() if column}
 
-    def _parts(self, data: RemoteData, seeds: Seeds) -> messages.Parts:
+    def _parts(self, data: RemoteData, seeds: Seeds) -> Parts:
         """About one for each batch. As a power of two, the count suits similar loaders too."""
-        count = 1 << max(seeds.count // self._batch_size, 1).bit_length() - 1
+        count = 1 << (max(seeds.count // self._batch_size, 1).bit_length() - 1)
         nodes = [each for each in data._types if not each.is_edge_type]
-        return {
-            "count": min(count, _MOST_PARTS, sum(each.count for each in nodes)),
-            "node_types": {"names": [each.name for each in nodes]},
-            "edge_types": {"names": [each.name for each in data._types if each.is_edge_type]},
-        }
+        edges = [each for each in data._types if each.is_edge_type]
+        return Parts(min(count, _MOST_PARTS, data.num_nodes), nodes, edges, {})
 
 
 def parse_cluster_shuffle(shuffle: Any, mix: Any, batch_size: int) -> ClusterShuffle | None:
@@ -97,19 +93,28 @@ def _node_type(owner: GraphType, end: int) -> GraphType:
 
 def _deciding_end(data: RemoteData, owner: GraphType) -> int:
     """A link goes with its source, unless only its target has the column."""
-    has_column = (find_column(data, _node_type(owner, end), _COLUMN) for end in (0, 1))
+    has_column = (find_column(data, _node_type(owner, end), STORED_PARTS) for end in (0, 1))
     return next((end for end, column in enumerate(has_column) if column), 0)
 
 
-def _checked(nodes: GraphType, column: Column | Local) -> Column | NDArray[Any]:
+def _checked(nodes: GraphType, column: Column | Local) -> _Labels:
     values = column if isinstance(column, Column) else to_numbers(column.value)
     if "int" not in str(values.dtype) or values.shape not in ((nodes.count,), (nodes.count, 1)):
         raise ArgumentError(
-            f"shuffle='cluster' goes by the column {_COLUMN!r} of {nodes.name!r}, which is "
+            f"shuffle='cluster' goes by the column {STORED_PARTS!r} of {nodes.name!r}, which is "
             f"{values.dtype} of shape {list(values.shape)}; give each node one integer, or delete "
             "the column so that the server works it out"
         )
-    return values if isinstance(values, Column) else np.ascontiguousarray(values).reshape(-1)
+    if isinstance(values, Column):
+        # Its count of parts is not known, and reading needs none.
+        return Parts(0, [nodes], [], {nodes: values})
+    return np.ascontiguousarray(values).reshape(-1)
+
+
+def _labels_at(labels: _Labels, nodes: GraphType, ids: range | NDArray[np.int64]) -> NDArray[Any]:
+    if isinstance(labels, Parts):
+        return labels.of_nodes(nodes, ids)
+    return labels[slice(ids.start, ids.stop) if isinstance(ids, range) else ids]
 
 
 def _node_numbers(seeds: Seeds, owner: GraphType, end: int) -> Iterator[range | NDArray[np.int64]]:
@@ -124,31 +129,9 @@ def _node_numbers(seeds: Seeds, owner: GraphType, end: int) -> Iterator[range | 
 
     def ask(part: slice) -> NDArray[np.int64]:
         request = seeds.bare_request({"places": {"start": part.start, "stop": part.stop}})
-        options = _core.CallOptions(uploads=uploads([seeds.split]))
+        options = _core.CallOptions(uploads=uploads(seeds.sources))
         arrays = owner.graph.connection.get(request, None, options).arrays
         ids = arrays[_node_type(owner, end).name, "n_id"]
         return ids[arrays[owner.name, "input/pairs"][end]] if owner.is_edge_type else ids
 
     yield from in_parts(seeds.count, _READ_AT_ONCE, ask)
-
-
-def _read(
-    data: RemoteData, nodes: GraphType, labels: _Labels, ids: range | NDArray[np.int64]
-) -> Iterator[NDArray[Any]]:
-    """The loader needs these whatever the script may fetch, so `fetch_limit` does not apply."""
-
-    def ask(part: slice) -> NDArray[Any]:
-        rows = ids[part]
-        if isinstance(labels, np.ndarray):
-            return labels[slice(rows.start, rows.stop) if isinstance(rows, range) else rows]
-        if isinstance(labels, Column):
-            reply = labels.read(rows)
-        else:
-            read = messages.rows_at(rows) | {"part": {"node_type": nodes.name, "parts": labels}}
-            # The first call waits for the clustering, so it has no deadline.
-            request, options = data._graph.request(data._types), _core.CallOptions(is_patient=True)
-            reply = data._graph.connection.get(request | {"read": read}, None, options)
-        [values] = reply.arrays.values()
-        return values.reshape(-1)
-
-    return in_parts(len(ids), _READ_AT_ONCE, ask)
