@@ -13,6 +13,8 @@ PLAIN_EDGES = ("node", "to", "node")
 DGL_PLAIN_EDGES = ("_N", "_E", "_N")
 # A store keeps the name `batch` for disjoint sampling, so PyG's `batch` vector is stored as this.
 STORED_BATCH = "pyg.batch"
+# The relations and columns that are derived for hopfeed's own use start with this.
+AUXILIARY = "~"
 
 # `hopfeed.build` renames DGL's default types.
 _FROM_DGL: list[tuple[TypeKey, TypeKey]] = [
@@ -33,7 +35,7 @@ def matching_types(query: Any, known: Collection[TypeKey]) -> list[TypeKey]:
         return []
     if exact := [key for key in known if key == query]:
         return exact
-    edge_types = (key for key in known if isinstance(key, tuple))
+    edge_types = (key for key in known if isinstance(key, tuple) and key[1][:1] != AUXILIARY)
     found: list[TypeKey] = [
         key for key in edge_types if query in (key[1], key[::2], "__".join(key))
     ]

@@ -33,6 +33,7 @@ _agreed_servers: dict[str, str] = {}
 # The job, the graph and the name of each table that this process has opened.
 _opened: set[tuple[str, str, str]] = set()
 _opened_lock = threading.Lock()
+_seeds_asked = count()
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,14 @@ def first_ranks_value(name: str, own: str) -> str | None:
         return _replace(store, f"hopfeed/{attempt}/{name}", "", own)
     except UnavailableError:
         return None
+
+
+def common_seed(own: int) -> int:
+    """One for all ranks, if each asks equally often. Those that cannot meet yet count from 0."""
+    number = next(_seeds_asked)
+    if (first := first_ranks_value(f"seed/{number}", str(own))) is not None:
+        return int(first)
+    return number if _launched_ranks() else own
 
 
 def _new_secret() -> str:

@@ -13,6 +13,7 @@ from .._base.type_keys import TypeKey, matching_types
 from .._transport import messages
 from . import structure
 from .graph import Column, Graph, GraphType, out_edges_key
+from .pyg_transforms import refuse_pygs_transforms
 from .storage import Local, Storage
 from .type_storage import EdgeStorage, NodeStorage
 
@@ -25,8 +26,8 @@ _NEEDS_MEMORY = {
         "hopfeed.NeighborLoader or hopfeed.LinkNeighborLoader, with the same arguments"
     ),
     "_store": (
-        "this part of PyG needs the whole graph in memory, and data is a view of a server's; run "
-        "a transform such as RandomLinkSplit before hopfeed.build, and use hopfeed's loaders"
+        "this part of PyG needs the whole graph in memory, and data is a view of a server's; use "
+        "hopfeed's loaders and hopfeed.transforms, and run any other before hopfeed.build"
     ),
 }
 _NEEDS_MEMORY["__cat_dim__"] = _NEEDS_MEMORY["_store"]
@@ -52,6 +53,7 @@ class RemoteData(Storage, ABC):
 
     @property
     def edge_stores(self) -> list[EdgeStorage]:
+        refuse_pygs_transforms()
         return [store for store in self.stores if isinstance(store, EdgeStorage)]
 
     @property
@@ -62,6 +64,14 @@ class RemoteData(Storage, ABC):
     def _store_of(self, owner: GraphType) -> Storage | None:
         """None if the type is hidden."""
         return next((store for store in self.stores if owner in store._owners), None)
+
+    def _shown(self, owner: GraphType) -> Storage:
+        """The storage of a type that a transform has made, perhaps in place of a hidden one."""
+        return self
+
+    def __copy__(self) -> Self:
+        refuse_pygs_transforms()
+        return super().__copy__()
 
     def _on(self, graph: Graph) -> Self:
         """A copy of the view, for a graph that has only gained auxiliary types."""
@@ -169,6 +179,9 @@ class RemoteData(Storage, ABC):
         Assigned rows are an error if their type has changed, since they would no longer fit. With
         `drop_stale` they are left out, so a stored column that they replaced shows again.
 
+        It repeats the view's transforms. A `RandomLinkSplit` of edges that have changed is an error
+        too, since it would hold out other links. With `drop_stale` they are split anew.
+
         It waits up to `timeout` for a server that cannot serve the newest version yet, or cannot
         read its store, and then raises `UnavailableError`.
 
@@ -179,7 +192,7 @@ class RemoteData(Storage, ABC):
         try:
             if graph.is_plain != self._graph.is_plain:
                 raise GraphChangedError(f"{graph.name!r} was built anew with other types; connect")
-            view = type(self)(graph, self._format)
+            view = type(self)(graph.changed_like(self._graph, drop_stale), self._format)
             view._take_over(self, drop_stale)
         except BaseException:
             graph.connection.close()

@@ -1,7 +1,8 @@
 """One version of a served graph, and reads of its columns."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._base.errors import LimitError, ServerError
-from .._base.type_keys import TypeKey
+from .._base.type_keys import AUXILIARY, TypeKey
 from .._transport import messages
 from .._transport.connection import Connection
 from .._transport.description import DERIVED, Info, changed_between, digests_of, version_of
@@ -32,8 +33,6 @@ _IN_PLACE_OF_ALL = {
     "node_column": _WITH_INFER,
     "edge_index": f"; the server counts in_degrees() and out_degrees() itself{_WITH_INFER}",
 }
-# The relation of an edge type that was derived for hopfeed's own use starts with this.
-AUXILIARY = "~"
 
 
 def out_edges_key(key: TypeKey) -> TypeKey:
@@ -52,12 +51,38 @@ class Inspection(NamedTuple):
     is_sorted_by_source: bool
     is_sorted_by_target: bool
     is_coalesced: bool
+    # The distinct pairs of a source and a target, without loops.
+    num_pairs: int
+
+
+class Change(ABC):
+    """What one transform does to a graph, in a form that `refresh` can repeat."""
+
+    @abstractmethod
+    def steps(self) -> list[messages.Transform]: ...
+
+    def for_version(self, graph: "Graph", may_differ: bool) -> "Change":
+        """The same change of another version. With `may_differ`, it may be drawn anew."""
+        return self
+
+    def held_out(self) -> list[str]:
+        """For a split: names for the edges of its parts, up to this one. Each has those before."""
+        return []
+
+
+@dataclass(frozen=True)
+class _Steps(Change):
+    listed: tuple[messages.Transform, ...]
+
+    def steps(self) -> list[messages.Transform]:
+        return list(self.listed)
 
 
 class Graph:
     # For a view that an earlier release pickled, as part of a `History`.
     version = 0
     transforms: messages.Transforms | None = None
+    changes: tuple[Change, ...] = ()
 
     def __init__(self, connection: Connection, info: Info, fetch_limit: int) -> None:
         self.connection, self.fetch_limit = connection, fetch_limit
@@ -99,20 +124,51 @@ class Graph:
 
     def transformed(self, steps: Sequence[messages.Transform]) -> "Graph":
         """The graph after these further steps, which the server works out now."""
-        if not steps:
-            return self
-        pins = (self.transforms or {}).get("digests", {})
-        asked: messages.Transforms = {"steps": [*self.steps, *steps], "digests": pins}
-        stored = {name: pin for name, pin in self.digests.items() if not pin.startswith(DERIVED)}
-        # The later steps may replace these, and Request's digests are of the result.
-        asked["digests"] = pins | stored
-        request = self.stored_request([]) | {"transforms": asked}
-        info = self.connection.long_action("derive", request)
+        return self.changed(_Steps(tuple(steps))) if steps else self
+
+    def changed(self, change: Change) -> "Graph":
+        steps, pins = [*self.steps, *change.steps()], self.stored_digests(self.digests)
+        # Request's own digests are of the result, in which a step may have replaced these.
+        asked: messages.Transforms = {"steps": steps, "digests": pins}
+        info = self.connection.long_action(
+            "derive", self.stored_request([]) | {"transforms": asked}
+        )
         # A server answers from any version that has the digests.
         graph = Graph(self.connection, info | {"version": self.version}, self.fetch_limit)
-        graph.is_plain = self.is_plain
-        graph.transforms = asked | {"digests": info["transforms"].get("digests", {})}
+        graph.is_plain, graph.changes = self.is_plain, (*self.changes, change)
+        # Later requests pin what they read themselves, and from here only what the steps do.
+        inputs = {step.get("edge_type", "") for step in steps}
+        read = {
+            name: pin
+            for name, pin in info["transforms"]["digests"].items()
+            if "/" not in name or _is_of_edge_type(name, inputs)
+        }
+        graph.transforms = {"steps": steps, "digests": dict(sorted(read.items()))}
         return graph
+
+    def changed_like(self, earlier: "Graph", may_differ: bool) -> "Graph":
+        """This stored graph, with the transforms of another version's."""
+        graph = self
+        for change in earlier.changes:
+            graph = graph.changed(change.for_version(graph, may_differ))
+        return graph
+
+    def stored_digests(self, digests: Mapping[str, str]) -> dict[str, str]:
+        """Those of the stored data from which the types and columns in `digests` follow."""
+        own = {name: pin for name, pin in digests.items() if not pin.startswith(DERIVED)}
+        return own | (self.transforms["digests"] if self.transforms else {})
+
+    def own(self, column: "Column") -> "Column | None":
+        """This graph's column that holds the same as one of any graph."""
+        if column.graph.digests[column.path] != self.digests.get(column.path):
+            return None
+        own = self.types[column.owner.key].columns[column.name]
+        return own.split if column.kind == "split" else own
+
+    def labelled_by(self, links: "GraphType") -> TypeKey:
+        """The type of whose split an auxiliary type lists the links."""
+        step = next(each for each in self.steps if each.get("into") == links.name)
+        return tuple(step["edge_type"].split("/"))
 
     def newest(self) -> "Graph":
         """As it is stored. It has a connection of its own, with the same clients."""
@@ -126,6 +182,12 @@ class Graph:
         """It decides the order of a batch's nodes, and no digest covers it."""
         types = self.types.values()
         return [each.name for each in types if each.is_edge_type and each.name in among]
+
+
+def _is_of_edge_type(path: str, names: Container[str]) -> bool:
+    """Whether it is one of these edge types, or a column of one. The empty name stands for all."""
+    parts = path.split("/")
+    return len(parts) > 2 and ("" in names or "/".join(parts[:3]) in names)
 
 
 class GraphType:
@@ -286,21 +348,28 @@ class Column:
         return self._fetch(rows) if self._whole is None else self._whole.take(rows, self.row_axis)
 
     def _fetch(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
-        shape = list(self.shape)
-        shape[self.row_axis] = len(rows)
-        dtype = numpy_dtype(self.dtype)
-        if (size := math.prod(shape) * dtype.itemsize) > self.graph.fetch_limit:
+        size = math.prod(self._shape_of(rows)) * numpy_dtype(self.dtype).itemsize
+        if size > self.graph.fetch_limit:
             raise LimitError(
                 f"these rows of {self.name!r} are {size:,} bytes, over the fetch_limit of "
                 f"{self.graph.fetch_limit:,}; index fewer rows, or connect with a higher limit"
                 + _IN_PLACE_OF_ALL.get(self.kind, "")
                 * (len(rows) == self.num_rows)
             )
+        return self.fetch(rows)
+
+    def _shape_of(self, rows: range | NDArray[np.int64]) -> list[int]:
+        shape = list(self.shape)
+        shape[self.row_axis] = len(rows)
+        return shape
+
+    def fetch(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
+        """Whatever the fetch limit. The rows are not kept."""
         rows = rows if isinstance(rows, range) else rows.astype(np.int64, copy=False)
         step = _RANGE_ROWS if isinstance(rows, range) else _LISTED_ROWS
         parts = list(in_parts(len(rows), step, lambda part: self._read(rows[part])))
         if not parts:
-            return np.empty(shape, dtype)
+            return np.empty(self._shape_of(rows), numpy_dtype(self.dtype))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, self.row_axis)
 
     def _read(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
@@ -317,7 +386,9 @@ class Column:
         """In one call, and as the rows travel."""
         read = messages.rows_at(rows) | {"transfer_dtype": transfer_dtype or ""}
         read[self.kind] = self.path
-        request = self.graph.request(self.graph.types.values(), [self.path]) | {"read": read}
+        # The server may have dropped the transforms' work, and nodes do not need it.
+        start = self.graph.request if self.owner.is_edge_type else self.graph.stored_request
+        request = start(self.graph.types.values(), [self.path]) | {"read": read}
         return self.graph.connection.get(
             request, _core.Route(pool), _core.CallOptions(timeout=timeout)
         )

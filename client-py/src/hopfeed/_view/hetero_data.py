@@ -11,7 +11,7 @@ from .._base.type_keys import TypeKey, by_type, find_type, matching_types
 from . import structure
 from .data import RemoteData, is_position
 from .frame import TF
-from .graph import Graph
+from .graph import Graph, GraphType
 from .storage import Storage, refuse_change
 from .type_storage import EdgeStorage, NodeStorage, Splits
 
@@ -43,6 +43,12 @@ class HeteroView(RemoteData):
                 del self[key]
             elif key in self._stores:
                 self._stores[key]._take_over(earlier._stores[key], drop_stale)
+
+    def _shown(self, owner: GraphType) -> Storage:
+        if owner.key not in self._stores:
+            stores = self._stores | {owner.key: EdgeStorage(self._graph, self._format, owner)}
+            vars(self)["_stores"] = {key: stores[key] for key in self._graph.types if key in stores}
+        return self._stores[owner.key]
 
     def node_items(self) -> list[tuple[str, NodeStorage]]:
         return list(zip(self.node_types, self.node_stores, strict=True))
@@ -151,10 +157,10 @@ class HeteroView(RemoteData):
         return super().to(device, *names)
 
     def keys(self) -> list[str]:
-        return list(dict.fromkeys(name for store in self.stores for name in store._values))
+        return list(dict.fromkeys(name for store in self.stores for name in Storage.keys(store)))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and any(name in store._values for store in self.stores)
+        return isinstance(name, str) and any(store._has(name) for store in self.stores)
 
     def to_dict(self) -> dict[Any, Any]:
         types = {key: store.to_dict() for key, store in self._stores.items()}

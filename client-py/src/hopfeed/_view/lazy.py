@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError, OutOfRangeError, first_few
 from .._base.formats import from_numpy, is_tensor, to_numpy
+from .._base.type_keys import AUXILIARY
 from .._transport.reply import numpy_dtype
 from .graph import Column
 
@@ -25,10 +26,15 @@ def storage_of(value: Any) -> Any:
 
 
 def describe(column: Column) -> str:
-    return f"<remote {column.name}: {column.dtype} {list(column.shape)}>"
+    return f"<remote {column.name.removeprefix(AUXILIARY)}: {column.dtype} {list(column.shape)}>"
 
 
 def refuse_edit(column: Column) -> NoReturn:
+    if column.owner.is_auxiliary:
+        raise ArgumentError(
+            "a split's links and labels are on the server and cannot be changed in place; edit a "
+            "copy from .clone(), or numpy's .copy(), and assign that"
+        )
     holder = "data" if column.graph.is_plain else f"data[{column.owner.key!r}]"
     raise ArgumentError(
         f"{column.name!r} is on the server and cannot be changed in place, nor through a slice or "

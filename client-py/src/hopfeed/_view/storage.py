@@ -10,7 +10,7 @@ import numpy as np
 from .._base.errors import ArgumentError, GraphChangedError, NotFoundError
 from .._base.formats import Format, checked_device
 from .._base.rows import is_dense, moved
-from .._base.type_keys import STORED_BATCH, TypeKey
+from .._base.type_keys import AUXILIARY, STORED_BATCH, TypeKey
 from .assigned import owner_and_axis
 from .frame import TF, StoredFrame
 from .graph import Column, Graph, GraphType
@@ -30,8 +30,8 @@ class Local:
 
 def refuse_change(what: str) -> NoReturn:
     raise ArgumentError(
-        f"{what} is fixed by the store; make the change in PyG, and write a new store with "
-        "hopfeed.build"
+        f"{what} is fixed by the store; use hopfeed.transforms, or make the change in PyG and "
+        "write a new store with hopfeed.build"
     )
 
 
@@ -47,13 +47,16 @@ class Storage:
     _key: TypeKey | None
     _owners: tuple[GraphType, ...]
     _values: dict[str, Column | StoredFrame | Local]
+    # What `RandomLinkSplit` has listed, such as `edge_label_index`. Each is owned by an auxiliary
+    # type, so no batch takes its rows. The default is for a view that an earlier release pickled.
+    _links: dict[str, Column | Local] = {}  # noqa: RUF012
     # By attribute; under None, for all the others.
     _devices: dict[str | None, Any]
 
     def __init__(self, graph: Graph, format: Format, *owners: GraphType) -> None:
         key = owners[0].key if len(owners) == 1 else None
         vars(self).update(_graph=graph, _format=format, _key=key, _owners=owners, _devices={})
-        vars(self).update(_values=self._as_in_store())
+        vars(self).update(_values=self._as_in_store(), _links={})
 
     def _as_in_store(self) -> dict[str, Column | StoredFrame | Local]:
         has_frame = self._owners and self._owners[0].frame_columns
@@ -66,16 +69,18 @@ class Storage:
         for name in earlier._as_in_store().keys() - earlier._values.keys():
             self._values.pop(name, None)
         stored = earlier._stored()
-        for name, value in earlier._values.items():
+        for name, value in (earlier._values | earlier._links).items():
             if value is stored.get(name):
                 continue
             if (carried := self._carried(value)) is not None:
-                self._values[name] = carried
+                held: dict[str, Any] = self._links if name in earlier._links else self._values
+                held[name] = carried
             elif not drop_stale:
                 assert value.owner
+                key = self._owners[-1].key if name in earlier._links else value.owner.key
                 raise GraphChangedError(
                     f"{name!r} was assigned for version {value.owner.graph.version}, and version "
-                    f"{self._graph.version} has other rows of {value.owner.key!r}; call "
+                    f"{self._graph.version} has other rows of {key!r}; call "
                     "refresh(drop_stale=True), and assign it to the new view"
                 )
 
@@ -94,9 +99,16 @@ class Storage:
 
     def _stored(self) -> dict[str, Column]:
         columns = {name: each for owner in self._owners for name, each in owner.columns.items()}
+        if self._graph.transforms:
+            columns = {name: each for name, each in columns.items() if name[0] != AUXILIARY}
         if STORED_BATCH in columns:
             columns["batch"] = columns.pop(STORED_BATCH)
         return dict(sorted(columns.items(), key=lambda item: item[0] != "edge_index"))
+
+    def _list_links(self, name: str, labels: Column | Local, ends: Column) -> None:
+        for own, value in ((name, labels), (f"{name}_index", ends)):
+            self._values.pop(own, None)
+            self._links[own] = value
 
     @property
     def _frame(self) -> StoredFrame | None:
@@ -119,9 +131,10 @@ class Storage:
         if not names:
             self._devices.clear()
         self._devices.update(dict.fromkeys(names or [None], device))
-        for name, value in self._values.items():
-            if isinstance(value, Local) and device and name in (names or [name]):
-                self._values[name] = replace(value, value=moved(value.value, device))
+        for held in (self._values, self._links):
+            for name, value in held.items():
+                if isinstance(value, Local) and device and name in (names or [name]):
+                    held[name] = replace(value, value=moved(value.value, device))
         return self
 
     def cpu(self, *names: str) -> Self:
@@ -137,19 +150,24 @@ class Storage:
     pin_memory = share_memory_ = contiguous
 
     def keys(self) -> list[str]:
-        return list(self._values)
+        return [*self._values, *self._links]
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self._values
+        return isinstance(name, str) and self._has(name)
+
+    def _has(self, name: str) -> bool:
+        """As its own attribute, and not as that of one of its types."""
+        return name in self._values or name in self._links
 
     def __len__(self) -> int:
         return len(self.keys())
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self._values else default
+        return self[name] if self._has(name) else default
 
     def items(self, *names: str) -> list[tuple[str, Any]]:
-        return [(name, self[name]) for name in names or self._values if name in self._values]
+        wanted = names or [*self._values, *self._links]
+        return [(name, self[name]) for name in wanted if self._has(name)]
 
     def to_dict(self) -> dict[Any, Any]:
         return dict(self.items())
@@ -158,15 +176,15 @@ class Storage:
         return iter(self.keys())
 
     def is_node_attr(self, name: str) -> bool:
-        owner = self._values[name].owner
+        owner = None if name in self._links else self._values[name].owner
         return owner is not None and not owner.is_edge_type
 
     def is_edge_attr(self, name: str) -> bool:
-        owner = self._values[name].owner
+        owner = None if name in self._links else self._values[name].owner
         return owner is not None and owner.is_edge_type and name != "edge_index"
 
     def __getitem__(self, name: Any) -> Any:
-        value = self._values.get(name)
+        value = self._values.get(name) or self._links.get(name)
         if value is None:
             raise NotFoundError(f"there is no column {name!r}; choose from {self.keys()}")
         if isinstance(value, Local):
@@ -174,7 +192,7 @@ class Storage:
         if isinstance(value, StoredFrame):
             return LazyFrame(value, self._format, self._device_of(name))
         lazy = self._lazy(value, self._device_of(name))
-        if value.kind == "edge_index":
+        if name == "edge_index":
             # A model that is given only the edges still has to find their assigned weights.
             lazy._edge_storage = self
         return lazy
@@ -192,7 +210,7 @@ class Storage:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return self[name] if name in self._values else self._missing(name)
+        return self[name] if self._has(name) else self._missing(name)
 
     def _missing(self, name: str) -> Any:
         holder = "the graph" if self._key is None else repr(self._key)
@@ -212,13 +230,27 @@ class Storage:
         if name in ("edge_index", "num_nodes", "num_edges"):
             refuse_change(name)
         if value is None:
-            self._values.pop(name, None)
+            self._drop(name)
+        elif listed := self._links.get(name):
+            is_own = column and column.owner is listed.owner
+            self._links[name] = (
+                column
+                if column and is_own
+                else Local(editable(value[:] if column else value), listed.owner)
+            )
         else:
             self._assign(name, value, self._owners)
+
+    def _drop(self, name: str) -> None:
+        self._values.pop(name, None)
+        self._links.pop(name, None)
 
     def _assign(self, name: str, value: Any, owners: tuple[GraphType, ...]) -> None:
         """`owners` are the types whose rows `value` may have."""
         column, is_frame = column_of(value), isinstance(value, LazyFrame)
+        if column and column.graph.connection is self._graph.connection:
+            # It may be from this view before or after a transform.
+            column = self._graph.own(column) or column
         if column and column.owner in owners and column.kind.endswith("_column"):
             self._values[name] = column
         elif is_frame and name == TF and value._frame.owner in owners:
@@ -246,7 +278,7 @@ class Storage:
         if name == "edge_index":
             remedy = "pass num_neighbors=[]" if self._graph.is_plain else "delete the edge type"
             raise ArgumentError(f"edge_index cannot be hidden; for no edges, {remedy}")
-        self._values.pop(name, None)
+        self._drop(name)
 
     def __delitem__(self, name: Any) -> None:
         self.__delattr__(name)
@@ -254,6 +286,7 @@ class Storage:
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
         vars(other).update(vars(self), _values=dict(self._values), _devices=dict(self._devices))
+        vars(other)["_links"] = dict(self._links)
         return other
 
     def clone(self) -> Self:

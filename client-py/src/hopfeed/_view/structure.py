@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.formats import from_numpy, to_numbers
+from .._base.type_keys import AUXILIARY
 from .._transport import messages
 from .._transport.parts import in_parts
-from .graph import AUXILIARY, Column, GraphType
+from .graph import Column, GraphType
 from .storage import Local
 
 # Rows that are looked at in one call.

@@ -1,0 +1,33 @@
+"""Finds the edge types of a view that hold another type's edges the other way round."""
+
+from .._view.data import RemoteData
+from .._view.graph import GraphType
+
+_PREFIX = "rev_"
+
+
+def reverse_key(edges: GraphType) -> tuple[str, str, str]:
+    source, relation, target = edges.key
+    return target, _PREFIX + relation, source
+
+
+def _opposed(data: RemoteData, edges: GraphType) -> list[GraphType]:
+    others = (store._edges for store in data.edge_stores if store._edges is not edges)
+    return [other for other in others if other.key[::-2] == edges.key[::2]]
+
+
+def named_reverse(data: RemoteData, edges: GraphType) -> GraphType | None:
+    """`rev_rates` for `rates`, and `rates` for `rev_rates`."""
+    for other in _opposed(data, edges):
+        if other.key == reverse_key(edges) or edges.key == reverse_key(other):
+            return other
+    return None
+
+
+def holds_reverses(one: GraphType, other: GraphType) -> bool:
+    """Whether the one has just the reverses of the other's edges, in any order."""
+    return one.count == other.count and one.inspect().hash == other.inspect().reverse_hash
+
+
+def exact_reverses(data: RemoteData, edges: GraphType) -> list[GraphType]:
+    return [other for other in _opposed(data, edges) if holds_reverses(other, edges)]
