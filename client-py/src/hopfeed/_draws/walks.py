@@ -93,7 +93,12 @@ class Route:
     """The edge types that walks take in turn. The server indexes their out-edges now."""
 
     def __init__(
-        self, data: RemoteData, metapath: Sequence[TypeKey], weight_attr: Any, edge_mask: Any
+        self,
+        data: RemoteData,
+        metapath: Sequence[TypeKey],
+        weight_attr: Any,
+        edge_mask: Any,
+        reverse_edge_types: Any,
     ) -> None:
         if isinstance(weight_attr, Mapping):
             # It may be the whole graph's `edge_weight_dict`.
@@ -101,11 +106,17 @@ class Route:
             weight_attr = {key: each for key, each in named.items() if key in metapath}
         self.data, self.metapath = data, list(metapath)
         # As the arguments of a loader.
-        self.edge_rules = {"weight_attr": weight_attr, "edge_mask": edge_mask}
+        self.edge_rules = {
+            "weight_attr": weight_attr,
+            "edge_mask": edge_mask,
+            "reverse_edge_types": reverse_edge_types,
+        }
         owners = [data._graph.types[key] for key in dict.fromkeys(metapath)]
         # So that wrong weights are refused before the index is built.
         Sources(data).by_type("weight_attr", weight_attr, "weight", owners)
-        view, out_edges = data._with_out_edges(metapath, by_weight=weight_attr is not None)
+        # With other reverse types, an edge may be held out while its reverse is not.
+        is_one_way = weight_attr is not None or bool(reverse_edge_types)
+        view, out_edges = data._with_out_edges(metapath, is_one_way)
         self.graph = view._graph
         # The server's walks follow in-edges, so they run on these types.
         self.out_edges = {key: each.key for key, each in out_edges.items()}

@@ -35,7 +35,7 @@ _OF_SUBGRAPHS = {
     for name, parameter in inspect.signature(Loader.__init__).parameters.items()
     if parameter.kind == parameter.KEYWORD_ONLY and name not in _OPTIONS
 }
-_OF_MODELS = ("weight_attr", "edge_mask")
+_OF_MODELS = ("weight_attr", "edge_mask", "reverse_edge_types")
 # The most node numbers in one call of `random_walk`. The walks of a seed depend on it.
 _PLACES_IN_A_CALL = 1 << 20
 
@@ -151,6 +151,7 @@ def random_walk(
     metapath: Any = None,
     weight_attr: Any = None,
     edge_mask: Any = None,
+    reverse_edge_types: Any = None,
     stay: bool | None = None,
     seed: int | None = None,
 ) -> Any:
@@ -166,6 +167,7 @@ def random_walk(
         metapath: The edge types that the steps take in turn. Each node is numbered within its type.
         weight_attr: Edge weights, as for a loader.
         edge_mask: The edges that may be taken; True for all. By default those of the train split.
+        reverse_edge_types: As for a loader, where names do not tell what a held-out edge hides.
         stay: Whether a walk stays at a dead end, as in torch-cluster, or has -1 from there on, as
             in DGL. By default it stays, unless there is a `metapath` or `data` is a `DGLGraph`.
         seed: Fixes the walks. By default they follow from torch's or numpy's global generator.
@@ -186,7 +188,9 @@ def random_walk(
         )
     if stay and any(key[0] != key[2] for key in path):
         raise ArgumentError("a walk cannot stay where metapath changes its type; leave stay out")
-    route = Route(view, path[:1] if len(set(path)) == 1 else path, weight_attr, edge_mask)
+    route = Route(
+        view, path[:1] if len(set(path)) == 1 else path, weight_attr, edge_mask, reverse_edge_types
+    )
     seeds = start_nodes(route, start, "start")
     loader = WalkLoader(
         Walks(route=route, steps=steps, p=p, q=q, stay=bool(stay)),

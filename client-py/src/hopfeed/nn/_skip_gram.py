@@ -186,6 +186,7 @@ class Node2Vec(_SkipGram):
         num_nodes: If it is given, it must be the view's.
         weight_attr: Edge weights, as for a loader. A step takes an edge in proportion to them.
         edge_mask: The edges that may be taken; True for all. By default those of the train split.
+        reverse_edge_types: As for a loader, where names do not tell what a held-out edge hides.
 
     The others are as in PyG.
     """
@@ -207,6 +208,7 @@ class Node2Vec(_SkipGram):
         *,
         weight_attr: Any = None,
         edge_mask: Any = None,
+        reverse_edge_types: Any = None,
     ) -> None:
         super().__init__(
             embedding_dim, walk_length, context_size, walks_per_node, num_negative_samples
@@ -216,7 +218,7 @@ class Node2Vec(_SkipGram):
         key = only_edge_type(keys, "edge_index", "use MetaPath2Vec")
         self.num_nodes = data._graph.types[key[0]].count
         _check_count("num_nodes", num_nodes, key[0], self.num_nodes)
-        self._route = Route(data, [key], weight_attr, edge_mask)
+        self._route = Route(data, [key], weight_attr, edge_mask, reverse_edge_types)
         self._make_embedding(self.num_nodes, sparse)
 
     def _walks_and_windows(self, **shared: Any) -> tuple[Walks, Windows]:
@@ -243,6 +245,7 @@ class MetaPath2Vec(_SkipGram):
         num_nodes_dict: If it is given, it must agree with the view.
         weight_attr: Edge weights, as for a loader. An edge type without them has uniform steps.
         edge_mask: The edges that may be taken; True for all. By default those of the train split.
+        reverse_edge_types: As for a loader, where names do not tell what a held-out edge hides.
 
     The others are as in PyG.
     """
@@ -263,6 +266,7 @@ class MetaPath2Vec(_SkipGram):
         *,
         weight_attr: Any = None,
         edge_mask: Any = None,
+        reverse_edge_types: Any = None,
     ) -> None:
         super().__init__(
             embedding_dim, walk_length, context_size, walks_per_node, num_negative_samples
@@ -277,7 +281,7 @@ class MetaPath2Vec(_SkipGram):
         self.start = dict(zip(names, accumulate(counts, initial=0), strict=False))
         self.end = dict(zip(names, accumulate(counts), strict=True))
         self.dummy_idx = sum(counts)
-        self._route = Route(data, self.metapath, weight_attr, edge_mask)
+        self._route = Route(data, self.metapath, weight_attr, edge_mask, reverse_edge_types)
         self._make_embedding(self.dummy_idx + 1, sparse)
 
     def _offsets(self) -> list[int]:
