@@ -166,7 +166,8 @@ lock:
 
 $(PEERS)/pyg/ready:
 	$(MAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(PEER_COMMON) \
-		"pyg-lib=0.4" "pytorch_geometric=2.7" scipy
+		"pyg-lib=0.4" "pytorch_geometric=2.7" scipy pytorch_sparse pytorch_cluster pymetis \
+		numba scikit-learn
 	$(@D)/bin/python -m pip install --quiet pygod==1.1.0 pytorch-frame==0.3.0 relbench==3.0.2
 	touch $@
 

@@ -227,6 +227,8 @@ impl Client {
             "lookup" => Action::Lookup(parse(fields).map(Box::new)?),
             "original_ids" => Action::OriginalIds(parse(fields).map(Box::new)?),
             "prepare" => Action::Prepare(parse(fields).map(Box::new)?),
+            "derive" => Action::Derive(parse(fields).map(Box::new)?),
+            "inspect" => Action::Inspect(parse(fields).map(Box::new)?),
             "open_table" => Action::OpenTable(parse(fields).map(Box::new)?),
             "renew_table" => Action::RenewTable(parse(fields).map(Box::new)?),
             "close_table" => Action::CloseTable(parse(fields).map(Box::new)?),

@@ -45,7 +45,7 @@ mod _core {
     const DRAW_VERSION: u32 = hopfeed_store::DRAW_VERSION;
 
     #[pymodule_export]
-    const IDS: [&str; 8] = hopfeed_client::IDS;
+    const IDS: [&str; 10] = hopfeed_client::IDS;
 
     #[pymodule_init]
     fn start(_module: &Bound<'_, PyModule>) -> PyResult<()> {

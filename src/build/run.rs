@@ -47,7 +47,7 @@ pub struct Options {
     /// Whether a build may replace a store, and an addition a column.
     pub overwrite: bool,
     pub check_disk: bool,
-    /// An addition fails unless the store still has node columns with these digests.
+    /// An addition fails unless the store still has types or node columns with these digests.
     pub made_from: Vec<String>,
     /// Who runs the tasks of a build in place of threads. Each then has `memory` to itself.
     pub workers: Option<Workers>,
@@ -117,7 +117,11 @@ pub fn build(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>
         (plan.inputs.iter_mut()).for_each(|input| input.has_wide_ids = options.wide_edge_ids);
         let manifest = stages::build_graph(work, &plan, options.partitions, options.check_disk)?;
         let schema = Some(draft.schema(spec, &plan.tables));
-        Ok(Manifest { schema, ..manifest })
+        Ok(Manifest {
+            schema,
+            heterogeneous: spec.heterogeneous,
+            ..manifest
+        })
     })
 }
 
@@ -173,10 +177,13 @@ pub fn add(spec: &Spec, store: &Path, options: &Options) -> Result<Vec<String>> 
 
 fn check_unchanged(manifest: &Manifest, digests: &[String]) -> Result<()> {
     let columns = || manifest.node_types.iter().flat_map(|nodes| &nodes.columns);
-    match (digests.iter()).all(|digest| columns().any(|column| column.digest == *digest)) {
+    let mut known = HashSet::<_>::from_iter(columns().map(|column| column.digest.clone()));
+    known.extend(manifest.node_types.iter().map(|nodes| nodes.digest()));
+    known.extend(manifest.edge_types.iter().map(|edges| edges.digest.clone()));
+    match digests.iter().all(|digest| known.contains(digest)) {
         true => Ok(()),
         false => Err(BuildError::invalid(
-            "a column that the new ones were made from has changed meanwhile; make them again",
+            "what the new columns were made from has changed meanwhile; make them again",
         )),
     }
 }

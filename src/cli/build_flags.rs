@@ -201,7 +201,7 @@ pub struct Resources {
     /// The most memory to use, such as 512MB or 8GiB [default: 2GB, or half of what the process
     /// may use if that is less]
     #[arg(long, value_name = "SIZE", value_parser = memory)]
-    memory: Option<u64>,
+    pub memory: Option<u64>,
     /// Tasks that run at once [default: one a core, as far as the memory goes]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,

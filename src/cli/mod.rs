@@ -9,6 +9,7 @@ mod build_flags;
 mod build_workers;
 mod bus_error;
 mod cache;
+mod cluster;
 mod column_summary;
 mod environment;
 mod health;
@@ -53,6 +54,7 @@ enum Command {
     Build(Box<build::Build>),
     Add(Box<add::Add>),
     Append(Box<append::Append>),
+    Cluster(cluster::Cluster),
     Compact(versions::Compact),
     Versions(versions::Versions),
     Remove(versions::Remove),
@@ -94,6 +96,7 @@ pub fn main() -> ExitCode {
         Command::Build(build) => build.run(),
         Command::Add(add) => add.run(),
         Command::Append(append) => append.run(),
+        Command::Cluster(cluster) => cluster.run(),
         Command::Compact(compact) => compact.run(),
         Command::Versions(versions) => versions.run(),
         Command::Remove(remove) => remove.run(),

@@ -42,11 +42,26 @@ impl IndexSet {
         let in_int4 = (sample.transfer_dtypes.iter()).filter(|(_, dtype)| *dtype == "int4");
         let in_int4 = Vec::from_iter(in_int4);
         let has_columns = !kept.is_empty() || !in_int4.is_empty();
-        if !(has_rules || has_weights || is_bidirectional || is_stored_links || has_columns) {
+        let of_subgraphs = (
+            &seeds.parts,
+            &seeds.drawn,
+            &sample.norms,
+            &seeds.list_edge_type,
+        );
+        let searches = sample.choice.is_some() || sample.sort_nodes;
+        let is_derived = request.transforms.is_some() || seeds.parts.is_some() || searches;
+        if !(has_rules
+            || has_weights
+            || is_bidirectional
+            || is_stored_links
+            || has_columns
+            || is_derived)
+        {
             return None;
         }
         let mut hasher = DefaultHasher::new();
         to_json(&(&sample.edge_rules, &sample.negatives, &sample.time)).hash(&mut hasher);
+        to_json(&(&request.transforms, of_subgraphs, searches)).hash(&mut hasher);
         (
             request.version,
             kept,

@@ -116,7 +116,23 @@ impl Answering {
                 false => pipeline.with_state(|_| lay()).await??,
             };
         }
+        if !envelope.derivation.is_empty() {
+            let (derivation, at_hand) = (
+                envelope.derivation,
+                pipeline.state().indexes.without_waiting(),
+            );
+            graph = match derivation.apply(&graph, &at_hand) {
+                Ok(derived) => derived.into(),
+                Err(_) => {
+                    let deriving =
+                        pipeline.with_state(move |of| derivation.apply(&graph, of.indexes));
+                    (deriving.await?)
+                        .map_err(|error| error.unless_crowded(&pipeline.metrics))?
+                        .into()
+                }
+            };
+        }
         let answer = handlers::handle(pipeline, graph, (envelope.method, request), account).await;
-        answer.map_err(|error| RequestError::from(error).unless_crowded(&pipeline.metrics))
+        answer.map_err(|error| error.unless_crowded(&pipeline.metrics))
     }
 }

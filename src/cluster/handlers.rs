@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hopfeed_engine::Graph;
+use hopfeed_engine::derive::{self, EdgeFacts, EdgeQuery};
 use hopfeed_engine::gather::scan_for_ids;
 use hopfeed_engine::index::{Indexes, ListedQuery, Owner, SuspectQuery, UPLOADED_PREFIX};
 use hopfeed_engine::pipeline::{Account, Pipeline, PipelineError};
 use hopfeed_engine::sample::Limits;
 use hopfeed_engine::source::{GraphSource, LocalFiles, PeerError};
+use hopfeed_engine::{Graph, RequestError};
 use hopfeed_store::quantization::{Codec, Levels, Quantization};
 use hopfeed_store::{Column, EdgeType, Rows, RowsName, VALUES_SUFFIX, collect_rows};
 
@@ -21,7 +22,8 @@ use crate::source::{ScanRequest, UploadRequest, own_nodes};
 use crate::stored_links::{LinksRequest, count_links};
 
 type Handled<T> = Result<T, PipelineError>;
-type Plan = dyn FnOnce(&Graph, &Indexes) -> Handled<Work> + Send;
+type Planned = Result<Work, RequestError>;
+type Plan = dyn FnOnce(&Graph, &Indexes) -> Planned + Send;
 type Worker = dyn Fn(&Graph, Limits) -> Handled<Vec<u8>> + Send + Sync;
 
 struct Handler {
@@ -39,7 +41,7 @@ struct Work {
 
 fn handler(
     needs_indexes: bool,
-    plan: impl FnOnce(&Graph, &Indexes) -> Handled<Work> + Send + 'static,
+    plan: impl FnOnce(&Graph, &Indexes) -> Planned + Send + 'static,
 ) -> Handler {
     let plan = Box::new(plan);
     Handler {
@@ -51,7 +53,7 @@ fn handler(
 fn work(
     least_bytes: u64,
     run: impl Fn(&Graph, Limits) -> Handled<Vec<u8>> + Send + Sync + 'static,
-) -> Handled<Work> {
+) -> Planned {
     let run = Arc::new(run);
     Ok(Work { least_bytes, run })
 }
@@ -61,7 +63,7 @@ pub async fn handle(
     graph: Arc<Graph>,
     (method, body): (RpcMethod, &[u8]),
     account: &Account,
-) -> Handled<Bytes> {
+) -> Result<Bytes, RequestError> {
     let Handler {
         needs_indexes,
         plan,
@@ -80,13 +82,16 @@ pub async fn handle(
         RpcMethod::Suspects => suspects(decode(body)?),
         RpcMethod::Ranking => ranking(decode(body)?),
         RpcMethod::Upload => upload(decode(body)?),
+        RpcMethod::Edges => edges(decode(body)?),
+        RpcMethod::NextStep => next_step(),
+        RpcMethod::Facts => facts(decode(body)?),
     };
     let of_plan = graph.clone();
     let Work { least_bytes, run } = match needs_indexes {
         false => plan(&graph, pipeline.state().indexes)?,
         true => (pipeline.with_state(move |of| plan(&of_plan, of.indexes))).await??,
     };
-    (pipeline.run_for_peer(account, least_bytes, move |limits| run(&graph, limits))).await
+    Ok((pipeline.run_for_peer(account, least_bytes, move |limits| run(&graph, limits))).await?)
 }
 
 fn rows(request: RowsRequest) -> Handler {
@@ -270,6 +275,36 @@ fn upload(request: UploadRequest) -> Handler {
         PeerError::unless(values.len() as u64 == owner.num_ids() * request.dtype.size() as u64)?;
         indexes.upload(owner, request.dtype, values)?;
         work(0, |_, _| Ok(Vec::new()))
+    })
+}
+
+fn edges((targets, edge_type, query): (Range<u32>, String, EdgeQuery)) -> Handler {
+    handler(false, |_, _| {
+        work(0, move |graph, _| {
+            let edges = holding_edges(graph, &edge_type, &targets)?;
+            Ok(encode(&query.page(edges, targets.clone())))
+        })
+    })
+}
+
+fn next_step() -> Handler {
+    handler(true, |graph, indexes| {
+        let degrees = derive::next_step(graph, indexes)?;
+        work(0, move |_, _| Ok(encode(&degrees)))
+    })
+}
+
+fn facts(name: RowsName) -> Handler {
+    handler(is_uploaded(&name), move |graph, indexes| {
+        let column = column_of(&name, graph, indexes)?;
+        work(0, move |graph, limits| {
+            let of = (graph.edge_type(&name.owner)?, column.as_deref());
+            Ok(encode(&EdgeFacts::of_own_nodes(
+                graph,
+                of,
+                limits.cancelled,
+            )))
+        })
     })
 }
 

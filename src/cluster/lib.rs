@@ -44,7 +44,7 @@ pub const HEARTBEAT_PAUSE: Duration = Duration::from_millis(250);
 /// A call between shards is a Flight `DoAction` with this header.
 pub const PEER_HEADER: &str = "hopfeed-peer";
 /// Its value changes with any call, answer or draw. Shards that differ in it refuse each other.
-const VERSION: &str = "8";
+const VERSION: &str = "9";
 const HEARTBEAT: &str = "heartbeat";
 const RPC: &str = "rpc";
 

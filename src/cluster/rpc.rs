@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hopfeed_engine::VersionId;
+use hopfeed_engine::derive::Derivation;
 use hopfeed_engine::source::PeerError;
 use hopfeed_store::Shard;
 use serde::de::DeserializeOwned;
@@ -31,6 +32,9 @@ pub enum RpcMethod {
     Suspects,
     Ranking,
     Upload,
+    Edges,
+    NextStep,
+    Facts,
 }
 
 /// Comes before every request, so that no answer is ever from another store or shard.
@@ -42,6 +46,8 @@ pub struct Envelope<'a> {
     /// The rows that the request lays over that version, or nothing.
     #[serde(serialize_with = "raw::serialize")]
     pub segment: &'a [u8],
+    /// How far the request's transforms have been applied to that version.
+    pub derivation: Derivation,
     pub to: Shard,
 }
 

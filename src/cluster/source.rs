@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
+use hopfeed_engine::derive::{DegreesByShard, Derivation, EdgeFacts, EdgeQuery, ScannedEdge};
 use hopfeed_engine::gather::GatherError;
 use hopfeed_engine::index::{IndexError, Indexes, ListedQuery, Owner, Suspect, SuspectQuery};
 use hopfeed_engine::pipeline::{Hottest, PipelineError};
@@ -15,7 +16,8 @@ use hopfeed_engine::source::{GraphSource, HopEdges, LocalFiles, PeerError, Ranki
 use hopfeed_engine::{Graph, VersionId};
 use hopfeed_store::quantization::{Codec, Ranges};
 use hopfeed_store::{
-    Column, Dtype, EdgeType, NEVER, NodeType, Page, Rows, Segment, Shard, Span, Store, digest,
+    Column, Dtype, EdgeType, NEVER, NodeType, Page, Rows, RowsName, Segment, Shard, Span, Store,
+    digest,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -53,7 +55,9 @@ pub struct ShardedSource {
     version: VersionId,
     /// The rows of one request, which go with each of its calls.
     segment: Option<Arc<Segment>>,
-    /// Tells the indexes of this store, with those rows, from all others.
+    /// So do its transforms.
+    derivation: Derivation,
+    /// Tells the indexes of this store, with those rows or transforms, from all others.
     pub fingerprint: String,
     /// Whether the in-edges are sharded too, and not only the rows.
     has_sharded_edges: bool,
@@ -94,6 +98,7 @@ impl ShardedSource {
             fingerprint: version.fingerprint.clone(),
             version,
             segment: None,
+            derivation: Derivation::default(),
             has_sharded_edges: store
                 .edge_types
                 .iter()
@@ -105,6 +110,10 @@ impl ShardedSource {
     pub fn of(graph: &Graph) -> Result<Arc<Self>, PeerError> {
         let source: Arc<dyn Any + Send + Sync> = graph.source.clone();
         source.downcast().map_err(|_| PeerError::Malformed)
+    }
+
+    pub fn is_derived(&self) -> bool {
+        !self.derivation.is_empty()
     }
 
     pub fn peers(&self) -> impl Iterator<Item = usize> {
@@ -140,6 +149,7 @@ impl ShardedSource {
             graph: &self.graph,
             version: self.version.clone(),
             segment: self.segment.as_ref().map_or(&[], |segment| segment.bytes()),
+            derivation: self.derivation.clone(),
             to: Shard {
                 index: peer,
                 ..self.own
@@ -211,6 +221,38 @@ impl GraphSource for ShardedSource {
             segment: Some(segment),
             ..self.clone()
         }))
+    }
+
+    fn with_derivation(&self, derivation: &Derivation) -> Option<Arc<dyn GraphSource>> {
+        let digest = digest::checksum(&encode(derivation));
+        Some(Arc::new(Self {
+            fingerprint: format!("{} {digest}", self.fingerprint),
+            derivation: derivation.clone(),
+            ..self.clone()
+        }))
+    }
+
+    fn start_next_step(&self) -> Box<dyn FnOnce() -> Result<DegreesByShard, PeerError>> {
+        let calls = self.call_all(RpcMethod::NextStep, &());
+        Box::new(|| calls.into_iter().map(|call| call.decoded(&NEVER)).collect())
+    }
+
+    fn other_facts(
+        &self,
+        edges: &EdgeType,
+        column: Option<&Column>,
+        cancelled: &AtomicBool,
+    ) -> Result<Vec<EdgeFacts>, PeerError> {
+        let name = RowsName {
+            owner: edges.name.clone(),
+            column: column.map(|column| column.name.clone()),
+            copy: None,
+        };
+        let calls = self.call_all(RpcMethod::Facts, &name);
+        calls
+            .into_iter()
+            .map(|call| call.decoded(cancelled))
+            .collect()
     }
 
     fn find_spans(&self, edges: &EdgeType, targets: &[u32]) -> Result<Vec<Span>, PeerError> {
@@ -315,6 +357,17 @@ impl GraphSource for ShardedSource {
         self.for_each_page(edges, (RpcMethod::Suspects, query), cancelled, visit)
     }
 
+    fn other_edges(
+        &self,
+        edges: &EdgeType,
+        query: &EdgeQuery,
+        cancelled: &AtomicBool,
+        visit: &mut dyn FnMut(Vec<ScannedEdge>),
+    ) -> Result<(), PeerError> {
+        let request = (&edges.name, query);
+        self.for_each_page(edges, (RpcMethod::Edges, &request), cancelled, visit)
+    }
+
     fn stored_links(
         self: Arc<Self>,
         indexes: &Indexes,
@@ -356,7 +409,9 @@ impl GraphSource for ShardedSource {
 
     fn prepare(&self, store: &Store, config: &SamplerConfig) -> Result<(), PeerError> {
         match self.has_sharded_edges {
-            true => self.prepare_peers(store, config),
+            true => self.prepare_peers(store, &config.edge_types),
+            // A peer works the transforms out before it answers any call.
+            false if self.is_derived() => self.prepare_peers(store, &[]),
             false => Ok(()),
         }
     }

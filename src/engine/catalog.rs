@@ -8,6 +8,7 @@ use hopfeed_proto::{Reason, Refusal, Request};
 use hopfeed_store::Column;
 
 use super::error::{Examples, Quoted, RequestError};
+use crate::derive::stored_digests;
 use crate::{Graph, Pin, Versions};
 
 /// Stores by the names of their graphs.
@@ -27,48 +28,39 @@ impl Catalog {
         Ok((name, versions))
     }
 
-    /// The graph's name and the version that the request was made for, without the request's rows.
+    /// The graph's name and the version that the request was made for, as it is stored.
     pub fn graph_of(
         &self,
         request: &Request,
         may_wait: bool,
     ) -> Result<(&str, Arc<Graph>), RequestError> {
         let (name, versions) = self.versions(&request.graph)?;
-        let Request {
-            version, digests, ..
-        } = request;
-        let graph = versions.pinned(
-            Pin {
-                version: *version,
-                digests,
-            },
-            may_wait,
-        )?;
+        let pin = Pin {
+            version: request.version,
+            digests: &stored_digests(&request.digests, request.transforms.as_ref()),
+        };
+        let graph = versions.pinned(pin, may_wait)?;
         if !request.lineage.is_empty() && request.lineage != graph.manifest.lineage() {
             let problem = "the store was built anew since this request was exported, so its numbers and codes may differ; export the request again";
             return Err(Refusal::new(Reason::GraphChanged, problem).into());
         }
-        let mut later_types = graph.edge_types.iter().map(|edges| &edges.name);
-        match (request.edge_type_order.iter()).all(|wanted| later_types.any(|own| own == wanted)) {
-            true => Ok((name, graph)),
-            false => Err(RequestError::Reordered),
-        }
+        Ok((name, graph))
     }
 
-    /// The same for any other call. It may wait for the version to be opened.
+    /// The same for a call that is only about nodes. It may wait for the version to be opened.
     pub fn pinned(
         &self,
         name: &str,
         version: u64,
         digests: &BTreeMap<String, String>,
     ) -> Result<(&str, Arc<Graph>), RequestError> {
-        let (name, versions) = self.versions(name)?;
+        let ((name, versions), digests) = (self.versions(name)?, &stored_digests(digests, None));
         Ok((name, versions.pinned(Pin { version, digests }, true)?))
     }
 }
 
 /// An empty name stands for the only one there is.
-fn find<'a>(
+pub(crate) fn find<'a>(
     kind: &'static str,
     name: &str,
     known: impl ExactSizeIterator<Item = &'a str> + Clone,

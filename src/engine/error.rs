@@ -84,6 +84,12 @@ impl From<IndexError> for RequestError {
     }
 }
 
+impl From<SampleError> for RequestError {
+    fn from(error: SampleError) -> Self {
+        Self::Pipeline(error.into())
+    }
+}
+
 impl From<BudgetError> for RequestError {
     fn from(error: BudgetError) -> Self {
         Self::Pipeline(error.into())
@@ -163,12 +169,16 @@ impl RequestError {
 }
 
 fn reason_in_pipeline(error: &PipelineError) -> (Reason, &str) {
-    use IndexError::{Abandoned, Allocation, BadWeight, Crowded, NoRoom, NoWeight, NotSupplied};
+    use IndexError::{
+        Abandoned, Allocation, BadPart, BadWeight, Crowded, NoRoom, NoScratch, NoWeight,
+        NotSupplied,
+    };
     use PipelineError::{Budget, DoesNotFit, Index, Panicked, Peer, Sample, Table};
     use SampleError::{NoMemory, NoNegative, NoSeedTime, TooMany};
 
     let reason = match error {
-        Index(BadWeight { column, .. } | NoWeight { column }) | Sample(NoSeedTime { column }) => {
+        Index(BadWeight { column, .. } | NoWeight { column } | BadPart { column, .. })
+        | Sample(NoSeedTime { column }) => {
             return (Reason::InvalidRequest, column);
         }
         Index(NotSupplied { name, .. }) => return (Reason::NotSupplied, name),
@@ -189,7 +199,7 @@ fn reason_in_pipeline(error: &PipelineError) -> (Reason, &str) {
             Reason::InvalidRequest
         }
         Table(TableError::Lost { .. }) => Reason::LostTable,
-        Index(NoRoom { .. } | Allocation(_))
+        Index(NoRoom { .. } | NoScratch { .. } | Allocation(_))
         | Table(
             TableError::NoRoom { .. } | TableError::TooMany { .. } | TableError::Allocation(_),
         )

@@ -5,7 +5,9 @@
 
 mod actions;
 pub mod catalog;
+pub mod communities;
 mod damage;
+pub mod derive;
 mod error;
 pub mod gather;
 pub mod index;

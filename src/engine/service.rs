@@ -66,15 +66,15 @@ impl Engine {
         account: &Account,
     ) -> Result<Job, RequestError> {
         if is_quick_to_plan(&request) && !self.pipeline.settings.has_peers() {
-            let ServerState { indexes, tables } = self.pipeline.state();
-            let indexes = &indexes.without_waiting();
-            match plan::plan_request(&self.catalog, ServerState { indexes, tables }, &request) {
+            let state = self.pipeline.state();
+            let indexes = &state.indexes.without_waiting();
+            match plan::plan_request(&self.catalog, ServerState { indexes, ..state }, &request) {
                 Err(RequestError::Pipeline(PipelineError::Index(IndexError::NotReady))) => {}
                 planned => return planned,
             }
         }
         let planning = self.with_state(account, move |catalog, state, _| {
-            actions::upload_all(catalog, state.indexes, &request)?;
+            actions::upload_all(catalog, state, &request)?;
             plan::plan_request(catalog, state, &request)
         });
         planning.await
@@ -106,7 +106,7 @@ impl Engine {
             let Some(Kind::Sample(sample)) = &request.kind else {
                 return Err(RequestError::invalid("only `sample` can be prepared"));
             };
-            actions::upload_all(catalog, state.indexes, &request)?;
+            actions::upload_all(catalog, state, &request)?;
             let plan = plan::plan_epoch(graph, state, sample)?;
             plan.batch.seeds.prepare()?;
             graph.source.prepare(graph, &plan.batch.config)?;

@@ -15,6 +15,7 @@ use hopfeed_store::{
     Column, Dtype, Edge, EdgeType, LocalReader, Number, Rows, Segment, Span, Store, copy_rows,
 };
 
+use crate::derive::{DegreesByShard, Derivation, Derived, EdgeFacts, EdgeQuery, ScannedEdge};
 use crate::gather::{self, GatherError};
 use crate::index::{IndexError, Indexes, ListedQuery, Owner, Suspect, SuspectQuery};
 use crate::pipeline::{Hottest, PipelineError};
@@ -34,6 +35,7 @@ pub struct Graph {
     pub(crate) series: u64,
     /// With a request's own rows: the source of the store beneath them.
     stored_source: Option<Arc<dyn GraphSource>>,
+    pub(crate) derived: Option<Arc<Derived>>,
 }
 
 impl From<Store> for Graph {
@@ -44,6 +46,7 @@ impl From<Store> for Graph {
             vocabularies: Arc::default(),
             series: 0,
             stored_source: None,
+            derived: None,
         }
     }
 }
@@ -66,9 +69,8 @@ impl Graph {
                 .source
                 .with_segment(segment)
                 .unwrap_or_else(|| self.source.clone()),
-            vocabularies: self.vocabularies.clone(),
             stored_source: Some(self.source.clone()),
-            series: self.series,
+            ..self.clone()
         })
     }
 
@@ -77,9 +79,8 @@ impl Graph {
         Self {
             store: self.store.beneath.as_ref().unwrap_or(&self.store).clone(),
             source: self.stored_source.as_ref().unwrap_or(&self.source).clone(),
-            vocabularies: self.vocabularies.clone(),
-            series: self.series,
             stored_source: None,
+            ..self.clone()
         }
     }
 
@@ -111,6 +112,27 @@ pub trait GraphSource: Any + Debug + Send + Sync {
     /// The source for the same store with a request's rows, if that has to be another.
     fn with_segment(&self, _segment: Arc<Segment>) -> Option<Arc<dyn GraphSource>> {
         None
+    }
+
+    /// The same for the graph that transforms make of the store.
+    fn with_derivation(&self, _derivation: &Derivation) -> Option<Arc<dyn GraphSource>> {
+        None
+    }
+
+    /// Has other shards work out their parts of the derivation's next step. The closure waits for
+    /// them, and gives their degrees in order of shard.
+    fn start_next_step(&self) -> Box<dyn FnOnce() -> Result<DegreesByShard, PeerError>> {
+        Box::new(|| Ok(Vec::new()))
+    }
+
+    /// What other shards find among their own nodes' in-edges.
+    fn other_facts(
+        &self,
+        _edges: &EdgeType,
+        _column: Option<&Column>,
+        _cancelled: &AtomicBool,
+    ) -> Result<Vec<EdgeFacts>, PeerError> {
+        Ok(Vec::new())
     }
 
     /// The in-edges of each target.
@@ -209,6 +231,17 @@ pub trait GraphSource: Any + Debug + Send + Sync {
         _query: &SuspectQuery,
         _cancelled: &AtomicBool,
         _visit: &mut dyn FnMut(Vec<Suspect>),
+    ) -> Result<(), PeerError> {
+        Ok(())
+    }
+
+    /// As [`GraphSource::other_listed_edges`].
+    fn other_edges(
+        &self,
+        _edges: &EdgeType,
+        _query: &EdgeQuery,
+        _cancelled: &AtomicBool,
+        _visit: &mut dyn FnMut(Vec<ScannedEdge>),
     ) -> Result<(), PeerError> {
         Ok(())
     }

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use crate::{
-    DescribeRequest, Encoded, IdTranslation, Malformed, OpenTableRequest, Request, SupplyRequest,
-    TableHold,
+    DescribeRequest, Encoded, IdTranslation, InspectRequest, Malformed, OpenTableRequest, Request,
+    SupplyRequest, TableHold,
 };
 
 macro_rules! actions {
@@ -47,6 +47,8 @@ actions! {
     Lookup(IdTranslation) = "lookup": "Original ids to node numbers",
     OriginalIds(IdTranslation) = "original_ids": "Node numbers to original ids",
     Prepare(Request) = "prepare": "Builds a request's indexes, and counts its seeds",
+    Derive(Request) = "derive": "Works out a request's transforms, and describes their result",
+    Inspect(InspectRequest) = "inspect": "Whether an edge type is symmetric, and its loops",
     Supply(SupplyRequest) = "supply": "Lends the server a column or a set of the client's",
     OpenTable(OpenTableRequest) = "open_table": "Makes a writable table, or joins it",
     RenewTable(TableHold) = "renew_table": "Renews a table's lease",

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 
 use crate::request::Kind;
 use crate::{
-    DescribeRequest, IdTranslation, OpenTableRequest, Request, SupplyRequest, TableHold,
-    WriteRequest,
+    DescribeRequest, IdTranslation, InspectRequest, OpenTableRequest, Request, SupplyRequest,
+    TableHold, WriteRequest,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -140,6 +140,7 @@ impl Encoded for SupplyRequest {
 
 impl Encoded for DescribeRequest {}
 impl Encoded for IdTranslation {}
+impl Encoded for InspectRequest {}
 impl Encoded for OpenTableRequest {}
 impl Encoded for TableHold {}
 impl Encoded for WriteRequest {}

@@ -17,7 +17,7 @@ pub struct EdgeColumn<'a> {
 }
 
 /// What a column does when its edges merge.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum MergeRule {
     Stated(Reduction),
     /// Measures add up, as in PyG.

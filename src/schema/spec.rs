@@ -35,6 +35,8 @@ pub struct Spec {
     pub fit_until: Option<FitUntil>,
     /// In which timestamps that are times are stored.
     pub time_unit: Option<TimeUnit>,
+    /// Clients show the types by name, even if there is only one of each kind.
+    pub heterogeneous: bool,
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,

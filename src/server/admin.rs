@@ -38,7 +38,12 @@ pub(super) fn services(pipeline: Arc<Pipeline>) -> Routes {
 }
 
 pub(super) fn current(pipeline: &Pipeline) -> &Metrics {
-    let (metrics, ServerState { indexes, tables }) = (&pipeline.metrics, pipeline.state());
+    let (
+        metrics,
+        ServerState {
+            indexes, tables, ..
+        },
+    ) = (&pipeline.metrics, pipeline.state());
     metrics.index_memory.set(indexes.bytes() as i64);
     metrics.tables.set(tables.count() as i64);
     metrics.table_memory.set(tables.memory.used() as i64);

@@ -19,8 +19,8 @@ use super::manifest::EdgeTypeEntry;
 use super::offsets::Offsets;
 use super::opening::Opening;
 use super::{
-    Bounds, Dtype, IdLayout, Insertions, NodeType, Owners, Rows, RowsName, StoreError,
-    read_scattered,
+    Bounds, Dtype, EdgeOwners, HeldEdges, IdLayout, Insertions, NodeType, Owners, Rows, RowsName,
+    StoreError, read_scattered,
 };
 
 const NODES_PER_ROUND: u32 = 1 << 14;
@@ -119,6 +119,31 @@ impl Adjacency {
             id_dtype,
             owners: opening.owners(targets),
         })
+    }
+
+    pub(super) fn derived(
+        entry: &EdgeTypeEntry,
+        held: &HeldEdges,
+        owners: Option<EdgeOwners>,
+    ) -> Self {
+        let name = RowsName {
+            owner: entry.name(),
+            column: None,
+            copy: None,
+        };
+        let offsets = Offsets::derived(held.offsets.clone(), owners.as_ref());
+        let (owners, position_owners) = owners.map(|of| (of.targets, of.positions)).unzip();
+        let records = (held.records.clone(), entry.record_bytes());
+        Self {
+            num_targets: offsets.targets.total() as u32,
+            offsets: offsets.into(),
+            records: Rows::in_memory(records, position_owners.as_ref(), name).into(),
+            layers: Vec::new(),
+            id_layout: entry.id_layout,
+            id_dtype: entry.id_dtype,
+            owners,
+            position_owners,
+        }
     }
 
     pub(super) fn grow_to(&mut self, targets: &NodeType) {

@@ -161,7 +161,12 @@ impl Column {
     }
 
     /// A column of one value a row that is no part of a store.
-    pub fn in_memory(name: String, dtype: Dtype, digest: String, values: Mmap) -> Self {
+    pub fn in_memory(
+        name: String,
+        dtype: Dtype,
+        digest: String,
+        values: impl Into<Mapped>,
+    ) -> Self {
         Self::of_rows(
             name,
             dtype,
@@ -200,6 +205,27 @@ impl Column {
         };
         let rows = Rows::sharded((own_values.into(), dtype.size()), owners, rows_name);
         Self::of_rows(name, dtype, digest, rows)
+    }
+
+    /// A column of a derived edge type, with the rows that are here.
+    pub(super) fn derived(
+        entry: &ColumnEntry,
+        (values, codec): (Mapped, Option<Codec>),
+        (owner, owners): (&str, Option<&Owners>),
+    ) -> Self {
+        let name = RowsName {
+            owner: owner.into(),
+            column: Some(entry.name.clone()),
+            copy: None,
+        };
+        let unquantized = row_bytes(entry.dtype, &entry.row_shape);
+        let width = codec.as_ref().map_or(unquantized, Codec::record_bytes);
+        let rows = Rows::in_memory((values, width), owners, name);
+        Self {
+            row_shape: entry.row_shape.clone(),
+            codec,
+            ..Self::of_rows(entry.name.clone(), entry.dtype, entry.digest.clone(), rows)
+        }
     }
 
     /// A column of float32 rows of this one's shape, that is no part of a store.

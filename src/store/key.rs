@@ -17,6 +17,8 @@ pub enum Purpose {
     Split = 4,
     Negatives = 5,
     Seeds = 6,
+    LinkSplit = 7,
+    Communities = 8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

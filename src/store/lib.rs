@@ -11,6 +11,7 @@ mod adjacency;
 mod appended;
 mod column;
 mod copy;
+mod derived;
 pub mod digest;
 mod dtype;
 mod error;
@@ -54,6 +55,7 @@ pub use appended::{
 };
 pub use column::{Column, VALUES_SUFFIX, row_bytes};
 pub use copy::{collect_rows, copy_rows};
+pub use derived::{EdgeOwners, HeldEdges};
 pub use dtype::Dtype;
 pub use error::StoreError;
 use error::require;
@@ -75,12 +77,14 @@ pub use placement::{Owners, RowsName, Shard, Sharding, Topology};
 pub use ranked_set::RankedSet;
 pub use rows::{Bounds, ROWS_PER_BLOCK, Rows};
 pub use search::search_together;
-pub use space::{Allotment, Space};
+pub use space::{Allotment, Allotted, Space};
 pub use table::{Table, TableShape, WriteStamp};
 pub use verify::{verify, verify_unmigrated};
 
 /// Node numbers are 32 bits, and the largest value is kept free to mean "none".
 pub const MAX_NODES: u64 = u32::MAX as u64;
+/// The node column in which `hopfeed cluster` keeps each node's part.
+pub const CLUSTER_COLUMN: &str = "cluster";
 /// A row is never cut in two on the wire, so it has to fit a message with ease.
 pub const MAX_ROW_BYTES: usize = 64 << 20;
 
@@ -99,6 +103,8 @@ pub struct Store {
     pub segments: Vec<Arc<Segment>>,
     /// Where a request's rows lie over a store: that store. The manifest and `digests` are its own.
     pub beneath: Option<Arc<Store>>,
+    /// Where transforms have changed its edge types: the store as it is on disk.
+    pub derived_from: Option<Arc<Store>>,
     watch: Option<FileWatch>,
 }
 
@@ -245,7 +251,8 @@ impl Store {
     }
 
     fn watch(&self) -> Option<&FileWatch> {
-        self.beneath.as_deref().unwrap_or(self).watch.as_ref()
+        let stored = self.beneath.as_ref().or(self.derived_from.as_ref());
+        stored.map_or(self, |store| store).watch.as_ref()
     }
 
     fn map(manifest: Manifest, opening: Opening) -> Result<Self, StoreError> {
@@ -262,19 +269,11 @@ impl Store {
         require(names.len() == edge_types.len(), || {
             "an edge type is listed twice".into()
         })?;
-        let of_nodes = (node_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
-        let of_edges = (edge_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
-        let mut digests = HashMap::new();
-        for (owner, digest, columns) in of_nodes.chain(of_edges) {
-            digests.insert(owner.clone(), digest.clone());
-            digests.extend(
-                (columns.iter()).map(|of| (format!("{owner}/{}", of.name), of.digest.clone())),
-            );
-        }
         let mut store = Self {
-            digests: digests.into(),
+            digests: digests_of(&node_types, &edge_types).into(),
             segments: Vec::new(),
             beneath: None,
+            derived_from: None,
             watch: None,
             shard: opening.shard,
             held_bytes: (manifest.files()).fold(0, |sum, file| file.bytes.saturating_add(sum)),
@@ -312,7 +311,7 @@ impl Store {
 
     /// Whether the graph has one node type and one edge type, so that names need no prefix.
     pub fn is_plain(&self) -> bool {
-        self.node_types.len() == 1 && self.edge_types.len() == 1
+        self.node_types.len() == 1 && self.edge_types.len() == 1 && !self.manifest.heterogeneous
     }
 
     pub fn bytes(&self) -> u64 {
@@ -397,6 +396,18 @@ impl EdgeType {
         let (beneath, layers) = (self.beneath()?, self.adjacency.layers());
         layers.get(beneath.adjacency.layers().len())
     }
+}
+
+fn digests_of(node_types: &[NodeType], edge_types: &[EdgeType]) -> HashMap<String, String> {
+    let of_nodes = (node_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
+    let of_edges = (edge_types.iter()).map(|of| (&of.name, &of.digest, &of.columns));
+    let mut digests = HashMap::new();
+    for (owner, digest, columns) in of_nodes.chain(of_edges) {
+        digests.insert(owner.clone(), digest.clone());
+        digests
+            .extend((columns.iter()).map(|of| (format!("{owner}/{}", of.name), of.digest.clone())));
+    }
+    digests
 }
 
 /// Starts again if a build has published another manifest, and deleted files, while `open` ran.

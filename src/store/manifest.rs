@@ -27,6 +27,9 @@ pub struct Manifest {
     pub num_partitions: usize,
     pub node_types: Vec<NodeTypeEntry>,
     pub edge_types: Vec<EdgeTypeEntry>,
+    /// Clients are to show the types by name, even if there is only one of each kind.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heterogeneous: bool,
     /// One for each append since the store was built or compacted, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub segments: Vec<FileEntry>,
@@ -268,6 +271,7 @@ impl Manifest {
             num_partitions,
             node_types,
             edge_types,
+            heterogeneous: false,
             segments: Vec::new(),
             num_removed: 0,
             schema: None,

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, Weak};
 use memmap2::{Advice, Mmap, MmapMut, MmapOptions};
 
 use super::manifest::FileEntry;
-use super::{StoreError, locked};
+use super::{Allotted, StoreError, locked};
 
 /// Mapped memory, writable or not.
 pub trait Mapping: Deref<Target = [u8]> + Sync {
@@ -59,6 +59,7 @@ enum Owner {
     Map(Mmap),
     /// They are words, so that values of any dtype are aligned.
     Words(Vec<u64>),
+    Allotted(Allotted),
 }
 
 // SAFETY: the bytes are never written, and `owner` keeps them in place.
@@ -71,6 +72,7 @@ impl Mapped {
         let bytes: *const [u8] = match &*owner {
             Owner::Map(map) => &map[..],
             Owner::Words(words) => bytemuck::cast_slice(words),
+            Owner::Allotted(memory) => memory.items(),
         };
         Self { owner, bytes }
     }
@@ -92,6 +94,12 @@ impl From<Mmap> for Mapped {
 impl From<Vec<u64>> for Mapped {
     fn from(words: Vec<u64>) -> Self {
         Self::all_of(Arc::new(Owner::Words(words)))
+    }
+}
+
+impl From<Allotted> for Mapped {
+    fn from(memory: Allotted) -> Self {
+        Self::all_of(Arc::new(Owner::Allotted(memory)))
     }
 }
 

@@ -2,8 +2,11 @@
 
 use super::error::require;
 use super::manifest::EdgeTypeEntry;
+use super::mapped::nothing;
 use super::opening::Opening;
-use super::{BitBlock, Bounds, Mapped, OffsetLayout, Span, StoreError, rank_in, read_scattered};
+use super::{
+    BitBlock, Bounds, EdgeOwners, Mapped, OffsetLayout, Span, StoreError, rank_in, read_scattered,
+};
 
 #[derive(Debug)]
 pub(super) struct Offsets {
@@ -38,6 +41,33 @@ impl Offsets {
             positions: positions.clone(),
             parts,
         })
+    }
+
+    /// `own` lists those of the targets that are here.
+    pub fn derived(own: Mapped, owners: Option<&EdgeOwners>) -> Self {
+        let (targets, positions, parts) = match owners {
+            Some(of) => (
+                of.targets.around_own(),
+                of.positions.around_own(),
+                vec![nothing(), own, nothing()],
+            ),
+            None => {
+                let offsets: &[u64] = bytemuck::cast_slice(&own);
+                let count = offsets.len() - 1;
+                let from_zero = |end| Bounds::from_iter([0, end]);
+                (
+                    from_zero(count as u64),
+                    from_zero(offsets[count]),
+                    vec![own],
+                )
+            }
+        };
+        Self {
+            layout: OffsetLayout::Listed,
+            targets,
+            positions,
+            parts,
+        }
     }
 
     #[inline(always)]

@@ -104,6 +104,21 @@ impl Owners {
         Self { shard, bounds }
     }
 
+    /// For positions, given each shard's count of them.
+    pub fn of_counts(shard: Shard, counts: impl Iterator<Item = u64>) -> Self {
+        let ends = counts.scan(0, |end, count| {
+            *end += count;
+            Some(*end)
+        });
+        let bounds = [0].into_iter().chain(ends).collect();
+        Self { shard, bounds }
+    }
+
+    /// Three parts: those of the shards before this one, its own, and those after it.
+    pub(crate) fn around_own(&self) -> Bounds {
+        Bounds::from_iter([0, self.own().start, self.own().end, self.bounds.total()])
+    }
+
     /// The last shard owns what is appended.
     pub(crate) fn grown(&self, total: u64) -> Self {
         let starts = (0..self.shard.count).map(|shard| self.bounds.start(shard));

@@ -110,11 +110,18 @@ impl Rows {
         owners: Owners,
         name: RowsName,
     ) -> Self {
-        let (Range { start, end }, last) = (owners.own(), owners.shard.count - 1);
-        let bounds = Bounds(vec![0, start, end, owners.range(last).end]);
+        let bounds = owners.around_own();
         Self {
             sharding: Some(Sharding { owners, name }),
             ..Self::new(row_bytes, bounds, vec![nothing(), own, nothing()])
+        }
+    }
+
+    /// [`Rows::sharded`] where there are owners, and else [`Rows::whole`].
+    pub(super) fn in_memory(own: (Mapped, usize), owners: Option<&Owners>, name: RowsName) -> Self {
+        match owners {
+            Some(owners) => Self::sharded(own, owners.clone(), name),
+            None => Self::whole(own.0, own.1),
         }
     }
 

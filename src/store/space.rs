@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use bytemuck::Pod;
 use memmap2::MmapMut;
 
 use super::mapped::{map_memory, map_scratch};
@@ -16,7 +17,7 @@ pub struct Space {
     /// `None` for memory.
     folder: Option<PathBuf>,
     /// Up to this much is expected in the page cache.
-    resident_bytes: u64,
+    pub resident_bytes: u64,
 }
 
 /// A part of a space, which is given back on drop.
@@ -26,6 +27,13 @@ pub struct Allotment {
     bytes: u64,
     /// Whether it will mostly not be in the page cache.
     pub is_paged_out: bool,
+}
+
+/// Memory that takes up a whole allotment.
+#[derive(Debug)]
+pub struct Allotted {
+    memory: MmapMut,
+    _allotment: Allotment,
 }
 
 impl Space {
@@ -76,6 +84,23 @@ impl Allotment {
             Some(folder) if bytes > 0 => map_scratch(folder, bytes),
             _ => map_memory(bytes),
         }
+    }
+}
+
+impl Allotted {
+    pub fn zeros(allotment: Allotment) -> io::Result<Self> {
+        Ok(Self {
+            memory: allotment.zeros(allotment.bytes)?,
+            _allotment: allotment,
+        })
+    }
+
+    pub fn items<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(&self.memory)
+    }
+
+    pub fn items_mut<T: Pod>(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.memory)
     }
 }
 

@@ -101,7 +101,7 @@ impl Addition {
             let set = NewEdgeColumns::new(&mut plan, (spec, draft), (store, index), budget)?;
             edge_columns.push(set);
         }
-        plan.check_limits(manifest.num_partitions)?;
+        plan.check_limits(manifest.num_partitions, manifest.heterogeneous)?;
         for nodes in &plan.nodes {
             plan.check_node_rows(nodes, plan.known_count(nodes).unwrap_or(0))?;
         }

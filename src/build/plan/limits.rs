@@ -73,7 +73,7 @@ pub fn more_files(copies: &[Copies]) -> isize {
 }
 
 impl Plan {
-    pub(super) fn check_limits(&self, partitions: usize) -> Result<()> {
+    pub(super) fn check_limits(&self, partitions: usize, heterogeneous: bool) -> Result<()> {
         require((1..=MAX_PARTITIONS).contains(&partitions), || {
             format!("a store has 1 to {MAX_PARTITIONS} partitions, not {partitions}")
         })?;
@@ -147,6 +147,7 @@ impl Plan {
         for (names, frame) in names.iter_mut().zip(&frames) {
             names.extend(frame.iter().map(|column| &*column.name));
         }
-        check_column_names(&names, self.nodes.len() == 1 && self.edges.len() == 1)
+        let is_plain = self.nodes.len() == 1 && self.edges.len() == 1 && !heterogeneous;
+        check_column_names(&names, is_plain)
     }
 }

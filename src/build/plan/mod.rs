@@ -158,7 +158,7 @@ impl Plan {
         };
         plan.type_empty_times();
         plan.copies = plan.plan_copies(spec, partitions)?;
-        plan.check_limits(partitions)?;
+        plan.check_limits(partitions, spec.heterogeneous)?;
         for nodes in &plan.nodes {
             (plan.known_count(nodes)).map_or(Ok(()), |count| plan.check_node_rows(nodes, count))?;
         }

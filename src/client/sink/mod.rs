@@ -28,12 +28,14 @@ use crate::{Buffer, BufferPool, Error, LentBuffers, Location};
 pub type TensorKey = (String, String);
 
 /// These travel in their stored dtype, and PyG indexes with int64.
-pub const IDS: [&str; 8] = [
+pub const IDS: [&str; 10] = [
     "n_id",
     "e_id",
     "edge_index",
     "sampled/batch",
     "sampled/seed_edges",
+    "sampled/ppr_edges",
+    "input/rows",
     "input/pairs",
     "input/position",
     "input/e_id",

@@ -1,7 +1,7 @@
 //! The caller's side of a call for picks.
 
 use hopfeed_engine::sample::{
-    Choice, Chooser, Frontier, HopRequest, Keep, SampleError, SamplerConfig,
+    Choice, Chooser, EdgeConfig, Frontier, HopRequest, Keep, SampleError,
 };
 use hopfeed_engine::source::{HopEdges, PeerError};
 use hopfeed_store::Store;
@@ -165,19 +165,18 @@ impl ShardedSource {
             .collect())
     }
 
-    /// Has the peers build the indexes that picks by this config need, and waits for them.
-    pub fn prepare_peers(&self, store: &Store, config: &SamplerConfig) -> Result<(), PeerError> {
-        let all =
-            (store.edge_types.iter().zip(&config.edge_types)).map(|(edges, wanted)| NamedHop {
-                rules: NamedRules::of(edges, wanted),
-                choice: NamedChoice::From,
-                keep: Keep::default(),
-            });
+    /// Has the peers build the indexes that picks by these configs need, and waits for them.
+    pub fn prepare_peers(&self, store: &Store, configs: &[EdgeConfig]) -> Result<(), PeerError> {
+        let all = (store.edge_types.iter().zip(configs)).map(|(edges, wanted)| NamedHop {
+            rules: NamedRules::of(edges, wanted),
+            choice: NamedChoice::From,
+            keep: Keep::default(),
+        });
         let hops = NamedHops {
             all: all.collect(),
             ..NamedHops::default()
         };
-        match hops.need_indexes() {
+        match hops.need_indexes() || self.is_derived() {
             true => self.tell_all(RpcMethod::Picks, &(ShardRequest::default(), hops)),
             false => Ok(()),
         }

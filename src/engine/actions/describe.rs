@@ -21,6 +21,8 @@ pub fn describe_manifest(name: &str, manifest: &Manifest) -> proto::GraphInfo {
         lineage: manifest.lineage(),
         behind: String::new(),
         later_version: 0,
+        transforms: None,
+        heterogeneous: manifest.heterogeneous,
         num_segments: manifest.segments.len() as u32,
         num_partitions: manifest.num_partitions as u32,
         bytes: (manifest.files()).fold(0, |sum, file| file.bytes.saturating_add(sum)),

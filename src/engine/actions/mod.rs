@@ -9,9 +9,10 @@ pub use describe::{describe, describe_manifest};
 use hopfeed_proto::{self as proto, Action, supply_request, to_json};
 use hopfeed_store::Dtype;
 
-use crate::catalog::{self, Catalog};
+use crate::catalog::{self, Catalog, Columns};
+use crate::derive::{self, EdgeFacts};
 use crate::error::{Examples, Quoted, RequestError};
-use crate::index::{Indexes, Owner};
+use crate::index::Owner;
 use crate::pipeline::{Account, ServerState};
 use crate::{Graph, plan};
 
@@ -57,7 +58,17 @@ pub fn act(
             translated.original_ids = ids.collect();
             Ok(to_json(&translated))
         }
-        Action::Supply(request) => Ok(to_json(&upload(catalog, state.indexes, &request)?)),
+        Action::Derive(request) => {
+            let (name, graph) = plan::graph_of(catalog, state, &request)?;
+            let stored = graph.derived_from.as_ref().unwrap_or(&graph.store);
+            Ok(to_json(&proto::GraphInfo {
+                lineage: stored.manifest.lineage(),
+                transforms: derive::pinned(&graph, &request),
+                ..describe(name, &graph)
+            }))
+        }
+        Action::Inspect(request) => Ok(to_json(&inspect(catalog, state, *request)?)),
+        Action::Supply(request) => Ok(to_json(&upload(catalog, state, &request)?)),
         Action::OpenTable(request) => tables::open(catalog, state, &request),
         Action::CloseTable(hold) => tables::close(state, &hold),
         Action::Prepare(_) | Action::RenewTable(_) => unreachable!("the engine answers these"),
@@ -72,21 +83,58 @@ fn nodes_of(
     catalog::node_type(&graph, &request.node_type).map(|index| (graph, index))
 }
 
+fn inspect(
+    catalog: &Catalog,
+    state: ServerState,
+    request: proto::InspectRequest,
+) -> Result<proto::Inspection, RequestError> {
+    let about = proto::Request {
+        graph: request.graph,
+        digests: request.digests,
+        version: request.version,
+        transforms: request.transforms,
+        ..Default::default()
+    };
+    let (_, graph) = &plan::graph_of(catalog, state, &about)?;
+    let edge_type = catalog::edge_type(graph, &request.edge_type)?;
+    let (edges, mut columns) = (&graph.edge_types[edge_type], Columns::of_edges(graph));
+    columns.all.retain(|owned| owned.owner == edge_type);
+    let column = (!request.column.is_empty()).then(|| columns.only(&request.column));
+    let column = column.transpose()?.map(|owned| &**owned.column);
+    let found = EdgeFacts::of(graph, state.indexes, edges, column)?;
+    Ok(proto::Inspection {
+        is_symmetric: edges.source == edges.target && found.is_symmetric(),
+        num_loops: found.num_loops,
+        hash: found.along,
+        reverse_hash: found.against,
+        num_pairs: found.num_pairs,
+        is_sorted_by_target: found.num_unsorted == 0,
+        is_coalesced_by_target: found.num_uncoalesced == 0,
+    })
+}
+
 /// The columns that come with a request.
 pub fn upload_all(
     catalog: &Catalog,
-    indexes: &Indexes,
+    state: ServerState,
     request: &proto::Request,
 ) -> Result<(), RequestError> {
-    (request.supplies.iter()).try_for_each(|column| upload(catalog, indexes, column).map(drop))
+    (request.supplies.iter()).try_for_each(|column| upload(catalog, state, column).map(drop))
 }
 
 fn upload(
     catalog: &Catalog,
-    indexes: &Indexes,
+    state: ServerState,
     request: &proto::SupplyRequest,
 ) -> Result<proto::Supplied, RequestError> {
-    let (_, store) = &catalog.pinned(&request.graph, request.version, &request.digests)?;
+    let about = proto::Request {
+        graph: request.graph.clone(),
+        digests: request.digests.clone(),
+        version: request.version,
+        transforms: request.transforms.clone(),
+        ..Default::default()
+    };
+    let ((_, store), indexes) = (&plan::graph_of(catalog, state, &about)?, state.indexes);
     let owner = match &request.owner {
         Some(supply_request::Owner::NodeType(name)) => {
             Owner::Nodes(&store.node_types[catalog::node_type(store, name)?])

@@ -15,7 +15,9 @@ const MAX_KEY_BYTES: usize = 256;
 
 pub fn open(
     catalog: &Catalog,
-    ServerState { indexes, tables }: ServerState,
+    ServerState {
+        indexes, tables, ..
+    }: ServerState,
     request: &proto::OpenTableRequest,
 ) -> Result<Vec<u8>, RequestError> {
     let (graph_name, graph) = catalog.pinned(&request.graph, request.version, &request.digests)?;

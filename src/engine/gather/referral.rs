@@ -27,6 +27,8 @@ fn list_of(tensor: &Tensor) -> Option<(&ColumnRows, &Buffer, Dtype)> {
         _ if rows.graph.beneath.is_some() => None,
         _ if !tensor.is_fetched() || !is_stored || tensor.bytes() == 0 => None,
         RowChoice::Nodes(numbers) => Some((rows, numbers.inner(), Dtype::Uint32)),
+        // The client's request to an owner has no transforms.
+        RowChoice::Edges(_) if rows.graph.derived_from.is_some() => None,
         RowChoice::Edges(positions) => Some((rows, positions.inner(), Dtype::Uint64)),
         RowChoice::Sums(..) | RowChoice::Reduced(..) => None,
     }

@@ -5,6 +5,7 @@
 //!
 //! With a request's own rows, most are the index of what lies beneath, and a few entries on top.
 
+mod arena;
 mod bits;
 mod by_source;
 mod columns;
@@ -14,6 +15,7 @@ mod edge_mask;
 mod kept;
 mod late_edges;
 mod levels;
+mod parts;
 mod request_mask;
 mod time_order;
 mod uploads;
@@ -24,6 +26,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+pub use arena::Arena;
 pub use bits::Bits;
 pub use by_source::BySource;
 use bytesize::ByteSize;
@@ -33,10 +36,11 @@ pub use demand::Waiter;
 pub use edge_list::{EdgeList, ListPart, ListedQuery};
 pub use edge_mask::{HeldOut, Mask, Masking, Suspect, SuspectQuery};
 use hopfeed_store::locked;
-use hopfeed_store::{Allotment, EdgeType, Space, Span};
+use hopfeed_store::{Allotment, EdgeType, Number, Space, Span};
 use indexmap::IndexMap;
 pub use kept::KeptReduction;
 pub use late_edges::LateEdges;
+pub use parts::Parts;
 use rayon::ThreadPoolBuilder;
 pub use time_order::TimeOrder;
 pub use uploads::UPLOADED_PREFIX;
@@ -58,6 +62,13 @@ pub enum IndexError {
     )]
     NoRoom { needed: u64, held: u64, limit: u64 },
 
+    #[error(
+        "this request needs {} more for an index, which neither the server's --index-memory nor \
+         its --scratch-size has free; raise one",
+        ByteSize(*needed)
+    )]
+    NoScratch { needed: u64 },
+
     #[error("other requests' indexes are in the way")]
     Crowded,
 
@@ -71,6 +82,16 @@ pub enum IndexError {
 
     #[error("every weight in the column {column:?} that could be drawn is 0")]
     NoWeight { column: String },
+
+    #[error(
+        "the column {column:?} puts a node in part {value}, and the parts are 0 to below {count}; \
+         if nodes were appended, run `hopfeed cluster` again"
+    )]
+    BadPart {
+        column: String,
+        value: Number,
+        count: u32,
+    },
 
     #[error("this server does not hold {name:?} for {owner:?}; supply it again")]
     NotSupplied { name: String, owner: String },

@@ -223,11 +223,17 @@ impl Job {
         };
         let node_types = graph.node_types.iter().map(|nodes| &nodes.name);
         let edge_types = graph.edge_types.iter().map(|edges| &edges.name);
+        let ranked_types = self.outputs.iter().filter_map(|output| match output {
+            Output::RankedEdges(_, name) => Some(name),
+            _ => None,
+        });
+        let mut num_sampled_edges = counts_by_type(edge_types, &sampled.edges_per_hop);
+        num_sampled_edges.extend(counts_by_type(ranked_types, &sampled.ranked_per_hop));
         Ok(Reply {
             header: proto::Header {
                 shapes: tensors.iter().map(shape).collect(),
                 num_sampled_nodes: counts_by_type(node_types, &sampled.nodes_per_hop),
-                num_sampled_edges: counts_by_type(edge_types, &sampled.edges_per_hop),
+                num_sampled_edges,
                 ..Default::default()
             },
             tensors,

@@ -5,6 +5,7 @@
 //! when one has been taken. Dropping a future cancels its work.
 
 mod budget;
+mod coverage;
 mod extra;
 mod flow;
 mod job;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 
 use budget::Budget;
 pub use budget::{Account, BudgetError, Reservation};
+pub use coverage::Coverage;
 pub use extra::{FirstRows, Neighborhood};
 use flow::Flow;
 use hopfeed_store::Space;
@@ -163,6 +165,7 @@ pub struct Pipeline {
 pub struct ServerState<'a> {
     pub indexes: &'a Indexes,
     pub tables: &'a Tables,
+    pub settings: &'a Settings,
 }
 
 impl Pipeline {
@@ -215,6 +218,7 @@ impl Pipeline {
         ServerState {
             indexes: &self.indexes,
             tables: &self.tables,
+            settings: &self.settings,
         }
     }
 
@@ -227,8 +231,8 @@ impl Pipeline {
         let indexes = self.indexes.for_request();
         let mut guard = LeaveOnDrop(Some((indexes.waiter.clone(), Handle::current())));
         let waiting = tokio::task::spawn_blocking(move || {
-            let (indexes, tables) = (&indexes, &pipeline.tables);
-            span.in_scope(|| work(ServerState { indexes, tables }))
+            let (indexes, shared) = (&indexes, pipeline.state());
+            span.in_scope(|| work(ServerState { indexes, ..shared }))
         });
         let outcome = waiting.await;
         guard.0.take();

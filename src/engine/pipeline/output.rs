@@ -6,7 +6,7 @@ use arrow_buffer::{Buffer, ScalarBuffer};
 use hopfeed_store::Dtype;
 
 use super::extra::{FirstRows, Neighborhood, Sources};
-use super::{PipelineError, RowsOf, Sent, SharedTable};
+use super::{Coverage, PipelineError, RowsOf, Sent, SharedTable};
 use crate::Graph;
 use crate::gather::{Reduction, Tensor};
 use crate::sample::{Neighborhoods, Roots, SampledEdges, Subgraph};
@@ -31,6 +31,19 @@ pub enum Output {
     /// Where the lists of the ragged output before it start.
     Offsets(Sent),
     SeedEdges(usize),
+    SeedRows(usize),
+    /// The place of a pair of types among PageRank's, and its name.
+    RankedEdges(usize, String),
+    Ranks(usize, String),
+    Walks {
+        node_type: usize,
+        width: u32,
+        are_negative: bool,
+    },
+    NodeNorms(usize, Arc<Coverage>),
+    EdgeNorms(usize, Arc<Coverage>),
+    /// Those of the nodes that are read, in an edge type.
+    StoredDegrees(usize),
     /// Each node's own row, or a reduction of its neighbours'.
     Table(
         Arc<SharedTable>,
@@ -59,12 +72,17 @@ pub(super) struct SampledBatch {
     /// By link type.
     link_rows: Vec<Edges>,
     seed_edges: Vec<Edges>,
+    ranked: Vec<Edges>,
+    pub ranked_per_hop: Vec<Vec<u32>>,
+    walks: [ScalarBuffer<u32>; 2],
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Nodes {
     pub numbers: ScalarBuffer<u32>,
     pub groups: ScalarBuffer<u32>,
+    pub seeds: ScalarBuffer<u32>,
+    pub seed_rows: ScalarBuffer<u32>,
 }
 
 #[derive(Clone, Default)]
@@ -77,10 +95,24 @@ pub(super) struct Edges {
     pub neighborhoods: Arc<Neighborhoods>,
 }
 
+impl From<SampledEdges> for Edges {
+    fn from(sampled: SampledEdges) -> Self {
+        Self {
+            sources: sampled.sources.into(),
+            targets: sampled.targets.into(),
+            id_words: sampled.id_words.unwrap_or_default().into(),
+            positions: sampled.positions.unwrap_or_default().into(),
+            weights: sampled.weights.into(),
+            neighborhoods: sampled.neighborhoods.into(),
+        }
+    }
+}
+
 impl SampledBatch {
     pub fn of_batch(roots: Roots, subgraph: Subgraph) -> Self {
         let mut batch = Self {
             seed_positions: roots.positions.into(),
+            walks: subgraph.walks.map(Into::into),
             ..Self::default()
         };
         if let Some(links) = roots.links {
@@ -96,32 +128,31 @@ impl SampledBatch {
             batch.nodes.push(Nodes {
                 numbers: sampled.numbers.into(),
                 groups: sampled.groups.into(),
+                seed_rows: sampled.seed_rows.into(),
+                ..Nodes::default()
             });
             batch.nodes_per_hop.push(sampled.per_hop);
         }
-        for sampled in subgraph.edges {
-            batch.edges.push(Edges {
-                sources: sampled.sources.into(),
-                targets: sampled.targets.into(),
-                id_words: sampled.id_words.unwrap_or_default().into(),
-                positions: sampled.positions.unwrap_or_default().into(),
-                weights: sampled.weights.into(),
-                neighborhoods: sampled.neighborhoods.into(),
-            });
-            batch.edges_per_hop.push(sampled.per_hop);
+        for (node_type, seeds) in roots.nodes {
+            batch.nodes[node_type].seeds = seeds.into();
         }
-        let ends = |sampled: SampledEdges| Edges {
-            sources: sampled.sources.into(),
-            targets: sampled.targets.into(),
-            ..Edges::default()
+        let with_counts = |mut sampled: SampledEdges| {
+            (std::mem::take(&mut sampled.per_hop), Edges::from(sampled))
         };
-        batch.seed_edges = subgraph.seed_edges.into_iter().map(ends).collect();
+        (batch.edges_per_hop, batch.edges) = subgraph.edges.into_iter().map(with_counts).unzip();
+        (batch.ranked_per_hop, batch.ranked) = subgraph.ranked.into_iter().map(with_counts).unzip();
+        batch.seed_edges = subgraph.seed_edges.into_iter().map(Edges::from).collect();
         batch
     }
 
     pub fn bytes(&self) -> u64 {
         let of_nodes = (self.nodes.iter()).flat_map(|of| [of.numbers.inner(), of.groups.inner()]);
-        let edges = || self.edges.iter().chain(&self.seed_edges);
+        let edges = || {
+            self.edges
+                .iter()
+                .chain(&self.seed_edges)
+                .chain(&self.ranked)
+        };
         let of_edges = edges().flat_map(|of| {
             let ends = [&of.sources, &of.targets, &of.id_words].map(ScalarBuffer::inner);
             (ends.into_iter()).chain([of.positions.inner(), of.weights.inner()])
@@ -136,8 +167,10 @@ impl Output {
         match self {
             Self::NodeIds(_) | Self::Groups(_) => Dtype::Uint32,
             Self::EdgeIndex(_) | Self::LinkRows(..) | Self::SeedEdges(_) => Dtype::Uint32,
+            Self::SeedRows(_) | Self::RankedEdges(..) | Self::Walks { .. } => Dtype::Uint32,
+            Self::Ranks(..) | Self::NodeNorms(..) | Self::EdgeNorms(..) => Dtype::Float32,
             Self::Table(table, _, None) => table.spec.shape.dtype,
-            Self::Degrees(..) | Self::Offsets(_) => Dtype::Int64,
+            Self::Degrees(..) | Self::StoredDegrees(_) | Self::Offsets(_) => Dtype::Int64,
             Self::EdgeIds(of) | Self::LinkIds(of) => graph.edge_types[*of].adjacency.id_dtype(),
             Self::LaborWeights(_) | Self::Table(..) => Dtype::Float32,
             Self::Levels(_) | Self::Scales(_) => Dtype::Float32,
@@ -163,6 +196,10 @@ impl Output {
                 return 2 * (sent.column.values_per_row() * size_of::<f32>()) as u64;
             }
             Self::Offsets(sent) => return sent.bytes_for_lists(sampled),
+            Self::NodeNorms(of, _) => return 8 * sampled.nodes[*of].numbers.len() as u64,
+            Self::EdgeNorms(of, _) => return 4 * sampled.edges[*of].sources.len() as u64,
+            // A span is read for each.
+            Self::StoredDegrees(_) => return 48 * sampled.nodes[0].numbers.len() as u64,
             _ => return 0,
         };
         (rows.of(sampled).len() as u64).saturating_mul(row_bytes as u64)
@@ -204,6 +241,30 @@ impl Output {
             Self::Scales(_) => Tensor::scales_of(before.expect("scales follow their rows")),
             Self::Offsets(_) => Tensor::offsets_of(before.expect("offsets follow their values")),
             Self::SeedEdges(of) => ends(&sampled.seed_edges[of]),
+            Self::SeedRows(of) => vector(nodes[of].seed_rows.inner()),
+            Self::RankedEdges(of, _) => ends(&sampled.ranked[of]),
+            Self::Ranks(of, _) => vector(sampled.ranked[of].weights.inner()),
+            Self::Walks {
+                width,
+                are_negative,
+                ..
+            } => {
+                let rows = sampled.walks[usize::from(are_negative)].inner();
+                Tensor::matrix(Dtype::Uint32, width, rows.clone())
+            }
+            Self::NodeNorms(of, ref counts) => {
+                vector(&counts.node_norms(graph, sampled, of).into())
+            }
+            Self::EdgeNorms(of, ref counts) => {
+                vector(&counts.edge_norms(graph, sampled, of).into())
+            }
+            Self::StoredDegrees(of) => {
+                let edges = &graph.edge_types[of];
+                let spans = graph
+                    .source
+                    .find_spans(edges, &nodes[edges.target].numbers)?;
+                vector(&Vec::from_iter(spans.into_iter().map(|span| span.degree)).into())
+            }
             Self::Table(ref table, ref rows, None) => sources.table_rows(table, rows),
             Self::Table(ref table, ref rows, Some(how)) => {
                 sources.table_reduced(table, rows, how)?

@@ -92,9 +92,8 @@ impl Sent {
     /// The most that the starts and offsets of a ragged column take.
     pub(super) fn bytes_for_lists(&self, sampled: &SampledBatch) -> u64 {
         let nodes = match &self.rows {
-            RowsOf::Nodes(of, _) | RowsOf::Seeds(SeedOwner::Nodes(of)) => {
-                sampled.nodes[*of].numbers.len()
-            }
+            RowsOf::Nodes(of, _) => sampled.nodes[*of].numbers.len(),
+            RowsOf::Seeds(SeedOwner::Nodes(of)) => sampled.nodes[*of].seeds.len(),
             RowsOf::First(rows) => rows.of(sampled).len(),
             RowsOf::Listed(ListedRows {
                 indices: Indices::Nodes(numbers),
@@ -131,8 +130,7 @@ impl Sent {
             }
             RowsOf::Edges(of) => RowChoice::Edges(sampled.edges[of].positions.clone()),
             RowsOf::Seeds(SeedOwner::Nodes(of)) => {
-                let seeds = sampled.nodes_per_hop[of][0] as usize;
-                RowChoice::Nodes(sampled.nodes[of].numbers.slice(0, seeds))
+                RowChoice::Nodes(sampled.nodes[of].seeds.clone())
             }
             RowsOf::Seeds(SeedOwner::Links(_)) => RowChoice::Edges(sampled.links.positions.clone()),
             RowsOf::Neighbors(of, reduction) => {

@@ -2,7 +2,7 @@
 
 use super::{Batch, Job, Output, RowsOf, Selection};
 use crate::Graph;
-use crate::sample::{EdgeConfig, Layout, Method, SeedList};
+use crate::sample::{EdgeConfig, Layout, Method, NodeChoice, SeedList};
 
 /// Sampling and gathering this many take about a millisecond.
 const MOST_SMALL_EDGES: u64 = 1 << 14;
@@ -29,11 +29,19 @@ impl Size {
         };
         match most_edges(&job.graph, batch) {
             _ if job.outputs.iter().any(is_whole) => Self::Usual,
+            _ if !matches!(batch.config.choice, NodeChoice::Hops) || scans_rows(batch) => {
+                Self::Usual
+            }
             ..=MOST_TINY_EDGES if only_draws(&job.graph, batch) => Self::Tiny,
             ..=MOST_SMALL_EDGES => Self::Small,
             _ => Self::Usual,
         }
     }
+}
+
+/// Without hops, all the work of an induced batch is in its seeds' in-edges, which no option bounds.
+fn scans_rows(batch: &Batch) -> bool {
+    batch.config.layout == Layout::Induced && batch.config.hops == 0
 }
 
 /// With the seeds.

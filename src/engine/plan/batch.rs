@@ -7,11 +7,11 @@ use hopfeed_proto as proto;
 
 use super::resolver::Resolver;
 use super::rules::Rules;
-use super::{config, extras, seeds, sending};
+use super::{at_most, choice, config, extras, norms, seeds, sending};
 use crate::Graph;
 use crate::error::RequestError;
 use crate::pipeline::{Batch, Output, RowsOf, Sent, ServerState};
-use crate::sample::{DRAW_VERSION, Method, Scope};
+use crate::sample::{DRAW_VERSION, Method, NodeChoice, Scope, SeedList};
 use crate::source::PeerError;
 
 /// The batch may lie past the end of its epoch.
@@ -64,20 +64,68 @@ pub fn plan_epoch(
     let sent = sending::plan(&mut resolver, request)?;
     let (mut config, splits) = config::plan(&mut resolver, request, &rules, &seeds)?;
 
+    let coverage = norms::plan(&resolver, request)?;
+
     let node_types = 0..graph.node_types.len();
     let mut outputs: Vec<Output> = node_types.clone().map(Output::NodeIds).collect();
     if !matches!(config.scope, Scope::Shared) {
-        outputs.extend(node_types.map(Output::Groups));
+        outputs.extend(node_types.clone().map(Output::Groups));
+    }
+    match (&seeds.list, config.sorts_nodes) {
+        (_, false) => {}
+        (&SeedList::Nodes(node_type, _), true) => outputs.push(Output::SeedRows(node_type)),
+        _ => outputs.extend(node_types.clone().map(Output::SeedRows)),
+    }
+    if let Some(coverage) = &coverage {
+        outputs.extend(node_types.map(|of| Output::NodeNorms(of, coverage.clone())));
     }
     let has_weights = config.method != Method::Neighbor && config.layout.is_as_drawn();
     for (index, wanted) in config.edge_types.iter_mut().enumerate() {
         wanted.keep_ids = request.edge_ids.unwrap_or(true);
-        wanted.keep_positions =
-            (sent.iter()).any(|sent| matches!(sent.rows, RowsOf::Edges(of) if of == index));
+        wanted.keep_positions = coverage.is_some()
+            || (sent.iter()).any(|sent| matches!(sent.rows, RowsOf::Edges(of) if of == index));
         outputs.push(Output::EdgeIndex(index));
         outputs.extend(wanted.keep_ids.then_some(Output::EdgeIds(index)));
         outputs.extend(has_weights.then_some(Output::LaborWeights(index)));
         outputs.extend(request.seed_edges.then_some(Output::SeedEdges(index)));
+        outputs.extend(
+            coverage
+                .clone()
+                .map(|counts| Output::EdgeNorms(index, counts)),
+        );
+    }
+    match &config.choice {
+        NodeChoice::PageRank(ranking) => {
+            for (index, &pair) in ranking.pairs.iter().enumerate() {
+                let name = choice::ranked_name(graph, pair);
+                outputs.extend([
+                    Output::RankedEdges(index, name.clone()),
+                    Output::Ranks(index, name),
+                ]);
+            }
+        }
+        NodeChoice::Walks(walks) => {
+            let places = seeds.epoch.places(0).unwrap_or_default();
+            let remedy = "lower batch_size, the walks' length or their count, or raise the server's --max-batch-edges";
+            let visits = walks.num_visits((places.end - places.start).max(1));
+            at_most(
+                "nodes on a batch's walks",
+                visits,
+                state.settings.max_batch_edges,
+                remedy,
+            )?;
+            let (node_type, width) = (walks.node_type(graph, 0), walks.steps as u32 + 1);
+            let sent = [false, true]
+                .into_iter()
+                .take(1 + usize::from(walks.negatives > 0));
+            let sent = sent.map(|are_negative| Output::Walks {
+                node_type,
+                width,
+                are_negative,
+            });
+            outputs.extend(sent.filter(|_| !config.sorts_nodes));
+        }
+        NodeChoice::Hops | NodeChoice::Revisits => {}
     }
     outputs.extend(seed_outputs);
     outputs.extend(sent.into_iter().flat_map(Sent::outputs));

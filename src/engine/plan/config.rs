@@ -7,17 +7,17 @@ use hopfeed_store::Number;
 
 use super::resolver::{Resolver, number};
 use super::rules::{Rules, check_units};
-use super::{at_most, require};
+use super::{at_most, choice, require};
 use crate::Graph;
 use crate::catalog;
 use crate::error::RequestError;
 use crate::index::BySource;
 use crate::sample::{
-    Completion, EdgeConfig, Fanout, Layout, Method, SamplerConfig, Scope, SeedTimes, Seeds,
-    TimeBounds,
+    Completion, EdgeConfig, Fanout, Layout, Method, NodeChoice, SamplerConfig, Scope, SeedTimes,
+    Seeds, TimeBounds,
 };
 
-const MAX_HOPS: u64 = 256;
+pub(super) const MAX_HOPS: u64 = 256;
 
 /// Also returns the splits that carry messages. What to keep of the edges is left to the caller.
 pub(super) fn plan(
@@ -30,6 +30,8 @@ pub(super) fn plan(
     let fanouts = &rules.fanouts;
     let mut config = SamplerConfig {
         hops: fanouts.first().map_or(request.fanout.len(), Vec::len),
+        choice: NodeChoice::Hops,
+        sorts_nodes: request.sort_nodes,
         layout: match request.layout() {
             proto::Layout::Directional => Layout::Directional,
             proto::Layout::Blocks => Layout::Blocks,
@@ -58,6 +60,8 @@ pub(super) fn plan(
         !config.aggregates || (config.layout.is_as_drawn() && config.hops > 0),
         "`aggregate` needs a hop, and does not combine with INDUCED or BIDIRECTIONAL",
     )?;
+
+    config.choice = choice::plan(graph, (request, rules), &config, &seeds.list)?;
 
     let clocks = rules.clocks(resolver)?;
     if let Some((time, bounds)) = request.time.as_ref().zip(config.time_bounds()) {
@@ -96,7 +100,8 @@ pub(super) fn plan(
                     && !matches!(config.scope, Scope::Shared)
             }
         };
-        wanted.by_source = match searches {
+        let is_biased = matches!(&config.choice, NodeChoice::Walks(of) if of.bias.is_some() && of.edge_types == [edge_type]);
+        wanted.by_source = match searches || is_biased {
             true => Some(resolver.state.indexes.by_source(edges)?),
             false => BySource::as_stored(edges),
         };
@@ -136,15 +141,23 @@ pub(super) fn fanouts(
         lists.iter().all(|list| list.len() == hops),
         "every edge type needs a fan-out list of the same length",
     )?;
-    let fanout = |&count: &i64| match count {
+    let of_list = |list: &&Vec<i64>| {
+        list.iter()
+            .map(|&count| fanout(count, request.replace))
+            .collect()
+    };
+    lists.iter().map(of_list).collect()
+}
+
+pub(super) fn fanout(count: i64, replace: bool) -> Result<Fanout, RequestError> {
+    match count {
         -1 => Ok(Fanout::All),
-        0.. if request.replace => Ok(Fanout::WithReplacement(count as u64)),
+        0.. if replace => Ok(Fanout::WithReplacement(count as u64)),
         0.. => Ok(Fanout::Distinct(count as u64)),
         _ => Err(RequestError::invalid(format!(
             "the fan-out {count} is negative; use -1 for all neighbours"
         ))),
-    };
-    (lists.iter().map(|list| list.iter().map(fanout).collect())).collect()
+    }
 }
 
 fn scope(request: &proto::SampleRequest) -> Result<Scope, RequestError> {

@@ -40,6 +40,24 @@ fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
         Output::LinkIds(of) => (edges(*of), "input/e_id".into()),
         Output::SeedPositions(of) => (seeds(*of), "input/position".into()),
         Output::SeedEdges(of) => (edges(*of), "sampled/seed_edges".into()),
+        Output::SeedRows(of) => (nodes(*of), "input/rows".into()),
+        Output::RankedEdges(_, name) => (name, "sampled/ppr_edges".into()),
+        Output::Ranks(_, name) => (name, "sampled/ppr_weight".into()),
+        Output::NodeNorms(of, _) => (nodes(*of), "sampled/node_norm".into()),
+        Output::EdgeNorms(of, _) => (edges(*of), "sampled/edge_norm".into()),
+        Output::StoredDegrees(of) => (nodes(graph.edge_types[*of].target), "degree".into()),
+        Output::Walks {
+            node_type,
+            are_negative,
+            ..
+        } => {
+            let name = if *are_negative {
+                "negative_walks"
+            } else {
+                "walks"
+            };
+            (nodes(*node_type), format!("sampled/{name}"))
+        }
         Output::Table(_, rows, _) | Output::Degrees(rows, _) => of_first(rows),
         Output::Column(sent) => of_column(sent),
         Output::Levels(sent) => {
@@ -56,7 +74,11 @@ fn field<'a>(graph: &'a Graph, output: &'a Output) -> Field {
         }
     };
     let shape: Vec<i64> = match output {
-        Output::EdgeIndex(_) | Output::LinkRows(..) | Output::SeedEdges(_) => vec![2, -1],
+        Output::EdgeIndex(_)
+        | Output::LinkRows(..)
+        | Output::SeedEdges(_)
+        | Output::RankedEdges(..) => vec![2, -1],
+        Output::Walks { width, .. } => vec![-1, (*width).into()],
         Output::Table(table, ..) => vec![-1, table.spec.shape.width.into()],
         Output::Levels(sent) => stacked(2, &sent.column.row_shape),
         Output::Column(Sent { column, codec, .. }) => match codec {

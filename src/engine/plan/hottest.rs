@@ -3,7 +3,7 @@
 use hopfeed_proto::{self as proto, to_json};
 use hopfeed_store::digest::checksum;
 
-use super::{plan_epoch, require};
+use super::{choice, plan_epoch, require};
 use crate::Graph;
 use crate::catalog;
 use crate::error::RequestError;
@@ -15,6 +15,7 @@ pub(super) fn plan_hottest(
     request: &proto::HottestRequest,
 ) -> Result<(Vec<Output>, Selection), RequestError> {
     let mut sample = request.sample.clone().unwrap_or_default();
+    choice::as_hops(&mut sample);
     let seeds = sample.seeds.get_or_insert_default();
     require(
         seeds.batch_size > 0 && seeds.places.is_none() && seeds.positions.is_none(),

@@ -37,7 +37,13 @@ pub(super) fn plan(
         "links need as many `target_ids` as `ids`",
     )?;
     let list = match types[0].stored.filter(|_| is_stored(given)) {
-        Some(edge_type) => {
+        Some(mut edge_type) => {
+            if !given.list_edge_type.is_empty() {
+                edge_type = catalog::edge_type(graph, &given.list_edge_type)?;
+                let edges = &graph.edge_types[edge_type];
+                let problem = "`list_edge_type` must join the same node types as `edge_type`";
+                require((edges.source, edges.target) == types[0].ends, problem)?;
+            }
             let split = resolver.mask(resolver.edges(edge_type), &given.split)?;
             let (edges, indexes) = (&graph.edge_types[edge_type], resolver.state.indexes);
             let list = (graph.source.clone()).stored_links(indexes, edges, split.as_deref())?;

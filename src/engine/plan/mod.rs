@@ -1,6 +1,7 @@
 //! Validates a request against its graph, once, and turns it into a [`Job`].
 
 mod batch;
+mod choice;
 mod config;
 mod extras;
 mod fields;
@@ -8,6 +9,8 @@ mod hottest;
 mod links;
 mod named_seeds;
 mod new_rows;
+mod norms;
+mod parts;
 mod quantizing;
 mod read;
 mod resolver;
@@ -26,16 +29,21 @@ use resolver::Resolver;
 
 use super::catalog::Catalog;
 use super::error::{Examples, RequestError};
-use crate::Graph;
 use crate::pipeline::{Job, Selection, ServerState};
+use crate::{Graph, derive};
 
-/// The name of the request's graph, and the graph with the request's own rows.
+/// The name of the request's graph, and the graph after the request's transforms or with its rows.
 pub fn graph_of<'a>(
     catalog: &'a Catalog,
     state: ServerState,
     request: &proto::Request,
 ) -> Result<(&'a str, Arc<Graph>), RequestError> {
     let (name, graph) = catalog.graph_of(request, state.indexes.may_wait())?;
+    let graph = derive::of_request(graph, state.indexes, request)?;
+    let mut later_types = graph.edge_types.iter().map(|edges| &edges.name);
+    if !(request.edge_type_order.iter()).all(|wanted| later_types.any(|own| own == wanted)) {
+        return Err(RequestError::Reordered);
+    }
     if request.new_rows.is_empty() {
         return Ok((name, graph));
     }

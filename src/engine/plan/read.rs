@@ -5,7 +5,8 @@ use std::sync::Arc;
 use hopfeed_proto::{self as proto, read_request::What};
 use hopfeed_store::Column;
 
-use super::{all_below, at_most, extras, quantizing, require, sending};
+use super::resolver::Resolver;
+use super::{all_below, at_most, extras, parts, quantizing, require, sending};
 use crate::Graph;
 use crate::catalog::{self, Columns, OwnedColumn};
 use crate::error::RequestError;
@@ -64,9 +65,35 @@ pub(super) fn plan_read(
             };
             (vec![Output::Table(table, all, None)], selection)
         }
+        Some(What::Degree(name)) => {
+            let edge_type = catalog::edge_type(graph, name)?;
+            let rows = rows(
+                request,
+                graph.edge_types[edge_type].adjacency.num_targets().into(),
+            )?;
+            (
+                vec![Output::StoredDegrees(edge_type)],
+                Selection::Nodes(rows),
+            )
+        }
+        Some(What::Part(wanted)) => {
+            let node_type = catalog::node_type(graph, &wanted.node_type)?;
+            let rows = rows(request, graph.node_types[node_type].count.into())?;
+            let given = wanted.parts.clone().unwrap_or_default();
+            require(
+                given.columns.is_empty(),
+                "parts that are in a column are read as that column",
+            )?;
+            let columns = parts::columns(&mut Resolver::new(graph, state), &given)?;
+            let own = columns.iter().find(|of| of.0 == node_type);
+            let own = own.ok_or_else(|| RequestError::invalid("the node type is in no part"))?;
+            (
+                sent(&own.1, RowsOf::Nodes(node_type, None))?,
+                Selection::Nodes(rows),
+            )
+        }
         None => {
-            let problem =
-                "a read needs one of `node_column`, `edge_column`, `edge_index`, `split`, `table`";
+            let problem = "a read needs one of `node_column`, `edge_column`, `edge_index`, `split`, `table`, `degree`, `part`";
             return Err(RequestError::invalid(problem));
         }
     })

@@ -7,12 +7,13 @@ use hopfeed_proto as proto;
 use super::links::{self, is_stored};
 use super::resolver::{Resolver, number};
 use super::rules::Rules;
-use super::{at_most, node_numbers, require};
+use super::{at_most, node_numbers, parts, require};
 use crate::Graph;
 use crate::catalog::{self, Columns};
 use crate::error::{Examples, RequestError};
 use crate::index::Owner;
 use crate::pipeline::{Output, RowsOf, SeedOwner, Sent};
+use crate::sample::drawn::{EdgeSources, Uniform, by_degrees};
 use crate::sample::{
     Cut, Epoch, MAX_SEEDS, NodeList, Order, SeedList, SeedTimes, Seeds, WeightedList,
 };
@@ -32,8 +33,28 @@ pub(super) fn plan(
         ways.iter().filter(|&&is_used| is_used).count() <= 1,
         "seeds take only one of `ids`, `split` and `all`",
     )?;
+    let lists = [
+        !given.node_types.is_empty(),
+        given.parts.is_some(),
+        given.drawn.is_some(),
+        !given.list_edge_type.is_empty(),
+    ];
+    let is_timed = request.time.as_ref().is_some_and(|time| time.at.is_empty());
+    let is_of_links = given.edge_type.is_some() || !given.edge_types.is_empty();
+    require(
+        match lists {
+            [false, false, false, false] => true,
+            [true, false, false, false] | [false, true, false, false] => {
+                given.all && !is_of_links && !is_timed && given.node_type.is_empty()
+            }
+            [false, false, true, false] => given.all && !is_of_links && given.weight.is_empty(),
+            [false, false, false, true] => given.all && given.edge_type.is_some(),
+            _ => false,
+        },
+        "`node_types`, `parts`, `drawn` and `list_edge_type` each need `all`, and take the place of other lists",
+    )?;
     let negatives = request.negatives.as_ref();
-    let list = if given.edge_type.is_some() || !given.edge_types.is_empty() {
+    let list = if is_of_links {
         SeedList::Links(links::plan(resolver, rules, given, negatives)?)
     } else {
         let is_of_nodes = given.target_ids.is_empty() && negatives.is_none();
@@ -42,6 +63,8 @@ pub(super) fn plan(
     };
     let list_length = match &list {
         SeedList::Nodes(node_type, NodeList::All) => resolver.nodes(*node_type).num_ids(),
+        SeedList::AllOf(types) => types.iter().map(|of| u64::from(of.1)).sum(),
+        SeedList::Parts(parts) => parts.count(),
         SeedList::Nodes(_, NodeList::Split(column)) => column.split().map_or(0, <[_]>::len) as u64,
         _ => (list.stored_links()).map_or(given.ids.len() as u64, |(_, links)| links.count()),
     };
@@ -60,8 +83,16 @@ pub(super) fn plan(
     )?;
     let roots = list.num_roots(largest);
     at_most("seeds", roots, MAX_SEEDS, "use a smaller batch_size")?;
+    if let SeedList::Parts(_) = list {
+        let remedy = "lower batch_size, raise num_parts, or raise the server's --max-batch-nodes";
+        at_most(
+            "nodes in a batch of the largest parts",
+            roots,
+            resolver.state.settings.max_batch_nodes,
+            remedy,
+        )?;
+    }
 
-    let is_timed = request.time.as_ref().is_some_and(|time| time.at.is_empty());
     let batch = (is_timed, size(request.batch_index));
     let times = times(resolver, rules, given, &list, batch)?;
     let outputs = outputs(resolver, given, &list)?;
@@ -70,6 +101,21 @@ pub(super) fn plan(
 
 fn nodes(resolver: &mut Resolver, given: &proto::Seeds) -> Result<SeedList, RequestError> {
     let graph = resolver.graph;
+    if let Some(wanted) = &given.parts {
+        return parts::plan(resolver, wanted).map(SeedList::Parts);
+    }
+    if !given.node_types.is_empty() {
+        let mut types = Vec::<(usize, u32)>::new();
+        for name in &given.node_types {
+            let node_type = catalog::node_type(graph, name)?;
+            require(
+                types.iter().all(|of| of.0 != node_type),
+                "`node_types` has a type twice",
+            )?;
+            types.push((node_type, graph.node_types[node_type].count));
+        }
+        return Ok(SeedList::AllOf(types));
+    }
     if !given.id_types.is_empty() {
         require(
             given.id_types.len() == given.ids.len() && given.node_type.is_empty(),
@@ -106,8 +152,18 @@ fn order(
     list: &SeedList,
     list_length: u64,
 ) -> Result<Order, RequestError> {
+    let draws = Some(given.num_draws).filter(|&draws| draws > 0);
+    if let (Some(wanted), &SeedList::Nodes(node_type, _)) = (&given.drawn, list) {
+        return Ok(Order::Weighted(
+            drawn(resolver, wanted, node_type)?,
+            draws.unwrap_or(list_length),
+        ));
+    }
     if given.weight.is_empty() {
-        require(given.num_draws == 0, "`num_draws` needs `weight`")?;
+        require(
+            given.num_draws == 0,
+            "`num_draws` needs `weight` or `drawn`",
+        )?;
         return Ok(match given.shuffle {
             true => Order::Shuffled,
             false => Order::AsListed,
@@ -125,8 +181,45 @@ fn order(
         }
         _ => indexes.node_sums(source, &weights, None)?,
     };
-    let draws = Some(given.num_draws).filter(|&draws| draws > 0);
     Ok(Order::Weighted(sums, draws.unwrap_or(list_length)))
+}
+
+fn drawn(
+    resolver: &Resolver,
+    wanted: &proto::Drawn,
+    node_type: usize,
+) -> Result<Arc<dyn WeightedList>, RequestError> {
+    const NO_EDGES: &str = "seeds cannot be drawn by edges where there are none";
+    let (graph, count) = (resolver.graph, resolver.nodes(node_type).num_ids());
+    require(count > 0, "seeds cannot be drawn where there are no nodes")?;
+    if !wanted.sources_of.is_empty() {
+        let edge_type = catalog::edge_type(graph, &wanted.sources_of)?;
+        let edges = &graph.edge_types[edge_type];
+        let fits = edges.source == node_type && wanted.by_degrees.is_empty();
+        require(
+            fits,
+            "`sources_of` is a type from the seeds' type, without `by_degrees`",
+        )?;
+        require(edges.adjacency.num_edges() > 0, NO_EDGES)?;
+        return Ok(Arc::new(EdgeSources(graph.clone(), edge_type)));
+    }
+    let types = (wanted.by_degrees.iter())
+        .map(|name| Ok(&graph.edge_types[catalog::edge_type(graph, name)?]));
+    let types = types.collect::<Result<Vec<_>, RequestError>>()?;
+    if types.is_empty() {
+        return Ok(Arc::new(Uniform(count)));
+    }
+    let fits = types.len() <= 8 && types.iter().all(|edges| edges.target == node_type);
+    require(
+        fits,
+        "`by_degrees` has at most 8 types, which lead to the seeds' type",
+    )?;
+    let sums = by_degrees(graph, resolver.state.indexes, &types)?;
+    require(
+        sums.total(count) > 0.0,
+        "seeds cannot be drawn by degrees where every node lacks in-edges or out-edges",
+    )?;
+    Ok(sums)
 }
 
 /// The type whose columns have a row for each seed.
@@ -223,7 +316,14 @@ fn outputs(
             outputs.push(Output::LinkIds(edge_type));
             SeedOwner::Links(edge_type)
         }
-        SeedList::MixedNodes(_) => {
+        SeedList::MixedNodes(_) | SeedList::AllOf(_) | SeedList::Parts(_) => {
+            let first = match list {
+                SeedList::AllOf(types) => types.first().map(|of| of.0),
+                SeedList::Parts(parts) => parts.by_type.first().map(|of| of.node_type),
+                _ => None,
+            };
+            let owner = first.filter(|_| given.send_positions).map(SeedOwner::Nodes);
+            outputs.extend(owner.map(Output::SeedPositions));
             for owned in Columns::of_nodes(resolver.graph).matching(&given.columns)? {
                 resolver.used.push(owned.full_name());
                 let owner = SeedOwner::Nodes(owned.owner);

@@ -5,13 +5,12 @@ use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
-use super::complete::{Induced, Joining};
 use super::expand::Expansion;
 use super::filter::{EdgeFilter, Frontier};
 use super::limits::Reserver;
 use super::relabel::Relabeller;
 use super::row_keys::RowKeys;
-use super::strategy::{self, Labor, Latest, Priority, Rejection, Strategy};
+use super::strategy::{self, Induced, Joining, Labor, Latest, Priority, Rejection, Strategy};
 use super::{Fanout, Key, Method, SampleError, SampledEdges};
 use crate::source::HopEdges;
 

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use hopfeed_store::Number;
 use serde::{Deserialize, Serialize};
 
-use super::{Clock, Fanout, TimeBounds};
+use super::{Clock, Fanout, PageRank, TimeBounds, Walks};
 use crate::index::{BySource, EdgeWeights, HeldOut};
 
 #[derive(Clone, Debug)]
 pub struct SamplerConfig {
     pub hops: usize,
+    pub choice: NodeChoice,
+    /// Each node has one row, by group and ascending.
+    pub sorts_nodes: bool,
     pub layout: Layout,
     pub method: Method,
     pub scope: Scope,
@@ -42,6 +45,16 @@ impl SamplerConfig {
     pub fn kept_hops(&self) -> usize {
         self.hops - usize::from(self.aggregates)
     }
+}
+
+/// How a batch's nodes follow from its seeds.
+#[derive(Clone, Debug)]
+pub enum NodeChoice {
+    Hops,
+    /// Hops that expand a node as often as it is drawn.
+    Revisits,
+    Walks(Walks),
+    PageRank(PageRank),
 }
 
 /// Which nodes a hop expands, and which edges the batch has in the end.
@@ -98,6 +111,11 @@ pub struct EdgeConfig {
 }
 
 impl EdgeConfig {
+    /// Whether an induced batch has edges of this type.
+    pub fn is_completed(&self) -> bool {
+        self.completion != Completion::Nothing
+    }
+
     pub fn depends_on_seeds(&self) -> bool {
         self.clock.is_some() || !self.excluded.is_empty()
     }

@@ -1,13 +1,16 @@
-//! Multi-hop neighbour sampling. `docs/sampling.md` has the rules.
+//! Chooses a batch's nodes, and completes its edges. `docs/sampling.md` has the rules.
 //!
 //! [`Seeds`] give a batch's [`Roots`]. At each hop and edge type, an edge filter says which in-edges are
 //! eligible, a strategy picks among them, and the expansion reads the picks and gives their sources
 //! rows. The work runs on the current rayon pool, and the result does not depend on the pool's size.
 
+mod builder;
 mod choose;
-mod complete;
+mod choosing;
+mod completing;
 mod config;
 mod cutoff;
+pub mod drawn;
 mod epoch;
 mod expand;
 mod filter;
@@ -16,37 +19,43 @@ mod hops;
 mod hottest;
 mod limits;
 mod links;
+mod mirror;
 mod negatives;
 mod neighbors;
+mod page_rank;
 mod pick;
 mod relabel;
 mod row_keys;
 mod seeds;
 mod seen;
+mod stepping;
 mod strategy;
 mod time;
+mod walks;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use builder::SubgraphBuilder;
 pub use choose::{Choice, Chooser, Draw, HopRequest, Keep};
 pub use config::{
-    Completion, Direction, EdgeConfig, Exclusion, Layout, Method, SamplerConfig, Scope,
+    Completion, Direction, EdgeConfig, Exclusion, Layout, Method, NodeChoice, SamplerConfig, Scope,
 };
 pub use cutoff::{Cutoff, Tally, likeliest, tally};
 pub use epoch::{Cut, Epoch, Order, WeightedList};
 pub use expand::Expansion;
 pub use filter::{EdgeFilter, Frontier, SeedRules};
 pub(crate) use hopfeed_store::{DRAW_VERSION, Key, Permutation, Purpose};
-use hops::SubgraphBuilder;
 pub use hottest::{HazardStep, Reach, count_seeds, hottest, most_counted_roots};
 pub use limits::{Limits, MAX_EDGE_LIMIT};
 pub use links::{Link, LinkList, LinkSeeds, LinkType, Links, StoredLinks};
 pub use negatives::{Negatives, NodePool};
 pub use neighbors::Neighbors;
+pub use page_rank::PageRank;
 pub use pick::Fanout;
 pub use relabel::Relabeller;
 pub use seeds::{NodeList, Roots, SeedList, SeedTimes, Seeds};
 pub use time::{Clock, TimeBounds};
+pub use walks::{Bias, Walks};
 
 use crate::Graph;
 use crate::source::PeerError;
@@ -105,6 +114,10 @@ pub struct Subgraph {
     pub edges: Vec<SampledEdges>,
     /// Empty unless the config asks for them.
     pub seed_edges: Vec<SampledEdges>,
+    /// With PageRank: for each of its pairs of types, the edges from ranked nodes to their targets.
+    pub ranked: Vec<SampledEdges>,
+    /// Where walks choose no nodes: their rows, and those of the negative ones.
+    pub walks: [Vec<u32>; 2],
 }
 
 #[derive(Debug, Default)]
@@ -115,6 +128,8 @@ pub struct SampledNodes {
     pub groups: Vec<u32>,
     /// The seeds, then the nodes that each hop added.
     pub per_hop: Vec<u32>,
+    /// Where the rows are sorted: that of each seed.
+    pub seed_rows: Vec<u32>,
 }
 
 /// Edges by hop and then by target. The ends are rows of [`SampledNodes::numbers`].
@@ -125,7 +140,7 @@ pub struct SampledEdges {
     /// The ids as stored: one word each, or two with the low one first.
     pub id_words: Option<Vec<u32>>,
     pub positions: Option<Vec<u64>>,
-    /// LABOR's.
+    /// LABOR's weights, or PageRank's ranks.
     pub weights: Vec<f32>,
     /// Empty unless the edges are as drawn.
     pub per_hop: Vec<u32>,
@@ -153,7 +168,7 @@ pub fn sample(
         .map(|(edges, wanted)| EdgeFilter::new(&*graph.source, edges, wanted, rules))
         .collect();
     let mut builder = SubgraphBuilder {
-        source: &*graph.source,
+        graph,
         config,
         filters: &filters,
         reached: seeded(graph, config, roots, &expected),
@@ -164,10 +179,34 @@ pub fn sample(
         num_edges: 0,
         replaced_edges: 0,
     };
-    let (layers, edges) = builder.grow(match config.has_independent_seeds() {
+    let key = match config.has_independent_seeds() {
         true => roots.batch_key,
         false => roots.key,
-    })?;
+    };
+    limits.check_nodes(roots.count().into())?;
+    let (mut layers, mut drawn) = (builder.first_layers(), builder.no_edges());
+    let (mut visited, mut ranked, mut walks) = (None, Vec::new(), Default::default());
+    match &config.choice {
+        NodeChoice::Hops => (layers, drawn) = builder.hop(key)?,
+        NodeChoice::Revisits => visited = Some(builder.revisit(key)?),
+        NodeChoice::PageRank(ranking) => (layers, ranked) = builder.rank(ranking)?,
+        NodeChoice::Walks(wanted) => {
+            let rows = builder.walk(wanted, key.with(0))?;
+            match config.sorts_nodes {
+                true => visited = Some(builder.visited_on(wanted, &rows)),
+                false => {
+                    walks = [
+                        rows,
+                        wanted.negative_walks(graph, &roots.nodes[0].1, key.with(1)),
+                    ]
+                }
+            }
+        }
+    }
+    if config.sorts_nodes {
+        layers = builder.sort_rows(visited.unwrap_or_else(|| builder.visited()))?;
+    }
+    let edges = builder.complete(drawn)?;
     let mut seed_edges = Vec::new();
     if config.seed_edges {
         // Each in-edge of the batch's nodes is looked up.
@@ -186,14 +225,36 @@ pub fn sample(
             numbers,
             groups,
             per_hop: (ends.windows(2).map(|pair| (pair[1] - pair[0]) as u32)).collect(),
+            seed_rows: Vec::new(),
         }
     });
-    let nodes = nodes.collect();
+    let mut nodes: Vec<_> = nodes.collect();
+    let mut groups = 0..;
+    for (node_type, seeds) in roots.nodes.iter().filter(|_| config.sorts_nodes) {
+        let own = &mut nodes[*node_type];
+        own.seed_rows = (seeds.iter().zip(&mut groups))
+            .map(|(&seed, group)| own.row_of(seed, group))
+            .collect();
+    }
     Ok(Subgraph {
         nodes,
         edges,
         seed_edges,
+        ranked,
+        walks,
     })
+}
+
+impl SampledNodes {
+    /// For rows that are sorted.
+    fn row_of(&self, node: u32, group: u32) -> u32 {
+        let start = self.groups.partition_point(|&other| other < group);
+        let end = match self.groups.is_empty() {
+            true => self.numbers.len(),
+            false => self.groups.partition_point(|&other| other <= group),
+        };
+        (start + self.numbers[start..end].partition_point(|&other| other < node)) as u32
+    }
 }
 
 /// For each node type, the rows of its roots.

@@ -54,16 +54,23 @@ impl Relabeller {
         Self::new(num_nodes, RowMap::ByGroup(Vec::new()))
     }
 
-    /// Only to say what it [`Relabeller::has`]. `groups` is empty unless the batch is disjoint.
+    /// A row for each of these nodes. `groups` is empty unless the batch is disjoint.
     pub fn of_members(num_nodes: u32, nodes: &[u32], groups: &[u32]) -> Self {
         if groups.is_empty() {
             let mut members = Self::shared(num_nodes, (nodes.len() as u64) * LOOKUPS_PER_MEMBER);
             members.add_seeds(nodes, 0);
             return members;
         }
-        let mut members = Self::disjoint(num_nodes);
-        (nodes.iter().zip(groups)).for_each(|(&node, &group)| members.add_seeds(&[node], group));
-        members
+        let (mut tables, mut rows) = (Vec::new(), (0..).zip(nodes));
+        for run in groups.chunk_by(u32::eq) {
+            let table = table_of(&mut tables, run[0], run.len());
+            (rows.by_ref().take(run.len())).for_each(|(row, &node)| _ = table.row_or(node, row));
+        }
+        Self {
+            nodes: nodes.into(),
+            groups: groups.into(),
+            ..Self::new(num_nodes, RowMap::ByGroup(tables))
+        }
     }
 
     fn new(num_nodes: u32, table: RowMap) -> Self {

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use hopfeed_store::{Column, Number};
+use indexmap::IndexSet;
 
 use super::{
     Epoch, Key, LinkList, LinkSeeds, Links, Order, Purpose, SampleError, Scope, StoredLinks,
 };
 use crate::Graph;
+use crate::index::Parts;
 use crate::source::PeerError;
 
 #[derive(Debug)]
@@ -24,6 +26,10 @@ pub enum SeedList {
     Nodes(usize, NodeList),
     /// Each with its own type.
     MixedNodes(Vec<(usize, u32)>),
+    /// All nodes of these types, each given with its count, one type after another.
+    AllOf(Vec<(usize, u32)>),
+    /// An item of the list stands for all nodes of a part.
+    Parts(Arc<Parts>),
     Links(LinkSeeds),
 }
 
@@ -84,6 +90,7 @@ impl SeedList {
     pub fn num_roots(&self, seeds: u64) -> u64 {
         match self {
             Self::Links(links) => links.num_roots(seeds),
+            Self::Parts(parts) => parts.most_nodes(seeds),
             _ => seeds,
         }
     }
@@ -124,15 +131,30 @@ impl Seeds {
                 (vec![(*node_type, nodes)], times, None)
             }
             SeedList::MixedNodes(list) => {
-                positions.sort_by_key(|&at| list[at as usize].0);
-                let seeds: Vec<_> = positions.iter().map(|&at| list[at as usize]).collect();
-                let nodes = (seeds.chunk_by(|left, right| left.0 == right.0))
-                    .map(|run| (run[0].0, run.iter().map(|seed| seed.1).collect()));
-                (
-                    nodes.collect(),
-                    self.times(graph, &positions, [].into_iter())?,
-                    None,
-                )
+                let nodes = by_type(&mut positions, |at| list[at as usize]);
+                (nodes, self.times(graph, &positions, [].into_iter())?, None)
+            }
+            SeedList::AllOf(types) => {
+                let node_at = |mut at: u64| {
+                    let mut types = types
+                        .iter()
+                        .map(|&(node_type, count)| (node_type, u64::from(count)));
+                    let own = types
+                        .find(|&(_, count)| at.checked_sub(count).map(|rest| at = rest).is_none());
+                    (own.expect("the position is in the list").0, at as u32)
+                };
+                (by_type(&mut positions, node_at), Vec::new(), None)
+            }
+            SeedList::Parts(parts) => {
+                // A part comes twice where a rank's batch wraps around.
+                let distinct = IndexSet::<u64>::from_iter(positions.iter().copied());
+                let nodes = (parts.by_type.iter()).map(|members| {
+                    (
+                        members.node_type,
+                        Vec::from_iter(distinct.iter().map(|&part| members.of(part))).concat(),
+                    )
+                });
+                (nodes.collect(), Vec::new(), None)
             }
             SeedList::Links(seeds) => {
                 let mut links = seeds.at(graph, &mut positions)?;
@@ -180,6 +202,15 @@ impl Seeds {
             }
         })
     }
+}
+
+/// Sorts the positions by the type of their nodes, and returns those nodes.
+fn by_type(positions: &mut [u64], node_at: impl Fn(u64) -> (usize, u32)) -> Vec<(usize, Vec<u32>)> {
+    positions.sort_by_key(|&at| node_at(at).0);
+    let seeds = Vec::from_iter(positions.iter().map(|&at| node_at(at)));
+    let runs = seeds.chunk_by(|left, right| left.0 == right.0);
+    runs.map(|run| (run[0].0, run.iter().map(|seed| seed.1).collect()))
+        .collect()
 }
 
 impl NodeList {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use hopfeed_store::CLUSTER_COLUMN;
 use hopfeed_store::schema::{IdOrigin, Reading, TableSchema};
 use hopfeed_store::{Dtype, reverse_of};
 
@@ -285,8 +286,10 @@ impl<'a> Converter<'a> {
                 .iter()
                 .any(|label| entry.name.eq_ignore_ascii_case(label))
         };
+        // A node that comes after `hopfeed cluster` is in no part.
+        let is_part = entry.dtype == Dtype::Int32 && entry.name == CLUSTER_COLUMN;
         *reading == Reading::Members
-            || is_mask && target.schema.from.is_empty()
+            || (is_mask || is_part) && target.schema.from.is_empty()
             || self.mode == Mode::Request && !target.is_time && (is_mask || is_label())
     }
 

@@ -97,8 +97,9 @@ pub(super) fn flight_info(
         request.new_rows.is_empty(),
         "`new_rows` are for one batch, from DoGet or DoExchange",
     )?;
-    let (name, graph) = catalog.graph_of(&request, true)?;
+    let (name, graph) = plan::graph_of(catalog, state, &request)?;
     let graph = &graph;
+    request.transforms = hopfeed_engine::derive::pinned(graph, &request);
     (request.graph, request.version) = (name.into(), graph.manifest.version);
     let (outputs, tickets) = match request.kind.clone() {
         Some(Kind::Sample(sample)) => {
@@ -170,6 +171,7 @@ fn batch_tickets(
             digests: request.digests.clone(),
             edge_type_order: request.edge_type_order.clone(),
             version: request.version,
+            transforms: request.transforms.clone(),
             supplies: Vec::new(),
             new_rows: Vec::new(),
             kind: Some(Kind::Sample(sample)),

@@ -42,6 +42,7 @@ impl Store {
             digests: self.digests.clone(),
             segments: vec![segment.clone()],
             beneath: Some(self.clone()),
+            derived_from: None,
             watch: None,
             ..**self
         };

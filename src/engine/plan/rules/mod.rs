@@ -11,7 +11,7 @@ mod unstored;
 
 use std::sync::LazyLock;
 
-use hopfeed_proto as proto;
+use hopfeed_proto::{self as proto, sample_request::Choice};
 use reverses::{Reverses, not_opposed};
 use times::NamedTimes;
 pub(super) use units::{TimeColumn, check_units};
@@ -45,6 +45,7 @@ impl<'a> Rules<'a> {
             .map(|rule| rule.unwrap_or(&NO_RULE))
             .collect();
         let completes = request.seed_edges
+            || matches!(request.choice, Some(Choice::PageRank(_)))
             || matches!(
                 request.layout(),
                 proto::Layout::Bidirectional | proto::Layout::Induced
@@ -57,11 +58,17 @@ impl<'a> Rules<'a> {
         for over in request.extras.iter().flat_map(|of| &of.neighborhood) {
             is_read[catalog::edge_type(graph, &over.edge_type)?] = true;
         }
-        let is_hidden = (given.iter().zip(&is_read)).map(|(rule, &read)| rule.ignored && !read);
+        let is_hidden =
+            Vec::from_iter((given.iter().zip(&is_read)).map(|(rule, &read)| rule.ignored && !read));
+        if let Some(Choice::Walks(walks)) = &request.choice {
+            for name in &walks.edge_types {
+                is_read[catalog::edge_type(graph, name)?] = true;
+            }
+        }
         Ok(Self {
             graph,
             request,
-            reverses: Reverses::new(graph, &request.reverse_edge_types, is_hidden.collect())?,
+            reverses: Reverses::new(graph, &request.reverse_edge_types, is_hidden)?,
             named_times: NamedTimes::new(graph, request, &given)?,
             fanouts,
             given,

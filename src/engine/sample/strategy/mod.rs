@@ -2,6 +2,7 @@
 //!
 //! Here a node's count of picks is known only once they are made, so they are listed first.
 
+mod among;
 mod labor;
 mod latest;
 mod low_hashes;
@@ -12,6 +13,7 @@ mod sum_tree;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use among::{Induced, Joining};
 use hopfeed_store::Span;
 pub use labor::Labor;
 pub use latest::Latest;
