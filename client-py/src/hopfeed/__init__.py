@@ -98,7 +98,7 @@ _ON_USE = {
     "._inference": ("Inferred", "infer"),
     "._view.pyg_stores": ("FeatureStore", "GraphStore"),
 }
-_SUBMODULES = ("lightning", "nn", "pygod", "ray", "relbench")
+_SUBMODULES = ("lightning", "nn", "pygod", "ray", "relbench", "transforms")
 
 if TYPE_CHECKING:
     from ._inference import Inferred as Inferred

@@ -1,5 +1,6 @@
 """A loader's `cache`, and the columns named in `data.to`: what is kept, and when it is filled."""
 
+import copy
 import gc
 import math
 import numbers
@@ -155,7 +156,10 @@ class Caching:
 
     def _whole(self, source: Cacheable, stats: Stats, timeout: float) -> RowCache | None:
         connection, count = source.column.graph.connection, source.column.num_rows
-        if source not in (kept := connection.whole_columns):
+        # The views that transforms make have the same rows as columns of their own.
+        path = source.column.path
+        key = (path, source.column.graph.digests[path], source.transfer_dtype, source.device)
+        if key not in (kept := connection.whole_columns):
             if len(connection.clients.users) > 1:
                 # The columns of views that `refresh` has replaced are in cycles, and take the room.
                 gc.collect()
@@ -166,8 +170,11 @@ class Caching:
                 return None
             cache = _empty(source, field, None, count)
             cache.fill(range(count), stats, timeout)
-            kept[source] = cache
-        found: RowCache = kept[source]
+            kept[key] = cache
+        found: RowCache = kept[key]
+        if found.source != source:
+            found = copy.copy(found)
+            found.source = source
         return found
 
     def _hottest(

@@ -113,7 +113,7 @@ class SeedMaker:
             arrays["seed_time"] = pick.times
         if seeds.owner.is_edge_type:
             arrays["edge_label_index"] = reply.arrays[self.owner.name, "input/pairs"]
-            if seeds.ids is None:
+            if seeds.has_columns:
                 arrays["edge_label_id"] = self._ids(reply, pick)
         values = {name: self.delivery.converted(name, each) for name, each in arrays.items()}
         values |= self._rows(reply, pick, self._values)
@@ -142,7 +142,7 @@ class SeedMaker:
     def _positions(self, reply: Reply, pick: Pick) -> NDArray[np.int64]:
         if pick.positions is not None:
             return pick.positions
-        return reply.arrays[self._seeds.owner.name, "input/position"]
+        return reply.arrays[self._seeds.list_owner.name, "input/position"]
 
     def _roots(self, reply: Reply) -> NDArray[np.int64]:
         """A batch without seeds of this type may not have asked for them."""

@@ -1,8 +1,9 @@
 """A block loader's `history` and `staleness`: what to ask for, and where in the blocks it goes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from .. import _core
@@ -199,13 +200,18 @@ class HistoryPlan(Extras):
     def before_epoch(self, edge_rules: dict[str, Any], splits: str) -> None:
         for history in self._histories:
             history._job.check_shared(self._options.batching.ranks.size, history._is_pickled)
-        types = self._data._graph.types.values()
-        hidden = [each.name for each in types if each not in self._data._types]
-        self._edges, of_training = (
-            json.dumps([edge_rules, hidden, each], sort_keys=True) for each in (splits, "TRAIN")
-        )
-        holds_out = edge_rules or hidden or splits != "ALL"
-        self._harmless = {self._edges, of_training} if holds_out else None
+        graph, shown = self._data._graph, self._data._types
+        types = (each for each in graph.types.values() if not each.is_auxiliary)
+        hidden = [each.name for each in types if each not in shown]
+        # For each `RandomLinkSplit`, the parts whose edges this view has. Its own is the last.
+        parts = [names for change in graph.changes if (names := change.held_out())]
+
+        def edges(stored_splits: str, of_parts: Iterable[str]) -> str:
+            return json.dumps([edge_rules, hidden, stored_splits, *of_parts], sort_keys=True)
+
+        self._edges = edges(splits, [names[-1] for names in parts])
+        harmless = {edges(one, some) for one in (splits, "TRAIN") for some in product(*parts)}
+        self._harmless = harmless if edge_rules or hidden or splits != "ALL" or parts else None
 
     def check(self) -> None:
         """Raises the error of a write that has failed, or of one that could leak edges."""

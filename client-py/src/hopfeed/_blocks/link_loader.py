@@ -120,7 +120,7 @@ class LinkBlockLoader(BlockMaking, LinkNeighborLoader):
         for edges, given in links.items():
             if listed := listed_edges(edges, given):
                 origins += origin_of(given, listed.ids)
-            elif len(links) > 1 and (stored := links_of_type(data, edges, given)).ids is None:
+            elif len(links) > 1 and (stored := links_of_type(data, edges, given)).has_columns:
                 listed = ListedEdges(edges, stored.edge_ids())
             if listed and listed.is_whole and len(links) == 1:
                 links[edges] = None

@@ -67,6 +67,8 @@ class EdgeRules:
             self._add_masks([each for each in visible + hidden if not each.is_auxiliary])
         # A fan-out of 0 is all that keeps plain hops off the hidden types.
         is_plain = sampling.has_hops and not sampling.is_ranked
+        # The server would take a split's list of links for a type to mirror edges into.
+        is_plain &= sampling.subgraph_type != "bidirectional" or not data._graph.transforms
         if self._rules or self.time or self._of_links or not is_plain:
             for edges in (each for each in hidden if each not in drawn.values()):
                 self._rules[edges]["ignored"] = True

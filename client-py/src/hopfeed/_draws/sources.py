@@ -27,11 +27,8 @@ _YEAR = 365 * 86_400
 
 def stored_column(data: RemoteData, value: Any) -> Column | None:
     """What a lazy column stands for, if this graph holds the same."""
-    column, digests = column_of(value), data._graph.digests
-    if column is None or column.graph.digests[column.path] != digests.get(column.path):
-        return None
-    own = data._graph.types[column.owner.key].columns[column.name]
-    return own.split if column.kind == "split" else own
+    column = column_of(value)
+    return column and data._graph.own(column)
 
 
 def find_column(data: RemoteData, owner: GraphType, name: str) -> Column | Local | None:

@@ -104,7 +104,7 @@ class Arguments:
     def _column_or_constant(self, leaf: Any) -> Any:
         if isinstance(leaf, LazyFrame):
             raise ArgumentError(_NO_FRAMES)
-        if column := stored_column(self._data, leaf):
+        if (column := stored_column(self._data, leaf)) and not column.owner.is_auxiliary:
             if column.kind == "edge_index":
                 return Edges(column.owner)
             if column.kind != "split":

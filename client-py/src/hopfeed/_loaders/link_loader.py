@@ -10,7 +10,7 @@ from .._base.cuda import pin_values
 from .._base.errors import ArgumentError
 from .._base.formats import from_numpy, is_tensor, to_numbers
 from .._base.rows import take_rows
-from .._base.type_keys import TypeKey
+from .._base.type_keys import AUXILIARY, TypeKey
 from .._batches.batch import Attributes, assemble
 from .._batches.seed_maker import BatchSeeds, SeedsByType, SeedValues
 from .._draws.negatives import parse_negatives
@@ -199,6 +199,9 @@ class LinkNeighborLoader(Loader):
 
 def _least_label(seeds: Seeds, labels: Column | Local) -> float:
     """Over a stored list, which only the server knows. It is read in parts, and not kept."""
+    if isinstance(labels, Column) and seeds.listing and labels.name.startswith(AUXILIARY):
+        # A split's own labels are ones, and then the negatives' zeros.
+        return float(labels.fetch(range(seeds.count - 1, seeds.count))[0])
     if isinstance(labels, Column):
         return float(np.min([part.min() for part in seeds.parts(labels)]))
     values = to_numbers(labels.value)

@@ -43,7 +43,7 @@ from .contents import Wanted
 from .epoch import Epoch
 from .export import exported
 from .extras import Extras
-from .new_rows import NewRows
+from .new_rows import NewRows, check_takes_new_rows
 from .on_demand import OnDemand, plan_beside
 from .options import Options
 from .plan import Plan
@@ -401,6 +401,8 @@ class Loader(ABC):
                 Without `nodes` and `ids`, the new nodes of the loader's type are the seeds.
         """
         data, options, seed = self.data, self._options, self._seeding.given or 0
+        if new is not None:
+            check_takes_new_rows(data._graph)
         rows = None if new is None else NewRows(new)
         seeds = parse_sampled(data, options.seeds, nodes, ids, rows is not None)
         plans = (self._ready_plan, self._plan)
@@ -421,6 +423,7 @@ class Loader(ABC):
         data, own = self.data, self._options.seeds
         if not (isinstance(new, str) and new):
             raise ArgumentError(f"new is the name of a table, such as 'txn', not {new!r}")
+        check_takes_new_rows(data._graph)
         if not takes_new_rows(own):
             raise ArgumentError(
                 "the seeds of an exported request are its new rows, so it needs a loader of nodes "

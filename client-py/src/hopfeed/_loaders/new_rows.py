@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 
 from .._base.errors import ArgumentError
 from .._transport import messages
-from .._view.graph import GraphType
+from .._view.graph import Graph, GraphType
+
+
+def check_takes_new_rows(graph: Graph) -> None:
+    if graph.transforms:
+        raise ArgumentError(
+            "new rows are laid over the store, and this loader's view has transformed edges; have "
+            "the build change the edges, as with --undirected or --self-loops, or append the rows "
+            "and call refresh()"
+        )
 
 
 class NewRows:

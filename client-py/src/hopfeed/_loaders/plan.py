@@ -30,6 +30,7 @@ from .new_rows import NewRows
 from .options import Options
 from .seed_requests import SeedRequests
 from .setup import find_setup
+from .state import steps_of_view
 
 # Of more links than this that the client holds, an even sample stands for all.
 _LINKS_SHOWN = 4096
@@ -67,7 +68,7 @@ class Plan:
         self._uploaded = [each for each in used if isinstance(each, Uploaded)]
         stored = [each for each in used if isinstance(each, Column)]
         columns = self.contents.columns + stored + self.contents.seed_columns
-        types = [*data._types, *seeds.owners, *self._rules.types]
+        types = [*data._types, *seeds.owners, seeds.list_owner, *self._rules.types]
         self._start = data._graph.request(types, [column.path for column in columns])
         # The script may edit these in place, after which the plan no longer holds.
         self.reads_held_values = bool(self._uploaded) or self.contents.maker.has_containers
@@ -190,8 +191,11 @@ class Plan:
 
     def pinned(self) -> dict[str, Any]:
         """Plain values that fix the batches, for a checkpoint."""
-        digests, version = dict(self._start["digests"]), self._data._graph.version
-        return {"settings": self._settings(), "digests": digests, "version": version}
+        graph = self._data._graph
+        # What the steps make follows from these, and `connect` can look only for stored data.
+        digests = graph.stored_digests(self._start["digests"])
+        pinned = {"settings": self._settings(), "digests": digests, "version": graph.version}
+        return pinned | ({"transforms": steps} if (steps := steps_of_view(graph)) else {})
 
     def _settings(self) -> dict[str, Any]:
         options, seeds = self.options, self.options.seeds

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from .._base.errors import GraphChangedError
 from .._tables.job import first_ranks_value
-from .._transport.description import changed_between
+from .._transport.description import DERIVED, changed_between
 from .._view.graph import Graph
 
 # By a graph's name, the views of it that loaders with ranks have used here.
@@ -30,6 +30,11 @@ def check_same_data(graph: Graph) -> None:
             raise GraphChangedError(
                 f"another rank has version {version} of {graph.name!r}, and this one has version "
                 f"{graph.version}; connect all ranks with the same version="
+            )
+        if all(DERIVED in graph.digests[name] + digests[name] for name in changed):
+            raise GraphChangedError(
+                f"another rank has transformed {changed[0]!r} otherwise; apply the same "
+                "hopfeed.transforms in all ranks, and give RandomLinkSplit a seed"
             )
         raise GraphChangedError(
             f"another rank has other data than {graph.connection.uri} in {changed[:5]}; connect "

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .._base.errors import ArgumentError, GraphChangedError
+from .._base.type_keys import AUXILIARY
 from .._seeds.samplers import Drawn
 from .._transport.description import saved_version
+from .._transport.messages import Transform
 from .._view.graph import Graph
 
 # A state of release 0.1 lacks the first, and has under the others what that client derived.
@@ -139,7 +141,7 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
         for each in graph.types.values()
         if each.former_digest and pins.get(each.name) == each.former_digest
     }
-    digests = graph.digests | migrated
+    digests = graph.stored_digests(graph.digests) | migrated
     changed = [name for name, pin in pins.items() if digests.get(name) != pin]
     version = saved_version(state)
     # This comes first, since an append also changes the settings that count the seeds.
@@ -149,6 +151,7 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
             f"data in {changed[:5]}; connect or open with version={version}, if the store still "
             "has it, or start an epoch afresh with set_epoch"
         )
+    _check_transforms(state.get("transforms", []), steps_of_view(graph))
     unsaid = () if "edge_rules" in state["settings"] else _UNSAID_IN_FIRST_RELEASE
     for name in (each for each in settings | state["settings"] if each not in unsaid):
         saved, own = state["settings"].get(name), settings.get(name)
@@ -163,6 +166,28 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
             f"the state was saved for other data in {changed}; serve the earlier store, or "
             "start an epoch afresh with set_epoch"
         )
+
+
+def steps_of_view(graph: Graph) -> list[Transform]:
+    """Without those that a loader has added to follow out-edges, which its settings tell."""
+
+    def is_for_out_edges(step: Transform) -> bool:
+        return "reverse" in step and ("into" not in step or f"/{AUXILIARY}" in step["into"])
+
+    return [step for step in graph.steps if not is_for_out_edges(step)]
+
+
+def _check_transforms(saved: list[Transform], own: list[Transform]) -> None:
+    if saved == own:
+        return
+    seeds = [[each["split"]["seed"] for each in steps if "split" in each] for steps in (saved, own)]
+    remedy = "apply the same hopfeed.transforms, and take the same part of a split"
+    if all(seeds) and seeds[0][0] != seeds[1][0]:
+        remedy = f"pass seed={seeds[0][0]} to RandomLinkSplit"
+    raise ArgumentError(
+        f"the state was saved for a view with other transforms than this loader's; {remedy}, or "
+        "start an epoch afresh with set_epoch"
+    )
 
 
 def _unhashed(setting: Any) -> str:

@@ -49,6 +49,8 @@ def links_of_type(data: RemoteData, edges: GraphType, given: Any) -> Seeds:
                 f"{_ARGUMENT} names {edges.key} and gives the edges of {column.owner.key}; take "
                 "both from one type"
             )
+        if column.owner.is_auxiliary and edges.is_stored:
+            return Seeds(edges, column.num_rows, input_id_is_position=True, listing=column.owner)
     elif given is None or (column and column.kind == "edge_index"):
         return Seeds(edges, edges.num_links, input_id_is_position=True)
     if isinstance(given, str) or (column and column.kind != "edge_index"):
@@ -98,7 +100,8 @@ def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
     elif len(data.edge_types) == 1:
         [query] = data.edge_types
     elif (column := stored_column(data, given)) and column.owner.is_edge_type:
-        query = column.owner.key
+        owner = column.owner
+        query = data._graph.labelled_by(owner) if owner.is_auxiliary else owner.key
     else:
         raise ArgumentError(
             f"{_ARGUMENT} must name one of the edge types {data.edge_types}; pass TYPE, or "
@@ -108,7 +111,8 @@ def type_and_links(data: RemoteData, given: Any) -> tuple[GraphType, Any]:
 
 
 def _edge_types(data: RemoteData) -> dict[TypeKey, GraphType]:
-    return {key: each for key, each in data._graph.types.items() if each.is_edge_type}
+    types = data._graph.types.items()
+    return {key: each for key, each in types if each.is_edge_type and not each.is_auxiliary}
 
 
 def _link_type(data: RemoteData, query: Any, links: Any) -> GraphType:
@@ -116,7 +120,7 @@ def _link_type(data: RemoteData, query: Any, links: Any) -> GraphType:
     known = _edge_types(data)
     is_full = isinstance(query, tuple) and len(query) == 3 and _is_type(query)
     if is_full and not matching_types(query, known) and are_pairs(links):
-        nodes = [key for key in data._graph.types if key not in known]
+        nodes = [key for key in data._graph.types if isinstance(key, str)]
         [source], [target] = (by_type(_ARGUMENT, {e: 0}, nodes, "node type") for e in query[::2])
         if not query[1] or "/" in query[1]:
             raise ArgumentError(f"the relation in {_ARGUMENT} is empty or has a slash; rename it")

@@ -39,6 +39,13 @@ class Seeds:
     origins: tuple[tuple[Any, NDArray[Any]], ...] = ()
     # The rows at `ids` of the stored columns that every epoch needs.
     fetched: dict[Column, NDArray[Any]] = field(default_factory=dict)
+    # For the links of a split: the auxiliary type whose edges they are.
+    listing: GraphType | None = None
+
+    @property
+    def list_owner(self) -> GraphType:
+        """The type that has the positions and the seeds' columns in a reply."""
+        return self.listing or self.owner
 
     @property
     def was_edited(self) -> bool:
@@ -65,6 +72,12 @@ class Seeds:
                 f"the loader's seeds are those of version {own}, and its data is now version "
                 f"{data._graph.version}; make a new loader from that view"
             )
+        are_edges = self.owner.is_edge_type and self.ids is None
+        if are_edges and self.owner.graph.steps != data._graph.steps:
+            raise GraphChangedError(
+                "the loader's links are those of a view with other transforms than its data now "
+                "has; make a new loader from that view"
+            )
         if hidden := [end for end in self.node_types if end not in data.node_types]:
             raise NotFoundError(f"{self.argument} are of {hidden[0]!r}, which has been deleted")
 
@@ -80,13 +93,16 @@ class Seeds:
     @property
     def has_columns(self) -> bool:
         """Whether one column has a value for each seed. Given links need not be edges."""
-        return not self.counts and (self.ids is None or not self.owner.is_edge_type)
+        are_given = self.owner.is_edge_type and (self.ids is not None or self.listing)
+        return not (self.counts or are_given)
 
     @cached_property
     def fingerprint(self) -> str:
         if self.ids is not None:
             counts = "".join(f"{each.name}:{n}," for each, n in (self.counts or {}).items())
             return counts + hashlib.sha256(self.ids.tobytes()).hexdigest()
+        if self.listing:
+            return self.listing.name
         return identity(self.split) if self.split else "all"
 
     def request(self, positions: NDArray[np.int64] | None = None) -> messages.Seeds:
@@ -95,6 +111,8 @@ class Seeds:
         fields["edge_type" if self.owner.is_edge_type else "node_type"] = self.owner.name
         if self.ids is None:
             fields.update({"split": self.split.name} if self.split else {"all": True})
+            if self.listing:
+                fields["list_edge_type"] = self.listing.name
             if positions is not None:
                 fields["positions"] = {"values": positions}
         elif self.owner.is_edge_type:
@@ -114,13 +132,14 @@ class Seeds:
     def bare_request(self, fields: messages.Seeds, paths: Sequence[str] = ()) -> messages.Request:
         """Asks about a stored list, with no neighbours or columns."""
         split = [self.split.path] if isinstance(self.split, Column) else []
-        return bare_request(self.owner, self.request() | fields, [*split, *paths])
+        listed = [self.listing.name] if self.listing else []
+        return bare_request(self.owner, self.request() | fields, [*split, *listed, *paths])
 
     def read(
         self, request: messages.Request, tensor: str, sources: Sequence[Source] = ()
     ) -> NDArray[Any]:
         """One tensor of the answer to a `bare_request`, which may name `sources` too."""
-        return read_tensor(self.owner, request, tensor, uploads([self.split, *sources]))
+        return read_tensor(self.list_owner, request, tensor, uploads([self.split, *sources]))
 
     def parts(self, column: Column | None = None) -> Iterator[NDArray[Any]]:
         """A column along a stored list of links, or else their ids. Only the server knows them."""
@@ -200,6 +219,8 @@ def joined_seeds(parts: list[Seeds]) -> Seeds:
 
 
 def numbers_of(seeds: Seeds) -> NDArray[np.int64]:
+    if seeds.listing:
+        return seeds.listing.columns["edge_index"].whole().astype(np.int64)
     if seeds.owner.is_edge_type and seeds.ids is None:
         return seeds.owner.columns["edge_index"].take(seeds.edge_ids()).astype(np.int64)
     if isinstance(seeds.split, Column):

@@ -83,9 +83,12 @@ def _check_one_reading(seeds: Seeds, argument: str) -> None:
 def seed_values(
     data: RemoteData, seeds: Seeds, argument: str, given: Any
 ) -> Column | Local | Listed:
+    column = stored_column(data, given)
+    if column and column.owner is seeds.listing and column.kind == "edge_column":
+        return column
     if not is_column(data, seeds, argument, given):
         return Listed(listed(seeds, argument, given))
-    if column := stored_column(data, given):
+    if column:
         return column
     if given != "edge_index" and (found := find_column(data, seeds.owner, given)):
         return found

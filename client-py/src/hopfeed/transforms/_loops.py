@@ -123,7 +123,7 @@ def _within_one_type(data: RemoteData) -> list[EdgeStorage]:
 def _as_in_a_build(store: EdgeStorage, name: str, value: Any) -> Any:
     """What a loop has in a column that no argument is about."""
     dtype = to_numbers(value[:0]).dtype
-    if dtype == bool:
+    if dtype.kind == "b":
         return name.endswith("train_mask")
     if holds_times(store, name):
         # A loop is older than every seed.
