@@ -4,7 +4,6 @@ import copy
 import inspect
 import pickle
 
-import hopfeed
 import numpy as np
 import pytest
 import torch

@@ -160,7 +160,7 @@ class TestOtherStores:
 
 @pytest.fixture(scope="module")
 def appended(tmp_path_factory):
-    """By whether it is undirected: a store whose last nodes, and half of whose edges, came later."""
+    """By whether it is undirected: a store whose last nodes and half its edges came later."""
     stores = {}
     for undirected in (False, True):
         folder = tmp_path_factory.mktemp("appended")
@@ -239,7 +239,7 @@ def test_shards_and_open_give_the_servers_walks(walk_server, walk_stores, tmp_pa
     expected = walks(walk_server.connect)
     assert walks(walk_server.open) == expected
     stores = [walk_stores[name] for name in ("directed", "by_time", "library")]
-    with Group(copy_shards(stores, tmp_path)).wait_for("ready") as group:
+    with Group(copy_shards(stores, tmp_path)).wait_for("serving") as group:
         assert walks(lambda graph: hopfeed.connect(group.uris[1], graph=graph)) == expected
 
 
@@ -251,7 +251,7 @@ def peer_walks(name, walk):
 
 
 @needs_torch_cluster
-@pytest.mark.parametrize(("p", "q"), BIASES + [(2, 2), (1, 0.25)])
+@pytest.mark.parametrize(("p", "q"), [*BIASES, (2, 2), (1, 0.25)])
 def test_torch_cluster_has_the_same_chances_where_q_is_the_largest(p, q):
     """Its loop accepts any step with the chance of one that leads away, if that is higher."""
     import torch_cluster

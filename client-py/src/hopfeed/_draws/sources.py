@@ -116,8 +116,11 @@ class Sources:
 
     def moved(self, argument: str, source: Source, owner: GraphType) -> Source:
         """The same values for a type with the same ids and stored columns, such as a reverse."""
-        is_stored = isinstance(source, Column)
-        own = owner.columns[source.name] if is_stored else Uploaded(argument, owner, source.values)
+        own: Source
+        if isinstance(source, Column):
+            own = owner.columns[source.name]
+        else:
+            own = Uploaded(argument, owner, source.values)
         self._used.setdefault(argument, {})[owner] = own
         return own
 

@@ -75,6 +75,7 @@ class _WalkTensors(Extras):
 
     def _on_host(self, walks: NDArray[np.uint32]) -> Any:
         shape = (self._windows.count(walks), self._windows.size)
+        windows: Any
         if self._pins:
             import torch
 
@@ -197,6 +198,8 @@ def random_walk(
         Windows(steps + 1, ended=None if stay else -1),
         seeds,
         {"walk_length": steps},
+        # Only a single walk can be longer than a call is meant to be.
+        size_arguments=f"walk_length={steps}" if steps >= _PLACES_IN_A_CALL else None,
         batch_size=(size := max(_PLACES_IN_A_CALL // (steps + 1), 1)),
         seed=seed,
     )
