@@ -275,7 +275,7 @@ def test_only_a_views_own_edges_are_taken(graph_of):
         assert_refused(lambda edges=edges: Node2Vec(edges, 4, 6, 3), ArgumentError, cause)
     assert_refused(lambda: Node2Vec(data, 4, 6, 7), ArgumentError, "context_size is 7")
     assert_refused(lambda: Node2Vec(data, 4, 6, 3, num_nodes=11), ArgumentError, "num_nodes is 11")
-    assert_refused(lambda: Node2Vec(data, 4, 6, 3, q=-1), ArgumentError, "q is a finite")
+    assert_refused(lambda: Node2Vec(data, 4, 6, 3, q=-1), ArgumentError, "q is a number")
     edges = library.edge_index_dict
     for given, error, cause in [
         (edges | {IN: edges[IN][:]}, ArgumentError, "edge_index_dict has edges that are in this"),

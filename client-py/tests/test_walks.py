@@ -33,7 +33,7 @@ needs_torch_cluster = pytest.mark.skipif(
 )
 BIASES = [(1, 1), (0.25, 4), (4, 0.25), (0.5, 0.5), (3, 2)]
 # Nearly every try of a rejection loop fails with these.
-EXTREME = [(1e-6, 1), (1e6, 1e6), (1, 1e-6), (1e9, 1e-9), (1e-30, 1e30)]
+EXTREME = [(1e-6, 1), (1e6, 1e6), (1, 1e-6), (1e9, 1e-9), (1e-12, 1e12)]
 
 
 def edges_of(data, weights=None):
@@ -320,8 +320,8 @@ def test_dgl_has_the_same_chances_along_a_metapath(weights):
         ("ring", ([0.5], 3), {}, ArgumentError, "start is float64"),
         ("ring", ([0], -1), {}, ArgumentError, "walk_length is a whole number"),
         ("ring", ([0], 2**31 - 1), {}, hopfeed.LimitError, "walk_length"),
-        ("ring", ([0], 3, 0), {}, ArgumentError, "p is a finite number above 0"),
-        ("ring", ([0], 3, 1, np.nan), {}, ArgumentError, "q is a finite number above 0"),
+        ("ring", ([0], 3, 0), {}, ArgumentError, "p is a number from 1e-12"),
+        ("ring", ([0], 3, 1, np.nan), {}, ArgumentError, "q is a number from 1e-12"),
         ("ring", ([0], 3), {"weight_attr": "x"}, NotFoundError, "weight_attr names 'x'"),
         ("ring", ([0], 3), {"weight_attr": "bad"}, ArgumentError, "in weight_attr, "),
         ("ring", ([0], 3), {"weight_attr": [1, 2]}, ArgumentError, "weight_attr has 2 rows"),

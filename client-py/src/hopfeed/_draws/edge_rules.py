@@ -70,7 +70,7 @@ class EdgeRules:
         # The server would take a split's list of links for a type to mirror edges into.
         is_plain &= sampling.subgraph_type != "bidirectional" or not data._graph.transforms
         if self._rules or self.time or self._of_links or not is_plain:
-            for edges in (each for each in hidden if each not in drawn.values()):
+            for edges in hidden:
                 self._rules[edges]["ignored"] = True
 
     @property

@@ -1,6 +1,5 @@
 """What a script says about random walks: whose edges they follow, and how they step."""
 
-import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -84,8 +83,8 @@ def parse_metapath(given: Any, known: Sequence[TypeKey], steps: int) -> list[Typ
 
 def parse_bias(argument: str, given: Any) -> float:
     """For node2vec's `p` and `q`."""
-    if not (isinstance(given, numbers.Real) and 0 < float(given) < math.inf):
-        raise ArgumentError(f"{argument} is a finite number above 0, not {given!r}")
+    if not (isinstance(given, numbers.Real) and 1e-12 <= float(given) <= 1e12):
+        raise ArgumentError(f"{argument} is a number from 1e-12 to 1e12, not {given!r}")
     return float(given)
 
 
