@@ -69,7 +69,7 @@ class EdgeRules:
         is_plain = sampling.has_hops and not sampling.is_ranked
         # The server would take a split's list of links for a type to mirror edges into.
         is_plain &= sampling.subgraph_type != "bidirectional" or not data._graph.transforms
-        if self._rules or self.time or self._of_links or not is_plain:
+        if self._rules or self.time or self._of_links or holds_out or not is_plain:
             for edges in hidden:
                 self._rules[edges]["ignored"] = True
 
