@@ -16,7 +16,7 @@ use tonic::{Code, Status};
 
 /// The first byte of an input chooses the call. Lower ones are for the parsers of files.
 pub const FIRST_CHOICE: u8 = 200;
-const CALLS: [&str; 7] = [
+const CALLS: [&str; 9] = [
     "get",
     "info",
     "prepare",
@@ -24,6 +24,8 @@ const CALLS: [&str; 7] = [
     "lookup",
     "original_ids",
     "open_table",
+    "derive",
+    "inspect",
 ];
 
 const SPEC: &str = r#"
@@ -45,7 +47,35 @@ const FILES: [(&str, &str); 3] = [
     ),
 ];
 
-const VALID: [(&str, &str); 17] = [
+const VALID: [(&str, &str); 24] = [
+    (
+        "derive",
+        r#"{"transforms":{"steps":[{"undirected":{"reduce":"max"},"origin_column":"o"},{"add_loops":{"column":"w","fill":["2"]}},{"remove_loops":true}]}}"#,
+    ),
+    (
+        "inspect",
+        r#"{"transforms":{"steps":[{"reverse":true}]},"column":"w"}"#,
+    ),
+    (
+        "get",
+        r#"{"transforms":{"steps":[{"edge_type":"","into":"n/l/n","split":{"links":{"start":1,"stop":3},"labels":{"column":"y","negatives":{"stop":2}}}}]},"sample":{"seeds":{"edge_type":"n/to/n","list_edge_type":"n/l/n","all":true,"columns":["y"]},"fanout":[1]}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"ids":[0,1]},"walks":{"edge_types":[""],"steps":3,"per_seed":2,"p":0.5,"q":2,"stay":true,"negatives":1}}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"ids":[0,3]},"page_rank":{"top":[2,1],"alpha":0.2,"epsilon":0.01},"layout":"INDUCED","disjoint":true}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"all":true,"parts":{"count":2},"batch_size":1},"fanout":[1],"revisit":true,"layout":"INDUCED","sort_nodes":true}}"#,
+    ),
+    (
+        "get",
+        r#"{"sample":{"seeds":{"all":true,"drawn":{"by_degrees":[""]},"num_draws":4,"batch_size":2},"layout":"INDUCED","sort_nodes":true,"norms":{"coverage":2,"batch_size":2}}}"#,
+    ),
     (
         "get",
         r#"{"sample":{"seeds":{"ids":[0,1]},"fanout":[2,-1],"replace":true,"layout":"BLOCKS"}}"#,

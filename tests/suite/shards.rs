@@ -37,7 +37,7 @@ fn with_floats(mut graph: Graph) -> Graph {
     graph
 }
 
-fn random_group(random: &mut Random) -> (Graph, Group) {
+pub fn random_group(random: &mut Random) -> (Graph, Group) {
     let mut graph = graphs::random_of_sizes(random, &[2, 30, 300, 3_000], &[0, 300, 1_500, 3_000]);
     if random.one_in(2) {
         graphs::add_reverse(&mut graph, random);
