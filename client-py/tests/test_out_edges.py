@@ -8,7 +8,16 @@ import hopfeed
 import numpy as np
 import pytest
 import torch
-from block_support import FORMATS, ID, check_blocks, contents, edge_list, needs_dgl, same
+from block_support import (
+    FORMATS,
+    ID,
+    check_blocks,
+    contents,
+    edge_list,
+    global_ends,
+    needs_dgl,
+    same,
+)
 from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader
 from shard_support import Group, copy_shards
 from support import Server, build_types
@@ -207,13 +216,8 @@ def test_held_out_edges_carry_no_messages(view, split, hidden, as_pairs):
 def test_negatives_are_drawn_for_the_stored_direction(view):
     data = view("typed")
     users, items = (torch.arange(count) % 5 == 0 for count in (30, 20))
-    triplets = {"mode": "triplet", "amount": 2, "dst_weight": items.float()}
-    for _, pairs, negatives, _ in out(
-        data, [2], {BUYS: None}, LinkBlockLoader, neg_sampling=triplets
-    ):
-        sources, targets = zip(*edge_list(negatives, BUYS), strict=True)
-        assert list(sources) == [u for u, _ in edge_list(pairs, BUYS) for _ in range(2)]
-        assert items[list(targets)].all()
+    with pytest.raises(ArgumentError, match=r"edge_dir='out'.*Uniform.*binary"):
+        out(data, [2], {BUYS: None}, LinkBlockLoader, neg_sampling="triplet")
     binary = {"mode": "binary", "src_weight": users.float(), "dst_weight": items.float()}
     stored = {tuple(pair) for pair in SOURCES["typed"][BUYS]["edge_index"].T.tolist()}
     options = {"neg_sampling": binary, "strict_negatives": True}
@@ -221,6 +225,18 @@ def test_negatives_are_drawn_for_the_stored_direction(view):
         assert all(
             users[u] and items[v] and (u, v) not in stored for u, v in edge_list(negatives, BUYS)
         )
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_transformed_view_is_reversed_too(view, by_name):
+    _, val, _ = hopfeed.transforms.RandomLinkSplit(seed=0)(view("plain"))
+    expected, labels = val.edge_label_index[:].T.tolist(), val.edge_label[:]
+    edge_label = "edge_label" if by_name else val.edge_label
+    options = {"edge_label": edge_label, "batch_size": len(labels)}
+    [(_, pairs, [block])] = out(val, [-1], val.edge_label_index, LinkBlockLoader, **options)
+    assert edge_list(pairs) == list(map(tuple, expected))
+    same(pairs.edata["edge_label"], labels)
+    same(global_ends(block)[::-1], val.edge_index[:, block.edata[ID]])
 
 
 def test_one_batch_now_and_links_that_no_store_holds(view):

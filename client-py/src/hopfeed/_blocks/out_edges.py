@@ -47,17 +47,16 @@ class Reversal:
             vars(view)["_stores"] = {key: s for key, s in view._stores.items() if key in kept}
         for given, store in zip(self._given.stores, view.stores, strict=True):
             values = {name: self._value(each) for name, each in given._values.items()}
-            vars(store).update(_values=values, _devices=dict(given._devices))
+            links = {name: self._value(each) for name, each in given._links.items()}
+            vars(store).update(_values=values, _links=links, _devices=dict(given._devices))
         vars(self.view).update(vars(view))
         self._seen = contents
 
     def _type(self, owner: GraphType) -> GraphType:
         key = owner.key[::-1] if owner.is_edge_type else owner.key
-        return (
-            self._graph.types[key]
-            if owner.is_stored
-            else GraphType(self._graph, {"name": "/".join(key)})
-        )
+        if not owner.is_stored:
+            return GraphType(self._graph, {"name": "/".join(key)})
+        return self._graph.types[key]
 
     def _value(self, value: Column | StoredFrame | Local) -> Column | StoredFrame | Local:
         if isinstance(value, Column):
@@ -124,9 +123,6 @@ class Reversal:
 
 def _swapped(pairs: Any) -> Any:
     """The rows stay views, so that an edit in place is still noticed. Faults are left for later."""
-    is_sized = hasattr(pairs, "__len__") and not isinstance(pairs, str)
-    return (
-        [pairs[1], pairs[0]]
-        if is_sized and getattr(pairs, "ndim", 1) and len(pairs) == 2
-        else pairs
-    )
+    is_sized = hasattr(pairs, "__len__") and getattr(pairs, "ndim", None) != 0
+    is_pair = is_sized and not isinstance(pairs, str) and len(pairs) == 2
+    return [pairs[1], pairs[0]] if is_pair else pairs

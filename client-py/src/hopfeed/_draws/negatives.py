@@ -47,7 +47,6 @@ class Negatives:
         }
         if self.is_reversed:
             return fields | {
-                "keeps_target": self.is_triplet,
                 "source_weight": column("dst_weight", self.dst_weight, 0),
                 "target_weight": column("src_weight", self.src_weight, 2),
             }
@@ -77,6 +76,11 @@ def parse_negatives(
         return None
     fields = _fields(given)
     is_triplet = one_of("neg_sampling", fields.get("mode"), ("binary", "triplet")) == "triplet"
+    if is_triplet and is_reversed:
+        raise ArgumentError(
+            "edge_dir='out' cannot be combined with triplet neg_sampling or DGL's Uniform, since "
+            "the server would keep each link's target; use GlobalUniform or neg_sampling='binary'"
+        )
     amount = fields.get("amount", 1)
     if not (isinstance(amount, numbers.Real) and 0 < float(amount) < math.inf):
         raise ArgumentError(f"the amount of {argument} is a positive number, not {amount!r}")

@@ -125,7 +125,6 @@ class Negatives(TypedDict, total=False):
     strict: bool
     source_weight: str
     target_weight: str
-    keeps_target: bool
 
 
 class Neighborhood(TypedDict, total=False):

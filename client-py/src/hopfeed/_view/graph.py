@@ -47,10 +47,9 @@ class Inspection(NamedTuple):
     # Sums of 64 bits over the edges, as they are and reversed. Those of several types add up.
     hash: int
     reverse_hash: int
-    # These are about the order in `edge_index`.
-    is_sorted_by_source: bool
+    # Whether `edge_index` ascends by target, and whether strictly by target and then by source.
     is_sorted_by_target: bool
-    is_coalesced: bool
+    is_coalesced_by_target: bool
     # The distinct pairs of a source and a target, without loops.
     num_pairs: int
 

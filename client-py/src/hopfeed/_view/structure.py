@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.formats import from_numpy, to_numbers
-from .._base.type_keys import AUXILIARY
+from .._base.type_keys import AUXILIARY, TypeKey
 from .._transport import messages
 from .._transport.parts import in_parts
-from .graph import Column, GraphType
+from .graph import Column, GraphType, out_edges_key
 from .storage import Local
 
 # Rows that are looked at in one call.
@@ -45,7 +45,7 @@ def are_symmetric_together(types: Iterable[GraphType]) -> bool:
     """Whether each edge has a reverse of its own in any of the types."""
     balance: Counter[tuple[str, str]] = Counter()
     for edges in types:
-        source, _, target = edges.key
+        source, target = edges.key[0], edges.key[2]
         balance[source, target] += edges.inspect().hash
         balance[target, source] -= edges.inspect().reverse_hash
     return not any(each % 2**64 for each in balance.values())
@@ -64,21 +64,25 @@ def out_degrees(edges: GraphType) -> Column:
     """The server needs an index of out-edges for them, unless the type is symmetric."""
     if edges.is_undirected or is_symmetric(edges):
         return in_degrees(edges)
-    return in_degrees(_derived(edges, "out", {"reverse": True}))
+    return in_degrees(reversal(edges))
+
+
+def reversal(edges: GraphType) -> GraphType:
+    """It keeps the edge ids, so its order by target is this type's by source."""
+    return _derived(edges, out_edges_key(edges.key), {"reverse": True})
 
 
 def _without_loops(edges: GraphType) -> GraphType:
-    return _derived(edges, "loopless", {"remove_loops": True}) if has_loops(edges) else edges
+    key = (edges.key[0], f"{AUXILIARY}loopless.{edges.key[1]}", edges.key[2])
+    return _derived(edges, key, {"remove_loops": True}) if has_loops(edges) else edges
 
 
-def _derived(edges: GraphType, label: str, step: messages.Transform) -> GraphType:
-    known: dict[str, GraphType] = vars(edges).setdefault("_derived", {})
-    if label not in known:
-        source, target = edges.key[::-2] if step.get("reverse") else edges.key[::2]
-        key = (source, f"{AUXILIARY}{label}.{edges.key[1]}", target)
+def _derived(edges: GraphType, key: TypeKey, step: messages.Transform) -> GraphType:
+    known: dict[TypeKey, GraphType] = vars(edges).setdefault("_derived", {})
+    if key not in known:
         step = step | {"edge_type": edges.name, "into": "/".join(key)}
-        known[label] = edges.graph.transformed([step]).types[key]
-    return known[label]
+        known[key] = edges.graph.transformed([step]).types[key]
+    return known[key]
 
 
 def has_isolated(nodes: GraphType, types: Sequence[GraphType]) -> bool:
@@ -115,5 +119,5 @@ def is_ascending(values: Column | Local) -> bool:
 
 def _rows(column: Column, part: slice) -> NDArray[Any]:
     """They are not kept, so the fetch limit does not apply."""
-    [rows] = column.read(range(part.start, part.stop)).arrays.values()
+    rows = column.fetch(range(part.start, part.stop))
     return np.asarray(from_numpy(rows, column.dtype, "numpy"))

@@ -169,11 +169,11 @@ class EdgeStorage(Storage):
         return structure.has_isolated(self._graph.types[self._edges.key[2]], [self._edges])
 
     def is_sorted(self, sort_by_row: bool = True) -> bool:
-        found = self._edges.inspect()
-        return found.is_sorted_by_source if sort_by_row else found.is_sorted_by_target
+        edges = structure.reversal(self._edges) if sort_by_row else self._edges
+        return edges.inspect().is_sorted_by_target
 
     def is_coalesced(self) -> bool:
-        return self._edges.inspect().is_coalesced
+        return structure.reversal(self._edges).inspect().is_coalesced_by_target
 
     @_UnlessColumn
     def in_degrees(self, nodes: Any = None) -> Any:
