@@ -20,6 +20,7 @@ from hopfeed._base import cuda
 from hopfeed._batches.staging import Staging
 from support import needs_pyg
 from transfer_support import FLOATS, GRAPH, LOADERS, bits, loader, unpacked
+from walk_support import APVPA
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 needs_dgl = pytest.mark.skipif(not find_spec("dgl"), reason="needs DGL: run `make test-peers`")
@@ -495,3 +496,18 @@ def test_infer_accepts_a_model_under_tf32(tmp_path, tf32, is_assigned):
     torch.testing.assert_close(found.values, expected, rtol=0, atol=0.01)
     assert uses_tf32()
     assert torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize("negatives", [0, 2])
+@pytest.mark.parametrize("name", ["directed", "library"])
+def test_walks_are_cut_on_the_device(graph_of, no_waits, name, negatives):
+    sizes = {"walk_length": 8, "context_size": 4, "num_negative_samples": negatives}
+    if name == "library":
+        model = hopfeed.nn.MetaPath2Vec(graph_of(name), 4, APVPA, **sizes)
+    else:
+        model = hopfeed.nn.Node2Vec(graph_of(name), 4, **sizes)
+    options = {"batch_size": 2, "shuffle": True, "seed": 0}
+    check_delivery(lambda **place: model.loader(**options, **place), no_waits)
+    nodes = torch.arange(3).cuda()
+    assert places(model.sample(nodes)) == {"cuda"}
+    assert places(hopfeed.random_walk(graph_of("ring"), nodes, 3)) == {"cuda"}

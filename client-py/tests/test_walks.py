@@ -40,8 +40,8 @@ def edges_of(data, weights=None):
     return out_edges(data.edge_index[:], None if weights is None else data[weights][:])
 
 
-def check_walks(data, edges, p=1, q=1, each=2000, **options):
-    start = starts(data.num_nodes, each)
+def check_walks(data, edges, p=1, q=1, **options):
+    start = starts(data.num_nodes, 24_000 // data.num_nodes)
     walks = random_walk(data, start, 5, p, q, seed=0, **options)
     assert np.array_equal(walks[:, 0], start)
     assert misfits(walks, [edges], p, q, options.get("stay", True)) == []

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from itertools import cycle
 
+import hopfeed
 import numpy as np
 import pytest
 from sampling_support import EDGE, NODE, plain
+from shard_support import SHARDS
 from support import Server, build_types
 
 WRITES, WRITTEN = ("author", "writes", "paper"), ("paper", "rev_writes", "author")
@@ -68,7 +70,10 @@ DIRECTED, LIBRARY = GRAPHS["directed"][EDGE], GRAPHS["library"]
 @pytest.fixture(scope="session")
 def walk_stores(tmp_path_factory):
     folder = tmp_path_factory.mktemp("walks")
-    return {name: build_types(source, folder / name) for name, source in GRAPHS.items()}
+    for name, source in GRAPHS.items():
+        build_types(source, folder / name)
+        hopfeed.build(folder / "graph.toml", folder / name, partitions=SHARDS, overwrite=True)
+    return {name: folder / name for name in GRAPHS}
 
 
 @pytest.fixture(scope="session")
