@@ -12,6 +12,7 @@ from sampling_support import SOURCES
 from support import ROOT, Server, build_types, cli, public_graph, random_graph
 from task_support import shop, shop_server  # noqa: F401
 from transfer_support import connect, transfer_server, transfer_stores  # noqa: F401
+from transform_support import served_view, transform_server, transform_stores  # noqa: F401
 from walk_support import graph_of, walk_server, walk_stores  # noqa: F401
 
 
