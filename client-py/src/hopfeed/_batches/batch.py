@@ -13,17 +13,18 @@ from .._base.type_keys import TypeKey, find_type
 Attributes = dict[TypeKey | None, dict[str, Any]]
 
 
-def assemble(attributes: Attributes, format: Format, of_graphs: bool = False) -> Any:
-    """With `of_graphs` it is a `Batch` of PyG's, which counts its graphs by `ptr`."""
+def assemble(attributes: Attributes, format: Format, num_graphs: int | None = None) -> Any:
+    """With `num_graphs` it is PyG's `Batch` of that many graphs."""
     own = attributes[None]
     types = {key: values for key, values in attributes.items() if key is not None}
     if format != "pyg":
+        own = own if num_graphs is None else own | {"num_graphs": num_graphs}
         stores = {key: Batch(**values) for key, values in types.items()}
         return HeteroBatch(stores, own) if types else Batch(**own)
     from torch_geometric import data
 
     kind = data.HeteroData if types else data.Data
-    make = partial(data.Batch, _base_cls=kind) if of_graphs else kind
+    make = kind if num_graphs is None else partial(data.Batch, _base_cls=kind)
     if not types:
         return make(**own)
     batch = make()
@@ -33,6 +34,9 @@ def assemble(attributes: Attributes, format: Format, of_graphs: bool = False) ->
         store._mapping.update(values)
     for name, value in own.items():
         batch[name] = value
+    if num_graphs is not None:
+        # PyG counts them by the `ptr` of a plain graph, and looks at no type's.
+        batch._num_graphs = num_graphs
     return batch
 
 

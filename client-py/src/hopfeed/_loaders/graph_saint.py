@@ -12,6 +12,7 @@ from .._seeds.server_lists import drawn_nodes
 from .._transport import messages
 from .._view.data import RemoteData, checked_view
 from .._view.graph import Graph, GraphType
+from .._view.stored_lists import bare_request
 from .subgraph_loader import SubgraphLoader, without_refused
 
 _NODE_NORM, _EDGE_NORM = "node_norm", "edge_norm"
@@ -161,7 +162,20 @@ class GraphSAINTEdgeSampler(GraphSAINTSampler):
     ) -> tuple[messages.Drawn, messages.Walks]:
         # A node by the product of its degrees, and then an edge on either side, has that weight.
         both = [edges.name, self._out_edges(data, edges, has_one_way_rules)]
-        return {"by_degrees": both}, {"edge_types": both, "any_type": True, "steps": 1}
+        drawn: messages.Drawn = {"by_degrees": both}
+        if self._can_draw(data, drawn):
+            return drawn, {"edge_types": both, "any_type": True, "steps": 1}
+        # All edges weigh 0, as from users to items, and PyG then draws them uniformly.
+        return {"sources_of": edges.name}, {"edge_types": both[1:], "steps": 1}
+
+    def _can_draw(self, data: RemoteData, drawn: messages.Drawn) -> bool:
+        graph = self._graph or data._graph
+        nodes = graph.types[data.node_types[0]]
+        try:
+            graph.connection.prepare(bare_request(nodes, drawn_nodes(nodes, drawn, 1).request()))
+        except ArgumentError:
+            return False
+        return True
 
 
 class GraphSAINTRandomWalkSampler(GraphSAINTSampler):

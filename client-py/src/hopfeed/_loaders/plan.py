@@ -149,7 +149,9 @@ class Plan:
 
     def separate_seeds(self) -> None:
         """In a disjoint batch, a seed's draws then go by its original id, and by no other seed."""
-        self._sample["independent"] = self.options.sampling.disjoint
+        # The draws of `revisit` go by their place in the batch.
+        is_separable = not self._sample.get("revisit")
+        self._sample["independent"] = self.options.sampling.disjoint and is_separable
 
     @property
     def has_uploads(self) -> bool:

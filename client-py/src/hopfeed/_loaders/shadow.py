@@ -90,9 +90,7 @@ class ShaDowKHopSampler(Loader):
         for key in self.data.node_types:
             of_nodes = attributes[None if is_plain else key]
             of_nodes["ptr"] = _pointers(of_nodes["batch"], count)
-        if self._options.format != "pyg":
-            attributes[None]["num_graphs"] = count
-        return assemble(attributes, self._options.format, of_graphs=True)
+        return assemble(attributes, self._options.format, count)
 
 
 def _pointers(batch: Any, count: int) -> Any:
