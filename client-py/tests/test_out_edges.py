@@ -19,7 +19,7 @@ from block_support import (
     same,
 )
 from hopfeed import ArgumentError, BlockLoader, LinkBlockLoader
-from shard_support import Group, copy_shards
+from shard_support import SHARDS, Group, copy_shards
 from support import Server, build_types
 
 EDGES = ("node", "to", "node")
@@ -41,7 +41,6 @@ def random_source(counts, edge_counts):
             "edge_attr": rng.standard_normal((count, 2), np.float32),
             "w": rng.integers(0, 4, count).astype(np.float32),
             "t": rng.integers(0, 100, count),
-            "time": "t",
             "train_mask": split < 3,
             "val_mask": split == 3,
             "test_mask": split == 4,
@@ -64,6 +63,14 @@ SOURCES = {
 }
 PLAIN = SOURCES["plain"][EDGES]
 SOURCES |= {f"{name}-turned": turned(source) for name, source in SOURCES.items()}
+SOURCES["paired"] = {
+    "user": SOURCES["typed"]["user"],
+    "item": SOURCES["typed"]["item"],
+    BUYS: SOURCES["typed"][BUYS] | {"reverse": True},
+    KNOWS: {"edge_index": np.stack(np.triu_indices(30, 1))[:, ::4]}
+    | {"undirected": True, "self_loops": "add", "test_mask": np.arange(109) % 5 == 0},
+}
+SOURCES["timed"] = SOURCES["plain"] | {EDGES: PLAIN | {"time": "t"}}
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +149,13 @@ def test_batches_are_those_of_a_store_of_the_reversed_edges(view, name):
             torch.testing.assert_close(*(dict(getattr(b[0], frame)) for b in (blocks, others)))
 
 
+def test_a_store_in_order_of_time_shows_no_later_out_edge(view):
+    loader = out(view("timed"), [-1], batch_size=1, time_attr="t", input_time=torch.arange(40) * 2)
+    for node, (*_, blocks) in enumerate(loader):
+        is_wanted = (PLAIN["edge_index"][0] == node) & (PLAIN["t"] <= node * 2)
+        assert ids(blocks) == set(np.flatnonzero(is_wanted))
+
+
 def test_arguments_name_the_types_as_they_are_stored(view):
     data = view("typed", fetch_limit=1)
     fanouts = [{BUYS: 0, ("item", "user"): 2, "knows": 1}, {"user__to__item": 3, SOLD: 0, KNOWS: 0}]
@@ -213,6 +227,53 @@ def test_held_out_edges_carry_no_messages(view, split, hidden, as_pairs):
     assert splits == [name for name in ("train", "val", "test") if name not in hidden]
 
 
+@pytest.mark.parametrize(
+    "case", ["split", "assigned split", "hidden", "mask", "one way", "exclude", "undirected"]
+)
+def test_reverse_relations_hold_out_what_they_do_for_in_edges(view, case):
+    data, links, options = view("paired"), {BUYS: "test_mask"}, {}
+    if case == "assigned split":
+        data[BUYS].test_mask, data[BUYS].val_mask = data[BUYS].val_mask[:], data[BUYS].test_mask[:]
+    elif case == "hidden":
+        del data[BUYS]
+    elif case in ("mask", "one way"):
+        options = {"edge_mask": {BUYS: data[BUYS].w > 0}, "mask_reverses": case == "mask"}
+    elif case == "exclude":
+        options = {
+            "edge_mask": True,
+            "exclude": "reverse_types",
+            "reverse_etypes": {BUYS: "rev_to"},
+        }
+    elif case == "undirected":
+        links, options = {KNOWS: np.arange(0, 200, 7)}, {"edge_mask": True, "exclude": "reverse"}
+    seen = {}
+    for edge_dir, step in (("in", 1), ("out", -1)):
+        # So many hops reach every node.
+        loader = out(
+            data, [-1] * 6, links, LinkBlockLoader, edge_dir=edge_dir, batch_size=99, **options
+        )
+        [(*_, blocks)] = loader
+        seen[edge_dir] = {key: ids(blocks[:1], key[::step]) for key in data.edge_types}
+    if case == "hidden":
+        # Without it, some items can be reached in one direction alone.
+        held_out = set(np.flatnonzero(SOURCES["paired"][BUYS]["test_mask"]))
+        shown = seen["out"]["item", "rev_to", "user"]
+        assert shown
+        assert shown.isdisjoint(held_out)
+    else:
+        assert seen["out"] == seen["in"]
+    assert sum(map(len, seen["out"].values())) < data.num_edges
+
+
+def test_added_loops_are_no_links(view):
+    loaders = (
+        out(view("paired"), [1], KNOWS, LinkBlockLoader, edge_dir=each) for each in ("in", "out")
+    )
+    inward, outward = ([edge_list(batch[1], KNOWS) for batch in each] for each in loaders)
+    assert outward == inward
+    assert sum(map(len, outward)) == 2 * 109
+
+
 def test_negatives_are_drawn_for_the_stored_direction(view):
     data = view("typed")
     users, items = (torch.arange(count) % 5 == 0 for count in (30, 20))
@@ -227,12 +288,10 @@ def test_negatives_are_drawn_for_the_stored_direction(view):
         )
 
 
-@pytest.mark.parametrize("by_name", [False, True])
-def test_a_transformed_view_is_reversed_too(view, by_name):
+def test_a_transformed_view_is_reversed_too(view):
     _, val, _ = hopfeed.transforms.RandomLinkSplit(seed=0)(view("plain"))
     expected, labels = val.edge_label_index[:].T.tolist(), val.edge_label[:]
-    edge_label = "edge_label" if by_name else val.edge_label
-    options = {"edge_label": edge_label, "batch_size": len(labels)}
+    options = {"edge_label": val.edge_label, "batch_size": len(labels)}
     [(_, pairs, [block])] = out(val, [-1], val.edge_label_index, LinkBlockLoader, **options)
     assert edge_list(pairs) == list(map(tuple, expected))
     same(pairs.edata["edge_label"], labels)
@@ -249,7 +308,7 @@ def test_one_batch_now_and_links_that_no_store_holds(view):
             assert edge_list(loader.sample(**given)[1], key) == [(25, 1), (26, 2)]
 
 
-def test_it_resumes_and_is_the_same_everywhere(server, stores, tmp_path):
+def test_it_resumes_and_is_the_same_everywhere(server, tmp_path):
     def loader(data, **options):
         return out(data, seeds="user", shuffle=True, prob="w", **options)
 
@@ -259,9 +318,9 @@ def test_it_resumes_and_is_the_same_everywhere(server, stores, tmp_path):
         started = loader(data)
         next(iter(started))
         state = started.state_dict()
-        with pytest.raises(ArgumentError, match="edge_dir"):
-            loader(data, edge_dir="in").load_state_dict(state)
-    with Group(copy_shards([stores["typed"]], tmp_path)).wait_for("serving") as group:
+    store = build_types(SOURCES["typed"], tmp_path / "typed")
+    hopfeed.build(tmp_path / "graph.toml", store, partitions=SHARDS, overwrite=True)
+    with Group(copy_shards([store], tmp_path)).wait_for("serving") as group:
         views = [hopfeed.connect(group.uris[2], checkpoint=state), server.open("typed")]
         for data in views:
             with data:
@@ -276,6 +335,8 @@ def test_what_cannot_be_right_is_refused(view):
         out(data, seeds="user", edge_dir="both")
     with pytest.raises(ArgumentError, match=r"in prob, there is no edge type \('item', 'knows'"):
         out(data, seeds="user", prob={("item", "knows", "user"): "w"})
+    with pytest.raises(ArgumentError, match="saved with edge_dir='out'"):
+        out(view("plain"), edge_dir="in").load_state_dict(out(view("plain")).state_dict())
     loader = out(data, seeds="user")
     with pytest.raises(ArgumentError, match=r"edge_dir='out'.*append"):
         loader.sample(new={"user": {"x": [[1.0, 2, 3]]}})
@@ -307,8 +368,8 @@ def test_blocks_are_dgls_on_the_reversed_graph_with_its_out_edges(view, name, se
     for ours, theirs in zip(blocks, expected, strict=True):
         targets = {key: theirs.dstnodes[key].data[ID] for key in theirs.dsttypes}
         frontier = graph.sample_neighbors(targets, -1, edge_dir="out")
-        for own, key in zip(ours.canonical_etypes, theirs.canonical_etypes, strict=True):
-            assert own == key or name == "plain"
+        for own in ours.canonical_etypes:
+            key = EDGES if name == "plain" else own
             assert sorted(edge_list(ours, own)) == sorted(edge_list(theirs, key))
             assert ids([ours], own) == ids([theirs], key) == ids([frontier], key[::-1])
 

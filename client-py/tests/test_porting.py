@@ -179,7 +179,7 @@ def test_a_hetero_data_of_one_type_stays_one(tmp_path):
         check_batch(batch, PAPERS)
         out = model(batch.x_dict, batch.edge_index_dict)["paper"]
         torch.testing.assert_close(out[:2], expected[5:7])
-        torch.testing.assert_close(hopfeed.infer(model, data).values["paper"], expected)
+        torch.testing.assert_close(hopfeed.infer(model, data)["paper"].values, expected)
 
 
 @needs_pyg

@@ -11,8 +11,8 @@ import pytest
 import torch
 from block_support import needs_dgl, same
 from hetero_support import CITES, NODE_COUNTS, SOURCE, TAGS, WRITES
-from shard_support import Group, copy_shards
-from support import Server, build_types, needs_pyg
+from shard_support import SHARDS, Group, copy_shards
+from support import Server, build_types, cli, needs_pyg, with_engine
 
 QUESTIONS = {
     name: lambda graph, name=name: getattr(graph, name)()
@@ -160,11 +160,13 @@ def test_the_answers_are_pygs(server, name):
         assert list(map(answers, data.edge_stores)) == list(map(answers, theirs.edge_stores))
 
 
-def test_shards_give_the_same_answers(stores, tmp_path):
-    names = ("papers", "both-ways", "path-with-a-loop", "agreeing-rows", "interleaved")
-    with Group(copy_shards([stores[name] for name in names], tmp_path)).wait_for(
-        "serving"
-    ) as group:
+def test_shards_give_the_same_answers(tmp_path):
+    names = ("papers", "both-ways", "path", "path-with-a-loop", "agreeing-rows", "interleaved")
+    for name in names:
+        store = build_types(GRAPHS[name], tmp_path / name)
+        hopfeed.build(tmp_path / "graph.toml", store, partitions=SHARDS, overwrite=True)
+    copies = copy_shards([tmp_path / name for name in names], tmp_path)
+    with Group(copies).wait_for("serving") as group:
         for name in names:
             with hopfeed.connect(group.uris[1], name, format="numpy") as data:
                 check_answers(data, GRAPHS[name])
@@ -192,6 +194,20 @@ def test_the_answers_are_about_the_view_as_it_is(server):
         del fewer["ba1"]
         with pytest.warns(UserWarning, match=r"\['a', 'b'\] are isolated"):
             assert fewer.validate()
+
+
+def test_a_transformed_view_and_a_later_version_have_their_own_answers(tmp_path):
+    hopfeed.build({"edge_index": np.array([[0, 1], [1, 2]]), "num_nodes": 4}, tmp_path / "g")
+    (tmp_path / "more.csv").write_text("src,dst\n1,0\n2,1\n3,3\n")
+    with with_engine(tmp_path / "g", format="numpy") as data:
+        check_answers(data, plain(4, [(0, 1), (1, 2)]))
+        undirected = hopfeed.transforms.ToUndirected()(data)
+        done = cli("append", "g", "--edges=more.csv", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        later = plain(4, [(0, 1), (1, 2), (1, 0), (2, 1), (3, 3)])
+        for view, source in ((undirected, plain(4, PATH)), (data.refresh(), later)):
+            check_answers(view, source)
+            check_degrees(view, source)
 
 
 def test_times_are_sorted_or_not(tmp_path):
