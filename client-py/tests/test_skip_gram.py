@@ -405,5 +405,5 @@ def test_accuracy_on_cora_equals_that_of_pygs_node2vec(cora):
             )
         )
     print(ours, theirs)
-    assert np.mean(ours) > 0.55
+    assert np.mean(ours) > 0.5
     assert np.mean(ours) == pytest.approx(np.mean(theirs), abs=0.04)

@@ -9,7 +9,7 @@ import torch
 from block_support import needs_dgl
 from hopfeed import ArgumentError, NotFoundError, OutOfRangeError, random_walk
 from hopfeed._loaders import walk_loader
-from sampling_support import EDGE, assert_refused, once
+from sampling_support import CITED, EDGE, as_pairs, assert_refused, once
 from shard_support import Group, copy_shards
 from support import needs_pyg_lib, with_engine
 from walk_support import (
@@ -19,6 +19,7 @@ from walk_support import (
     GRAPHS,
     IN,
     LIBRARY,
+    PRINTS,
     WRITES,
     WRITTEN,
     count_of,
@@ -118,14 +119,32 @@ def test_walks_keep_off_held_out_edges(graph_of, p, q):
     check_walks(data, kept_edges(edges, edges["keep"]), p, q)
 
 
-def test_the_reverse_relation_of_a_held_out_edge_is_not_walked(graph_of):
-    data, writes = graph_of("library"), LIBRARY[WRITES]
-    pairs = list(map(tuple, writes["edge_index"].T.tolist()))
-    kept = {pair for pair, keep in zip(pairs, writes["keep"], strict=True) if keep}
-    walks = random_walk(data, starts(8, 100), 1, metapath=[WRITTEN], edge_mask={WRITES: "keep"})
-    taken = {(author, paper) for paper, author in walks.tolist() if author >= 0}
-    held_out = {pair for pair, keep in zip(pairs, writes["keep"], strict=True) if not keep}
-    assert kept - held_out <= taken <= kept != set(pairs)
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("is_split", [False, True])
+@pytest.mark.parametrize(("masked", "walked"), [(WRITES, WRITTEN), (PRINTS, IN)])
+def test_the_reverse_relation_of_a_held_out_edge_is_not_walked(
+    graph_of, masked, walked, is_split, weights
+):
+    """The mask is only the other type's. The second pair are reverses without being named so."""
+    data, mask = graph_of("library"), np.arange(len(LIBRARY[masked]["w"])) % 3 > 0
+    data[walked].w = torch.ones(len(mask))
+    options = {"metapath": [walked], "weight_attr": weights, "seed": 0}
+    if is_split:
+        data[masked].train_mask = torch.from_numpy(mask)
+    else:
+        options["edge_mask"] = {masked: mask}
+    walks = random_walk(data, starts(8, 100), 1, **options).tolist()
+    reverses = LIBRARY[masked]["edge_index"][::-1]
+    expected = set(as_pairs(reverses)) - set(as_pairs(reverses[:, ~mask]))
+    assert {tuple(each) for each in walks if each[1] >= 0} == expected
+
+
+@pytest.mark.parametrize("reverse", [CITED, None])
+def test_reverse_edge_types_say_what_a_held_out_edge_hides(view, reverse):
+    data, options = view("cited"), {"metapath": [CITED], "edge_mask": {CITES: "train"}}
+    assert_refused(lambda: random_walk(data, None, 1, **options), ArgumentError, "reverse_edge_t")
+    walks = random_walk(data, None, 1, reverse_edge_types={CITES: reverse}, **options)
+    assert walks[:, 1].tolist() == [-1, 0, -1 if reverse else 1, 2]
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,10 +22,7 @@ class _SkipGram(torch.nn.Module):
 
     EPS = 1e-15
     # What the argument `walk_length` counts besides the steps. The attribute counts only those.
-    _first_node: ClassVar[int]
-
-    embedding: torch.nn.Embedding
-    _route: Route
+    _first_node = 0
 
     def __init__(
         self,
@@ -52,7 +49,8 @@ class _SkipGram(torch.nn.Module):
                 "it, or raise walk_length"
             )
 
-    def _make_embedding(self, rows: int, sparse: bool) -> None:
+    def _set_up(self, route: Route, rows: int, sparse: bool) -> None:
+        self._route = route
         self.embedding = torch.nn.Embedding(rows, self.embedding_dim, sparse=sparse)
         # PyG draws the weights a second time, so this gives its weights for the same seed.
         self.reset_parameters()
@@ -218,8 +216,8 @@ class Node2Vec(_SkipGram):
         key = only_edge_type(keys, "edge_index", "use MetaPath2Vec")
         self.num_nodes = data._graph.types[key[0]].count
         _check_count("num_nodes", num_nodes, key[0], self.num_nodes)
-        self._route = Route(data, [key], weight_attr, edge_mask, reverse_edge_types)
-        self._make_embedding(self.num_nodes, sparse)
+        route = Route(data, [key], weight_attr, edge_mask, reverse_edge_types)
+        self._set_up(route, self.num_nodes, sparse)
 
     def _walks_and_windows(self, **shared: Any) -> tuple[Walks, Windows]:
         p, q = parse_bias("p", self.p), parse_bias("q", self.q)
@@ -250,8 +248,6 @@ class MetaPath2Vec(_SkipGram):
     The others are as in PyG.
     """
 
-    _first_node = 0
-
     def __init__(
         self,
         edge_index_dict: Any,
@@ -281,8 +277,8 @@ class MetaPath2Vec(_SkipGram):
         self.start = dict(zip(names, accumulate(counts, initial=0), strict=False))
         self.end = dict(zip(names, accumulate(counts), strict=True))
         self.dummy_idx = sum(counts)
-        self._route = Route(data, self.metapath, weight_attr, edge_mask, reverse_edge_types)
-        self._make_embedding(self.dummy_idx + 1, sparse)
+        route = Route(data, self.metapath, weight_attr, edge_mask, reverse_edge_types)
+        self._set_up(route, self.dummy_idx + 1, sparse)
 
     def _offsets(self) -> list[int]:
         return [self.start[each.name] for each in self._route.node_types(self.walk_length)]
