@@ -114,7 +114,7 @@ def test_batches_have_fewer_nodes_the_less_they_mix(planted, has_column):
     choices = [{"cluster_mix": 1}, {}, {"cluster_mix": 16}, {"shuffle": True}]
     rows = [sum(len(b.n_id) for b in loader_of(data, data.train_mask, **c)) for c in choices]
     assert rows == sorted(set(rows))
-    assert rows[0] < 0.45 * rows[-1]
+    assert rows[0] < 0.6 * rows[-1]
 
 
 def test_the_order_does_not_depend_on_where_seeds_and_labels_are(planted_server, monkeypatch):

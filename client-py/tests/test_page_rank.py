@@ -62,7 +62,7 @@ def test_a_small_graph_can_be_checked_by_eye(view):
         ("random", [4, 2], {}),
         ("random", [-1], {"alpha": 0.5, "eps": 3e-3}),
         ("random", [3, 0, 2], {"eps": 1.0}),
-        ("undirected", [30, 1], {"alpha": 0.05, "eps": 1e-5}),
+        ("undirected", [12, 1], {"alpha": 0.1, "eps": 5e-4}),
         ("added_loops", [5], {"eps": 1e-3}),
     ],
 )

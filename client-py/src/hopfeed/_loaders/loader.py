@@ -219,7 +219,7 @@ class Loader(ABC):
             raise ArgumentError(f"{type(self).__name__} has no seed_edges; leave it out")
         selection = self._selection
         if sampling.is_ranked:
-            self._check_ranked(sampling, edge_columns, fixed_shapes)
+            _check_ranked(sampling, edge_columns, fixed_shapes)
             selection = by_page_rank(selection, fanouts, self._fanout_argument, sampling)
         aggregate = parse_aggregate(aggregate, sampling, fanouts.hops)
         self._hops = fanouts.hops - bool(aggregate) if sampling.has_hops else None
@@ -262,25 +262,6 @@ class Loader(ABC):
         self._prepared: Any = None
         self._decided: dict[str, Any] = {}
         self._checked_plan()
-
-    def _check_ranked(
-        self, sampling: Sampling, edge_columns: ColumnChoice, fixed_shapes: Any
-    ) -> None:
-        if self._selection.fields or not self._selection.has_seeds:
-            raise ArgumentError(
-                f"{type(self).__name__} has no method='ppr'; use NeighborLoader, whose "
-                "subgraph_type='induced' and disjoint=True give a subgraph for each seed"
-            )
-        if fixed_shapes:
-            raise ArgumentError(
-                "fixed_shapes does not pad the ranked pairs of method='ppr'; leave one out"
-            )
-        lists = edge_columns.values() if isinstance(edge_columns, Mapping) else [edge_columns]
-        if any(lists) and not sampling.has_stored_edges:
-            raise ArgumentError(
-                "the edges of method='ppr' are not stored ones, so they have no edge_columns; "
-                "leave those out, or use a NeighborLoader with subgraph_type='induced'"
-            )
 
     def _resolve_device(self) -> None:
         """Each thread has a current GPU of its own, and `sample` is to use the trainer's."""
@@ -517,6 +498,19 @@ class Loader(ABC):
         if shapes := self._options.shapes:
             shapes.restore(self.data, state.get("fixed_shapes"), self._hops)
         self._cursor.move_to(position)
+
+
+def _check_ranked(sampling: Sampling, edge_columns: ColumnChoice, fixed_shapes: Any) -> None:
+    if fixed_shapes:
+        raise ArgumentError(
+            "fixed_shapes does not pad the ranked pairs of method='ppr'; leave one out"
+        )
+    lists = edge_columns.values() if isinstance(edge_columns, Mapping) else [edge_columns]
+    if any(lists) and not sampling.has_stored_edges:
+        raise ArgumentError(
+            "the edges of method='ppr' are not stored ones, so they have no edge_columns; leave "
+            "those out, or use a NeighborLoader with subgraph_type='induced'"
+        )
 
 
 def _parse_timeout(given: Any) -> float:

@@ -60,7 +60,7 @@ class ClusterOrder:
         for turn in set(self._turns_at(np.array([start, start + size - 1])).tolist()):
             is_own, members = turns == turn, int(self._sizes[turn])
             within[is_own] = self._shuffled(within[is_own], members, _OF_MEMBERS, turn)
-        return self._members[self._starts[turns] + within].astype(np.int64)
+        return np.asarray(self._members[self._starts[turns] + within], np.int64)
 
     def _turns_at(self, listed: NDArray[np.int64]) -> NDArray[np.intp]:
         return np.searchsorted(self._firsts, listed, side="right") - 1

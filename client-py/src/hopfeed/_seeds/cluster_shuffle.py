@@ -25,8 +25,8 @@ _DEFAULT_MIX = 4
 _READ_AT_ONCE = 1 << 20
 _MOST_PARTS = 1 << 16
 
-# What the server has or works out, or an assigned column.
-_Labels = Parts | NDArray[Any]
+# A stored column, an assigned one, or what the server is to work out.
+_Labels = Column | NDArray[Any] | Parts
 
 
 class ClusterShuffle:
@@ -105,13 +105,12 @@ def _checked(nodes: GraphType, column: Column | Local) -> _Labels:
             f"{values.dtype} of shape {list(values.shape)}; give each node one integer, or delete "
             "the column so that the server works it out"
         )
-    if isinstance(values, Column):
-        # Its count of parts is not known, and reading needs none.
-        return Parts(0, [nodes], [], {nodes: values})
-    return np.ascontiguousarray(values).reshape(-1)
+    return values if isinstance(values, Column) else np.ascontiguousarray(values).reshape(-1)
 
 
 def _labels_at(labels: _Labels, nodes: GraphType, ids: range | NDArray[np.int64]) -> NDArray[Any]:
+    if isinstance(labels, Column):
+        return labels.fetch(ids).reshape(-1)
     if isinstance(labels, Parts):
         return labels.of_nodes(nodes, ids)
     return labels[slice(ids.start, ids.stop) if isinstance(ids, range) else ids]
