@@ -6,6 +6,7 @@ import gc
 import pickle
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from device_support import StandIn, keeps_tags, uses_tf32
 from history_support import filled
 from hopfeed._base import cuda
 from hopfeed._batches.staging import Staging
+from subgraph_support import LOADERS as SUBGRAPH_LOADERS
 from support import needs_pyg
 from transfer_support import FLOATS, GRAPH, LOADERS, bits, loader, unpacked
 from walk_support import APVPA
@@ -159,6 +161,13 @@ def test_ranked_pairs_go_up_with_their_scores(view, no_waits, kind, directed):
     batches = steps(loader(data.to("cuda"), kind, ppr_eps=0.01, **options), no_waits)
     if kind == "typed nodes":
         assert places([each.ppr_weight_dict for each in batches]) == {"cuda"}
+
+
+@pytest.mark.parametrize("make", SUBGRAPH_LOADERS.values(), ids=SUBGRAPH_LOADERS)
+def test_subgraphs_go_up_with_their_norms_and_roots(view, no_waits, make):
+    data = view()
+    for options in ({"transfer_dtype": "int8", "cache": 0.2}, {"fixed_shapes": True, **RANKED}):
+        check_delivery(partial(make, data, seed=0, **options), no_waits)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8", "int4"])

@@ -334,7 +334,7 @@ class Loader(ABC):
     def __repr__(self) -> str:
         fanouts = f"{self._fanout_argument}={self._options.fanouts.setting(self.data)}"
         batches = "" if self._options.batching.sampler else f", batches={len(self)}"
-        return f"{type(self).__name__}({fanouts}{batches})"
+        return f"{type(self).__name__}({self._selection.size_arguments or fanouts}{batches})"
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process may reach another server, and have another current GPU.

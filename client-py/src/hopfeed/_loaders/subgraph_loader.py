@@ -66,10 +66,6 @@ class SubgraphLoader(Loader):
         """It is refused, since a batch has no seeds."""
         self._refuse_seeds("export_request")
 
-    def __repr__(self) -> str:
-        batches = "" if self._options.batching.sampler else f", batches={len(self)}"
-        return f"{type(self).__name__}({self._selection.size_arguments}{batches})"
-
 
 class RandomNodeLoader(SubgraphLoader):
     """PyG's `RandomNodeLoader`. An epoch cuts all nodes into parts, and yields their subgraphs.
