@@ -31,6 +31,7 @@ MODULES = {
     "hopfeed.pygod": ["pygod", "torch_geometric"],
     "hopfeed.ray": ["ray"],
     "hopfeed.relbench": [],
+    "hopfeed.transforms": [],
 }
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIABLE = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)

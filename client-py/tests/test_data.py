@@ -214,13 +214,13 @@ def test_batches_reach_a_gpu(data, graph):
 
 
 @needs_pyg
-def test_pygs_transforms_work_or_point_to_a_rebuild(data):
+def test_pygs_transforms_work_or_point_to_hopfeeds(data):
     from torch_geometric.transforms import NormalizeFeatures, ToUndirected
 
     normalised = NormalizeFeatures()(data.contiguous())
     assert torch.allclose(first_batch(normalised).x.sum(dim=1), torch.ones(1))
     assert first_batch(data).x.min() < 0
-    with pytest.raises(hopfeed.ArgumentError, match=r"hopfeed\.build"):
+    with pytest.raises(hopfeed.ArgumentError, match=r"hopfeed\.transforms"):
         ToUndirected()(data)
 
 

@@ -520,3 +520,20 @@ def test_walks_are_cut_on_the_device(graph_of, no_waits, name, negatives):
     nodes = torch.arange(3).cuda()
     assert places(model.sample(nodes)) == {"cuda"}
     assert places(hopfeed.random_walk(graph_of("ring"), nodes, 3)) == {"cuda"}
+
+
+def test_a_splits_links_and_assigned_rows_reach_the_device(served, no_waits):
+    def split_on(device):
+        data, transforms = served("multi"), hopfeed.transforms
+        data.w = torch.arange(data.num_edges, dtype=torch.float32).to(device)
+        data = transforms.AddSelfLoops("w", "max")(transforms.ToUndirected()(data))
+        return transforms.RandomLinkSplit(neg_sampling_ratio=0.2, seed=0)(data)[1]
+
+    host, moved = split_on("cpu"), split_on("cuda")
+    assert places(moved.w) == {"cuda"}
+    assert moved.w.tolist() == host.w.tolist()
+    links = ([2], host.edge_label_index, host.edge_label)
+    options = {"batch_size": 16, "seed": 0}
+    check_delivery(
+        lambda **place: hopfeed.LinkNeighborLoader(host, *links, **options, **place), no_waits
+    )

@@ -194,7 +194,7 @@ def test_batches_suit_pygs_own_tools(server):
     from torch_geometric.utils import trim_to_layer
 
     data = Constant(node_types="venue")(server.connect(format="pyg"))
-    with pytest.raises(hopfeed.ArgumentError, match=r"hopfeed\.build"):
+    with pytest.raises(hopfeed.ArgumentError, match=r"hopfeed\.transforms"):
         ToUndirected()(data)
     batch = first_batch(data, "paper", NumNeighbors({CITES: [0, 1]}, default=[3, 2]))
     assert type(batch) is HeteroData

@@ -228,6 +228,6 @@ def test_pygs_loaders_and_link_split_say_what_to_do(view, graph):
         with pytest.raises(hopfeed.ArgumentError, match=r"use hopfeed\.NeighborLoader"):
             kind(data, [2], seeds)
     for transform in (transforms.RandomLinkSplit(edge_types=edges), transforms.Pad(99, 999)):
-        with pytest.raises(hopfeed.ArgumentError, match=r"before hopfeed\.build"):
+        with pytest.raises(hopfeed.ArgumentError, match=r"hopfeed\.transforms"):
             transform(data)
     assert not hasattr(data, "is_cuda")

@@ -35,15 +35,16 @@ class EdgeRules:
         is_timed: bool = False,
         holds_out: bool = False,
         drawn_types: Mapping[TypeKey, TypeKey] | None = None,
+        is_split_anew: bool = False,
     ) -> None:
         """With `is_timed`, the declared times hold even without a `time_attr`.
 
         With `holds_out`, seeds that are nodes see only the training edges. `drawn_types` are as in
-        `Selection`.
+        `Selection`. With `is_split_anew`, `RandomLinkSplit` has taken the stored splits' place.
         """
         self._data, self._sampling, self._sources = data, sampling, sources
         self._of_links, self._exclude = seed_type.is_edge_type, exclude
-        self._holds_out = holds_out
+        self._holds_out, self._is_split_anew = holds_out, is_split_anew
         # What the view has assigned in place of the store's times and splits.
         self.stand_ins = Sources(data, sources.in_seconds)
         self._edge_types = {
@@ -85,7 +86,7 @@ class EdgeRules:
             fields["edge_rules"] = {edges.name: rule for edges, rule in self._rules.items()}
         if self.time:
             fields["time"] = self.time
-        if self._sampling.edge_mask is True:
+        if self._sampling.edge_mask is True or self._is_split_anew:
             fields["splits"] = "ALL"
         elif self._holds_out:
             fields["splits"] = "TRAIN"

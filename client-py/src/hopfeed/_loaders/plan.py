@@ -52,6 +52,7 @@ class Plan:
             options.exclude,
             holds_out=options.selection.holds_out_edges,
             drawn_types=options.selection.drawn_types,
+            is_split_anew=not seeds.split and any(map(data._graph.has_split, seeds.owners)),
         )
         self.requests = SeedRequests(seeds, batching, {"shuffle": batching.shuffle})
         self.requests.take_weights(data, sources)

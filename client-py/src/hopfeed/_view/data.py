@@ -5,6 +5,7 @@ import numbers
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 from .._base.errors import ArgumentError, GraphChangedError, NotFoundError, OutOfRangeError
@@ -126,6 +127,13 @@ class RemoteData(Storage, ABC):
     @property
     def num_nodes(self) -> int:
         return sum(each.count for each in self._types if not each.is_edge_type)
+
+    @property
+    def node_offsets(self) -> dict[Any, int]:
+        """Where each type's nodes start among all. PyG's `to_networkx` reads it."""
+        stores = self.node_stores
+        starts = accumulate((store.num_nodes for store in stores), initial=0)
+        return {store._key: start for store, start in zip(stores, starts, strict=False)}
 
     @property
     def num_edges(self) -> int:

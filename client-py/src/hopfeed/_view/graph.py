@@ -164,6 +164,11 @@ class Graph:
         own = self.types[column.owner.key].columns[column.name]
         return own.split if column.kind == "split" else own
 
+    def has_split(self, edges: "GraphType") -> bool:
+        """Whether a step has split this type. A loader may have reversed it since."""
+        keys = (tuple(step["edge_type"].split("/")) for step in self.steps if "split" in step)
+        return any(edges.key in (key, key[::-1]) for key in keys)
+
     def labelled_by(self, links: "GraphType") -> TypeKey:
         """The type of whose split an auxiliary type lists the links."""
         step = next(each for each in self.steps if each.get("into") == links.name)

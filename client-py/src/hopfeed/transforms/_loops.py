@@ -10,9 +10,15 @@ from .._base.formats import is_tensor, to_numbers, to_numpy
 from .._base.rows import is_dense, joined_rows
 from .._transport import messages
 from .._view.data import RemoteData
-from .._view.graph import Column
 from .._view.type_storage import EdgeStorage
-from ._reducing import holds_classes, holds_times, parse_reduction, reduced
+from ._reducing import (
+    check_can_reduce,
+    holds_classes,
+    holds_times,
+    parse_reduction,
+    reduced,
+    stored_columns,
+)
 from ._views import Move, Transform, changed_view, origin_column, rows_at_origins
 
 
@@ -46,23 +52,24 @@ class AddSelfLoops(Transform):
         return changed_view(data, data._graph.transformed(steps), moves)
 
     def _request(self, store: EdgeStorage) -> messages.AddLoops:
-        column, fill = store._values.get(self.attr), self._fill()
-        if not (isinstance(column, Column) and column.kind == "edge_column"):
+        column, fill = stored_columns(store).get(self.attr), self._fill()
+        if column is None:
             return {}
-        if isinstance(fill, str) and fill != "mul":
+        if isinstance(fill, str):
+            check_can_reduce("fill_value", fill, {self.attr: column})
             return {"column": column.name, "reduce": fill}
-        rows = (
-            None if isinstance(fill, str) else self._spread(to_numbers(fill), store, column.shape)
-        )
-        if rows is None or (len(rows) > 1 and rows.strides[0]):
+        rows = self._spread(to_numbers(fill), store, column.shape)
+        if len(rows) > 1 and rows.strides[0]:
             raise ArgumentError(
-                f"this fill_value is for an assigned column, and {self.attr!r} is stored; assign "
+                f"a fill_value by node is for an assigned column, and {self.attr!r} is stored; assign "
                 "its .clone(), or give one row for all loops"
             )
         row = rows[:1].reshape(-1)
+        if column.dtype == "bool":
+            row = row != 0
         # As in torch, a fraction is cut off where the column has whole numbers.
-        kind = bool if column.dtype == "bool" else float if "float" in column.dtype else int
-        numbers = [kind(each) + 0 for each in row.tolist() or [1]]
+        is_cut = row.dtype.kind == "b" or ("int" in column.dtype and np.isfinite(row).all())
+        numbers = [int(each) if is_cut else each for each in row.tolist() or [1]]
         return {"column": column.name, "fill": list(map(repr, numbers))}
 
     def _spread(self, fill: Any, store: EdgeStorage, shape: tuple[int, ...]) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.arguments import one_of
+from .._base.errors import ArgumentError
 from .._base.formats import from_numpy, is_tensor, to_numpy
 from .._view.graph import Column
 from .._view.type_storage import EdgeStorage
@@ -39,13 +40,28 @@ def holds_classes(store: EdgeStorage, name: str) -> bool:
     return stored is not None and stored.class_names is not None
 
 
-def stored_names(store: EdgeStorage) -> list[str]:
+def stored_columns(store: EdgeStorage) -> dict[str, Column]:
     """Those of the view's attributes that are stored columns of the edges."""
-    return [
-        name
+    return {
+        name: value
         for name, value in store._values.items()
         if isinstance(value, Column) and value.kind == "edge_column"
-    ]
+    }
+
+
+def check_can_reduce(argument: str, how: str, columns: dict[str, Column]) -> None:
+    """The server has no product, and keeps a column's dtype, where PyG's means are floats."""
+    if how == "mul" and columns:
+        raise ArgumentError(
+            f"{argument}='mul' is for assigned values, and {list(columns)} are stored; assign "
+            f"their .clone(), or choose another {argument}"
+        )
+    whole = [name for name, each in columns.items() if "float" not in each.dtype]
+    if how == "mean" and whole:
+        raise ArgumentError(
+            f"{argument}='mean' gives fractions, and {whole} are stored as whole numbers; assign "
+            f"their .float(), delete them, or choose another {argument}"
+        )
 
 
 def reduced(rows: Any, groups: NDArray[np.int64], count: int, how: str) -> Any:
@@ -54,16 +70,19 @@ def reduced(rows: Any, groups: NDArray[np.int64], count: int, how: str) -> Any:
     if is_tensor(rows):
         index = from_numpy(groups, "int64", "torch", rows.device)
         index = index.view(-1, *[1] * (rows.dim() - 1)).expand_as(rows)
+        if how == "mean" and not rows.is_floating_point():
+            rows = rows.float()
         numbers = rows.long() if str(rows.dtype) == "torch.bool" else rows
         start = numbers.new_full(shape, empty)
         found = start.scatter_reduce(0, index, numbers, _IN_TORCH[how], include_self=False)
         return found.to(rows.dtype)
     rows, order = to_numpy(rows), np.argsort(groups, kind="stable")
+    if how == "mean" and rows.dtype.kind != "f":
+        rows = rows.astype(np.float32)
     filled, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     totals = _IN_NUMPY[how].reduceat(rows[order], starts)
     if how == "mean":
-        sizes = sizes.reshape(-1, *[1] * (rows.ndim - 1))
-        totals = totals / sizes if rows.dtype.kind == "f" else totals // sizes
+        totals = totals / sizes.reshape(-1, *[1] * (rows.ndim - 1))
     found = np.full(shape, empty, rows.dtype)
     found[filled] = totals
     return found

@@ -13,7 +13,14 @@ from .._base.type_keys import TypeKey
 from .._transport import messages
 from .._view.data import RemoteData
 from .._view.type_storage import EdgeStorage
-from ._reducing import holds_classes, holds_times, parse_reduction, reduced, stored_names
+from ._reducing import (
+    check_can_reduce,
+    holds_classes,
+    holds_times,
+    parse_reduction,
+    reduced,
+    stored_columns,
+)
 from ._reverses import holds_reverses, named_reverse, reverse_key
 from ._views import Move, Transform, changed_view
 
@@ -50,15 +57,11 @@ class ToUndirected(Transform):
         return changed_view(data, data._graph.transformed(steps), moves)
 
     def _request(self, store: EdgeStorage) -> messages.Undirected:
-        if (how := self._reduction()) != "mul":
-            return {"reduce": how} if how else {}
-        if names := stored_names(store):
-            raise ArgumentError(
-                f"reduce='mul' is for assigned values, and {names} are stored; assign their "
-                ".clone(), or choose another reduce"
-            )
-        # No batch has the stored columns, and a maximum cannot fail.
-        return {"reduce": "max"}
+        if (how := self._reduction()) is None:
+            return {}
+        check_can_reduce("reduce", how, stored_columns(store))
+        # With a product no batch has the stored columns, and a maximum cannot fail.
+        return {"reduce": "max" if how == "mul" else how}
 
 
 def _missing_reverse(data: RemoteData, store: EdgeStorage) -> TypeKey | None:
@@ -95,7 +98,7 @@ class _Merging:
     def rows(self, name: str, value: Any) -> Any:
         groups, origins = self._groups
         is_label = holds_times(self._store, name) or holds_classes(self._store, name)
-        if is_dense(value) and (self._how or not is_label):
+        if is_dense(value) and (self._how or not is_label) and len(origins) < len(groups):
             return reduced(joined_rows([value, value]), groups, len(origins), self._how or "sum")
         kept, own = origins[groups], np.tile(np.arange(self._store.num_edges), 2)
         merged = kept != own
