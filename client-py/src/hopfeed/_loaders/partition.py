@@ -11,6 +11,7 @@ from .._base.formats import from_numpy
 from .._batches.delivery import Delivery
 from .._seeds.parts import Parts
 from .._view.data import RemoteData
+from .._view.graph import Column
 from .._view.storage import Local
 
 
@@ -98,5 +99,6 @@ class Partition:
             if isinstance(value, Local):
                 rows = delivery.joined(name, value.value, ids, axis=value.axis)
             else:
+                assert isinstance(value, Column)
                 rows = delivery.converted(name, value.take(ids), value.dtype)
             setattr(part, name, rows)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arguments import whole_number
+from .._base.cuda import pin_values
 from .._batches.batch import Attributes, assemble
 from .._batches.maker import Chosen
 from .._batches.seed_maker import SeedsByType
@@ -90,6 +91,8 @@ class ShaDowKHopSampler(Loader):
         for key in self.data.node_types:
             of_nodes = attributes[None if is_plain else key]
             of_nodes["ptr"] = _pointers(of_nodes["batch"], count)
+            if self._options.pins:
+                pin_values(of_nodes)
         return assemble(attributes, self._options.format, count)
 
 

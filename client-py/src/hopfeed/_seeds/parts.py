@@ -11,7 +11,7 @@ from .. import _core
 from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, LimitError
 from .._draws.sources import Source, Sources, find_column, identity
-from .._draws.uploads import uploads
+from .._draws.uploads import Uploaded, uploads
 from .._transport import messages
 from .._transport.parts import in_parts
 from .._view.data import RemoteData
@@ -50,12 +50,12 @@ class Parts:
     def of_nodes(self, nodes: GraphType, rows: range | NDArray[np.int64]) -> NDArray[np.int64]:
         """The part of each of these nodes."""
         column = self.columns.get(nodes)
-        if column and not isinstance(column, Column):
+        if isinstance(column, Uploaded):
             key = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
             return column.values[key].astype(np.int64)
 
         def read(part: slice) -> NDArray[Any]:
-            if column:
+            if isinstance(column, Column):
                 [found] = column.read(rows[part]).arrays.values()
                 return found.reshape(-1)
             what: messages.ReadRequest = {

@@ -91,8 +91,8 @@ class RemoteData(Storage, ABC):
         keys: dict[TypeKey, TypeKey] = {}
         steps: list[messages.Transform] = []
         for key in dict.fromkeys(edge_types):
-            edges, (source, _, target) = self._graph.types[key], key
-            may_stand_in = not by_weight and source == target
+            edges = self._graph.types[key]
+            may_stand_in = not by_weight and key[0] == key[2]
             if may_stand_in and (edges.is_undirected or edges.inspect().is_symmetric):
                 keys[key] = key
                 continue
