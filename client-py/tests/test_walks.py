@@ -119,24 +119,51 @@ def test_walks_keep_off_held_out_edges(graph_of, p, q):
     check_walks(data, kept_edges(edges, edges["keep"]), p, q)
 
 
-@pytest.mark.parametrize("weights", [None, "w"])
+def steps_along(data, key, **options):
+    walks = random_walk(data, starts(data[key[0]].num_nodes, 200), 1, metapath=[key], **options)
+    return {tuple(each) for each in walks.tolist() if each[1] >= 0}
+
+
 @pytest.mark.parametrize("is_split", [False, True])
-@pytest.mark.parametrize(("masked", "walked"), [(WRITES, WRITTEN), (PRINTS, IN)])
-def test_the_reverse_relation_of_a_held_out_edge_is_not_walked(
-    graph_of, masked, walked, is_split, weights
-):
-    """The mask is only the other type's. The second pair are reverses without being named so."""
-    data, mask = graph_of("library"), np.arange(len(LIBRARY[masked]["w"])) % 3 > 0
-    data[walked].w = torch.ones(len(mask))
-    options = {"metapath": [walked], "weight_attr": weights, "seed": 0}
+@pytest.mark.parametrize("hides", [False, True])
+@pytest.mark.parametrize(("masked", "reverse"), [(WRITES, WRITTEN), (PRINTS, IN)])
+def test_a_held_out_edge_is_walked_in_neither_direction(graph_of, masked, reverse, hides, is_split):
+    """Only one type has the mask. The second pair are reverses without being named so."""
+    data, edges, options = graph_of("library"), LIBRARY[masked]["edge_index"], {"seed": 0}
+    mask = np.arange(edges.shape[1]) % 3 > 0
     if is_split:
         data[masked].train_mask = torch.from_numpy(mask)
     else:
         options["edge_mask"] = {masked: mask}
-    walks = random_walk(data, starts(8, 100), 1, **options).tolist()
-    reverses = LIBRARY[masked]["edge_index"][::-1]
-    expected = set(as_pairs(reverses)) - set(as_pairs(reverses[:, ~mask]))
-    assert {tuple(each) for each in walks if each[1] >= 0} == expected
+    expected = set(as_pairs(edges)) - set(as_pairs(edges[:, ~mask]))
+    assert steps_along(data, reverse, **options) == {pair[::-1] for pair in expected}
+    if hides:
+        del data[reverse]
+    assert steps_along(data, masked, **options) == expected
+
+
+def test_weighted_walks_need_the_masks_of_a_reverse_relation_for_themselves(graph_of):
+    data, edges = graph_of("library"), LIBRARY[WRITES]
+    expected = set(as_pairs(edges["edge_index"][::-1, edges["keep"]]))
+
+    def steps(**options):
+        return steps_along(data, WRITTEN, weight_attr="w", seed=0, **options)
+
+    assert steps(edge_mask="keep") == expected
+    assert_refused(lambda: steps(edge_mask={WRITES: "keep"}), ArgumentError, "the same edge_mask")
+    data[WRITES].train_mask = mask = torch.from_numpy(edges["keep"])
+    assert_refused(steps, ArgumentError, "could take them backwards; give both .* same train_mask")
+    assert steps(reverse_edge_types={WRITTEN: None}) == steps(edge_mask=True) > expected
+    data[WRITTEN].train_mask = ~mask
+    assert_refused(steps, ArgumentError, "the same train_mask")
+    data[WRITTEN].train_mask = mask
+    assert steps() == expected
+
+
+def test_a_type_without_reverses_holds_out_only_the_masked_edges(graph_of):
+    edges, options = GRAPHS["simple"][EDGE], {"reverse_edge_types": {EDGE: None}, "stay": False}
+    kept = out_edges(edges["edge_index"], edges["keep"])
+    check_walks(graph_of("simple"), kept, edge_mask="keep", **options)
 
 
 @pytest.mark.parametrize("reverse", [CITED, None])

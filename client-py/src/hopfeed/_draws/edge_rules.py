@@ -15,6 +15,7 @@ from .._base.type_keys import TypeKey, by_type
 from .._transport import messages
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType, out_edges_key
+from .reverse_types import SPLIT_NAME, Masks, check_own_masks, is_stated, parse_reverses
 from .sampling import Sampling
 from .sources import Role, Source, Sources, find_column, stored_column
 from .uploads import Uploaded
@@ -52,7 +53,7 @@ class EdgeRules:
         }
         visible = [each for each in data._types if each.is_edge_type]
         hidden = [each for each in self._edge_types.values() if each not in visible]
-        self._reverses = self._parse_reverses(sampling.reverse_edge_types)
+        self._reverses = parse_reverses(data._graph, sampling.reverse_edge_types)
         self._rules: dict[GraphType, messages.EdgeRule] = defaultdict(messages.EdgeRule)
         drawn = {self._edge_types[a]: self._edge_types[b] for a, b in (drawn_types or {}).items()}
         for edges, weight in self._weights(visible, drawn).items():
@@ -64,8 +65,13 @@ class EdgeRules:
         # The request's `time`, to which the seeds' times may add.
         is_timed = is_timed or sampling.time_attr is not None
         self.time: messages.Time = self._time() if is_timed else {}
+        # By edge type: its `edge_mask`, or None for all its edges, and the view's other masks.
+        self._masks: dict[GraphType, Source | None] = {}
+        self._assigned_masks: dict[GraphType, dict[str, Source]] = defaultdict(dict)
         if sampling.edge_mask is not True:
             self._add_masks([each for each in visible + hidden if not each.is_auxiliary])
+        if drawn:
+            self._pair_drawn(drawn)
         # A fan-out of 0 is all that keeps plain hops off the hidden types.
         is_plain = sampling.has_hops and not sampling.is_ranked
         # The server would take a split's list of links for a type to mirror edges into.
@@ -145,20 +151,26 @@ class EdgeRules:
                     "plain numbers; give it, or a TaskTable's times, as numbers in their unit"
                 )
 
-    def _parse_reverses(self, given: Any) -> dict[str, str]:
-        if given is None:
-            return {}
-        if not isinstance(given, Mapping):
-            raise ArgumentError("reverse_edge_types is a dict from an edge type to its reverse")
+    def _pair_drawn(self, drawn: Mapping[GraphType, GraphType]) -> None:
+        """Sees to it that the types which are drawn from hold out what the view's own do."""
+        stated = dict(self._reverses)
+        masks = {each: self._masks_of(each) for each in self._edge_types.values()}
+        for edges, own in drawn.items():
+            if own.is_auxiliary:
+                if self._sampling.edge_mask is not True:
+                    check_own_masks(edges, stated, masks)
+                if is_stated(edges, stated):
+                    # The type is then not its own reverse either.
+                    self._reverses[own.name] = ""
+            elif edges.key[0] != edges.key[2]:
+                # The server would not guess at a reverse that the view hides.
+                self._reverses.setdefault(edges.name, own.name)
 
-        def by_name(named: Any) -> dict[str, Any]:
-            found = by_type("reverse_edge_types", named, self._edge_types, "edge type")
-            return {self._edge_types[key].name: value for key, value in found.items()}
-
-        return {
-            name: "" if query is None else next(iter(by_name({query: None})))
-            for name, query in by_name(given).items()
-        }
+    def _masks_of(self, edges: GraphType) -> Masks:
+        if edges in self._masks:
+            return {"edge_mask": mask} if (mask := self._masks[edges]) else {}
+        masks = edges.columns | self._assigned_masks[edges]
+        return {name: each for name, each in masks.items() if SPLIT_NAME.fullmatch(name)}
 
     def _weights(
         self, visible: list[GraphType], drawn: Mapping[GraphType, GraphType]
@@ -244,7 +256,7 @@ class EdgeRules:
         return value is not None and value is not owner.columns.get(name)
 
     def _add_masks(self, owners: list[GraphType]) -> None:
-        masks = self._by_type("edge_mask", "mask", owners)
+        masks = self._masks = self._by_type("edge_mask", "mask", owners)
         for edges, mask in masks.items():
             self._rules[edges].update({"mask": mask.name} if mask else {"unmasked": True})
             for out in _out_edges(edges):
@@ -257,6 +269,7 @@ class EdgeRules:
             for name in (each for each in names if self._is_assigned(edges, each)):
                 if (mask := _as_mask(self._data, edges, name)) is not None:
                     column = self.stand_ins.of(f"the column {name!r}", mask, "mask", edges)
+                    self._assigned_masks[edges][name] = column
                     self._rules[edges].setdefault("split_columns", {})[name] = column.name
                     for out in _out_edges(edges):
                         own = self.stand_ins.moved(f"the column {name!r}", column, out)

@@ -27,5 +27,5 @@ class Selection:
     # Whether batches see only the training edges of a type that has splits, as training links do.
     holds_out_edges: bool = False
     # If only some of the view's edge types are followed: for each, the type that the server draws
-    # from in its place. That gets its `weight_attr`, and so must have its edge ids.
+    # from in its place. With `weight_attr`, that must have its edge ids.
     drawn_types: Mapping[TypeKey, TypeKey] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from .._view.data import RemoteData, checked_view
 from .._view.graph import GraphType
 from .._view.hetero_data import HeteroView
 from .._view.lazy import storage_of
+from .reverse_types import exact_reverse, parse_reverses
 from .sources import Sources
 
 
@@ -89,7 +90,7 @@ def parse_bias(argument: str, given: Any) -> float:
 
 
 class Route:
-    """The edge types that walks take in turn. The server indexes their out-edges now."""
+    """The edge types that walks take in turn. The server builds any index of out-edges now."""
 
     def __init__(
         self,
@@ -113,12 +114,16 @@ class Route:
         owners = [data._graph.types[key] for key in dict.fromkeys(metapath)]
         # So that wrong weights are refused before the index is built.
         Sources(data).by_type("weight_attr", weight_attr, "weight", owners)
+        stated = parse_reverses(data._graph, reverse_edge_types)
+        # A reverse relation may have other weights.
+        reverses = {e.key: exact_reverse(e, stated) for e in owners if weight_attr is None}
         # With other reverse types, an edge may be held out while its reverse is not.
-        is_one_way = weight_attr is not None or bool(reverse_edge_types)
-        view, out_edges = data._with_out_edges(metapath, is_one_way)
+        is_one_way = weight_attr is not None or bool(stated)
+        others = [key for key in metapath if not reverses.get(key)]
+        view, hidden = data._with_out_edges(others, is_one_way)
         self.graph = view._graph
         # The server's walks follow in-edges, so they run on these types.
-        self.out_edges = {key: each.key for key, each in out_edges.items()}
+        self.out_edges = {key: (reverses.get(key) or hidden[key]).key for key in metapath}
 
     def node_types(self, steps: int) -> list[GraphType]:
         """For each place of a walk."""

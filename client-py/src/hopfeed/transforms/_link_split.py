@@ -15,9 +15,9 @@ from .._loaders.seeding import Seeding
 from .._tables.job import common_seed
 from .._view.data import RemoteData
 from .._view.graph import Column, GraphType
+from .._view.reverses import exact_reverses, named_reverse
 from .._view.storage import Local
 from .._view.type_storage import EdgeStorage
-from ._reverses import exact_reverses, named_reverse
 from ._split_parts import ONES, Shares, SplitPart, TypeSplit, check_symmetric, split_places
 from ._views import Move, Transform, changed_view, origin_column, origins, rows_at_origins
 

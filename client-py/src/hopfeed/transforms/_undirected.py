@@ -12,6 +12,7 @@ from .._base.rows import is_dense, joined_rows, take_rows
 from .._base.type_keys import TypeKey
 from .._transport import messages
 from .._view.data import RemoteData
+from .._view.reverses import holds_reverses, named_reverse, reverse_key
 from .._view.type_storage import EdgeStorage
 from ._reducing import (
     check_can_reduce,
@@ -21,7 +22,6 @@ from ._reducing import (
     reduced,
     stored_columns,
 )
-from ._reverses import holds_reverses, named_reverse, reverse_key
 from ._views import Move, Transform, changed_view
 
 

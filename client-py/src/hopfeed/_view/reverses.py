@@ -1,7 +1,7 @@
 """Finds the edge types of a view that hold another type's edges the other way round."""
 
-from .._view.data import RemoteData
-from .._view.graph import GraphType
+from .data import RemoteData
+from .graph import GraphType
 
 _PREFIX = "rev_"
 
@@ -16,12 +16,13 @@ def _opposed(data: RemoteData, edges: GraphType) -> list[GraphType]:
     return [other for other in others if other.key[::-2] == edges.key[::2]]
 
 
+def are_named_reverses(one: GraphType, other: GraphType) -> bool:
+    """As `rates` and `rev_rates` are, in either order."""
+    return other.key == reverse_key(one) or one.key == reverse_key(other)
+
+
 def named_reverse(data: RemoteData, edges: GraphType) -> GraphType | None:
-    """`rev_rates` for `rates`, and `rates` for `rev_rates`."""
-    for other in _opposed(data, edges):
-        if other.key == reverse_key(edges) or edges.key == reverse_key(other):
-            return other
-    return None
+    return next((each for each in _opposed(data, edges) if are_named_reverses(edges, each)), None)
 
 
 def holds_reverses(one: GraphType, other: GraphType) -> bool:
