@@ -161,6 +161,9 @@ def test_reverse_types_are_found_by_their_edges(served):
         assert attributes(view)[FOLLOWS] == attributes(data)[FOLLOWS]
     train, _, _ = RandomLinkSplit(edge_types=[SELLS], rev_edge_types=[None], seed=0)(data)
     assert train[SOLD].num_edges == 40
+    train, _, _ = RandomLinkSplit(edge_types=SELLS, seed=0)(ToUndirected()(data))
+    assert torch.equal(train["rev_sold_by"].edge_index, train[SELLS].edge_index)
+    assert torch.equal(train["rev_sells"].edge_index, train[SOLD].edge_index)
 
 
 def test_the_seed_fixes_the_split_and_comes_from_torch(served):

@@ -172,6 +172,12 @@ def test_a_loop_is_older_than_every_seed(served):
     assert batch.e_id.tolist() == [3]
 
 
+def test_only_the_loops_of_a_build_are_no_links(view):
+    data = AddSelfLoops()(view("added_loops"))
+    [batch] = LinkNeighborLoader(data, [], batch_size=999)
+    assert batch.edge_label_id.tolist() == [*range(94), *range(134, 174)]
+
+
 def test_existing_reverse_types_stay(served):
     data = served("mirrored")
     view = ToUndirected()(data)

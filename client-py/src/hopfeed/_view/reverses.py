@@ -7,7 +7,7 @@ _PREFIX = "rev_"
 
 
 def reverse_key(edges: GraphType) -> tuple[str, str, str]:
-    source, relation, target = edges.key
+    source, relation, target = tuple(edges.key)
     return target, _PREFIX + relation, source
 
 

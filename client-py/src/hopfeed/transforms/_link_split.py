@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ from .._view.storage import Local
 from .._view.type_storage import EdgeStorage
 from ._split_parts import ONES, Shares, SplitPart, TypeSplit, check_symmetric, split_places
 from ._views import Move, Transform, changed_view, origin_column, origins, rows_at_origins
+
+
+class _Related(NamedTuple):
+    """The types that are split with another, as in `TypeSplit`."""
+
+    reverses: tuple[GraphType, ...] = ()
+    copies: tuple[GraphType, ...] = ()
 
 
 class RandomLinkSplit(Transform):
@@ -90,16 +97,15 @@ class RandomLinkSplit(Transform):
         chosen = enumerate(self._chosen(data).items())
         splits = tuple(
             # Two types with equally many edges are not to have the same order.
-            self._split(_store(data, edges), reverses, (seed + index) % 2**64, shares)
-            for index, (edges, reverses) in chosen
+            self._split(_store(data, edges), related, (seed + index) % 2**64, shares)
+            for index, (edges, related) in chosen
         )
         how = (splits, shares, bool(self.split_labels), len(data._graph.changes))
         return tuple(self._view(data, SplitPart(part, *how)) for part in range(3))
 
-    def _chosen(self, data: RemoteData) -> dict[GraphType, list[GraphType]]:
-        """The types to split, each with the other types that hold its reverses."""
+    def _chosen(self, data: RemoteData) -> dict[GraphType, _Related]:
         if data._graph.is_plain:
-            return {data.edge_stores[0]._edges: []}
+            return {data.edge_stores[0]._edges: _Related()}
         if not self.edge_types:
             raise ArgumentError(
                 f"a heterogeneous graph needs edge_types; choose from {data.edge_types}"
@@ -112,26 +118,25 @@ class RandomLinkSplit(Transform):
             raise ArgumentError("rev_edge_types needs an entry for each of edge_types")
         types = [_edge_type(data, "edge_types", query) for query in queries]
         if stated is None:
-            reverses = [_found_reverses(data, edges) for edges in types]
+            related = [_found_reverses(data, edges) for edges in types]
         else:
-            reverses = [_stated_reverses(data, *pair) for pair in zip(types, stated, strict=True)]
-        used = [*types, *(other for each in reverses for other in each)]
+            related = [_stated_reverses(data, *pair) for pair in zip(types, stated, strict=True)]
+        used = [*types, *(other for each in related for other in each.reverses + each.copies)]
         if twice := [each.key for each in used if used.count(each) > 1]:
             raise ArgumentError(
                 f"{twice[0]} would be split twice, since a type's reverse is split with it; name "
                 "each relation once in edge_types, in one direction"
             )
-        return dict(zip(types, reverses, strict=True))
+        return dict(zip(types, related, strict=True))
 
-    def _split(
-        self, store: EdgeStorage, reverses: list[GraphType], seed: int, shares: Shares
-    ) -> TypeSplit:
-        edges, is_undirected = store._edges, self._is_undirected(store, reverses)
+    def _split(self, store: EdgeStorage, related: _Related, seed: int, shares: Shares) -> TypeSplit:
+        edges, is_undirected = store._edges, self._is_undirected(store, bool(related.reverses))
         places = split_places(edges, is_undirected, shares)
         labels = self._labels(store, any(each.negatives for each in places))
         return TypeSplit(
             edges.key,
-            tuple(each.key for each in reverses),
+            tuple(each.key for each in related.reverses),
+            tuple(each.key for each in related.copies),
             is_undirected,
             seed,
             labels.name if isinstance(labels, Column) else ONES,
@@ -141,11 +146,11 @@ class RandomLinkSplit(Transform):
             (edges.graph.lineage, edges.count),
         )
 
-    def _is_undirected(self, store: EdgeStorage, reverses: list[GraphType]) -> bool:
+    def _is_undirected(self, store: EdgeStorage, has_reverse_type: bool) -> bool:
         if store.is_bipartite() or not (self.is_undirected or self.is_undirected is None):
             return False
         # As in PyG, True is satisfied by a reverse type.
-        if self.is_undirected and not reverses:
+        if self.is_undirected and not has_reverse_type:
             check_symmetric(store._edges)
         return store._edges.inspect().is_symmetric
 
@@ -174,7 +179,8 @@ class RandomLinkSplit(Transform):
             rows = rows_at_origins(graph.types[split.key], split.edge_origins)
             moves.append(Move(store, split.key, rows))
             # As in PyG, a reverse keeps only those attributes that both types have.
-            moves += [Move(store, key, rows, data[key].keys()) for key in split.reverses]
+            related = split.reverses + split.copies
+            moves += [Move(store, key, rows, data[key].keys()) for key in related]
         view = changed_view(data, graph, moves)
         for split in part.splits:
             given = _store(data, data._graph.types[split.key])._values.get(self.key)
@@ -214,25 +220,27 @@ def _edge_type(data: RemoteData, argument: str, query: Any) -> GraphType:
     return data._graph.types[key]
 
 
-def _found_reverses(data: RemoteData, edges: GraphType) -> list[GraphType]:
+def _found_reverses(data: RemoteData, edges: GraphType) -> _Related:
     found, named = exact_reverses(data, edges), named_reverse(data, edges)
     if named and named not in found:
         raise ArgumentError(
             f"{named.key} is named as the reverse of {edges.key}, and has other edges; give it in "
             "rev_edge_types to have it replaced, or pass rev_edge_types=[None] to keep it whole"
         )
-    return found
+    theirs = (other for each in found for other in exact_reverses(data, each))
+    copies = dict.fromkeys(each for each in theirs if each is not edges and each not in found)
+    return _Related(tuple(found), tuple(copies))
 
 
-def _stated_reverses(data: RemoteData, edges: GraphType, query: Any) -> list[GraphType]:
+def _stated_reverses(data: RemoteData, edges: GraphType, query: Any) -> _Related:
     if query is None or (other := _edge_type(data, "rev_edge_types", query)) is edges:
-        return []
+        return _Related()
     if other.key[::-2] != edges.key[::2]:
         raise ArgumentError(
             f"rev_edge_types gives {other.key} for {edges.key}; a reverse runs from "
             f"{edges.key[2]!r} to {edges.key[0]!r}"
         )
-    return [other]
+    return _Related((other,))
 
 
 def _assigned_labels(value: Any, listed: GraphType, column: str, shifts: bool) -> Any:

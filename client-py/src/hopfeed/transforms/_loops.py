@@ -61,8 +61,8 @@ class AddSelfLoops(Transform):
         rows = self._spread(to_numbers(fill), store, column.shape)
         if len(rows) > 1 and rows.strides[0]:
             raise ArgumentError(
-                f"a fill_value by node is for an assigned column, and {self.attr!r} is stored; assign "
-                "its .clone(), or give one row for all loops"
+                f"a fill_value by node is for an assigned column, and {self.attr!r} is stored; "
+                "assign its .clone(), or give one row for all loops"
             )
         row = rows[:1].reshape(-1)
         if column.dtype == "bool":

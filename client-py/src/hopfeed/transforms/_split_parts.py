@@ -94,6 +94,8 @@ class TypeSplit:
 
     key: TypeKey
     reverses: tuple[TypeKey, ...]
+    # The reverses of those, such as `rev_sold_by` for `sells`, which have its own edges again.
+    copies: tuple[TypeKey, ...]
     is_undirected: bool
     seed: int
     # The stored column of labels, or else `ONES`.
@@ -122,7 +124,7 @@ class SplitPart(Change):
         prefixes = [""]
         if self.has_split_labels:
             prefixes = ["pos_", "neg_"] if split.places[self.part].negatives else ["pos_"]
-        source, relation, target = split.key
+        source, relation, target = tuple(split.key)
         return {
             prefix: (source, f"{AUXILIARY}{prefix}links.{self.number}.{relation}", target)
             for prefix in prefixes
@@ -149,8 +151,9 @@ class SplitPart(Change):
                 )
             kept = order | {"links": messages.range_of(places.messages)}
             steps.append({"edge_type": name, "origin_column": split.edge_origins, "split": kept})
-            for key in split.reverses:
-                steps.append({"edge_type": name, "into": "/".join(key), "reverse": True})
+            for key in split.reverses + split.copies:
+                source = "/".join(split.reverses[0]) if key in split.copies else name
+                steps.append({"edge_type": source, "into": "/".join(key), "reverse": True})
         return steps
 
     def for_version(self, graph: Graph, may_differ: bool) -> Change:

@@ -91,10 +91,11 @@ def changed_view(data: RemoteData, graph: Graph, moves: Iterable[Move]) -> Remot
     for move in moves:
         source, edges = move.source, graph.types[move.key]
         store, is_in_place = view._shown(edges), move.key == source._edges.key
-        values = {}
+        values: dict[str, Column | StoredFrame | Local] = {}
         for name, value in source._values.items():
             if value.owner is not source._edges:
-                values |= {name: store._values[name]} if is_in_place else {}
+                if is_in_place:
+                    values[name] = store._values[name]
             elif move.names is not None and name not in move.names:
                 continue
             elif isinstance(value, Column):
