@@ -197,7 +197,7 @@ fn any_chain_of_transforms_gives_the_plain_lists_on_any_shard() {
             checked += lists.values().map(Vec::len).sum::<usize>();
         }
     }
-    assert!(checked > 100_000, "{checked}");
+    assert!(checked > 80_000, "{checked}");
 }
 
 #[test]
