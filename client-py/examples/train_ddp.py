@@ -1,4 +1,4 @@
-"""Trains GraphSAGE with DistributedDataParallel over gloo, and prints the test accuracy.
+"""Trains GraphSAGE with DistributedDataParallel, and prints the test accuracy.
 
     torchrun --standalone --nproc-per-node 2 train_ddp.py    # the synthetic demo graph
     torchrun --standalone --nproc-per-node 2 train_ddp.py path/to/store
@@ -64,12 +64,13 @@ def evaluate(model: torch.nn.Module, loader: Any) -> None:
 def run(data: Any, args: argparse.Namespace) -> None:
     rank, world_size = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(args.seed + rank)
-    device = f"cuda:{os.environ['LOCAL_RANK']}" if args.device == "cuda" else args.device
-    options = {"batch_size": args.batch_size, "seed": args.seed, "device": device}
+    options = {"batch_size": args.batch_size, "seed": args.seed, "device": args.device}
     options |= {"rank": rank, "world_size": world_size}
     loader = hopfeed.NeighborLoader(data, args.fanout, data.train_mask, shuffle=True, **options)
     test_loader = hopfeed.NeighborLoader(data, args.fanout, data.test_mask, pad=False, **options)
-    model = GraphSAGE(data.num_features, args.hidden, len(args.fanout), data.num_classes).to(device)
+    model = GraphSAGE(data.num_features, args.hidden, len(args.fanout), data.num_classes).to(
+        args.device
+    )
     train(model, loader, args.epochs, args.learning_rate)
     evaluate(model, test_loader)
 
@@ -94,7 +95,10 @@ def main() -> None:
     args = arguments().parse_args()
     if "RANK" not in os.environ:
         raise SystemExit("error: start this script with torchrun; see --help")
-    dist.init_process_group("gloo")
+    if args.device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    # Only the gradients are on the GPU, and the metrics are summed on the host.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if args.device == "cuda" else "gloo")
     try:
         if args.source and "://" in args.source:
             data = hopfeed.connect(args.source, graph=args.graph)

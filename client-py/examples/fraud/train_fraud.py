@@ -163,10 +163,9 @@ def restore(parts: dict[str, Any], args: argparse.Namespace) -> int:
 
 def run(data: Any, args: argparse.Namespace) -> torch.nn.Module:
     torch.manual_seed(args.seed)
-    device = f"cuda:{os.environ['LOCAL_RANK']}" if args.device == "cuda" else args.device
-    data = data.to(device)
+    data = data.to(args.device)
     train, val, test = (make_loader(data, period, args) for period in ("train", "val", "test"))
-    model = RGCN(data, args.hidden, len(args.fanout)).to(device)
+    model = RGCN(data, args.hidden, len(args.fanout)).to(args.device)
     optimizer = torch.optim.Adam(model.parameters(), lr=args.learning_rate)
     parts = {"model": model, "optimizer": optimizer, "loader": train}
     first = restore(parts, args) if args.checkpoint and args.checkpoint.exists() else 0
@@ -208,7 +207,10 @@ def main() -> None:
         raise SystemExit("error: --fanout needs two hops, to get from a payment to earlier ones")
     if args.new_data and not (args.checkpoint and args.checkpoint.exists()):
         raise SystemExit("error: --new-data needs the --checkpoint of an earlier run")
-    dist.init_process_group("gloo")
+    if args.device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    # Only the gradients are on the GPU, and the metrics are summed on the host.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if args.device == "cuda" else "gloo")
     try:
         with hopfeed.connect(args.uri, graph=args.graph, version=args.version) as data:
             run(data, args)

@@ -84,7 +84,7 @@ def step(optimizer: torch.optim.Optimizer, loss: Any) -> None:
 @torch.no_grad()
 def predict(model: Model, data: Any, seeds: Any, node_type: str, **options: Any) -> torch.Tensor:
     loader = hopfeed.NeighborLoader(data, FANOUT, seeds, batch_size=512, **LATEST, **options)
-    return torch.cat([model.eval()(batch, node_type) for batch in loader])
+    return torch.cat([model.eval()(batch, node_type) for batch in loader]).cpu()
 
 
 def churn(data: Any, args: argparse.Namespace) -> None:
@@ -94,7 +94,7 @@ def churn(data: Any, args: argparse.Namespace) -> None:
         )
         for period in ("train", "test")
     )
-    model = Model(data, 1)
+    model = Model(data, 1).to(args.device)
     optimizer = torch.optim.Adam(model.parameters(), 0.005)
     loader = hopfeed.NeighborLoader(
         data, FANOUT, train, batch_size=args.batch_size, shuffle=True, **LATEST
@@ -109,7 +109,7 @@ def churn(data: Any, args: argparse.Namespace) -> None:
 def recommend(data: Any, args: argparse.Namespace) -> None:
     path = args.tasks / "recommend-train.parquet"
     train = hopfeed.TaskTable(data, path, "customer", id="customer_id", target_type="product")
-    model = Recommender(data)
+    model = Recommender(data).to(args.device)
     optimizer = torch.optim.Adam(model.parameters(), 0.005)
     loader = hopfeed.relbench.LinkNeighborLoader(
         data, FANOUT, train, batch_size=args.batch_size, share_same_time=True, **LATEST
@@ -139,6 +139,7 @@ def main() -> None:
     parser.add_argument("--spec", help="first builds the store anew from this spec")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -146,6 +147,7 @@ def main() -> None:
         hopfeed.build(args.spec, args.store, overwrite=True, text_embedder=embed_words)
     is_served = args.store.startswith("grpc")
     with hopfeed.connect(args.store) if is_served else hopfeed.open(args.store) as data:
+        data.to(args.device)
         churn(data, args)
         recommend(data, args)
 
