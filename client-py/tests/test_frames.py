@@ -18,7 +18,7 @@ from relational_support import (
 )
 from shard_support import Group, copy_shards
 from support import Server
-from test_devices import stand_in  # noqa: F401
+from test_devices import no_waits, stand_in  # noqa: F401
 
 LISTS = [("customer", "interests"), *(("product", each) for each in ("sizes", "tags", "colours"))]
 BOUGHT = ("txn", "f2p_product_id", "product")
@@ -268,25 +268,23 @@ def tensors_of(frame):
 
 
 @pytest.mark.parametrize("way", ["device", "cache", "to", "named"])
-def test_frames_reach_a_device_without_a_wait(either, way, request):
+def test_frames_reach_a_device_without_a_wait(either, way, no_waits):  # noqa: F811
     removed = [("product", "price"), ("product", "tags"), ("visit", "seconds")]
     frames_without(removed)
-    mode = request.getfixturevalue("stand_in")
     either.remove_columns(removed)
     if way in ("to", "named"):
         either.to("cuda", *["tf"] * (way == "named"))
     options = {"device": {"device": "cuda"}, "cache": {"device": "cuda", "cache": 0.5}}.get(way, {})
     batches = iter(loader_of(either, **options))
     first = next(batches)
-    mode.waits.clear()
-    batches = [first, *batches]
-    assert mode.waits == []
+    with no_waits():
+        batches = [first, *batches]
     for batch in batches:
         assert all(each.is_cuda for tf in batch.tf_dict.values() for each in tensors_of(tf))
     check_frames([batch.cpu() for batch in batches], removed)
 
 
-@pytest.mark.usefixtures("stand_in")
+@pytest.mark.usefixtures("no_waits")
 def test_pin_memory_pins_all_of_a_frame(data):
     batches = list(loader_of(data, pin_memory=True))
     frames = [tf for batch in batches for tf in batch.tf_dict.values()]

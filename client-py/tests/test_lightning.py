@@ -62,7 +62,7 @@ def _own_environment():
 def trainer(**options):
     off = ("logger", "enable_progress_bar", "enable_model_summary", "num_sanity_val_steps")
     checkpoints = {"enable_checkpointing": "callbacks" in options}
-    return pl.Trainer(accelerator="cpu", **dict.fromkeys(off, False) | checkpoints | options)
+    return pl.Trainer(**{"accelerator": "cpu"} | dict.fromkeys(off, False) | checkpoints | options)
 
 
 def fit(module, checkpoint=None, **options):
