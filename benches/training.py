@@ -10,6 +10,7 @@ import time
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,11 @@ class Training:
         loader = loader_class(data, input_nodes=split[0], shuffle=True, **options)
         self._test_loader = partial(loader_class, data, input_nodes=split[1], **options)
         self._batches = endless(loader)
-        self.steps_per_epoch = len(loader)
+        self.loader, self.steps_per_epoch = loader, len(loader)
+
+    def hold(self, batches: int) -> None:
+        """From now on it goes round these batches, so that a step has no loader to wait for."""
+        self._batches = cycle(list(islice(self._batches, batches)))
 
     def _seed_outputs(self, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
         logits = self._model(
