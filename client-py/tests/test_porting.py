@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from operator import attrgetter
 
 import hopfeed
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import torch
 from hetero_support import CITES, SOURCE, build, check_batch
 from hopfeed import ArgumentError, NeighborLoader
-from support import cli, needs_pyg, with_engine
+from support import cli, needs_pyg, needs_pyg_lib, with_engine
 
 
 @pytest.fixture
@@ -43,6 +44,73 @@ def test_a_data_sets_transform_is_applied(data, graph):
     torch.testing.assert_close(batch.x.sum(1), torch.ones(batch.num_nodes))
     assert "transform" not in batch
     assert np.array_equal(data.x, graph["x"])
+
+
+@needs_pyg
+def test_hopfeeds_transforms_stand_for_pygs_module(data):
+    import hopfeed.transforms as T
+    from torch_geometric import transforms
+
+    assert T.Compose is transforms.Compose
+    data.transform = T.Compose([T.NormalizeFeatures(), T.ToUndirected(), T.RandomLinkSplit()])
+    train, _, test = parts = data[0]
+    assert train.is_undirected()
+    assert train.num_edges < test.num_edges
+    torch.testing.assert_close(train.x.sum(1), torch.ones(data.num_nodes))
+    with pytest.raises(ArgumentError, match=r"tuple of 3 views.*pass one"):
+        NeighborLoader(parts, [2])
+    assert not hasattr(T, "ToUndirectd")
+    assert not hasattr(T, "__wrapped__")
+
+
+@needs_pyg
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.parametrize(
+    ("name", "arguments", "is_typed", "remedy"),
+    [
+        ("loader.ClusterData", [4], False, "use hopfeed.ClusterData,"),
+        ("loader.RandomNodeLoader", [4], False, "use hopfeed.RandomNodeLoader,"),
+        ("loader.RandomNodeLoader", [4], True, "use hopfeed.RandomNodeLoader,"),
+        ("loader.GraphSAINTEdgeSampler", [4], False, "of that name from hopfeed"),
+        ("loader.GraphSAINTRandomWalkSampler", [4, 2], False, "of that name from hopfeed"),
+        ("utils.train_test_split_edges", [], False, "RandomLinkSplit"),
+        ("transforms.ToSparseTensor", [], False, "the loader's transform"),
+        ("transforms.AddMetaPaths", [[[CITES, CITES]]], True, "before hopfeed.build"),
+        # Without the compiled packages, these two ask for torch-sparse first.
+        pytest.param("loader.ShaDowKHopSampler", [2, 2], False, "hopfeed.Sha", marks=needs_pyg_lib),
+        pytest.param("loader.HGTLoader", [[4], "paper"], True, "HGTLoader", marks=needs_pyg_lib),
+    ],
+)
+def test_pygs_own_name_a_remedy_before_they_fetch(
+    server, papers, name, arguments, is_typed, remedy
+):
+    import torch_geometric
+
+    found = attrgetter(name)(torch_geometric)
+    call = found(*arguments) if "transforms" in name else lambda data: found(data, *arguments)
+    options = {"format": "pyg", "fetch_limit": 0}
+    view = with_engine(papers, **options) if is_typed else server.view(**options)
+    with view as data, pytest.raises(ArgumentError, match=remedy):
+        call(data)
+
+
+@needs_pyg
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_loader_takes_to_sparse_tensor(server):
+    from torch_geometric.transforms import ToSparseTensor
+
+    with server.view(format="pyg") as data:
+        model = sage(data)
+        plain, sparse = (
+            next(iter(NeighborLoader(data, [3, 3], batch_size=9, seed=0, transform=transform)))
+            for transform in (None, ToSparseTensor())
+        )
+        torch.testing.assert_close(model(sparse.x, sparse.adj_t), model(plain.x, plain.edge_index))
+
+
+def test_a_cluster_loader_of_a_view_points_to_cluster_data(data):
+    with pytest.raises(ArgumentError, match=r"is a view; pass hopfeed\.ClusterData"):
+        hopfeed.ClusterLoader(data)
 
 
 def sage(data):

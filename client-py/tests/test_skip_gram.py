@@ -269,6 +269,7 @@ def test_only_a_views_own_edges_are_taken(graph_of):
         (data.edge_index[:], "edge_index has edges that are in this process"),
         (data.edge_index[:, :5], "in this process"),
         (data.edge_index.flip(0), "in this process"),
+        (data.edge_index.to("cpu"), r"without \.to\(device\)"),
         (library, "edge_index has the edge types"),
         (library[WRITES].edge_index, "leads from 'author' to 'paper'"),
     ]:
@@ -293,6 +294,7 @@ def test_only_a_views_own_edges_are_taken(graph_of):
         ({"time_attr": "at"}, "no time_attr"),
         ({"fixed_shapes": True}, "no fixed_shapes"),
         ({"shuffle": "cluster"}, "shuffle='cluster'"),
+        ({"shuffle": "true"}, "no shuffle='true'; pass True or False"),
         ({"collate_fn": list}, "collate_fn"),
         ({"transfer_dtype": "int3"}, "transfer_dtype is one of"),
         ({"batchsize": 2}, "no argument 'batchsize'"),

@@ -25,7 +25,7 @@ def view_of_edges(given: Any, argument: str) -> tuple[RemoteData, list[TypeKey]]
         if isinstance(given, Mapping) or hasattr(given, "shape"):
             raise ArgumentError(
                 f"{argument} has edges that are in this process, and the server can walk only on "
-                "its own; pass the view that hopfeed.connect or hopfeed.open returns, and change "
+                "its own; pass a view or its edge_index as it is, without .to(device), and change "
                 "its edges with hopfeed.transforms"
             )
         data = checked_view(given)

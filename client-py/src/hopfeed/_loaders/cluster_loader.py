@@ -98,9 +98,10 @@ class ClusterLoader(SubgraphLoader):
     def __init__(self, cluster_data: ClusterData, **options: Any) -> None:
         if not isinstance(cluster_data, ClusterData):
             kind = type(cluster_data)
+            is_view = isinstance(cluster_data, RemoteData)
+            name = "view" if is_view else f"{kind.__module__}.{kind.__name__}"
             raise ArgumentError(
-                f"cluster_data is a {kind.__module__}.{kind.__name__}; pass "
-                "hopfeed.ClusterData(data, num_parts)"
+                f"cluster_data is a {name}; pass hopfeed.ClusterData(data, num_parts)"
             )
         self.cluster_data, parts = cluster_data, cluster_data._parts
         selection = Selection(

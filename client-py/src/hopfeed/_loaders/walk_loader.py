@@ -45,7 +45,7 @@ def check_walk_options(options: dict[str, Any]) -> None:
         remedy = "pass it to the model" if refused[0] in _OF_MODELS else "leave it out"
         raise ArgumentError(f"a loader of walks has no {refused[0]}; {remedy}")
     if isinstance(shuffle := options.get("shuffle"), str):
-        raise ArgumentError(f"shuffle={shuffle!r} would not make walks any smaller; pass True")
+        raise ArgumentError(f"a loader of walks has no shuffle={shuffle!r}; pass True or False")
 
 
 class _WalkTensors(Extras):

@@ -14,7 +14,7 @@ from .._base.type_keys import TypeKey, matching_types
 from .._transport import messages
 from . import structure
 from .graph import Column, Graph, GraphType, out_edges_key
-from .pyg_transforms import refuse_pygs_transforms
+from .pyg_callers import refuse_pygs_callers
 from .storage import Local, Storage
 from .type_storage import EdgeStorage, NodeStorage
 
@@ -54,7 +54,7 @@ class RemoteData(Storage, ABC):
 
     @property
     def edge_stores(self) -> list[EdgeStorage]:
-        refuse_pygs_transforms()
+        refuse_pygs_callers()
         return [store for store in self.stores if isinstance(store, EdgeStorage)]
 
     @property
@@ -71,7 +71,7 @@ class RemoteData(Storage, ABC):
         return self
 
     def __copy__(self) -> Self:
-        refuse_pygs_transforms()
+        refuse_pygs_callers()
         return super().__copy__()
 
     def _on(self, graph: Graph) -> Self:
@@ -117,6 +117,8 @@ class RemoteData(Storage, ABC):
         return type(self)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "_to_canonical":
+            refuse_pygs_callers()
         if name in _NEEDS_MEMORY:
             raise _NotInMemoryError(_NEEDS_MEMORY[name])
         return super().__getattr__(name)
@@ -274,6 +276,10 @@ def checked_view(data: Any) -> RemoteData:
     if isinstance(data, tuple) and data and hasattr(data[0], "_shared_view"):
         data = data[0]._shared_view(*data[1:])
     data = getattr(data, "_wrapped_view", data)
+    if isinstance(data, tuple) and data and isinstance(data[0], RemoteData):
+        raise ArgumentError(
+            f"data is a tuple of {len(data)} views, as RandomLinkSplit returns; pass one of them"
+        )
     if not isinstance(data, RemoteData):
         raise ArgumentError(
             f"data is a {type(data).__name__}; write it to a store with hopfeed.build, and "

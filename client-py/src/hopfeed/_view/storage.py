@@ -16,6 +16,7 @@ from .frame import TF, StoredFrame
 from .graph import Column, Graph, GraphType
 from .lazy import LazyArray, column_of, editable
 from .lazy_frame import LazyFrame
+from .pyg_callers import refuse_pygs_callers
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,7 @@ class Storage:
             return LazyFrame(value, self._format, self._device_of(name))
         lazy = self._lazy(value, self._device_of(name))
         if name == "edge_index":
+            refuse_pygs_callers()
             # A model that is given only the edges still has to find their assigned weights.
             lazy._edge_storage = self
         return lazy
