@@ -23,7 +23,7 @@ USE_RELEASE := cargo build --locked --workspace --release && $(call LINK_CORE,re
 .PHONY: demo dev release test lint format test-rust test-python test-peers test-deploy packages
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
 .PHONY: bench-single-seed bench-inference bench-shards beside-pyg beside-dgl environments fuzz lock
-.PHONY: bench-relational bench-frames bench-appends bench-threads
+.PHONY: bench-relational bench-frames bench-appends bench-subgraphs bench-threads
 
 demo: .venv/ready
 	$(USE_RELEASE)
@@ -108,6 +108,10 @@ bench-modes: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 bench-threads: .venv/ready
 	$(USE_RELEASE)
 	$(BIN)/python benches/threads.py --data .cache/bench
+
+bench-subgraphs: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
+	$(USE_RELEASE)
+	$(BIN)/python benches/subgraphs.py --data .cache/bench --peers $(PEERS)
 
 bench-transfer: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	$(USE_RELEASE)

@@ -1,4 +1,4 @@
-"""The synthetic graphs of `modes.py`: their inputs, our stores, and the peers' CSC arrays.
+"""The synthetic graphs of `modes.py` and `subgraphs.py`: inputs, stores and the peers' arrays.
 
 Each is written once, into a folder that gets its name only when it is complete.
 """
@@ -95,6 +95,9 @@ class Graphs:
     def csc(self) -> Path:
         return once(self._home / "csc", self._write_csc)
 
+    def csr(self) -> Path:
+        return once(self._home / "csr", self._write_csr)
+
     def mag_csc(self) -> Path:
         return once(self._home / "mag-csc", self._write_mag_csc)
 
@@ -134,6 +137,16 @@ class Graphs:
         links = edges[:, np.random.default_rng(2).integers(len(order), size=LINKS)].T.copy()
         train = np.load(self._graph() / "train.npy")
         _save(folder, offsets=_offsets(edges[1], len(seed_time)), links=links, train=train)
+
+    def _write_csr(self, folder: Path) -> None:
+        """The edges are in order of source and then of target, so that no peer has to sort them."""
+        edges, nodes = (
+            np.load(self._graph() / "edge_index.npy", mmap_mode="r"),
+            SHAPES[self._shape].nodes,
+        )
+        order = np.argsort(edges[0] * nodes + edges[1])
+        _save(folder, edge_index=edges.take(order, axis=1), offsets=_offsets(edges[0], nodes))
+        _save(folder, weight=np.load(self._columns() / "weight.npy")[order])
 
     def _write_mag(self, folder: Path) -> None:
         rng = np.random.default_rng(3)

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -34,11 +36,16 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def common_arguments(description: str | None, options: list[str]) -> argparse.ArgumentParser:
+def graph_arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True, help="a folder for graphs and stores")
     parser.add_argument("--hopfeed", type=Path, default=BINARY, help="the server's binary")
     parser.add_argument("--shape", choices=["products", "arxiv"], default="products")
+    return parser
+
+
+def common_arguments(description: str | None, options: list[str]) -> argparse.ArgumentParser:
+    parser = graph_arguments(description)
     parser.add_argument(
         "--options",
         nargs="*",
@@ -65,6 +72,15 @@ def shaped_store(args: argparse.Namespace, has_copies: bool = True) -> Path:
     flags = shaped_graph_flags(args.shape, args.data / args.shape) + COPIES * has_copies
     folder = args.data / f"transfer-{args.shape}" / ("with-copies" if has_copies else "float32")
     return built_store(folder, args.hopfeed, flags)
+
+
+def linked_copy(store: Path, copy: Path) -> Path:
+    """A store's data files never change, so a command may add a version to the copy alone."""
+    shutil.rmtree(copy, ignore_errors=True)
+    copy.mkdir(parents=True)
+    for file in store.iterdir():
+        (os.link if file.suffix == ".hop" else shutil.copy)(file, copy / file.name)
+    return copy
 
 
 def save(args: argparse.Namespace, name: str, results: Any) -> None:

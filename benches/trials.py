@@ -20,7 +20,7 @@ def _seconds(stream: Iterator[Any], count: int) -> float:
     return time.perf_counter() - started
 
 
-def _in_flow(stream: Iterator[Any], batches: int, least_seconds: float) -> tuple[int, float]:
+def in_flow(stream: Iterator[Any], batches: int, least_seconds: float) -> tuple[int, float]:
     """Batches in flight together arrive together, so whole groups of `batches` are timed."""
     count, seconds = batches, _seconds(stream, batches)
     while seconds < least_seconds:
@@ -41,7 +41,7 @@ def metered(
     next(stream)
     before = settled_usage(server_pid)
     _seconds(stream, warm_up)
-    count, seconds = _in_flow(stream, batches, seconds)
+    count, seconds = in_flow(stream, batches, seconds)
     after = settled_usage(server_pid)
     usage = {name: (after[name] - before[name]) / (warm_up + count) for name in after}
     return {"ms": 1e3 * seconds / count, **usage}
@@ -59,9 +59,9 @@ def start(stream: Iterator[Any]) -> Figures:
 
 def from_disk(stream: Iterator[Any], batches: int, seconds: float) -> Figures:
     """The warm-up is to fill the page cache."""
-    _in_flow(stream, batches, seconds / 2)
+    in_flow(stream, batches, seconds / 2)
     before = disk_mb_read()
-    count, seconds = _in_flow(stream, batches, seconds)
+    count, seconds = in_flow(stream, batches, seconds)
     return {"ms": 1e3 * seconds / count, "disk_mb": (disk_mb_read() - before) / count}
 
 
