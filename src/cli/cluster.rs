@@ -11,7 +11,7 @@ use hopfeed_build::spec::{ColumnSpec, NodeSpec, Spec};
 use hopfeed_build::{self as build, Options};
 use hopfeed_engine::Graph;
 use hopfeed_engine::communities::Communities;
-use hopfeed_engine::index::Indexes;
+use hopfeed_engine::index::{Indexes, LEAST_BYTES};
 use hopfeed_engine::machine::MemoryLimits;
 use hopfeed_store::{CLUSTER_COLUMN, Column, NEVER, Shard, Space, Store, Topology};
 use npyz::WriterBuilder;
@@ -69,7 +69,10 @@ impl Cluster {
         // The new column must not vouch for what was made of damaged bytes.
         graph.check_unchanged()?;
 
-        let (folder, mut spec) = (tempfile::tempdir()?, Spec::default());
+        let (folder, mut spec) = (
+            tempfile::tempdir_in(options.scratch.clone().unwrap_or_else(std::env::temp_dir))?,
+            Spec::default(),
+        );
         for (index, (nodes, column)) in graph.node_types.iter().zip(columns.iter()).enumerate() {
             let path = folder.path().join(format!("{index}.npy"));
             write_npy(&path, column).map_err(|cause| format!("cannot write {path:?}: {cause}"))?;
@@ -132,8 +135,9 @@ impl Cluster {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = options.threads.map_or(cores, usize::from);
         let scratch = Space::scratch(scratch.into(), u64::MAX, usable.saturating_sub(needed));
-        // An index takes memory while half of the limit is free.
-        let indexes = Indexes::new(2 * (needed + EDGE_BYTES_IN_MEMORY), scratch, threads);
+        // An index takes memory while half of the limit is free, and each reversed type is one.
+        let in_memory = EDGE_BYTES_IN_MEMORY + graph.edge_types.len() as u64 * LEAST_BYTES;
+        let indexes = Indexes::new(2 * (needed + in_memory), scratch, threads);
         Ok(wanted.columns(graph, &indexes)?)
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use hopfeed_partition::{NODE_BYTES, Relation, Resources, partition};
+use hopfeed_partition::{Relation, Resources, heap_bytes, partition};
 use hopfeed_store::digest::checksum;
 use hopfeed_store::{CLUSTER_COLUMN, Column, Dtype, EdgeType, MAX_NODES, Mapped};
 
@@ -34,7 +34,10 @@ impl Communities {
 
     /// The memory that working them out takes, beside scratch files.
     pub fn bytes(&self, graph: &Graph) -> u64 {
-        self.sizes(graph).into_iter().map(u64::from).sum::<u64>() * NODE_BYTES
+        heap_bytes(
+            self.sizes(graph).into_iter().map(u64::from).sum(),
+            self.count,
+        )
     }
 
     pub fn check(&self, graph: &Graph) -> Result<(), RequestError> {

@@ -14,6 +14,7 @@ const MOST_ROUNDS: u64 = 1 << 10;
 const LINKS_PER_TASK: u64 = 1 << 15;
 
 /// Nodes by their label.
+#[derive(Debug)]
 pub struct Groups {
     starts: Vec<u32>,
     nodes: Vec<u32>,

@@ -21,12 +21,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use blocks::{Blocks, Goal};
 use coarsen::Hierarchy;
+pub use contract::Groups;
 pub use graph::Relation;
 use graph::{Graph, StoredGraph};
 use hopfeed_store::{Allotted, Key, Purpose};
 
-/// The most heap that a node takes, on all levels together. Coarse edges are in [`Resources::zeros`].
-pub const NODE_BYTES: u64 = 64;
+/// The heap that a node takes on all levels together, and that a part takes.
+const NODE_BYTES: u64 = 64;
+const PART_BYTES: u64 = 128;
 /// A block is halved once each half would have this many nodes of the level.
 const NODES_PER_BLOCK: u32 = 1000;
 /// A graph with more edges gets fewer rounds of refinement and fewer tries.
@@ -59,6 +61,12 @@ impl Context<'_> {
             false => Ok(()),
         }
     }
+}
+
+/// The heap of a run, apart from some megabytes for each thread, and 40 bytes for each link of the hub
+/// that a thread is at. Coarse edges are in [`Resources::zeros`].
+pub fn heap_bytes(nodes: u64, parts: u64) -> u64 {
+    nodes * NODE_BYTES + parts * PART_BYTES
 }
 
 /// The part of each node, with the nodes numbered through their types in turn.

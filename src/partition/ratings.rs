@@ -82,7 +82,12 @@ impl Ratings {
     }
 
     fn merge_by_hash(&mut self) -> usize {
-        let size = (8 * self.rated.len()).next_power_of_two().max(2);
+        // A sparse table mispredicts fewer branches, but a hub's would take much memory.
+        let links = self.rated.len();
+        let size = (2 * links)
+            .max((8 * links).min(1 << 16))
+            .next_power_of_two()
+            .max(2);
         self.slots.resize(self.slots.len().max(size), 0);
         let (slots, rated, shift) = (
             &mut self.slots[..size],
@@ -128,5 +133,5 @@ pub fn best(rated: &[Link], salt: u32, is_wanted: impl Fn(u32) -> bool) -> Optio
 
 #[inline]
 pub fn sum_of(rated: &[Link], label: u32) -> u32 {
-    (rated.iter()).fold(0, |sum, link| sum | link[1] * u32::from(link[0] == label))
+    (rated.iter()).fold(0, |sum, link| sum + link[1] * u32::from(link[0] == label))
 }

@@ -33,7 +33,7 @@ pub fn refine(
     .map(drop)
 }
 
-/// Returns the weight outside the bounds, and the cut.
+/// Returns the weight outside the bounds, and twice the cut.
 pub fn improve(
     graph: &dyn Graph,
     (labels, weights): (&mut Vec<u32>, &mut Weights),

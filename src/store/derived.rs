@@ -24,7 +24,7 @@ pub struct EdgeOwners {
 }
 
 impl EdgeType {
-    /// The entry lists no files. Each target's in-edges must be in order of source and id.
+    /// The entry lists no files. To be sampled, each target's in-edges must be in order of source and id.
     pub fn derived(
         entry: &EdgeTypeEntry,
         (source, target): (usize, usize),

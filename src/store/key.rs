@@ -19,6 +19,7 @@ pub enum Purpose {
     Seeds = 6,
     LinkSplit = 7,
     Communities = 8,
+    Inspection = 9,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

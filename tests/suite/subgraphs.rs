@@ -284,3 +284,21 @@ fn a_choice_that_cannot_be_made_is_refused() {
         assert!(status.message().contains(words), "{status}");
     }
 }
+
+#[test]
+fn a_walk_on_a_hidden_reverse_relation_takes_no_held_out_edge() {
+    let mut graph = graphs::plain(2, &[(0, 0), (1, 1)]);
+    graph.node_types.push(graphs::nodes(1, "item", 2));
+    graph.edge_types[0].target_type = 1;
+    graphs::add_reverse(&mut graph, &mut Random::new(0));
+    let kept = graphs::column("kept", hopfeed_store::Dtype::Bool, &[true, false]);
+    graph.edge_types[0].columns.push(kept);
+    let rules = json!({"node/to/item": {"mask": "kept"}, "item/back/node": {"ignored": true}});
+    let walks = json!({"edge_types": ["item/back/node"], "steps": 1});
+    let sample =
+        json!({"seeds": {"node_type": "node", "all": true}, "walks": walks, "edge_rules": rules});
+    let batch = Served::graph(&graph)
+        .get(&json!({"sample": sample}))
+        .unwrap();
+    assert_eq!(batch.get::<u32>("node/sampled/walks"), [0, 0, 1, DEAD_END]);
+}

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hopfeed_engine::pipeline::Settings;
+use hopfeed_store::Dtype;
 use hopfeed_store::Topology::{Own, Whole};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -12,7 +13,7 @@ use crate::appends::random_ticket;
 use crate::graphs::{self, Random};
 use crate::groups::Group;
 use crate::growing::Growing;
-use crate::saved::Graph;
+use crate::saved::{Array, Graph};
 use crate::serving::{Served, settings};
 use crate::shards::{assert_same, random_group};
 
@@ -355,6 +356,8 @@ fn a_derived_digest_is_checked_and_a_bad_step_is_refused() {
         served.get(&read).unwrap_err().code(),
         Code::FailedPrecondition
     );
+    read["transforms"].take();
+    assert_eq!(served.get(&read).unwrap_err().code(), Code::InvalidArgument);
     let cases = [
         (json!({}), "say what it does"),
         (
@@ -382,4 +385,35 @@ fn a_derived_digest_is_checked_and_a_bad_step_is_refused() {
             .unwrap_err();
         assert!(status.message().contains(words), "{status}");
     }
+}
+
+#[test]
+fn equal_edges_within_one_type_and_between_two_have_negatives_of_their_own() {
+    let mut graph = graphs::star(2);
+    graph.node_types.push(graphs::nodes(1, "other", 3));
+    graph.edge_types.push(graph.edge_types[0].clone());
+    graph.edge_types[1].target_type = 1;
+    let served = Served::graph(&graph);
+    for (name, has_loops) in [("node/to/other", true), ("node/to/node", false)] {
+        let labels = json!({"column": "w", "negatives": {"stop": 4}});
+        let steps = [json!({"edge_type": name, "split": {"labels": labels}})];
+        let negatives = &all_edges(&served, &steps)[name];
+        assert_eq!(
+            negatives.iter().any(|of| of.0 == of.1),
+            has_loops,
+            "{negatives:?}"
+        );
+    }
+}
+
+#[test]
+fn a_column_without_values_is_transformed_too() {
+    let mut graph = graphs::star(3);
+    let empty = Array::new::<f32>(Dtype::Float32, &[3, 0], &[]);
+    graph.edge_types[0].columns.push(("none".into(), empty));
+    let steps = [json!({"undirected": {}}), json!({"add_loops": {}})];
+    assert_eq!(
+        all_edges(&Served::graph(&graph), &steps)["node/to/node"].len(),
+        10
+    );
 }

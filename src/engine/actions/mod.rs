@@ -3,6 +3,7 @@
 mod describe;
 pub mod tables;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use describe::{describe, describe_manifest};
@@ -83,19 +84,30 @@ fn nodes_of(
     catalog::node_type(&graph, &request.node_type).map(|index| (graph, index))
 }
 
+/// The graph of an action, given its name, its version and its digests.
+fn transformed(
+    catalog: &Catalog,
+    state: ServerState,
+    (name, (version, digests)): (&str, (u64, &BTreeMap<String, String>)),
+    transforms: &Option<proto::Transforms>,
+) -> Result<Arc<Graph>, RequestError> {
+    let request = proto::Request {
+        graph: name.into(),
+        digests: digests.clone(),
+        version,
+        transforms: transforms.clone(),
+        ..Default::default()
+    };
+    Ok(plan::graph_of(catalog, state, &request)?.1)
+}
+
 fn inspect(
     catalog: &Catalog,
     state: ServerState,
     request: proto::InspectRequest,
 ) -> Result<proto::Inspection, RequestError> {
-    let about = proto::Request {
-        graph: request.graph,
-        digests: request.digests,
-        version: request.version,
-        transforms: request.transforms,
-        ..Default::default()
-    };
-    let (_, graph) = &plan::graph_of(catalog, state, &about)?;
+    let pin = (request.version, &request.digests);
+    let graph = &transformed(catalog, state, (&request.graph, pin), &request.transforms)?;
     let edge_type = catalog::edge_type(graph, &request.edge_type)?;
     let (edges, mut columns) = (&graph.edge_types[edge_type], Columns::of_edges(graph));
     columns.all.retain(|owned| owned.owner == edge_type);
@@ -127,14 +139,8 @@ fn upload(
     state: ServerState,
     request: &proto::SupplyRequest,
 ) -> Result<proto::Supplied, RequestError> {
-    let about = proto::Request {
-        graph: request.graph.clone(),
-        digests: request.digests.clone(),
-        version: request.version,
-        transforms: request.transforms.clone(),
-        ..Default::default()
-    };
-    let ((_, store), indexes) = (&plan::graph_of(catalog, state, &about)?, state.indexes);
+    let (pin, indexes) = ((request.version, &request.digests), state.indexes);
+    let store = &transformed(catalog, state, (&request.graph, pin), &request.transforms)?;
     let owner = match &request.owner {
         Some(supply_request::Owner::NodeType(name)) => {
             Owner::Nodes(&store.node_types[catalog::node_type(store, name)?])

@@ -3,12 +3,11 @@
 use hopfeed_proto::{self as proto, transform::Kind};
 use hopfeed_schema::spec::Reduction;
 use hopfeed_schema::{EdgeColumn, MergeRule};
-use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::{ColumnEntry, EdgeTypeEntry};
 use hopfeed_store::{Dtype, EdgeType, Number, is_valid_name};
 
-use super::DERIVED_PREFIX;
 use super::columns::{ColumnPlan, RowRules, Values};
+use super::derived_digest;
 use super::stage::Step;
 use crate::plan::require;
 use crate::{Quoted, RequestError};
@@ -71,7 +70,7 @@ pub fn plan_columns(
     }
     for ColumnPlan { entry, rules, .. } in &mut plans {
         let about = format!("{digest} {} {} {rules:?}", entry.digest, entry.dtype);
-        entry.digest = format!("{DERIVED_PREFIX}{}", checksum(about.as_bytes()));
+        entry.digest = derived_digest(&about);
     }
     Ok(plans)
 }

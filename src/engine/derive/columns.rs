@@ -68,7 +68,7 @@ impl ColumnPlan {
         let tasks = runs(
             offsets,
             0..offsets.len() - 1,
-            (BYTES_PER_TASK / width) as u64,
+            (BYTES_PER_TASK / width.max(1)) as u64,
         );
         let parts = cut((rows.items_mut(), width), offsets, &tasks);
         (tasks, parts)

@@ -70,7 +70,7 @@ impl EdgeFacts {
     ) -> Self {
         let nodes = &graph.node_types[edges.target];
         let own = (nodes.owners.as_ref()).map_or(0..nodes.count, |of| of.nodes(of.shard.index));
-        let plain = Key::new(Purpose::Communities);
+        let plain = Key::new(Purpose::Inspection);
         let of_target = |list: &mut Vec<(Edge, u64)>, target: u32| {
             let span = edges.adjacency.span(target);
             list.clear();

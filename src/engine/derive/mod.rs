@@ -9,19 +9,21 @@ mod columns;
 mod facts;
 mod layout;
 mod links;
+mod part;
 mod scan;
 mod stage;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 pub use facts::EdgeFacts;
 use hopfeed_proto::{self as proto, to_json};
+use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::EdgeTypeEntry;
-use hopfeed_store::{EdgeOwners, EdgeType, HeldEdges, Owners, Shard};
+use hopfeed_store::{EdgeOwners, EdgeType, Owners, Shard};
 pub use layout::Degrees;
+use part::Part;
 pub use scan::{EdgeQuery, ScannedEdge};
 use serde::{Deserialize, Serialize};
 use stage::{Stage, Step, Types};
@@ -54,14 +56,6 @@ pub(crate) struct Derived {
     _parts: Vec<Arc<Part>>,
 }
 
-/// What this process holds of a stage's result.
-#[derive(Debug)]
-pub struct Part {
-    targets: Range<u32>,
-    edges: HeldEdges,
-    degrees: Degrees,
-}
-
 /// A graph between two steps.
 struct Deriving<'a> {
     stored: &'a Graph,
@@ -69,6 +63,10 @@ struct Deriving<'a> {
     edge_types: Vec<EdgeType>,
     entries: Vec<EdgeTypeEntry>,
     parts: Vec<Arc<Part>>,
+}
+
+fn derived_digest(about: &str) -> String {
+    format!("{DERIVED_PREFIX}{}", checksum(about.as_bytes()))
 }
 
 fn is_derived(digest: &str) -> bool {
@@ -98,7 +96,12 @@ pub(crate) fn of_request(
     request: &proto::Request,
 ) -> Result<Arc<Graph>, RequestError> {
     let Some(proto::Transforms { steps, .. }) = &request.transforms else {
-        return Ok(stored);
+        let problem = "the request pins a derived type, and lacks the `transforms` that make it";
+        return require(
+            !request.digests.values().any(|digest| is_derived(digest)),
+            problem,
+        )
+        .map(|()| stored);
     };
     require(
         request.new_rows.is_empty(),
@@ -219,6 +222,7 @@ impl Deriving<'_> {
             nodes: &self.stored.node_types,
             edges: &self.edge_types,
             entries: &self.entries,
+            level: self.stored.shard.map(|_| self.derivation.num_steps),
         };
         let stages = Stage::plan(step, types)?;
         let (parts, by_shard) = match stages.first().and_then(|stage| stage.owners.as_ref()) {

@@ -1,27 +1,18 @@
-//! One stage: what it makes of a transform and its input, and the edges of its result.
+//! Plans the stages of a step: what each makes of a transform and of its input.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use hopfeed_proto::{self as proto, transform::Kind};
-use hopfeed_store::digest::checksum;
 use hopfeed_store::manifest::EdgeTypeEntry;
-use hopfeed_store::{
-    Dtype, EdgeType, HeldEdges, IdLayout, NodeType, OffsetLayout, Owners, is_valid_name,
-};
-use rayon::prelude::*;
+use hopfeed_store::{Dtype, EdgeType, IdLayout, NodeType, OffsetLayout, Owners, is_valid_name};
 
 use super::column_plans::plan_columns;
-use super::columns::{ColumnPlan, Values};
-use super::layout::{Lists, NO_ORIGIN};
-use super::links::{RankedIds, Split};
-use super::{DERIVED_PREFIX, Degrees, EdgeQuery, Part, ScannedEdge};
+use super::columns::ColumnPlan;
+use super::derived_digest;
+use super::links::Split;
 use crate::catalog::find;
-use crate::index::{Arena, BySource, Indexes};
 use crate::plan::require;
 use crate::{Graph, Quoted, RequestError};
-
-const ADDED_PER_PAGE: usize = 1 << 20;
 
 /// A transform takes one step. Only `undirected` has a second, which reverses the first one's result.
 /// That changes no pair, and turns ids that go by target into ids that go by source, as PyG's do.
@@ -36,10 +27,12 @@ pub struct Types<'a> {
     pub nodes: &'a [NodeType],
     pub edges: &'a [EdgeType],
     pub entries: &'a [EdgeTypeEntry],
+    /// On a shard: the count of steps that they have been through.
+    pub level: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
-enum Change {
+pub(super) enum Change {
     /// Each target's edges stay in their order.
     Copy,
     Reverse,
@@ -51,8 +44,8 @@ enum Change {
 }
 
 pub struct Stage {
-    change: Change,
-    input: EdgeType,
+    pub(super) change: Change,
+    pub(super) input: EdgeType,
     /// The result's, but for its counts.
     pub entry: EdgeTypeEntry,
     pub ends: (usize, usize),
@@ -60,12 +53,10 @@ pub struct Stage {
     pub place: usize,
     /// Those of the result's targets, if its edges are divided among shards.
     pub owners: Option<Owners>,
-    targets: Range<u32>,
-    columns: Vec<ColumnPlan>,
+    pub(super) targets: Range<u32>,
+    pub(super) columns: Vec<ColumnPlan>,
+    pub(super) level: Option<usize>,
 }
-
-/// The result's id for an edge of the input, if it has that edge.
-type NewId<'a> = Box<dyn Fn(&ScannedEdge) -> Option<u64> + Sync + 'a>;
 
 impl<'a> Step<'a> {
     pub fn all(transforms: &'a [proto::Transform]) -> impl Iterator<Item = Self> {
@@ -111,6 +102,12 @@ impl<'a> Types<'a> {
             nodes: &graph.node_types,
             edges: &graph.edge_types,
             entries: &graph.manifest.edge_types,
+            level: (graph.shard).map(|_| {
+                graph
+                    .derived
+                    .as_ref()
+                    .map_or(0, |of| of.derivation.num_steps)
+            }),
         }
     }
 }
@@ -221,10 +218,7 @@ impl Stage {
                 Vec::new(),
             ),
         };
-        let about = format!(
-            "{} {} {} {change:?}",
-            edges.digest, sources.count, targets.count
-        );
+        let shape = (sources.count, targets.count, ends.0 == ends.1);
         let owners = targets.owners.clone().filter(|_| is_sharded);
         let entry = EdgeTypeEntry {
             source: sources.name.clone(),
@@ -241,7 +235,7 @@ impl Stage {
                 _ => IdLayout::Stored,
             },
             time: of_input.time.clone(),
-            digest: format!("{DERIVED_PREFIX}{}", checksum(about.as_bytes())),
+            digest: derived_digest(&format!("{} {shape:?} {change:?}", edges.digest)),
             bounds: Vec::new(),
             num_appended: 0,
             coalesced: false,
@@ -265,151 +259,7 @@ impl Stage {
             place: input,
             owners,
             columns: Vec::new(),
+            level: types.level,
         }
-    }
-
-    /// `graph` gives the graph that has the input, and is called only if the part has to be built.
-    pub fn part(
-        &self,
-        indexes: &Indexes,
-        graph: impl FnOnce() -> Graph,
-    ) -> Result<Arc<Part>, RequestError> {
-        let columns = Vec::from_iter(self.entry.columns.iter().map(|of| &of.digest));
-        let key = format!(
-            "{} {} {columns:?} {:?}",
-            self.entry.digest, self.entry.id_dtype, self.targets
-        );
-        if let Some(part) = indexes.find(&key) {
-            return Ok(part);
-        }
-        let searches = matches!(&self.change, Change::Split(of) if !of.negatives.is_empty());
-        let by_source = searches
-            .then(|| indexes.by_source(&self.input))
-            .transpose()?;
-        let graph = graph();
-        indexes.get_large(key, |arena| self.build(&graph, by_source, arena))
-    }
-
-    fn build(
-        &self,
-        graph: &Graph,
-        by_source: Option<BySource>,
-        arena: &Arena,
-    ) -> Result<Part, RequestError> {
-        let mut listed = self.lists(graph, by_source, arena)?;
-        if !matches!(self.change, Change::Copy) {
-            listed.sort();
-        }
-        let merges = matches!(self.change, Change::Symmetrize);
-        let merged = merges.then(|| listed.merged(arena)).transpose()?;
-        let mut columns = Vec::new();
-        for plan in &self.columns {
-            let lists = (&listed, merged.as_ref().unwrap_or(&listed), merges);
-            let codec = match &plan.values {
-                Values::Rows(column) => column.codec.clone(),
-                Values::One | Values::Id => None,
-            };
-            columns.push((plan.write((graph, &self.input), lists, arena)?, codec));
-        }
-        let Lists {
-            offsets, records, ..
-        } = merged.unwrap_or(listed);
-        Ok(Part {
-            targets: self.targets.clone(),
-            degrees: Degrees::of(offsets.items()),
-            edges: HeldEdges {
-                offsets: offsets.into(),
-                records: records.into(),
-                columns,
-            },
-        })
-    }
-
-    fn lists(
-        &self,
-        graph: &Graph,
-        by_source: Option<BySource>,
-        arena: &Arena,
-    ) -> Result<Lists, RequestError> {
-        let (input, count) = ((graph, &self.input), self.input.adjacency.num_edges());
-        let same = || -> Option<NewId> { Some(Box::new(|edge| Some(edge.id))) };
-        let (loops, links, mut negatives);
-        negatives = None;
-        // For the input's edges as they are, and with their ends swapped.
-        let new_ids: [Option<NewId>; 2] = match &self.change {
-            Change::Copy | Change::AddLoops => [same(), None],
-            Change::Reverse => [None, same()],
-            Change::Symmetrize => [same(), same()],
-            Change::RemoveLoops => {
-                loops = RankedIds::of(EdgeQuery::Loops, input, arena)?;
-                let id = |edge: &ScannedEdge| {
-                    (edge.source != edge.target).then(|| edge.id - loops.rank(edge.id))
-                };
-                [Some(Box::new(id)), None]
-            }
-            Change::Split(split) => {
-                links = split.shuffled(input, arena)?;
-                negatives = Some((split.num_links(), split.negatives(input, by_source, arena)?));
-                let mirrored: NewId = Box::new(|edge| Some(links.place(edge)? + split.num_links()));
-                [
-                    Some(Box::new(|edge| links.place(edge))),
-                    split.is_mirrored.then_some(mirrored),
-                ]
-            }
-        };
-        let stream = |targets: Range<u32>, visit: &mut dyn FnMut(Vec<ScannedEdge>)| {
-            let queries = [
-                EdgeQuery::To(targets.clone()),
-                EdgeQuery::From(targets.clone()),
-            ];
-            for (query, new_id) in queries.iter().zip(&new_ids) {
-                let Some(new_id) = new_id else { continue };
-                let swaps = matches!(query, EdgeQuery::From(_));
-                query.for_each_page((&*graph.source, &self.input), arena, &mut |mut page| {
-                    page.par_iter_mut()
-                        .for_each(|edge| renumber(edge, new_id(edge), swaps));
-                    visit(page);
-                })?;
-            }
-            if let Change::AddLoops = self.change {
-                visit_added(
-                    targets.map(|node| ([node, node], count + u64::from(node))),
-                    visit,
-                );
-            } else if let Some((first_id, pairs)) = &negatives {
-                visit_added(pairs.items().iter().copied().zip(*first_id..), visit);
-            }
-            Ok(())
-        };
-        let shape = (self.entry.record_bytes() / 4, !self.columns.is_empty());
-        Ok(Lists::of(&stream, self.targets.clone(), shape, arena)?)
-    }
-}
-
-/// An edge without a new id gets a target that no node is, and so is left out.
-#[inline]
-fn renumber(edge: &mut ScannedEdge, id: Option<u64>, swaps_ends: bool) {
-    if swaps_ends {
-        (edge.source, edge.target) = (edge.target, edge.source);
-    }
-    match id {
-        Some(id) => edge.id = id,
-        None => edge.target = u32::MAX,
-    }
-}
-
-fn visit_added(
-    added: impl Iterator<Item = ([u32; 2], u64)>,
-    visit: &mut dyn FnMut(Vec<ScannedEdge>),
-) {
-    let edges = added.map(|([source, target], id)| ScannedEdge {
-        source,
-        target,
-        id,
-        position: NO_ORIGIN,
-    });
-    let mut edges = edges.peekable();
-    while edges.peek().is_some() {
-        visit(edges.by_ref().take(ADDED_PER_PAGE).collect());
     }
 }

@@ -48,7 +48,7 @@ impl Arena<'_> {
         (indexes.scratch.resident_bytes.max(indexes.limit) / 2).max(self.room.spare_bytes())
     }
 
-    /// For what the build takes from the heap, for as long as the result is kept.
+    /// For what the build takes from the heap, for as long as the allotment is kept.
     pub fn hold(&self, bytes: u64) -> Result<Allotment, IndexError> {
         let allotment =
             (self.memory.allot(bytes)).ok_or(IndexError::NoScratch { needed: bytes })?;

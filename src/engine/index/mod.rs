@@ -49,7 +49,7 @@ pub use weights::{EdgeWeights, RunningSums, item_at, point_at};
 use crate::source::PeerError;
 
 /// Every index counts as at least this, which bounds how many there are.
-const LEAST_BYTES: u64 = 1 << 20;
+pub const LEAST_BYTES: u64 = 1 << 20;
 /// With less spare memory a build would take very many scans, and more would save few.
 const SPARE_BYTES: (u64, u64) = (4 << 20, 256 << 20);
 

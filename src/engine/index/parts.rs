@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hopfeed_partition::Groups;
 use hopfeed_store::Column;
 
 use super::{IndexError, Indexes};
@@ -17,8 +18,7 @@ pub struct Parts {
 #[derive(Debug)]
 pub struct Members {
     pub node_type: usize,
-    starts: Vec<u32>,
-    nodes: Vec<u32>,
+    groups: Groups,
 }
 
 impl Parts {
@@ -34,35 +34,27 @@ impl Parts {
 
 impl Members {
     fn new(node_type: usize, column: &Column, count: u32) -> Result<Self, IndexError> {
-        let values = || (0..column.rows.count()).map(|node| column.number(node));
-        let mut starts = vec![0; count as usize + 2];
-        for value in values() {
+        let part = |node| {
+            let value = column.number(node);
             let part = value
                 .whole()
                 .filter(|part| (0..count.into()).contains(part));
-            let part = part.ok_or_else(|| IndexError::BadPart {
-                column: column.name.clone(),
-                value,
-                count,
-            })?;
-            starts[part as usize + 2] += 1;
-        }
-        (1..starts.len()).for_each(|part| starts[part] += starts[part - 1]);
-        let mut nodes = vec![0; column.rows.count() as usize];
-        for (node, value) in (0..).zip(values()) {
-            let next = &mut starts[value.float() as usize + 1];
-            nodes[*next as usize] = node;
-            *next += 1;
-        }
-        Ok(Self {
-            node_type,
-            starts,
-            nodes,
-        })
+            part.map(|part| part as u32)
+                .ok_or_else(|| IndexError::BadPart {
+                    column: column.name.clone(),
+                    value,
+                    count,
+                })
+        };
+        let parts = (0..column.rows.count())
+            .map(part)
+            .collect::<Result<Vec<_>, _>>()?;
+        let groups = Groups::by_label(&parts, count);
+        Ok(Self { node_type, groups })
     }
 
     pub fn of(&self, part: u64) -> &[u32] {
-        &self.nodes[self.starts[part as usize] as usize..self.starts[part as usize + 1] as usize]
+        self.groups.of(part as u32)
     }
 }
 

@@ -112,6 +112,10 @@ fn walks(graph: &Graph, wanted: &proto::Walks, seeds: &SeedList) -> Result<Walks
         keeps_type || !(wanted.stay || wanted.any_type),
         "`stay` and `any_type` are for edges within one node type",
     )?;
+    require(
+        !(wanted.stay && wanted.any_type),
+        "`stay` does not combine with `any_type`",
+    )?;
     let [p, q] = [wanted.p, wanted.q].map(|given| if given == 0.0 { 1.0 } else { given });
     let are_in_range = [p, q]
         .iter()

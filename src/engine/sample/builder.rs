@@ -69,7 +69,7 @@ impl<'a> SubgraphBuilder<'a> {
         }
     }
 
-    fn choosing<T>(&self, work: impl FnOnce(Chooser) -> T) -> T {
+    pub fn choosing<T>(&self, work: impl FnOnce(Chooser) -> T) -> T {
         work(Chooser {
             make_room: &|picks| self.make_room(picks, picks, 0),
             reserve_scratch: self.limits.reserve_scratch,

@@ -113,14 +113,7 @@ impl<'r> Chooser<'r> {
         } = match request.choice {
             Choice::Drawn(draw) => draw,
             Choice::Among(sources) => {
-                return self.listed(
-                    Induced {
-                        filter,
-                        frontier,
-                        sources,
-                    },
-                    request,
-                );
+                return self.listed(Induced::new(filter, frontier, sources), request);
             }
             Choice::From { sources, ids } => {
                 return self.listed(
@@ -169,7 +162,8 @@ impl<'r> Chooser<'r> {
         request: HopRequest<'a, '_>,
     ) -> Result<Expansion<'a>, SampleError> {
         let (filter, frontier) = (request.filter, request.frontier);
-        let spans = filter.spans(frontier);
+        let mut spans = filter.spans(frontier);
+        strategy.narrow(&mut spans);
         // Any other count is at most a degree.
         if let Choice::Drawn(draw) = request.choice
             && let Fanout::WithReplacement(draws) = draw.fanout

@@ -27,12 +27,14 @@ impl SubgraphBuilder<'_> {
         let (mut all, mut frontier) = (self.visited(), self.visited());
         for hop in 0..self.config.hops {
             let mut next = vec![Visits::default(); all.len()];
+            // Where no later hop draws, repeats would add nothing, and multiply from hop to hop.
+            let later = || self.filters.iter().flat_map(|of| &of.config.fanouts[hop..]);
+            if later().all(|&fanout| fanout == Fanout::All || fanout.count(1) == 0) {
+                frontier = frontier.into_iter().map(sorted).collect();
+            }
             for (edge_type, filter) in self.filters.iter().enumerate() {
-                let (fanout, mut targets) =
+                let (fanout, targets) =
                     (filter.config.fanouts[hop], &frontier[filter.edges.target]);
-                // Repeats would add nothing, and multiply from hop to hop.
-                let distinct = (fanout == Fanout::All).then(|| sorted(targets.clone()));
-                targets = distinct.as_ref().unwrap_or(targets);
                 let key = key.with(hop as u64).with_list(filter.edges.name.as_bytes());
                 let drawn = all_or_some(self.stepper(), (edge_type, targets), fanout, key)?;
                 self.count_visits(drawn.sources.len() as u64)?;

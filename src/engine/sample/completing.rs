@@ -1,7 +1,8 @@
 //! Completes a batch's edges, once its nodes are chosen.
 
 use super::builder::SubgraphBuilder;
-use super::choose::{Choice, Chooser, HopRequest, Keep};
+use super::choose::{Choice, Chooser, Chosen, HopRequest, Keep};
+use super::induce::induce;
 use super::relabel::Relabeller;
 use super::{Completion, Layout, SampleError, SampledEdges, mirror};
 
@@ -54,15 +55,23 @@ impl<'a> SubgraphBuilder<'a> {
     ) -> Result<Vec<SampledEdges>, SampleError> {
         let requests = (0..self.filters.len()).map(|of| self.request_into_batch(origins, of));
         let (mut fetched, mut edges) = (self.fetch(requests)?.into_iter(), Vec::new());
+        let are_fetched = fetched.len() > 0;
         for (edge_type, filter) in self.filters.iter().enumerate() {
             let request = self.request_into_batch(origins, edge_type);
-            let (mut found, expansion) =
-                (request.keep.lists(), self.chosen(fetched.next(), request)?);
-            self.admit(filter, &expansion, false)?;
-            self.add(filter, &expansion, &mut found)?;
-            edges.push(found);
+            edges.push(if let Some(picks) = fetched.next() {
+                let (mut found, picks) = (request.keep.lists(), Chosen::Fetched(picks));
+                self.admit(filter, &picks, false)?;
+                self.add(filter, &picks, &mut found).map(|()| found)?
+            } else {
+                let sources = &origins.unwrap_or(&self.reached)[filter.edges.source];
+                let found = self.choosing(|chooser| induce(request, sources, chooser))?;
+                self.num_edges += found.sources.len() as u64;
+                found
+            });
         }
-        self.fill_in(&mut edges);
+        if are_fetched {
+            self.fill_in(&mut edges);
+        }
         Ok(edges)
     }
 

@@ -73,7 +73,8 @@ impl HashTable {
     }
 
     #[inline(always)]
-    pub fn has(&self, node: u32) -> bool {
-        self.len > 0 && self.slots[self.find(node)] != Self::EMPTY
+    pub fn row(&self, node: u32) -> Option<u32> {
+        let slot = (self.len > 0).then(|| self.slots[self.find(node)])?;
+        (slot != Self::EMPTY).then_some(slot.1)
     }
 }

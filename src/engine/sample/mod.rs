@@ -17,8 +17,10 @@ mod filter;
 mod hash_table;
 mod hops;
 mod hottest;
+mod induce;
 mod limits;
 mod links;
+mod members;
 mod mirror;
 mod negatives;
 mod neighbors;
@@ -61,7 +63,6 @@ use crate::Graph;
 use crate::source::PeerError;
 
 pub const MAX_SEEDS: u64 = 1 << 24;
-const TYPICAL_DEGREE: u64 = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SampleError {
@@ -209,11 +210,7 @@ pub fn sample(
     let edges = builder.complete(drawn)?;
     let mut seed_edges = Vec::new();
     if config.seed_edges {
-        // Each in-edge of the batch's nodes is looked up.
-        let lookups: Vec<u64> = (expected.iter())
-            .map(|nodes| nodes.saturating_mul(TYPICAL_DEGREE))
-            .collect();
-        seed_edges = builder.edges_from(&seeded(graph, config, roots, &lookups))?;
+        seed_edges = builder.edges_from(&seeded(graph, config, roots, &expected))?;
     }
 
     let nodes = (builder.reached.into_iter().zip(layers)).map(|(relabeller, ends)| {

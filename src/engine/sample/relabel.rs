@@ -15,8 +15,6 @@ use super::seen::{self, Seen};
 
 /// Bits for this many nodes, for each one expected, cost about what the hash table would.
 const BITS_PER_EXPECTED_NODE: u64 = 32;
-/// A set of members is asked about every in-edge of as many nodes, which favours bits.
-const LOOKUPS_PER_MEMBER: u64 = 4;
 /// Nodes relabelled at a time: their slots stay in the first-level cache and TLB.
 const BLOCK: usize = 256;
 
@@ -57,7 +55,7 @@ impl Relabeller {
     /// A row for each of these nodes. `groups` is empty unless the batch is disjoint.
     pub fn of_members(num_nodes: u32, nodes: &[u32], groups: &[u32]) -> Self {
         if groups.is_empty() {
-            let mut members = Self::shared(num_nodes, (nodes.len() as u64) * LOOKUPS_PER_MEMBER);
+            let mut members = Self::shared(num_nodes, nodes.len() as u64);
             members.add_seeds(nodes, 0);
             return members;
         }
@@ -112,13 +110,23 @@ impl Relabeller {
         self.frontier(0..self.nodes.len())
     }
 
+    /// It needs [`Relabeller::has_rows`].
     #[inline(always)]
-    pub fn has(&self, node: u32, group: u32) -> bool {
+    pub fn row(&self, node: u32, group: u32) -> Option<u32> {
         match &self.table {
-            RowMap::Bits(table) => table.has(node),
-            RowMap::Hashed(table) => table.has(node),
-            RowMap::ByGroup(tables) => tables.get(group as usize).is_some_and(|own| own.has(node)),
+            RowMap::Bits(_) => unreachable!("bits have no rows"),
+            RowMap::Hashed(table) => table.row(node),
+            RowMap::ByGroup(tables) => tables.get(group as usize)?.row(node),
         }
+    }
+
+    /// Bits know a node's row only in the end.
+    pub fn has_rows(&self) -> bool {
+        !matches!(self.table, RowMap::Bits(_))
+    }
+
+    pub fn num_nodes(&self) -> u32 {
+        self.num_nodes
     }
 
     /// The rows in a group.
@@ -129,17 +137,14 @@ impl Relabeller {
         }
     }
 
-    /// Each node of a group, once.
+    /// In any order. A repeated seed of a shared batch repeats.
     pub fn nodes_in(&self, group: u32) -> Vec<u32> {
-        let mut nodes = match &self.table {
+        match &self.table {
             RowMap::ByGroup(tables) => tables
                 .get(group as usize)
                 .map_or(Vec::new(), HashTable::nodes),
             _ => self.nodes.clone(),
-        };
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes
+        }
     }
 
     /// Every seed gets a row. Edges from a repeated seed will point at its first, unless each

@@ -27,11 +27,6 @@ impl Seen {
         Self(vec![Word::default(); num_nodes as usize / 32 + 1])
     }
 
-    #[inline(always)]
-    pub fn has(&self, node: u32) -> bool {
-        (self.0.get(node as usize / 32)).is_some_and(|word| word.seen >> (node % 32) & 1 == 1)
-    }
-
     /// `fresh` if the node is new, and else a placeholder.
     #[inline(always)]
     pub fn row_or(&mut self, node: u32, fresh: u32) -> u32 {

@@ -58,17 +58,16 @@ impl<'a> Rules<'a> {
         for over in request.extras.iter().flat_map(|of| &of.neighborhood) {
             is_read[catalog::edge_type(graph, &over.edge_type)?] = true;
         }
-        let is_hidden =
-            Vec::from_iter((given.iter().zip(&is_read)).map(|(rule, &read)| rule.ignored && !read));
         if let Some(Choice::Walks(walks)) = &request.choice {
             for name in &walks.edge_types {
                 is_read[catalog::edge_type(graph, name)?] = true;
             }
         }
+        let is_hidden = (given.iter().zip(&is_read)).map(|(rule, &read)| rule.ignored && !read);
         Ok(Self {
             graph,
             request,
-            reverses: Reverses::new(graph, &request.reverse_edge_types, is_hidden)?,
+            reverses: Reverses::new(graph, &request.reverse_edge_types, is_hidden.collect())?,
             named_times: NamedTimes::new(graph, request, &given)?,
             fanouts,
             given,

@@ -1,39 +1,100 @@
 //! The strategies that take the edges from given sources.
 
+use hopfeed_store::{Span, read_scattered, search_together};
+use rayon::prelude::*;
+
 use super::{Picks, Scratch, Strategy};
 use crate::sample::filter::{EdgeFilter, Frontier, InEdges};
+use crate::sample::members::Members;
 use crate::sample::relabel::Relabeller;
 
 /// A search for one source costs about as much as reading this many edges.
-const EDGES_PER_SEARCH: u64 = 32;
+const EDGES_PER_SEARCH: u64 = 128;
+const EDGES_PER_BLOCK: usize = 2048;
+/// Searches that advance together, so that their cache misses overlap.
+const SEARCHES_AT_ONCE: usize = 512;
 
 /// Takes every eligible edge whose source is in the target's subgraph.
 #[derive(Clone)]
 pub struct Induced<'a> {
-    pub filter: &'a EdgeFilter<'a>,
-    pub frontier: Frontier<'a>,
-    pub sources: &'a Relabeller,
+    filter: &'a EdgeFilter<'a>,
+    frontier: Frontier<'a>,
+    sources: &'a Relabeller,
+    /// In a disjoint batch, those of one group. A group's rows mostly come in runs.
+    members: Members,
+    group: Option<u32>,
+    places: Vec<u32>,
+}
+
+impl<'a> Induced<'a> {
+    pub fn new(
+        filter: &'a EdgeFilter<'a>,
+        frontier: Frontier<'a>,
+        sources: &'a Relabeller,
+    ) -> Self {
+        let is_shared = frontier.groups.is_empty() && !frontier.nodes.is_empty();
+        Self {
+            filter,
+            frontier,
+            sources,
+            members: if is_shared {
+                Members::of_all(sources)
+            } else {
+                Members::hashed(&[])
+            },
+            group: is_shared.then_some(0),
+            places: vec![0; EDGES_PER_BLOCK],
+        }
+    }
+
+    /// Hands `take` the ascending ranks of one node's edges, each with its source's row.
+    #[inline(always)]
+    pub fn for_each(&mut self, index: usize, edges: &InEdges, mut take: impl FnMut(u64, u32)) {
+        let (target, group) = (self.frontier.nodes[index], self.frontier.group(index));
+        let (sources, degree) = (self.sources, edges.span.degree);
+        let (count, are_alike) = (sources.count_in(group), edges.are_alike());
+        if self.group != Some(group) && degree > count {
+            (self.members, self.group) = (Members::hashed(&sources.nodes_in(group)), Some(group));
+        }
+        let members = &self.members;
+        let mut consider = |rank: u64, source: u32| {
+            if let Some(row) = members.row(sources, source, group)
+                && (are_alike || edges.weight(rank) > 0.0)
+            {
+                take(rank, row);
+            }
+        };
+        if degree > EDGES_PER_SEARCH * count && self.filter.can_search() {
+            let mut nodes = sources.nodes_in(group);
+            nodes.sort_unstable();
+            nodes.dedup();
+            let from = |source| self.filter.ranks_between(source, target, edges.span);
+            let mut ranks = Vec::from_iter(nodes.into_iter().flat_map(from));
+            ranks.sort_unstable();
+            (ranks.into_iter()).for_each(|rank| consider(rank, edges.source(rank)));
+        } else if let Some((words, stride)) = edges.records().filter(|_| self.group == Some(group))
+        {
+            for (block, first) in words
+                .chunks(EDGES_PER_BLOCK * stride)
+                .zip((0..).step_by(EDGES_PER_BLOCK))
+            {
+                for &place in members.sift((block, stride), &mut self.places) {
+                    consider(first + u64::from(place), block[place as usize * stride]);
+                }
+            }
+        } else {
+            ((0..).zip(edges.sources(0..degree))).for_each(|(rank, source)| consider(rank, source));
+        }
+    }
 }
 
 impl Strategy for Induced<'_> {
     fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks, _: &mut Scratch) {
-        let (target, group) = (self.frontier.nodes[index], self.frontier.group(index));
-        let is_hub = edges.span.degree > EDGES_PER_SEARCH * self.sources.count_in(group);
-        let is_eligible = |&rank: &u64| edges.weight(rank) > 0.0;
-        if is_hub && self.filter.can_search() {
-            let ranks_from = |source| self.filter.ranks_between(source, target, edges.span);
-            let start = out.ranks.len();
-            let members = self.sources.nodes_in(group).into_iter();
-            out.ranks
-                .extend(members.flat_map(ranks_from).filter(is_eligible));
-            out.ranks[start..].sort_unstable();
-        } else {
-            let inside = (0..)
-                .zip(edges.sources(0..edges.span.degree))
-                .filter(|edge| self.sources.has(edge.1, group));
-            out.ranks
-                .extend(inside.map(|edge| edge.0).filter(is_eligible));
-        }
+        self.for_each(index, edges, |rank, _| out.ranks.push(rank));
+    }
+
+    fn prefetch(&self, _: usize, edges: &InEdges) {
+        edges.prefetch_start();
     }
 }
 
@@ -47,15 +108,74 @@ pub struct Joining<'a> {
     pub ids: &'a [u64],
 }
 
-impl Strategy for Joining<'_> {
-    fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks, _: &mut Scratch) {
-        let (source, target) = (self.sources[index], self.frontier.nodes[index]);
-        let mut ranks = (self.filter.ranks_between(source, target, edges.span))
-            .filter(|&rank| edges.weight(rank) > 0.0);
+impl Joining<'_> {
+    /// Whether a span starts where the edges from its wanted source would.
+    fn is_narrowed(&self) -> bool {
+        self.filter.edges.ordered_by.is_none() && self.filter.edges.adjacency.layers().is_empty()
+    }
+
+    fn search(&self, spans: &mut [Span]) {
+        let edges = self.filter.edges;
+        let blocks = spans
+            .par_chunks_mut(SEARCHES_AT_ONCE)
+            .zip(self.sources.par_chunks(SEARCHES_AT_ONCE));
+        blocks.with_min_len(4).for_each(|(spans, sources)| {
+            let mut records = Vec::with_capacity(spans.len());
+            let read_sources = |positions: &mut [u64]| {
+                records.clear();
+                records.extend(
+                    positions
+                        .iter()
+                        .map(|&at| edges.adjacency.records().stored_run(at, 1)),
+                );
+                read_scattered(&records, positions, |record, key| {
+                    *key = bytemuck::pod_read_unaligned::<u32>(&record[..4]).into();
+                });
+            };
+            let firsts =
+                search_together(spans.to_vec(), |index| sources[index].into(), read_sources);
+            for (span, first) in spans.iter_mut().zip(firsts) {
+                *span = span.last(span.first + span.degree - first);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn choose(
+        &self,
+        index: usize,
+        edges: &InEdges,
+        ranks: impl Iterator<Item = u64>,
+    ) -> Option<u64> {
+        let mut ranks = ranks.filter(|&rank| edges.weight(rank) > 0.0);
         let id_at = |rank: u64| self.filter.edges.adjacency.edge(edges.span.first + rank).id;
-        out.ranks.extend(match self.ids.get(index) {
+        match self.ids.get(index) {
             Some(&id) => ranks.min_by_key(|&rank| id_at(rank) != id),
             None => ranks.next(),
+        }
+    }
+}
+
+impl Strategy for Joining<'_> {
+    fn narrow(&self, spans: &mut [Span]) {
+        if self.is_narrowed() {
+            self.search(spans);
+        }
+    }
+
+    fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks, _: &mut Scratch) {
+        let (source, target) = (self.sources[index], self.frontier.nodes[index]);
+        out.ranks.extend(match self.is_narrowed() {
+            true => self.choose(
+                index,
+                edges,
+                (0..edges.span.degree).take_while(|&rank| edges.source(rank) == source),
+            ),
+            false => self.choose(
+                index,
+                edges,
+                self.filter.ranks_between(source, target, edges.span),
+            ),
         });
     }
 }

@@ -43,6 +43,9 @@ pub trait Strategy: Clone + Send + Sync {
     /// Appends the picks of the frontier's node `index`.
     fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks, scratch: &mut Scratch);
 
+    /// May cut down the frontier's spans before any pick.
+    fn narrow(&self, _spans: &mut [Span]) {}
+
     fn prefetch(&self, _index: usize, _edges: &InEdges) {}
 }
 
