@@ -12,7 +12,7 @@ from block_support import contents as block_contents
 from hopfeed import ArgumentError, GraphChangedError, LinkNeighborLoader
 from hopfeed.transforms import AddSelfLoops, RandomLinkSplit, ToUndirected
 from sampling_support import EDGE, FOLLOWS, RATED, RATES, SELLS, SOLD, as_pairs, epoch, once
-from support import needs_pyg, with_engine
+from support import build_types, needs_pyg, with_engine
 from transform_support import SOURCES, attributes, check_batches, in_memory
 from version_support import FIRST, MORE
 
@@ -255,6 +255,37 @@ def test_a_split_takes_the_place_of_the_views_own_splits(served):
         seen(view.edge_label_index) == seen(view.edge_label_index.clone()) == view.test_mask.sum()
     )
     assert seen(view.edge_label_index, edge_mask=~view.test_mask) == seen("test_mask") == 0
+
+
+@pytest.mark.parametrize("edge_dir", ["in", "out"])
+@pytest.mark.parametrize("has_both", [False, True])
+def test_a_type_that_is_not_split_keeps_its_own_splits(tmp_path, edge_dir, has_both):
+    split, other = ("a", "to", "b"), ("b", "to", "a")
+    cells = np.random.default_rng(0).permutation(400)
+    ends, is_test = np.stack(np.divmod(cells, 20)), np.arange(90) < 30
+    source = {
+        **{name: {"count": 20} for name in "ab"},
+        split: {"edge_index": ends[:, 90:190]},
+        other: {"edge_index": ends[:, :90], "test_mask": is_test},
+    }
+    with with_engine(build_types(source, tmp_path / "store"), format="torch") as data:
+        train, _, _ = RandomLinkSplit(edge_types=split, seed=0)(data)
+        links = {other: ends[:, :30]} | ({split: train[split].edge_label_index} if has_both else {})
+        options = {"batch_size": 999, "reverse_edge_types": {split: None}, "edge_dir": edge_dir}
+        [(*_, [block])] = hopfeed.LinkBlockLoader(train, [-1], links, **options)
+        seen = block.edges[other if edge_dir == "in" else other[::-1]].data["_ID"]
+        assert len(seen)
+        assert not is_test[seen].any()
+
+
+@pytest.mark.parametrize("graph", ["simple", "symmetric"])
+def test_walks_refuse_another_part_as_their_data(served, graph):
+    train, _, test = RandomLinkSplit(seed=0)(served(graph))
+    saint = hopfeed.GraphSAINTRandomWalkSampler(test, 9, 2)
+    for loader in (saint, hopfeed.nn.Node2Vec(test, 2, 3, 2).loader()):
+        loader.data = train
+        with pytest.raises(GraphChangedError, match="make a new loader"):
+            next(iter(loader))
 
 
 @pytest.mark.parametrize("edge_dir", ["in", "out"])

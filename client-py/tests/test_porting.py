@@ -65,33 +65,32 @@ def test_hopfeeds_transforms_stand_for_pygs_module(data):
 
 @needs_pyg
 @pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("fetch_limit", [0, 1 << 20])
 @pytest.mark.parametrize(
-    ("name", "arguments", "is_typed", "remedy"),
+    ("name", "arguments", "is_typed"),
     [
-        ("loader.ClusterData", [4], False, "use hopfeed.ClusterData,"),
-        ("loader.RandomNodeLoader", [4], False, "use hopfeed.RandomNodeLoader,"),
-        ("loader.RandomNodeLoader", [4], True, "use hopfeed.RandomNodeLoader,"),
-        ("loader.GraphSAINTEdgeSampler", [4], False, "of that name from hopfeed"),
-        ("loader.GraphSAINTRandomWalkSampler", [4, 2], False, "of that name from hopfeed"),
-        ("utils.train_test_split_edges", [], False, "RandomLinkSplit"),
-        ("transforms.ToSparseTensor", [], False, "the loader's transform"),
-        ("transforms.AddMetaPaths", [[[CITES, CITES]]], True, "before hopfeed.build"),
-        # Without the compiled packages, these two ask for torch-sparse first.
-        pytest.param("loader.ShaDowKHopSampler", [2, 2], False, "hopfeed.Sha", marks=needs_pyg_lib),
-        pytest.param("loader.HGTLoader", [[4], "paper"], True, "HGTLoader", marks=needs_pyg_lib),
+        ("loader.RandomNodeLoader", [4], False),
+        ("loader.RandomNodeLoader", [4], True),
+        ("utils.train_test_split_edges", [], False),
+        ("transforms.ToSparseTensor", [], False),
+        ("transforms.AddMetaPaths", [[[CITES, CITES]]], True),
+        # Without the compiled packages, these ask for torch-sparse first.
+        pytest.param("loader.ClusterData", [4], False, marks=needs_pyg_lib),
+        pytest.param("loader.GraphSAINTEdgeSampler", [4], False, marks=needs_pyg_lib),
+        pytest.param("loader.GraphSAINTRandomWalkSampler", [4, 2], False, marks=needs_pyg_lib),
+        pytest.param("loader.HGTLoader", [[4], "paper"], True, marks=needs_pyg_lib),
     ],
 )
-def test_pygs_own_name_a_remedy_before_they_fetch(
-    server, papers, name, arguments, is_typed, remedy
-):
+def test_pygs_own_name_a_remedy(server, papers, name, arguments, is_typed, fetch_limit):
     import torch_geometric
 
     found = attrgetter(name)(torch_geometric)
     call = found(*arguments) if "transforms" in name else lambda data: found(data, *arguments)
-    options = {"format": "pyg", "fetch_limit": 0}
+    options = {"format": "pyg", "fetch_limit": fetch_limit}
     view = with_engine(papers, **options) if is_typed else server.view(**options)
-    with view as data, pytest.raises(ArgumentError, match=remedy):
-        call(data)
+    with view as data, pytest.raises(hopfeed.Error, match=r"hopfeed\.(transforms|NeighborLoader)"):
+        next(iter(call(data)))
 
 
 @needs_pyg

@@ -125,14 +125,34 @@ def test_what_the_server_cannot_do_asks_for_an_assigned_copy(served, case):
 @needs_pyg
 @pytest.mark.parametrize("graph", ["multi", "market"])
 @pytest.mark.parametrize("name", hopfeed.transforms.__all__)
-def test_pygs_own_point_to_these_before_they_fetch_anything(served, graph, name):
+@pytest.mark.parametrize("fetch_limit", [0, 1 << 20])
+def test_pygs_own_point_to_these(served, graph, name, fetch_limit):
     from torch_geometric import transforms
 
     arguments = {"edge_types": RATES} if name == "RandomLinkSplit" else {}
     transform = getattr(transforms, name)(**arguments)
+    data = served(graph, "pyg", fetch_limit=fetch_limit)
     for call in (transform, transform.forward, transforms.Compose([transform])):
-        with pytest.raises(ArgumentError, match=rf"use hopfeed\.transforms\.{name},"):
-            call(served(graph, "pyg", fetch_limit=0))
+        with pytest.raises((hopfeed.Error, AttributeError), match=r"hopfeed\.transforms"):
+            call(data)
+
+
+@needs_pyg
+def test_pygs_own_pass_where_they_change_nothing(served):
+    from torch_geometric import transforms
+
+    data = served("market", "pyg")
+    del data[FOLLOWS]
+    assert attributes(transforms.AddSelfLoops()(data)) == attributes(data)
+
+
+def test_merged_edges_must_be_in_one_split(served):
+    data = served("agreeing")
+    data.test_mask = torch.tensor([True, True, False, False])
+    assert ToUndirected()(data).test_mask.tolist() == [True, True, False, False, False]
+    data.test_mask[0] = False
+    with pytest.raises(ArgumentError, match="'test_mask' differs"):
+        ToUndirected()(data)
 
 
 def test_nothing_is_downloaded_and_nothing_else_imported(transform_stores):

@@ -12,7 +12,7 @@ from typing import Any
 from .._base.errors import ArgumentError
 from .._base.type_keys import by_type
 from .._view.graph import Column, Graph, GraphType
-from .._view.reverses import are_named_reverses, holds_reverses
+from .._view.reverses import are_named_reverses, holds_reverses, opposed
 from .sources import Source
 
 # By a type's name, that of its reverse, or "" if it has none.
@@ -45,25 +45,18 @@ def is_stated(edges: GraphType, stated: Stated) -> bool:
     return edges.name in stated or edges.name in stated.values()
 
 
-def _opposed(edges: GraphType) -> list[GraphType]:
-    """Also those that the view hides, since their masks still count."""
-    others = (each for each in edges.graph.types.values() if each.is_edge_type)
-    others = (each for each in others if each is not edges and not each.is_auxiliary)
-    return [each for each in others if each.key[::-2] == edges.key[::2]]
-
-
 def _paired(edges: GraphType, stated: Stated) -> list[GraphType]:
     if not is_stated(edges, stated):
-        return [each for each in _opposed(edges) if are_named_reverses(edges, each)]
+        return [each for each in opposed(edges) if are_named_reverses(edges, each)]
     pairs = [set(pair) for pair in stated.items()]
-    return [each for each in _opposed(edges) if {edges.name, each.name} in pairs]
+    return [each for each in opposed(edges) if {edges.name, each.name} in pairs]
 
 
 def _possible_reverses(edges: GraphType, stated: Stated) -> list[GraphType]:
     def is_open(one: GraphType) -> bool:
         return not (is_stated(one, stated) or _paired(one, stated))
 
-    return list(filter(is_open, _opposed(edges))) if is_open(edges) else _paired(edges, stated)
+    return list(filter(is_open, opposed(edges))) if is_open(edges) else _paired(edges, stated)
 
 
 def exact_reverse(edges: GraphType, stated: Stated) -> GraphType | None:

@@ -37,7 +37,7 @@ class GraphSAINTSampler(SubgraphLoader):
 
     # For a checkpoint.
     _draws: ClassVar[str]
-    # With the type that holds the out-edges, where that is another.
+    # With the type that holds the out-edges, if the draws follow those.
     _graph: Graph | None = None
 
     def __init__(
@@ -121,12 +121,11 @@ class GraphSAINTSampler(SubgraphLoader):
     def _out_edges(self, data: RemoteData, edges: GraphType, has_one_way_rules: bool) -> str:
         """The name of the type whose in-edges they are."""
         view, found = data._with_out_edges([edges.key], has_one_way_rules)
-        self._graph = None if view._graph is data._graph else view._graph
+        self._graph = view._graph
         return found[edges.key].name
 
     def _planned_view(self) -> RemoteData:
         """As in PyG, what the script assigns to `data` reaches the next epoch."""
-        self._options.seeds.check_in(self.data)
         return self.data._on(self._graph) if self._graph else self.data
 
     @property

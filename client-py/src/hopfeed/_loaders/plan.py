@@ -30,7 +30,6 @@ from .new_rows import NewRows
 from .options import Options
 from .seed_requests import SeedRequests
 from .setup import find_setup
-from .state import steps_of_view
 
 # Of more links than this that the client holds, an even sample stands for all.
 _LINKS_SHOWN = 4096
@@ -52,7 +51,7 @@ class Plan:
             options.exclude,
             holds_out=options.selection.holds_out_edges,
             drawn_types=options.selection.drawn_types,
-            is_split_anew=not seeds.split and any(map(data._graph.has_split, seeds.owners)),
+            is_split_anew=not seeds.split and all(map(data._graph.has_split, seeds.owners)),
         )
         self.requests = SeedRequests(seeds, batching, {"shuffle": batching.shuffle})
         self.requests.take_weights(data, sources)
@@ -198,7 +197,7 @@ class Plan:
         # What the steps make follows from these, and `connect` can look only for stored data.
         digests = graph.stored_digests(self._start["digests"])
         pinned = {"settings": self._settings(), "digests": digests, "version": graph.version}
-        return pinned | ({"transforms": steps} if (steps := steps_of_view(graph)) else {})
+        return pinned | ({"transforms": steps} if (steps := graph.steps_of_view) else {})
 
     def _settings(self) -> dict[str, Any]:
         options, seeds = self.options, self.options.seeds

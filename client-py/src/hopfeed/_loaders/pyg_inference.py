@@ -20,7 +20,9 @@ class NodeSampler(NamedTuple):
 def class_wanted_by(caller: FrameType | None) -> type | None:
     """PyG's `NeighborLoader`, if the caller is the assertion at the start of `inference`.
 
-    To any other caller the loader must not be a `DataLoader`: Lightning would make it anew.
+    That assertion has no message, and comes before `inference` reads anything of the loader. So
+    only `__class__` can pass it, or point to `infer`. To any other caller the loader must not be a
+    `DataLoader`, since Lightning would make it anew. If PyG moves the method, its assertion fails.
     """
     module = "torch_geometric.nn.models.basic_gnn"
     if (

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .._base.errors import ArgumentError, GraphChangedError
-from .._base.type_keys import AUXILIARY
 from .._seeds.samplers import Drawn
 from .._transport.description import saved_version
 from .._transport.messages import Transform
@@ -151,7 +150,7 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
             f"data in {changed[:5]}; connect or open with version={version}, if the store still "
             "has it, or start an epoch afresh with set_epoch"
         )
-    _check_transforms(state.get("transforms", []), steps_of_view(graph))
+    _check_transforms(state.get("transforms", []), graph.steps_of_view)
     unsaid = () if "edge_rules" in state["settings"] else _UNSAID_IN_FIRST_RELEASE
     for name in (each for each in settings | state["settings"] if each not in unsaid):
         saved, own = state["settings"].get(name), settings.get(name)
@@ -166,15 +165,6 @@ def check_pinned(state: Mapping[str, Any], settings: dict[str, Any], graph: Grap
             f"the state was saved for other data in {changed}; serve the earlier store, or "
             "start an epoch afresh with set_epoch"
         )
-
-
-def steps_of_view(graph: Graph) -> list[Transform]:
-    """Without those that a loader has added to follow out-edges, which its settings tell."""
-
-    def is_for_out_edges(step: Transform) -> bool:
-        return "reverse" in step and ("into" not in step or f"/{AUXILIARY}" in step["into"])
-
-    return [step for step in graph.steps if not is_for_out_edges(step)]
 
 
 def _check_transforms(saved: list[Transform], own: list[Transform]) -> None:

@@ -32,7 +32,7 @@ def owner_and_axis(
     if stored:
         raise ArgumentError(
             f"{name!r} needs {stored.owner.count} rows, as in the store; to split or change the "
-            "graph, do so in PyG before hopfeed.build"
+            "graph, use hopfeed.transforms, or do so in PyG before hopfeed.build"
         )
     if owners and name in _ALWAYS_JOINED:
         counts = " or ".join(str(owner.count) for owner in owners)

@@ -14,7 +14,6 @@ from .._base.type_keys import TypeKey, matching_types
 from .._transport import messages
 from . import structure
 from .graph import Column, Graph, GraphType, out_edges_key
-from .pyg_callers import refuse_pygs_callers
 from .storage import Local, Storage
 from .type_storage import EdgeStorage, NodeStorage
 
@@ -31,7 +30,9 @@ _NEEDS_MEMORY = {
         "hopfeed's loaders and hopfeed.transforms, and run any other before hopfeed.build"
     ),
 }
-_NEEDS_MEMORY["__cat_dim__"] = _NEEDS_MEMORY["_store"]
+_NEEDS_MEMORY |= dict.fromkeys(
+    ("__cat_dim__", "_to_canonical", "subgraph"), _NEEDS_MEMORY["_store"]
+)
 
 
 class _NotInMemoryError(ArgumentError, AttributeError):
@@ -54,7 +55,6 @@ class RemoteData(Storage, ABC):
 
     @property
     def edge_stores(self) -> list[EdgeStorage]:
-        refuse_pygs_callers()
         return [store for store in self.stores if isinstance(store, EdgeStorage)]
 
     @property
@@ -70,12 +70,13 @@ class RemoteData(Storage, ABC):
         """The storage of a type that a transform has made, perhaps in place of a hidden one."""
         return self
 
-    def __copy__(self) -> Self:
-        refuse_pygs_callers()
-        return super().__copy__()
-
     def _on(self, graph: Graph) -> Self:
         """A copy of the view, for a graph that has only gained auxiliary types."""
+        if (graph.version, graph.steps_of_view) != (self._graph.version, self._graph.steps_of_view):
+            raise GraphChangedError(
+                "the loader follows the out-edges of a view with another version or other "
+                "transforms than its data now has; make a new loader from that view"
+            )
         view = type(self)(graph, self._format)
         view._take_over(self, drop_stale=False)
         return view
@@ -117,9 +118,7 @@ class RemoteData(Storage, ABC):
         return type(self)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_to_canonical":
-            refuse_pygs_callers()
-        if name in _NEEDS_MEMORY:
+        if name in _NEEDS_MEMORY and not self._has(name):
             raise _NotInMemoryError(_NEEDS_MEMORY[name])
         return super().__getattr__(name)
 
@@ -233,7 +232,10 @@ class PlainView(RemoteData, NodeStorage, EdgeStorage):
 
     _pyg_class = "Data"
 
-    def __init__(self, graph: Graph, format: Format) -> None:
+    def __init__(self, graph: Graph | None = None, format: Format = "pyg") -> None:
+        if graph is None:
+            # PyG's GraphSAINT samplers start each batch as an empty graph of their data's class.
+            raise _NotInMemoryError(_NEEDS_MEMORY["_store"])
         shown = (each for each in graph.types.values() if not each.is_auxiliary)
         super().__init__(graph, format, *shown)
 

@@ -31,7 +31,10 @@ _SMALL_BYTES = 16 << 20
 _WITH_INFER = "; to run a model on the whole graph, use hopfeed.infer"
 _IN_PLACE_OF_ALL = {
     "node_column": _WITH_INFER,
-    "edge_index": f"; the server counts in_degrees() and out_degrees() itself{_WITH_INFER}",
+    "edge_index": (
+        "; hopfeed's loaders, hopfeed.transforms, in_degrees() and out_degrees() leave the edges "
+        f"on the server{_WITH_INFER}"
+    ),
 }
 
 
@@ -121,6 +124,15 @@ class Graph:
     def steps(self) -> list[messages.Transform]:
         return self.transforms["steps"] if self.transforms else []
 
+    @property
+    def steps_of_view(self) -> list[messages.Transform]:
+        """Without those that a loader has added to follow out-edges."""
+
+        def is_for_out_edges(step: messages.Transform) -> bool:
+            return _reverses_all(step) or ("reverse" in step and f"/{AUXILIARY}" in step["into"])
+
+        return [step for step in self.steps if not is_for_out_edges(step)]
+
     def transformed(self, steps: Sequence[messages.Transform]) -> "Graph":
         """The graph after these further steps, which the server works out now."""
         return self.changed(_Steps(tuple(steps))) if steps else self
@@ -166,8 +178,10 @@ class Graph:
 
     def has_split(self, edges: "GraphType") -> bool:
         """Whether a step has split this type. A loader may have reversed it since."""
-        keys = (tuple(step["edge_type"].split("/")) for step in self.steps if "split" in step)
-        return any(edges.key in (key, key[::-1]) for key in keys)
+        key = edges.key[::-1] if sum(map(_reverses_all, self.steps)) % 2 else edges.key
+        return any(
+            tuple(step["edge_type"].split("/")) == key for step in self.steps if "split" in step
+        )
 
     def labelled_by(self, links: "GraphType") -> TypeKey:
         """The type of whose split an auxiliary type lists the links."""
@@ -186,6 +200,10 @@ class Graph:
         """It decides the order of a batch's nodes, and no digest covers it."""
         types = self.types.values()
         return [each.name for each in types if each.is_edge_type and each.name in among]
+
+
+def _reverses_all(step: messages.Transform) -> bool:
+    return "reverse" in step and "into" not in step
 
 
 def _is_of_edge_type(path: str, names: Container[str]) -> bool:
@@ -354,11 +372,14 @@ class Column:
     def _fetch(self, rows: range | NDArray[np.int64]) -> NDArray[Any]:
         size = math.prod(self._shape_of(rows)) * numpy_dtype(self.dtype).itemsize
         if size > self.graph.fetch_limit:
+            hint = _IN_PLACE_OF_ALL.get(self.kind, "") if len(rows) == self.num_rows else ""
+            if self.owner.is_edge_type and self.kind != "degree" and not hint:
+                # PyG's `RandomLinkSplit` starts with a share of each column's rows.
+                hint = "; to split the edges on the server, use hopfeed.transforms"
             raise LimitError(
                 f"these rows of {self.name!r} are {size:,} bytes, over the fetch_limit of "
                 f"{self.graph.fetch_limit:,}; index fewer rows, or connect with a higher limit"
-                + _IN_PLACE_OF_ALL.get(self.kind, "")
-                * (len(rows) == self.num_rows)
+                + hint
             )
         return self.fetch(rows)
 

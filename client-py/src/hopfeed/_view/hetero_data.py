@@ -174,7 +174,11 @@ class HeteroView(RemoteData):
         try:
             return self._stores[find_type(query, self._stores, "type")]
         except NotFoundError as error:
-            raise NotFoundError(f"{error}, or make a new type with hopfeed.build") from None
+            # PyG's `ToUndirected` ends here, when it asks for a reverse type.
+            reverse = " or hopfeed.transforms.ToUndirected" if isinstance(query, tuple) else ""
+            raise NotFoundError(
+                f"{error}, or make a new type with hopfeed.build{reverse}"
+            ) from None
 
     def _missing(self, name: str) -> Any:
         if name.endswith("_dict"):

@@ -11,9 +11,15 @@ def reverse_key(edges: GraphType) -> tuple[str, str, str]:
     return target, _PREFIX + relation, source
 
 
-def _opposed(data: RemoteData, edges: GraphType) -> list[GraphType]:
-    others = (store._edges for store in data.edge_stores if store._edges is not edges)
-    return [other for other in others if other.key[::-2] == edges.key[::2]]
+def opposed(edges: GraphType) -> list[GraphType]:
+    """The other types from its target type to its source type, also those that a view hides."""
+    others = (each for each in edges.graph.types.values() if each.is_edge_type)
+    others = (each for each in others if each is not edges and not each.is_auxiliary)
+    return [each for each in others if each.key[::-2] == edges.key[::2]]
+
+
+def _shown_opposed(data: RemoteData, edges: GraphType) -> list[GraphType]:
+    return [each for each in opposed(edges) if data._store_of(each) is not None]
 
 
 def are_named_reverses(one: GraphType, other: GraphType) -> bool:
@@ -22,7 +28,8 @@ def are_named_reverses(one: GraphType, other: GraphType) -> bool:
 
 
 def named_reverse(data: RemoteData, edges: GraphType) -> GraphType | None:
-    return next((each for each in _opposed(data, edges) if are_named_reverses(edges, each)), None)
+    others = _shown_opposed(data, edges)
+    return next((each for each in others if are_named_reverses(edges, each)), None)
 
 
 def holds_reverses(one: GraphType, other: GraphType) -> bool:
@@ -31,4 +38,4 @@ def holds_reverses(one: GraphType, other: GraphType) -> bool:
 
 
 def exact_reverses(data: RemoteData, edges: GraphType) -> list[GraphType]:
-    return [other for other in _opposed(data, edges) if holds_reverses(other, edges)]
+    return [other for other in _shown_opposed(data, edges) if holds_reverses(other, edges)]

@@ -16,7 +16,6 @@ from .frame import TF, StoredFrame
 from .graph import Column, Graph, GraphType
 from .lazy import LazyArray, column_of, editable
 from .lazy_frame import LazyFrame
-from .pyg_callers import refuse_pygs_callers
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,9 @@ class Local:
 
 def refuse_change(what: str) -> NoReturn:
     raise ArgumentError(
-        f"{what} is fixed by the store; use hopfeed.transforms, or make the change in PyG and "
-        "write a new store with hopfeed.build"
+        f"{what} is fixed by the store; use hopfeed.transforms, which has ToUndirected, "
+        "AddSelfLoops, RemoveSelfLoops and RandomLinkSplit, or make the change in PyG and write a "
+        "new store with hopfeed.build"
     )
 
 
@@ -194,7 +194,6 @@ class Storage:
             return LazyFrame(value, self._format, self._device_of(name))
         lazy = self._lazy(value, self._device_of(name))
         if name == "edge_index":
-            refuse_pygs_callers()
             # A model that is given only the edges still has to find their assigned weights.
             lazy._edge_storage = self
         return lazy
@@ -279,7 +278,10 @@ class Storage:
     def __delattr__(self, name: str) -> None:
         if name == "edge_index":
             remedy = "pass num_neighbors=[]" if self._graph.is_plain else "delete the edge type"
-            raise ArgumentError(f"edge_index cannot be hidden; for no edges, {remedy}")
+            raise ArgumentError(
+                f"edge_index cannot be hidden; for no edges, {remedy}, and to split them use "
+                "hopfeed.transforms.RandomLinkSplit"
+            )
         self._drop(name)
 
     def __delitem__(self, name: Any) -> None:

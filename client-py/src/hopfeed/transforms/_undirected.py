@@ -10,6 +10,7 @@ from .._base.errors import ArgumentError
 from .._base.formats import is_tensor, to_numbers
 from .._base.rows import is_dense, joined_rows, take_rows
 from .._base.type_keys import TypeKey
+from .._draws.reverse_types import SPLIT_NAME
 from .._transport import messages
 from .._view.data import RemoteData
 from .._view.reverses import holds_reverses, named_reverse, reverse_key
@@ -98,6 +99,8 @@ class _Merging:
     def rows(self, name: str, value: Any) -> Any:
         groups, origins = self._groups
         is_label = holds_times(self._store, name) or holds_classes(self._store, name)
+        # A sum would put a held-out edge among the training edges, if its reverse is one.
+        is_label |= bool(SPLIT_NAME.fullmatch(name))
         if is_dense(value) and (self._how or not is_label) and len(origins) < len(groups):
             return reduced(joined_rows([value, value]), groups, len(origins), self._how or "sum")
         kept, own = origins[groups], np.tile(np.arange(self._store.num_edges), 2)
