@@ -24,6 +24,7 @@ USE_RELEASE := cargo build --locked --workspace --release && $(call LINK_CORE,re
 .PHONY: bench bench-modes bench-transfer bench-history bench-memory bench-build bench-soak bench-pygod
 .PHONY: bench-single-seed bench-inference bench-shards beside-pyg beside-dgl environments fuzz lock
 .PHONY: bench-relational bench-frames bench-appends bench-subgraphs bench-threads
+.PHONY: bench-clustering bench-cluster-shuffle
 
 demo: .venv/ready
 	$(USE_RELEASE)
@@ -112,6 +113,17 @@ bench-threads: .venv/ready
 bench-subgraphs: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	$(USE_RELEASE)
 	$(BIN)/python benches/subgraphs.py --data .cache/bench --peers $(PEERS)
+
+# Needs slashdot and ogbl_ddi under HOPFEED_TEST_DATA.
+bench-clustering: .venv/ready $(PEERS)/pyg/ready
+	$(USE_RELEASE)
+	$(BIN)/python benches/clustering.py --data .cache/bench --peers $(PEERS)
+
+# Needs Cora and CiteSeer under HOPFEED_TEST_DATA. Epochs of the large graph are too slow on a CPU.
+bench-cluster-shuffle: .venv/ready
+	$(USE_RELEASE)
+	$(BIN)/python benches/cluster_shuffle.py --data .cache/bench --parts speed
+	$(BIN)/python benches/cluster_shuffle.py --data .cache/bench --parts accuracy --shape arxiv
 
 bench-transfer: .venv/ready $(PEERS)/pyg/ready $(PEERS)/dgl/ready
 	$(USE_RELEASE)

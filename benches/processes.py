@@ -4,6 +4,7 @@ import json
 import mmap
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -64,16 +66,26 @@ def shaped_graph_flags(shape: str, folder: Path) -> list[str]:
 
 
 def measured_build(store: Path, flags: list[str]) -> dict[str, float]:
-    """Disk use is the fall in free space, so it counts whatever else writes to that disk."""
-    free_before = least_free = shutil.disk_usage(store.parent).free
+    return measured([BINARY, "build", store, *flags], store.parent)
+
+
+def measured(command: list[str | Path], disk: Path, heap_limit: float = inf) -> dict[str, float]:
+    """Disk use is the fall in free space, so it counts whatever else writes to that disk.
+
+    The command is killed if its heap passes `heap_limit` bytes.
+    """
+    free_before = least_free = shutil.disk_usage(disk).free
     heap = resident = 0
     started = time.perf_counter()
-    with subprocess.Popen([BINARY, "build", store, *flags], stdout=sys.stderr) as process:
+    with subprocess.Popen(command, stdout=sys.stderr) as process:
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             heap = max(heap, memory_bytes(process.pid, "RssAnon"))
             # Not ru_maxrss, which starts at the size of the parent.
             resident = max(resident, memory_bytes(process.pid, "VmHWM"))
-            least_free = min(least_free, shutil.disk_usage(store.parent).free)
+            least_free = min(least_free, shutil.disk_usage(disk).free)
+            if heap > heap_limit:
+                # Popen.kill might reap the process, which is left to wait4.
+                os.kill(process.pid, signal.SIGKILL)
             time.sleep(POLL_SECONDS)
         wall_seconds = time.perf_counter() - started
         _, status, usage = ended

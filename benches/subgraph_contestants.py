@@ -10,7 +10,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -170,7 +170,7 @@ def _dgl_walk(turn: Turn) -> tuple[Callable[[torch.Tensor], Any], int]:
 
 
 def walks(turn: Turn) -> Any:
-    walk: Callable[[torch.Tensor], Any]
+    walk: Callable[..., Any]
     if turn.is_ours:
         from hopfeed import random_walk
 
@@ -182,21 +182,23 @@ def walks(turn: Turn) -> Any:
             "metapath": {"metapath": METAPATH},
         }
         nodes = (data["author"] if turn.race == "metapath" else data).num_nodes
-        walk = partial(random_walk, data, walk_length=WALK_LENGTH, stay=False, **options[turn.race])
+
+        def walk(start: torch.Tensor) -> Any:
+            return random_walk(data, start, WALK_LENGTH, stay=False, **options[turn.race])
+
     elif turn.library == "dgl":
         walk, nodes = _dgl_walk(turn)
     else:
         # Their operators take a ready CSR, where torch-cluster's function would make one each time.
         import_module(turn.library)
-        operator = (
-            torch.ops.pyg if turn.library == "pyg_lib" else torch.ops.torch_cluster
-        ).random_walk
+        ops = torch.ops.pyg if turn.library == "pyg_lib" else torch.ops.torch_cluster
         offsets, targets = turn.array("offsets"), turn.array("edge_index")[1]
         bias = BIAS.values() if turn.race == "biased" else (1.0, 1.0)
-        walk, nodes = (
-            lambda start: operator(offsets, targets, start, WALK_LENGTH, *bias),
-            len(offsets) - 1,
-        )
+        nodes = len(offsets) - 1
+
+        def walk(start: torch.Tensor) -> Any:
+            return ops.random_walk(offsets, targets, start, WALK_LENGTH, *bias)
+
     tables = (walk(torch.randint(nodes, (WALKS,))) for _ in count())
     return (each[0] if isinstance(each, tuple) else each for each in tables)
 
@@ -235,7 +237,7 @@ def timed(turn: Turn, batches: Any) -> Figures:
             persistent_workers=True,
         )
     sizes: list[Figures] = []
-    stream: Iterator[None] = (sizes.append(sizes_of(batch)) for batch in endless(batches))
+    stream = map(sizes.append, map(sizes_of, endless(batches)))
     in_flight = OUR_GROUP if turn.is_ours else turn.workers or 1
     in_flow(stream, in_flight, turn.seconds / 4)
     taken, seconds = in_flow(stream, in_flight, turn.seconds)

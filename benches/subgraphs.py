@@ -19,8 +19,6 @@ from report import number, table
 from turns import take_turns
 
 OPEN, FLIGHT = "`open`", "over Flight"
-# OGB's Cluster-GCN cuts ogbn-products into 15,000 parts. Other shapes get parts of that size.
-NODES_A_PART = SHAPES["products"].nodes / 15_000
 SIZE_TOLERANCE = 0.1
 
 PEERS: dict[str, dict[str, Any]] = {
@@ -74,10 +72,7 @@ PARTS = list(dict.fromkeys(race.part for race in RACES.values()))
 def store_of(race: Race, args: argparse.Namespace) -> Path:
     if race.store in ("plain", "mag"):
         return Graphs(args.data, args.shape).store(race.store, args.hopfeed)
-    store, parts = (
-        shaped_store(args, has_copies=False),
-        round(SHAPES[args.shape].nodes / NODES_A_PART),
-    )
+    store, parts = shaped_store(args, has_copies=False), SHAPES[args.shape].cluster_gcn_parts
     if race.store == "features":
         return store
 
@@ -126,12 +121,10 @@ def row(name: str, results: dict[str, Any], shape: str) -> list[str]:
     race, ours = RACES[name], results[OPEN]
     is_walk, peers = race.kind == "walks", [peer for peer in race.peers if peer in results]
     fastest = min((results[peer] for peer in peers), key=lambda each: each["ms"], default=ours)
-    cells = [
-        f"{cell(results[each])} (**{fastest['ms'] / results[each]['ms']:.1f}x**)"
-        if each in results
-        else ""
-        for each in (OPEN, FLIGHT)
-    ]
+    cells = dict.fromkeys((OPEN, FLIGHT), "")
+    for each in cells.keys() & results:
+        ratio = f" (**{fastest['ms'] / results[each]['ms']:.1f}x**)" if peers else ""
+        cells[each] = cell(results[each]) + ratio
     sizes = [key for key in ours if key not in ("ms", "rounds")]
     if name != "ppr" and any(abs(fastest[key] / ours[key] - 1) > SIZE_TOLERANCE for key in sizes):
         print(
@@ -140,7 +133,7 @@ def row(name: str, results: dict[str, Any], shape: str) -> list[str]:
     return [
         name,
         f"{'mag' if race.store == 'mag' else shape}-shaped",
-        *cells,
+        *cells.values(),
         "; ".join(f"{cell(results[peer])} ({peer})" for peer in peers),
         "; ".join(f"{ours[key]:,.0f} and {fastest[key]:,.0f} {key}" for key in sizes),
     ]

@@ -79,7 +79,9 @@ class Training:
         options: dict[str, Any],
         seed: int = 0,
         device: str = "cpu",
+        order: dict[str, Any] | None = None,
     ) -> None:
+        """`order` has the arguments that order the training seeds. By default they are shuffled."""
         torch.manual_seed(seed)
         if isinstance(data, hopfeed.RemoteData):
             loader_class: Any = hopfeed.NeighborLoader
@@ -93,7 +95,7 @@ class Training:
         sizes = (data.num_features, recipe.hidden, len(recipe.fanout), classes)
         self._model, self._device = GraphSAGE(*sizes).to(device), device
         self._optimizer = torch.optim.Adam(self._model.parameters(), lr=recipe.learning_rate)
-        loader = loader_class(data, input_nodes=split[0], shuffle=True, **options)
+        loader = loader_class(data, input_nodes=split[0], **(order or {"shuffle": True}), **options)
         self._test_loader = partial(loader_class, data, input_nodes=split[1], **options)
         self._batches = endless(loader)
         self.loader, self.steps_per_epoch = loader, len(loader)
