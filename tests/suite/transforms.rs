@@ -407,6 +407,20 @@ fn equal_edges_within_one_type_and_between_two_have_negatives_of_their_own() {
 }
 
 #[test]
+fn the_two_directions_of_a_pair_must_be_in_one_split() {
+    let mut graph = graphs::plain(2, &[(0, 1), (1, 0)]);
+    graph.edge_types[0]
+        .columns
+        .push(graphs::column("train_mask", Dtype::Bool, &[true, false]));
+    let request = json!({"transforms": {"steps": [{"undirected": {}}]}});
+    let status = Served::graph(&graph).act("derive", &request).unwrap_err();
+    assert!(
+        status.message().contains("\"train_mask\" differs"),
+        "{status}"
+    );
+}
+
+#[test]
 fn a_column_without_values_is_transformed_too() {
     let mut graph = graphs::star(3);
     let empty = Array::new::<f32>(Dtype::Float32, &[3, 0], &[]);

@@ -34,7 +34,10 @@ pub fn plan_columns(
                     is_seconds,
                     ..
                 } = plan.entry;
-                let is_label = is_time(plan)
+                let is_split =
+                    plan.entry.dtype == Dtype::Bool && plan.entry.name.ends_with("_mask");
+                let is_label = is_split
+                    || is_time(plan)
                     || is_timestamp
                     || is_seconds
                     || !plan.entry.class_names.is_empty();

@@ -167,7 +167,7 @@ impl ColumnPlan {
                 && !(total.is_nan() && next.is_nan())
             {
                 return Err(self.refuse(
-                    "differs between edges that are merged, and holds times or classes, whose sum \
+                    "differs between edges that are merged, and holds times, classes or a mask, whose sum \
                      means nothing; pass reduce='max' or 'min'",
                 ));
             }

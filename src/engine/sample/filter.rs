@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use hopfeed_store::{Adjacency, Column, EdgeType, Span, prefetch};
+use hopfeed_store::{Adjacency, Column, EdgeType, Span, prefetch, prefetch_all};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -343,6 +343,15 @@ impl InEdges<'_> {
         const RANKS_PER_LINE: usize = 8;
         let start = (0..self.span.degree.min(64)).step_by(RANKS_PER_LINE);
         start.for_each(|rank| self.prefetch_source(rank));
+    }
+
+    /// For a scan that does little with each edge, and so would outrun the processor's own prefetching.
+    #[inline(always)]
+    pub fn prefetch_to_scan(&self) {
+        const MOST_WORDS: usize = 1024;
+        prefetch_all(bytemuck::cast_slice(
+            &self.records[..self.records.len().min(MOST_WORDS)],
+        ));
     }
 
     #[inline(always)]

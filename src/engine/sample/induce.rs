@@ -46,12 +46,9 @@ pub fn induce(
         );
         for (at, (index, edges)) in nodes.zip(&all).enumerate() {
             all.get(at + LOOKAHEAD)
-                .inspect(|later| later.prefetch_start());
+                .inspect(|later| later.prefetch_to_scan());
             ranks.clear();
-            strategy.for_each(index, edges, |rank, row| {
-                ranks.push(rank);
-                found.sources.push(row);
-            });
+            strategy.find(index, edges, (&mut ranks, &mut found.sources));
             found
                 .targets
                 .resize(found.sources.len(), frontier.first_row + index as u32);

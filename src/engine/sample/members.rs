@@ -2,83 +2,86 @@
 //!
 //! Few do, so a loop without branches first lists those that a set of bits lets through.
 
-use std::sync::Arc;
-
 use hopfeed_store::RankedSet;
 
 use super::relabel::Relabeller;
 
+pub const EDGES_PER_BLOCK: usize = 1024;
 /// A bit for every node is used for up to this many nodes a member. It then gives the row too.
 const NODES_PER_MEMBER: u64 = 512;
 /// Otherwise nodes share bits, of which there are this many for each member.
 const BITS_PER_MEMBER: usize = 128;
 
-#[derive(Clone)]
-pub enum Members {
-    /// With the row of each member, by its rank.
-    Exact(Arc<(RankedSet, Vec<u32>)>),
-    /// The rows of a shared batch, or of one group.
-    Hashed(Arc<Vec<u32>>),
+#[derive(Default)]
+pub struct Members {
+    /// A node's bit is its number modulo their count, which is a power of two.
+    bits: Vec<u32>,
+    /// Where no two nodes share a bit: each member's rank, and the row at each rank.
+    ranked: Option<(RankedSet, Vec<u32>)>,
 }
 
 impl Members {
     /// For a batch that is not disjoint.
     pub fn of_all(rows: &Relabeller) -> Self {
-        let nodes = rows.nodes();
-        if rows.has_rows() && u64::from(rows.num_nodes()) > nodes.len() as u64 * NODES_PER_MEMBER {
-            return Self::hashed(nodes);
+        let (nodes, num_nodes) = (rows.nodes(), rows.num_nodes());
+        if rows.has_rows() && u64::from(num_nodes) > nodes.len() as u64 * NODES_PER_MEMBER {
+            return Self::of(nodes);
         }
-        let set = RankedSet::new(rows.num_nodes(), nodes.iter().copied());
-        let mut by_rank = vec![0; nodes.len()];
+        let (set, mut by_rank) = (
+            RankedSet::new(num_nodes, nodes.iter().copied()),
+            vec![0; nodes.len()],
+        );
         // Edges from a repeated seed come from its first row.
         for (row, &node) in nodes.iter().enumerate().rev() {
             by_rank[set.place(node).1 as usize] = row as u32;
         }
-        Self::Exact((set, by_rank).into())
-    }
-
-    pub fn hashed(nodes: &[u32]) -> Self {
-        let mut words = vec![0; (nodes.len() * BITS_PER_MEMBER / 32).next_power_of_two()];
-        let mask = words.len() - 1;
-        (nodes.iter()).for_each(|&node| words[(node as usize / 32) & mask] |= 1 << (node % 32));
-        Self::Hashed(words.into())
-    }
-
-    /// Lists the places of the records whose source may be a member. `out` has room for all.
-    #[inline(always)]
-    pub fn sift<'a>(&self, (words, stride): (&[u32], usize), out: &'a mut [u32]) -> &'a [u32] {
-        #[inline(always)]
-        fn list(
-            sources: impl Iterator<Item = u32>,
-            out: &mut [u32],
-            passes: impl Fn(u32) -> bool,
-        ) -> usize {
-            let mut count = 0;
-            for (place, source) in (0..).zip(sources) {
-                out[count] = place;
-                count += usize::from(passes(source));
-            }
-            count
+        Self {
+            bits: bits_of(nodes, num_nodes as usize),
+            ranked: Some((set, by_rank)),
         }
-        let sources = words.chunks_exact(stride).map(|record| record[0]);
-        let count = match self {
-            Self::Exact(exact) => list(sources, out, |node| exact.0.place(node).0),
-            Self::Hashed(bits) => {
-                let (bits, mask) = (&bits[..], bits.len() - 1);
-                list(sources, out, |node| {
-                    bits[(node as usize / 32) & mask] >> (node % 32) & 1 == 1
-                })
-            }
+    }
+
+    pub fn of(nodes: &[u32]) -> Self {
+        let bits = bits_of(nodes, nodes.len() * BITS_PER_MEMBER);
+        Self { bits, ranked: None }
+    }
+
+    /// Lists the places of the records whose source may be a member. There are at most a block of them.
+    #[inline(always)]
+    pub fn sift<'a>(
+        &self,
+        (words, stride): (&[u32], usize),
+        out: &'a mut [u32; EDGES_PER_BLOCK],
+    ) -> &'a [u32] {
+        let mask = self.bits.len() - 1;
+        let (bits, mut count) = (&self.bits[..=mask], 0);
+        let list = |(place, source): (u32, u32)| {
+            out[count % EDGES_PER_BLOCK] = place;
+            count += (bits[(source as usize / 32) & mask] >> (source % 32) & 1) as usize;
         };
+        match stride {
+            2 => {
+                ((0..).zip(words.as_chunks::<2>().0.iter().map(|record| record[0]))).for_each(list)
+            }
+            _ => ((0..).zip(words.iter().copied().step_by(stride))).for_each(list),
+        }
         &out[..count]
     }
 
     /// `rows` are those that it was made from.
     #[inline(always)]
     pub fn row(&self, rows: &Relabeller, node: u32, group: u32) -> Option<u32> {
-        match self {
-            Self::Exact(exact) => exact.0.rank(node).map(|rank| exact.1[rank as usize]),
-            Self::Hashed(_) => rows.row(node, group),
+        match &self.ranked {
+            Some((set, by_rank)) => set.rank(node).map(|rank| by_rank[rank as usize]),
+            None => rows.row(node, group),
         }
     }
+}
+
+/// There are at least this many.
+fn bits_of(nodes: &[u32], count: usize) -> Vec<u32> {
+    let mut words = vec![0; count.div_ceil(32).next_power_of_two()];
+    let mask = words.len() - 1;
+    (nodes.iter()).for_each(|&node| words[(node as usize / 32) & mask] |= 1 << (node % 32));
+    words
 }

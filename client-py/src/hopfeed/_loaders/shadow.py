@@ -102,4 +102,7 @@ def _pointers(batch: Any, count: int) -> Any:
         return np.searchsorted(batch, np.arange(count + 1))
     import torch
 
+    if batch.is_cpu:
+        # torch's own would wake its threads, which then spin on the sampler's cores.
+        return torch.from_numpy(_pointers(batch.numpy(), count))
     return torch.searchsorted(batch, torch.arange(count + 1, device=batch.device))

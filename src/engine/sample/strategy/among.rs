@@ -1,16 +1,17 @@
 //! The strategies that take the edges from given sources.
 
+use std::sync::Arc;
+
 use hopfeed_store::{Span, read_scattered, search_together};
 use rayon::prelude::*;
 
 use super::{Picks, Scratch, Strategy};
 use crate::sample::filter::{EdgeFilter, Frontier, InEdges};
-use crate::sample::members::Members;
+use crate::sample::members::{EDGES_PER_BLOCK, Members};
 use crate::sample::relabel::Relabeller;
 
 /// A search for one source costs about as much as reading this many edges.
 const EDGES_PER_SEARCH: u64 = 128;
-const EDGES_PER_BLOCK: usize = 2048;
 /// Searches that advance together, so that their cache misses overlap.
 const SEARCHES_AT_ONCE: usize = 512;
 
@@ -21,9 +22,9 @@ pub struct Induced<'a> {
     frontier: Frontier<'a>,
     sources: &'a Relabeller,
     /// In a disjoint batch, those of one group. A group's rows mostly come in runs.
-    members: Members,
+    members: Arc<Members>,
     group: Option<u32>,
-    places: Vec<u32>,
+    places: [u32; EDGES_PER_BLOCK],
 }
 
 impl<'a> Induced<'a> {
@@ -37,64 +38,100 @@ impl<'a> Induced<'a> {
             filter,
             frontier,
             sources,
-            members: if is_shared {
+            members: Arc::new(if is_shared {
                 Members::of_all(sources)
             } else {
-                Members::hashed(&[])
-            },
+                Members::default()
+            }),
             group: is_shared.then_some(0),
-            places: vec![0; EDGES_PER_BLOCK],
+            places: [0; EDGES_PER_BLOCK],
         }
     }
 
-    /// Hands `take` the ascending ranks of one node's edges, each with its source's row.
-    #[inline(always)]
-    pub fn for_each(&mut self, index: usize, edges: &InEdges, mut take: impl FnMut(u64, u32)) {
+    /// Appends the ascending ranks of one node's edges, and the rows of their sources.
+    pub fn find(
+        &mut self,
+        index: usize,
+        edges: &InEdges,
+        (ranks, rows): (&mut Vec<u64>, &mut Vec<u32>),
+    ) {
         let (target, group) = (self.frontier.nodes[index], self.frontier.group(index));
         let (sources, degree) = (self.sources, edges.span.degree);
         let (count, are_alike) = (sources.count_in(group), edges.are_alike());
         if self.group != Some(group) && degree > count {
-            (self.members, self.group) = (Members::hashed(&sources.nodes_in(group)), Some(group));
+            (self.members, self.group) =
+                (Members::of(&sources.nodes_in(group)).into(), Some(group));
         }
-        let members = &self.members;
-        let mut consider = |rank: u64, source: u32| {
-            if let Some(row) = members.row(sources, source, group)
-                && (are_alike || edges.weight(rank) > 0.0)
-            {
-                take(rank, row);
-            }
+        let members = &*self.members;
+        let wanted = Wanted {
+            members,
+            sources,
+            group,
+            filtered: (!are_alike).then_some(edges),
         };
         if degree > EDGES_PER_SEARCH * count && self.filter.can_search() {
             let mut nodes = sources.nodes_in(group);
             nodes.sort_unstable();
             nodes.dedup();
             let from = |source| self.filter.ranks_between(source, target, edges.span);
-            let mut ranks = Vec::from_iter(nodes.into_iter().flat_map(from));
-            ranks.sort_unstable();
-            (ranks.into_iter()).for_each(|rank| consider(rank, edges.source(rank)));
+            let mut found = Vec::from_iter(nodes.into_iter().flat_map(from));
+            found.sort_unstable();
+            wanted.append(
+                found.into_iter().map(|rank| (rank, edges.source(rank))),
+                (ranks, rows),
+            );
         } else if let Some((words, stride)) = edges.records().filter(|_| self.group == Some(group))
         {
             for (block, first) in words
                 .chunks(EDGES_PER_BLOCK * stride)
                 .zip((0..).step_by(EDGES_PER_BLOCK))
             {
-                for &place in members.sift((block, stride), &mut self.places) {
-                    consider(first + u64::from(place), block[place as usize * stride]);
-                }
+                let places = members.sift((block, stride), &mut self.places).iter();
+                let found =
+                    places.map(|&place| (first + u64::from(place), block[place as usize * stride]));
+                wanted.append(found, (ranks, rows));
             }
         } else {
-            ((0..).zip(edges.sources(0..degree))).for_each(|(rank, source)| consider(rank, source));
+            wanted.append((0..).zip(edges.sources(0..degree)), (ranks, rows));
+        }
+    }
+}
+
+/// The sources that one node's edges may have.
+struct Wanted<'a> {
+    members: &'a Members,
+    sources: &'a Relabeller,
+    group: u32,
+    /// The node's edges, if some may not be eligible.
+    filtered: Option<&'a InEdges<'a>>,
+}
+
+impl Wanted<'_> {
+    /// Each candidate is a rank and a source.
+    #[inline(always)]
+    fn append(
+        &self,
+        candidates: impl Iterator<Item = (u64, u32)>,
+        (ranks, rows): (&mut Vec<u64>, &mut Vec<u32>),
+    ) {
+        for (rank, source) in candidates {
+            if let Some(row) = self.members.row(self.sources, source, self.group)
+                && self.filtered.is_none_or(|edges| edges.weight(rank) > 0.0)
+            {
+                ranks.push(rank);
+                rows.push(row);
+            }
         }
     }
 }
 
 impl Strategy for Induced<'_> {
     fn pick(&mut self, index: usize, edges: &InEdges, out: &mut Picks, _: &mut Scratch) {
-        self.for_each(index, edges, |rank, _| out.ranks.push(rank));
+        self.find(index, edges, (&mut out.ranks, &mut Vec::new()));
     }
 
     fn prefetch(&self, _: usize, edges: &InEdges) {
-        edges.prefetch_start();
+        edges.prefetch_to_scan();
     }
 }
 
