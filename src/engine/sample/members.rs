@@ -53,19 +53,23 @@ impl Members {
         (words, stride): (&[u32], usize),
         out: &'a mut [u32; EDGES_PER_BLOCK],
     ) -> &'a [u32] {
+        let count = match stride {
+            2 => self.list(words.as_chunks::<2>().0.iter().map(|record| record[0]), out),
+            _ => self.list(words.iter().copied().step_by(stride), out),
+        };
+        &out[..count]
+    }
+
+    // Inlined, the compiler turns the sum into a branch that is often mispredicted.
+    #[inline(never)]
+    fn list(&self, sources: impl Iterator<Item = u32>, out: &mut [u32; EDGES_PER_BLOCK]) -> usize {
         let mask = self.bits.len() - 1;
         let (bits, mut count) = (&self.bits[..=mask], 0);
-        let list = |(place, source): (u32, u32)| {
-            out[count % EDGES_PER_BLOCK] = place;
+        for (place, source) in sources.enumerate() {
+            out[count % EDGES_PER_BLOCK] = place as u32;
             count += (bits[(source as usize / 32) & mask] >> (source % 32) & 1) as usize;
-        };
-        match stride {
-            2 => {
-                ((0..).zip(words.as_chunks::<2>().0.iter().map(|record| record[0]))).for_each(list)
-            }
-            _ => ((0..).zip(words.iter().copied().step_by(stride))).for_each(list),
         }
-        &out[..count]
+        count
     }
 
     /// `rows` are those that it was made from.
