@@ -1,5 +1,6 @@
 """`random_walk` takes each step with its exact chance, on any kind of store and view."""
 
+import copy
 from importlib.util import find_spec
 
 import hopfeed
@@ -140,6 +141,18 @@ def test_a_held_out_edge_is_walked_in_neither_direction(graph_of, masked, revers
     if hides:
         del data[reverse]
     assert steps_along(data, masked, **options) == expected
+
+
+@pytest.mark.parametrize(
+    "made", [lambda view: view, copy.copy, copy.deepcopy, hopfeed.transforms.AddSelfLoops()]
+)
+def test_the_edge_index_of_one_type_knows_the_mask_assigned_to_its_reverse(graph_of, made):
+    data, edges = made(graph_of("library")), LIBRARY[WRITES]
+    given = {WRITTEN: data[WRITTEN].edge_index}
+    data[WRITES].train_mask = torch.from_numpy(edges["keep"])
+    walks = random_walk(given, starts(8, 200), 1, metapath=[WRITTEN], seed=0)
+    steps = {tuple(each) for each in walks.tolist() if each[1] >= 0}
+    assert steps == steps_along(data, WRITTEN, seed=0) < steps_along(data, WRITTEN, edge_mask=True)
 
 
 def test_weighted_walks_need_the_masks_of_a_reverse_relation_for_themselves(graph_of):

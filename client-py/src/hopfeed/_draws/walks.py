@@ -38,10 +38,7 @@ def view_of_edges(given: Any, argument: str) -> tuple[RemoteData, list[TypeKey]]
             raise ArgumentError(f"{argument} has the edges of {key} under {name!r}; use their name")
     if graph.is_plain:
         return stores[0], keys
-    view = HeteroView(graph, stores[0]._format)
-    # They are shared, so that weights which the script assigns later are seen.
-    view._stores.update(zip(keys, stores, strict=True))
-    return view, keys
+    return HeteroView._around(dict(zip(keys, stores, strict=True))), keys
 
 
 def only_edge_type(keys: Sequence[TypeKey], argument: str, remedy: str) -> TypeKey:

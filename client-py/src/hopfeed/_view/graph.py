@@ -102,17 +102,20 @@ class Graph:
 
     def request(self, types: Iterable["GraphType"], paths: Iterable[str] = ()) -> messages.Request:
         """The start of a request that gets these types and columns as they are in this version."""
-        start = self.stored_request(types, paths)
+        names = [*(each.name for each in types if each.is_stored), *paths]
+        digests = {name: self.digests[name] for name in names}
+        start: messages.Request = {"graph": self.name, "digests": digests}
+        if self.version:
+            start["version"] = self.version
         return start | {"transforms": self.transforms} if self.transforms else start
 
     def stored_request(
         self, types: Iterable["GraphType"], paths: Iterable[str] = ()
     ) -> messages.Request:
         """The same for a call that is about nodes alone, which no transform changes."""
-        names = [*(each.name for each in types if each.is_stored), *paths]
-        digests = {name: self.digests[name] for name in names}
-        start: messages.Request = {"graph": self.name, "digests": digests}
-        return start | {"version": self.version} if self.version else start
+        start = self.request(types, paths)
+        start.pop("transforms", None)
+        return start | {"digests": _without_derived(start["digests"])}
 
     @property
     def has_one_type_of_each_kind(self) -> bool:
@@ -166,8 +169,7 @@ class Graph:
 
     def stored_digests(self, digests: Mapping[str, str]) -> dict[str, str]:
         """Those of the stored data from which the types and columns in `digests` follow."""
-        own = {name: pin for name, pin in digests.items() if not pin.startswith(DERIVED)}
-        return own | (self.transforms["digests"] if self.transforms else {})
+        return _without_derived(digests) | (self.transforms["digests"] if self.transforms else {})
 
     def own(self, column: "Column") -> "Column | None":
         """This graph's column that holds the same as one of any graph."""
@@ -200,6 +202,10 @@ class Graph:
         """It decides the order of a batch's nodes, and no digest covers it."""
         types = self.types.values()
         return [each.name for each in types if each.is_edge_type and each.name in among]
+
+
+def _without_derived(digests: Mapping[str, str]) -> dict[str, str]:
+    return {name: pin for name, pin in digests.items() if not pin.startswith(DERIVED)}
 
 
 def _reverses_all(step: messages.Transform) -> bool:

@@ -24,11 +24,29 @@ class HeteroView(RemoteData):
 
     def __init__(self, graph: Graph, format: Format) -> None:
         super().__init__(graph, format)
-        vars(self)["_stores"] = {
+        stores: dict[TypeKey, Storage] = {
             key: (EdgeStorage if each.is_edge_type else NodeStorage)(graph, format, each)
             for key, each in graph.types.items()
             if not each.is_auxiliary
         }
+        self._hold(stores)
+
+    def _hold(self, stores: dict[TypeKey, Storage]) -> None:
+        vars(self)["_stores"] = stores
+        # Storages that held each other would live on until the garbage collector runs.
+        siblings = {key: store._values for key, store in stores.items() if isinstance(key, tuple)}
+        for key in siblings:
+            vars(stores[key])["_siblings"] = siblings
+
+    @classmethod
+    def _around(cls, given: dict[TypeKey, EdgeStorage]) -> Self:
+        """A view of these edge types' graph, which sees what is assigned to any edge type."""
+        first = next(iter(given.values()))
+        view = cls(first._graph, first._format)
+        for key, values in first._siblings.items():
+            vars(view._shown(first._graph.types[key]))["_values"] = values
+        view._stores.update(given)
+        return view
 
     @property
     def stores(self) -> list[Storage]:
@@ -47,7 +65,7 @@ class HeteroView(RemoteData):
     def _shown(self, owner: GraphType) -> Storage:
         if owner.key not in self._stores:
             stores = self._stores | {owner.key: EdgeStorage(self._graph, self._format, owner)}
-            vars(self)["_stores"] = {key: stores[key] for key in self._graph.types if key in stores}
+            self._hold({key: stores[key] for key in self._graph.types if key in stores})
         return self._stores[owner.key]
 
     def node_items(self) -> list[tuple[str, NodeStorage]]:
@@ -220,7 +238,7 @@ class HeteroView(RemoteData):
 
     def __copy__(self) -> Self:
         other = super().__copy__()
-        vars(other)["_stores"] = {key: copy.copy(store) for key, store in self._stores.items()}
+        other._hold({key: copy.copy(store) for key, store in self._stores.items()})
         return other
 
     def _shapes(self) -> list[str]:

@@ -11,6 +11,7 @@ from .._base.arguments import whole_number
 from .._base.errors import ArgumentError, NotFoundError
 from .._base.formats import from_numpy, to_numpy
 from .._base.original_ids import id_texts
+from .._base.type_keys import TypeKey
 from . import structure
 from .frame_stats import col_stats
 from .graph import Column, GraphType
@@ -127,6 +128,9 @@ class NodeStorage(Storage):
 
 
 class EdgeStorage(Storage):
+    # The attributes of each edge type of its view, since another's mask may hold out its edges.
+    _siblings: dict[TypeKey, dict[str, Any]] = {}  # noqa: RUF012
+
     @property
     def _edges(self) -> GraphType:
         return self._owners[-1]

@@ -106,7 +106,10 @@ def changed_view(data: RemoteData, graph: Graph, moves: Iterable[Move]) -> Remot
                 values[name] = Local(move.rows(name, value.value), edges)
             elif is_in_place:
                 values[name] = Local(value.value, None)
-        vars(store).update(_values=values, _devices=dict(source._devices))
+        # Its siblings hold this very dict.
+        store._values.clear()
+        store._values.update(values)
+        vars(store)["_devices"] = dict(source._devices)
         if not is_in_place:
             vars(store)["_links"] = {}
     return view
