@@ -53,7 +53,8 @@ def measure(graph: str, orders: Orders, args: argparse.Namespace) -> dict[str, A
     results: dict[str, Any] = {name: {} for name in orders}
     with server(store, args.hopfeed) as (uri, pid), hopfeed.connect(uri, format="pyg") as data:
         if is_real:
-            split = (~data.test_mask[:], data.test_mask)
+            # A few of CiteSeer's nodes have no label.
+            split = (~data.test_mask[:] & (data.y[:] >= 0), data.test_mask)
         else:
             split = shaped_split(args.data / args.shape)
         if "speed" in args.parts:

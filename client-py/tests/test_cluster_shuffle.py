@@ -32,7 +32,8 @@ GRAPH = {
     "picked": _rng.random(EDGES.shape[1]) < 0.05,
 }
 TRAIN = np.flatnonzero(GRAPH["train_mask"])
-OPTIONS = {"shuffle": "cluster", "batch_size": 20, "seed": 3}
+OPTIONS = {"shuffle": "cluster", "cluster_mix": 4, "batch_size": 20, "seed": 3}
+PLAIN = {"shuffle": True, "cluster_mix": None}
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +90,7 @@ def most_communities(batches):
 def test_an_epoch_lists_communities_in_turn_and_shuffles_its_windows(planted, size, mix):
     seeds = np.random.default_rng(1).integers(0, NODES, 450)
     loader = loader_of(planted, seeds, [], batch_size=size, cluster_mix=mix)
-    window = size * (mix or 4)
+    window = size * (mix or 16)
     epochs = [positions(loader) for _ in range(2)]
     assert epochs == [listed(PLANTED[seeds], window, epoch=each) for each in range(2)]
     assert epochs[0] != epochs[1]
@@ -111,7 +112,7 @@ def test_a_seed_is_as_likely_at_any_place(planted):
 @pytest.mark.parametrize("has_column", [True, False])
 def test_batches_have_fewer_nodes_the_less_they_mix(planted, has_column):
     data = planted if has_column else without_column(planted)
-    choices = [{"cluster_mix": 1}, {}, {"cluster_mix": 16}, {"shuffle": True}]
+    choices = [{"cluster_mix": 1}, {}, {"cluster_mix": 16}, PLAIN]
     rows = [sum(len(b.n_id) for b in loader_of(data, data.train_mask, **c)) for c in choices]
     assert rows == sorted(set(rows))
     assert rows[0] < 0.6 * rows[-1]
@@ -187,7 +188,7 @@ def test_a_state_resumes_with_the_same_batches(planted_server, planted, has_colu
 def test_a_state_is_refused_for_another_order(planted):
     state = loader_of(planted).state_dict()
     for other, cause in (
-        (loader_of(planted, shuffle=True), "shuffle='cluster'"),
+        (loader_of(planted, **PLAIN), "shuffle='cluster'"),
         (loader_of(planted, cluster_mix=2), "cluster_mix=4"),
         (loader_of(without_column(planted)), "cluster="),
     ):

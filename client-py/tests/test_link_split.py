@@ -226,7 +226,7 @@ OPTIONS = {
     "induced": {"subgraph_type": "induced"},
     "fewer bytes": {"cache": 0.5, "transfer_dtype": "float16"},
     "fixed shapes": {"fixed_shapes": True, "neg_sampling": "binary"},
-    "by community": {"shuffle": "cluster"},
+    "by community": {"shuffle": "cluster", "cluster_mix": 2},
 }
 
 

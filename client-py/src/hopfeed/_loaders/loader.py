@@ -63,7 +63,7 @@ class Loader(ABC):
             global generator (numpy's, for numpy batches); with several ranks, the seed is 0.
         shuffle: With ``"cluster"``, a batch's seeds come from a few communities, so that it has
             fewer nodes. Those are the node column `cluster`, or else the server works them out.
-        cluster_mix: Over how many batches' worth of seeds the communities are mixed; by default 4.
+        cluster_mix: Over how many batches' worth of seeds the communities mix; by default 16.
         device: Where batches are delivered; by default as set by `data.to`.
         prefetch: Batches to have ready or on their way, besides the trainer's own.
         timeout: Seconds without progress, from any replica, after which a batch fails; 0 for the

@@ -20,7 +20,8 @@ from .cluster_order import Communities
 from .parts import STORED_PARTS, Parts
 from .seeds import Seeds
 
-_DEFAULT_MIX = 4
+# Less mixing can ruin training where labels follow communities.
+_DEFAULT_MIX = 16
 # Seeds that are read in one call.
 _READ_AT_ONCE = 1 << 20
 _MOST_PARTS = 1 << 16
