@@ -7,6 +7,7 @@ from hopfeed import (
     GraphSAINTEdgeSampler,
     GraphSAINTNodeSampler,
     GraphSAINTRandomWalkSampler,
+    LimitError,
 )
 from sampling_support import (
     EDGES,
@@ -109,6 +110,14 @@ def test_norms_are_the_same_for_every_seed_and_finite_at_any_coverage(make, view
             assert ((batch.edge_norm > 0) & (batch.edge_norm <= 1e4)).all()
             for node, norm in zip(batch.n_id.tolist(), batch.node_norm.tolist(), strict=True):
                 assert norms.setdefault(node, norm) == norm
+
+
+@pytest.mark.parametrize(
+    ("steps", "coverage", "named"), [(1, 10_001, "sample_coverage"), (10**9, 1, "num_steps")]
+)
+def test_norms_that_would_take_too_long_are_refused(view, steps, coverage, named):
+    with pytest.raises(LimitError, match=f"lower {named}"):
+        GraphSAINTNodeSampler(view("random"), 4, steps, coverage)
 
 
 @each_sampler

@@ -308,6 +308,9 @@ impl dyn GraphSource {
         indices: &[I],
         out: &mut [u8],
     ) -> Result<(), PeerError> {
+        if rows.row_bytes() == 0 {
+            return Ok(());
+        }
         if self.is_local(rows) {
             copy_rows(rows, indices, out);
             return Ok(());

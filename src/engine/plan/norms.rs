@@ -7,13 +7,15 @@ use hopfeed_proto::{self as proto, to_json};
 use hopfeed_store::digest::checksum;
 
 use super::resolver::Resolver;
-use super::{plan_epoch, require};
+use super::{at_most, plan_epoch, require};
 use crate::RequestError;
 use crate::index::Arena;
 use crate::pipeline::Coverage;
 
 /// The counts are then the same for every loader and rank, and are not of any one's own batches.
 const SEED: u64 = u64::MAX;
+/// Counting holds an indexer, for a time that grows with this.
+const MAX_COVERAGE: u64 = 10_000;
 
 pub(super) fn plan(
     resolver: &Resolver,
@@ -29,6 +31,20 @@ pub(super) fn plan(
     require(
         wanted.coverage > 0 && wanted.batch_size > 0,
         "`norms` need a `coverage` and a `batch_size`",
+    )?;
+    let (graph, state) = (resolver.graph, resolver.state);
+    let nodes: u64 = graph.node_types.iter().map(|of| u64::from(of.count)).sum();
+    at_most(
+        "samples of each node",
+        wanted.coverage.into(),
+        MAX_COVERAGE,
+        "lower sample_coverage",
+    )?;
+    at_most(
+        "draws in an epoch with norms",
+        seeds.num_draws,
+        MAX_COVERAGE.saturating_mul(nodes),
+        "lower num_steps or batch_size",
     )?;
     let epoch = proto::SampleRequest {
         seeds: Some(proto::Seeds {
@@ -50,7 +66,6 @@ pub(super) fn plan(
         norms: None,
         ..request.clone()
     };
-    let (graph, state) = (resolver.graph, resolver.state);
     require(
         graph.beneath.is_none(),
         "`norms` do not combine with `new_rows`",
