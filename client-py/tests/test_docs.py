@@ -143,8 +143,8 @@ def test_the_flight_block_gets_the_batch_of_sample(demo, tmp_path, monkeypatch):
 
 
 def test_the_tickets_are_answered(demo):
-    [block] = blocks(DOCS / "protocol.md", "json")
-    tickets = re.split(r"\n(?=\{)", block)
+    shown = blocks(DOCS / "protocol.md", "json")
+    tickets = [ticket for block in shown for ticket in re.split(r"\n(?=\{)", block)]
     assert len(tickets) > 1
     with flight.connect(demo.uri) as client:
         for ticket in tickets:
