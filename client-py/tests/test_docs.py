@@ -112,7 +112,7 @@ def test_the_migrated_relbench_lines_run(demo, tmp_path, monkeypatch):
 def test_the_migrated_dgl_lines_run(demo):
     from dgl.dataloading.negative_sampler import Uniform
 
-    names = run(migrated(1), demo, Uniform=Uniform, edge_ids=range(600))
+    names = run(migrated(2), demo, Uniform=Uniform, edge_ids=range(600))
     *_, [_, last] = next(iter(names["loader"]))
     assert last.is_block
     assert len(last.dstdata["label"]) == 1024
