@@ -108,6 +108,12 @@ def test_the_migrated_relbench_lines_run(demo, tmp_path, monkeypatch):
     assert batch.tf_dict.keys() == names["col_stats_dict"].keys() == tables.keys()
 
 
+@needs_pyg
+def test_the_migrated_transform_lines_run(demo):
+    names = run(migrated(1), demo)
+    assert names["train_data"].num_edges < names["test_data"].num_edges < names["dataset"].num_edges
+
+
 @needs_dgl
 def test_the_migrated_dgl_lines_run(demo):
     from dgl.dataloading.negative_sampler import Uniform
