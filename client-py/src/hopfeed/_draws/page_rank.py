@@ -1,6 +1,7 @@
 """`method="ppr"`: each hop takes its targets' nodes of the highest personalised PageRank."""
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,19 @@ from .selection import Selection
 PPR_WEIGHT = "ppr_weight"
 _RELATION = "ppr"
 _DEFAULT_ALPHA, _DEFAULT_EPS = 0.15, 1e-4
+
+
+def check_ranked(sampling: Sampling, edge_columns: Any, fixed_shapes: Any) -> None:
+    if fixed_shapes:
+        raise ArgumentError(
+            "fixed_shapes does not pad the ranked pairs of method='ppr'; leave one out"
+        )
+    lists = edge_columns.values() if isinstance(edge_columns, Mapping) else [edge_columns]
+    if any(lists) and not sampling.has_stored_edges:
+        raise ArgumentError(
+            "the edges of method='ppr' are not stored ones, so they have no edge_columns; leave "
+            "those out, or use a NeighborLoader with subgraph_type='induced'"
+        )
 
 
 def by_page_rank(

@@ -26,7 +26,7 @@ from .._batches.seed_maker import SeedsByType, SeedValues
 from .._batches.shapes import parse_fixed_shapes
 from .._draws.fanouts import parse_fanouts
 from .._draws.negatives import Negatives
-from .._draws.page_rank import by_page_rank
+from .._draws.page_rank import by_page_rank, check_ranked
 from .._draws.sampling import Sampling
 from .._draws.selection import Selection
 from .._seeds.batching import Batching
@@ -219,7 +219,7 @@ class Loader(ABC):
             raise ArgumentError(f"{type(self).__name__} has no seed_edges; leave it out")
         selection = self._selection
         if sampling.is_ranked:
-            _check_ranked(sampling, edge_columns, fixed_shapes)
+            check_ranked(sampling, edge_columns, fixed_shapes)
             selection = by_page_rank(selection, fanouts, self._fanout_argument, sampling)
         aggregate = parse_aggregate(aggregate, sampling, fanouts.hops)
         self._hops = fanouts.hops - bool(aggregate) if sampling.has_hops else None
@@ -498,19 +498,6 @@ class Loader(ABC):
         if shapes := self._options.shapes:
             shapes.restore(self.data, state.get("fixed_shapes"), self._hops)
         self._cursor.move_to(position)
-
-
-def _check_ranked(sampling: Sampling, edge_columns: ColumnChoice, fixed_shapes: Any) -> None:
-    if fixed_shapes:
-        raise ArgumentError(
-            "fixed_shapes does not pad the ranked pairs of method='ppr'; leave one out"
-        )
-    lists = edge_columns.values() if isinstance(edge_columns, Mapping) else [edge_columns]
-    if any(lists) and not sampling.has_stored_edges:
-        raise ArgumentError(
-            "the edges of method='ppr' are not stored ones, so they have no edge_columns; leave "
-            "those out, or use a NeighborLoader with subgraph_type='induced'"
-        )
 
 
 def _parse_timeout(given: Any) -> float:

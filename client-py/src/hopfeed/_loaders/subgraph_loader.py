@@ -80,7 +80,7 @@ class RandomNodeLoader(SubgraphLoader):
     def __init__(self, data: RemoteData, num_parts: int, **options: Any) -> None:
         data = checked_view(data)
         self.num_nodes = data.num_nodes
-        self.num_parts = parse_part_count(data, "num_parts", num_parts)
+        self.num_parts = parse_part_count(data, num_parts)
         sizes = ("batch_size", "batch_sampler")
         options = without_refused(self, options, {"num_parts decides a batch's size": sizes})
         selection = Selection(

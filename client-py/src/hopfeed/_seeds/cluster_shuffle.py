@@ -72,9 +72,7 @@ class ClusterShuffle:
     def _parts(self, data: RemoteData, seeds: Seeds) -> Parts:
         """About one for each batch. As a power of two, the count suits similar loaders too."""
         count = 1 << (max(seeds.count // self._batch_size, 1).bit_length() - 1)
-        nodes = [each for each in data._types if not each.is_edge_type]
-        edges = [each for each in data._types if each.is_edge_type]
-        return Parts(min(count, _MOST_PARTS, data.num_nodes), nodes, edges, {})
+        return Parts.of_view(data, min(count, _MOST_PARTS, data.num_nodes))
 
 
 def parse_cluster_shuffle(shuffle: Any, mix: Any, batch_size: int) -> ClusterShuffle | None:

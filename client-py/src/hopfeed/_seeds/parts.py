@@ -1,7 +1,7 @@
 """Which part each node is in: by a column, or as the server works it out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,12 @@ class Parts:
     # For each node type. Without them, the server works the parts out from the edge types.
     columns: Mapping[GraphType, Source]
 
+    @classmethod
+    def of_view(cls, data: RemoteData, count: int) -> "Parts":
+        """Those that the server works out from the types that the view shows."""
+        nodes = [each for each in data._types if not each.is_edge_type]
+        return cls(count, nodes, [each for each in data._types if each.is_edge_type], {})
+
     def request(self) -> messages.Parts:
         if self.columns:
             names = {nodes.name: column.name for nodes, column in self.columns.items()}
@@ -53,11 +59,10 @@ class Parts:
         if isinstance(column, Uploaded):
             key = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
             return column.values[key].astype(np.int64)
+        if column:
+            return column.fetch(rows).reshape(-1).astype(np.int64)
 
         def read(part: slice) -> NDArray[Any]:
-            if isinstance(column, Column):
-                [found] = column.read(rows[part]).arrays.values()
-                return found.reshape(-1)
             what: messages.ReadRequest = {
                 "part": {"node_type": nodes.name, "parts": self.request()}
             }
@@ -88,33 +93,28 @@ class Parts:
         return any(len(reply.arrays[each.name, "n_id"]) for each in self.node_types)
 
 
-def parse_part_count(data: RemoteData, argument: str, given: Any) -> int:
-    if (count := whole_number(argument, given, 1, 63)) > data.num_nodes:
+def parse_part_count(data: RemoteData, given: Any) -> int:
+    if (count := whole_number("num_parts", given, 1, 63)) > data.num_nodes:
         raise ArgumentError(
-            f"{argument} is {count:,}, and the graph has only {data.num_nodes:,} nodes; ask for "
+            f"num_parts is {count:,}, and the graph has only {data.num_nodes:,} nodes; ask for "
             "fewer parts"
         )
     return count
 
 
-def find_parts(
-    data: RemoteData, count: Any, attr: Any = None, argument: str = "num_parts"
-) -> Parts:
-    """`attr` is the script's `cluster_attr`, and `argument` its name for `count`."""
-    count = parse_part_count(data, argument, count)
-    nodes = [each for each in data._types if not each.is_edge_type]
-    edges = [each for each in data._types if each.is_edge_type]
+def find_parts(data: RemoteData, num_parts: Any, cluster_attr: Any) -> Parts:
+    computed = Parts.of_view(data, parse_part_count(data, num_parts))
+    nodes = computed.node_types
     try:
-        if attr is not None:
-            return _checked(Parts(count, nodes, edges, _given_columns(data, attr, nodes)))
-        stored = Parts(count, nodes, edges, _stored_columns(data, nodes))
+        if cluster_attr is not None:
+            return _checked(replace(computed, columns=_given_columns(data, cluster_attr, nodes)))
+        stored = replace(computed, columns=_stored_columns(data, nodes))
         if stored.columns and _fits(stored):
             return stored
-        computed = Parts(count, nodes, edges, {})
         computed.prepare()
         return computed
     except LimitError as error:
-        raise LimitError(f"with {argument}={count}, {error}") from None
+        raise LimitError(f"with num_parts={computed.count}, {error}") from None
 
 
 def _given_columns(data: RemoteData, attr: Any, nodes: list[GraphType]) -> dict[GraphType, Source]:
